@@ -1,0 +1,1 @@
+"""Bayesian inference that does the algebra first."""

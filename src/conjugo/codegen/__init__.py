@@ -1,0 +1,1 @@
+"""Expressions to fused vector loops to function pointers."""

@@ -1,0 +1,135 @@
+"""Writing kernels in Python. Importing this loads Numba, so only kernel modules do.
+
+A kernel works on numbers, tuples and pointers, which index like arrays. It cannot allocate or raise, which is
+what lets its object code run in a process that never loaded Numba.
+"""
+
+import importlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from conjugo.native.machine import compile_object
+
+_NUMBA_TYPES = {
+    "float64": types.float64,
+    "int64": types.int64,
+    **{f"{name}*": types.CPointer(getattr(types, name)) for name in ("float64", "int64", "uint64", "int32")},
+}
+_LLVM_TYPES = {"float64": "double", "int64": "i64", "void": "void"}
+_C_LIBRARY = frozenset(
+    {
+        "exp",
+        "exp2",
+        "expm1",
+        "log",
+        "log2",
+        "log1p",
+        "pow",
+        "sin",
+        "cos",
+        "tan",
+        "atan",
+        "tanh",
+        "erf",
+        "erfc",
+    }
+    | {"lgamma", "ldexp", "memcpy", "memmove", "memset"}
+)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function for use by other kernels."""
+    return numba.njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(
+        function
+    )
+
+
+@dataclass(frozen=True)
+class Export:
+    function: Any
+    result: str
+    arguments: tuple[str, ...]
+
+
+def export(result: str, *arguments: str) -> Callable[[Callable[..., Any]], Export]:
+    """Give a kernel a C entry point. Types are `float64`, `int64`, pointers such as `float64*`, `void`."""
+    return lambda function: Export(kernel(function), result, arguments)
+
+
+@intrinsic
+def call_pointer(_context: Any, address: Any, arguments: Any) -> Any:
+    """Call the C function at `address` with a tuple of arguments. It returns a float64."""
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        passed = [builder.extract_value(values[1], position) for position in range(len(arguments))]
+        function_type = ir.FunctionType(ir.DoubleType(), [value.type for value in passed])
+        return builder.call(builder.inttoptr(values[0], function_type.as_pointer()), passed)
+
+    return types.float64(types.int64, arguments), generate
+
+
+@intrinsic
+def pointer_at(_context: Any, address: Any, element: Any) -> Any:
+    """An integer address as a pointer to `element`, such as `numba.float64`."""
+    pointer = types.CPointer(element.instance_type)
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(pointer))
+
+    return pointer(types.int64, element), generate
+
+
+@intrinsic
+def shifted(_context: Any, pointer: Any, count: Any) -> Any:
+    """The pointer `count` elements further on."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.gep(values[0], [values[1]])
+
+    return pointer(pointer, types.int64), generate
+
+
+def _entry_point(name: str, entry: Export, mangled: str) -> str:
+    """A C wrapper round Numba's convention, which passes result and exception slots first."""
+    kinds = [_LLVM_TYPES.get(kind, "ptr") for kind in entry.arguments]
+    arguments = [f"{kind} %a{position}" for position, kind in enumerate(kinds)]
+    result = _LLVM_TYPES[entry.result]
+    finish = "ret void" if result == "void" else f"%value = load {result}, ptr %result\nret {result} %value"
+    return f"""
+        declare i32 @"{mangled}"({", ".join(["ptr", "ptr", *kinds])})
+        define {result} @conjugo_{name}({", ".join(arguments)}) {{
+            %result = alloca i64
+            %exception = alloca ptr
+            call i32 @"{mangled}"({", ".join(["ptr %result", "ptr %exception", *arguments])})
+            {finish}
+        }}"""
+
+
+def build_library(module: str) -> bytes:
+    """A line of JSON with the signatures that `module` exports, then their object code."""
+    members = vars(importlib.import_module(module))
+    exports = {name: entry for name, entry in members.items() if isinstance(entry, Export)}
+    linked = llvm.parse_assembly("")
+    for name, entry in exports.items():
+        signature = _NUMBA_TYPES.get(entry.result, types.void)(*(_NUMBA_TYPES[a] for a in entry.arguments))
+        entry.function.compile(signature)
+        compiled = entry.function.overloads[signature.args]
+        part = llvm.parse_assembly(compiled.library.get_llvm_str())
+        part.link_in(llvm.parse_assembly(_entry_point(name, entry, compiled.fndesc.mangled_name)))
+        for member in (*part.functions, *part.global_variables):
+            if not member.is_declaration and member.name != f"conjugo_{name}":
+                member.linkage = "internal"
+        linked.link_in(part)
+    needed = {function.name for function in linked.functions if function.is_declaration}
+    if missing := sorted(name for name in needed - _C_LIBRARY if not name.startswith("llvm.")):
+        raise RuntimeError(f"the kernels of {module} need Numba at run time for {', '.join(missing)}")
+    signatures = {name: [entry.result, *entry.arguments] for name, entry in exports.items()}
+    return json.dumps(signatures).encode() + b"\n" + compile_object(str(linked), optimise=True)

@@ -1,0 +1,120 @@
+"""Kernel libraries: Python compiled by Numba once, then loaded as object code without Numba."""
+
+import ctypes
+import hashlib
+import json
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+
+from conjugo.native.machine import Code, host
+
+_PACKAGE = Path(__file__).parent.parent
+_C_TYPES = {"float64": ctypes.c_double, "int64": ctypes.c_int64, "void": None}
+_building = threading.RLock()
+
+
+def _cache_folder() -> Path:
+    if chosen := os.environ.get("CONJUGO_CACHE_DIR"):
+        return Path(chosen)
+    from platformdirs import user_cache_path
+
+    return user_cache_path("conjugo")
+
+
+def _cache_file(name: str, sources: list[Path]) -> Path:
+    digest = hashlib.sha256(repr((host(), llvmlite.__version__)).encode())
+    for source in sorted([*sources, *Path(__file__).parent.glob("*.py")]):
+        digest.update(source.read_bytes())
+    return _cache_folder() / f"{name}-{digest.hexdigest()[:24]}.bin"
+
+
+def _read(path: Path) -> bytes | None:
+    """The cached bytes, unless they are absent or damaged: damaged machine code must never run."""
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    return stored[32:] if hashlib.sha256(stored[32:]).digest() == stored[:32] else None
+
+
+def _write(path: Path, content: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            file.write(hashlib.sha256(content).digest() + content)
+        os.replace(file.name, path)
+    except OSError as error:
+        print(
+            f"conjugo: cannot write to {path.parent} ({error.strerror}), so every process will compile "
+            "again. Set CONJUGO_CACHE_DIR to a folder that you can write to.",
+            file=sys.stderr,
+        )
+
+
+@cache
+def _explain_wait() -> None:
+    print(
+        "conjugo: compiling native code for this processor. This takes a few seconds and happens once.",
+        file=sys.stderr,
+    )
+
+
+def cached_code(name: str, sources: list[Path], build: Callable[[], bytes]) -> bytes:
+    """What `build` returns, kept on disk until the processor, LLVM or one of `sources` changes."""
+    path = _cache_file(name, sources)
+    with _building:
+        if (content := _read(path)) is None:
+            _explain_wait()
+            content = build()
+            _write(path, content)
+    return content
+
+
+class Library:
+    """The exported kernels of one module, as addresses and as callables that release the GIL."""
+
+    def __init__(self, content: bytes) -> None:
+        header, _, object_code = content.partition(b"\n")
+        self._code = Code(object_code)
+        self._functions = {
+            name: ctypes.CFUNCTYPE(*(_C_TYPES.get(kind, ctypes.c_void_p) for kind in signature))(
+                self.address(name)
+            )
+            for name, signature in json.loads(header).items()
+        }
+
+    def address(self, name: str) -> int:
+        return self._code.address(f"conjugo_{name}")
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        """Run a kernel. A NumPy array is passed as a pointer, so it must be contiguous."""
+        return self._functions[name](*(_pass(argument) for argument in arguments))
+
+
+def _pass(argument: Any) -> Any:
+    if not getattr(argument, "ndim", 0):
+        return argument
+    if not argument.flags.c_contiguous:
+        raise TypeError("a native kernel needs a contiguous array")
+    return argument.ctypes.data
+
+
+@cache
+def load_library(module: str) -> Library:
+    """The kernels that `module` exports. It is imported only if its folder has changed since last time."""
+
+    def build() -> bytes:
+        from conjugo.native.export import build_library
+
+        return build_library(module)
+
+    folder = _PACKAGE.joinpath(*module.split(".")[1:-1])
+    return Library(cached_code(module, list(folder.glob("*.py")), build))

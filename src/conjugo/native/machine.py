@@ -1,0 +1,63 @@
+"""LLVM IR to object code for the host, and object code to addresses."""
+
+from functools import cache
+
+import llvmlite.binding as llvm
+
+
+@cache
+def host() -> tuple[str, str, str]:
+    """The triple, processor name and feature list that code is compiled for."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def vector_width() -> int:
+    """How many doubles the widest vector register of the host holds."""
+    features = host()[2].split(",")
+    return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
+
+
+def _new_machine(level: int) -> llvm.TargetMachine:
+    triple, processor, features = host()
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu=processor, features=features, opt=level, codemodel="jitdefault", jit=True
+    )
+
+
+_shared_machine = cache(_new_machine)
+
+
+def compile_object(source: str, *, optimise: bool = False) -> bytes:
+    """Compile LLVM IR. Without `optimise`, only stack slots are promoted, which keeps the wait short."""
+    machine = _shared_machine(3 if optimise else 1)
+    # A context of its own, so that the module's constants and types are freed with it.
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        module.triple = machine.triple
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        tuning = llvm.create_pipeline_tuning_options(speed_level=3 if optimise else 0)
+        builder = llvm.create_pass_builder(machine, tuning)
+        if optimise:
+            passes = builder.getModulePassManager()
+        else:
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+        passes.run(module, builder)
+        return bytes(machine.emit_object(module))
+
+
+class Code:
+    """Object code loaded into the process. Its addresses are valid while this object lives."""
+
+    def __init__(self, object_code: bytes) -> None:
+        machine = _new_machine(0)  # the engine takes ownership of it
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        if address := self._engine.get_function_address(name):
+            return int(address)
+        raise LookupError(f"no native function {name}")

@@ -1,0 +1,13 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of reference data, which belongs to other people and is not part of the project."""
+    folder = Path(os.environ.get("CONJUGO_REFERENCE_DATA", Path(__file__).parents[2] / "shared"))
+    if not (folder / "data").is_dir():
+        pytest.skip(f"no reference data in {folder}; set CONJUGO_REFERENCE_DATA")
+    return folder
