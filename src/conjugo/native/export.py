@@ -41,7 +41,7 @@ _C_LIBRARY = frozenset(
         "erf",
         "erfc",
     }
-    | {"lgamma", "ldexp", "memcpy", "memmove", "memset"}
+    | {"lgamma", "sqrt", "floor", "ceil", "fabs", "ldexp", "memcpy", "memmove", "memset"}
 )
 
 
