@@ -1,0 +1,180 @@
+"""Group labels: one canonical text for each, and codes that do not depend on the container."""
+
+import datetime
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Set
+from decimal import Decimal
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from conjugo.errors import ConjugoError
+
+Label = int | str
+
+_WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,399})(?:\.0+)?|-(0)\.0+")
+_DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[+-][0-9]+)?")
+_SORTING_LIMIT = 1_000_000  # above this, hashing with pandas repays its import
+
+
+def is_missing(value: object) -> bool:
+    """Whether a value is None, NaN, NaT, NA or masked."""
+    if isinstance(value, float | np.floating | np.datetime64 | np.timedelta64 | Decimal):
+        return bool(value != value)
+    return value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant")
+
+
+def label_key(value: object) -> str:
+    """The canonical text of a label: 14, 14.0, "14" and " 14.0" give "14", and "007" stays "007"."""
+    if isinstance(value, str):
+        text = unicodedata.normalize("NFC", str.strip(value))
+        whole = _WHOLE.fullmatch(text)
+        return (whole[1] or whole[2]) if whole else text
+    if isinstance(value, bool | np.bool_):
+        return str(bool(value))
+    if isinstance(value, bytes):
+        return label_key(value.decode(errors="backslashreplace"))
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return label_key(value.astype(f"{value.dtype.kind}8[us]").item())
+    if isinstance(value, int | np.integer):
+        return str(int(value))
+    if isinstance(value, float | np.floating):
+        return str(int(value)) if value.is_integer() else str(value)
+    if isinstance(value, Decimal):
+        text = format(value, "f")
+        return label_key(text.rstrip("0").rstrip(".") if "." in text else text)
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(sep=" ").removesuffix(" 00:00:00")
+    if isinstance(value, datetime.timedelta):
+        return datetime.timedelta.__str__(value)  # pandas spells its subclass differently
+    return label_key(str(value))
+
+
+def as_label(key: str) -> Label:
+    """A canonical text as users see it: an int where it is a plain integer."""
+    return int(key) if _WHOLE.fullmatch(key) else key
+
+
+def factorize(name: str, values: Any) -> tuple[np.ndarray, tuple[Label, ...]]:
+    """Codes (int64) and the distinct labels they point to, sorted: numbers by value, then text."""
+    codes, found = distinct_values(name, values)
+    keys = ["" if value is None else label_key(value) for value in found]
+    if "" in keys:
+        rows = np.flatnonzero(np.array([not key for key in keys])[codes])
+        more = f" and in {len(rows) - 1:,} more" if len(rows) > 1 else ""
+        raise ConjugoError(
+            f"{name!r} has no label in row {rows[0]} (counting from 0){more}. "
+            "Drop such rows, or give them a label such as 'unknown'."
+        )
+    labels = sorted(map(as_label, set(keys)), key=_sort_key)
+    position = {str(label): index for index, label in enumerate(labels)}
+    return np.array([position[key] for key in keys], dtype=np.int64)[codes], tuple(labels)
+
+
+def _sort_key(label: Label) -> tuple[int, float, str]:
+    if isinstance(label, int):
+        return 0, label, ""
+    return (0, float(label), label) if _DECIMAL.fullmatch(label) else (1, 0, label)
+
+
+def distinct_values(name: str, values: Any) -> tuple[np.ndarray, list[Any]]:
+    """Codes into a list of the values that occur, in no set order, with None for any missing value."""
+    if isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
+        raise ConjugoError(
+            f"{name!r} needs one label per row, but got a {type(values).__name__}. Pass a list or a column."
+        )
+    if len(shape := getattr(values, "shape", (0,))) != 1:
+        raise ConjugoError(f"{name!r} needs one label per row, but has shape {shape}. Pass a single column.")
+    try:
+        codes, found = _encode(values)
+        if any(isinstance(value, tuple) for value in found):
+            raise TypeError("a tuple is not a label")
+    except (TypeError, NotImplementedError) as error:
+        raise ConjugoError(
+            f"{name!r} needs one number or text per row, but holds nested values. "
+            "Pass a single column, or join the parts into one text."
+        ) from error
+    return codes, [None if is_missing(value) else value for value in found]
+
+
+def library_of(values: object) -> str:
+    """The top-level package that a container comes from, found without importing it."""
+    packages = [kind.__module__.partition(".")[0] for kind in type(values).__mro__]
+    return next((name for name in packages if name in ("pandas", "polars", "pyarrow")), packages[0])
+
+
+def _encode(values: Any) -> tuple[np.ndarray, list[Any]]:
+    library = library_of(values)
+    if library == "narwhals":
+        return _encode(values.to_native())
+    if library == "polars":
+        return _encode_polars(values)
+    if library == "pyarrow":
+        return _encode_arrow(values)
+    if library == "pandas" and values.dtype != object:
+        return _encode_pandas(values)
+    if np.ma.isMaskedArray(values):
+        return _encode_objects(values.tolist())
+    if not hasattr(values, "__array__"):
+        return _encode_objects(values if isinstance(values, list) else list(values))
+    array = np.asarray(values)
+    if array.dtype.kind not in "biufmM":
+        return _encode_objects(array.tolist())
+    if len(array) > _SORTING_LIMIT and array.dtype.kind in "biuf" and array.dtype.isnative:
+        return _encode_pandas(array)
+    found, codes = np.unique(array, return_inverse=True)
+    return codes, list(found)
+
+
+def _encode_objects(values: list[Any]) -> tuple[np.ndarray, list[Any]]:
+    seen: dict[Any, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(seen.__getitem__, values), np.int64, len(values))
+    if 0 in seen or 1 in seen:
+        kinds = set(map(type, values))
+        if len(kinds) > 1 and kinds & {bool, np.bool_}:  # True == 1 as a key, but not as a label
+            seen = defaultdict(count().__next__)
+            codes = np.array([seen[type(value), value] for value in values], dtype=np.int64)
+            return codes, [value for _, value in seen]
+    return codes, list(seen)
+
+
+def _encode_pandas(values: Any) -> tuple[np.ndarray, list[Any]]:
+    import pandas as pd
+
+    codes, found = pd.factorize(values)
+    if found.dtype.kind == "f":  # NumPy scalars, so that a float32 0.1 prints as 0.1
+        found = np.asarray(found)
+    if (absent := codes < 0).any():
+        return np.where(absent, len(found), codes), [*found, None]
+    return codes, list(found)
+
+
+def _encode_polars(values: Any) -> tuple[np.ndarray, list[Any]]:
+    import polars as pl
+
+    if values.dtype.is_nested() or values.dtype in (pl.Object, pl.Null):
+        return _encode_objects(values.to_list())
+    if values.dtype.is_float():
+        return _encode(values.to_numpy())
+    found = values.unique()
+    numbered = found.to_frame("value").with_row_index("code")
+    rows = values.to_frame("value").join(
+        numbered, on="value", how="left", nulls_equal=True, maintain_order="left"
+    )
+    return rows["code"].to_numpy().astype(np.int64), found.to_list()
+
+
+def _encode_arrow(values: Any) -> tuple[np.ndarray, list[Any]]:
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    if pa.types.is_floating(values.type):
+        return _encode(values.to_numpy(zero_copy_only=False))
+    encoded = values.dictionary_encode(null_encoding="encode")
+    if isinstance(encoded, pa.ChunkedArray):
+        encoded = encoded.combine_chunks()
+    return encoded.indices.to_numpy().astype(np.int64), encoded.dictionary.to_pylist()
