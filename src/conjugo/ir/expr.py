@@ -1,0 +1,249 @@
+"""The array graph: immutable nodes of float64 values, shared whenever they are built from the same parts."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from conjugo.errors import ConjugoError
+
+Array = NDArray[np.float64]
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """What is known of a variable before it has a value."""
+
+    name: str
+    low: float = -math.inf
+    high: float = math.inf
+    integer: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """The numbers in a constant, or in a named input. `dimension` is set if they index a group."""
+
+    values: Array
+    name: str | None = None
+    dimension: str | None = None
+
+
+def _library() -> Any:
+    from conjugo import ir  # the functions are built on this module
+
+    return ir
+
+
+def _operator(name: str, *, flip: bool = False) -> Callable[[Expr, Any], Expr]:
+    def apply(self: Expr, other: Any) -> Expr:
+        function: Callable[..., Expr] = getattr(_library(), name)
+        return function(other, self) if flip else function(self, other)
+
+    return apply
+
+
+class Expr:
+    """An array expression. It follows NumPy: operators, comparisons, `@`, indexing and broadcasting.
+
+    Since `==` builds an expression, compare nodes with `is`. They are safe in sets and as dictionary keys.
+    """
+
+    __slots__ = ("__weakref__", "args", "attr", "op", "shape", "variables")
+    __pandas_priority__ = 5000  # so that `series * expr` comes here
+
+    def __init__(self, op: str, args: tuple[Expr, ...], attr: Any, shape: Shape) -> None:
+        self.op, self.args, self.attr, self.shape = op, args, attr, shape
+        names = frozenset([attr.name]) if op == "variable" else frozenset()
+        for arg in args:
+            if not arg.variables <= names:
+                names = arg.variables if names <= arg.variables else names | arg.variables
+        self.variables: frozenset[str] = names
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def literal(self) -> float | None:
+        """The number, if this is a scalar constant."""
+        return float(self.attr.values) if self.op == "constant" and not self.shape else None
+
+    @property
+    def value(self) -> Array:
+        """The value of an expression that has no variables."""
+        result: Array = self.attr.values if isinstance(self.attr, Stored) else _library().evaluate([self])[0]
+        return result
+
+    __add__, __radd__ = _operator("add"), _operator("add", flip=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", flip=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", flip=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", flip=True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", flip=True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", flip=True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", flip=True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", flip=True)
+    __lt__, __gt__ = _operator("less"), _operator("less", flip=True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", flip=True)
+    __and__ = __rand__ = _operator("logical_and")
+    __or__ = __ror__ = _operator("logical_or")
+    __getitem__ = _operator("index")
+    if not TYPE_CHECKING:
+        __eq__, __ne__ = _operator("equal"), _operator("not_equal")
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> Expr:
+        return _library().negative(self)
+
+    def __pos__(self) -> Expr:
+        return self
+
+    def __abs__(self) -> Expr:
+        return _library().absolute(self)
+
+    def __invert__(self) -> Expr:
+        return _library().logical_not(self)
+
+    @property
+    def T(self) -> Expr:
+        return _library().transpose(self)
+
+    def sum(self, axis: int | Shape | None = None, keepdims: bool = False) -> Expr:
+        return _library().sum(self, axis, keepdims)
+
+    def mean(self, axis: int | Shape | None = None, keepdims: bool = False) -> Expr:
+        return _library().mean(self, axis, keepdims)
+
+    def reshape(self, *shape: Any) -> Expr:
+        return _library().reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError(f"{self!r} is a scalar, so it has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Expr]:
+        return (self[position] for position in range(len(self)))
+
+    def __bool__(self) -> bool:
+        raise ConjugoError(
+            f"{self!r} is an expression, so Python cannot branch on it. Use cj.where(condition, a, b), "
+            "and & or | to join conditions."
+        )
+
+    def __float__(self) -> float:
+        return float(np.asarray(self))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        if self.variables:
+            raise ConjugoError(
+                f"{self!r} has no value until the model is fitted. Use conjugo's functions on it, such as "
+                "cj.exp or cj.stack, and index an array by it with cj.take(array, index)."
+            )
+        return np.array(self.value, dtype=dtype)
+
+    def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        return _library().call_for_numpy(function if method == "__call__" else method, inputs, options)
+
+    def __array_function__(self, function: Any, _types: Any, inputs: Any, options: Any) -> Any:
+        return _library().call_for_numpy(function, inputs, options)
+
+    def __repr__(self) -> str:
+        return str(_library().describe(self))
+
+
+_nodes: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
+_fresh_numbers = itertools.count()
+
+
+def node(op: str, args: Iterable[Expr], attr: Hashable, shape: Shape) -> Expr:
+    """The one node with these parts. Nothing is checked or simplified."""
+    args = tuple(args)
+    key = (op, attr, shape, *map(id, args))
+    if (found := _nodes.get(key)) is None:
+        found = _nodes[key] = Expr(op, args, attr, shape)
+    return found
+
+
+def _frozen(values: Any) -> Array:
+    array = np.asarray(values, dtype=np.float64).view()
+    array.flags.writeable = False
+    return array
+
+
+def constant(values: Any) -> Expr:
+    """A constant. An array is not copied, so the caller must not change it afterwards."""
+    array = _frozen(values)
+    if array.ndim:
+        return Expr("constant", (), Stored(array), array.shape)
+    key = float(array).hex()
+    if (found := _nodes.get(key)) is None:
+        found = _nodes[key] = Expr("constant", (), Stored(array), ())
+    return found
+
+
+def data(name: str, values: Any, dimension: str | None = None) -> Expr:
+    """A named input, which `substitute` can replace."""
+    array = _frozen(values)
+    return Expr("data", (), Stored(array, name, dimension), array.shape)
+
+
+def variable(
+    name: str | None, shape: Shape = (), low: float = -math.inf, high: float = math.inf, integer: bool = False
+) -> Expr:
+    """An unknown. With no name it gets one that no user's variable can have."""
+    name = f"\0{next(_fresh_numbers)}" if name is None else name
+    return Expr("variable", (), Symbol(name, low, high, integer), tuple(shape))
+
+
+def as_expr(value: Any) -> Expr:
+    """An expression from an expression, number, array, Series, or a list of any of these."""
+    if isinstance(value, Expr):
+        return value
+    if isinstance(value, int | float):
+        return constant(value)
+    if _holds_expression(value):
+        return _library().stack(value)
+    from conjugo.tables import as_numbers
+
+    return constant(as_numbers(getattr(value, "name", None) or "a constant", value))
+
+
+def _holds_expression(value: Any) -> bool:
+    return isinstance(value, list | tuple) and any(
+        isinstance(item, Expr) or _holds_expression(item) for item in value
+    )
+
+
+def walk(outputs: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) -> list[Expr]:
+    """Every node under `outputs`, arguments first. A node where `stop` holds is listed but not entered."""
+    order: list[Expr] = []
+    seen: set[Expr] = set()
+    stack = [(output, False) for output in reversed(list(outputs))]
+    while stack:
+        current, entered = stack.pop()
+        if entered:
+            order.append(current)
+        elif current not in seen:
+            seen.add(current)
+            stack.append((current, True))
+            if not (stop and stop(current)):
+                stack.extend((arg, False) for arg in reversed(current.args))
+    return order
+
+
+def is_fixed(expr: Expr) -> bool:
+    """Whether an expression depends on data and constants alone."""
+    return not expr.variables

@@ -1,0 +1,151 @@
+"""Indexing as NumPy does it, with every index checked here so that native code stays in bounds."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from conjugo.errors import ConjugoError
+from conjugo.ir.arrays import checked_axis, expand_dims, transpose
+from conjugo.ir.bounds import bounds
+from conjugo.ir.elementwise import broadcast_shapes
+from conjugo.ir.expr import Expr, Shape, as_expr, constant, node
+
+
+def _check_index(source: object, length: int, index: Expr, *, wraps: bool) -> None:
+    expected = f"An index into {source!r} must be a whole number from 0 to {length - 1}"
+    if index.variables:
+        known = bounds(index)
+        if not (known.integer and known.low >= 0 and known.high < length):
+            found = f"runs from {known.low:g} to {known.high:g}" if known.integer else "is continuous"
+            raise ConjugoError(f"{expected}, but {index!r} {found}. Use a Categorical or DiscreteUniform.")
+        return
+    values = index.value.ravel()
+    wrong = ~((values >= (-length if wraps else 0)) & (values < length) & (values == np.floor(values)))
+    if wrong.any():
+        row = int(wrong.argmax())
+        name = repr(index) if index.op == "data" else "the index"
+        raise ConjugoError(
+            f"{expected}, but {name} is {values[row]:g}{f' at row {row}' if index.shape else ''}. "
+            "Counting starts at 0; m.group(name, labels) turns labels into an index."
+        )
+
+
+def gather(value: Expr, indices: Sequence[Expr], axis: int = 0) -> Expr:
+    """`value` with the axes from `axis` on picked by `indices`, which broadcast together."""
+    for position, index in enumerate(indices):
+        _check_index(value, value.shape[axis + position], index, wraps=index.op == "constant")
+    shape = (*value.shape[:axis], *broadcast_shapes(*indices), *value.shape[axis + len(indices) :])
+    return node("take", [value, *indices], axis, shape)
+
+
+def take(value: Any, index: Any, axis: int = 0) -> Expr:
+    """The elements of `value` at `index`. Unlike brackets, it lets a variable index a NumPy array."""
+    value = as_expr(value)
+    return value[(slice(None),) * checked_axis(value, axis) + (index,)]
+
+
+def scatter_add(values: Expr, indices: Sequence[Expr], shape: Shape, axis: int = 0) -> Expr:
+    """The transpose of `gather`: zeros of `shape`, with each of `values` added where it would be read."""
+    for position, index in enumerate(indices):
+        _check_index(shape, shape[axis + position], index, wraps=index.op == "constant")
+    expected = (*shape[:axis], *broadcast_shapes(*indices), *shape[axis + len(indices) :])
+    if values.shape != expected:
+        raise ConjugoError(f"Cannot add values of shape {values.shape} at indices of shape {expected}.")
+    return node("scatter_add", [values, *indices], (axis, shape), shape)
+
+
+def sliced(value: Expr, axis: int, limits: tuple[int | None, ...]) -> Expr:
+    length = len(range(*slice(*limits).indices(value.shape[axis])))
+    return node("slice", [value], (axis, limits), (*value.shape[:axis], length, *value.shape[axis + 1 :]))
+
+
+def _as_indices(value: Expr, item: Any) -> list[Any]:
+    """One entry of a key as entries that each use at most one axis."""
+    if item is None or item is Ellipsis or isinstance(item, slice):
+        return [item]
+    if isinstance(item, Expr):
+        if item.op not in ("less", "less_equal", "equal") or item.variables or not item.shape:
+            return [item]
+        item = item.value != 0
+    elif isinstance(item, list) and any(isinstance(part, Expr) for part in item):
+        return [as_expr(item)]
+    array = np.asarray(item)
+    if array.dtype == bool:
+        return [
+            _Mask(constant(picks), length) for picks, length in zip(array.nonzero(), array.shape, strict=True)
+        ]
+    if array.dtype.kind not in "iuf":
+        raise ConjugoError(f"{value!r} is indexed by numbers, not labels. Use m.group(name, labels) first.")
+    index = constant(array.astype(np.float64))
+    if array.ndim and not isinstance(item, list | tuple | range) and (array < 0).any():
+        # In a column of codes, -1 means a missing label far more often than it means the last group.
+        _check_index(value, max(value.shape, default=0), index, wraps=False)
+    return [index]
+
+
+class _Mask:
+    """The positions that a boolean array picks along an axis of the given length."""
+
+    def __init__(self, picks: Expr, length: int) -> None:
+        self.picks, self.length = picks, length
+
+
+def _expanded_key(value: Expr, key: Any) -> list[Any]:
+    items = [
+        part for item in (key if isinstance(key, tuple) else (key,)) for part in _as_indices(value, item)
+    ]
+    spare = value.ndim - sum(item is not None and item is not Ellipsis for item in items)
+    if spare < 0:
+        raise ConjugoError(
+            f"{value!r} has shape {value.shape}, too few axes for this index. "
+            "Give a parameter dims= or shape= to make it an array."
+        )
+    return [part for item in items for part in ([slice(None)] * spare if item is Ellipsis else [item])]
+
+
+def index(value: Any, key: Any) -> Expr:
+    """value[key]."""
+    value = as_expr(value)
+    picked: dict[int, Expr] = {}
+    for axis, item in enumerate(_expanded_key(value, key)):
+        if item is None:
+            value = expand_dims(value, axis)
+        elif isinstance(item, slice):
+            limits = tuple(
+                None if limit is None else int(limit) for limit in (item.start, item.stop, item.step)
+            )
+            value = value if limits == (None, None, None) else sliced(value, axis, limits)
+        elif isinstance(item, _Mask):
+            if item.length != value.shape[axis]:
+                raise ConjugoError(
+                    f"{value!r} has shape {value.shape}, but the mask has length {item.length}."
+                )
+            picked[axis] = item.picks
+        else:
+            picked[axis] = item
+    if not picked:
+        return value
+    first = min(picked)
+    if max(picked) - first >= len(picked):  # NumPy puts the result of separated indices first
+        value, first = transpose(value, [*picked, *(a for a in range(value.ndim) if a not in picked)]), 0
+    return gather(value, list(picked.values()), first)
+
+
+def flat_positions(shape: Shape, indices: Sequence[Expr], axis: int) -> Expr:
+    """Where in the flattened array of `shape` each element of a `gather` comes from."""
+    stop = axis + len(indices)
+    inner = math.prod(shape[stop:])
+    positions = constant(0)
+    for length, picks in zip(shape[axis:stop], indices, strict=True):
+        if picks.op == "constant" and (picks.value < 0).any():
+            picks = constant(picks.value % length)
+        positions = positions * length + picks
+    if axis:
+        starts = np.arange(math.prod(shape[:axis])) * math.prod(shape[axis:stop])
+        positions = positions + constant(starts.reshape(shape[:axis] + (1,) * positions.ndim))
+    if stop < len(shape):
+        positions = (positions * inner).reshape(positions.shape + (1,) * (len(shape) - stop))
+        positions = positions + constant(np.arange(inner).reshape(shape[stop:]))
+    return positions
