@@ -45,11 +45,17 @@ _C_LIBRARY = frozenset(
 )
 
 
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function for use by other kernels."""
-    return numba.njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(
-        function
-    )
+    return numba.njit(**_OPTIONS)(function)
+
+
+def summing_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel whose sums may be reordered, so that they vectorise. NaN and infinity keep their meaning."""
+    return numba.njit(**_OPTIONS, fastmath={"reassoc", "contract"})(function)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,127 @@
+"""One chain's flat state, and the calls into native code that advance it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from conjugo.engines.kernels import layout as at
+from conjugo.engines.metric import Metric, diagonal
+from conjugo.engines.targets import Between, Instance, PythonInstance
+from conjugo.native import load_library
+
+METHODS = {"nuts": at.NUTS, "hmc": at.HMC, "metropolis": at.METROPOLIS}
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: str
+    warmup: int | None
+    target_accept: float | None
+    max_depth: int
+    steps: int | None
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Room for one chain's draws, one to a row."""
+
+    positions: np.ndarray
+    stats: np.ndarray
+    gradients: np.ndarray | None = None
+    held: np.ndarray | None = None
+
+    def stat(self, name: str) -> np.ndarray:
+        return self.stats[:, at.STATS.index(name)]
+
+
+class StoppedError(Exception):
+    """The run's stop flag was set while this chain was working."""
+
+
+class Chain:
+    """The arrays that `kernels.layout` describes, with the density that they are driven over."""
+
+    def __init__(
+        self,
+        instance: Instance,
+        between: Between | None,
+        dimension: int,
+        settings: Settings,
+        seed: np.random.SeedSequence,
+        stop: np.ndarray,
+    ) -> None:
+        self.instance, self.between, self.dimension, self.settings = instance, between, dimension, settings
+        self._library = load_library("conjugo.engines.kernels.nuts")
+        self._stop = stop
+        if isinstance(instance, PythonInstance):
+            instance.stop = stop
+        self.generator = np.random.default_rng(seed)
+        self.random = self.generator.bit_generator.random_raw(4)
+        self.count = np.zeros(at.COUNTS, np.int64)
+        self.count[[at.DIMENSION, at.METHOD, at.MAX_DEPTH]] = (
+            dimension,
+            METHODS[settings.method],
+            settings.max_depth,
+        )
+        points = at.POINTS * (at.POSITION + 4 * dimension)
+        self.real = np.zeros(at.CURRENT + points + (1 + 3 * (settings.max_depth + 2)) * dimension)
+        self._links = np.zeros(at.LINKS, np.int64)
+        self._links[[at.DENSITY, at.CONTEXT, at.STOP]] = instance.address, instance.context, stop.ctypes.data
+        if between is not None:
+            self._links[[at.BETWEEN, at.BETWEEN_CONTEXT]] = between.address, between.context
+            self._links[[at.HELD_STATE, at.HELD_SIZE]] = between.state.ctypes.data, between.state.size
+        self.use_metric(diagonal(np.ones(dimension)))
+        self.warmup_draws = 0
+        self.warm = False
+
+    @property
+    def position(self) -> np.ndarray:
+        return self.real[at.CURRENT + at.POSITION :][: self.dimension]
+
+    @property
+    def rows(self) -> int:
+        """How many draws the present trace holds."""
+        return int(self.count[at.ROW])
+
+    def use_metric(self, metric: Metric) -> None:
+        self.metric = metric
+        self._packed_metric = metric.packed()
+        self.count[at.RANK] = metric.rank
+
+    def call(self, kernel: str, *arguments: Any) -> Any:
+        result = self._library.call(kernel, self.count, self._links, *arguments)
+        if isinstance(self.instance, PythonInstance) and (error := self.instance.error):
+            self.instance.error = None
+            raise error
+        if self._stop[0]:
+            raise StoppedError
+        return result
+
+    def _points(self, positions: np.ndarray) -> np.ndarray:
+        points = np.zeros((len(positions), at.POSITION + 2 * self.dimension))
+        points[:, at.POSITION : at.POSITION + self.dimension] = positions
+        self.call("evaluate", points, len(points))
+        return points
+
+    def evaluate(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log density and gradient at each row."""
+        points = self._points(positions)
+        return points[:, at.LOG_DENSITY], points[:, at.POSITION + self.dimension :]
+
+    def move_to(self, position: np.ndarray) -> bool:
+        """Put the chain at `position`, unless the density or gradient is not finite there."""
+        point = self._points(position[None])[0]
+        if finite := bool(np.isfinite(point).all()):
+            self.real[at.CURRENT : at.CURRENT + len(point)] = point
+        return finite
+
+    def record_in(self, trace: Trace, rows: int = 0) -> None:
+        """Write draws to `trace` from now on, after the `rows` that it already holds."""
+        self.trace = trace
+        self.count[at.ROW] = rows
+        outputs = (trace.positions, trace.gradients, trace.stats, trace.held)
+        self._links[at.POSITIONS_OUT :] = [0 if array is None else array.ctypes.data for array in outputs]
+
+    def draw_until(self, rows: int) -> None:
+        self.call("drive", self.real, self._packed_metric, self.random, min(rows, len(self.trace.stats)))

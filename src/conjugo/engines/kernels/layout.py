@@ -1,0 +1,81 @@
+"""Where a chain keeps its state. Python and the kernels both read this, so it must not load Numba.
+
+A chain is four flat arrays with no addresses in them: `count` (int64), `real` (float64), `metric` (float64)
+and `random` (uint64). A copy of them is a checkpoint, even in the middle of a trajectory.
+"""
+
+NUTS, HMC, METROPOLIS = range(3)
+
+# The `count` array.
+(
+    DIMENSION,
+    METHOD,
+    RANK,  # of the metric's correction to its diagonal, or DENSE
+    MAX_DEPTH,
+    STEPS,  # per draw, for HMC and Metropolis
+    ADAPTING,  # whether the step size follows the acceptance rate
+    MOVING,  # whether a transition is under way
+    EDGE,  # offset in `real` of the point whose density is asked for
+    OTHER_EDGE,
+    DEPTH,
+    LEAF,  # points so far in the subtree being built
+    TOP,  # subtrees waiting to be merged
+    TAKEN,  # steps so far in this transition
+    DIVERGED,
+    ROW,  # where the next draw is recorded
+    EVALUATIONS,
+    COUNTS,
+) = range(17)
+DENSE = -1
+
+# The `real` array: these numbers, POINTS points, one scratch vector, then three vectors per waiting subtree.
+(
+    STEP_SIZE,
+    STRIDE,  # this transition's step, signed for NUTS and jittered for HMC
+    TARGET_ACCEPT,
+    CROSSINGS,  # how often the acceptance rate has crossed its target
+    LAST_MISS,
+    START_ENERGY,
+    TREE_WEIGHT,
+    SUBTREE_WEIGHT,
+    ACCEPT_SUM,
+    CURRENT,  # the chain's own point; a subtree's candidate and the two edges follow it
+) = range(10)
+POINTS = 4
+
+# A point: two numbers, then position, gradient, whitened gradient and momentum.
+LOG_DENSITY, ENERGY, POSITION = range(3)
+
+STATS = ("lp", "diverging", "energy", "tree_depth", "n_steps", "step_size", "acceptance_rate")
+STAT_COUNT = len(STATS)
+
+# The `links` array (int64) tells a driver what to call and where to record. An address of 0 means absent.
+(
+    DENSITY,
+    CONTEXT,
+    STOP,  # an int64 that another thread sets to end the call
+    BETWEEN,
+    BETWEEN_CONTEXT,
+    HELD_STATE,
+    HELD_SIZE,
+    POSITIONS_OUT,
+    GRADIENTS_OUT,
+    STATS_OUT,
+    HELD_OUT,
+    LINKS,
+) = range(12)
+
+# The rows of the climber's workspace; two more follow for each remembered step.
+(
+    CLIMB_POSITION,
+    CLIMB_SCALE,
+    BEST_POSITION,
+    BEST_SCALE,
+    CLIMB_GRADIENT,
+    TRIAL_POSITION,
+    TRIAL_GRADIENT,
+    DIRECTION,
+    MOVED,
+    FELT,
+    CLIMB_ROWS,
+) = range(11)

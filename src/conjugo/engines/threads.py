@@ -1,0 +1,89 @@
+"""Running chains in turns on threads, while the caller waits for Ctrl-C and shows progress."""
+
+import contextvars
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+
+import numpy as np
+
+from conjugo.engines.chain import StoppedError
+
+QUIET_SECONDS = 1.0
+Status = Callable[[], tuple[str, int, int]]  # a description, the work done and the work in all
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_in_turns(
+    jobs: list[Iterator[None]], threads: int, stop: np.ndarray, progress: bool | None, status: Status
+) -> None:
+    """Exhaust the jobs. An exception in one, or Ctrl-C, stops them all before it is raised here."""
+    waiting = deque(jobs)
+    errors: list[BaseException] = []
+
+    def work(finished: threading.Event) -> None:
+        try:
+            with suppress(StoppedError):
+                _take_turns(waiting)
+        except BaseException as error:
+            errors.append(error)
+            stop[0] = 1
+        finally:
+            finished.set()
+
+    # Events, not joins: a join that Ctrl-C interrupts can mark a running thread as finished.
+    running: list[threading.Event] = []
+    try:
+        for _ in range(min(threads, len(jobs))):
+            finished = threading.Event()
+            threading.Thread(target=contextvars.copy_context().run, args=(work, finished)).start()
+            running.append(finished)
+        _watch(running, progress, status)
+    finally:
+        stop[0] = 1
+        for finished in running:
+            finished.wait()
+    if errors:
+        raise errors[0]
+
+
+def _take_turns(waiting: deque[Iterator[None]]) -> None:
+    while True:
+        try:
+            job = waiting.popleft()
+        except IndexError:
+            return
+        with suppress(StopIteration):
+            next(job)
+            waiting.append(job)
+
+
+def _watch(running: list[threading.Event], progress: bool | None, status: Status) -> None:
+    if progress is None:
+        progress = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    waited, show = 0.0, None
+    with ExitStack() as stack:
+        for finished in running:
+            while not finished.wait(0.1):
+                waited += 0.1
+                if progress and waited >= QUIET_SECONDS:
+                    show = show or _open_bar(stack)
+                    show(*status())
+
+
+def _open_bar(stack: ExitStack) -> Callable[[str, int, int], None]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    bar = Progress(console=console, transient=console.is_terminal, auto_refresh=False, redirect_stdout=False)
+    task = stack.enter_context(bar).add_task("")
+    return lambda text, done, total: bar.update(
+        task, description=text, completed=done, total=total, refresh=True
+    )
