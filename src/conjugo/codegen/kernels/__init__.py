@@ -1,0 +1,1 @@
+"""Precompiled routines that generated code calls."""
