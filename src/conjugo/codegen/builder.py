@@ -157,6 +157,7 @@ class Builder:
     def __init__(self) -> None:
         self._slots: list[str] = []
         self._lines: list[str] = []
+        self._sections = [self._lines]
         self._count = 0
         self.declarations: dict[str, str] = {}
 
@@ -166,6 +167,19 @@ class Builder:
 
     def write(self, line: str) -> None:
         self._lines.append(line)
+
+    def mark(self) -> list[str]:
+        """This place in the function, to which `at` can add later."""
+        place: list[str] = []
+        self._lines = []
+        self._sections += [place, self._lines]
+        return place
+
+    @contextmanager
+    def at(self, place: list[str]) -> Iterator[None]:
+        current, self._lines = self._lines, place
+        yield
+        self._lines = current
 
     def assign(self, text: str, kind: str, width: int = 1) -> Value:
         name = "%" + self._fresh()
@@ -234,4 +248,5 @@ class Builder:
     def define(self, name: str, arguments: Sequence[Value], result: Value) -> str:
         """The finished function. A module also needs the lines in `declarations`."""
         head = f"define {result.type} @{name}({', '.join(map(str, arguments))}) nounwind {{"
-        return "\n".join([head, *self._slots, *self._lines, f"ret {result}", "}"])
+        body = (line for section in self._sections for line in section)
+        return "\n".join([head, *self._slots, *body, f"ret {result}", "}"])

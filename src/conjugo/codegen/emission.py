@@ -1,0 +1,50 @@
+"""The flat graph as one LLVM function: double run(const double* inputs, double* outputs, void* table)."""
+
+from collections.abc import Sequence
+
+from conjugo import native
+from conjugo.codegen.builder import Builder, Value
+from conjugo.codegen.frame import Frame
+from conjugo.codegen.loops import LoopEmitter
+from conjugo.codegen.memory import Layout, Memory
+from conjugo.codegen.operations import as_double, as_position, emit_operation
+from conjugo.codegen.schedule import Loop, schedule
+from conjugo.ir import Expr
+
+
+def _emit_step(frame: Frame, step: Expr, inputs: Value) -> None:
+    memory = frame.memory
+    match step.op:
+        case "input":
+            held, offset = step.attr
+            frame.read(step, (memory.held() if held else inputs).offset(memory.size(offset)))
+        case "window":
+            frame.define(step, frame.buffer(step.args[0]).offset(memory.size(step.attr)).load())
+        case "take":
+            position = as_position(frame.scalar(step.args[1]), memory.size(step.args[0].size))
+            frame.define(step, frame.buffer(step.args[0]).offset(position).load())
+        case "concatenate":
+            frame.write(frame.buffer(step), step.args)
+        case "kernel":
+            module, name, numbers = step.attr
+            function = memory.address(native.load_library(module).address(name))
+            buffers = [frame.buffer(value) for value in (step, *step.args)]
+            frame.builder.call(function, [*buffers, *map(memory.size, numbers)], "double")
+            frame.filled(step)
+        case op:
+            frame.define(step, emit_operation(op, [frame.scalar(arg) for arg in step.args], inline=False))
+
+
+def emit_function(result: Expr, outputs: Sequence[Expr]) -> tuple[str, Layout]:
+    """The source of a function that returns the scalar `result` and writes the buffers `outputs`."""
+    builder = Builder()
+    arguments = inputs, target, table = [builder.argument("ptr") for _ in range(3)]
+    frame = Frame(builder, Memory(builder, table))
+    for step in schedule([result, *outputs]):
+        if isinstance(step, Loop):
+            LoopEmitter(frame, step).emit()
+        else:
+            _emit_step(frame, step, inputs)
+    frame.write(target, list(outputs))
+    function = builder.define("run", arguments, as_double(frame.scalar(result)))
+    return "\n".join([function, *builder.declarations.values()]), frame.memory.layout

@@ -1,0 +1,126 @@
+"""The flat graph that loops are emitted from: every node is a scalar or a vector.
+
+A scalar may stand for a vector of equal elements. A vector is either *streamed*, which means computed a few
+lanes at a time inside whichever loop needs it, or a *buffer* in memory.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.ir import Array, Expr, Shape
+
+SINKS = frozenset({"sum", "scatter_add", "column_dot", "store"})  # these end a loop over their first argument
+_BUFFERS = SINKS | {"constant", "input", "concatenate", "kernel"}
+
+
+def shape_of(size: int) -> Shape:
+    return () if size == 1 else (size,)
+
+
+def is_streamed(value: Expr) -> bool:
+    return bool(value.shape) and value.op not in _BUFFERS
+
+
+def constant(values: Array) -> Expr:
+    if not values.size:
+        return ir.constant(0)
+    first = values.flat[0]
+    uniform = first == values.flat[-1] and (values == first).all()
+    return ir.constant(first if uniform or values.size == 1 else values.reshape(-1))
+
+
+def apply(op: str, *args: Expr) -> Expr:
+    result = ir.node(op, args, None, ir.broadcast_shapes(*args))
+    foldable = op in ir.NUMPY_FUNCTIONS and all(arg.op == "constant" for arg in args)
+    return constant(result.value) if foldable else result
+
+
+def filled(value: Expr, size: int) -> Expr:
+    """A vector with an element in every lane, even if `value` is one number."""
+    return value if value.size == size else ir.node("fill", [value], None, (size,))
+
+
+def stored(value: Expr, size: int) -> Expr:
+    """The value in memory."""
+    value = filled(value, size)
+    return ir.node("store", [value], None, value.shape) if is_streamed(value) else value
+
+
+def total(value: Expr, size: int) -> Expr:
+    if not value.shape:
+        return apply("multiply", value, ir.constant(size)) if size > 1 else value
+    if value.op == "constant":
+        return ir.constant(value.value.sum())
+    if value.op == "negative":
+        return apply("negative", total(value.args[0], size))
+    if value.op == "multiply":
+        factor, rest = sorted(value.args, key=lambda arg: arg.ndim)
+        if not factor.shape:
+            return apply("multiply", factor, total(rest, size))
+    return ir.node("sum", [value], None, ())
+
+
+def _run_start(positions: Expr, count: int) -> int | None:
+    """The first position, if the positions are fixed and consecutive."""
+    if positions.op != "constant" or positions.size != count:
+        return None
+    values = positions.value.reshape(-1)
+    consecutive = values[-1] - values[0] == count - 1 and (np.diff(values) == 1).all()
+    return int(values[0]) if consecutive else None
+
+
+def take(source: Expr, positions: Expr) -> Expr:
+    if not source.shape:
+        return source
+    start = _run_start(positions, positions.size)
+    if start == 0 and positions.size == source.size:
+        return source
+    if positions.op == "constant":
+        if source.op == "constant":
+            return constant(source.value[positions.value.astype(np.intp)])
+        if source.op == "take" and source.args[1].op == "constant":
+            return take(source.args[0], take(source.args[1], positions))
+    if start is None:
+        return ir.node("take", [stored(source, source.size), positions], None, positions.shape)
+    if source.op == "concatenate":
+        offset = 0
+        for part in source.args:
+            if offset <= start and start + positions.size <= offset + part.size:
+                return take(part, constant(positions.value - offset))
+            offset += part.size
+    return ir.node("window", [stored(source, source.size)], start, positions.shape)
+
+
+def concatenate(parts: Sequence[tuple[Expr, int]]) -> Expr:
+    """The join of (value, size) pairs."""
+    parts = [(part, size) for part, size in parts if size]
+    if len(parts) == 1:
+        return parts[0][0]
+    buffers = [stored(part, size) for part, size in parts]
+    return ir.node("concatenate", buffers, None, (sum(size for _, size in parts),))
+
+
+def scatter_add(values: Expr, positions: Expr, count: int, size: int) -> Expr:
+    """`count` values added into `size` zeros."""
+    if size == 1:
+        return total(values, count)
+    if count > 1 and not positions.shape:
+        values, count = total(values, count), 1
+    if (start := _run_start(positions, count)) is not None:
+        zero = ir.constant(0)
+        return concatenate([(zero, start), (values, count), (zero, size - start - count)])
+    if count == 1:
+        return apply(
+            "where", apply("equal", constant(np.arange(float(size))), positions), values, ir.constant(0)
+        )
+    if values.op == positions.op == "constant":
+        weights = np.broadcast_to(values.value, count)
+        return constant(np.bincount(positions.value.astype(np.intp), weights, size).astype(np.float64))
+    return ir.node("scatter_add", [filled(values, count), positions], None, (size,))
+
+
+def kernel(module: str, name: str, buffers: Sequence[Expr], numbers: Sequence[int], size: int) -> Expr:
+    """The result of a precompiled kernel, called as name(result, *buffers, *numbers)."""
+    return ir.node("kernel", buffers, (module, name, tuple(map(int, numbers))), shape_of(size))

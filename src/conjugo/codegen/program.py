@@ -1,0 +1,75 @@
+"""Compiled expressions, callable from native code through a pointer and from Python."""
+
+import ctypes
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from conjugo import ir, native
+from conjugo.codegen import flat
+from conjugo.codegen.emission import emit_function
+from conjugo.codegen.lowering import Lowering
+from conjugo.ir import Array, Expr
+
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+
+
+@lru_cache(maxsize=32)
+def _compiled(source: str) -> native.Code:
+    return native.Code(native.compile_object(source))
+
+
+def _placed(symbols: Sequence[Expr], held: bool) -> dict[Expr, Expr]:
+    places, offset = {}, 0
+    for symbol in symbols:
+        place = ir.node("input", [], (held, offset), flat.shape_of(symbol.size))
+        places[symbol] = place if symbol.size else ir.constant(0)
+        offset += symbol.size
+    return places
+
+
+class Program:
+    """`double run(const double* inputs, double* outputs, void* context)`, which returns `result`.
+
+    Inputs and outputs are flattened one after another. `held` variables are read from an array that belongs
+    to the instance, for values that the caller changes less often than the inputs.
+    """
+
+    def __init__(
+        self, inputs: Sequence[Expr], result: Expr, outputs: Sequence[Expr] = (), held: Sequence[Expr] = ()
+    ) -> None:
+        self.dimension, self.output_size, self.held_size = (
+            sum(expr.size for expr in group) for group in (inputs, outputs, held)
+        )
+        scalar, *values = Lowering(_placed(inputs, False) | _placed(held, True)).lower([result, *outputs])
+        buffers = [
+            flat.stored(value, like.size) for value, like in zip(values, outputs, strict=True) if like.size
+        ]
+        self.source, self.layout = emit_function(scalar, buffers)
+        self.code = _compiled(self.source)
+
+    def instance(self, held: Array | None = None) -> "Instance":
+        """Scratch space for one thread. `held` is used in place, not copied."""
+        return Instance(self, np.zeros(self.held_size) if held is None else held)
+
+
+class Instance:
+    def __init__(self, program: Program, held: Array) -> None:
+        if held.shape != (program.held_size,) or held.dtype != np.float64 or not held.flags.c_contiguous:
+            raise TypeError(f"held must be {program.held_size} contiguous float64 values")
+        self.program, self.held = program, held
+        self._table, self._scratch = program.layout.instance(held)
+        self.address, self.context = program.code.address("run"), int(self._table.ctypes.data)
+        self._function = _SIGNATURE(self.address)
+
+    def __call__(self, inputs: Any) -> tuple[float, Array]:
+        point = np.ascontiguousarray(inputs, dtype=np.float64).reshape(self.program.dimension)
+        outputs = np.empty(self.program.output_size)
+        return self._function(point.ctypes.data, outputs.ctypes.data, self.context), outputs
+
+
+def compile_density(log_density: Expr, inputs: Sequence[Expr], held: Sequence[Expr] = ()) -> Program:
+    """A program that returns a scalar and writes its gradient."""
+    return Program(inputs, log_density, ir.gradient(log_density, inputs), held)
