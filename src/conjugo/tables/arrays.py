@@ -11,7 +11,7 @@ import numpy as np
 from conjugo.errors import ConjugoError
 from conjugo.tables.labels import is_missing, library_of
 
-_NUMBER_TYPES = (Real, Decimal, np.bool_)
+NUMBER_TYPES = (Real, Decimal, np.bool_)
 
 
 def as_numbers(name: str, values: Any) -> np.ndarray:
@@ -81,7 +81,7 @@ def _convert_objects(name: str, array: np.ndarray) -> np.ndarray:
         if is_missing(value):
             numbers[position] = np.nan
             continue
-        if not isinstance(value, _NUMBER_TYPES) or isinstance(value, np.timedelta64):
+        if not isinstance(value, NUMBER_TYPES) or isinstance(value, np.timedelta64):
             raise _not_a_number(name, array, position)
         try:
             numbers[position] = float(value)

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
+from contextlib import suppress
 from decimal import Decimal
 from itertools import count
 from typing import Any
@@ -17,7 +18,7 @@ Label = int | str
 
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,399})(?:\.0+)?|-(0)\.0+")
 _DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[+-][0-9]+)?")
-_SORTING_LIMIT = 1_000_000  # above this, hashing with pandas repays its import
+_MANY_ROWS = 500_000  # above this, hashing with pandas or Arrow repays the import
 
 
 def is_missing(value: object) -> bool:
@@ -111,7 +112,7 @@ def _encode(values: Any) -> tuple[np.ndarray, list[Any]]:
     if library == "narwhals":
         return _encode(values.to_native())
     if library == "polars":
-        return _encode_polars(values)
+        return _encode(values.to_list() if values.dtype.is_object() else values.to_arrow())
     if library == "pyarrow":
         return _encode_arrow(values)
     if library == "pandas" and values.dtype != object:
@@ -121,15 +122,22 @@ def _encode(values: Any) -> tuple[np.ndarray, list[Any]]:
     if not hasattr(values, "__array__"):
         return _encode_objects(values if isinstance(values, list) else list(values))
     array = np.asarray(values)
+    if array.dtype.kind == "U" and array.dtype.isnative and len(array) > _MANY_ROWS:
+        return _encode_fixed_width(array)
     if array.dtype.kind not in "biufmM":
         return _encode_objects(array.tolist())
-    if len(array) > _SORTING_LIMIT and array.dtype.kind in "biuf" and array.dtype.isnative:
+    if len(array) > _MANY_ROWS and array.dtype.kind in "biuf" and array.dtype.isnative:
         return _encode_pandas(array)
     found, codes = np.unique(array, return_inverse=True)
     return codes, list(found)
 
 
 def _encode_objects(values: list[Any]) -> tuple[np.ndarray, list[Any]]:
+    if len(values) > _MANY_ROWS and (kinds := set(map(type, values))) in ({str}, {int}):
+        import pyarrow as pa
+
+        with suppress(OverflowError, UnicodeError):  # Arrow holds neither huge integers nor lone surrogates
+            return _encode_arrow(pa.array(values, pa.large_string() if str in kinds else pa.int64()))
     seen: dict[Any, int] = defaultdict(count().__next__)
     codes = np.fromiter(map(seen.__getitem__, values), np.int64, len(values))
     if 0 in seen or 1 in seen:
@@ -141,6 +149,15 @@ def _encode_objects(values: list[Any]) -> tuple[np.ndarray, list[Any]]:
     return codes, list(seen)
 
 
+def _encode_fixed_width(array: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+    """Hash NumPy text as the bytes it is stored in, with no Python string per row."""
+    import pyarrow as pa
+
+    data = pa.py_buffer(np.ascontiguousarray(array).view(np.uint8))
+    codes, found = _encode_arrow(pa.Array.from_buffers(pa.binary(array.itemsize), len(array), [None, data]))
+    return codes, np.frombuffer(b"".join(found), array.dtype).tolist()
+
+
 def _encode_pandas(values: Any) -> tuple[np.ndarray, list[Any]]:
     import pandas as pd
 
@@ -150,21 +167,6 @@ def _encode_pandas(values: Any) -> tuple[np.ndarray, list[Any]]:
     if (absent := codes < 0).any():
         return np.where(absent, len(found), codes), [*found, None]
     return codes, list(found)
-
-
-def _encode_polars(values: Any) -> tuple[np.ndarray, list[Any]]:
-    import polars as pl
-
-    if values.dtype.is_nested() or values.dtype in (pl.Object, pl.Null):
-        return _encode_objects(values.to_list())
-    if values.dtype.is_float():
-        return _encode(values.to_numpy())
-    found = values.unique()
-    numbered = found.to_frame("value").with_row_index("code")
-    rows = values.to_frame("value").join(
-        numbered, on="value", how="left", nulls_equal=True, maintain_order="left"
-    )
-    return rows["code"].to_numpy().astype(np.int64), found.to_list()
 
 
 def _encode_arrow(values: Any) -> tuple[np.ndarray, list[Any]]:

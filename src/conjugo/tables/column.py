@@ -1,0 +1,132 @@
+"""One column of a table, interpreted when first used."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from conjugo.errors import ConjugoError
+from conjugo.tables import spellings
+from conjugo.tables.arrays import as_numbers
+from conjugo.tables.cells import Reading, Sheet, read_cells, read_plain_numbers
+from conjugo.tables.labels import Label, as_label, distinct_values, label_key, library_of
+
+
+class Column:
+    """Values in any container. They are read as a whole, so that a subset of rows means the same."""
+
+    def __init__(self, name: str, values: Any, sheet: Sheet | None = None) -> None:
+        self.name = name
+        self._values = values
+        self._sheet = sheet
+
+    @cached_property
+    def reading(self) -> Reading:
+        """The kind, numbers and missing cells."""
+        if _stores_numbers(self._values):
+            numbers = as_numbers(self.name, self._values)
+            return Reading("number", numbers, np.isnan(numbers))
+        if self._sheet and self._sheet.separator and (plain := read_plain_numbers(self._values.tolist())):
+            return plain
+        codes, found = self._distinct
+        reading = read_cells(found, np.bincount(codes, minlength=len(found)), self._sheet)
+        if _is_categorical(self._values):
+            missing = np.array([value is None or not label_key(value) for value in found], dtype=bool)
+            reading = replace(reading, kind="label", missing=missing)
+        return reading.take(codes)
+
+    @cached_property
+    def _distinct(self) -> tuple[np.ndarray, list[Any]]:
+        return distinct_values(self.name, self._values)
+
+    def labels(self) -> np.ndarray:
+        """An object array of canonical labels, with None where missing."""
+        codes, found = self._distinct
+        labels = np.array([self._label(value) for value in found], dtype=object)[codes]
+        labels[self.reading.missing] = None
+        return labels
+
+    def _label(self, value: object) -> Label:
+        key = label_key(value)
+        if self.reading.kind == "boolean" and key.lower() in ("true", "false"):
+            return key.capitalize()  # as a spreadsheet's or a data frame's own booleans
+        if self.reading.kind == "number" and isinstance(value, str) and self.reading.mark:
+            key = label_key(spellings.plain_number(value.strip(), self.reading.mark) or key)
+        return as_label(key)
+
+    def first_cells(self) -> list[Any]:
+        """The top of a column from a file, where a header that was taken for data would be."""
+        return self._values[:20].tolist() if self._sheet else []
+
+    def levels(self) -> tuple[Label, ...] | None:
+        """The declared categories in their order."""
+        declared = _declared_categories(self._values)
+        if declared is None:
+            return None
+        return tuple(dict.fromkeys(as_label(key) for key in map(label_key, declared) if key))
+
+    def not_numbers(self, rows: np.ndarray, place: str) -> ConjugoError:
+        """The error for these unreadable rows, the first of which is at `place`."""
+        codes, found = self._distinct
+        value = found[codes[rows[0]]]
+        text = value.strip() if isinstance(value, str) else label_key(value)
+        shown = text if len(text) <= 60 else text[:57] + "..."
+        more = f" ({len(rows):,} cells cannot be read)" if len(rows) > 1 else ""
+        return ConjugoError(
+            f"Column {self.name!r} must hold numbers, but {place} has {shown!r}{more}. "
+            + self._remedy(text, first_row=rows[0] == 0)
+        )
+
+    def _remedy(self, text: str, first_row: bool) -> str:
+        if self.reading.kind == "date":
+            return "Convert dates and times to numbers, such as days since the first."
+        if spellings.reads_either_way(text):
+            whole, part = text[:-4], text[-3:]
+            return (
+                f"It is ambiguous: {text[-4]!r} may be a decimal mark or a thousands separator. "
+                f"Save the column without thousands separators ({whole}{part}), "
+                f"or with one more decimal ({text}0)."
+            )
+        if spellings.is_number(text):
+            return "The column mixes decimal points and decimal commas. Use one of them throughout."
+        if spellings.is_decorated_number(text):
+            return "Write plain numbers, with no percent or currency sign, and a minus sign in front."
+        if self.reading.kind == "label":
+            return "Use the column as a group or a factor, or recode it as numbers or as yes and no."
+        units = " If this row holds units or a second header, delete it." if first_row and self._sheet else ""
+        return "Correct the cell, or leave it empty if the value is missing." + units
+
+
+def _series_type(values: Any) -> Any:
+    """The narwhals type of a pandas, Polars or Arrow column, else None."""
+    if library_of(values) not in ("pandas", "polars", "pyarrow"):
+        return None
+    import narwhals as nw
+
+    series = nw.from_native(values, series_only=True, pass_through=True)
+    return series.dtype if isinstance(series, nw.Series) else None
+
+
+def _stores_numbers(values: Any) -> bool:
+    if isinstance(values, np.ndarray):
+        return values.ndim == 1 and values.dtype.kind in "iuf"
+    if isinstance(values, list):
+        return set(map(type, values)) <= {int, float, np.float64, type(None)}
+    dtype = _series_type(values)
+    return dtype is not None and dtype.is_numeric()
+
+
+def _is_categorical(values: Any) -> bool:
+    return type(_series_type(values)).__name__ in ("Categorical", "Enum")
+
+
+def _declared_categories(values: Any) -> list[Any] | None:
+    if not _is_categorical(values):
+        return None
+    library = library_of(values)
+    if library == "pandas":
+        return list(values.dtype.categories) if hasattr(values.dtype, "categories") else None
+    if library == "pyarrow":  # an unordered dictionary is merely in order of appearance
+        return values.combine_chunks().dictionary.to_pylist() if values.type.ordered else None
+    return list(values.dtype.categories) if type(values.dtype).__name__ == "Enum" else None

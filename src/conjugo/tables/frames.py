@@ -1,0 +1,76 @@
+"""Tables that are already in memory: data frames and mappings of columns."""
+
+from collections.abc import Iterable, Iterator, Mapping, Set
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from conjugo.errors import ConjugoError
+from conjugo.tables.column import Column
+from conjugo.tables.labels import library_of
+from conjugo.tables.table import Table
+
+
+def read_frame(frame: Any, name: str = "the data") -> Table:
+    """A table from a mapping of columns or any data frame that narwhals knows."""
+    if isinstance(frame, Mapping):
+        return _from_columns(list(frame.items()), name)
+    if library_of(frame) == "pandas" and hasattr(frame, "columns"):
+        # narwhals refuses repeated names, and ignores the index, where groupby() puts its keys.
+        keys = [key for key in frame.index.names if key is not None and key not in frame.columns]
+        index = [(key, frame.index.get_level_values(key).to_series()) for key in keys]
+        return _from_columns([*index, *frame.items()], name)
+    if library_of(frame) == "pyarrow" and hasattr(frame, "columns"):
+        return _from_columns(list(zip(frame.column_names, frame.columns, strict=True)), name)
+    if isinstance(frame, np.ndarray) and frame.dtype.names:
+        return _from_columns([(key, frame[key]) for key in frame.dtype.names], name)
+    import narwhals as nw
+
+    wrapped = nw.from_native(frame, pass_through=True)
+    if isinstance(wrapped, nw.LazyFrame):
+        return read_frame(wrapped.collect(), name)
+    if not isinstance(wrapped, nw.DataFrame):
+        raise ConjugoError(
+            f"The data must be a data frame, a dict of columns or a path, not {type(frame).__name__}."
+        )
+    return _from_columns([(series.name, series.to_native()) for series in wrapped.iter_columns()], name)
+
+
+def _from_columns(items: list[tuple[Any, Any]], name: str) -> Table:
+    items = [(str(key), _as_column(str(key), values)) for key, values in items]
+    lengths = [(key, len(values)) for key, values in items if not _is_single(values)]
+    first, length = lengths[0] if lengths else ("", min(len(items), 1))
+    for key, other in lengths:
+        if other != length:
+            raise ConjugoError(
+                f"Column {key!r} has {other:,} rows, but {first!r} has {length:,}. "
+                "Give every column one value per row, or a single value for all rows."
+            )
+    columns = [Column(key, [values] * length if _is_single(values) else values) for key, values in items]
+    return Table(columns, np.arange(length), partial("row {1} (counting from 0) of {0}".format, name))
+
+
+def _is_single(values: Any) -> bool:
+    return isinstance(values, str | bytes) or not isinstance(values, Iterable)
+
+
+def _as_column(key: str, values: Any) -> Any:
+    if isinstance(values, Mapping | Set):
+        raise ConjugoError(
+            f"Column {key!r} is a {type(values).__name__}. Pass its values in order, as a list."
+        )
+    if isinstance(values, np.ndarray) and values.ndim == 0:
+        return values[()]
+    library = library_of(values)
+    if library == "narwhals":
+        return values.to_native()
+    if library == "pandas" and not _is_single(values) and not hasattr(values, "iloc"):
+        import pandas as pd
+
+        return pd.Series(values)
+    if library == "pyarrow" and hasattr(values, "buffers"):
+        import pyarrow as pa
+
+        return pa.chunked_array([values])
+    return list(values) if isinstance(values, Iterator | tuple | range) else values

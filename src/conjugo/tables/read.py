@@ -1,0 +1,70 @@
+"""The way in for any table."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from conjugo.errors import ConjugoError
+from conjugo.tables.delimited import read_delimited
+from conjugo.tables.frames import read_frame
+from conjugo.tables.table import Table
+from conjugo.tables.workbook import read_workbook
+
+_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # zip (xlsx, xlsb, ods) and compound file (xls)
+
+
+def read_table(source: Any, *, sheet: str | None = None) -> Table:
+    """Read a data frame, a mapping of columns, the path of a local file, or "-" for standard input.
+
+    A file's first bytes, not its extension, decide whether it is text, a workbook or Parquet.
+    `sheet` names a worksheet; the default is the first visible one that is not empty.
+    """
+    if not isinstance(source, str | os.PathLike):
+        if sheet is not None:
+            raise ConjugoError("Only a workbook has sheets, and this data is in memory. Leave out the sheet.")
+        return source if isinstance(source, Table) else read_frame(source)
+    data, name = _standard_input() if source == "-" else _file(os.fsdecode(source))
+    if not data:
+        raise ConjugoError(f"{name} is empty. It needs a row of column names and rows of data.")
+    if data.startswith(_WORKBOOK_SIGNATURES):
+        return read_workbook(data, name, sheet)
+    if sheet is not None:
+        raise ConjugoError(f"{name} is not a workbook, so it has no sheet {sheet!r}. Leave out the sheet.")
+    if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or b"\0" in data[:1000]):  # PAR1 is also a gene
+        return _read_parquet(data, name)
+    return read_delimited(data, name)
+
+
+def _standard_input() -> tuple[bytes, str]:
+    if sys.stdin is None or sys.stdin.isatty():
+        raise ConjugoError("'-' reads standard input, but nothing is piped in. Pipe a table or name a file.")
+    return sys.stdin.buffer.read(), "standard input"
+
+
+def _file(text: str) -> tuple[bytes, str]:
+    path = Path(os.path.expanduser(text))
+    try:
+        return path.read_bytes(), path.name
+    except (OSError, ValueError) as error:
+        if "://" in text:
+            message = f"{text!r} is an address, and only local files are read. Download it first."
+        elif os.path.isdir(path):
+            message = f"{text!r} is a folder. Name one file in it."
+        elif isinstance(error, FileNotFoundError):
+            message = f"There is no file {text!r}. Check the name and the working folder."
+        else:
+            message = f"{text[:200]!r} cannot be read: {getattr(error, 'strerror', error)}."
+        raise ConjugoError(message) from None
+
+
+def _read_parquet(data: bytes, name: str) -> Table:
+    import pyarrow as pa
+    import pyarrow.parquet as parquet
+
+    try:
+        frame = parquet.ParquetFile(pa.BufferReader(data)).read()
+        frame.validate(full=True)
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise ConjugoError(f"{name} is a damaged Parquet file ({error}). Export it again.") from None
+    return read_frame(frame, name)

@@ -1,0 +1,112 @@
+"""Named columns of equal length that remember where each row came from."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from conjugo.errors import ConjugoError, UnknownNameError, unknown_name
+from conjugo.tables.cells import Kind
+from conjugo.tables.column import Column
+from conjugo.tables.labels import Label
+
+
+def _fold(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+class Table:
+    """A table from `read_table`. Every array it returns is a fresh copy.
+
+    `notes` holds sentences for the user about what was left out in reading, such as title lines.
+    """
+
+    def __init__(
+        self,
+        columns: Sequence[Column],
+        rows: np.ndarray,
+        place: Callable[[int], str],
+        notes: Sequence[str] = (),
+    ) -> None:
+        self.columns = tuple(column.name for column in columns)
+        self.notes = tuple(notes)
+        self._columns = columns
+        self._rows = rows
+        self._place = place
+        self._by_folded_name: dict[str, list[Column]] = defaultdict(list)
+        for column in columns:
+            self._by_folded_name[_fold(column.name)].append(column)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __contains__(self, name: object) -> bool:
+        return _fold(str(name)) in self._by_folded_name
+
+    def __repr__(self) -> str:
+        return f"Table({len(self):,} rows: {', '.join(self.columns)})"
+
+    def find(self, name: str) -> str:
+        """A column's own name: an exact match, else the only one ignoring case, spaces and normal form."""
+        return self._column(name).name
+
+    def _column(self, name: str) -> Column:
+        close = self._by_folded_name.get(_fold(str(name)), [])
+        matches = [column for column in close if column.name == name] or close
+        if not matches:
+            raise self._unknown(name)
+        if len(matches) > 1:
+            names = ", ".join(repr(column.name) for column in matches)
+            raise ConjugoError(f"{len(matches)} columns match {name!r}: {names}. Give each its own name.")
+        return matches[0]
+
+    def _unknown(self, name: str) -> UnknownNameError:
+        sentences = [str(unknown_name("column", name, self.columns)), *self.notes]
+        cells = (entry for column in self._columns for entry in enumerate(column.first_cells()))
+        row = next((row for row, cell in cells if _fold(str(cell)) == _fold(str(name))), None)
+        if row is not None:
+            sentences.append(f"If the column names are on {self._place(row)}, delete what is above them.")
+        return UnknownNameError(" ".join(sentences))
+
+    def kind(self, name: str) -> Kind:
+        """What most of a column's cells are: "number", "boolean", "label" or "date"."""
+        return self._column(name).reading.kind
+
+    def missing(self, name: str) -> np.ndarray:
+        """True for each row with no value."""
+        return self._column(name).reading.missing[self._rows]
+
+    def numbers(self, name: str) -> np.ndarray:
+        """A column as float64, with NaN where missing. Any other cell is an error that names it."""
+        column = self._column(name)
+        reading = column.reading.take(self._rows)
+        unread = self._rows[np.isnan(reading.numbers) & ~reading.missing]
+        if len(unread):
+            raise column.not_numbers(unread, self._place(unread[0]))
+        return reading.numbers
+
+    def labels(self, name: str) -> np.ndarray:
+        """A column as an object array of int and str, with None where missing."""
+        return self._column(name).labels()[self._rows]
+
+    def levels(self, name: str) -> tuple[Label, ...] | None:
+        """A categorical column's declared categories in order, unused ones included; else None."""
+        return self._column(name).levels()
+
+    def lookalikes(self, name: str) -> list[tuple[str, ...]]:
+        """Sets of labels that differ only in letter case, width, spacing or a final full stop."""
+        alike = defaultdict(list)
+        for label in sorted(label for label in set(self.labels(name)) if isinstance(label, str)):
+            alike[_fold(label).rstrip(".")].append(label)
+        return [tuple(labels) for labels in alike.values() if len(labels) > 1]
+
+    def take(self, rows: Any) -> "Table":
+        """The table of these rows, given as positions, a boolean mask or a slice."""
+        chosen = self._rows[rows if isinstance(rows, slice | np.ndarray) else list(rows)]
+        return Table(self._columns, chosen, self._place, self.notes)
+
+    def where(self, row: int) -> str:
+        """A row as the user sees it, such as "line 17 of radon.csv"."""
+        return self._place(self._rows[row])
