@@ -2,14 +2,19 @@
 
 import os
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from conjugo.errors import ConjugoError
 
+if TYPE_CHECKING:
+    from conjugo.native import Library
+
 _BLOCK_VALUES = 1 << 17  # a megabyte of draws at a time stays in cache
 _DIRECT_LAGS = 512  # beyond this many autocovariances, an FFT is quicker than summing each
 _VALUES_PER_THREAD = 1 << 18
+_VALUES_PER_TASK = 1 << 22  # short enough that Ctrl-C need not wait
 # A row from the kernel: the ESS of each series below, then the R-hat of each, then the scales of two errors.
 _BULK, _LOWER, _UPPER, _MEAN, _SQUARES, _FOLDED = range(6)
 _SERIES = 6
@@ -50,25 +55,29 @@ def convergence(draws: np.ndarray) -> Convergence:
 
 
 def _measure_on_threads(draws: np.ndarray, rows: np.ndarray) -> None:
+    from conjugo.native import load_library
+
+    kernels = load_library("conjugo.results.kernels.mixing")
+
+    def measure(share: np.ndarray, out: np.ndarray) -> None:
+        _Workspace(kernels, *draws.shape[:2]).measure(share, out)
+
     threads = min(os.cpu_count() or 1, 16, len(rows), draws.size // _VALUES_PER_THREAD)
     if threads <= 1:
-        _Workspace(*draws.shape[:2]).measure(draws, rows)
+        measure(draws, rows)
         return
     from concurrent.futures import ThreadPoolExecutor
 
-    workspaces = [_Workspace(*draws.shape[:2]) for _ in range(threads)]
-    shares = np.array_split(draws, threads, axis=2), np.array_split(rows, threads)
+    tasks = min(len(rows), max(threads, draws.size // _VALUES_PER_TASK))
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(_Workspace.measure, workspaces, *shares))
+        list(pool.map(measure, np.array_split(draws, tasks, axis=2), np.array_split(rows, tasks)))
 
 
 class _Workspace:
     """The buffers with which one thread measures columns."""
 
-    def __init__(self, chains: int, draws: int) -> None:
-        from conjugo.native import load_library
-
-        self._kernels = load_library("conjugo.results.kernels.mixing")
+    def __init__(self, kernels: "Library", chains: int, draws: int) -> None:
+        self._kernels = kernels
         self._halves, self._length, self._total = 2 * chains, draws // 2, chains * draws
         self._size = self._halves * self._length
         self._scores = np.empty(2 * self._size - 1)

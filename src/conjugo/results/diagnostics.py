@@ -93,19 +93,22 @@ def limits(columns: int, chains: int) -> tuple[float, float]:
     """The largest R-hat and smallest ESS accepted from the worst of so many columns.
 
     With m half chains and a true ESS of E, R-hat^2 is about 1 + c m / E, where c is chi-square(m - 1) over
-    m - 1. Chains that differ by that much look as if their ESS were E / c. Both limits take c at the
-    Bonferroni quantile for healthy columns; each has two R-hats, bulk and folded.
+    m - 1. Its limit takes c at the Bonferroni quantile for healthy columns. The log of an estimated ESS is
+    about normal with variance 10 / E (Madras and Sokal, for a window of 2.5 autocorrelation times), and its
+    limit falls by as much as the worst of these columns lies below the worst of a few. Each column has two
+    R-hats and two ESS.
     """
     if columns <= _FEW_COLUMNS:
         return RHAT_LIMIT, ESS_LIMIT
-    from scipy.special import chdtri
+    from scipy.special import chdtri, ndtri
 
     halves, healthy = 2 * chains, _HEALTHY_ESS * max(1.0, chains / 4)
     chance = float(chdtri(halves - 1, _FALSE_ALARMS / (2 * columns))) / (halves - 1)
     share = min(1.0, math.log(columns / _FEW_COLUMNS) / math.log(_MANY_COLUMNS / _FEW_COLUMNS))
+    shortfall = ndtri(_FALSE_ALARMS / (2 * columns)) - ndtri(_FALSE_ALARMS / (2 * _FEW_COLUMNS))
     return (
         RHAT_LIMIT + share * max(0.0, math.sqrt(1 + chance * halves / healthy) - RHAT_LIMIT),
-        ESS_LIMIT - share * max(0.0, ESS_LIMIT - healthy / chance),
+        ESS_LIMIT * math.exp(shortfall * math.sqrt(10 / ESS_LIMIT)),
     )
 
 
@@ -141,8 +144,8 @@ def _beyond_limits(
     Variables share the false alarms equally, so a scale is not excused by the thousands of effects under it.
     """
     disagree, scarce = rhat > RHAT_LIMIT, ess < ESS_LIMIT
-    suspects = np.flatnonzero(disagree | scarce)
-    if not len(suspects):
+    suspects = np.flatnonzero(disagree | scarce).tolist()
+    if not suspects:
         return disagree, scarce
     sizes = Counter(map(_variable, names))
     by_size = {size: limits(min(len(names), size * len(sizes)), chains) for size in set(sizes.values())}
@@ -163,7 +166,7 @@ def _worst(
     if badness is not None:
         columns = columns[np.argsort(-badness[columns], kind="stable")]
     leaders: dict[str, int] = {}
-    for column in columns:
+    for column in columns.tolist():
         leaders.setdefault(_variable(names[column]), column)
         if len(leaders) == 3:
             break
@@ -244,11 +247,11 @@ def _mixing_problems(
 
 def _divergence_problem(names: Sequence[str], draws: np.ndarray, diverging: np.ndarray) -> str:
     diverging = np.asarray(diverging, dtype=bool)
-    count = int(diverging.sum())
+    place = _divergence_place(names, draws, diverging)
     return (
-        f"{count:,} of {_counted(diverging.size, 'draw')} diverged{_divergence_place(names, draws, diverging)}, "
-        "so part of the posterior may have been missed. Try m.fit(target_accept=0.95); if divergences remain, "
-        "non-centre group effects or use tighter priors on scales."
+        f"{diverging.sum():,} of {_counted(diverging.size, 'draw')} diverged{place}, so part of the "
+        "posterior may have been missed. Try m.fit(target_accept=0.95); if divergences remain, non-centre "
+        "group effects or use tighter priors on scales."
     )
 
 

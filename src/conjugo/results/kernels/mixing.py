@@ -4,6 +4,9 @@ The definitions are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2
 A column holds `halves` half chains of `length` draws, then the middle draws that odd chains leave over.
 """
 
+# Numba's type stubs know neither its private options nor how intrinsics are called.
+# mypy: disable-error-code="call-arg, call-overload, var-annotated, arg-type"
+
 import math
 from typing import Any
 
