@@ -45,7 +45,7 @@ def mass(draws, pieces):
 @pytest.mark.parametrize("kind", ["independent", "slow", "rejecting"])
 @pytest.mark.parametrize("name", ONE_MODE)
 def test_one_mode_gives_one_piece(name, kind):
-    # A false valley is found in under 1 sample in 500, so two in 20 come less than once in 1,000 runs.
+    # About 1 uniform sample in 100 has a false valley, so that case fails 2% of seeds; the others under 0.1%.
     split = 0
     for seed in range(20):
         draws, probability = sample(ONE_MODE[name], seed, kind=kind), (0.5, 0.95, 0.99)[seed % 3]
