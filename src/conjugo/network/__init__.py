@@ -1,0 +1,5 @@
+"""Discrete Bayesian networks: exact queries, sampling, learning and BIF files."""
+
+from conjugo.network.network import Explanation, Network, NetworkEstimate, NetworkFit
+
+__all__ = ["Explanation", "Network", "NetworkEstimate", "NetworkFit"]
