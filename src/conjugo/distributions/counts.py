@@ -1,0 +1,217 @@
+"""Families for successes and counts."""
+
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.random import Generator
+
+from conjugo import ir
+from conjugo.distributions import saddle, variates
+from conjugo.distributions.algebra import is_gathered, log, log_choose, log_complement, times
+from conjugo.distributions.domains import (
+    COUNT,
+    EXTENDED,
+    LOG_RATE,
+    NON_NEGATIVE,
+    POSITIVE,
+    POSITIVE_PROBABILITY,
+    PROBABILITY,
+)
+from conjugo.distributions.supports import Interval
+from conjugo.distributions.univariate import Discrete
+from conjugo.ir import Array, Expr, Shape
+
+_CHANCE = {"p": PROBABILITY, "logit": EXTENDED, "probit": EXTENDED}
+
+
+def _chance(p: Any = None, logit: Any = None, probit: Any = None) -> Expr:
+    return p if p is not None else ir.ndtr(probit) if logit is None else ir.expit(logit)
+
+
+class Bernoulli(Discrete):
+    """1 with probability `p`, which may be given as `logit=` or `probit=`, and otherwise 0."""
+
+    domains: ClassVar = _CHANCE
+
+    def __init__(self, p: Any = None, *, logit: Any = None, probit: Any = None) -> None:
+        super().__init__(**self._one_spelling({"p": p}, {"logit": logit}, {"probit": probit}))
+
+    def _canonical(self, **chance: Expr) -> dict[str, Expr]:
+        return {"p": _chance(**chance)}
+
+    @property
+    def support(self) -> Interval:
+        return Interval(0, 1, integer=True)
+
+    def _log_density(self, x: Expr, p: Expr) -> Expr:
+        if p.size >= x.size and p.op == "expit":
+            return -ir.softplus((1 - 2 * x) * p.args[0])
+        if p.size >= x.size and p.op == "ndtr":
+            return ir.log_ndtr((2 * x - 1) * p.args[0])
+        if p.size < x.size or not p.shape or p.op == "variable" or ir.is_fixed(p) or is_gathered(p):
+            return times(x, log(p)) + times(1 - x, log_complement(p))
+        return ir.log(ir.where(x, p, 1 - p))
+
+    def _log_cdf(self, x: Expr, p: Expr) -> Expr:
+        return log_complement(p)
+
+    def _log_survival(self, x: Expr, p: Expr) -> Expr:
+        return log(p)
+
+    def _mean(self, p: Array) -> Array:
+        return p
+
+    def _var(self, p: Array) -> Array:
+        return p * (1 - self.terms["p"]).value
+
+    def _mode(self, p: Array) -> Any:
+        return p > 0.5
+
+    def _draw(self, generator: Generator, size: Shape, p: Array) -> Any:
+        return generator.random(size) < p
+
+
+class Binomial(Discrete):
+    """Successes in `n` trials of probability `p`, which may be given as `logit=` or `probit=`."""
+
+    domains: ClassVar = {"n": COUNT, **_CHANCE}
+
+    def __init__(self, n: Any, p: Any = None, *, logit: Any = None, probit: Any = None) -> None:
+        super().__init__(n=n, **self._one_spelling({"p": p}, {"logit": logit}, {"probit": probit}))
+
+    def _canonical(self, n: Expr, **chance: Expr) -> dict[str, Expr]:
+        return {"n": n, "p": _chance(**chance)}
+
+    @property
+    def support(self) -> Interval:
+        return Interval(0, self.terms["n"], integer=True)
+
+    def _log_density(self, x: Expr, n: Expr, p: Expr) -> Expr:
+        if p.op == "expit":
+            # One softplus, on the side where it is small, so that nothing cancels and infinite odds work.
+            odds = p.args[0]
+            rising = odds > 0
+            folded = ir.where(rising, -odds, odds)
+            return times(ir.where(rising, n - x, x), folded) - n * ir.softplus(folded) + log_choose(n, x)
+        return times(x, log(p)) + times(n - x, log_complement(p)) + log_choose(n, x)
+
+    def _logpdf(self, x: Array, n: Array, p: Array) -> Array:
+        precise = saddle.log_binomial(x, n - x, p, q := (1 - self.terms["p"]).value)
+        underflowed = np.minimum(p, q) < 1e-290
+        return np.where(underflowed, super()._logpdf(x), precise) if underflowed.any() else precise
+
+    def _log_cdf(self, x: Expr, n: Expr, p: Expr) -> Expr:
+        return ir.log_beta_lower(n - x, x + 1, 1 - p, p)
+
+    def _log_survival(self, x: Expr, n: Expr, p: Expr) -> Expr:
+        return ir.log_beta_lower(x + 1, n - x, p, 1 - p)
+
+    def _mean(self, n: Array, p: Array) -> Array:
+        return n * p
+
+    def _var(self, n: Array, p: Array) -> Array:
+        return n * p * (1 - self.terms["p"]).value
+
+    def _mode(self, n: Array, p: Array) -> Array:
+        return np.maximum(np.ceil((n + 1) * p) - 1, 0)
+
+    def _draw(self, generator: Generator, size: Shape, n: Array, p: Array) -> Any:
+        return generator.binomial(n.astype(np.int64), p, size)
+
+
+class Poisson(Discrete):
+    """Counts with mean `rate`, which may be given as `log_rate=`."""
+
+    domains: ClassVar = {"rate": NON_NEGATIVE, "log_rate": LOG_RATE}
+
+    def __init__(self, rate: Any = None, *, log_rate: Any = None) -> None:
+        super().__init__(**self._one_spelling({"rate": rate}, {"log_rate": log_rate}))
+
+    def _canonical(self, rate: Any = None, log_rate: Any = None) -> dict[str, Expr]:
+        return {"rate": ir.exp(log_rate) if rate is None else rate}
+
+    def _other_spellings(self, rate: Expr) -> dict[str, Expr]:
+        return {"log_rate": ir.log(rate)}
+
+    def _log_density(self, x: Expr, rate: Expr) -> Expr:
+        return times(x, log(rate)) - rate - ir.lgamma(x + 1)
+
+    def _logpdf(self, x: Array, rate: Array) -> Array:
+        precise = saddle.log_poisson(x, rate)
+        return np.where((rate > 10) & np.isfinite(precise), precise, super()._logpdf(x))
+
+    def _log_cdf(self, x: Expr, rate: Expr) -> Expr:
+        return -rate if x.literal == 0 else ir.log_gamma_upper(x + 1, rate)
+
+    def _log_survival(self, x: Expr, rate: Expr) -> Expr:
+        return ir.log1mexp(-rate) if x.literal == 0 else ir.log_gamma_lower(x + 1, rate)
+
+    def _mean(self, rate: Array) -> Array:
+        return rate
+
+    def _var(self, rate: Array) -> Array:
+        return rate
+
+    def _mode(self, rate: Array) -> Array:
+        return np.maximum(np.ceil(rate) - 1, 0)
+
+    def _draw(self, generator: Generator, size: Shape, rate: Array) -> Any:
+        return variates.poisson(generator, rate, size)
+
+
+class NegativeBinomial(Discrete):
+    """Failures before success `r`; or by `mean=` and `dispersion=`, variance mean + mean^2 / dispersion."""
+
+    domains: ClassVar = {
+        "r": POSITIVE,
+        "p": POSITIVE_PROBABILITY,
+        "mean": NON_NEGATIVE,
+        "dispersion": POSITIVE,
+    }
+
+    def __init__(self, r: Any = None, p: Any = None, *, mean: Any = None, dispersion: Any = None) -> None:
+        super().__init__(**self._one_spelling({"r": r, "p": p}, {"mean": mean, "dispersion": dispersion}))
+
+    def _canonical(
+        self, r: Any = None, p: Any = None, mean: Any = None, dispersion: Any = None
+    ) -> dict[str, Expr]:
+        return {"r": r, "p": p} if mean is None else {"r": dispersion, "p": dispersion / (dispersion + mean)}
+
+    def _other_spellings(self, r: Expr, p: Expr) -> dict[str, Expr]:
+        return {"mean": r * self._failure / p, "dispersion": r}
+
+    @cached_property
+    def _failure(self) -> Expr:
+        """1 - p, which the mean gives with more digits."""
+        mean = self.arguments.get("mean")
+        return 1 - self.terms["p"] if mean is None else mean / (self.terms["r"] + mean)
+
+    def _log_density(self, x: Expr, r: Expr, p: Expr) -> Expr:
+        ways = ir.log_rising(r, x) - ir.lgamma(x + 1)
+        if (mean := self.arguments.get("mean")) is None:
+            return times(x, log_complement(p)) + r * log(p) + ways
+        return times(x, log(mean)) - (r + x) * ir.log1p(mean * (1 / r)) - x * log(r) + ways
+
+    def _logpdf(self, x: Array, r: Array, p: Array) -> Array:
+        return saddle.log_binomial(r, x, p, self._failure.value) - np.log1p(x / r)
+
+    def _log_cdf(self, x: Expr, r: Expr, p: Expr) -> Expr:
+        return self._log_density(x, r, p) if x.literal == 0 else ir.log_beta_lower(r, x + 1, p, self._failure)
+
+    def _log_survival(self, x: Expr, r: Expr, p: Expr) -> Expr:
+        if x.literal == 0:
+            return ir.log1mexp(self._log_density(x, r, p))
+        return ir.log_beta_lower(x + 1, r, self._failure, p)
+
+    def _mean(self, r: Array, p: Array) -> Array:
+        return self.arguments["mean"].value if "mean" in self.arguments else r * self._failure.value / p
+
+    def _var(self, r: Array, p: Array) -> Array:
+        return self._mean(r, p) / p
+
+    def _mode(self, r: Array, p: Array) -> Array:
+        return np.maximum(np.ceil(self._mean(r, p) * (r - 1) / r) - 1, 0)
+
+    def _draw(self, generator: Generator, size: Shape, r: Array, p: Array) -> Any:
+        return variates.poisson(generator, generator.gamma(r, self._mean(r, p) / r, size), size)

@@ -1,0 +1,209 @@
+"""Highest-density regions and modes of a single distribution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from conjugo.errors import ConjugoError
+from conjugo.ir import Array
+
+if TYPE_CHECKING:
+    from conjugo.distributions.univariate import Univariate
+
+Pieces = list[tuple[Any, Any]]
+
+_MOST_VALUES = 20_000_000
+_ROUNDING = 1e-13  # a set this close to the wanted probability holds it
+
+
+def highest_density(law: Univariate, p: float) -> Pieces:
+    if p == 0:
+        return [(law.mode(), law.mode())]
+    if p == 1 and law._unimodal:
+        return [law.interval(1)]
+    if law.discrete:
+        return [_shortest_run(law, p)] if law._unimodal else _likeliest_values(law, p)
+    return [_shortest_interval(law, p)] if law._unimodal else _level_set(law, p)
+
+
+def whole_numbers(law: Univariate, low: float, high: float) -> Array:
+    if not high - low < _MOST_VALUES:
+        raise ConjugoError(
+            f"{law!r} spreads over more than {_MOST_VALUES:,} values, too many to list for this summary. "
+            "Use interval() or estimate it from sample()."
+        )
+    return np.arange(low, high + 1)
+
+
+def _shortest_interval(law: Univariate, p: float) -> tuple[Any, Any]:
+    """Share the outside probability between the tails so that the density is the same at both ends."""
+    from scipy.optimize import brentq
+
+    def ends(odds: float) -> Array:
+        below, above = (1 - p) / (1 + np.exp([-odds, odds]))
+        return law._between([below, below + p], [above + p, above])
+
+    def imbalance(odds: float) -> float:
+        left, right = law.logpdf(ends(odds))
+        return 0 if left == right else float(np.clip(left - right, -1e3, 1e3))
+
+    if abs(central := imbalance(0)) < 1e-14:
+        return law.interval(p)
+    far = -math.copysign(200, central)
+    if imbalance(far) * central >= 0:
+        return tuple(ends(far * math.inf))
+    return tuple(ends(brentq(imbalance, far, 0, xtol=1e-13)))
+
+
+def _first_passing(test: Callable[[Array], Any], low: Array, high: Array) -> Array:
+    """The first whole number from low to high that passes a monotone test, trying 16 at a time."""
+    steps = np.arange(16).reshape(-1, *(1,) * np.ndim(low)) / 16
+    for _ in range(256):
+        if (low >= high).all():
+            break
+        tried = np.floor(low + (high - low) * steps)
+        passed = test(tried)
+        low, high = np.where(passed, low, tried + 1).max(0), np.where(passed, tried, high).min(0)
+        low = np.minimum(low, high)
+    return high
+
+
+def _shortest_run(law: Univariate, p: float) -> tuple[Any, Any]:
+    """The fewest neighbouring values that hold p, placed where they hold the most."""
+    mode, (lowest, highest) = law.mode(), law._ends
+
+    def start(span: Array) -> Array:
+        first, last = np.maximum(mode - span, lowest), np.minimum(mode, highest - span)
+        return _first_passing(lambda at: law.logpdf(at + span + 1) <= law.logpdf(at) + _ROUNDING, first, last)
+
+    def enough(span: Array) -> Any:
+        first = start(span)
+        return law.cdf(first - 1) + law.survival(first + span) <= (1 - p) + _ROUNDING * min(p, 1 - p) + 1e-16
+
+    low, high = law.interval(p)
+    span = _first_passing(enough, np.array(0.0), np.array(high - low))
+    return start(span), start(span) + span
+
+
+def _likeliest_values(law: Univariate, p: float) -> Pieces:
+    values = law._atoms()
+    masses = law.pdf(values)
+    order = np.argsort(-masses, kind="stable")[: np.count_nonzero(masses)]
+    count = np.searchsorted(np.cumsum(masses[order]), p - _ROUNDING) + 1 if p < 1 else len(order)
+    chosen = np.sort(values[order[:count]])
+    breaks = np.flatnonzero((np.diff(chosen) != 1) | (chosen[1:] % 1 != 0)) + 1
+    return [(run[0], run[-1]) for run in np.split(chosen, breaks)]
+
+
+def _profile(law: Univariate) -> tuple[Array, Callable[[Array], Array]]:
+    """Points between which the density is monotone, and that density, blind to atoms."""
+    atoms = law._atoms()
+
+    def density(x: Array) -> Array:
+        if atoms.size:
+            x = np.where(np.isin(x, atoms), np.nextafter(x, np.where(x < law._ends[1], np.inf, -np.inf)), x)
+        return np.nan_to_num(law.logpdf(x), nan=-1e300, neginf=-1e300, posinf=1e300)
+
+    grid = np.unique(law._landmarks())
+    grid = grid[np.isfinite(grid)]
+    grid = np.unique([*grid, *np.nextafter(grid[1:], -np.inf)[:1], *(grid[:-1] / 2 + grid[1:] / 2)])
+    slopes = np.sign(np.diff(density(grid)))
+    turns = np.flatnonzero(slopes[1:] != slopes[:-1])
+    low, high, sign = grid[turns], grid[turns + 2], np.sign(slopes[turns] - slopes[turns + 1])
+    steps = np.linspace(0, 1, 33)[:, None]
+    for _ in range(12):
+        tried = low + (high - low) * steps
+        best = (sign * density(tried)).argmax(0)
+        low, high = (np.take_along_axis(tried, np.clip(best + side, 0, 32)[None], 0)[0] for side in (-1, 1))
+    return np.unique([*grid, *low, *high]), density
+
+
+def highest_point(law: Univariate) -> float:
+    """The mode by search. An atom outranks any density."""
+    if law.has_atoms:
+        atoms = law._atoms()
+        return float(atoms[law.logpdf(atoms).argmax()])
+    grid, density = _profile(law)
+    heights = density(grid)
+    best = float(grid[np.argmax(heights >= heights.max() - 1e-15)])
+    # Heights place a smooth peak to half the digits; the slope gives the rest.
+    step = 1e-5 * min(math.exp(-max(heights.max(), -700)), np.ptp(grid))
+    left, centre, right = density(best + step * np.array([-1, 0, 1]))
+    shift = (right - left) / (2 * (2 * centre - left - right))
+    return best + step * shift if abs(shift) < 1e-2 and abs(right - left) < 1e-9 else best
+
+
+def _crossings(density: Callable[[Array], Array], level: float, inside: Array, outside: Array) -> Array:
+    """The last point on the way from each of `inside` to `outside` where the density reaches the level."""
+    steps = np.linspace(0, 1, 257)[:, None]
+    for _ in range(6):
+        tried = inside + (outside - inside) * steps
+        tried[-1] = outside
+        leaves = np.argmax(density(tried) < level, 0)[None]
+        inside, outside = (np.take_along_axis(tried, np.maximum(leaves - back, 0), 0)[0] for back in (1, 0))
+    return inside
+
+
+def _level_set(law: Univariate, p: float) -> Pieces:
+    """Atoms, likeliest first, and then the points where the density is above a level found by search."""
+    from scipy.optimize import brentq
+
+    atoms = law._atoms()
+    masses = law.pdf(atoms)
+    if atoms.size and masses.sum() >= p - _ROUNDING:
+        return _likeliest_values(law, p)
+    atoms, masses = atoms[masses > 0], masses[masses > 0]
+    grid, density = _profile(law)
+    heights = density(grid)
+
+    def region(level: float) -> Array:
+        flags = np.diff(np.concatenate([[0], heights >= level, [0]]))
+        first, last = np.flatnonzero(flags > 0), np.flatnonzero(flags < 0) - 1
+        outside = np.clip(np.concatenate([first - 1, last + 1]), 0, len(grid) - 1)
+        return _crossings(density, level, grid[np.concatenate([first, last])], grid[outside]).reshape(2, -1)
+
+    def surplus(ends: Array) -> float:
+        lows, highs = law.cdf(ends)
+        counted = ((atoms[:, None] > ends[0]) & (atoms[:, None] <= ends[1])).any(1)
+        return float((highs - lows).sum() + masses[~counted].sum() - p)
+
+    finite = heights[np.abs(heights) < 1e300]
+    bottom, top = finite.min() - 1, finite.max() + 1
+    if p == 1 or surplus(region(bottom)) <= 0:
+        ends = region(bottom)
+        ends[0, 0], ends[1, -1] = law._ends
+    elif surplus(ends := region(top)) < 0:
+        level = brentq(lambda level: surplus(region(level)), bottom, top, xtol=1e-13, maxiter=2000)
+        if abs(surplus(ends := region(level))) > 1e-10:
+            ends = _part_of_plateau(region(level + 1e-11), region(level - 1e-11), surplus)
+    return _merged([*zip(*ends, strict=True), *zip(atoms, atoms, strict=True)])
+
+
+def _part_of_plateau(inner: Array, outer: Array, surplus: Callable[[Array], float]) -> Array:
+    """Where the density is flat at the level, any part will do: grow the inner region towards the outer."""
+    from scipy.optimize import brentq
+
+    bare = [low / 2 + high / 2 for low, high in outer.T if not ((inner[0] >= low) & (inner[0] <= high)).any()]
+    seeds = np.concatenate([inner, [bare, bare]], 1)
+    targets = outer[:, np.maximum(np.searchsorted(outer[0], seeds[0], side="right") - 1, 0)]
+
+    def grown(share: float) -> Array:
+        return np.array(_merged(list(zip(*(seeds + share * (targets - seeds)), strict=True)))).T
+
+    if surplus(grown(0)) >= 0 or surplus(grown(1)) <= 0:
+        return outer
+    return grown(brentq(lambda share: surplus(grown(share)), 0, 1, xtol=1e-14))
+
+
+def _merged(pieces: Pieces) -> Pieces:
+    merged: Pieces = []
+    for low, high in sorted(pieces):
+        if merged and low <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(high, merged[-1][1]))
+        else:
+            merged.append((low, high))
+    return merged
