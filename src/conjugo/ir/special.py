@@ -113,7 +113,7 @@ def ndtr(x: Array) -> Array:
     from scipy import special
 
     result = special.ndtr(x)
-    _fill(result, x < -3, lambda x: 0.5 * special.erfcx(-x * math.sqrt(0.5)) * _bell(x), x)
+    _fill(result, x < -2, lambda x: 0.5 * special.erfcx(-x * math.sqrt(0.5)) * _bell(x), x)
     return result
 
 
@@ -130,7 +130,7 @@ def log_ndtr(x: Array) -> Array:
     from scipy import special
 
     result = special.log_ndtr(x)
-    _fill(result, x > 3, lambda x: np.log1p(-ndtr(-x)), x)
+    _fill(result, x > 2, lambda x: np.log1p(-ndtr(-x)), x)
     return result
 
 
@@ -147,18 +147,28 @@ def mills(x: Array) -> Array:
     return result
 
 
+def _stirling_series(x: Array) -> Array:
+    inverse = 1 / x
+    return inverse * _polynomial(inverse * inverse, _STIRLING_SERIES)
+
+
+def _stirling_recurrence(x: Array) -> Array:
+    """s(x) = s(x + 1) + (x + 1/2) log(1 + 1 / x) - 1, whose terms are smaller than lgamma's."""
+    steps = ((x + (k + 0.5)) * np.log1p(1 / (x + k)) - 1 for k in range(1, _SERIES_START))
+    first = (x + 0.5) * np.where(x < 1, np.log1p(x) - np.log(x), np.log1p(1 / x)) - 1
+    return sum(steps, _stirling_series(x + _SERIES_START)) + first
+
+
 @_elementwise
 def stirling_error(x: Array) -> Array:
     """lgamma(x) - ((x - 1/2) log x - x + log(2 pi) / 2), for x >= 0."""
-    inverse = 1 / x
-    result = inverse * _polynomial(inverse * inverse, _STIRLING_SERIES)
-    _fill(result, x < _SERIES_START, lambda x: lgamma(x) - (x - 0.5) * np.log(x) + x - _HALF_LOG_TWO_PI, x)
-    result[x == 0] = np.inf
+    result = _stirling_series(x)
+    _fill(result, x < _SERIES_START, _stirling_recurrence, x)
     return result
 
 
 def _log_rising_series(a: Array, n: Array) -> Array:
-    correction = stirling_error(a + n) - stirling_error(a)
+    correction = _stirling_series(a + n) - _stirling_series(a)
     return (a - 0.5) * np.log1p(n / a) + n * (np.log(a + n) - 1) + correction
 
 
@@ -240,7 +250,7 @@ def _log_incomplete_gamma(a: Array, x: Array, *, upper: bool) -> Array:
     interior = valid & (a > 0) & (x > 0) & (x < np.inf)
     # Beyond 4.5 standard deviations SciPy's series is cut short for large a, and further out it underflows.
     spread = 4 * np.sqrt(a)
-    tail = interior & ((x - a > spread + 4) | (a - x > spread) | ((a > 0.5) & (x < 1e-5 * a)))
+    tail = interior & ((x - a > spread + 4) | (a - x > spread) | ((a > 0.01) & (x < 1e-5 * a)))
     result = np.where(((x == np.inf) | (a == 0)) == upper, -np.inf, 0.0)
     wanted, other = (gammaincc, gammainc) if upper else (gammainc, gammaincc)
     _fill(result, interior & ~tail, lambda a, x: np.log(wanted(a, x)), a, x)
@@ -279,24 +289,25 @@ def _log_beta_tail(a: Array, b: Array, x: Array, y: Array) -> Array:
     return scale - np.log(fraction) - _deviance(a, -gap, x, a / total) - _deviance(b, gap, y, b / total)
 
 
-def _incomplete_beta(a: Array, b: Array, x: Array, y: Array) -> Array:
-    """I_x(a, b), from whichever of x and y is smaller and so carries more digits."""
+def _log_beta_central(a: Array, b: Array, x: Array, y: Array) -> Array:
+    """log I_x(a, b) by SciPy, from whichever of x and y is smaller and so carries more digits."""
     from scipy.special import betainc, betaincc
 
-    result = np.empty_like(a)
-    _fill(result, x <= y, betainc, a, b, x)
-    _fill(result, x > y, betaincc, b, a, y)
-    return result
+    mirrored = y < x
+    point = np.where(mirrored, b, a), np.where(mirrored, a, b), np.minimum(x, y)
+    tail = betainc(*point)
+    nearly_one = tail > 0.95
+    _fill(tail, nearly_one, betaincc, *point)
+    return np.where(mirrored == nearly_one, np.log(tail), np.log1p(-tail))
 
 
 def _log_beta_interior(a: Array, b: Array, x: Array, y: Array) -> Array:
     # Four standard deviations out, the fraction is quick and does not underflow as SciPy does.
     gap, spread = a * y - b * x, 4 * np.sqrt((a + b) * x * y) + 4
-    lower = (gap > spread) | ((a > 0.5) & (b * x < 1e-5 * a) & (x < 1e-5))
-    upper = (-gap > spread) | ((b > 0.5) & (a * y < 1e-5 * b) & (y < 1e-5))
-    result = np.full_like(a, -np.inf)
-    _fill(result, ~(lower | upper), lambda *point: np.log(_incomplete_beta(*point)), a, b, x, y)
-    _fill(result, result > -0.5, lambda *mirror: np.log1p(-_incomplete_beta(*mirror)), b, a, y, x)
+    lower = (gap > spread) | ((a > 0.01) & (b * x < 1e-5 * a) & (x < 1e-5))
+    upper = (-gap > spread) | ((b > 0.01) & (a * y < 1e-5 * b) & (y < 1e-5))
+    result = np.empty_like(a)
+    _fill(result, ~(lower | upper), _log_beta_central, a, b, x, y)
     _fill(result, lower, _log_beta_tail, a, b, x, y)
     _fill(result, upper, lambda *mirror: np.log1p(-np.exp(_log_beta_tail(*mirror))), b, a, y, x)
     return result

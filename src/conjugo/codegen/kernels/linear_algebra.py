@@ -14,17 +14,21 @@ from numba.extending import intrinsic
 from conjugo.native.export import call_pointer, export, kernel, shifted
 
 _POINTER = "float64*"
+# Rows at least this long are worth a vector loop.
+_WIDE = 4
 _N, _T, _U, _R = (ord(letter) for letter in "NTUR")
 
 
-@intrinsic
-def _reference(_context: Any, value: Any, kind: Any) -> Any:
+def _on_stack(_context: Any, value: Any, kind: Any) -> Any:
     """A pointer to a copy of `value`, as `kind`, on the caller's stack: Fortran takes everything this way."""
 
     def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         return cgutils.alloca_once_value(builder, context.cast(builder, values[0], value, kind.instance_type))
 
     return types.CPointer(kind.instance_type)(value, kind), generate
+
+
+_reference: Any = intrinsic(_on_stack)
 
 
 @kernel
@@ -49,6 +53,17 @@ def _dot(a: Any, b: Any, count: int) -> float:
 
 
 @kernel
+def _strided_dot(a: Any, stride_a: int, b: Any, stride_b: int, count: int) -> float:
+    even = odd = 0.0
+    for pair in range(count >> 1):
+        even += a[2 * pair * stride_a] * b[2 * pair * stride_b]
+        odd += a[(2 * pair + 1) * stride_a] * b[(2 * pair + 1) * stride_b]
+    if count & 1:
+        even += a[(count - 1) * stride_a] * b[(count - 1) * stride_b]
+    return even + odd
+
+
+@kernel
 def _accumulate(
     out: Any, weights: Any, stride: int, rows: Any, count: int, columns: int, sign: float
 ) -> None:
@@ -69,23 +84,25 @@ def _accumulate(
 def _multiply(
     out: Any, a: Any, b: Any, rows: int, inner: int, columns: int, flip_a: int, flip_b: int
 ) -> None:
-    by_row, by_inner = (1, rows) if flip_a else (inner, 1)
-    if by_inner == 1 and (flip_b or columns == 1):
+    a_by_row, a_by_inner = (1, rows) if flip_a else (inner, 1)
+    b_by_inner, b_by_column = (1, inner) if flip_b else (columns, 1)
+    if columns == 1 and flip_a:  # the same numbers as the row vector b times the stored a
+        a, b, rows, columns, a_by_inner, b_by_inner, b_by_column = b, a, 1, rows, 1, rows, 1
+    if b_by_column == 1 and columns >= _WIDE:
+        _fill(out, rows * columns, 0.0)
         for i in range(rows):
-            for j in range(columns):
-                out[i * columns + j] = _dot(shifted(a, i * by_row), shifted(b, j * inner), inner)
+            _accumulate(
+                shifted(out, i * columns), shifted(a, i * a_by_row), a_by_inner, b, inner, columns, 1.0
+            )
         return
-    _fill(out, rows * columns, 0.0)
-    if columns == 1:
-        _accumulate(out, b, columns, a, inner, rows, 1.0)
-    elif not flip_b:
-        for i in range(rows):
-            _accumulate(shifted(out, i * columns), shifted(a, i * by_row), by_inner, b, inner, columns, 1.0)
-    else:
-        for i in range(rows):
-            for k in range(inner):
-                for j in range(columns):
-                    out[i * columns + j] += a[k * rows + i] * b[j * inner + k]
+    contiguous = a_by_inner == 1 and b_by_inner == 1
+    for i in range(rows):
+        for j in range(columns):
+            row, column = shifted(a, i * a_by_row), shifted(b, j * b_by_column)
+            if contiguous:
+                out[i * columns + j] = _dot(row, column, inner)
+            else:
+                out[i * columns + j] = _strided_dot(row, a_by_inner, column, b_by_inner, inner)
 
 
 @export("float64", _POINTER, _POINTER, _POINTER, *["int64"] * 7)
@@ -105,7 +122,7 @@ def matmul(
     for item in range(batch):
         product = shifted(out, item * rows * columns)
         left, right = shifted(a, item * rows * inner), shifted(b, item * inner * columns)
-        if routine == 0 or rows * inner * columns == 0:
+        if routine == 0 or columns == 1 or rows * inner * columns == 0:
             _multiply(product, left, right, rows, inner, columns, transpose_a, transpose_b)
             continue
         m, n, k = (
@@ -193,7 +210,7 @@ def solve_triangular(
         out[k] = b[k]
     for item in range(batch if size * columns else 0):
         x, factor = shifted(out, item * size * columns), shifted(lower, item * size * size)
-        if routine:
+        if routine and columns > 1:
             m, n = _reference(columns, types.int32), _reference(size, types.int32)
             side, half = _reference(_R, types.int8), _reference(_U, types.int8)
             flip, unit = _reference(_T if transpose else _N, types.int8), _reference(_N, types.int8)

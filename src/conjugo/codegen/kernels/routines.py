@@ -4,11 +4,12 @@ import ctypes
 import importlib
 from functools import cache
 
-# The module, the routine, and the operation count up to which plain loops are about as quick.
+# The module, the routine, and the operation count up to which plain loops lose at most 2 microseconds a call.
+# Over the 100,000 gradients of a typical fit, that is what importing scipy.linalg costs.
 _ROUTINES = {
-    "matmul": ("cython_blas", "dgemm", 8_000),
-    "cholesky": ("cython_lapack", "dpotrf", 25_000),
-    "solve_triangular": ("cython_blas", "dtrsm", 8_000),
+    "matmul": ("cython_blas", "dgemm", 4_000),
+    "cholesky": ("cython_lapack", "dpotrf", 8_000),
+    "solve_triangular": ("cython_blas", "dtrsm", 100_000),
 }
 
 
@@ -16,6 +17,7 @@ def routine_address(kernel_name: str, operations: int) -> int:
     """The `routine` argument for a kernel, given the floating-point operations for one matrix of a batch.
 
     Count 2 rows inner columns for matmul, size^3 / 3 for cholesky and size^2 columns for solve_triangular.
+    With one column the kernels always use plain loops, which are quicker, so pass 0 there.
     """
     module, routine, threshold = _ROUTINES[kernel_name]
     return _address(module, routine) if operations > threshold else 0

@@ -35,13 +35,18 @@ _PRECOMPILED: dict[str, Callable[..., Value]] = {
     "tanh": elementary.tanh,
 }
 _C_LIBRARY = ("pow", "sin", "cos", "atan")
+_COMMON = (*_PRECOMPILED, *_C_LIBRARY)
+# These need Numba to build, so each has a library of its own.
 _KERNELS = ("log_gamma_lower", "log_gamma_upper", "log_beta_lower")
 _ARGUMENT_COUNTS = {
     **dict.fromkeys(["pow", "log_rising", "digamma_difference", "log_gamma_lower", "log_gamma_upper"], 2),
     "log_beta_lower": 4,
 }
 
-NAMES = frozenset([*_PRECOMPILED, *_C_LIBRARY, *_KERNELS])
+NAMES = frozenset([*_COMMON, *_KERNELS])
+
+# Two threads may both load a library, and the addresses from each must stay valid.
+_loaded: list[native.Code | native.Library] = []
 
 
 def emit(name: str, arguments: Sequence[Value], *, inline: bool) -> Value:
@@ -75,17 +80,11 @@ def _call(name: str, arguments: Sequence[Value]) -> Value:
 def _link(name: str, width: int) -> None:
     """Make a function callable by name from code loaded later."""
     if name in _KERNELS:
-        scalar = native.load_library("conjugo.codegen.kernels.incomplete").address(name)
-        llvm.add_symbol(f"conjugo_{name}", scalar)
-    llvm.add_symbol(
-        _symbol(name, width),
-        _library((name,) if name in _KERNELS else _COMMON, width).address(_symbol(name, width)),
-    )
-
-
-_COMMON = (*_PRECOMPILED, *_C_LIBRARY)
-# Two threads may both load a library, and the loser's addresses must stay valid too.
-_loaded: list[native.Code] = []
+        kernels = native.load_library("conjugo.codegen.kernels.incomplete")
+        _loaded.append(kernels)
+        llvm.add_symbol(f"conjugo_{name}", kernels.address(name))
+    library = _library((name,) if name in _KERNELS else _COMMON, width)
+    llvm.add_symbol(_symbol(name, width), library.address(_symbol(name, width)))
 
 
 @cache

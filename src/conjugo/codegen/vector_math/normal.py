@@ -16,8 +16,10 @@ def _tail(x: Value) -> tuple[Value, Value, Value]:
     t = at_most(abs(x), _FAR)
     square = t * t
     bell = exp_negative(square * -0.5)
-    # exp magnifies the rounding of t^2, which a fused multiply-add recovers.
-    bell = (t.multiply_add(t, -square) * -0.5).multiply_add(bell, bell)
+    # exp magnifies the rounding of t^2. A 26-bit head, whose square is exact, recovers what was lost.
+    head = (t.convert("bitcast", "i64") & -(2**27)).convert("bitcast", "double")
+    lost = (t - head).multiply_add(t + head, head.multiply_add(head, -square))
+    bell = (lost * -0.5).multiply_add(bell, bell)
     return bell, *fraction(t, NORMAL_TAIL)
 
 
