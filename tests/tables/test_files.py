@@ -3,6 +3,7 @@ import datetime
 import gzip
 import io
 import sys
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -191,6 +192,16 @@ def test_a_workbook_with_a_title_and_margins(read):
     assert read(content, sheet="more").numbers("x").tolist() == [1.234]
     with pytest.raises(ConjugoError, match="Did you mean 'doses'"):
         read(content, sheet="dose")
+
+
+def test_opendocument(read):
+    row = '<table:table-row><table:table-cell office:value-type="{}" office:{}="{}"/></table:table-row>'
+    rows = row.format("string", "string-value", "x") + row.format("float", "value", 1.5)
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="s">{rows}</table:table>')
+    assert read(buffer.getvalue(), "data.ods").numbers("x").tolist() == [1.5]
 
 
 def test_workbook_errors_dates_and_merged_labels(read):

@@ -28,8 +28,8 @@ def read_workbook(data: bytes, name: str, sheet: str | None) -> Table:
         page = next((page for page in pages if page.start is not None), None)
     except (calamine.CalamineError, OSError) as error:
         raise ConjugoError(
-            f"{name} cannot be read as a workbook ({error}). It may be damaged, protected by a password or "
-            "some other kind of archive. Save the table as .xlsx or CSV."
+            f"{name} cannot be read as a workbook ({error}). It may be damaged, have a password or a stray "
+            "cell far from the table, or be another kind of archive. Save the table as .xlsx or CSV."
         ) from None
     if page is None:
         raise ConjugoError(f"{name} is empty. It needs a row of column names and rows of data.")
@@ -67,7 +67,13 @@ def _cells(page: Any) -> np.ndarray:
 
 def _fill_merged(page: Any, cells: np.ndarray, first_row: int) -> None:
     """A label merged down several rows belongs to each of them, but is stored only in the first."""
-    for start, end in page.merged_cell_ranges or ():
+    from python_calamine import MergedCellsNotSupported
+
+    try:
+        ranges = page.merged_cell_ranges
+    except MergedCellsNotSupported:
+        return
+    for start, end in ranges or ():
         (top, left), (bottom, _) = np.subtract(start, page.start), np.subtract(end, page.start)
         if first_row <= top < len(cells) and 0 <= left < cells.shape[1]:
             cells[top : bottom + 1, left] = cells[top, left]
