@@ -1,7 +1,7 @@
 """The metric, as a linear map that whitens the target, and its estimation from draws and gradients.
 
 The estimates minimise the Fisher divergence to a standard normal, as nutpie's do (Seyboldt, Carlson and
-Carpenter): the covariance is the geometric mean of that of the draws and the inverse of that of the gradients.
+Carpenter): the geometric mean of the draws' covariance and the inverse of the gradients' covariance.
 """
 
 from dataclasses import dataclass
@@ -41,11 +41,27 @@ class LowRankMetric:
         """The metric that these draws suggest, and by what factor a typical scale moved."""
         moves = _centred(positions) / self.scale
         forces = None if gradients is None else _centred(gradients) * self.scale
-        factor = _diagonal_factor(moves, forces)
-        scale, change = self.scale * factor, _largest_change(factor)
-        if forces is None or len(moves) < 20:
-            return diagonal(scale), change
-        return LowRankMetric(scale, *_outlying_directions(moves / factor, forces * factor)), change
+        if forces is None or len(moves) < 10:
+            factor = _diagonal_factor(moves, forces)
+            return diagonal(self.scale * factor), _largest_change(factor)
+        # The diagonal and the directions each distort the other's estimate, so they are found in turns.
+        factor, directions, stretch = np.ones(len(self.scale)), self.directions, self.stretch
+        for _ in range(2):
+            step = _diagonal_factor(
+                moves + (moves @ directions.T * (1 / stretch - 1)) @ directions,
+                forces + (forces @ directions.T * (stretch - 1)) @ directions,
+            )
+            moves /= step
+            forces *= step
+            factor *= step
+            directions, stretch = _outlying_directions(moves, forces)
+            if not len(stretch) and not self.rank:
+                break
+        # A wide direction is seen only as far as the chain wandered, so growth suggests more to come.
+        growth = stretch.max(initial=2.5) / self.stretch.max(initial=2.5)
+        return LowRankMetric(self.scale * factor, directions, stretch), max(
+            _largest_change(factor), growth**2
+        )
 
 
 @dataclass(frozen=True)
@@ -132,10 +148,10 @@ def _geometric_mean(spread: np.ndarray, felt: np.ndarray) -> tuple[np.ndarray, n
 
 
 def _leading_components(rows: np.ndarray) -> np.ndarray:
-    """Principal components that stand above what noise alone would give, as unit rows."""
+    """Principal components that stand well above the rest, as orthonormal rows."""
     values, vectors = np.linalg.eigh(rows @ rows.T)
-    noise_edge = values.mean() / rows.shape[1] * (np.sqrt(len(rows)) + np.sqrt(rows.shape[1])) ** 2
-    keep = np.flatnonzero(values > 1.2 * noise_edge)[-LARGEST_RANK // 2 :]
+    floor = max(2 * values[-min(rows.shape) // 2], 1e-10 * values[-1], 1e-6)
+    keep = np.flatnonzero(values > floor)[-LARGEST_RANK:]
     return (vectors[:, keep] / np.sqrt(values[keep])).T @ rows
 
 
@@ -146,11 +162,10 @@ def _outlying_directions(moves: np.ndarray, forces: np.ndarray) -> tuple[np.ndar
     part of the window and are measured on the rest.
     """
     split = 2 * len(moves) // 3
-    found = np.concatenate([_leading_components(moves[:split]), _leading_components(forces[:split])])
-    if not len(found):
-        return found, np.empty(0)
-    values, vectors = np.linalg.eigh(found @ found.T)
-    basis = (vectors[:, values > 1e-6] / np.sqrt(values[values > 1e-6])).T @ found
+    # Along a direction that is already white the gradient is minus the position, so the sum drops it.
+    basis = _leading_components(moves[:split] + forces[:split])
+    if not len(basis):
+        return basis, np.empty(0)
     moves, forces = moves @ basis.T, forces @ basis.T
     axes, _ = _geometric_mean(_scatter(moves, 1e-3), _scatter(forces, 1e-3))
     stretch = _diagonal_factor(moves[split:] @ axes, forces[split:] @ axes)

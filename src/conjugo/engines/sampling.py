@@ -16,7 +16,7 @@ from conjugo.engines.threads import available_cores, run_in_turns
 from conjugo.engines.warmup import GENERAL_WINDOWS, warm_up
 from conjugo.errors import ConjugoError, unknown_name
 
-TURN_SECONDS = 0.05
+SHORT_TURN_SECONDS = 0.01
 _STAT_TYPES = {"diverging": bool, "tree_depth": np.int64, "n_steps": np.int64}
 
 
@@ -114,7 +114,7 @@ def _checked_starts(starts: Any, shape: tuple[int, int]) -> np.ndarray:
 
 def _streams(seed: int | np.random.SeedSequence | None, chains: int) -> list[np.random.SeedSequence]:
     if isinstance(seed, np.random.SeedSequence):  # spawn from a copy, or reusing it would give other draws
-        return np.random.SeedSequence(**seed.state).spawn(chains)  # type: ignore[arg-type]
+        return np.random.SeedSequence(**seed.state).spawn(chains)
     if seed is not None:
         _check_count("seed", seed, 0)
     return np.random.SeedSequence(seed).spawn(chains)
@@ -122,21 +122,17 @@ def _streams(seed: int | np.random.SeedSequence | None, chains: int) -> list[np.
 
 def _chain_job(chain: Chain, trace: Trace, draws: int) -> Iterator[None]:
     """Fill the trace in turns, so that chains sharing a thread stay level. The clock only sizes the turns."""
-    rows = chain.rows if chain.warm else 0
-    started = time.perf_counter()
     if not chain.warm:
         yield from warm_up(chain)
-    chain.record_in(trace, rows)
-    chain.warm = True
-    made = chain.warmup_draws if not rows else 1
+        chain.record_in(trace)
+        chain.warm = True
+    turn = 16
     while chain.rows < draws:
-        if made:
-            made = 1 + int(made * min(TURN_SECONDS / (time.perf_counter() - started + 1e-6), 30))
         started = time.perf_counter()
-        chain.draw_until(min(draws, chain.rows + (made := max(made, 1))))
-        paused = time.perf_counter()
+        chain.draw_until(min(draws, chain.rows + turn))
+        if time.perf_counter() - started < SHORT_TURN_SECONDS:
+            turn *= 8
         yield
-        started += time.perf_counter() - paused
 
 
 def _status(chains: list[Chain], draws: int) -> tuple[str, int, int]:

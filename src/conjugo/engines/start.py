@@ -6,7 +6,7 @@ import numpy as np
 
 from conjugo.engines.chain import Chain
 from conjugo.engines.kernels import layout as at
-from conjugo.engines.metric import WORTHWHILE_STRETCH, DenseMetric, Metric, dense, diagonal
+from conjugo.engines.metric import DenseMetric, Metric, dense, diagonal
 from conjugo.engines.targets import StartError
 
 ALWAYS_DENSE = 32  # up to here a dense step costs little more than a diagonal one
@@ -40,14 +40,15 @@ def find_starts(chains: list[Chain], guesses: np.ndarray | None) -> None:
 def approach(chain: Chain) -> bool:
     """Move the chain near its typical set and give it a first metric. True if the target is nearly normal."""
     size = chain.dimension
-    memory = min(2 * size, 60) if size <= LARGEST_DENSE else 10
+    # Only the Hessian needs the mode itself; a larger target needs just the level of its typical set.
+    memory, stall = (min(2 * size, 60), 1e-3) if size <= LARGEST_DENSE else (10, 0.02 * size)
     work = np.zeros((at.CLIMB_ROWS + 2 * memory) * size + memory)
     rows = work[: at.CLIMB_ROWS * size].reshape(-1, size)
     rows[[at.CLIMB_POSITION, at.BEST_POSITION]] = chain.position
     rows[[at.CLIMB_SCALE, at.BEST_SCALE]] = 1.0
-    chain.call("climb", work, chain.random, memory, 1)
+    chain.call("climb", work, chain.random, memory, 1, stall)
     first_scale = rows[at.BEST_SCALE].copy()
-    rise = chain.call("climb", work, chain.random, memory, 1000)
+    rise = chain.call("climb", work, chain.random, memory, 1000, stall)
     simple = dense if size <= ALWAYS_DENSE else diagonal
     if rise > size + 10:  # the climb fell into a spike, and even its best point may be on the way down
         chain.use_metric(simple(first_scale))
@@ -104,4 +105,5 @@ def _cheapest(metric: DenseMetric) -> Metric:
         return metric
     scale = np.linalg.norm(metric.matrix, axis=1)
     lengths = np.linalg.svd(metric.matrix / scale[:, None], compute_uv=False)
-    return diagonal(scale) if lengths[0] < WORTHWHILE_STRETCH**2 * lengths[-1] else metric
+    # A diagonal needs about this ratio more steps; a dense step costs about dimension / 25 diagonal ones.
+    return diagonal(scale) if lengths[0] / lengths[-1] < 2 + len(scale) / 25 else metric

@@ -29,7 +29,7 @@ class Target(Protocol):
 
 
 class Between(Instance, Protocol):
-    """`double h(double* x, uint64* random_state, void* context)`, which redraws `state` after a transition."""
+    """`double h(double* x, uint64* random_state, void* context)`, which redraws `state`."""
 
     @property
     def state(self) -> np.ndarray: ...
@@ -107,7 +107,7 @@ class PythonInstance:
         self.stop = np.zeros(1, np.int64)
         self.needs_gradient = True
         self._target = target
-        self._vector = ctypes.c_double * target.dimension
+        self._vector: Any = ctypes.c_double * target.dimension
         self._callback = _DENSITY(self._evaluate)
         self.address = int(ctypes.cast(self._callback, ctypes.c_void_p).value or 0)
 

@@ -1,7 +1,7 @@
 """Warm-up: windows of draws that each refine the metric, then one that tunes only the step size."""
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -15,6 +15,7 @@ NORMAL_WINDOWS = (40, 60)
 GENERAL_WINDOWS = (10, 15, 25, 50, 100, 100)
 LONGEST_WARMUP = 1500
 SETTLED_CHANGE = 3.0  # a window that moves a scale by more than this factor is run again
+TRUSTED_AFTER = 15  # earlier in a window, a divergence may come from a step size that is still being found
 HMC_PATH = 2.0  # in whitened units: a little over the quarter period that makes normal draws independent
 
 
@@ -25,13 +26,12 @@ def warm_up(chain: Chain) -> Iterator[None]:
         normal = approach(chain) and chain.between is None
     if isinstance(chain.instance, PythonInstance):
         chain.instance.needs_gradient = settings.method != "metropolis"
-    walking = settings.method == "metropolis"
-    chain.real[at.STEP_SIZE] = 2.38 / math.sqrt(chain.dimension) if walking else chain.dimension**-0.25
-    chain.real[at.TARGET_ACCEPT] = _target_accept(chain, normal, diverged=False)
+    chain.real[at.STEP_SIZE] = _normal_step_size(chain)
     chain.count[at.ADAPTING] = 1
     *windows, last = _windows(chain, normal)
-    diverged = yield from _adapt_metric(chain, windows)
-    chain.real[at.TARGET_ACCEPT] = _target_accept(chain, normal, diverged)
+    chain.real[at.TARGET_ACCEPT] = _target_accept(chain, normal, None)
+    for length in windows:
+        yield from _settle(chain, length, normal)
     _run_window(chain, last // 3, crossings=2)
     _run_window(chain, last - last // 3, crossings=6)
     chain.count[at.ADAPTING] = 0
@@ -51,32 +51,71 @@ def _windows(chain: Chain, normal: bool) -> list[int]:
     return [*windows, last + left]
 
 
-def _target_accept(chain: Chain, normal: bool, diverged: bool) -> float:
+def _target_accept(chain: Chain, normal: bool, trace: Trace | None) -> float:
+    """The acceptance rate to aim for, given the latest window."""
     if chain.settings.target_accept is not None:
         return chain.settings.target_accept
     if chain.settings.method == "metropolis":  # 0.44 in one dimension, 0.234 in the limit
         return 0.234 + 0.206 / chain.dimension
-    return 0.95 if diverged else 0.8 if normal else 0.88
+    if trace is not None and _walled(trace):  # a shorter step only takes longer to reach the wall
+        return 0.65
+    if trace is not None and at.UNSTABLE in trace.stat("diverging")[TRUSTED_AFTER:]:
+        return 0.95
+    return 0.8 if normal else 0.88
 
 
-def _adapt_metric(chain: Chain, windows: list[int]) -> Generator[None, None, bool]:
-    """Run the windows, repeating any in which the chain had not settled. True if the last one diverged."""
-    diverged = False
-    for length in windows:
-        while True:
-            trace = _run_window(chain, length, crossings=1)
-            gradients = None if chain.settings.method == "metropolis" else trace.gradients
-            with np.errstate(all="ignore"):
-                metric, change = chain.metric.updated(trace.positions, gradients)
-            chain.use_metric(metric)
-            if change > SETTLED_CHANGE and gradients is not None:
-                chain.real[at.STEP_SIZE] = 0.5 * chain.dimension**-0.25
-            diverged = bool(trace.stat("diverging")[length // 4 :].any())
-            settled = change < SETTLED_CHANGE and not _still_rising(trace, chain.dimension)
-            yield
-            if settled or chain.settings.warmup is not None or chain.warmup_draws > LONGEST_WARMUP:
-                break
-    return diverged
+def _settle(chain: Chain, length: int, normal: bool) -> Iterator[None]:
+    """Run a window, and by default run it again until the metric and the log density have settled."""
+    automatic = chain.settings.warmup is None
+    while True:
+        # Between walls a chain only diffuses, and needs longer to show how wide the target is.
+        slow = automatic and chain.warmup_draws and _walled(chain.trace)
+        trace = _run_window(chain, 8 * length if slow else length, crossings=4 if slow else 1)
+        settled = _update_metric(chain, trace) < SETTLED_CHANGE and not _still_rising(trace, chain.dimension)
+        chain.real[at.TARGET_ACCEPT] = _target_accept(chain, normal, trace)
+        yield
+        if settled or not automatic or chain.warmup_draws > LONGEST_WARMUP:
+            return
+
+
+def _update_metric(chain: Chain, trace: Trace) -> float:
+    """Fit the metric to a window, and give the largest factor by which it changed."""
+    walking = chain.settings.method == "metropolis"
+    # Gradients say nothing of a wall, so where walls confine the chain only its draws give the scale.
+    walled = _walled(trace)
+    try:
+        with np.errstate(all="ignore"):
+            metric, change = chain.metric.updated(
+                trace.positions, None if walking or walled else trace.gradients
+            )
+    except np.linalg.LinAlgError:  # an improper target has sent the draws out of range
+        return 1.0
+    if not np.abs(metric.packed()).max() < 1e100:
+        return 1.0
+    chain.use_metric(metric)
+    if change > SETTLED_CHANGE:
+        chain.real[at.STEP_SIZE] = 0.5 * _normal_step_size(chain)
+    return change
+
+
+def _walled(trace: Trace) -> bool:
+    """Whether paths often left the support."""
+    return bool(20 * np.count_nonzero(trace.stat("diverging") == at.OUTSIDE) > len(trace.stats))
+
+
+def _default_steps(chain: Chain) -> int:
+    if chain.settings.method == "metropolis":  # a random walk needs about 3 per dimension to forget its past
+        return min(2 + 2 * chain.dimension, 200)
+    steps = math.ceil(HMC_PATH / max(chain.real[at.STEP_SIZE], HMC_PATH / 1024))
+    # A path that meets a wall is rejected however short its steps, so the step size must set its length.
+    return 3 if chain.warmup_draws and _walled(chain.trace) else steps
+
+
+def _normal_step_size(chain: Chain) -> float:
+    """About the best step on a standard normal."""
+    return (
+        2.38 / math.sqrt(chain.dimension) if chain.settings.method == "metropolis" else chain.dimension**-0.25
+    )
 
 
 def _still_rising(trace: Trace, dimension: int) -> bool:
@@ -90,13 +129,8 @@ def _still_rising(trace: Trace, dimension: int) -> bool:
 
 def _run_window(chain: Chain, length: int, crossings: int) -> Trace:
     """Draw while tuning the step size, with a gain that starts lower the more `crossings` are assumed."""
-    settings, shape = chain.settings, (length, chain.dimension)
-    if settings.steps is not None:
-        chain.count[at.STEPS] = settings.steps
-    elif settings.method == "hmc":
-        chain.count[at.STEPS] = math.ceil(HMC_PATH / max(chain.real[at.STEP_SIZE], HMC_PATH / 1024))
-    else:  # a random walk needs about 3 steps per dimension for each effective draw
-        chain.count[at.STEPS] = min(2 + 2 * chain.dimension, 200)
+    shape = (length, chain.dimension)
+    chain.count[at.STEPS] = chain.settings.steps or _default_steps(chain)
     trace = Trace(np.empty(shape), np.empty((length, at.STAT_COUNT)), gradients=np.empty(shape))
     chain.real[at.CROSSINGS] = crossings
     chain.record_in(trace)

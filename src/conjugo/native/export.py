@@ -13,10 +13,11 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from numba import extending, types
 
 from conjugo.native.machine import compile_object
+
+intrinsic: Any = extending.intrinsic  # its own annotations count the typing context as an argument
 
 _NUMBA_TYPES = {
     "float64": types.float64,
@@ -45,7 +46,12 @@ _C_LIBRARY = frozenset(
 )
 
 
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {
+    "_nrt": False,
+    "error_model": "numpy",
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -101,6 +107,16 @@ def shifted(_context: Any, pointer: Any, count: Any) -> Any:
         return builder.gep(values[0], [values[1]])
 
     return pointer(pointer, types.int64), generate
+
+
+@intrinsic
+def never_inline(_context: Any) -> Any:
+    """Keep the calling kernel out of line. A vectorised loop is slow to compile again for every caller."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, _values: Any) -> None:
+        builder.function.attributes.add("noinline")
+
+    return types.void(), generate
 
 
 def _entry_point(name: str, entry: Export, mangled: str) -> str:

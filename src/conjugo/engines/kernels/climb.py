@@ -8,7 +8,7 @@ from numba import float64, int64
 from conjugo.engines.kernels import layout as at
 from conjugo.engines.kernels.random import uniform
 from conjugo.engines.kernels.vectors import add_scaled, copy, dot
-from conjugo.native.export import call_pointer, export, kernel, pointer_at, shifted
+from conjugo.native.export import call_pointer, export, kernel, never_inline, pointer_at, shifted
 
 PROBES = 3
 LARGEST_RESCALING = 1e3
@@ -17,6 +17,7 @@ LARGEST_RESCALING = 1e3
 @kernel
 def _try_point(count: Any, links: Any, work: Any) -> float:
     """The log density at the trial position; -inf if it or its gradient is not finite, or on a stop."""
+    never_inline()
     size = count[at.DIMENSION]
     if pointer_at(links[at.STOP], int64)[0]:
         return -math.inf
@@ -114,10 +115,13 @@ def _remember_step(work: Any, size: int, pair: Any) -> bool:
     return curvature > 0.0
 
 
-@export("float64", "int64*", "int64*", "float64*", "uint64*", "int64", "int64")
-def climb(count: Any, links: Any, work: Any, random: Any, memory: int, iterations: int) -> float:
+@export("float64", "int64*", "int64*", "float64*", "uint64*", "int64", "int64", "float64")
+def climb(
+    count: Any, links: Any, work: Any, random: Any, memory: int, iterations: int, stall: float
+) -> float:
     """Climb, noting as best the point with most mass round it: log density plus the log of its scales.
 
+    It ends early when 20 steps gain less than `stall`.
     Gives how far the log density rose after that point. A large rise means a spike, such as a funnel's neck.
     """
     size = count[at.DIMENSION]
@@ -137,7 +141,7 @@ def climb(count: Any, links: Any, work: Any, random: Any, memory: int, iteration
             copy(work, shifted(work, at.BEST_POSITION * size), 2 * size)
         _choose_direction(work, size, memory, stored)
         slope = dot(shifted(work, at.DIRECTION * size), shifted(work, at.CLIMB_GRADIENT * size), size)
-        if slope < 1e-6 or value - best_value > 4 * size + 40 or pointer_at(links[at.STOP], int64)[0]:
+        if slope < 1e-9 or value - best_value > 4 * size + 40 or pointer_at(links[at.STOP], int64)[0]:
             break
         reached = _search_line(count, links, work, value, slope)
         if reached > value:
@@ -150,7 +154,7 @@ def climb(count: Any, links: Any, work: Any, random: Any, memory: int, iteration
         else:
             stored = int64(0)
         if iteration % 20 == 19:
-            if value - earlier < 0.02 * size:
+            if value - earlier < stall:
                 break
             earlier = value
     return value - best_value

@@ -21,12 +21,13 @@ NUTS, HMC, METROPOLIS = range(3)
     LEAF,  # points so far in the subtree being built
     TOP,  # subtrees waiting to be merged
     TAKEN,  # steps so far in this transition
-    DIVERGED,
+    DIVERGED,  # 0, UNSTABLE or OUTSIDE
     ROW,  # where the next draw is recorded
     EVALUATIONS,
     COUNTS,
 ) = range(17)
 DENSE = -1
+UNSTABLE, OUTSIDE = 1, 2  # the energy error blew up; the path left the support
 
 # The `real` array: these numbers, POINTS points, one scratch vector, then three vectors per waiting subtree.
 (

@@ -141,7 +141,7 @@ def tell(count: Any, real: Any, metric: Any, random: Any) -> bool:
         error = edge[at.ENERGY] - real[at.START_ENERGY]
     usable = -math.inf < error < DIVERGENT_ERROR
     if not usable and count[at.METHOD] != at.METROPOLIS:
-        count[at.DIVERGED] = 1
+        count[at.DIVERGED] = at.UNSTABLE if edge[at.LOG_DENSITY] > -math.inf else at.OUTSIDE
         return True
     weight = math.exp(min(-error, LARGEST_LOG_WEIGHT)) if usable else 0.0
     if count[at.METHOD] == at.NUTS:
