@@ -19,7 +19,8 @@ import numpy as np
 
 from conjugo.network import Network
 
-QUERIES = 200
+QUERIES = 500
+BLOCK = 25
 FRESH_NETWORKS = 15
 OBSERVED = (0, 1, 3, 5, 10)
 
@@ -61,26 +62,33 @@ def pgmpy_engine(path):
     return prepare
 
 
-def measure(engine, path, asked):
-    """The answers, the mean seconds per query, and the median seconds to a first answer."""
-    firsts = []
+def measure(path, asked):
+    """For each engine: the answers, the mean seconds per query, and the median seconds to a first answer.
+
+    The engines take turns, so that a change in the machine's load falls on both.
+    """
+    engines = conjugo_engine, pgmpy_engine
+    firsts, totals, answers = ([], []), [0.0, 0.0], ([], [])
     for question in asked[:FRESH_NETWORKS]:
-        prepare = engine(path)
-        start = process_time()
-        prepare()(*question)
-        firsts.append(process_time() - start)
-    query = engine(path)()
-    start = process_time()
-    answers = [query(*question) for question in asked]
-    return answers, (process_time() - start) / len(asked), median(firsts)
+        for side, engine in enumerate(engines):
+            prepare = engine(path)
+            start = process_time()
+            prepare()(*question)
+            firsts[side].append(process_time() - start)
+    queries = [engine(path)() for engine in engines]
+    for block in range(0, len(asked), BLOCK):
+        for side, query in enumerate(queries):
+            start = process_time()
+            answers[side].extend(query(*question) for question in asked[block : block + BLOCK])
+            totals[side] += process_time() - start
+    return [(answers[side], totals[side] / len(asked), median(firsts[side])) for side in (0, 1)]
 
 
 def main(paths):
     print(f"{'network':<12}{'query':<7}{'conjugo ms':>11}{'pgmpy ms':>10}{'ratio':>7}{'largest gap':>13}")
     for path in paths:
         asked = list(questions(Network.read(path)))
-        ours, *our_times = measure(conjugo_engine, path, asked)
-        theirs, *their_times = measure(pgmpy_engine, path, asked)
+        (ours, *our_times), (theirs, *their_times) = measure(path, asked)
         gap = max(abs(a[state] - b[state]) for a, b in zip(ours, theirs, strict=True) for state in a)
         for kind, mine, other in zip(("mean", "first"), our_times, their_times, strict=True):
             print(

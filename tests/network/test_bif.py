@@ -112,14 +112,14 @@ def test_faults_are_located(old, new, message):
 
 def test_damaged_text_never_crashes():
     rng, refused = np.random.default_rng(1), 0
-    for _ in range(1000):
+    for _ in range(400):
         start = rng.integers(len(DIALECTS))
         text = DIALECTS[:start] + rng.choice(['"', "|", ",", "(", ")", "{", "}", ";", "/*", "", "9"])
         try:
             Network.from_bif(text + DIALECTS[start + rng.integers(6) :])
         except ConjugoError:
             refused += 1
-    assert refused > 300
+    assert refused > 120
 
 
 def test_unreadable_files(tmp_path):

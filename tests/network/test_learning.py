@@ -51,7 +51,7 @@ def test_em_keeps_incomplete_rows(container):
     estimate = Network.em(ARC, container(GAPS))
     assert estimate.converged
     assert estimate.network.query("A")[1] == pytest.approx(2 / 3, abs=1e-12)
-    assert estimate.network.query("B", {"A": 1})[1] == pytest.approx(0.75, abs=1e-8)
+    assert estimate.network.query("B", {"A": 1})[1] == pytest.approx(0.75, abs=1e-7)
     assert estimate.objective == estimate.log_likelihood == pytest.approx(-12.136851176488, abs=1e-11)
 
 

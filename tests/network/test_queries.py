@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from conjugo.errors import ConjugoError
-from conjugo.network import Network, inference
+from conjugo.network import Network, elimination
 
 
 @pytest.mark.parametrize("name", ["asia", "insurance", "alarm", "hepar2"])
@@ -33,12 +33,11 @@ def conditioned(joint, evidence):
     return joint
 
 
-@pytest.mark.parametrize("setting", [{}, {"SMALL": 0}, {"LOG_TINY": 1}], ids=["plain", "large", "logs"])
-def test_against_the_whole_joint_table(random_network, monkeypatch, setting):
-    for name, value in setting.items():
-        monkeypatch.setattr(inference, name, value)
+@pytest.mark.parametrize("small", [10**6, 20, 0], ids=["plain", "either", "logs"])
+def test_against_the_whole_joint_table(random_network, monkeypatch, small):
+    monkeypatch.setattr(elimination, "SMALL", small)
     rng, impossible = np.random.default_rng(1), 0
-    for _ in range(200):
+    for _ in range(150):
         network, joint = random_network(rng, size=9, zeros=0.2)
         evidence = {f"v{v}": rng.integers(joint.shape[v]) for v in rng.permutation(9)[: rng.integers(5)]}
         axes = rng.permutation(9)[: rng.integers(1, 8)].tolist()

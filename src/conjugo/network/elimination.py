@@ -6,6 +6,7 @@ aligned by a reshape and the variable to remove is always on the first axis.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from math import prod
 from string import ascii_lowercase, ascii_uppercase
 from typing import NamedTuple
 
@@ -15,7 +16,9 @@ Factor = tuple[Sequence[str], np.ndarray]  # the names of the axes, and the valu
 Bucket = dict[tuple[int, ...], np.ndarray]  # places in the elimination order -> log values
 
 LETTERS = ascii_uppercase + ascii_lowercase  # einsum's names for axes, in sorted order
+SMALL = 5000  # entries in one step; beyond, a good order matters more than overhead
 ONE = np.ones(())
+LOG_TINY = -690.0  # exp of this is still a normal float
 
 
 class Step(NamedTuple):
@@ -27,17 +30,22 @@ class Step(NamedTuple):
 
     def conditional(self) -> np.ndarray:
         """The variable's law given the rest of the scope; zeros where the rest is impossible."""
-        return np.exp(self.table - np.where(self.message == -np.inf, 0, self.message))
+        ratios = _ratios(self.table, self.message)
+        return np.multiply(ratios, self.table > -np.inf, out=ratios)
 
 
 def log_sum(table: np.ndarray) -> np.ndarray:
     """Sum out the first axis."""
     if table.size < 600:  # one call beats the vectorised exp while overhead dominates
         return np.logaddexp.reduce(table)
-    peak = np.maximum(table.max(axis=0), np.finfo(float).min)
-    shifted = table - peak
-    with np.errstate(divide="ignore"):
-        return np.log(np.exp(shifted, out=shifted).sum(axis=0)) + peak
+    peak = table.max(axis=0)
+    return np.log(_ratios(table, peak).sum(axis=0)) + peak
+
+
+def _ratios(table: np.ndarray, base: np.ndarray) -> np.ndarray:
+    """exp(table - base), raised to at least 1e-300: lost in any sum, and exp is slow where it underflows."""
+    shifted = table - np.maximum(base, np.finfo(float).min)
+    return np.exp(np.maximum(shifted, LOG_TINY, out=shifted), out=shifted)
 
 
 def eliminate(
@@ -90,30 +98,38 @@ def _product(bucket: Bucket, lengths: Sequence[int]) -> tuple[tuple[int, ...], n
     return union, table
 
 
-def contract(factors: Iterable[Factor], order: Sequence[str], keep: Sequence[str]) -> np.ndarray:
-    """`eliminate` for at most 52 tables of plain probabilities whose products cannot underflow.
+def contract(factors: Sequence[Factor], keep: Sequence[str], sizes: Mapping[str, int]) -> np.ndarray | None:
+    """The product of at most 52 tables of plain probabilities, summed down to `keep`; None unless it is easy.
 
-    One einsum does a whole step, which halves the time when tables are so small that only overhead counts.
+    With tiny tables only overhead counts, so a rough order will do and one einsum does a whole step.
+    The caller makes sure that no product can underflow.
     """
-    letters = LETTERS[: len(order) + len(keep)]
-    letter_of = dict(zip([*order, *keep], letters, strict=True)).__getitem__
-    kept = letters[len(order) :]
-    rest: tuple[list[str], list[np.ndarray]] = [""], [ONE]
-    buckets: dict[str, tuple[list[str], list[np.ndarray]]] = {
-        letter: ([], []) for letter in letters[: len(order)]
-    }
+    load: dict[str, int] = {}
     for scope, values in factors:
-        axes = "".join(map(letter_of, scope))
+        for name in scope:
+            load[name] = load.get(name, 0) + values.size
+    order = [name for name in sorted(load, key=load.__getitem__) if name not in keep]
+    letters = dict(zip([*order, *keep], LETTERS, strict=False))
+    length_of = {letter: sizes[name] for name, letter in letters.items()}.__getitem__
+    rest: tuple[list[str], list[np.ndarray]] = [""], [ONE]
+    buckets: dict[str, tuple[list[str], list[np.ndarray]]] = {letters[name]: ([], []) for name in order}
+    for scope, values in factors:
+        axes = "".join(map(letters.__getitem__, scope))
         subscripts, operands = buckets.get(min(axes), rest) if axes else rest
         subscripts.append(axes)
         operands.append(values)
     for subscripts, operands in buckets.values():
-        axes = "".join(sorted(set("".join(subscripts))))[1:]
-        message = np.einsum(f"{','.join(subscripts)}->{axes}", *operands)
-        subscripts, operands = buckets.get(axes[:1], rest)
-        subscripts.append(axes)
+        union = "".join(sorted(set("".join(subscripts))))
+        if prod(map(length_of, union)) > SMALL:
+            return None
+        message = np.einsum(f"{','.join(subscripts)}->{union[1:]}", *operands)
+        subscripts, operands = buckets.get(union[1:2], rest)
+        subscripts.append(union[1:])
         operands.append(message)
-    return np.einsum(f"{','.join(rest[0])}->{kept}", *rest[1])
+    kept = LETTERS[len(order) : len(letters)]
+    return (
+        np.einsum(f"{','.join(rest[0])}->{kept}", *rest[1]) if prod(map(length_of, kept)) <= SMALL else None
+    )
 
 
 def posteriors(steps: Sequence[Step], weights: np.ndarray) -> dict[str, tuple[list[str], np.ndarray]]:

@@ -7,13 +7,11 @@ from math import prod
 import numpy as np
 
 from conjugo.graphs.graph import ancestors
-from conjugo.network.elimination import LETTERS, Factor, Step, contract, eliminate, log_sum
+from conjugo.network.elimination import LETTERS, LOG_TINY, Factor, Step, contract, eliminate, log_sum
 from conjugo.network.ordering import elimination_order, too_large
 from conjugo.network.variable import MAX_ENTRIES, Variable
 
 EVERY_STATE = slice(None)
-LOG_TINY = -690  # a product above exp of this is a normal float
-SMALL = 20_000  # entries; beyond, einsum is slower than elimination on logs
 MAX_WORK = 20 * MAX_ENTRIES  # over all the tables of a query that discards each in turn
 MAX_KEPT = 2 * MAX_ENTRIES  # over all the tables of a query that goes back through them
 
@@ -34,21 +32,19 @@ class Inference:
         keep = [name for name in targets if name not in known]
         relevant = ancestors(self.parents, [*targets, *evidence])  # any other variable's table sums to 1
         floor = sum([self.variables[name].log_floor for name in relevant])
-        plain = len(relevant) <= len(LETTERS) and floor > LOG_TINY
-        factors = self._factors(relevant, known, logs=not plain)
-        order, entries = self._order(factors, keep, MAX_WORK)
-        if not plain:
-            return eliminate(factors, order, keep, self.sizes)
-        with np.errstate(divide="ignore"):
-            if entries < SMALL:
-                return np.log(contract(factors, order, keep))
-            return eliminate([(scope, np.log(values)) for scope, values in factors], order, keep, self.sizes)
+        if len(relevant) <= len(LETTERS) and floor > LOG_TINY:
+            table = contract(self._factors(relevant, known, logs=False), keep, self.sizes)
+            if table is not None:
+                with np.errstate(divide="ignore"):
+                    return np.log(table)
+        factors = self._factors(relevant, known)
+        return eliminate(factors, self._order(factors, keep, MAX_WORK), keep, self.sizes)
 
     def most_probable(self, evidence: Mapping[str, int]) -> tuple[dict[str, int], float]:
         """The most probable states of all variables, and the log of their joint probability."""
         known = {**self.constants, **evidence}
         factors, steps = self._factors(self.variables, known), list[Step]()
-        order, _ = self._order(factors, (), MAX_KEPT)
+        order = self._order(factors, (), MAX_KEPT)
         best = eliminate(factors, order, (), self.sizes, partial(np.max, axis=0), steps)
         for (name, *rest), table, _ in reversed(steps):
             known[name] = int(table[(EVERY_STATE, *(known[other] for other in rest))].argmax())
@@ -63,7 +59,7 @@ class Inference:
         """
         known = {**self.constants, **evidence}
         factors, steps = self._factors(ancestors(self.parents, evidence), known), list[Step]()
-        order, _ = self._order(factors, (), MAX_KEPT)
+        order = self._order(factors, (), MAX_KEPT)
         total = eliminate(factors, order, (), self.sizes, log_sum, steps)
         draws = {name: np.broadcast_to(code, size) for name, code in known.items()}
         for step in reversed(steps):
@@ -97,13 +93,13 @@ class Inference:
                 factors.append(([member for member in family if member not in known], table[index]))
         return factors
 
-    def _order(self, factors: Sequence[Factor], keep: Sequence[str], limit: int) -> tuple[list[str], float]:
+    def _order(self, factors: Sequence[Factor], keep: Sequence[str], limit: int) -> list[str]:
         order, entries = elimination_order([scope for scope, _ in factors], self.sizes, keep)
         if entries == np.inf or prod(self.sizes[name] for name in keep) > MAX_ENTRIES:
             raise too_large()
         if entries > limit:
             raise too_large(limit)
-        return order, entries
+        return order
 
 
 def _pick(probabilities: np.ndarray, given: Sequence[np.ndarray], uniforms: np.ndarray) -> np.ndarray:

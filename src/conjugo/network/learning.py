@@ -20,6 +20,7 @@ Families = Mapping[str, tuple[str, ...]]
 
 ROW = ""  # the axis over a batch's rows; no variable has this name
 BATCH_ENTRIES = 2_000_000
+SCOUTING = 1e-5  # the tolerance at which starts are compared; only the best is taken further
 ROW_ENTRIES = 20_000  # above this, rows with different gaps are cheaper apart than together
 
 
@@ -135,9 +136,15 @@ class Climb:
     converged: bool
 
 
-def climb(rows: Rows, tables: Tables, priors: Tables | None, tolerance: float, max_iterations: int) -> Climb:
-    """EM from the given tables, for the likelihood or, with priors, the posterior density."""
-    trace: list[float] = []
+def climb(
+    rows: Rows,
+    tables: Tables,
+    trace: list[float],
+    priors: Tables | None,
+    tolerance: float,
+    max_iterations: int,
+) -> Climb:
+    """EM from some tables, for the likelihood or, with priors, the posterior density. Extends `trace`."""
     while True:
         counts, log_likelihood = rows.expect(tables)
         trace.append(log_likelihood)
@@ -216,7 +223,7 @@ class Problem:
         return self._seen()
 
     def maximise(
-        self, prior: Any, first: Tables | None, starts: int, seed: Any, limits: tuple[float, int]
+        self, prior: Any, first: Tables | None, starts: int, seed: Any, tolerance: float, max_iterations: int
     ) -> Climb:
         """The best of several runs of EM. The first starts near `first`, or else near the plain counts."""
         priors = None if prior is None else self.priors(prior)
@@ -237,8 +244,9 @@ class Problem:
                 name: (1 - noise) * guess[name] + noise * draw_rows(np.full(shape, 2.0), rng)
                 for name, shape in self.shapes.items()
             }
-            runs.append(climb(rows, tables, priors, *limits))
-        return max(runs, key=lambda run: run.trace[-1])
+            runs.append(climb(rows, tables, [], priors, max(tolerance, SCOUTING), max_iterations))
+        best = max(runs, key=lambda run: run.trace[-1])
+        return climb(rows, best.tables, best.trace[:-1], priors, tolerance, max_iterations)
 
     def _seen(self) -> Tables:
         """The counts over the rows in which a whole family is observed."""

@@ -255,7 +255,7 @@ class Network:
         prior: Any = None,
         starts: int = 5,
         seed: Any = 0,
-        tolerance: float = 1e-9,
+        tolerance: float = 1e-8,
         max_iterations: int = 2000,
     ) -> "NetworkEstimate":
         """Tables from rows with values missing at random: maximum likelihood or, with a prior, the mode.
@@ -265,8 +265,8 @@ class Network:
         """
         problem = learning.Problem(*_structure(structure, states), data)
         first = structure.tables if isinstance(structure, Network) and not states else None
-        limits = tolerance, whole_number("max_iterations", max_iterations, 1)
-        best = problem.maximise(prior, first, whole_number("starts", starts, 1), seed, limits)
+        starts, limit = whole_number("starts", starts, 1), whole_number("max_iterations", max_iterations, 1)
+        best = problem.maximise(prior, first, starts, seed, tolerance, limit)
         network = cls(problem.labels, problem.parents, best.tables)
         return NetworkEstimate(
             network, best.trace[-1], best.log_likelihood, best.converged, tuple(best.trace)
