@@ -3,7 +3,7 @@ import pytest
 
 from conjugo import ir, native
 from conjugo.codegen import Program, compile_density
-from tests.support.random_graphs import RandomGraph
+from support.random_graphs import RandomGraph
 
 
 def flatten(arrays):

@@ -4,7 +4,7 @@ import pytest
 
 from conjugo import ir
 from conjugo.errors import ConjugoError
-from tests.support.random_graphs import RandomGraph
+from support.random_graphs import RandomGraph
 
 SEEDS = range(150)
 

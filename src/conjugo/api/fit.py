@@ -1,0 +1,70 @@
+"""The result of fitting a model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from conjugo.inference.options import Options, entropy_of
+from conjugo.model.encoding import Encoder
+from conjugo.reduce import Plan
+from conjugo.results import Diagnostics, Marginal, Posterior
+from conjugo.results.summary import summarise
+from conjugo.results.text import describe_posterior
+
+if TYPE_CHECKING:
+    import pandas
+
+    from conjugo.results.prediction import Prediction
+
+
+class Fit:
+    """A posterior. `fit[name]` is the marginal of a parameter or derived quantity."""
+
+    def __init__(self, posterior: Posterior, options: Options, encoder: Encoder) -> None:
+        self.posterior, self.options, self.encoder = posterior, options, encoder
+
+    def __getitem__(self, name: str) -> Marginal:
+        return self.posterior.marginal(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.posterior.model.quantities)
+
+    @property
+    def plan(self) -> Plan:
+        return self.posterior.plan
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        return self.posterior.diagnostics
+
+    @property
+    def complete(self) -> bool:
+        """False if Ctrl-C cut the sampling short."""
+        return self.posterior.sample.complete
+
+    def summary(self, names: str | Sequence[str] | None = None) -> "pandas.DataFrame":
+        """A row for each element of the named variables, or of all of them."""
+        chosen = [names] if isinstance(names, str) else self if names is None else names
+        return summarise(self[name] for name in chosen).to_frame()
+
+    def predict(self, new: Any = None, seed: int | None = None) -> "Prediction":
+        """The posterior predictive of each response, at the fitted rows or at `new`, a dict or data frame."""
+        from conjugo.inference.prediction import predict
+
+        return predict(self.posterior, self.encoder(new), entropy_of(seed))
+
+    def update(self, new: Any, seed: int | None = None) -> "Fit":
+        """The fit given the old and the new rows together. This fit is not changed."""
+        from conjugo.inference.updating import update
+
+        options = self.options if seed is None else replace(self.options, seed=entropy_of(seed))
+        return Fit(update(self.posterior, self.encoder(new), options), options, self.encoder)
+
+    def to_arviz(self, *, log_likelihood: bool = False) -> Any:
+        """The draws, sampler statistics and responses in ArviZ's format, with dimensions and labels."""
+        from conjugo.results.export import datasets, to_arviz
+
+        return to_arviz(datasets(self.posterior, log_likelihood=log_likelihood))
+
+    def __repr__(self) -> str:
+        return describe_posterior(self.posterior)

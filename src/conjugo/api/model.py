@@ -1,0 +1,70 @@
+"""The object that users write a model on."""
+
+from typing import TYPE_CHECKING
+
+from conjugo.api.fit import Fit
+from conjugo.inference.options import Options, entropy_of
+from conjugo.model import ModelBuilder
+from conjugo.model.encoding import Encoder
+from conjugo.model.text import describe_model
+from conjugo.reduce import Plan, make_plan
+
+if TYPE_CHECKING:
+    from conjugo.results.prediction import Prediction
+
+
+class Model(ModelBuilder):
+    """A probability model, declared with `data`, `group`, `param`, `observe`, `derive` and `add_logp`."""
+
+    encoder = Encoder()
+
+    def plan(self, *, reduce: bool = True) -> Plan:
+        """For each variable: exact, integrated out or sampled; by which rule; and if by none, why not."""
+        return make_plan(self.structure, reduce=reduce)
+
+    def fit(
+        self,
+        draws: int = 1000,
+        chains: int = 4,
+        seed: int | None = None,
+        sampler: str = "auto",
+        reduce: bool = True,
+        progress: bool | None = None,
+        *,
+        warmup: int | None = None,
+        target_accept: float | None = None,
+        max_depth: int = 10,
+        steps: int | None = None,
+        threads: int | None = None,
+    ) -> Fit:
+        """The posterior, with `draws` draws in each of `chains` chains.
+
+        Naming a `sampler` runs it on the model as written, and `reduce=False` turns every rewrite off.
+        `progress` forces the progress bar on or off. The other settings go to the sampler, which chooses its
+        own where they are None.
+        """
+        from conjugo.inference.fitting import fit
+
+        options = Options(
+            entropy_of(seed),
+            draws,
+            chains,
+            sampler,
+            reduce,
+            progress,
+            warmup,
+            target_accept,
+            max_depth,
+            steps,
+            threads,
+        )
+        return Fit(fit(self.structure, options), options, self.encoder)
+
+    def prior_predictive(self, draws: int = 1000, seed: int | None = None) -> "Prediction":
+        """Draws of the parameters, derived quantities and responses before any data are seen."""
+        from conjugo.inference.prediction import prior_predictive
+
+        return prior_predictive(self.structure, draws, entropy_of(seed))
+
+    def __repr__(self) -> str:
+        return describe_model(self.structure)

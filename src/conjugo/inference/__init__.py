@@ -1,0 +1,1 @@
+"""Answers from a plan. They differ only in which variables are integrated, maximised or sampled."""

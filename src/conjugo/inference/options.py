@@ -1,0 +1,52 @@
+"""The settings of a fit, checked once."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from conjugo.errors import ConjugoError, unknown_name
+
+SAMPLERS = ("auto", "nuts", "hmc", "gibbs", "metropolis", "laplace")
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ConjugoError(f"{name} must be a whole number of at least {least}, but it is {value!r}.")
+
+
+def entropy_of(seed: int | None) -> int:
+    """The seed itself, or a fresh one that is short enough to print and pass back."""
+    if seed is None:
+        return int(np.random.default_rng().integers(2**53))
+    check_count("seed", seed, 0)
+    return int(seed)
+
+
+@dataclass(frozen=True)
+class Options:
+    """See `Model.fit`."""
+
+    seed: int
+    draws: int = 1000
+    chains: int = 4
+    sampler: str = "auto"
+    reduce: bool = True
+    progress: bool | None = None
+    warmup: int | None = None
+    target_accept: float | None = None
+    max_depth: int = 10
+    steps: int | None = None
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.sampler not in SAMPLERS:
+            raise unknown_name("sampler", self.sampler, SAMPLERS)
+        check_count("draws", self.draws)
+        check_count("chains", self.chains)
+
+    @property
+    def rewrites(self) -> bool:
+        """A sampler that is named runs on the model as written."""
+        return self.reduce and self.sampler == "auto"

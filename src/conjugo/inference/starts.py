@@ -1,0 +1,51 @@
+"""Saying why a model has no point at which to start."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.errors import ConjugoError
+from conjugo.model import Factor, Observation, Structure
+from conjugo.model.checks import first_place
+from conjugo.model.structure import Term
+
+
+def _advice(term: Term, position: tuple[int, ...], values: Mapping[str, ir.Array]) -> str:
+    if isinstance(term, Factor):
+        return "Check that the term is finite wherever the priors allow the parameters to be."
+    found = []
+    if isinstance(term, Observation):
+        found.append(f"the value is {ir.describe_numbers(term.value.value[position])}")
+    for name, argument in term.distribution.arguments.items():
+        if isinstance(argument, ir.Expr) and ir.broadcasts_to(argument.shape, term.pointwise.shape):
+            number = np.broadcast_to(ir.evaluate([argument], values)[0], term.pointwise.shape)[position]
+            found.append(f"{name} is {number:.6g}")
+    return (
+        f"There {', '.join(found) or 'nothing stands out'}. Check that {term.distribution!r} allows this, "
+        "and give each parameter a prior that keeps it in range, such as HalfNormal for a scale."
+    )
+
+
+def start_error(structure: Structure, values: Mapping[str, ir.Array]) -> ConjugoError:
+    """The error that names the first variable and row whose density, or else gradient, is not finite."""
+    terms = [term for term in structure.terms if all(expr.variables <= values.keys() for expr in term.inputs)]
+    for term in (term for term in terms if term.pointwise.variables <= values.keys()):
+        (density,) = ir.evaluate([term.pointwise], values)
+        if not np.isfinite(density).all():
+            position, place = first_place(~np.isfinite(density))
+            return ConjugoError(
+                f"No starting point was found: the log density of {term.name} is {density[position]}{place}. "
+                + _advice(term, position, values)
+            )
+    for name in values.keys() & structure.parameters.keys():
+        for term in (term for term in terms if term.pointwise.variables <= values.keys()):
+            (slope,) = ir.evaluate(ir.gradient(term.pointwise, [structure.parameters[name].symbol]), values)
+            if not np.isfinite(slope).all():
+                return ConjugoError(
+                    f"No starting point was found: the density of {term.name} has no finite derivative in "
+                    f"{name}{first_place(~np.isfinite(slope))[1]}. Look for a root or a logarithm of zero."
+                )
+    return ConjugoError(
+        "No starting point with a finite density was found. Check the data's scale and the priors."
+    )

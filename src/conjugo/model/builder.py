@@ -1,0 +1,214 @@
+"""Declaring a model, one variable at a time."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.distributions import Distribution
+from conjugo.errors import ConjugoError, unknown_name
+from conjugo.ir import Expr
+from conjugo.model import checks
+from conjugo.model.dimensions import Dims, broadcast_dims
+from conjugo.model.structure import Factor, Observation, Parameter, Structure
+from conjugo.tables import Label, as_numbers, factorize, label_key
+
+DimsArgument = str | Sequence[str | int | None] | None
+
+
+def _is_boolean(values: Any) -> bool:
+    return (
+        not isinstance(values, Expr)
+        and np.size(values) > 0
+        and isinstance(np.asarray(values).flat[0], bool | np.bool_)
+    )
+
+
+def _lengths(name: str, shape: Any) -> ir.Shape:
+    lengths = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+    if not all(isinstance(length, Integral) and int(length) >= 0 for length in lengths):
+        raise ConjugoError(f"The shape of {name} must be whole numbers, not {shape!r}. Names go in dims=.")
+    return tuple(map(int, lengths))
+
+
+class ModelBuilder:
+    """Each declaration is checked, then replaces `structure` with a larger one."""
+
+    def __init__(self, structure: Structure | None = None) -> None:
+        self.structure = structure or Structure()
+        self._flags: set[Expr] = set()  # inputs that came as booleans
+
+    def _check_name(self, name: str, *, shared_with: Any = None) -> None:
+        if not isinstance(name, str) or not name.strip() or "\0" in name:
+            raise ConjugoError(f"A name must be text, such as 'mu', but got {name!r}. The name comes first.")
+        structure = self.structure
+        taken = name in structure.inputs and structure.inputs[name] is not shared_with
+        if taken or name in structure.derived or any(term.name == name for term in structure.terms):
+            raise ConjugoError(f"The model already has something called {name!r}. Choose another name.")
+
+    def _with_input(self, expr: Expr, dims: Dims) -> Structure:
+        name, structure = expr.attr.name, self.structure
+        return replace(
+            structure,
+            inputs={**structure.inputs, name: expr},
+            input_dims={**structure.input_dims, name: dims},
+        )
+
+    def _axes(self, name: str, dims: DimsArgument, shape: ir.Shape | None) -> tuple[Dims, ir.Shape]:
+        """The names and lengths of the axes, from either or both of dims and shape."""
+        entries = [dims] if isinstance(dims, str) else list(dims or [None] * len(shape or ()))
+        if shape is not None and len(entries) != len(shape):
+            raise ConjugoError(f"{name} has shape {shape} but dims={dims!r}. Name every axis, or put None.")
+        lengths = []
+        for axis, entry in enumerate(entries):
+            if isinstance(entry, str) and entry not in self.structure.dimensions:
+                hint = unknown_name("dimension", entry, self.structure.dimensions)
+                raise ConjugoError(f"{hint} Declare it before {name}, with m.group or m.dimension.")
+            length = len(self.structure.dimensions[entry]) if isinstance(entry, str) else entry
+            if (length is None) if shape is None else length not in (None, shape[axis]):
+                raise ConjugoError(
+                    f"{name} has shape {shape}, but axis {axis} of dims={dims!r} has length {length}."
+                )
+            lengths.append(length if shape is None else shape[axis])
+        return tuple(entry if isinstance(entry, str) else None for entry in entries), _lengths(name, lengths)
+
+    def dimension(self, name: str, labels: Any) -> None:
+        """Declare a named axis with these labels, in this order. A number gives 0, 1, 2 and so on."""
+        if name in self.structure.dimensions:
+            raise ConjugoError(f"The model already has a dimension called {name!r}.")
+        codes, distinct = factorize(name, range(labels) if isinstance(labels, int) else labels)
+        if len(distinct) < len(codes):
+            repeated = distinct[np.bincount(codes).argmax()]
+            raise ConjugoError(
+                f"The dimension {name} has the label {repeated!r} twice. For rows, use m.group."
+            )
+        self._set_labels(name, tuple(distinct[code] for code in codes))
+
+    def _set_labels(self, name: str, labels: tuple[Label, ...]) -> None:
+        self.structure = replace(self.structure, dimensions={**self.structure.dimensions, name: labels})
+
+    def group(self, name: str, labels: Any, *, dimension: str | None = None) -> Expr:
+        """An index from one label per row. It declares a dimension of that name, or shares `dimension`."""
+        self._check_name(name)
+        dimension = dimension or name
+        codes, distinct = factorize(name, labels)
+        known = self.structure.dimensions.get(dimension, ())
+        positions = {label: position for position, label in enumerate(known)}
+        if unseen := [label for label in distinct if label not in positions]:
+            parameters = [parameter.dims for parameter in self.structure.parameters.values()]
+            if any(dimension in dims for dims in (*parameters, *self.structure.input_dims.values())):
+                raise ConjugoError(
+                    f"{name} has the label {unseen[0]!r}, which the dimension {dimension} lacks. "
+                    "Declare every group before the variables that use its dimension."
+                )
+            positions |= {label: position for position, label in enumerate(unseen, len(known))}
+        self._set_labels(dimension, tuple(positions))
+        index = ir.data(name, np.array([positions[label] for label in distinct], float)[codes], dimension)
+        self.structure = self._with_input(index, (None,) * index.ndim)
+        return index
+
+    def _by_label(self, name: str, values: Any, dims: DimsArgument) -> Any:
+        """A mapping or a labelled Series put in the order of its dimension."""
+        labels = self.structure.dimensions.get(dims, ()) if isinstance(dims, str) else ()
+        if not labels or not hasattr(values, "items"):
+            return values
+        keyed = {label_key(key): value for key, value in values.items()}
+        if not (absent := [label for label in labels if label_key(label) not in keyed]):
+            return [keyed[label_key(label)] for label in labels]
+        if isinstance(values, Mapping) or list(keyed) != list(map(str, range(len(labels)))):
+            raise ConjugoError(f"{name} has no value for the {dims} {absent[0]!r}. Index it by the labels.")
+        return values
+
+    def _input(self, name: str, values: Any, dims: DimsArgument) -> tuple[Expr, Dims]:
+        expr = ir.data(name, as_numbers(name, self._by_label(name, values, dims)))
+        return expr, self._axes(name, dims, expr.shape)[0]
+
+    def data(self, name: str, values: Any, *, dims: DimsArgument = None) -> Expr:
+        """A named input, which `predict` and `update` can replace."""
+        self._check_name(name)
+        expr, axes = self._input(name, values, dims)
+        self.structure = self._with_input(expr, axes)
+        if not isinstance(values, Mapping) and _is_boolean(values):
+            self._flags.add(expr)
+        return expr
+
+    def _inherited_dims(self, distribution: Distribution, shape: ir.Shape) -> Dims:
+        if distribution.event_ndim:
+            return (None,) * len(shape)
+        fitting = [
+            expr for expr in distribution.inputs if ir.broadcasts_to(expr.shape, distribution.batch_shape)
+        ]
+        return broadcast_dims([(expr, self.structure.dims_of(expr)) for expr in fitting], shape)
+
+    def param(
+        self,
+        name: str,
+        prior: Distribution,
+        *,
+        dims: DimsArgument = None,
+        shape: int | Sequence[int] | None = None,
+        ordered: bool = False,
+    ) -> Expr:
+        """An unknown with its prior. `dims` or `shape` give its full shape; `ordered` makes it increase."""
+        self._check_name(name)
+        checks.check_distribution(name, prior)
+        checks.check_inputs(name, prior.inputs, self.structure)
+        if shape is None and dims is None:
+            lengths = prior.batch_shape + prior.event_shape
+            axes = self._inherited_dims(prior, lengths)
+        else:
+            axes, lengths = self._axes(name, dims, None if shape is None else _lengths(name, shape))
+        parameter = Parameter.declare(name, prior, lengths, axes, ordered=bool(ordered))
+        checks.check_parameter(parameter)
+        self.structure = self.structure.adding(parameter)
+        return parameter.symbol
+
+    def observe(
+        self,
+        name: str,
+        distribution: Distribution,
+        values: Any,
+        *,
+        censored: Any = None,
+        weights: Any = None,
+        dims: DimsArgument = None,
+    ) -> Expr:
+        """A response, with NaN where it is missing. `censored` is -1, 0 or 1 per row: left, not, right."""
+        self._check_name(name, shared_with=values)
+        checks.check_distribution(name, distribution)
+        if _is_boolean(censored) or (isinstance(censored, Expr) and censored in self._flags):
+            raise ConjugoError(
+                f"censored= of {name} takes -1, 0 or 1 per row, not booleans: an event flag means the "
+                "opposite. For right-censoring, pass np.where(event_seen, 0, 1)."
+            )
+        structure = self.structure
+        if isinstance(values, Expr):
+            value, axes = values, self._axes(name, dims or structure.dims_of(values), values.shape)[0]
+        else:
+            value, axes = self._input(name, values, dims)
+            structure = self._with_input(value, axes)
+        weights, censored = (None if extra is None else ir.as_expr(extra) for extra in (weights, censored))
+        checks.check_inputs(name, distribution.inputs, structure)
+        observation = Observation(name, distribution, value, axes, weights, censored)
+        checks.check_observation(observation)
+        self.structure = structure.adding(observation)
+        return value
+
+    def _expression(self, name: str, expression: Any) -> Expr:
+        self._check_name(name)
+        expr = ir.as_expr(expression)
+        checks.check_inputs(name, [expr], self.structure)
+        return expr
+
+    def derive(self, name: str, expression: Any) -> Expr:
+        """Record a quantity computed from others, to be reported with them."""
+        expr = self._expression(name, expression)
+        self.structure = replace(self.structure, derived={**self.structure.derived, name: expr})
+        return expr
+
+    def add_logp(self, name: str, expression: Any, *, normalised: bool = False) -> None:
+        """Add the sum of a term to the log density. Call it `normalised` only if it keeps every constant."""
+        self.structure = self.structure.adding(Factor(name, self._expression(name, expression), normalised))

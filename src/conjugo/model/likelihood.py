@@ -1,0 +1,47 @@
+"""The log likelihood of each row, where some are censored or have missing parts."""
+
+import math
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.distributions import Distribution, MultivariateNormal
+from conjugo.ir import Expr
+
+
+def filled(value: Expr) -> Expr:
+    """The response with a value that occurs in place of each NaN, for rows that then count for nothing."""
+    numbers = value.value
+    missing = np.isnan(numbers)
+    if not missing.any():
+        return value
+    return ir.constant(np.where(missing, 1.0 if missing.all() else numbers.flat[missing.argmin()], numbers))
+
+
+def _marginal_normal(distribution: Distribution, value: Expr) -> Expr:
+    """A missing element is swapped for an independent standard normal at 0, whose density is then undone."""
+    present = ir.constant(~np.isnan(value.value))
+    kept = present[..., :, None] * distribution.terms["chol"]
+    covariance = kept @ ir.matrix_transpose(kept) + (1 - present)[..., None] * np.eye(value.shape[-1])
+    padded = MultivariateNormal(present * distribution.terms["loc"], cov=covariance)
+    return padded.log_density(present * filled(value)) + (1 - present).sum(-1) * (math.log(2 * math.pi) / 2)
+
+
+def partly_missing(distribution: Distribution, numbers: ir.Array) -> np.ndarray:
+    missing, event_axes = np.isnan(numbers), tuple(range(-distribution.event_ndim, 0))
+    return np.asarray(missing.any(axis=event_axes) & ~missing.all(axis=event_axes))
+
+
+def log_likelihood(distribution: Distribution, value: Expr, censored: Expr | None) -> Expr:
+    if distribution.event_ndim and partly_missing(distribution, value.value).any():
+        return _marginal_normal(distribution, value)
+    shape, value = value.shape[: value.ndim - distribution.event_ndim], filled(value)
+    density = distribution.log_probability(value)
+    if censored is not None and (censored.value < 0).any():
+        density = ir.where(censored < 0, distribution.log_cdf(value), density)
+    if censored is not None and (censored.value > 0).any():
+        # A count censored on the right is at least the value recorded.
+        density = ir.where(
+            censored > 0, distribution.log_survival(value - int(distribution.discrete)), density
+        )
+    return ir.broadcast_to(density, shape)

@@ -1,0 +1,63 @@
+"""The unconstrained coordinates that samplers and optimisers move in."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.ir import Array, Expr
+from conjugo.model.structure import Parameter
+
+
+def split_columns(symbols: Sequence[Expr], rows: Array) -> dict[str, Array]:
+    """Rows of flattened variables, one after another, as an array of draws for each variable."""
+    stops = np.cumsum([symbol.size for symbol in symbols], dtype=int)
+    return {
+        symbol.attr.name: rows[:, stop - symbol.size : stop].reshape(len(rows), *symbol.shape)
+        for symbol, stop in zip(symbols, stops, strict=True)
+    }
+
+
+class Space:
+    """Continuous parameters as functions of free real variables, which are flattened into one vector."""
+
+    def __init__(self, parameters: Iterable[Parameter]) -> None:
+        self.parameters = list(parameters)
+        self.free: list[Expr] = []
+        self.values: dict[str, Expr] = {}
+        self.log_jacobian = ir.constant(0)
+        for parameter in self.parameters:
+            support = parameter.support
+            self.free.append(ir.variable(None, support.free_shape(parameter.shape)))
+            # A limit may be an earlier parameter; the Jacobian is then triangular.
+            value, log_jacobian = self.express(*support.constrain(self.free[-1], parameter.shape))
+            self.values[parameter.name] = value
+            self.log_jacobian += log_jacobian
+        self.dimension = sum(symbol.size for symbol in self.free)
+
+    def express(self, *expressions: Expr) -> list[Expr]:
+        """Expressions of the parameters, rewritten in the free variables."""
+        return ir.substitute(expressions, self.values)
+
+    def log_density(self, log_joint: Expr) -> Expr:
+        return self.express(log_joint)[0] + self.log_jacobian
+
+    def constrain(self, positions: Array, others: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """Draws of the parameters from rows of coordinates. `others` has draws of any further variables."""
+        known = {**(others or {}), **split_columns(self.free, positions)}
+        return dict(
+            zip(
+                self.values, ir.evaluate_draws(list(self.values.values()), known, len(positions)), strict=True
+            )
+        )
+
+    def unconstrain(self, draws: Mapping[str, Any], count: int) -> Array:
+        """Rows of coordinates from draws of the parameters."""
+        free = [parameter.support.unconstrain(parameter.symbol) for parameter in self.parameters]
+        return np.hstack(
+            [
+                np.empty((count, 0)),
+                *(part.reshape(count, -1) for part in ir.evaluate_draws(free, draws, count)),
+            ]
+        )

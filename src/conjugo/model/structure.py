@@ -1,0 +1,222 @@
+"""The parts of a model. All are immutable, and rewrites make new ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.distributions import Distribution, Ordered, Support
+from conjugo.errors import unknown_name
+from conjugo.ir import Expr
+from conjugo.model.dimensions import Dims, infer_dims
+from conjugo.model.likelihood import log_likelihood
+from conjugo.tables import Label
+
+Change = Callable[[Expr], Expr]
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """An unknown. `top_level` marks one whose prior involves others only to centre it, as an intercept's."""
+
+    symbol: Expr
+    distribution: Distribution
+    dims: Dims
+    ordered: bool = False
+    top_level: bool = False
+
+    @classmethod
+    def declare(
+        cls, name: str | None, prior: Distribution, shape: ir.Shape, dims: Dims = (), **options: bool
+    ) -> Parameter:
+        """A parameter with a new symbol, which carries the bounds of its prior."""
+        symbol = ir.variable(name, shape, *prior.support.bounds())
+        return cls(symbol, prior, dims or (None,) * len(shape), **options)
+
+    @property
+    def name(self) -> str:
+        return str(self.symbol.attr.name)
+
+    @property
+    def shape(self) -> ir.Shape:
+        return self.symbol.shape
+
+    @property
+    def support(self) -> Support:
+        support: Any = self.distribution.support
+        return Ordered(support) if self.ordered else support
+
+    @property
+    def inputs(self) -> tuple[Expr, ...]:
+        return self.distribution.inputs
+
+    @property
+    def normalised(self) -> bool:
+        """Whether the prior integrates to 1. Ordering has a known constant only for identical elements."""
+        alike = self.distribution.batch_shape[-1:] in ((), (1,))
+        return self.distribution.proper and (alike or not self.ordered)
+
+    @cached_property
+    def pointwise(self) -> Expr:
+        """The log prior of each element."""
+        shape = self.shape[: len(self.shape) - self.distribution.event_ndim]
+        density = ir.broadcast_to(self.distribution.log_probability(self.symbol, inside=True), shape)
+        return (
+            density + math.lgamma(shape[-1] + 1) / shape[-1] if self.ordered and self.normalised else density
+        )
+
+    def map(self, change: Change) -> Parameter:
+        return replace(self, distribution=self.distribution.map(lambda expr, _: change(expr), check=False))
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """A response. `value` has the full shape, with NaN where it is missing.
+
+    A row counts `weights` times, and is `censored` on the left at -1 and on the right at 1.
+    """
+
+    name: str
+    distribution: Distribution
+    value: Expr
+    dims: Dims = ()
+    weights: Expr | None = None
+    censored: Expr | None = None
+
+    @property
+    def shape(self) -> ir.Shape:
+        return self.value.shape
+
+    @property
+    def inputs(self) -> tuple[Expr, ...]:
+        extras = (expr for expr in (self.weights, self.censored) if expr is not None)
+        return (*self.distribution.inputs, self.value, *extras)
+
+    @cached_property
+    def counts(self) -> ir.Array:
+        """How many times each row counts, which is 0 where it is missing. It may be a broadcast view."""
+        event_axes = tuple(range(-self.distribution.event_ndim, 0))
+        missing = np.isnan(self.value.value).all(axis=event_axes)
+        weights = np.float64(1) if self.weights is None else self.weights.value
+        return np.where(missing, 0.0, weights) if missing.any() else np.broadcast_to(weights, missing.shape)
+
+    @cached_property
+    def pointwise(self) -> Expr:
+        """The weighted log likelihood of each row."""
+        density = log_likelihood(self.distribution, self.value, self.censored)
+        return density if (self.counts == 1).all() else ir.masked_multiply(ir.constant(self.counts), density)
+
+    def map(self, change: Change) -> Observation:
+        distribution = self.distribution.map(lambda expr, _: change(expr), check=False)
+        weights, censored = (None if expr is None else change(expr) for expr in (self.weights, self.censored))
+        return Observation(self.name, distribution, change(self.value), self.dims, weights, censored)
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A term added to the log density. Unless it is `normalised`, the model has no evidence."""
+
+    name: str
+    pointwise: Expr
+    normalised: bool = True
+
+    @property
+    def inputs(self) -> tuple[Expr, ...]:
+        return (self.pointwise,)
+
+    def map(self, change: Change) -> Factor:
+        return replace(self, pointwise=change(self.pointwise))
+
+
+Term = Parameter | Observation | Factor
+
+
+def depends_on(term: Term, name: str) -> bool:
+    return any(name in expr.variables for expr in term.inputs)
+
+
+def total(terms: Iterable[Term]) -> Expr:
+    return sum((term.pointwise.sum() for term in terms), ir.constant(0))
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """A whole model. Parameters come after those that their priors depend on."""
+
+    dimensions: Mapping[str, tuple[Label, ...]] = field(default_factory=dict)
+    inputs: Mapping[str, Expr] = field(default_factory=dict)
+    input_dims: Mapping[str, Dims] = field(default_factory=dict)
+    parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    observations: tuple[Observation, ...] = ()
+    factors: tuple[Factor, ...] = ()
+    derived: Mapping[str, Expr] = field(default_factory=dict)
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return (*self.parameters.values(), *self.observations, *self.factors)
+
+    @cached_property
+    def log_joint(self) -> Expr:
+        """The log density of data and parameters, on the scale they were written, with every constant."""
+        return total(self.terms)
+
+    @cached_property
+    def quantities(self) -> dict[str, Expr]:
+        """The parameters and derived quantities, which are what a fit reports."""
+        return {name: parameter.symbol for name, parameter in self.parameters.items()} | dict(self.derived)
+
+    def quantity(self, name: str) -> Expr:
+        if name not in self.quantities:
+            raise unknown_name("parameter or derived quantity", name, self.quantities)
+        return self.quantities[name]
+
+    def children(self, name: str) -> list[Term]:
+        """The terms, other than its own prior, that depend on a parameter."""
+        return [term for term in self.terms if depends_on(term, name)]
+
+    def dims_of(self, expr: Expr) -> Dims:
+        declared = {name: parameter.dims for name, parameter in self.parameters.items()}
+        return infer_dims(expr, {**self.input_dims, **declared})
+
+    def labels(self, dims: Dims) -> tuple[tuple[Label, ...] | None, ...]:
+        return tuple(None if name is None else self.dimensions[name] for name in dims)
+
+    def without(self, terms: Iterable[Term]) -> Structure:
+        gone = set(terms)
+        return replace(
+            self,
+            parameters={name: term for name, term in self.parameters.items() if term not in gone},
+            observations=tuple(term for term in self.observations if term not in gone),
+            factors=tuple(term for term in self.factors if term not in gone),
+        )
+
+    def adding(self, *terms: Term) -> Structure:
+        """With more terms. A parameter replaces one of the same name, in its place."""
+        return replace(
+            self,
+            parameters={**self.parameters, **{t.name: t for t in terms if isinstance(t, Parameter)}},
+            observations=(*self.observations, *(t for t in terms if isinstance(t, Observation))),
+            factors=(*self.factors, *(t for t in terms if isinstance(t, Factor))),
+        )
+
+    def substitute(self, values: Mapping[str, Any]) -> Structure:
+        """With variables or named inputs replaced wherever they are used. No parameter is removed."""
+        old = [*(expr for term in self.terms for expr in term.inputs), *self.derived.values()]
+        new = dict(zip(old, ir.substitute(old, values), strict=True))
+
+        def changed(term: Any) -> Any:
+            return term if all(new[expr] is expr for expr in term.inputs) else term.map(new.__getitem__)
+
+        return replace(
+            self,
+            parameters={name: changed(term) for name, term in self.parameters.items()},
+            observations=tuple(map(changed, self.observations)),
+            factors=tuple(map(changed, self.factors)),
+            derived={name: new[expr] for name, expr in self.derived.items()},
+        )

@@ -1,0 +1,26 @@
+"""A model written out as lines of text."""
+
+from conjugo.ir import Shape
+from conjugo.model.dimensions import Dims
+from conjugo.model.structure import Structure
+
+
+def _heading(name: str, dims: Dims, shape: Shape) -> str:
+    axes = [dim or str(length) for dim, length in zip(dims or (None,) * len(shape), shape, strict=True)]
+    return f"{name}[{', '.join(axes)}]" if axes else name
+
+
+def describe_model(structure: Structure) -> str:
+    lines = [
+        f"{_heading(p.name, p.dims, p.shape)} ~ {p.distribution!r}{', ordered' * p.ordered}"
+        for p in structure.parameters.values()
+    ]
+    lines += [f"{name} = {expr!r}" for name, expr in structure.derived.items()]
+    lines += [
+        f"{_heading(o.name, o.dims, o.shape)} ~ {o.distribution!r}, observed"
+        + ", censored" * (o.censored is not None)
+        + ", weighted" * (o.weights is not None)
+        for o in structure.observations
+    ]
+    lines += [f"{factor.name} adds {factor.pointwise!r} to the log density" for factor in structure.factors]
+    return "\n".join(lines) or "An empty model."

@@ -1,0 +1,5 @@
+from conjugo.reduce.plan import Reduction
+
+
+def resolve_priors(work: Reduction) -> None:
+    """No rule yet."""

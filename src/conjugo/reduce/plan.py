@@ -1,0 +1,213 @@
+"""The Plan: a smaller model, the steps that restore what was removed, and the reason for every choice."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.distributions import Distribution
+from conjugo.ir import Array, Expr
+from conjugo.model import Structure
+
+
+class Step(ABC):
+    """How removed variables come back: their joint law, given the variables that were left after them.
+
+    The model's log density before the step is that after it plus `log_density`, constants included.
+    """
+
+    names: tuple[str, ...]
+    given: frozenset[str]
+    removes = True  # False if the variables are only written in other coordinates, and still sampled
+
+    @abstractmethod
+    def draw(
+        self, draws: Mapping[str, Array], count: int, generator: np.random.Generator
+    ) -> dict[str, Array]:
+        """One draw of each of `names` for each of `count` draws of `given`."""
+
+    @property
+    @abstractmethod
+    def log_density(self) -> Expr:
+        """The log conditional density, in the variables of `names` and `given`."""
+
+    def law(self, expr: Expr, plan: Plan) -> Distribution | None:
+        """The posterior of an expression of these variables, if it has a closed form."""
+        return None
+
+    def predictive(self, distribution: Distribution, plan: Plan) -> Distribution | None:
+        """`distribution` averaged over the posterior of these variables, if that has a closed form."""
+        return None
+
+
+class Conditional(Step):
+    """A variable whose conditional law is a distribution."""
+
+    def __init__(self, symbol: Expr, distribution: Distribution) -> None:
+        self.symbol, self.distribution = symbol, distribution
+        self.names, self.given = (symbol.attr.name,), distribution.variables
+
+    def draw(
+        self, draws: Mapping[str, Array], count: int, generator: np.random.Generator
+    ) -> dict[str, Array]:
+        numeric = self.distribution.at_draws(draws, count, self.symbol.shape)
+        return {self.names[0]: numeric.draw(generator, (count, *self.symbol.shape))}
+
+    @property
+    def log_density(self) -> Expr:
+        return self.distribution.log_density(self.symbol).sum()
+
+
+class Substitution(Step):
+    """Variables that are functions of new ones. `log_density` is minus those functions' log Jacobian."""
+
+    removes = False
+
+    def __init__(self, values: Mapping[str, Expr], log_jacobian: Expr) -> None:
+        self.values, self._log_jacobian = dict(values), log_jacobian
+        self.names = tuple(values)
+        self.given = frozenset().union(*(expr.variables for expr in values.values()))
+
+    def draw(
+        self, draws: Mapping[str, Array], count: int, generator: np.random.Generator
+    ) -> dict[str, Array]:
+        return dict(zip(self.names, ir.evaluate_draws(list(self.values.values()), draws, count), strict=True))
+
+    @property
+    def log_density(self) -> Expr:
+        return -self._log_jacobian
+
+
+@dataclass
+class Reduction:
+    """A plan in the making. Rules change `structure`, and never remove the variables in `keep`.
+
+    With `thorough`, they integrate whatever they can, even where sampling it would be quicker.
+    """
+
+    structure: Structure
+    keep: frozenset[str] = frozenset()
+    thorough: bool = False
+    steps: list[Step] = field(default_factory=list)
+    rules: dict[str, str] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)
+
+    def apply(self, structure: Structure, steps: Iterable[Step], rules: Mapping[str, str]) -> None:
+        """Record a rewrite. `rules` says, for each variable or response that it touched, what was done."""
+        self.structure = structure
+        self.steps += steps
+        for name, rule in rules.items():
+            self.rules[name] = f"{self.rules[name]}; {rule}" if name in self.rules else rule
+
+    def decline(self, name: str, reason: str) -> None:
+        """Say why a variable stays, and what change would allow its removal. The first reason stands."""
+        self.reasons.setdefault(name, reason)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan:
+    """What happens to each variable. `exact`, `integrated` and `sampled` list their names.
+
+    `reduced` has the marginal density of what remains, with every constant, and `steps` are in the order of
+    removal. `compact` is the model with its rows summarised but no variable removed.
+    """
+
+    model: Structure
+    compact: Structure
+    reduced: Structure
+    steps: tuple[Step, ...] = ()
+    rules: Mapping[str, str] = field(default_factory=dict)
+    reasons: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def _step_of(self) -> dict[str, Step]:
+        return {name: step for step in self.steps for name in step.names}
+
+    def step_of(self, name: str) -> Step | None:
+        return self._step_of.get(name)
+
+    @cached_property
+    def _status(self) -> dict[str, str]:
+        status = dict.fromkeys(self.reduced.parameters, "sampled")
+        for step in reversed(self.steps):
+            given = {status[name] for name in step.given}
+            if given <= {"exact"}:
+                word = "exact"
+            else:
+                word = "integrated" if step.removes or "sampled" not in given else "sampled"
+            status |= dict.fromkeys(step.names, word)
+        return status
+
+    def _with_status(self, word: str) -> list[str]:
+        return [name for name in self.model.parameters if self._status[name] == word]
+
+    @property
+    def exact(self) -> list[str]:
+        return self._with_status("exact")
+
+    @property
+    def integrated(self) -> list[str]:
+        return self._with_status("integrated")
+
+    @property
+    def sampled(self) -> list[str]:
+        return self._with_status("sampled")
+
+    def law(self, expr: Expr) -> Distribution | None:
+        """The posterior of an expression in closed form, if it has one."""
+        step = self._exact_step(expr.variables)
+        return None if step is None else step.law(expr, self)
+
+    def predictive(self, distribution: Distribution) -> Distribution | None:
+        """The posterior predictive of a distribution in closed form, if it has one."""
+        step = self._exact_step(distribution.variables)
+        return (
+            step.predictive(distribution, self) if step else None if distribution.variables else distribution
+        )
+
+    def _exact_step(self, names: frozenset[str]) -> Step | None:
+        """The first step that removed one of these variables, provided that all of them are exact."""
+        if any(self._status.get(name) != "exact" for name in names):
+            return None
+        return next((step for step in self.steps if not names.isdisjoint(step.names)), None)
+
+    def explain(self, name: str) -> str:
+        """What was done to a variable and by which rule or, if it is sampled, why."""
+        reason = self.reasons.get(name) if self._status.get(name) == "sampled" else None
+        return "; ".join(filter(None, [self.rules.get(name), reason]))
+
+    def rows(self) -> list[tuple[str, str, str]]:
+        """A (name, status, explanation) for each variable, and for each response that was rewritten."""
+        words = {"integrated": "integrated out"}
+        rows = [
+            (name, words.get(self._status[name], self._status[name]), self.explain(name))
+            for name in self.model.parameters
+        ]
+        return rows + [
+            (term.name, "observed", self.rules[term.name])
+            for term in self.model.observations
+            if term.name in self.rules
+        ]
+
+    def headline(self) -> str:
+        parts = {"exact": self.exact, "integrated out": self.integrated, "sampled": self.sampled}
+        return (
+            "; ".join(f"{word}: {_listed(names)}" for word, names in parts.items() if names) or "no unknowns"
+        )
+
+    def __repr__(self) -> str:
+        rows = self.rows()
+        widths = [max((len(row[column]) for row in rows), default=0) for column in (0, 1)]
+        lines = [
+            f"{name:<{widths[0]}}  {status:<{widths[1]}}  {text}".rstrip() for name, status, text in rows
+        ]
+        return "\n".join(lines) or "The model has no unknowns."
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")

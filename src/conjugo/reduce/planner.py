@@ -1,0 +1,44 @@
+"""The order in which the rules are tried."""
+
+from collections.abc import Callable, Iterable
+
+from conjugo.model import Structure
+from conjugo.reduce.centring import non_centre
+from conjugo.reduce.conjugate import integrate_conjugate
+from conjugo.reduce.discrete import sum_out
+from conjugo.reduce.gaussian import compress_normal_rows, integrate_gaussian
+from conjugo.reduce.objective import resolve_priors
+from conjugo.reduce.plan import Plan, Reduction
+from conjugo.reduce.rows import merge_rows
+
+Rule = Callable[[Reduction], None]
+
+# These shrink the data and keep the likelihood equal at every value of the parameters.
+SUMMARIES: tuple[Rule, ...] = (compress_normal_rows, merge_rows)
+# These remove variables.
+ELIMINATIONS: tuple[Rule, ...] = (integrate_gaussian, integrate_conjugate, sum_out)
+# These change the coordinates of what is left to sample.
+COORDINATES: tuple[Rule, ...] = (non_centre,)
+
+
+def make_plan(
+    structure: Structure,
+    *,
+    reduce: bool = True,
+    keep: Iterable[str] = (),
+    thorough: bool = False,
+    compact: Structure | None = None,
+) -> Plan:
+    """The plan for a model. `compact` stands in for it, if its rows have been summarised already."""
+    work = Reduction(structure, frozenset(keep), thorough)
+    resolve_priors(work)
+    model = work.structure
+    work.structure = compact or model
+    for rule in SUMMARIES if reduce else ():
+        rule(work)
+    compact = work.structure
+    for rule in ELIMINATIONS + COORDINATES if reduce else ():
+        rule(work)
+    for name in model.parameters if not reduce else ():
+        work.decline(name, "rewrites are off")
+    return Plan(model, compact, work.structure, tuple(work.steps), work.rules, work.reasons)

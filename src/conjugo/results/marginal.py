@@ -1,0 +1,208 @@
+"""The posterior of one variable: exact where it has a closed form, and from draws otherwise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.distributions import Distribution
+from conjugo.errors import ConjugoError, UnknownNameError, unknown_name
+from conjugo.results import density
+from conjugo.tables import Label, label_key
+
+Labels = tuple[tuple[Label, ...] | None, ...]
+
+
+def _plain(values: Any) -> Any:
+    return values.item() if isinstance(values, np.ndarray | np.generic) and not values.ndim else values
+
+
+class Marginal:
+    """Summaries are numbers for a scalar, and arrays of the variable's shape otherwise."""
+
+    def __init__(
+        self,
+        name: str,
+        shape: ir.Shape,
+        draws: Callable[[], np.ndarray],
+        *,
+        exact: Callable[[], Distribution | None] = lambda: None,
+        labels: Labels | None = None,
+        bounds: ir.Bounds | None = None,
+    ) -> None:
+        self.name, self.shape = name, shape
+        self.labels: Labels = labels or (None,) * len(shape)
+        self.bounds = bounds or ir.Bounds()
+        self._make_draws, self._find_exact = draws, exact
+
+    @cached_property
+    def draws(self) -> np.ndarray:
+        """Shaped (chain, draw, ...). Those of a removed variable are made when first asked for."""
+        draws = self._make_draws()
+        whole = self.bounds.integer and (np.abs(draws) < 2.0**63).all()
+        draws = draws.astype(np.int64) if whole else draws.view()
+        draws.flags.writeable = False
+        return draws
+
+    @cached_property
+    def exact(self) -> Distribution | None:
+        """The distribution itself, if it has a closed form."""
+        return self._find_exact()
+
+    @cached_property
+    def elementwise(self) -> Distribution | None:
+        """The exact law of each element, as a distribution whose batch shape is this shape."""
+        law = self.exact.marginals() if self.exact is not None and self.exact.event_ndim else self.exact
+        if law is None or law.batch_shape == self.shape:
+            return law
+        return law.map(
+            lambda expr, event: ir.broadcast_to(expr, self.shape + expr.shape[expr.ndim - event :]),
+            check=False,
+        )
+
+    def _pooled(self) -> np.ndarray:
+        return self.draws.reshape(-1, *self.shape)
+
+    def _summary(self, method: str, from_draws: Callable[[np.ndarray], Any]) -> Any:
+        if self.elementwise is not None:
+            return getattr(self.elementwise, method)()
+        with np.errstate(invalid="ignore", over="ignore"):
+            return _plain(from_draws(self._pooled()))
+
+    def mean(self) -> Any:
+        return self._summary("mean", lambda draws: draws.mean(axis=0))
+
+    def sd(self) -> Any:
+        return self._summary("sd", lambda draws: draws.std(axis=0, ddof=int(len(draws) > 1)))
+
+    def var(self) -> Any:
+        return self.sd() ** 2
+
+    def median(self) -> Any:
+        return self.quantile(0.5)
+
+    def _density_options(self) -> dict[str, Any]:
+        return {"low": self.bounds.low, "high": self.bounds.high, "discrete": self.bounds.integer}
+
+    def mode(self) -> Any:
+        """The mode of each element's own marginal."""
+        return self._summary(
+            "mode", lambda draws: np.apply_along_axis(density.mode, 0, draws, **self._density_options())
+        )
+
+    def quantile(self, q: Any) -> Any:
+        """For several probabilities, the first axis runs over them."""
+        levels = np.asarray(q, dtype=float)
+        if not ((levels >= 0) & (levels <= 1)).all():
+            raise ConjugoError(f"A quantile of {self.name} needs a probability from 0 to 1, not {q!r}.")
+        if self.elementwise is not None:
+            return self.elementwise.quantile(levels.reshape(levels.shape + (1,) * len(self.shape)))
+        with np.errstate(invalid="ignore"):
+            return _plain(
+                np.quantile(
+                    self._pooled(), levels, axis=0, method="inverted_cdf" if self.bounds.integer else "linear"
+                )
+            )
+
+    def interval(self, p: float = 0.95) -> tuple[Any, Any]:
+        """The central interval that holds probability `p`."""
+        if not 0 < p <= 1:
+            raise ConjugoError(f"An interval of {self.name} needs a probability such as 0.95, not {p!r}.")
+        low, high = self.quantile([(1 - p) / 2, (1 + p) / 2])
+        return _plain(low), _plain(high)
+
+    def hpd(self, p: float = 0.95) -> list[Any]:
+        """The highest-density region as (low, high) pieces; for an array, such a list for each element."""
+        if self.shape:
+            return [element.hpd(p) for element in self]
+        if self.elementwise is not None:
+            return self.elementwise.hpd(p)
+        return density.hpd(self._pooled(), p, **self._density_options())
+
+    def ranks(self) -> Marginal:
+        """The marginal of each element's rank along the last axis, from 1 for the smallest. Ties share."""
+        if not self.shape:
+            raise ConjugoError(
+                f"{self.name} is a scalar, so it has no ranks. Ranks compare an array's elements."
+            )
+
+        def draws() -> np.ndarray:
+            from scipy.stats import rankdata
+
+            return np.asarray(rankdata(self.draws, axis=-1))
+
+        return Marginal(
+            f"rank({self.name})", self.shape, draws, labels=self.labels, bounds=ir.Bounds(1, self.shape[-1])
+        )
+
+    @cached_property
+    def _label_positions(self) -> list[dict[str, int]]:
+        return [{label_key(label): at for at, label in enumerate(labels or ())} for labels in self.labels]
+
+    def _position(self, axis: int, key: Any) -> int | slice:
+        if isinstance(key, slice):
+            return key
+        labels, length = self.labels[axis], self.shape[axis]
+        if labels is not None and label_key(key) in self._label_positions[axis]:
+            return self._label_positions[axis][label_key(key)]
+        # A number is a position only where it cannot be mistaken for a label.
+        if isinstance(key, Integral) and all(isinstance(label, str) for label in labels or ()):
+            if -length <= int(key) < length:
+                return int(key) % length
+            raise UnknownNameError(
+                f"{self.name} has {length} elements along axis {axis}, so none is at {key}."
+            )
+        raise unknown_name(f"element of {self.name} labelled", key, labels or range(length))
+
+    def __getitem__(self, key: Any) -> Marginal:
+        """Pick by label, or by position along an axis that has no numeric labels."""
+        keys = key if isinstance(key, tuple) else (key,)
+        if len(keys) > len(self.shape):
+            raise UnknownNameError(f"{self.name} has shape {self.shape}, so it cannot be indexed by {key!r}.")
+        return self.at(*(self._position(axis, part) for axis, part in enumerate(keys)))
+
+    def at(self, *positions: int | slice) -> Marginal:
+        """Pick by position, whatever the labels are."""
+        picks = positions + (slice(None),) * (len(self.shape) - len(positions))
+        pairs = list(zip(picks, self.labels, strict=True))
+        keys = [":" if isinstance(at, slice) else str(labels[at] if labels else at) for at, labels in pairs]
+        return Marginal(
+            f"{self.name}[{','.join(keys)}]",
+            np.broadcast_to(0, self.shape)[picks].shape,
+            lambda: self.draws[(slice(None), slice(None), *picks)],
+            exact=lambda: self._exact_at(positions),
+            labels=tuple(labels and labels[at] for at, labels in pairs if isinstance(at, slice)),
+            bounds=self.bounds,
+        )
+
+    def _exact_at(self, positions: tuple[int | slice, ...]) -> Distribution | None:
+        joint = self.exact
+        if joint is not None and joint.event_ndim and len(positions) <= len(joint.batch_shape):
+            return joint[positions]
+        return None if self.elementwise is None else self.elementwise[positions]
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError(f"{self.name} is a scalar, so it has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Marginal]:
+        return (self.at(position) for position in range(len(self)))
+
+    def __repr__(self) -> str:
+        if self.exact is not None:
+            return f"{self.name} ~ {self.exact!r}"
+        if self.shape:
+            return f"{self.name}: a marginal of shape {self.shape}"
+        low, high = self.interval()
+        return (
+            f"{self.name}: mean {self.mean():.4g}, sd {self.sd():.4g}, 95% interval ({low:.4g}, {high:.4g})"
+        )

@@ -1,0 +1,119 @@
+"""A plan with draws of what it left, from which every other variable is restored on demand."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.ir import Array, Expr
+from conjugo.model import element_names
+from conjugo.reduce import Plan
+from conjugo.results.convergence import convergence
+from conjugo.results.diagnostics import Diagnostics, diagnose, label_switching
+from conjugo.results.marginal import Marginal
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Draws of the reduced model's parameters, each shaped (chain * draw, ...), and how they were made."""
+
+    chains: int
+    length: int
+    entropy: int  # the seed of everything that is drawn from this sample later
+    method: str = "exact"
+    values: Mapping[str, Array] = field(default_factory=dict)
+    stats: Mapping[str, np.ndarray] = field(default_factory=dict)
+    complete: bool = True
+    max_depth: int | None = None
+    notes: tuple[str, ...] = ()  # what was done, beyond the plan
+    problems: tuple[str, ...] = ()  # what the method itself found wrong
+
+    @property
+    def count(self) -> int:
+        return self.chains * self.length
+
+
+class Posterior:
+    def __init__(self, plan: Plan, sample: Sample) -> None:
+        self.plan, self.sample, self.model = plan, sample, plan.model
+        self._values = dict(sample.values)
+        self._marginals: dict[str, Marginal] = {}
+
+    def values(self, names: Iterable[str]) -> dict[str, Array]:
+        """Joint draws of variables, shaped (chain * draw, ...)."""
+        names = list(names)
+        for name in names:
+            if name not in self._values and (step := self.plan.step_of(name)):
+                # A stream for each step, so that the draws do not depend on the order of asking.
+                stream = np.random.SeedSequence([self.sample.entropy, 1, self.plan.steps.index(step)])
+                self._values |= step.draw(
+                    self.values(step.given), self.sample.count, np.random.default_rng(stream)
+                )
+        return {name: self._values[name] for name in names}
+
+    def evaluate(self, expr: Expr) -> Array:
+        """Draws of an expression, shaped (chain, draw, ...)."""
+        values = self.values(expr.variables)
+        rows = (
+            values[expr.attr.name]
+            if expr.op == "variable"
+            else ir.evaluate_draws([expr], values, self.sample.count)[0]
+        )
+        return rows.reshape(self.sample.chains, self.sample.length, *expr.shape)
+
+    def marginal(self, name: str) -> Marginal:
+        if name not in self._marginals:
+            expr = self.model.quantity(name)
+            self._marginals[name] = Marginal(
+                name,
+                expr.shape,
+                lambda: self.evaluate(expr),
+                exact=lambda: self.plan.law(expr),
+                labels=self.model.labels(self.model.dims_of(expr)),
+                bounds=ir.bounds(expr),
+            )
+        return self._marginals[name]
+
+    def _free_elements(self, name: str) -> np.ndarray:
+        """Which elements can vary: not the diagonal of a correlation matrix, nor a simplex of one."""
+        parameter = self.model.parameters[name]
+        if len(parameter.shape) > 1 and parameter.distribution.event_ndim == 2:
+            triangle = np.tri(parameter.shape[-1], k=-int(parameter.symbol.attr.high == 1), dtype=bool)
+            return np.broadcast_to(triangle, parameter.shape).ravel()
+        return np.full(
+            parameter.symbol.size,
+            parameter.distribution.event_shape != (1,) or parameter.symbol.attr.high != 1,
+        )
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        """Judged on the sampled variables. Each of the others is drawn exactly, given these."""
+        sample, marginals = self.sample, [self.marginal(name) for name in self.plan.sampled]
+        if not marginals:
+            return Diagnostics.exact()
+        names: list[str] = []
+        columns, discrete = [], []
+        for marginal in marginals:
+            free = self._free_elements(marginal.name)
+            names += np.array(element_names(marginal.name, marginal.shape, marginal.labels), dtype=object)[
+                free
+            ].tolist()
+            flat = marginal.draws.reshape(sample.chains, sample.length, -1)
+            columns.append(flat if np.all(free) else flat[:, :, free])
+            discrete += [marginal.bounds.integer] * columns[-1].shape[2]
+        draws = np.concatenate(columns, axis=2, dtype=float)
+        measures = convergence(draws)
+        disagree = (measures.rhat > 1.1).any()
+        return diagnose(
+            names,
+            draws,
+            measures,
+            stats=sample.stats,
+            max_depth=sample.max_depth,
+            complete=sample.complete,
+            discrete=np.array(discrete),
+            extra=sample.problems,
+            relabelled=label_switching({m.name: m.draws for m in marginals}) if disagree else (),
+        )

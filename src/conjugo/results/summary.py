@@ -1,0 +1,105 @@
+"""The summary table, as columns of numbers and as text."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from conjugo.graphs.nodes import printable
+from conjugo.model import element_names
+from conjugo.results.convergence import convergence
+from conjugo.results.marginal import Marginal
+
+if TYPE_CHECKING:
+    import pandas
+
+COLUMNS = ("mean", "sd", "2.5%", "50%", "97.5%", "mcse_mean", "ess_bulk", "ess_tail", "r_hat")
+_ROWS_SHOWN = 20  # of one variable; of a longer one only the first few are printed
+_FIRST_FEW = 5
+_ELEMENTS_RESTORED = 5000  # printing must not set off millions of draws
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """One row of `COLUMNS` for each name. An exact row has no Monte Carlo error, and so no ESS or R-hat."""
+
+    names: list[str]
+    rows: np.ndarray
+
+    def to_frame(self) -> "pandas.DataFrame":
+        import pandas
+
+        return pandas.DataFrame(self.rows, index=self.names, columns=COLUMNS)
+
+    def to_dict(self) -> dict[str, dict[str, float | None]]:
+        """With None for what JSON cannot hold."""
+        return {
+            name: {
+                key: value if math.isfinite(value) else None for key, value in zip(COLUMNS, row, strict=True)
+            }
+            for name, row in zip(self.names, self.rows.tolist(), strict=True)
+        }
+
+
+def _rows(marginal: Marginal) -> np.ndarray:
+    size = math.prod(marginal.shape)
+    if marginal.elementwise is None:
+        found = convergence(marginal.draws.reshape(*marginal.draws.shape[:2], size))
+        errors = [found.mcse_mean, found.ess_bulk, found.ess_tail, found.rhat]
+    else:
+        errors = [np.zeros(size), *np.full((3, size), np.nan)]
+    columns = [marginal.mean(), marginal.sd(), *marginal.quantile([0.025, 0.5, 0.975]), *errors]
+    return np.column_stack([np.ravel(column) for column in columns]).astype(float)
+
+
+def summarise(marginals: Iterable[Marginal]) -> Summary:
+    marginals = list(marginals)
+    names = [name for m in marginals for name in element_names(m.name, m.shape, m.labels)]
+    return Summary(names, np.vstack([np.empty((0, len(COLUMNS))), *map(_rows, marginals)]))
+
+
+def format_number(value: float, scale: float) -> str:
+    """With as many digits as it takes to show two or three of `scale`."""
+    if not (math.isfinite(value) and math.isfinite(scale) and scale > 0):
+        return "" if math.isnan(value) else f"{value:.6g}"
+    decimals = 2 - math.floor(math.log10(scale))
+    if -5 < decimals < 8 and abs(value) < 1e12:
+        return f"{value:.{max(decimals, 0)}f}"
+    return f"{value:.{min(max(decimals + math.floor(math.log10(abs(value) or scale)), 2), 15)}e}"
+
+
+def _cells(name: str, row: np.ndarray) -> list[str]:
+    scale = min(np.nan_to_num(row[1], nan=math.inf), (row[4] - row[2]) / 2 or row[1])
+    estimates = [format_number(value, scale) for value in row[:5]]
+    if np.isnan(row[6]):
+        return [name, *estimates, "exact" if row[5] == 0 and row[1] else "", "", ""]
+    return [name, *estimates, f"{row[6]:.0f}", f"{row[7]:.0f}", f"{row[8]:.3f}"]
+
+
+def table_cells(marginals: Iterable[Marginal]) -> list[list[str]]:
+    """A header and rows for people to read. A row of one cell says where a long variable was cut."""
+    lines = [["", *COLUMNS[:5], *COLUMNS[6:]]]
+    for marginal in marginals:
+        size = math.prod(marginal.shape)
+        shown = size if size <= _ROWS_SHOWN else _FIRST_FEW if size <= _ELEMENTS_RESTORED else 0
+        places = (np.unravel_index(at, marginal.shape) for at in range(shown))
+        part = summarise([marginal] if shown == size else [marginal.at(*map(int, at)) for at in places])
+        lines += [_cells(name, row) for name, row in zip(part.names, part.rows, strict=True)]
+        if shown < size:
+            lines.append([f"({size - shown:,}{' more' * bool(shown)} elements of {marginal.name})"])
+    return lines
+
+
+def format_table(lines: Sequence[Sequence[str]]) -> str:
+    """Columns aligned, the first to the left. A row of one cell stands alone, and empty columns go."""
+    lines = [[printable(cell) for cell in line] for line in lines]
+    columns = list(zip(*(line for line in lines if len(line) > 1), strict=True))
+    widths = [max(map(len, column)) * any(column[1:]) for column in columns]
+
+    def aligned(line: Sequence[str]) -> str:
+        cells = [cell.rjust(width) for cell, width in zip(line[1:], widths[1:], strict=False) if width]
+        return "  ".join([line[0].ljust(widths[0]), *cells]).rstrip()
+
+    return "\n".join(map(aligned, lines))

@@ -1,0 +1,12 @@
+import pytest
+
+from support.posteriordb import MODELS, Fields, assert_matches_reference
+
+
+@pytest.mark.parametrize("reduce", [True, False])
+@pytest.mark.parametrize("name", MODELS)
+def test_default_settings_match_the_reference(shared, name, reduce):
+    folder = shared / "posteriors" / name
+    fit = MODELS[name](Fields(folder)).fit(seed=1, reduce=reduce)
+    assert_matches_reference(fit, folder)
+    assert fit.diagnostics.ok or name == "mcycle_gp-accel_gp", str(fit.diagnostics)

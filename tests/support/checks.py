@@ -1,0 +1,38 @@
+"""Comparing Monte Carlo estimates with known answers.
+
+The bound is 5 standard errors, a false-alarm rate of 6e-7 for each comparison.
+"""
+
+import numpy as np
+
+from conjugo.results.convergence import convergence
+
+BOUND = 5
+
+
+def errors(marginal):
+    """The standard errors of the mean and of the sd, which are all but zero for an exact marginal."""
+    if marginal.elementwise is not None:
+        return (1e-9 * np.asarray(marginal.sd()),) * 2
+    found = convergence(marginal.draws.reshape(*marginal.draws.shape[:2], -1))
+    return found.mcse_mean.reshape(marginal.shape), found.mcse_sd.reshape(marginal.shape)
+
+
+def assert_moments(marginal, mean, sd=None, mean_error=0.0, sd_error=0.0):
+    """`mean_error` and `sd_error` are the reference's own standard errors, or its rounding."""
+    own = errors(marginal)
+    scores = np.abs(marginal.mean() - np.asarray(mean)) / np.hypot(own[0], mean_error)
+    assert np.all(scores < BOUND), (
+        f"{marginal.name}: mean {marginal.mean()}, expected {mean}, z {np.max(scores):.1f}"
+    )
+    if sd is not None:
+        scores = np.abs(marginal.sd() - np.asarray(sd)) / np.hypot(own[1], sd_error)
+        assert np.all(scores < BOUND), (
+            f"{marginal.name}: sd {marginal.sd()}, expected {sd}, z {np.max(scores):.1f}"
+        )
+
+
+def assert_same_posterior(one, other):
+    """Two fits of one model agree in every mean and sd."""
+    for name in other:
+        assert_moments(one[name], other[name].mean(), other[name].sd(), *errors(other[name]))
