@@ -104,6 +104,7 @@ def test_posterior_counts_no_move_between_sequences():
     fit = MarkovChain.learn([list("aab"), ["b", "a", None], []], prior=[1, 2])
     assert fit.concentration.tolist() == [[2, 3], [2, 2]]
     assert fit.chain.distribution(1, "a") == pytest.approx({"a": 0.4, "b": 0.6})
+    assert fit.row("a").sd() == pytest.approx([stats.beta(2, 3).std()] * 2)
     assert fit.log_evidence == pytest.approx(log(1 / 3 * 2 / 4 * 1 / 3))
     draws = [chain.transition[0, 0] for chain in fit.sample(1000, seed=1)]
     assert stats.kstest(draws, stats.beta(2, 3).cdf).pvalue > 1e-6
