@@ -5,6 +5,8 @@ from conjugo.distributions.bounded import Beta, Uniform
 from conjugo.distributions.categories import Categorical, DiscreteUniform, OrderedLogistic, PointMass
 from conjugo.distributions.counts import Bernoulli, Binomial, NegativeBinomial, Poisson
 from conjugo.distributions.halves import HalfCauchy, HalfFlat, HalfNormal, HalfStudentT
+from conjugo.distributions.matrices import LKJ, InverseWishart, Wishart
+from conjugo.distributions.mixture import Mixture
 from conjugo.distributions.overdispersed import BetaBinomial, BetaNegativeBinomial
 from conjugo.distributions.positive import (
     BetaPrime,
@@ -28,9 +30,20 @@ from conjugo.distributions.supports import (
     Simplex,
     Support,
 )
+from conjugo.distributions.transformed import Transformed
+from conjugo.distributions.truncated import Truncated
 from conjugo.distributions.univariate import Univariate
+from conjugo.distributions.vectors import (
+    Dirichlet,
+    DirichletMultinomial,
+    Multinomial,
+    MultivariateNormal,
+    MultivariateStudentT,
+    NormalInverseGamma,
+)
 
 __all__ = [
+    "LKJ",
     "Bernoulli",
     "Beta",
     "BetaBinomial",
@@ -39,6 +52,8 @@ __all__ = [
     "Binomial",
     "Categorical",
     "Cauchy",
+    "Dirichlet",
+    "DirichletMultinomial",
     "DiscreteUniform",
     "Exponential",
     "Flat",
@@ -48,18 +63,27 @@ __all__ = [
     "HalfNormal",
     "HalfStudentT",
     "InverseGamma",
+    "InverseWishart",
     "Laplace",
     "LogNormal",
     "Logistic",
     "Lomax",
+    "Mixture",
+    "Multinomial",
+    "MultivariateNormal",
+    "MultivariateStudentT",
     "NegativeBinomial",
     "Normal",
+    "NormalInverseGamma",
     "OrderedLogistic",
     "Pareto",
     "PointMass",
     "Poisson",
     "ScaledInverseChi2",
     "StudentT",
+    "Transformed",
+    "Truncated",
     "Uniform",
     "Weibull",
+    "Wishart",
 ]

@@ -62,7 +62,11 @@ class Distribution:
             elif isinstance(value, Distribution):
                 shapes[name] = value.batch_shape
             elif isinstance(value, tuple):
-                shapes |= {f"{name}[{at}]": part.batch_shape for at, part in enumerate(value)}
+                shapes |= {
+                    f"{name}[{at}]": part.batch_shape
+                    for at, part in enumerate(value)
+                    if isinstance(part, Distribution)
+                }
         vars(self)["batch_shape"] = self._common_shape(shapes)
         self._check_structure()
         if check:
@@ -110,6 +114,14 @@ class Distribution:
     def discrete(self) -> bool:
         """Whether all probability sits on separate points."""
         return False
+
+    @property
+    def has_atoms(self) -> bool:
+        """Whether some single value has positive probability."""
+        return self.discrete
+
+    def _at_atom(self, x: Expr) -> Expr:
+        return self.support.contains(x) if self.discrete else ir.constant(0)
 
     @property
     def proper(self) -> bool:
@@ -210,6 +222,12 @@ class Distribution:
             return ir.fold(part) if expr.op == "constant" else part
 
         return self.map(picked, check=False)._stretched(shape)
+
+    def _where(self, mask: Any) -> Self:
+        """The members where a mask holds, in a row. The mask's shape is the batch's, or stretches it."""
+        if not self.batch_shape:
+            return self
+        return self.map(lambda expr, _: expr, check=False)._stretched(mask.shape)[mask]
 
     def __iter__(self) -> Iterator[Self]:
         if not self.batch_shape:

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from conjugo import ir
 from conjugo.distributions import eliciting, saddle
-from conjugo.distributions.algebra import lgamma, log, times
+from conjugo.distributions.algebra import beta_tail, lgamma, log, times
 from conjugo.distributions.conditions import unproved
 from conjugo.distributions.domains import FRACTION, POSITIVE, REAL, check_order, first_failure, position, show
 from conjugo.distributions.positive import at_edge, beta_quantile
@@ -130,10 +130,10 @@ class Beta(Univariate):
         return np.where(x == 0, at_edge(a, np.log(b)), np.where(x == 1, at_edge(b, np.log(a)), inner))
 
     def _log_cdf(self, x: Expr, a: Expr, b: Expr) -> Expr:
-        return ir.log_beta_lower(a, b, x, 1 - x)
+        return beta_tail(a, b, x, 1 - x)
 
     def _log_survival(self, x: Expr, a: Expr, b: Expr) -> Expr:
-        return ir.log_beta_lower(b, a, 1 - x, x)
+        return beta_tail(b, a, 1 - x, x)
 
     def _quantile(self, below: Array, above: Array, a: Array, b: Array) -> Array:
         return beta_quantile(below, above, a, b)

@@ -171,9 +171,6 @@ class PointMass(Discrete):
     def _bracket(self, log_below: Array, log_above: Array) -> tuple[Array, Array]:
         return self._ends
 
-    def _atoms(self) -> Array:
-        return self._numbers[0].ravel()
-
     def _mean(self, value: Array) -> Array:
         return value
 

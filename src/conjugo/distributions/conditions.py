@@ -61,4 +61,14 @@ def is_symmetric(matrix: Expr) -> Expr:
 
 
 def is_covariance(matrix: Expr) -> Expr:
+    if matrix.op == "matmul" and matrix.attr == "gram":
+        return throughout(ir.diagonal(matrix.args[0]) > 0, 1)
     return is_symmetric(matrix) * throughout(ir.diagonal(ir.cholesky(matrix)) > 0, 1)
+
+
+def columns(vectors: Expr) -> list[Expr]:
+    """The elements along the last axis. A stack gives back what went into it."""
+    stacked = vectors.op == "concatenate" and vectors.attr == vectors.ndim - 1
+    if stacked and all(part.op == "expand_dims" and part.attr == vectors.attr for part in vectors.args):
+        return [part.args[0] for part in vectors.args]
+    return [vectors[..., at] for at in range(vectors.shape[-1])]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions.conditions import TOLERANCE, is_covariance, throughout, unproved
+from conjugo.distributions.conditions import TOLERANCE, columns, is_covariance, throughout, unproved
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 
@@ -101,7 +101,12 @@ def _not_missing(value: Any) -> tuple[Any, ...]:
 def _sums_to_one(value: Expr) -> Expr:
     if value.op == "exp" and value.args[0].op == "subtract" and value is ir.softmax(value.args[0].args[0]):
         return ir.constant(1)
-    return abs(value.sum(-1) - 1) <= TOLERANCE
+    if value.op != "concatenate":
+        return abs(value.sum(-1) - 1) <= TOLERANCE
+    first, *others = columns(value)
+    if len(others) == 1 and (1 - first is others[0] or 1 - others[0] is first):
+        return ir.constant(1)
+    return abs(sum(others, first) - 1) <= TOLERANCE
 
 
 def _is_factor(value: Expr) -> Expr:

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from conjugo import ir
 from conjugo.distributions import eliciting, saddle, variates
-from conjugo.distributions.algebra import HALF_LOG_TWO_PI, lgamma, log, log_beta, times
+from conjugo.distributions.algebra import HALF_LOG_TWO_PI, gamma_tail, lgamma, log, log_beta, times
 from conjugo.distributions.conditions import guarded, unproved
 from conjugo.distributions.domains import POSITIVE, REAL
 from conjugo.distributions.real import Normal
@@ -102,10 +102,10 @@ class Gamma(Positive):
         return np.where((shape > 10) & np.isfinite(precise), precise, super()._logpdf(x))
 
     def _log_cdf(self, x: Expr, shape: Expr, rate: Expr) -> Expr:
-        return ir.log_gamma_lower(shape, rate * x)
+        return gamma_tail(shape, rate, x, upper=False)
 
     def _log_survival(self, x: Expr, shape: Expr, rate: Expr) -> Expr:
-        return ir.log_gamma_upper(shape, rate * x)
+        return gamma_tail(shape, rate, x, upper=True)
 
     def _quantile(self, below: Array, above: Array, shape: Array, rate: Array) -> Array:
         return gamma_quantile(below, above, shape) / rate
@@ -177,10 +177,10 @@ class InverseGamma(Positive):
         return np.where((shape > 10) & np.isfinite(precise), precise, super()._logpdf(x))
 
     def _log_cdf(self, x: Expr, shape: Expr, scale: Expr) -> Expr:
-        return ir.log_gamma_upper(shape, scale / x)
+        return gamma_tail(shape, scale, _reciprocal(x), upper=True)
 
     def _log_survival(self, x: Expr, shape: Expr, scale: Expr) -> Expr:
-        return ir.log_gamma_lower(shape, scale / x)
+        return gamma_tail(shape, scale, _reciprocal(x), upper=False)
 
     def _quantile(self, below: Array, above: Array, shape: Array, scale: Array) -> Array:
         return scale / gamma_quantile(above, below, shape)
@@ -196,6 +196,10 @@ class InverseGamma(Positive):
 
     def _draw(self, generator: Generator, size: Shape, shape: Array, scale: Array) -> Array:
         return scale / generator.standard_gamma(shape, size)
+
+
+def _reciprocal(x: Expr) -> Expr:
+    return ir.exp(-x.args[0]) if x.op == "exp" else 1 / x
 
 
 def _zero_at_origin(x: Expr, kernel: Expr) -> Expr:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from conjugo import ir
+from conjugo.distributions.solving import first_true
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array
 
@@ -30,7 +32,8 @@ def highest_density(law: Univariate, p: float) -> Pieces:
     return [_shortest_interval(law, p)] if law._unimodal else _level_set(law, p)
 
 
-def whole_numbers(law: Univariate, low: float, high: float) -> Array:
+def whole_numbers(law: Univariate, lows: Any, highs: Any) -> Array:
+    low, high = np.min(lows), np.max(highs)
     if not high - low < _MOST_VALUES:
         raise ConjugoError(
             f"{law!r} spreads over more than {_MOST_VALUES:,} values, too many to list for this summary. "
@@ -59,33 +62,22 @@ def _shortest_interval(law: Univariate, p: float) -> tuple[Any, Any]:
     return tuple(ends(brentq(imbalance, far, 0, xtol=1e-13)))
 
 
-def _first_passing(test: Callable[[Array], Any], low: Array, high: Array) -> Array:
-    """The first whole number from low to high that passes a monotone test, trying 16 at a time."""
-    steps = np.arange(16).reshape(-1, *(1,) * np.ndim(low)) / 16
-    for _ in range(256):
-        if (low >= high).all():
-            break
-        tried = np.floor(low + (high - low) * steps)
-        passed = test(tried)
-        low, high = np.where(passed, low, tried + 1).max(0), np.where(passed, tried, high).min(0)
-        low = np.minimum(low, high)
-    return high
-
-
 def _shortest_run(law: Univariate, p: float) -> tuple[Any, Any]:
     """The fewest neighbouring values that hold p, placed where they hold the most."""
     mode, (lowest, highest) = law.mode(), law._ends
 
     def start(span: Array) -> Array:
         first, last = np.maximum(mode - span, lowest), np.minimum(mode, highest - span)
-        return _first_passing(lambda at: law.logpdf(at + span + 1) <= law.logpdf(at) + _ROUNDING, first, last)
+        return first_true(
+            lambda at: law.logpdf(at + span + 1) <= law.logpdf(at) + _ROUNDING, first, last, whole=True
+        )
 
     def enough(span: Array) -> Any:
         first = start(span)
         return law.cdf(first - 1) + law.survival(first + span) <= (1 - p) + _ROUNDING * min(p, 1 - p) + 1e-16
 
     low, high = law.interval(p)
-    span = _first_passing(enough, np.array(0.0), np.array(high - low))
+    span = first_true(enough, 0, high - low, whole=True)
     return start(span), start(span) + span
 
 
@@ -110,7 +102,7 @@ def _profile(law: Univariate) -> tuple[Array, Callable[[Array], Array]]:
 
     grid = np.unique(law._landmarks())
     grid = grid[np.isfinite(grid)]
-    grid = np.unique([*grid, *np.nextafter(grid[1:], -np.inf)[:1], *(grid[:-1] / 2 + grid[1:] / 2)])
+    grid = np.unique([*grid, *(grid[:-1] / 2 + grid[1:] / 2)])
     slopes = np.sign(np.diff(density(grid)))
     turns = np.flatnonzero(slopes[1:] != slopes[:-1])
     low, high, sign = grid[turns], grid[turns + 2], np.sign(slopes[turns] - slopes[turns + 1])
@@ -129,12 +121,17 @@ def highest_point(law: Univariate) -> float:
         return float(atoms[law.logpdf(atoms).argmax()])
     grid, density = _profile(law)
     heights = density(grid)
-    best = float(grid[np.argmax(heights >= heights.max() - 1e-15)])
-    # Heights place a smooth peak to half the digits; the slope gives the rest.
-    step = 1e-5 * min(math.exp(-max(heights.max(), -700)), np.ptp(grid))
-    left, centre, right = density(best + step * np.array([-1, 0, 1]))
-    shift = (right - left) / (2 * (2 * centre - left - right))
-    return best + step * shift if abs(shift) < 1e-2 and abs(right - left) < 1e-9 else best
+    best = int(np.argmax(heights >= heights.max() - 1e-14))
+    # Heights place a smooth peak to half the digits; the sign of the slope gives the rest.
+    lower = np.flatnonzero(heights < heights[best] - 1e-8)
+    low, high = grid[lower[lower < best].max(initial=0)], grid[lower[lower > best].min(initial=len(grid) - 1)]
+
+    def falling(x: Array) -> Any:
+        point = ir.variable("x", x.shape)
+        return ir.evaluate(ir.gradient(law.log_density(point), [point]), {"x": x})[0] <= 0
+
+    peak = first_true(falling, low, high)
+    return float(peak if low < peak < high and density(peak) >= heights[best] - 1e-12 else grid[best])
 
 
 def _crossings(density: Callable[[Array], Array], level: float, inside: Array, outside: Array) -> Array:

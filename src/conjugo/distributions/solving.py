@@ -8,6 +8,7 @@ import numpy as np
 
 from conjugo.ir import Array, Shape
 
+_BLOCK = 1 << 18
 _LOG_FURTHEST = -600.0  # the last tail probability at which an integrand is evaluated
 
 
@@ -23,20 +24,41 @@ def _halfway(low: Array, high: Array) -> Array:
     return np.copysign(np.abs(middle).view(np.float64), middle)
 
 
+def _refined(points: Array, whole: bool) -> Array:
+    """Sorted points along the first axis, with one more put between each pair of neighbours."""
+    low, high = points[:-1], points[1:]
+    middle = _halfway(low, high)
+    if whole:
+        middle = np.floor(np.where(high - low < 2.0**40, low + (high - low) / 2, middle))
+        middle = np.minimum(np.maximum(middle, low + 1), high)
+    merged = np.empty((2 * len(points) - 1, *points.shape[1:]))
+    merged[::2], merged[1::2] = points, middle
+    return merged
+
+
 def first_true(test: Callable[[Array], Any], low: Any, high: Any, *, whole: bool = False) -> Array:
-    """The smallest float, or whole number, from low to high that passes a monotone test; else high."""
-    low, high = np.broadcast_arrays(np.asarray(low, dtype=np.float64), np.asarray(high, dtype=np.float64))
-    high = np.where(test(low), low, high)
+    """The smallest float, or whole number, from low to high that passes a monotone test; else high.
+
+    A call costs about the same for a few hundred points as for one, so small problems try many at once.
+    """
+    ends = np.array(np.broadcast_arrays(low, high), dtype=np.float64)
+    ends[1] = np.where(test(ends[0]), ends[0], ends[1])
+    halvings = max(1, 8 - ends[0].size.bit_length())
     while True:
-        middle = _halfway(low, high)
-        if whole:
-            middle = np.floor(np.where(high - low < 2.0**40, low + (high - low) / 2, middle))
-            middle = np.where(middle <= low, low + 1, middle)
-        active = (low < middle) & (middle < high)
-        if not active.any():
-            return high + 0.0
-        passed = test(middle)
-        low, high = np.where(active & ~passed, middle, low), np.where(active & passed, middle, high)
+        points = ends
+        for _ in range(halvings):
+            points = _refined(points, whole)
+        inner = points[1:-1]
+        if not ((ends[0] < inner) & (inner < ends[1])).any():
+            return ends[1] + 0.0
+        failures = np.logical_and.accumulate(~test(inner) & (inner < ends[1]), 0).sum(0)
+        ends = np.take_along_axis(points, np.array([failures, failures + 1]), 0)
+
+
+def blocks(count: int, shape: Shape) -> list[slice]:
+    """Runs of rows, each of this shape, short enough to keep memory in bounds."""
+    step = max(1, _BLOCK // max(math.prod(shape), 1))
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
 def integrate_quantiles(function: Callable[[Array, Array], Array], batch_shape: Shape) -> Array:
@@ -51,10 +73,13 @@ def integrate_quantiles(function: Callable[[Array, Array], Array], batch_shape: 
     log_weights = near + far + np.log(step * np.hypot(math.pi, odds))
     count = int((near > _LOG_FURTHEST).sum())
     total = np.zeros(batch_shape)
-    for values in (function(near[:count], far[:count]), function(far[:count], near[:count])):
-        last, before = np.log(np.abs(values[-1])), np.log(np.abs(values[-2]))
-        power = np.nan_to_num((last - before) / (near[count - 2] - near[count - 1]), posinf=0, neginf=0)
-        beyond = np.exp(log_weights[count:] + last + power * (near[count - 1] - near[count:])).sum(0)
-        beyond = np.sign(values[-1]) * np.where(power > 1 - 1e-6, math.inf, beyond)
-        total = total + (np.exp(log_weights[:count]) * values).sum(0) + beyond
+    for below, above in ((near, far), (far, near)):
+        for rows in blocks(count, batch_shape):
+            total = total + (np.exp(log_weights[rows]) * function(below[rows], above[rows])).sum(0)
+        previous, final = function(below[count - 2 : count], above[count - 2 : count])
+        growth = np.log(np.abs(final / previous)) / (near[count - 2] - near[count - 1])
+        power = np.nan_to_num(growth, posinf=0, neginf=0)
+        exponents = zip(log_weights[count:], near[count - 1] - near[count:], strict=True)
+        beyond = sum(np.exp(weight + np.log(np.abs(final)) + power * gap) for weight, gap in exponents)
+        total = total + np.sign(final) * np.where(power > 1 - 1e-6, math.inf, beyond)
     return total

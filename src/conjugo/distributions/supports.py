@@ -15,6 +15,7 @@ from conjugo.distributions.conditions import (
     all_of,
     is_covariance,
     may_be_infinite,
+    proved,
     throughout,
     unproved,
 )
@@ -39,6 +40,11 @@ class Support:
     def fixed(self) -> Support:
         """The same set with limits that depend on variables loosened to their hull."""
         return self
+
+    def matches(self, other: Support) -> bool:
+        """Whether the two are visibly the same set."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return type(self) is type(other) and all(mine is theirs for mine, theirs in pairs)
 
     def free_shape(self, shape: Shape) -> Shape:
         return shape
@@ -81,8 +87,12 @@ def _limit(value: Any, absent: float) -> Expr | None:
 class Interval(Support):
     """Numbers from `low` to `high`. None, or an infinite element, means no limit."""
 
-    def __init__(self, low: Any = None, high: Any = None, integer: bool = False) -> None:
+    def __init__(
+        self, low: Any = None, high: Any = None, integer: bool = False, *, event_ndim: int = 0
+    ) -> None:
         self.low, self.high, self.integer = _limit(low, -math.inf), _limit(high, math.inf), integer
+        self.event_ndim = event_ndim
+        self.isolated = integer or (self.low is not None and self.low is self.high)  # holds separate points
 
     @property
     def limits(self) -> tuple[Expr, Expr]:
@@ -107,10 +117,25 @@ class Interval(Support):
         return Bounds(ir.bounds(low).low, ir.bounds(high).high, self.integer)
 
     def fixed(self) -> Interval:
-        (low, high), hull = self.limits, self.bounds()
+        low, high = self.limits
+        if not (low.variables or high.variables):
+            return self
+        hull = self.bounds()
         return Interval(
             hull.low if low.variables else low, hull.high if high.variables else high, self.integer
         )
+
+    def within(self, low: Expr, high: Expr) -> Interval:
+        """The part of the set from `low` to `high`."""
+        if self.integer:
+            low = low if ir.bounds(low).integer else -ir.floor(-low)
+            high = high if ir.bounds(high).integer else ir.floor(high)
+        start, end = self.limits
+        low = low if proved(start <= low) else start if proved(low <= start) else ir.maximum(start, low)
+        high = high if proved(high <= end) else end if proved(end <= high) else ir.minimum(end, high)
+        part = Interval(plain(low), plain(high), self.integer)
+        part.isolated = self.isolated
+        return part
 
     def _element_tests(self, x: Expr) -> list[Expr]:
         tests = [abs(x) < math.inf]
@@ -132,7 +157,7 @@ class Interval(Support):
         return _choose(has_low, with_low, without)
 
     def constrain(self, free: Expr, shape: Shape) -> tuple[Expr, Expr]:
-        if self.integer:
+        if self.isolated:
             raise self._not_smooth()
         low, high = self.limits
         value = self._by_case(
@@ -143,7 +168,7 @@ class Interval(Support):
         return value, slope if slope.literal == 0 else slope.sum()
 
     def unconstrain(self, value: Expr) -> Expr:
-        if self.integer:
+        if self.isolated:
             raise self._not_smooth()
         low, high = self.limits
         above, below = ir.log(value - low), ir.log(high - value)
@@ -167,6 +192,7 @@ class Union(Interval):
             None if any(part.high is None for part in parts) else _extreme(ir.maximum, highs),
             all(part.integer for part in parts),
         )
+        self.isolated = any(part.isolated for part in parts)
 
     @property
     def description(self) -> str:
@@ -180,10 +206,8 @@ class Union(Interval):
             return [abs(x) < math.inf]
         return [functools.reduce(ir.maximum, dict.fromkeys(part.contains(x) for part in self.parts))]
 
-    def constrain(self, free: Expr, shape: Shape) -> tuple[Expr, Expr]:
-        if any(part.integer or (part.low is not None and part.low is part.high) for part in self.parts):
-            raise self._not_smooth()
-        return super().constrain(free, shape)
+    def within(self, low: Expr, high: Expr) -> Interval:
+        return Union([part.within(low, high) for part in self.parts])
 
 
 def _extreme(pick: Any, limits: Sequence[Expr]) -> Expr:
@@ -240,7 +264,7 @@ class Ordered(Support):
     event_ndim = 1
 
     def __init__(self, interval: Interval) -> None:
-        if not isinstance(interval, Interval) or interval.integer:
+        if not isinstance(interval, Interval) or interval.isolated:
             raise ConjugoError(f"Only continuous numbers can be ordered, not {interval.description}.")
         low, high = interval.limits
         self.interval = Interval(self._shared(low), self._shared(high))

@@ -12,7 +12,7 @@ from conjugo import ir
 from conjugo.distributions import regions
 from conjugo.distributions.base import Distribution, exponential, probabilities
 from conjugo.distributions.conditions import guarded, unproved
-from conjugo.distributions.solving import first_true, integrate_quantiles
+from conjugo.distributions.solving import blocks, first_true, integrate_quantiles
 from conjugo.distributions.supports import Interval
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
@@ -30,11 +30,6 @@ class Univariate(Distribution):
     @property
     def support(self) -> Interval:
         return Interval()
-
-    @property
-    def has_atoms(self) -> bool:
-        """Whether some single value has positive probability."""
-        return self.discrete
 
     @property
     def _unimodal(self) -> bool:
@@ -61,7 +56,7 @@ class Univariate(Distribution):
         return ir.log1mexp(self._log_cdf(x, *terms))
 
     def _log_tail(self, x: Expr, upper: bool) -> Expr:
-        if not self.proper:
+        if self.event_ndim or not self.proper:
             raise self._no_cdf()
         support = self.support
         low, high = support.limits
@@ -116,19 +111,21 @@ class Univariate(Distribution):
         """Limits between which the quantile lies."""
         return self._ends
 
+    def _reached(self, x: Array, log_below: Array, log_above: Array) -> Any:
+        """Whether x is at or past the quantile, judged in the smaller tail."""
+        lower = log_below <= log_above
+        from_below = lower.any() and self._tail(x, False) >= log_below
+        return np.where(lower, from_below, not lower.all() and self._tail(x, True) <= log_above)
+
     def _search(self, log_below: Array, log_above: Array) -> Array:
         """The quantile by bisection: the slow twin of every closed form."""
-        lower = log_below <= log_above
+        low, high = self._bracket(log_below, log_above)
         if self.has_atoms:
             log_below, log_above = log_below * (1 + _TIE) - _TIE, log_above * (1 - _TIE) + _TIE
-
-        def reached(x: Array) -> Any:
-            from_below = lower.any() and self._tail(x, False) >= log_below
-            return np.where(lower, from_below, not lower.all() and self._tail(x, True) <= log_above)
-
-        low, high = self._bracket(log_below, log_above)
-        shape = np.broadcast_shapes(lower.shape, self.batch_shape)
-        return first_true(reached, np.broadcast_to(low, shape), high, whole=self.support.integer)
+        low = np.broadcast_to(low, np.broadcast_shapes(log_below.shape, self.batch_shape))
+        return first_true(
+            lambda x: self._reached(x, log_below, log_above), low, high, whole=self.support.integer
+        )
 
     def _quantile(self, below: Any, above: Any, *numbers: Any, **kwargs: Any) -> Any:
         return self._search(np.log(below), np.log(above))
@@ -173,31 +170,54 @@ class Univariate(Distribution):
         with np.errstate(all="ignore"):
             return [(float(low), float(high)) for low, high in regions.highest_density(self, float(level))]
 
+    # Summaries with no closed form
+
+    def _pieces(self) -> list[tuple[Any, Univariate]]:
+        """Weights and laws whose mixture this is, none of which is itself a mixture."""
+        return [(1.0, self)]
+
     def _landmarks(self) -> Array:
         """Points close enough together that the density turns at most once between neighbours."""
         odds = np.sinh(np.linspace(-4.3, 4.3, 201))
-        return np.append(self._between(1 / (1 + np.exp(-odds)), 1 / (1 + np.exp(odds))), self._ends)
+        below, above = np.append(1 / (1 + np.exp(-odds)), [0, 1]), np.append(1 / (1 + np.exp(odds)), [1, 0])
+        return np.concatenate([law._between(below, above) for _, law in self._pieces() if not law.discrete])
 
     def _atoms(self) -> Array:
         """The values that carry mass of their own, but for a negligible remainder."""
-        if not self.discrete:
-            return np.empty(0)
-        return regions.whole_numbers(self, self._between(1e-18, 1.0), self._between(1.0, 1e-18))
+        found = [np.empty(0)]
+        for _, law in self._pieces():
+            if law.discrete:
+                low, high = law._between(1e-18, 1.0), law._between(1.0, 1e-18)
+                found.append(regions.whole_numbers(law, low, high) if law.support.integer else np.ravel(low))
+        return np.unique(np.concatenate(found))
 
     def _each(self, function: Callable[[Any], Any]) -> Array:
         """A number computed for one member of the batch at a time."""
         results = [function(self[at] if at else self) for at in np.ndindex(self.batch_shape)]
         return np.array(results, dtype=np.float64).reshape(self.batch_shape)
 
-    def _expectation(self, function: Callable[[Array], Array]) -> Any:
-        """E[function(X)] by summation or quadrature."""
+    def _moment(self, centre: Any, power: int) -> Any:
+        """E[(X - centre)^power] for a law that is not a mixture, by summation or quadrature."""
+        shape = np.broadcast_shapes(self.batch_shape, np.shape(centre))
         if not self.discrete:
-            return integrate_quantiles(
-                lambda *logs: function(self._quantile_of_logs(*logs)), self.batch_shape
-            )
-        atoms = self._atoms()
-        masses = self.pdf(atoms)
-        return np.where(masses > 0, masses * function(atoms), 0).sum()
+            return integrate_quantiles(lambda *logs: (self._quantile_of_logs(*logs) - centre) ** power, shape)
+        atoms = self._atoms().reshape(-1, *(1,) * len(shape))
+        return sum(
+            (self.pdf(atoms[rows]) * (atoms[rows] - centre) ** power).sum(0)
+            for rows in blocks(len(atoms), shape)
+        )
+
+    def _mixed_moment(self, centre: Any, power: int) -> Any:
+        return sum(
+            np.where(weight > 0, weight * law._moment(centre, power), 0) for weight, law in self._pieces()
+        )
+
+    def _mean(self, *numbers: Any, **kwargs: Any) -> Any:
+        return self._mixed_moment(0.0, 1)
+
+    def _var(self, *numbers: Any, **kwargs: Any) -> Any:
+        mean = self._mean(*numbers)
+        return np.where(np.isfinite(mean), self._mixed_moment(mean, 2), np.abs(mean))
 
 
 class Discrete(Univariate):
