@@ -14,7 +14,15 @@ from conjugo.results.text import describe_posterior
 if TYPE_CHECKING:
     import pandas
 
+    from conjugo.graphs import Graph
     from conjugo.results.prediction import Prediction
+
+
+def graph_of(plan: Plan) -> "Graph":
+    from conjugo.model.graph import model_graph
+
+    roles = {name: role for role in ("exact", "integrated", "sampled") for name in getattr(plan, role)}
+    return model_graph(plan.model, roles)
 
 
 class Fit:
@@ -27,11 +35,15 @@ class Fit:
         return self.posterior.marginal(name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.posterior.model.quantities)
+        return iter(self.posterior.model.reported)
 
     @property
     def plan(self) -> Plan:
         return self.posterior.plan
+
+    @property
+    def graph(self) -> "Graph":
+        return graph_of(self.plan)
 
     @property
     def diagnostics(self) -> Diagnostics:
@@ -59,6 +71,12 @@ class Fit:
 
         options = self.options if seed is None else replace(self.options, seed=entropy_of(seed))
         return Fit(update(self.posterior, self.encoder(new), options), options, self.encoder)
+
+    def states(self, name: str, seed: int | None = None) -> Any:
+        """The hidden states of a HiddenMarkov response, or the components of a Mixture one."""
+        from conjugo.results.states import hidden_states
+
+        return hidden_states(self.posterior, name, entropy_of(seed))
 
     def to_arviz(self, *, log_likelihood: bool = False) -> Any:
         """The draws, sampler statistics and responses in ArviZ's format, with dimensions and labels."""

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from conjugo.api.fit import Fit
+from conjugo.api.fit import Fit, graph_of
 from conjugo.inference.options import Options, entropy_of
 from conjugo.model import ModelBuilder
 from conjugo.model.encoding import Encoder
@@ -10,6 +10,7 @@ from conjugo.model.text import describe_model
 from conjugo.reduce import Plan, make_plan
 
 if TYPE_CHECKING:
+    from conjugo.graphs import Graph
     from conjugo.results.prediction import Prediction
 
 
@@ -17,6 +18,17 @@ class Model(ModelBuilder):
     """A probability model, declared with `data`, `group`, `param`, `observe`, `derive` and `add_logp`."""
 
     encoder = Encoder()
+
+    @property
+    def graph(self) -> "Graph":
+        """The dependency graph, with what the plan does to each variable marked."""
+        return graph_of(self.plan())
+
+    def exchangeable(self, name: str, among: Any = None) -> Any:
+        """Whether the model treats a response's rows, or a dimension's groups, as exchangeable, and why."""
+        from conjugo.model.graph import exchangeable
+
+        return exchangeable(self.structure, name, among)
 
     def plan(self, *, reduce: bool = True) -> Plan:
         """For each variable: exact, integrated out or sampled; by which rule; and if by none, why not."""

@@ -168,8 +168,13 @@ class Structure:
 
     @cached_property
     def quantities(self) -> dict[str, Expr]:
-        """The parameters and derived quantities, which are what a fit reports."""
+        """The parameters and derived quantities."""
         return {name: parameter.symbol for name, parameter in self.parameters.items()} | dict(self.derived)
+
+    @property
+    def reported(self) -> list[str]:
+        """The quantities that summaries show: all but those whose names start with an underscore."""
+        return [name for name in self.quantities if not name.startswith("_")]
 
     def quantity(self, name: str) -> Expr:
         if name not in self.quantities:

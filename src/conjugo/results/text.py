@@ -18,6 +18,6 @@ def account(posterior: Posterior) -> list[str]:
 
 
 def describe_posterior(posterior: Posterior) -> str:
-    marginals = [posterior.marginal(name) for name in posterior.model.quantities]
+    marginals = [posterior.marginal(name) for name in posterior.model.reported]
     table = [format_table(table_cells(marginals)), ""] if marginals else []
     return "\n".join([*table, *account(posterior), str(posterior.diagnostics)])
