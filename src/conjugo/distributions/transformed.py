@@ -47,6 +47,16 @@ def _applied(function: Function, values: Any) -> Array:
     return ir.as_expr(function(ir.constant(values))).value
 
 
+def _log_size(value: Expr) -> Expr:
+    """log |value|, factor by factor, so that an exponential among them cannot underflow."""
+    if value.op in ("multiply", "divide"):
+        left, right = map(_log_size, value.args)
+        return left + right if value.op == "multiply" else left - right
+    if value.op == "negative":
+        return _log_size(value.args[0])
+    return ir.log(value if value.op in ("exp", "expit") else abs(value))
+
+
 def _custom_scale(base: Univariate, forward: Function, inverse: Function) -> Scale:
     """A scale from a user's pair of functions, checked at points across the distribution."""
     known = base.support.bounds()
@@ -72,7 +82,7 @@ def _custom_scale(base: Univariate, forward: Function, inverse: Function) -> Sca
 
     def log_slope(y: Expr) -> Expr:
         point = ir.variable(None, y.shape)
-        return ir.log(abs(ir.replace(ir.gradient(inverse(point), [point]), {point: y})[0]))
+        return ir.replace([_log_size(ir.gradient(inverse(point), [point])[0])], {point: y})[0]
 
     return Scale(forward, inverse, log_slope, increasing=bool((steps[distinct] > 0).any()))
 
@@ -105,8 +115,9 @@ class Transformed(Univariate):
     def _check_values(self) -> None:
         known, scale = self._base.support.bounds(), self._scale
         if known.low < scale.low or known.high > scale.high:
+            needed = Interval(scale.low, scale.high)
             raise ConjugoError(
-                f"The {self.arguments['function']} scale needs {Interval(scale.low, scale.high).description}, "
+                f"The {self.arguments['function']} scale needs {needed.description}, "
                 f"but a value of {self._base!r} is {self._base.support.description}. Truncate it first."
             )
 
@@ -116,9 +127,7 @@ class Transformed(Univariate):
         if callable(function) and callable(inverse):
             return _custom_scale(self._base, function, inverse)
         if callable(function):
-            raise ConjugoError(
-                "Give the inverse too, as in transformed(lambda x: x**3, lambda y: y ** (1 / 3))."
-            )
+            raise ConjugoError("Give the inverse too, as in transformed(cj.log1p, cj.expm1).")
         if function not in list(_SCALES):
             raise unknown_name("scale", function, _SCALES)
         return _SCALES[function]

@@ -15,7 +15,7 @@ from conjugo.distributions import regions
 from conjugo.distributions.algebra import LOG_TWO
 from conjugo.distributions.conditions import unproved
 from conjugo.distributions.domains import EXTENDED, check_order, first_failure, position
-from conjugo.distributions.supports import Interval, plain
+from conjugo.distributions.supports import Interval, Union, plain
 from conjugo.distributions.univariate import Discrete, Univariate
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr, Shape
@@ -68,7 +68,7 @@ class Truncated(Univariate):
         super()._check_values()
         check_order(self.family, *self.terms.values(), strict=not self.has_atoms)
         low, high = self.support.limits
-        if self.has_atoms and not self.variables:
+        if not self.variables and (self.has_atoms or isinstance(self.support, Union)):
             possible = self._mass > -math.inf
         elif low.variables or high.variables:
             return
@@ -85,7 +85,9 @@ class Truncated(Univariate):
 
     def _conditions(self) -> list[Expr]:
         low, high = self.support.limits
-        possible = self._log_mass(self._base._log_tail) > -math.inf if self.has_atoms else low < high
+        possible = (
+            ir.not_equal(self._log_mass(self._base._log_tail), -math.inf) if self.has_atoms else low < high
+        )
         return super()._conditions() + unproved([possible])
 
     @property

@@ -79,10 +79,14 @@ class Univariate(Distribution):
 
     def _checked_tail(self, x: Any, upper: bool) -> Any:
         values = ir.as_expr(x).value
-        return self._compute(
-            lambda *_: np.where(np.isnan(values), np.nan, np.minimum(self._tail(values, upper), 0)),
-            shape=self._batch_with(values.shape),
-        )
+
+        def compute(*_: Array) -> Array:
+            tail = self._tail(values, upper)
+            if (nearly_all := tail > -1e-3).any():  # where the other tail carries the digits
+                tail = np.where(nearly_all, np.log1p(-np.exp(self._tail(values, not upper))), tail)
+            return np.where(np.isnan(values), np.nan, tail + 0.0)
+
+        return self._compute(compute, shape=self._batch_with(values.shape))
 
     def logcdf(self, x: Any) -> Any:
         """log P(X <= x)."""
