@@ -1,6 +1,6 @@
 """The object that users write a model on."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from conjugo.api.fit import Fit, graph_of
 from conjugo.inference.options import Options, entropy_of
