@@ -1,10 +1,28 @@
 """From the new rows that a user gives to the named inputs of a model."""
 
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 
 class Encoder:
-    """For a model written by hand, columns are inputs already. A formula's encoder applies its transforms."""
+    """For a model written by hand, columns are inputs already. A formula's encoder applies its transforms.
+
+    An encoder also holds what a formula knows and the model does not: `notes` on what was left out or
+    recoded, the `priors` in words, the `order` in which to report variables, and for each source column in
+    `predictors` its `kind` (number, factor or group), a `typical` value, and `low` and `high` or `levels`.
+    """
+
+    formula: str | None = None
+    heading: str | None = None  # the formula with its family and link
+    notes: Sequence[str] = ()
+    priors: Mapping[str, str] = MappingProxyType({})
+    order: Sequence[str] = ()
+    predictors: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
 
     def __call__(self, new: Any) -> Any:
         return new
+
+    def to_state(self) -> dict[str, Any] | None:
+        """Plain values that JSON can hold, for `conjugo.formula.encoder_from_state`."""
+        return None

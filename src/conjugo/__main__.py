@@ -1,0 +1,5 @@
+"""`python -m conjugo`."""
+
+from conjugo.cli import main
+
+main()

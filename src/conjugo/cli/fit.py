@@ -1,0 +1,96 @@
+"""The `fit` command: a regression from a table and a formula, or the model in a Python file."""
+
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from conjugo.cli import output
+from conjugo.cli.posterior import finish
+from conjugo.errors import ConjugoError
+
+if TYPE_CHECKING:
+    from conjugo.api import Model
+
+
+def fit(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="DATA", help="A CSV, Excel or Parquet file, - for standard input, or model.py."
+        ),
+    ],
+    formula: Annotated[
+        str | None,
+        typer.Argument(metavar="FORMULA", help='Such as "y ~ x + (1 | g)". After model.py, its data file.'),
+    ] = None,
+    family: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="normal (the default), student, lognormal, gamma, weibull, exponential, beta, bernoulli, "
+            "binomial, beta_binomial, poisson, negative_binomial, ordinal, "
+            "or zero_inflated_poisson and the like.",
+        ),
+    ] = None,
+    link: Annotated[str | None, typer.Option(metavar="NAME", help="logit, probit or cloglog.")] = None,
+    prior: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=LAW", help="Such as 'x=Normal(0, 1)'. Repeatable.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Makes the draws repeatable.")] = None,
+    draws: Annotated[int, typer.Option(metavar="N", help="Draws in each chain.")] = 1000,
+    chains: Annotated[int, typer.Option(metavar="N", help="The number of chains.")] = 4,
+    sampler: Annotated[
+        str, typer.Option(metavar="NAME", help="auto, nuts, hmc, gibbs, metropolis or laplace.")
+    ] = "auto",
+    target_accept: Annotated[
+        float | None, typer.Option(metavar="P", help="Nearer 1 takes smaller steps.")
+    ] = None,
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The worksheet to read.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Fit a regression, or the model that a Python file builds.
+
+    \b
+    conjugo fit radon.csv "log_radon ~ floor + (1 | county)"
+    conjugo fit model.py radon.csv
+    """
+    if not source.endswith(".py"):
+        model = _regression(source, formula, family or "normal", link, prior or [], sheet)
+    elif family or link or prior:
+        raise ConjugoError("--family, --link and --prior go with a formula. Set them in the Python file.")
+    else:
+        model = _from_file(Path(source), formula, sheet)
+    for note in model.encoder.notes:
+        output.note(f"Note: {note}")
+    finish(model.fit(draws, chains, seed, sampler, target_accept=target_accept), as_json)
+
+
+def _regression(
+    data: str, formula: str | None, family: str, link: str | None, priors: list[str], sheet: str | None
+) -> "Model":
+    from conjugo.formula import DataWarning, regress
+    from conjugo.formula.priors import split_prior
+    from conjugo.tables import read_table
+
+    if formula is None or ("~" in data[1:] and "~" not in formula):
+        raise ConjugoError('Give the data and then a formula, as in conjugo fit data.csv "y ~ x".')
+    given: dict[str, str] = {}
+    for name, law in map(split_prior, priors):
+        if given.setdefault(name, law) != law:
+            raise ConjugoError(f"{name} is given two priors. Keep one.")
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        return regress(formula, read_table(data, sheet=sheet), family, given, link=link)
+
+
+def _from_file(path: Path, data: str | None, sheet: str | None) -> "Model":
+    from conjugo.cli.model_file import load_model
+    from conjugo.formula import DataWarning
+    from conjugo.tables import read_table
+
+    table = None if data is None else read_table(data, sheet=sheet)
+    for note in () if table is None else table.notes:
+        output.note(f"Note: {note}")
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        return load_model(path, table)

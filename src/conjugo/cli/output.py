@@ -1,0 +1,47 @@
+"""Results go to standard output and all else to standard error. Users' text stays text."""
+
+import json
+import math
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any, TextIO
+
+from conjugo.graphs.nodes import printable
+
+BAD_INPUT, FAILED_DIAGNOSTICS, INTERRUPTED = 2, 3, 130
+
+
+def _write(stream: TextIO | None, text: str) -> None:
+    if stream is not None:
+        encoding = stream.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def show(*lines: str) -> None:
+    """Print lines of the result, with control characters spelt as escapes."""
+    _write(sys.stdout, "\n".join(map(printable, lines)))
+
+
+def note(line: str) -> None:
+    _write(sys.stderr, printable(line))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def show_json(answer: Mapping[str, Any]) -> None:
+    """Print strict JSON in ASCII, with null for NaN and the infinities."""
+    _write(sys.stdout, json.dumps(_finite(answer), indent=2, allow_nan=False))
+
+
+def in_shell_terms(advice: str) -> str:
+    """With m.fit(draws=4000) written as --draws 4000."""
+    return re.sub(
+        r"m\.fit\((\w+)=([\d.]+)\)", lambda call: f"--{call[1].replace('_', '-')} {call[2]}", advice
+    )

@@ -1,0 +1,95 @@
+"""From terms to named columns, with treatment contrasts and the principle of marginality."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from conjugo.errors import ConjugoError
+from conjugo.formula.syntax import Node
+from conjugo.formula.terms import MOST_COLUMNS, Term, term_name
+from conjugo.formula.transforms import BASES
+from conjugo.formula.variables import Variables, rows_text
+from conjugo.ir import Array
+from conjugo.tables import Table
+
+
+@dataclass(frozen=True)
+class Column:
+    """A product with one piece of each variable: a level, a basis function, or None for a plain number."""
+
+    name: str
+    term: Term
+    pieces: tuple[int | None, ...]
+    is_intercept: bool  # the intercept, or without one, a cell of the first term made of factors alone
+    crosses_factor: bool
+
+
+def _pieces(variable: Node, variables: Variables) -> list[tuple[int | None, str]]:
+    if variable.text in variables.levels:
+        return [
+            (at, f"{variable.label}[{level}]") for at, level in enumerate(variables.levels[variable.text])
+        ]
+    if variable.calls(*BASES):
+        count = BASES[variable.value].apply(np.zeros(0), **variables.transforms[variable.text]).shape[1]
+        return [(at, f"{variable.label}[{at + 1}]") for at in range(count)]
+    return [(None, variable.label)]
+
+
+def plan_columns(terms: list[Term], variables: Variables) -> list[Column]:
+    """A factor loses its first level where earlier terms span what the term would be without it."""
+    columns: list[Column] = []
+    earlier: dict[frozenset[str], list[set[str]]] = {}  # the factors that each product of numbers has met
+    for term in terms:
+        factors = {variable.text for variable in term if variable.text in variables.levels}
+        met = earlier.setdefault(frozenset(variable.text for variable in term) - factors, [])
+        contrasted = {factor for factor in factors if any(factors - {factor} <= other for other in met)}
+        choices = [_pieces(v, variables)[v.text in contrasted :] for v in term]
+        if len(columns) + (count := math.prod(map(len, choices))) > MOST_COLUMNS:
+            raise ConjugoError(
+                f"{term_name(term)} has {count:,} coefficients, and a formula may have {MOST_COLUMNS:,} in "
+                f"all. For a factor with many levels, write a group term such as (1 | {term[0].text})."
+            )
+        is_intercept = len(factors) == len(term) and not met
+        for chosen in itertools.product(*choices[::-1]):  # the first variable varies fastest
+            name = ":".join(name for _, name in chosen[::-1]) or "Intercept"
+            pieces = tuple(piece for piece, _ in chosen[::-1])
+            columns.append(Column(name, term, pieces, is_intercept, bool(factors) and len(term) > 1))
+        met.append(factors)
+    return columns
+
+
+def fill_columns(columns: list[Column], variables: Variables, table: Table) -> Array:
+    """The matrix with a row for each of the table's."""
+    values: dict[str, Array] = {}
+    matrix = np.ones((len(table), len(columns)), order="F")
+    for at, column in enumerate(columns):
+        for variable, piece in zip(column.term, column.pieces, strict=True):
+            is_factor = variable.text in variables.levels
+            if variable.text not in values:
+                read = (
+                    variables.codes if is_factor else variables.numbers if piece is None else variables.basis
+                )
+                values[variable.text] = read(variable, table)
+            value = values[variable.text]
+            with np.errstate(all="ignore"):
+                matrix[:, at] *= value == piece if is_factor else value if piece is None else value[:, piece]
+        if (wrong := ~(np.abs(matrix[:, at]) < 1e150)).any():
+            raise ConjugoError(
+                f"{column.name} is {matrix[wrong.argmax(), at]:g} on {rows_text(table, wrong)}, which is too "
+                "large to square. Correct the value, or change its units."
+            )
+    return matrix
+
+
+def group_labels(group: Term, variables: Variables, table: Table) -> np.ndarray:
+    """One label a row. Those of a:b are joined by colons, and quoted if they hold one."""
+    parts = [variables.labels(variable, table) for variable in group]
+    if len(parts) == 1:
+        return parts[0]
+    rows = list(zip(*parts, strict=True))
+    joined = {
+        row: ":".join(repr(v) if {":", "'", '"'} & set(str(v)) else str(v) for v in row) for row in set(rows)
+    }
+    return np.array([joined[row] for row in rows], dtype=object)

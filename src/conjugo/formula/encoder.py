@@ -1,0 +1,141 @@
+"""Applying what a formula learnt to any table: the rows it was learnt from, new rows, or one partition."""
+
+from copy import deepcopy
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from conjugo.errors import ConjugoError
+from conjugo.formula.design import Column, fill_columns, group_labels, plan_columns
+from conjugo.formula.families import find_family
+from conjugo.formula.response import read_addition, read_response
+from conjugo.formula.terms import GroupTerm, read_formula, term_name
+from conjugo.formula.variables import Variables, rows_text
+from conjugo.model.encoding import Encoder
+from conjugo.tables import Table, read_table
+
+PREDICTORS, OFFSET = "_predictors", "_offset"
+ADDITIONS = {
+    "trials": "_trials",
+    "se": "_se",
+    "weights": "_weights",
+    "cens": "_censored",
+    "event": "_censored",
+}
+_OF_THE_RESPONSE = {"weights": 1.0, "cens": 0.0, "event": 0.0}  # with the value where the response is missing
+_LEARNT = ("dropped", "notes", "priors", "order", "predictors")
+
+
+class FormulaEncoder(Encoder):
+    """`columns` are the names in the first table. `dropped` lists redundant columns by position."""
+
+    notes: list[str]
+
+    def __init__(self, formula: str, family: str, link: str | None, columns: list[str]) -> None:
+        self.formula, self.columns = formula, columns
+        self.parsed = read_formula(formula, columns)
+        self.family = find_family(family, link, "trials" in self.parsed.additions)
+        self.heading = f"{' '.join(formula.split())}, {self.family.name} family, {self.family.link} link"
+        self.response = self.parsed.response.label
+        self.variables = Variables()
+        self.dropped: list[int] = []
+        self.notes, self.priors, self.order, self.predictors = [], {}, [], {}
+
+    def to_state(self) -> dict[str, Any]:
+        state = {"formula": self.formula, "family": self.family.name, "link": self.family.link}
+        learnt = {name: getattr(self, name) for name in ("columns", *_LEARNT)}
+        return state | deepcopy(learnt) | asdict(self.variables)
+
+    @cached_property
+    def all_columns(self) -> list[Column]:
+        """An ordinal model's cutpoints span an intercept, whether or not the formula asks for one."""
+        terms = self.parsed.fixed
+        if self.family.name == "ordinal" and () not in terms:
+            terms = [(), *terms]
+        return plan_columns(terms, self.variables)
+
+    @property
+    def fixed_columns(self) -> list[Column]:
+        dropped = set(self.dropped)
+        return [column for at, column in enumerate(self.all_columns) if at not in dropped]
+
+    @cached_property
+    def group_columns(self) -> list[tuple[GroupTerm, list[Column]]]:
+        return [(group, plan_columns(group.terms, self.variables)) for group in self.parsed.groups]
+
+    def index_name(self, group: GroupTerm) -> str:
+        """The input that holds a group's labels. It has the group's name unless that may be taken."""
+        name = term_name(group.group)
+        taken = {self.response, "Intercept", "cutpoints", *self.family.parameters}
+        return f"_group({name})" if name in taken | {column.name for column in self.all_columns} else name
+
+    @staticmethod
+    def slope_name(group: GroupTerm, column: Column) -> str:
+        return f"_slope({column.name}|{term_name(group.group)})"
+
+    def _has(self, table: Table, columns: list[str]) -> bool:
+        return all(name in table for name in columns)
+
+    def incomplete_rows(self, table: Table) -> dict[str, np.ndarray]:
+        """For each column that makes some rows unusable by being missing, those rows."""
+        missing = {name: table.missing(name) for name in self.parsed.predictors}
+        response = self.parsed.response.columns
+        if self._has(table, response):
+            observed = ~np.any([table.missing(name) for name in response], axis=0)
+            for option, node in self.parsed.additions.items():
+                if option in _OF_THE_RESPONSE and self._has(table, node.columns):
+                    missing = {name: table.missing(name) & observed for name in node.columns} | missing
+        return {name: rows for name, rows in missing.items() if rows.any()}
+
+    def __call__(self, new: Any) -> dict[str, np.ndarray] | None:
+        """The model's inputs by name. The response, weights and censoring are there if `new` has them."""
+        if new is None:
+            return None
+        table = read_table(new)
+        for name, rows in self.incomplete_rows(table).items():
+            raise ConjugoError(
+                f"{name} is missing on {rows_text(table, rows)}. Fill it in or remove the row."
+            )
+        return self.encode_predictors(table) | self.encode_response(table)
+
+    def encode_predictors(self, table: Table) -> dict[str, np.ndarray]:
+        variables = self.variables
+        # Even with no columns, the matrix says how many rows there are.
+        inputs = {PREDICTORS: fill_columns([c for c in self.fixed_columns if c.term], variables, table)}
+        for group, columns in self.group_columns:
+            inputs[self.index_name(group)] = group_labels(group.group, variables, table)
+            slopes = [column for column in columns if column.term]
+            for column, values in zip(slopes, fill_columns(slopes, variables, table).T, strict=True):
+                inputs[self.slope_name(group, column)] = values
+        return inputs
+
+    def encode_response(self, table: Table) -> dict[str, np.ndarray]:
+        """With the offset, and whatever else the left side of the formula names."""
+        parsed, variables = self.parsed, self.variables
+        inputs: dict[str, np.ndarray] = {}
+        if parsed.offsets:
+            inputs[OFFSET] = np.sum([variables.numbers(node, table) for node in parsed.offsets], axis=0)
+        for option, node in parsed.additions.items():
+            if option not in _OF_THE_RESPONSE or self._has(table, node.columns):
+                values = read_addition(option, node, variables, table)
+                inputs[ADDITIONS[option]] = np.nan_to_num(values, nan=_OF_THE_RESPONSE.get(option, np.nan))
+        if self._has(table, parsed.response.columns):
+            trials = inputs.get(ADDITIONS["trials"])
+            inputs[self.response] = read_response(parsed, self.family, variables, table, trials)
+        return inputs
+
+
+def encoder_from_state(state: dict[str, Any] | None) -> Encoder:
+    """The encoder whose `to_state()` gave this."""
+    if state is None:
+        return Encoder()
+    try:
+        state = deepcopy(state)
+        encoder = FormulaEncoder(state["formula"], state["family"], state["link"], state["columns"])
+        encoder.variables = Variables(state["transforms"], state["levels"])
+        vars(encoder).update({name: state[name] for name in _LEARNT})
+    except (KeyError, TypeError) as error:
+        raise ConjugoError(f"The saved formula is damaged ({error}). Fit the model again.") from None
+    return encoder

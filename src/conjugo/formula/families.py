@@ -1,0 +1,220 @@
+"""Response families: the values that each allows, its links, its own parameters and its distribution."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from conjugo import distributions as laws
+from conjugo import ir
+from conjugo.distributions import Distribution
+from conjugo.errors import ConjugoError, unknown_name
+from conjugo.ir import Array, Expr
+
+WIDTH = 2.5  # of default priors, in units of the spread of the response on the scale of the link
+
+
+class Values(NamedTuple):
+    description: str
+    allows: Callable[[Array], Any]
+
+
+REAL = Values("finite numbers", np.isfinite)
+POSITIVE = Values("numbers above 0", lambda y: y > 0)
+NON_NEGATIVE = Values("numbers of at least 0", lambda y: y >= 0)
+FRACTIONS = Values("numbers strictly between 0 and 1", lambda y: (y > 0) & (y < 1))
+COUNTS = Values("whole numbers of at least 0", lambda y: (y >= 0) & (y == np.floor(y)))
+BINARY = Values("0 or 1", lambda y: (y == 0) | (y == 1))
+_CHANCE_LINKS = ("logit", "probit", "cloglog")
+
+
+@dataclass(frozen=True)
+class Family:
+    """`distribution(predictor, link, **own)` is given `trials` too if the family has them.
+
+    `parameters` maps the name of each of its own to its default prior, given the response's spread.
+    """
+
+    values: Values
+    links: tuple[str, ...]
+    distribution: Callable[..., Distribution]
+    parameters: Mapping[str, Callable[[float], Distribution]] = field(default_factory=dict)
+    has_trials: bool = False
+    name: str = ""
+    link: str = ""
+
+
+def _chance(predictor: Expr, link: str) -> dict[str, Expr]:
+    return {"p": -ir.expm1(-ir.exp(predictor))} if link == "cloglog" else {link: predictor}
+
+
+def _normal(predictor: Expr, link: str, sigma: Expr) -> Distribution:
+    return laws.Normal(predictor, sigma)
+
+
+def _student(predictor: Expr, link: str, sigma: Expr, nu: Expr) -> Distribution:
+    return laws.StudentT(nu, predictor, sigma)
+
+
+def _lognormal(predictor: Expr, link: str, sigma: Expr) -> Distribution:
+    return laws.LogNormal(predictor, sigma)
+
+
+def _gamma(predictor: Expr, link: str, shape: Expr) -> Distribution:
+    return laws.Gamma(shape, rate=shape * ir.exp(-predictor))
+
+
+def _weibull(predictor: Expr, link: str, shape: Expr) -> Distribution:
+    return laws.Weibull(shape, scale=ir.exp(predictor))
+
+
+def _exponential(predictor: Expr, link: str) -> Distribution:
+    return laws.Exponential(rate=ir.exp(-predictor))
+
+
+def _bernoulli(predictor: Expr, link: str) -> Distribution:
+    return laws.Bernoulli(**_chance(predictor, link))
+
+
+def _binomial(predictor: Expr, link: str, trials: Expr) -> Distribution:
+    return laws.Binomial(trials, **_chance(predictor, link))
+
+
+def _shapes(predictor: Expr, link: str, concentration: Expr) -> tuple[Expr, Expr]:
+    chance = ir.expit if link == "logit" else ir.ndtr
+    return concentration * chance(predictor), concentration * chance(-predictor)
+
+
+def _beta(predictor: Expr, link: str, concentration: Expr) -> Distribution:
+    return laws.Beta(*_shapes(predictor, link, concentration))
+
+
+def _beta_binomial(predictor: Expr, link: str, trials: Expr, concentration: Expr) -> Distribution:
+    return laws.BetaBinomial(trials, *_shapes(predictor, link, concentration))
+
+
+def _poisson(predictor: Expr, link: str) -> Distribution:
+    return laws.Poisson(log_rate=predictor)
+
+
+def _negative_binomial(predictor: Expr, link: str, dispersion: Expr) -> Distribution:
+    return laws.NegativeBinomial(mean=ir.exp(predictor), dispersion=dispersion)
+
+
+def _ordinal(predictor: Expr, link: str, cutpoints: Expr) -> Distribution:
+    if link == "logit":
+        return laws.OrderedLogistic(predictor, cutpoints)
+    gaps = cutpoints - predictor[..., None]
+    # Above the mean, a difference of upper tails keeps its digits.
+    below, above = ir.ndtr(gaps), ir.ndtr(-gaps)
+    between = ir.where(gaps[..., :-1] > 0, above[..., :-1] - above[..., 1:], below[..., 1:] - below[..., :-1])
+    return laws.Categorical(ir.concatenate([below[..., :1], between, above[..., -1:]], axis=-1))
+
+
+def _zero_inflated(base: Family) -> Family:
+    def distribution(predictor: Expr, link: str, zi: Expr, **own: Expr) -> Distribution:
+        return laws.Mixture(
+            ir.stack([zi, 1 - zi]), [laws.PointMass(0), base.distribution(predictor, link, **own)]
+        )
+
+    return replace(
+        base, distribution=distribution, parameters={**base.parameters, "zi": lambda _: laws.Beta(1, 1)}
+    )
+
+
+_SIGMA = {"sigma": lambda spread: laws.HalfNormal(WIDTH * spread)}
+_SHAPE = {"shape": lambda _: laws.LogNormal(0, 2.5)}
+_CONCENTRATION = {"concentration": lambda _: laws.LogNormal(2.5, 2.5)}
+FAMILIES = {
+    "normal": Family(REAL, ("identity",), _normal, _SIGMA),
+    # The prior on nu is from Juarez and Steel (2010).
+    "student": Family(REAL, ("identity",), _student, {**_SIGMA, "nu": lambda _: laws.Gamma(2, rate=0.1)}),
+    "lognormal": Family(POSITIVE, ("log",), _lognormal, _SIGMA),
+    "gamma": Family(POSITIVE, ("log",), _gamma, _SHAPE),
+    "weibull": Family(POSITIVE, ("log",), _weibull, _SHAPE),
+    "exponential": Family(NON_NEGATIVE, ("log",), _exponential),
+    "beta": Family(FRACTIONS, _CHANCE_LINKS[:2], _beta, _CONCENTRATION),
+    "bernoulli": Family(BINARY, _CHANCE_LINKS, _bernoulli),
+    "binomial": Family(COUNTS, _CHANCE_LINKS, _binomial, has_trials=True),
+    "beta_binomial": Family(COUNTS, _CHANCE_LINKS[:2], _beta_binomial, _CONCENTRATION, has_trials=True),
+    "poisson": Family(COUNTS, ("log",), _poisson),
+    "negative_binomial": Family(
+        COUNTS, ("log",), _negative_binomial, {"dispersion": lambda _: laws.LogNormal(1, 2.5)}
+    ),
+    "ordinal": Family(COUNTS, _CHANCE_LINKS[:2], _ordinal),
+}
+FAMILIES |= {
+    f"zero_inflated_{name}": _zero_inflated(FAMILIES[name])
+    for name in ("poisson", "negative_binomial", "binomial")
+}
+_SPELLINGS = {name.replace("_", ""): name for name in FAMILIES} | {
+    "gaussian": "normal",
+    "t": "student",
+    "studentt": "student",
+    "negbinomial": "negative_binomial",
+    "negbin": "negative_binomial",
+    "zip": "zero_inflated_poisson",
+    "zinb": "zero_inflated_negative_binomial",
+    "zeroinflatednegbinomial": "zero_inflated_negative_binomial",
+    "cumulative": "ordinal",
+    "orderedlogistic": "ordinal",
+    "logistic": "bernoulli",
+    **dict.fromkeys(_CHANCE_LINKS, "bernoulli"),
+}
+_WITH_LINK = re.compile(r"""(.*?)\(\s*(?:link\s*=\s*)?["']?(\w*)["']?\s*\)""")
+
+
+def find_family(text: str, link: str | None, has_trials: bool) -> Family:
+    """From a name such as "poisson" or "binomial(probit)". Trials tell a binomial from a Bernoulli."""
+    if not isinstance(text, str):
+        raise ConjugoError(f"The family must be a name, one of {', '.join(FAMILIES)}, not {text!r}.")
+    match = _WITH_LINK.fullmatch(text.strip())
+    spelling = re.sub(r"[-_\s]", "", match[1] if match else text).lower()
+    if spelling not in _SPELLINGS:
+        raise unknown_name("family", text, FAMILIES)
+    name = _SPELLINGS[spelling]
+    if name in ("bernoulli", "binomial"):
+        name = "binomial" if has_trials else "bernoulli"
+    family = FAMILIES[name]
+    asked = {link, match and match[2], spelling in _CHANCE_LINKS and spelling} - {None, "", False}
+    if len(asked) > 1 or not asked <= set(family.links):
+        wanted = " and ".join(sorted(map(str, asked)))
+        raise ConjugoError(f"The {name} family takes the link {' or '.join(family.links)}, not {wanted}.")
+    if has_trials and not family.has_trials:
+        raise ConjugoError(
+            f"The response is written as successes out of trials, which the {name} family does not take. "
+            "Choose the binomial family or, to model a ratio, write I(a/b)."
+        )
+    if family.has_trials and not has_trials:
+        raise ConjugoError(f"The {name} family needs a response written as successes/trials.")
+    return replace(family, name=name, link=str(asked.pop()) if asked else family.links[0])
+
+
+def moments(values: Array, weights: Array) -> tuple[float, float]:
+    """The weighted mean and standard deviation."""
+    mean = float(weights @ values / weights.sum())
+    return mean, float(np.sqrt(weights @ (values - mean) ** 2 / weights.sum()))
+
+
+def typical_predictor(
+    family: Family, y: Array, trials: Array, offset: Array, weights: Array
+) -> tuple[float, float]:
+    """A centre and a spread for the linear predictor less its offset, which move with the units of y."""
+    if "sigma" in family.parameters:
+        return moments((np.log(y) if family.link == "log" else y) - offset, weights)
+    if family.link == "log":
+        exposure = np.log(weights @ np.exp(offset - offset.max())) + offset.max()
+        total = weights @ y + 0.5 * (family.values is COUNTS)
+        spread = moments((np.log(y[y > 0]) - offset[y > 0]), weights[y > 0])[1] if y.any() else 0
+        return float(np.log(total or 1) - exposure), max(1.0, spread)
+    chance = 0.5 if family.name == "ordinal" else float((weights @ y + 0.5) / (weights @ trials + 1))
+    centres = {
+        "logit": np.log(chance / (1 - chance)),
+        "probit": NormalDist().inv_cdf(chance),
+        "cloglog": np.log(-np.log1p(-chance)),
+    }
+    # A probit is about 0.6 of a logit.
+    return float(centres[family.link] - moments(offset, weights)[0]), 0.6 if family.link == "probit" else 1.0

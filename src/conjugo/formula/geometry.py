@@ -1,0 +1,80 @@
+"""How columns lie relative to each other, which decides what is redundant and how wide priors must be.
+
+All of it is read from one small triangular factor. Those of two sets of rows merge into that of both.
+"""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from conjugo.formula.design import Column
+from conjugo.ir import Array
+
+_BLOCK_ROWS = 16_384
+_ROUNDING = 1e-12  # of a column's length
+_COLLINEAR = 1e-7  # of its length once centred
+
+
+def triangular_factor(matrix: Array, weights: Array) -> Array:
+    """R such that R'R holds the weighted means of the columns' products."""
+    roots, factor = np.sqrt(weights / weights.sum()), matrix[:0]
+    for start in range(0, len(matrix), _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
+        factor = np.asarray(np.linalg.qr(np.vstack([factor, roots[rows, None] * matrix[rows]]), mode="r"))
+    return factor
+
+
+@dataclass(frozen=True)
+class Centring:
+    """Columns X written as Z @ loadings, where Z is X centred and `loadings` has a unit diagonal.
+
+    Centring takes from a column its projection on the intercept and on the earlier terms that read only
+    columns which its own term reads. For x that leaves x - mean(x), and for x:z what 1, x and z do not
+    explain. Z does not move with the origin of x or z, so priors on loadings @ coefficients do not either.
+    """
+
+    loadings: Array
+    spreads: Array  # the root mean square of each column of Z; 0 if nothing is left
+
+
+def centre_columns(columns: list[Column], factor: Array) -> Centring:
+    lengths = np.linalg.norm(factor, axis=0)
+    centred, loadings, spreads = factor.copy(), np.eye(len(columns)), lengths.copy()
+    below: list[tuple[set[str], list[int]]] = []
+    order = sorted(range(len(columns)), key=lambda at: not columns[at].is_intercept)
+    for term, members in itertools.groupby(order, lambda at: columns[at].term):
+        own, reads = list(members), {name for variable in term for name in variable.columns}
+        lower = [at for names, others in below if names <= reads for at in others if spreads[at]]
+        if lower:
+            directions = centred[:, lower] / spreads[lower]
+            shares = np.linalg.lstsq(directions, factor[:, own], rcond=1e-10)[0]
+            shares[np.abs(shares) < 1e-14 * lengths[own]] = 0
+            centred[:, own] -= directions @ shares
+            loadings[np.ix_(lower, own)] = shares / spreads[lower, None]
+            left = np.linalg.norm(centred[:, own], axis=0)
+            spreads[own] = np.where(left > _ROUNDING * lengths[own], left, 0)
+        below.append((set() if columns[own[0]].is_intercept else reads, own))
+    return Centring(loadings, spreads)
+
+
+def redundant_columns(factor: Array, spreads: Array) -> list[int]:
+    """Those that are sums of multiples of earlier ones, by Gram-Schmidt with a second pass."""
+    lengths = np.linalg.norm(factor, axis=0)
+    basis, rank, found = np.zeros((len(factor), len(factor))), 0, []
+    for at, column in enumerate(factor.T):
+        for _ in range(2):
+            column = column - (basis[:rank] @ column) @ basis[:rank]
+        if (left := np.linalg.norm(column)) <= _ROUNDING * lengths[at] + _COLLINEAR * spreads[at]:
+            found.append(at)
+        else:
+            basis[rank], rank = column / left, rank + 1
+    return found
+
+
+def made_from(factor: Array, at: int, redundant: list[int]) -> list[int]:
+    """The earlier columns that a redundant one is a sum of."""
+    others = [other for other in range(at) if other not in redundant]
+    directions = factor[:, others] / np.linalg.norm(factor[:, others], axis=0)
+    shares = np.abs(np.linalg.lstsq(directions, factor[:, at])[0])
+    return [other for other, share in zip(others, shares, strict=True) if share > 1e-6 * shares.max()]

@@ -1,0 +1,92 @@
+"""The left side of a formula, read from a table and checked against the family."""
+
+import numpy as np
+
+from conjugo.errors import ConjugoError
+from conjugo.formula.families import BINARY, COUNTS, NON_NEGATIVE, POSITIVE, Family, Values
+from conjugo.formula.syntax import Node
+from conjugo.formula.terms import Formula
+from conjugo.formula.variables import Variables, is_factor, rows_text
+from conjugo.ir import Array
+from conjugo.tables import Table
+
+_SIDES = {"left": -1.0, "none": 0.0, "right": 1.0}
+_ALLOWED = {
+    "trials": COUNTS,
+    "se": POSITIVE,
+    "weights": NON_NEGATIVE,
+    "event": Values("1 for an event and 0 for censoring", BINARY.allows),
+    "cens": Values("-1 (left), 0 (none) or 1 (right)", lambda values: np.isin(values, (-1, 0, 1))),
+}
+_MOST_CATEGORIES = 200
+
+
+def learn_categories(node: Node, family: Family, variables: Variables, table: Table) -> None:
+    """Fix the order of an ordinal response, or of a binary one that is written in words."""
+    if family.name != "ordinal" and not (family.name == "bernoulli" and is_factor(node, table)):
+        return
+    declared = variables.learn_levels(node, table)
+    levels = variables.levels[node.text]
+    shown = ", ".join(map(repr, levels[:6])) + ", ..." * (len(levels) > 6)
+    if not 2 <= len(levels) <= (most := _MOST_CATEGORIES if family.name == "ordinal" else 2):
+        raise ConjugoError(
+            f"The {family.name} family needs {'2' if most == 2 else f'2 to {most}'} categories, but "
+            f"{node.label} has {len(levels):,}: {shown}. Correct the values, or change family."
+        )
+    if family.name == "ordinal" and not declared:
+        source = node.parts[0] if node.kind == "call" and is_factor(node, table) else node
+        if is_factor(source, table):
+            raise ConjugoError(
+                f"The order of the categories of {node.label} is not known. List them from lowest to "
+                f"highest, as in factor({source.text}, levels=c({shown}))."
+            )
+        variables.numbers(source, table)  # a stray word must not become the top category
+
+
+def _check(name: str, values: Array, allowed: Values, who: str, table: Table, remedy: str) -> None:
+    if (wrong := ~allowed.allows(values) & ~np.isnan(values)).any():
+        raise ConjugoError(
+            f"{name} is {values[wrong.argmax()]:.12g} on {rows_text(table, wrong)}, but {who} needs "
+            f"{allowed.description}. {remedy}"
+        )
+
+
+def read_addition(option: str, node: Node, variables: Variables, table: Table) -> Array:
+    """The values of trials, se, weights, cens or event. The last two both give -1, 0 or 1."""
+    kind = table.kind(node.value) if node.kind == "name" else "number"
+    if option == "cens" and kind == "boolean":
+        raise ConjugoError(
+            f"cens() takes -1, 0 or 1, not yes and no: an event flag means the opposite. Write "
+            f"event({node.text}) if yes marks an event, or event(1 - {node.text}) if it marks censoring."
+        )
+    if option == "cens" and kind == "label":
+        words = table.labels(node.value)
+        if (
+            wrong := np.array([word is not None and str(word).lower() not in _SIDES for word in words])
+        ).any():
+            raise ConjugoError(
+                f"{node.label} is {words[wrong.argmax()]!r} on {rows_text(table, wrong)}, but cens() needs "
+                "left, none or right, or else -1, 0 or 1."
+            )
+        return np.array([np.nan if word is None else _SIDES[word.lower()] for word in words])
+    values = variables.numbers(node, table)
+    _check(node.label, values, _ALLOWED[option], f"{option}()", table, "Correct the value.")
+    return 1 - values if option == "event" else values
+
+
+def read_response(
+    formula: Formula, family: Family, variables: Variables, table: Table, trials: Array | None
+) -> Array:
+    node = formula.response
+    values = (variables.codes if node.text in variables.levels else variables.numbers)(node, table)
+    remedy = "Correct the value, leave it empty, or change family."
+    if family.name == "bernoulli":
+        remedy += " For counts, write successes/trials."
+    _check(node.label, values, family.values, f"the {family.name} family", table, remedy)
+    if trials is not None and (wrong := values > trials).any():
+        row = wrong.argmax()
+        raise ConjugoError(
+            f"{node.label} is {values[row]:.12g} on {rows_text(table, wrong)}, which is more than its "
+            f"{trials[row]:.12g} trials. Write the response as successes/trials."
+        )
+    return values
