@@ -15,7 +15,10 @@ def errors(marginal):
     if marginal.elementwise is not None:
         return (1e-9 * np.asarray(marginal.sd()),) * 2
     found = convergence(marginal.draws.reshape(*marginal.draws.shape[:2], -1))
-    return found.mcse_mean.reshape(marginal.shape), found.mcse_sd.reshape(marginal.shape)
+    constant = np.asarray(marginal.sd()) < 1e-14  # such as the diagonal of a correlation matrix
+    return [
+        np.where(constant, 1e-12, error.reshape(marginal.shape)) for error in (found.mcse_mean, found.mcse_sd)
+    ]
 
 
 def assert_moments(marginal, mean, sd=None, mean_error=0.0, sd_error=0.0):

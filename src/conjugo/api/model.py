@@ -2,10 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
+from conjugo.api.estimates import Estimates
 from conjugo.api.fit import Fit, graph_of
 from conjugo.inference.options import Options, entropy_of
-from conjugo.model import ModelBuilder
-from conjugo.model.encoding import Encoder
 from conjugo.model.text import describe_model
 from conjugo.reduce import Plan, make_plan
 
@@ -14,10 +13,8 @@ if TYPE_CHECKING:
     from conjugo.results.prediction import Prediction
 
 
-class Model(ModelBuilder):
+class Model(Estimates):
     """A probability model, declared with `data`, `group`, `param`, `observe`, `derive` and `add_logp`."""
-
-    encoder = Encoder()
 
     @property
     def graph(self) -> "Graph":

@@ -1,9 +1,4 @@
-from conjugo.reduce.plan import Reduction
+"""Linear-Gaussian algebra: normal rows reduced to a few, and normal variables integrated out."""
 
-
-def compress_normal_rows(work: Reduction) -> None:
-    """No rule yet."""
-
-
-def integrate_gaussian(work: Reduction) -> None:
-    """No rule yet."""
+from conjugo.reduce.gaussian.compression import compress_normal_rows
+from conjugo.reduce.gaussian.rule import integrate_gaussian

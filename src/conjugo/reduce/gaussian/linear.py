@@ -1,0 +1,300 @@
+"""Linear forms: an expression as a sparse matrix times the nodes at which it stops being linear.
+
+`a[g] + X @ b`, its non-centred spelling and a formula all come to the same form.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.ir import Array, Expr, Shape
+
+MOST_ENTRIES = 300_000_000
+_LONGEST_CUMSUM = 2000
+
+
+class TooLarge(Exception):
+    """A form would not fit in memory."""
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """Element i is the sum over k of values[k, i] * multiplier.flat[ids[k, i]] * leaf.flat[columns[k, i]].
+
+    The arrays broadcast together, so a coefficient that all rows share takes no room. The leaf of a fixed
+    term is the constant 1.
+    """
+
+    leaf: Expr
+    columns: np.ndarray
+    values: Array
+    ids: np.ndarray
+    multiplier: Expr
+
+    def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Term":
+        return replace(self, columns=change(self.columns), values=change(self.values), ids=change(self.ids))
+
+    @property
+    def width(self) -> int:
+        return max(len(self.columns), len(self.values), len(self.ids))
+
+    def flattened(self, shape: Shape) -> "Term":
+        """With two-dimensional arrays: `width` rows, and one column or one for each element."""
+
+        def flat(array: np.ndarray) -> np.ndarray:
+            lengths = (1,) * len(shape) if array.size == len(array) else shape
+            return np.broadcast_to(array, (self.width, *lengths)).reshape(self.width, math.prod(lengths))
+
+        return self.map(flat)
+
+
+ONE = ir.constant(1)
+Form = list[Term]
+
+
+def _with_rank(array: np.ndarray, rank: int) -> np.ndarray:
+    return array.reshape(array.shape[:1] + (1,) * (rank + 1 - array.ndim) + array.shape[1:])
+
+
+def _of_leaf(expr: Expr) -> Form:
+    zero = np.zeros((1,) * (expr.ndim + 1), dtype=np.int64)
+    if ir.is_fixed(expr):
+        return [Term(ONE, zero, expr.value[None], zero, ONE)]
+    return [Term(expr, np.arange(expr.size).reshape(1, *expr.shape), np.ones(zero.shape), zero, ONE)]
+
+
+def _aligned(form: Form, rank: int) -> Form:
+    return [term.map(lambda array: _with_rank(array, rank)) for term in form]
+
+
+def _times_numbers(form: Form, numbers: Array, rank: int) -> Form:
+    factor = _with_rank(numbers[None], rank)
+
+    def scaled(values: Array) -> Array:
+        if math.prod(np.broadcast_shapes(values.shape, factor.shape)) > MOST_ENTRIES:
+            raise TooLarge
+        return factor if values.size == 1 and values.item() == 1 else values * factor
+
+    return [replace(term, values=scaled(term.values)) for term in _aligned(form, rank)]
+
+
+def _times_unknown(term: Term, factor: Expr, rank: int) -> Term:
+    places = _with_rank(np.arange(factor.size).reshape(1, *factor.shape), rank)
+    if term.multiplier.size == 1 or factor.size == 1:
+        product = (
+            term.multiplier.reshape(()) * factor if factor.size > 1 else term.multiplier * factor.reshape(())
+        )
+        return replace(term, ids=term.ids + places, multiplier=product)
+    keys = term.ids * factor.size + places
+    pairs, ids = np.unique(keys, return_inverse=True)
+    product = term.multiplier.reshape(-1)[pairs // factor.size] * factor.reshape(-1)[pairs % factor.size]
+    return replace(term, ids=ids.reshape(keys.shape), multiplier=product)
+
+
+def _rearranged(expr: Expr, term: Term) -> Term:
+    indices = [index.value[None] for index in expr.args[1:]] if expr.op == "take" else []
+
+    def moved(array: np.ndarray) -> np.ndarray:
+        if array.size == len(array):
+            return array.reshape(-1, *(1,) * expr.ndim)
+        if expr.op == "expand_dims":
+            return np.expand_dims(array, expr.attr + 1)
+        if len(array) * expr.size > MOST_ENTRIES:
+            raise TooLarge
+        return ir.apply_operation(expr, [np.broadcast_to(array, (len(array), *expr.args[0].shape)), *indices])
+
+    return term.map(moved)
+
+
+def _summed(term: Term, shape: Shape, axes: Shape) -> Term:
+    """The summed axes join the first one."""
+    count = math.prod(shape[axis] for axis in axes)
+
+    def folded(array: np.ndarray) -> np.ndarray:
+        moved = np.moveaxis(array, [axis + 1 for axis in axes], range(1, len(axes) + 1))
+        rest = moved.shape[len(axes) + 1 :]
+        if term.width * count * math.prod(rest) > MOST_ENTRIES:
+            raise TooLarge
+        whole = np.broadcast_to(moved, (term.width, *(shape[axis] for axis in axes), *rest))
+        return whole.reshape(term.width * count, *rest)
+
+    return term.map(folded)
+
+
+def _stretched(array: np.ndarray, picks: np.ndarray, axis: int) -> np.ndarray:
+    return array if array.shape[axis] == 1 else array.take(picks, axis, mode="clip")
+
+
+def _joined(expr: Expr, forms: Sequence[Form]) -> Form:
+    """Each part's terms, with zeros where the other parts are."""
+    terms, start, axis = [], 0, expr.attr
+    for part, form in zip(expr.args, forms, strict=True):
+        length = part.shape[axis]
+        places = np.arange(expr.shape[axis]) - start
+        inside = ((places >= 0) & (places < length)).reshape(-1, *(1,) * (expr.ndim - axis - 1))
+        spread = [term.map(partial(_stretched, picks=places, axis=axis + 1)) for term in form if length]
+        terms += _times_numbers(spread, inside.astype(float), expr.ndim)
+        start += length
+    return terms
+
+
+def entries(term: Term, shape: Shape) -> tuple[np.ndarray, np.ndarray, Array, np.ndarray]:
+    """The element, column, value and multiplier id of every entry that is not zero."""
+    flat = term.flattened(shape)
+    elements, columns, values, ids = np.broadcast_arrays(
+        np.arange(math.prod(shape)), flat.columns, flat.values, flat.ids
+    )
+    used = values != 0
+    return elements[used], columns[used], values[used], ids[used]
+
+
+def _matrix_times_vector(matrix: Array, term: Term) -> Term:
+    """A form as wide as its leaf, where a sum of products would multiply its width by the matrix's."""
+    elements, columns, values, _ = entries(term, matrix.shape[1:])
+    size = term.leaf.size
+    if np.array_equal(elements, columns) and size == len(values) == matrix.shape[1] and (values == 1).all():
+        return replace(term, columns=np.arange(size)[:, None], values=matrix.T, ids=np.zeros((1, 1), int))
+    dense = np.bincount(columns * matrix.shape[1] + elements, values, size * matrix.shape[1])
+    return replace(
+        term,
+        columns=np.arange(size)[:, None],
+        values=dense.reshape(size, -1) @ matrix.T,
+        ids=np.zeros((1, 1), int),
+    )
+
+
+def _as_sum_of_products(expr: Expr) -> Expr:
+    if expr.op == "cumsum":
+        axis, reverse = expr.attr
+        lower = np.tri(expr.shape[axis])
+        order = list(range(expr.ndim))
+        order[axis], order[-1] = order[-1], axis
+        return ir.transpose(
+            ir.transpose(expr.args[0], order) @ ir.constant(lower if reverse else lower.T), order
+        )
+    left, right = expr.args
+    if right.ndim == 1:
+        return (left * right).sum(-1)
+    return (
+        (left[:, None] * right).sum(0)
+        if left.ndim == 1
+        else (left[..., None] * right[..., None, :, :]).sum(-2)
+    )
+
+
+def linear_arguments(expr: Expr, active: Callable[[Expr], bool]) -> Sequence[Expr] | None:
+    """The arguments in which a node is linear, or None if it is not linear in all of its active ones."""
+    first, *others = expr.args or (expr,)
+    match expr.op:
+        case "add" | "subtract" | "negative" | "sum" | "concatenate":
+            return expr.args
+        case "multiply" | "matmul":
+            return None if active(first) and active(others[0]) else [first] if active(first) else others
+        case "divide":
+            return None if active(others[0]) else [first]
+        case "where":
+            return None if first.variables else others
+        case "take":
+            return None if any(index.variables for index in others) else [first]
+        case "cumsum":
+            return [first] if first.shape[expr.attr[0]] <= _LONGEST_CUMSUM else None
+    return [first] if expr.op in ir.REARRANGEMENTS else None
+
+
+class Linearisation:
+    """Forms in the `active` variables, whose coefficients may be other unknowns.
+
+    With none named, every variable is active and a coefficient is data or a scalar unknown: the form then
+    holds all that the rows contribute, whatever the priors are.
+    """
+
+    def __init__(self, active: frozenset[str] | None = None) -> None:
+        self._names = active
+        self._forms: dict[Expr, Form] = {}
+
+    def _active(self, expr: Expr) -> bool:
+        return bool(expr.variables if self._names is None else expr.variables & self._names)
+
+    def _arguments(self, expr: Expr) -> Sequence[Expr] | None:
+        if not self._active(expr):
+            return None
+        if (
+            self._names is None
+            and expr.op in ("multiply", "divide")
+            and all(arg.variables for arg in expr.args)
+        ):
+            factor = expr.args[1] if expr.op == "divide" else min(expr.args, key=lambda arg: arg.ndim)
+            if not factor.shape and expr.shape:
+                return [arg for arg in expr.args if arg is not factor]
+        return linear_arguments(expr, self._active)
+
+    def form(self, expr: Expr) -> Form:
+        stack = [expr]
+        while stack:
+            current = stack[-1]
+            arguments = () if current in self._forms else self._arguments(current)
+            if pending := [arg for arg in arguments or () if arg not in self._forms]:
+                stack += pending
+                continue
+            if current not in self._forms:
+                self._forms[current] = (
+                    _of_leaf(current) if arguments is None else self._combined(current, arguments)
+                )
+            stack.pop()
+        return self._forms[expr]
+
+    def _scaled(self, form: Form, factor: Expr, rank: int) -> Form:
+        if ir.is_fixed(factor):
+            return _times_numbers(form, factor.value, rank)
+        while factor.op.startswith("broadcast"):
+            factor = factor.args[0]
+        return [_times_unknown(term, factor, rank) for term in _aligned(form, rank)]
+
+    def _product(self, expr: Expr, vector: Expr) -> Form:
+        matrix = expr.args[vector is expr.args[0]]
+        form = self._forms[vector]
+        small = all(term.leaf.size <= term.width * vector.size for term in form)
+        plain = all(term.multiplier.size == 1 for term in form)
+        if vector.ndim == 1 and ir.is_fixed(matrix) and plain and small:
+            numbers = matrix.value.T if vector is expr.args[0] else matrix.value
+            return [_matrix_times_vector(numbers, term) for term in form]
+        return self.form(_as_sum_of_products(expr))
+
+    def _combined(self, expr: Expr, arguments: Sequence[Expr]) -> Form:
+        forms, rank = [self._forms[arg] for arg in arguments], expr.ndim
+        match expr.op:
+            case "add":
+                return _aligned(forms[0] + forms[1], rank)
+            case "subtract":
+                return _aligned(forms[0], rank) + _times_numbers(forms[1], np.array(-1.0), rank)
+            case "negative":
+                return _times_numbers(forms[0], np.array(-1.0), rank)
+            case "multiply":
+                return self._scaled(forms[0], expr.args[arguments[0] is expr.args[0]], rank)
+            case "divide":
+                return self._scaled(forms[0], 1 / expr.args[1], rank)
+            case "where":
+                chosen = ir.not_equal(expr.args[0], 0)
+                return self._scaled(forms[0], chosen, rank) + self._scaled(forms[1], 1 - chosen, rank)
+            case "sum":
+                return [_summed(term, expr.args[0].shape, expr.attr) for term in forms[0]]
+            case "concatenate":
+                return _joined(expr, forms)
+            case "matmul":
+                return self._product(expr, arguments[0])
+            case "cumsum":
+                return self.form(_as_sum_of_products(expr))
+            case "broadcast_to" | "broadcast_like":
+                return _aligned(forms[0], rank)
+        return [_rearranged(expr, term) for term in forms[0]]
+
+
+def effects_form(expr: Expr) -> Form:
+    """A form whose coefficients are all data: each scalar unknown factor is made part of its leaf."""
+    return [
+        replace(term, leaf=term.multiplier * term.leaf, multiplier=ONE) for term in Linearisation().form(expr)
+    ]

@@ -1,0 +1,132 @@
+"""The rule that integrates out linear-Gaussian blocks."""
+
+import math
+from collections.abc import Mapping
+
+from conjugo import ir
+from conjugo.distributions import Normal
+from conjugo.model import Factor, Observation, Parameter, Structure
+from conjugo.reduce.gaussian.design import rows_of
+from conjugo.reduce.gaussian.latents import Latents
+from conjugo.reduce.gaussian.linear import TooLarge
+from conjugo.reduce.gaussian.scales import degree
+from conjugo.reduce.gaussian.selection import Block, find_blocks
+from conjugo.reduce.gaussian.steps import CommonScale, Solution
+from conjugo.reduce.gaussian.system import System
+from conjugo.reduce.plan import Reduction
+
+LARGEST_DENSE = 4000
+# Sampling a hierarchy takes some 30 times more gradients for each effective draw than sampling its scales,
+# and an entry of a sparse design takes as long as some 15 operations on a dense matrix.
+_OPERATIONS_PER_ENTRY = 500
+_ALWAYS_AFFORDABLE = 4e6
+
+
+class Declined(Exception):
+    """The reason why a block stays."""
+
+
+def _common_scale(
+    block: Block, latents: Latents, means: list[ir.Expr], structure: Structure
+) -> CommonScale | None:
+    """The one unknown, if there is one, of which every sd in the block is the same power."""
+    scales = [list(observation.distribution.terms.values())[1] for observation in block.observations]
+    others = (
+        frozenset().union(*(expr.variables for expr in (*means, *scales, *latents.values.values())))
+        - latents.names
+    )
+    if len(others) != 1 or not scales:
+        return None
+    symbol = structure.parameters[next(iter(others))].symbol
+    if symbol.shape or symbol.attr.low < 0 or symbol.attr.integer:
+        return None
+    name = symbol.attr.name
+    powers = {degree(scale, name) for scale in scales}.union(
+        *(latents.scale_degree(mean, name) for mean in means)
+    )
+    power = powers.pop()
+    freedom = sum(o.counts.sum() for o in block.observations) - sum(z.size for z in latents.flat)
+    return CommonScale(symbol, power) if power and not powers and freedom >= 0 else None
+
+
+def _system(block: Block, latents: Latents, means: list[ir.Expr], fixed: Mapping[str, float]) -> System:
+    sets = []
+    for observation, mean in zip(block.observations, means, strict=True):
+        scale = list(observation.distribution.terms.values())[1]
+        if (rows := rows_of(observation, *ir.substitute([mean, scale], fixed))) is None:
+            raise Declined(
+                f"{observation.name} has a value or a predictor at which its density is not finite"
+            )
+        sets.append(rows)
+    return System(latents, sets)
+
+
+def _check_cost(system: System, repeated: bool) -> None:
+    if system.scaled_flat:
+        raise Declined(
+            "a variable with a flat prior is multiplied by another unknown; a Normal prior would allow it"
+        )
+    if system.layout.columns > LARGEST_DENSE or system.layout.slots * len(system.by_scale) > 12:
+        raise TooLarge
+    entries = sum(rows.entries for rows in system.effects.sets)
+    if repeated and system.operations > max(_ALWAYS_AFFORDABLE, _OPERATIONS_PER_ENTRY * entries):
+        raise Declined(
+            f"it could be integrated out, but {system.layout.columns:,} effects would remain linked, and "
+            "sampling them is quicker than factorising their matrix at every step"
+        )
+
+
+def _marginal_terms(name: str, system: System, common: CommonScale | None) -> list[Factor | Observation]:
+    if common is None:
+        return [Factor(name, ir.fold(system.log_scale - system.square / 2))]
+    # What the rows say of the scale is what `freedom` normal values with this sum of squares would say.
+    freedom, square = system.count - system.flat, float(system.square)
+    square = square if square > (1e-14 * system.dense.response_length) ** 2 else 0.0
+    constant = Factor(name, ir.fold(system.log_scale + freedom * math.log(2 * math.pi) / 2))
+    if not freedom:
+        return [constant]
+    value = ir.constant(math.sqrt(square / freedom))
+    return [constant, Observation(name, Normal(0, common.unit), value, (), ir.constant(freedom))]
+
+
+def _rule(parameter: Parameter, block: Block) -> str:
+    responses = list(dict.fromkeys(observation.name for observation in block.observations))
+    if not responses:
+        return "normal, and no data depend on it"
+    prior = "normal" if parameter.distribution.proper else "flat"
+    return f"linear-Gaussian: a {prior} prior, and linear in the mean of {', '.join(responses[:4])}"
+
+
+def _integrate(work: Reduction, block: Block) -> None:
+    latents = Latents(block.parameters)
+    means = ir.substitute(
+        [next(iter(o.distribution.terms.values())) for o in block.observations], latents.values
+    )
+    common = _common_scale(block, latents, means, work.structure)
+    system = _system(block, latents, means, {common.name: 1.0} if common else {})
+    unknowns = any(expr.variables - latents.names for expr in (*system.effects.starts, *system.by_scale))
+    _check_cost(system, repeated=unknowns and not work.thorough)
+    system.solve()
+    name = (block.observations or block.parameters)[0].name
+    structure = work.structure.without([*block.parameters, *block.observations]).adding(
+        *_marginal_terms(name, system, common)
+    )
+    work.apply(
+        structure, Solution(system, common).steps(), {p.name: _rule(p, block) for p in block.parameters}
+    )
+
+
+def integrate_gaussian(work: Reduction) -> None:
+    blocks, reasons = find_blocks(work)
+    for block in blocks:
+        try:
+            _integrate(work, block)
+        except TooLarge:
+            reason = (
+                f"more than {LARGEST_DENSE:,} effects are linked, or their matrix would not fit in memory"
+            )
+            reasons |= {parameter.name: reason for parameter in block.parameters}
+        except Declined as declined:
+            reasons |= {parameter.name: str(declined) for parameter in block.parameters}
+    for name, reason in reasons.items():
+        work.decline(name, reason)

@@ -1,0 +1,105 @@
+"""Which variables are jointly normal given the others, and why the rest of the normal ones are not."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from conjugo import ir
+from conjugo.ir import Expr
+from conjugo.model import Factor, Observation, Parameter, Structure
+from conjugo.model.structure import Term
+from conjugo.reduce.gaussian.design import is_normal
+from conjugo.reduce.gaussian.linear import linear_arguments
+from conjugo.reduce.gaussian.scales import split_scale
+from conjugo.reduce.plan import Reduction
+
+_PRIORS = ("Normal", "MultivariateNormal", "Flat")
+
+
+@dataclass(frozen=True)
+class Block:
+    """Normal variables that are linked, parents first, with the observations that they enter."""
+
+    parameters: list[Parameter]
+    observations: list[Observation]
+
+
+def _nonlinear(mean: Expr, names: set[str], structure: Structure) -> set[str]:
+    """Variables to give up so that the first node that is not linear becomes so."""
+
+    def active(expr: Expr) -> bool:
+        return not names.isdisjoint(expr.variables)
+
+    for expr in ir.walk([mean], stop=lambda expr: not active(expr)):
+        if expr.args and active(expr) and linear_arguments(expr, active) is None:
+            sides = [names & arg.variables for arg in expr.args]
+            if expr.op in ("multiply", "matmul"):  # either factor would do, so the larger one stays
+                return min(
+                    sides, key=lambda side: sum(structure.parameters[name].symbol.size for name in side)
+                )
+            return sides[1] if expr.op == "divide" else names & expr.variables
+    return set()
+
+
+def _objections(term: Term, names: set[str], structure: Structure) -> Iterator[tuple[set[str], str]]:
+    """Sets of variables that this term rules out, each with the reason."""
+    used = names & frozenset().union(*(expr.variables for expr in term.inputs))
+    if not used:
+        return
+    if isinstance(term, Factor):
+        yield used, f"it enters the added term {term.name}"
+    elif isinstance(term, Parameter) and term.name not in names:
+        yield used, f"it enters the prior of {term.name}, which is not integrated out"
+    elif isinstance(term, Observation) and not is_normal(term):
+        kind = term.distribution.family if term.censored is None else f"censored {term.distribution.family}"
+        yield (
+            used,
+            f"it enters the {kind} {term.name}, and only an uncensored Normal integrates it out",
+        )
+    else:
+        mean, scale = term.distribution.terms.values()
+        yield (
+            names & scale.variables,
+            f"it enters the spread of {term.name} as well as or instead of its mean",
+        )
+        yield _nonlinear(mean, names, structure), f"the mean of {term.name} is not linear in it"
+        if isinstance(term, Observation) and split_scale(scale) is None:
+            yield (
+                used,
+                f"the sd of {term.name} has unknowns that vary by row; one sd times data would allow it",
+            )
+
+
+def _candidates(work: Reduction, reasons: dict[str, str]) -> set[str]:
+    structure = work.structure
+    names = {
+        name
+        for name, parameter in structure.parameters.items()
+        if parameter.distribution.family in _PRIORS and not parameter.ordered and name not in work.keep
+    }
+    while True:
+        found = (pair for term in structure.terms for pair in _objections(term, names, structure) if pair[0])
+        if (objection := next(found, None)) is None:
+            return names
+        names -= objection[0]
+        reasons |= dict.fromkeys(objection[0], objection[1])
+
+
+def find_blocks(work: Reduction) -> tuple[list[Block], dict[str, str]]:
+    """The blocks, and why each other normal variable is in none."""
+    reasons: dict[str, str] = {}
+    structure, names = work.structure, _candidates(work, reasons)
+    linked = {name: {name} for name in names}
+    uses: dict[Term, set[str]] = {}
+    for term in structure.terms:
+        uses[term] = names & frozenset().union(*(expr.variables for expr in term.inputs))
+        uses[term] |= names & {term.name} if isinstance(term, Parameter) else set()
+        joined = set().union(*(linked[name] for name in uses[term]))
+        linked |= dict.fromkeys(joined, joined)
+    blocks = {frozenset(linked[name]): None for name in structure.parameters if name in names}
+    return [
+        Block(
+            [parameter for name, parameter in structure.parameters.items() if name in members],
+            [observation for observation in structure.observations if uses[observation] & members],
+        )
+        for members in blocks
+    ], reasons

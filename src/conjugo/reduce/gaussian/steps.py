@@ -1,0 +1,207 @@
+"""Restoring the variables of a linear-Gaussian block, and their closed forms."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.distributions import (
+    Distribution,
+    LogNormal,
+    MultivariateNormal,
+    MultivariateStudentT,
+    Normal,
+    StudentT,
+)
+from conjugo.ir import Array, Expr
+from conjugo.reduce.gaussian.design import triangular
+from conjugo.reduce.gaussian.linear import ONE, TooLarge, effects_form, entries
+from conjugo.reduce.gaussian.scales import degree
+from conjugo.reduce.gaussian.system import System
+from conjugo.reduce.plan import Plan, Step
+
+_NOISE_AT_ONCE = 1 << 22
+_LARGEST_JOINT_LAW = 200
+
+
+@dataclass(frozen=True)
+class CommonScale:
+    """Every sd in the block is proportional to symbol**power, and its system was solved where that is 1."""
+
+    symbol: Expr
+    power: float
+
+    @property
+    def name(self) -> str:
+        return str(self.symbol.attr.name)
+
+    @property
+    def unit(self) -> Expr:
+        return self.symbol**self.power
+
+
+class Solution:
+    """A solved block as a linear function of standard normal noise."""
+
+    def __init__(self, system: System, common: CommonScale | None) -> None:
+        self.system, self.latents, self.common = system, system.latents, common
+        self.unit = common.unit if common else ONE
+        self.coordinates = ir.variable(None, (system.dense.size,))
+        self.dense_noise = ir.variable(None, (system.dense.size,))
+        self.group_noise = ir.variable(None, (system.grouping.latents.slots, system.layout.groups))
+
+    def _at_unit_scale(self, expr: Expr) -> Expr:
+        return ir.substitute([expr], {self.common.name: 1.0})[0] if self.common else expr
+
+    def _rescaled(self, values: Mapping[Expr, Expr], power: int) -> dict[Expr, Expr]:
+        """A proper latent at the common scale is its value at unit scale over that scale."""
+        factor = self.unit**power if self.common else ONE
+        return {z: value if z in self.latents.flat else value * factor for z, value in values.items()}
+
+    def steps(self) -> list[Step]:
+        """The groups, which may be many, come back separately from the few variables that they depend on."""
+        drawn = self._rescaled(self.system.draw(self.coordinates, self.unit * self.group_noise), -1)
+        values = dict(
+            zip(self.latents.values, ir.replace(list(self.latents.values.values()), drawn), strict=True)
+        )
+        grouped = {
+            name: value for name, value in values.items() if self.group_noise.attr.name in value.variables
+        }
+        dense = {self.coordinates.attr.name: self.coordinates} | {
+            n: v for n, v in values.items() if n not in grouped
+        }
+        coordinates = self.system.dense.draw(self.unit * self.dense_noise)
+        dense = dict(
+            zip(dense, ir.replace(list(dense.values()), {self.coordinates: coordinates}), strict=True)
+        )
+        first = [NormalStep(self, grouped, self.group_noise, lambda: ir.constant(0))] if grouped else []
+        return [*first, NormalStep(self, dense, self.dense_noise, self._log_conditional)]
+
+    def _log_conditional(self) -> Expr:
+        """Of the whole block."""
+        values, log_jacobian = self.latents.standardised()
+        density = self.system.log_conditional(self._rescaled(values, 1))
+        if self.common:  # at unit scale the quadratic part is unit^2 times too large
+            origin = self.system.draw(
+                self.system.dense.draw(ir.zeros(self.dense_noise.shape)), ir.zeros(self.group_noise.shape)
+            )
+            peak = self.system.log_conditional(origin)
+            density = peak + (density - peak) / self.unit**2 - self.system.flat * ir.log(self.unit)
+        return density + log_jacobian
+
+    @cached_property
+    def _in_noise(self) -> dict[Expr, Expr]:
+        return self.system.draw(self.system.dense.draw(self.dense_noise), self.group_noise)
+
+    def _moments(self, expr: Expr) -> tuple[Array, np.ndarray, np.ndarray, Array] | None:
+        """The mean at unit scale, and the element, noise number and size of each coefficient."""
+        (expr,) = ir.substitute([expr], self.latents.values)
+        if self.common and not self.latents.scale_degree(expr, self.common.name) <= {self.common.power}:
+            return None
+        firsts = {ONE: 0, self.dense_noise: 1, self.group_noise: 1 + self.dense_noise.size}
+        width = 1 + self.dense_noise.size + self.group_noise.size
+        try:
+            form = effects_form(ir.replace([self._at_unit_scale(expr)], self._in_noise)[0])
+        except TooLarge:
+            return None
+        if any(term.leaf not in firsts for term in form):
+            return None
+        parts = [(entries(term, expr.shape), firsts[term.leaf]) for term in form]
+        keys = np.concatenate([part[0] * width + part[1] + first for part, first in parts])
+        keys, places = np.unique(keys, return_inverse=True)
+        values = np.bincount(places, np.concatenate([part[2] for part, _ in parts]), len(keys)).astype(float)
+        elements, noises = np.divmod(keys, width)
+        mean = np.bincount(elements, values * (noises == 0), expr.size).reshape(expr.shape).astype(float)
+        return mean, elements[noises > 0], noises[noises > 0], values[noises > 0]
+
+    def law(self, expr: Expr, plan: Plan, noise: Expr | None = None) -> Distribution | None:
+        """Of a linear expression plus independent normal noise of the given sd: normal or Student's t."""
+        variance = plan.law(self.unit**2) if self.common else None
+        if self.common and (variance is None or variance.family not in ("InverseGamma", "ScaledInverseChi2")):
+            return None
+        if (moments := self._moments(expr)) is None:
+            return None
+        mean, elements, noises, values = moments
+        shape, rate = (float(term) for term in variance.terms.values()) if variance else (1.0, 1.0)
+        values = values * np.sqrt(rate / shape)
+        if (
+            expr.op == "variable"
+            and noise is None
+            and (factor := _joint_factor(expr, elements, noises, values)) is not None
+        ):
+            if variance:
+                return MultivariateStudentT.from_arguments(
+                    {"df": 2 * shape, "loc": mean, "scale": ir.gram(ir.constant(factor))}, False
+                )
+            return MultivariateNormal(mean, chol=factor)
+        extra = 0 if noise is None else self._at_unit_scale(noise).value ** 2 * rate / shape
+        sd = np.sqrt(np.bincount(elements, values**2, expr.size).reshape(expr.shape) + extra)
+        if not (sd > 0).all():
+            return None
+        return StudentT(2 * shape, mean, sd) if variance else Normal(mean, sd)
+
+    def predictive(self, distribution: Distribution, plan: Plan) -> Distribution | None:
+        if distribution.family not in ("Normal", "LogNormal"):
+            return None
+        mean, scale = distribution.terms.values()
+        if scale.variables != self.unit.variables or (
+            self.common and degree(scale, self.common.name) != self.common.power
+        ):
+            return None
+        law = self.law(mean, plan, scale)
+        if law is None or distribution.family == "Normal":
+            return law
+        return LogNormal(*law.terms.values()) if law.family == "Normal" else None
+
+
+def _joint_factor(symbol: Expr, elements: np.ndarray, noises: np.ndarray, values: Array) -> Array | None:
+    """The Cholesky factor of a short vector's covariance, unless its elements are independent."""
+    distinct, columns = np.unique(noises, return_inverse=True)
+    if (
+        symbol.ndim != 1
+        or not 1 < symbol.size <= min(_LARGEST_JOINT_LAW, len(distinct))
+        or len(distinct) == len(noises)
+    ):
+        return None
+    matrix = np.zeros((len(distinct), symbol.size))
+    matrix[columns, elements] = values
+    factor = triangular(matrix).T
+    return factor * np.sign(np.diag(factor)) if np.diag(factor).all() else None
+
+
+class NormalStep(Step):
+    """Variables that are expressions of `given` and of standard normal `noise`."""
+
+    def __init__(
+        self, solution: Solution, values: Mapping[str, Expr], noise: Expr, log_density: Callable[[], Expr]
+    ) -> None:
+        self.solution, self.values, self.noise, self._log_density = solution, values, noise, log_density
+        self.names = tuple(values)
+        self.given = frozenset().union(*(value.variables for value in values.values())) - noise.variables
+
+    def draw(
+        self, draws: Mapping[str, Array], count: int, generator: np.random.Generator
+    ) -> dict[str, Array]:
+        results = {name: np.empty((count, *value.shape)) for name, value in self.values.items()}
+        chunk = max(1, _NOISE_AT_ONCE // max(1, self.noise.size))
+        for start in range(0, count, chunk):
+            size = min(chunk, count - start)
+            known = {name: values[start : start + size] for name, values in draws.items()}
+            known[self.noise.attr.name] = generator.standard_normal((size, *self.noise.shape))
+            for result, part in zip(
+                results.values(), ir.evaluate_draws(list(self.values.values()), known, size), strict=True
+            ):
+                result[start : start + size] = part
+        return results
+
+    @property
+    def log_density(self) -> Expr:
+        return self._log_density()
+
+    def law(self, expr: Expr, plan: Plan) -> Distribution | None:
+        return self.solution.law(expr, plan)
+
+    def predictive(self, distribution: Distribution, plan: Plan) -> Distribution | None:
+        return self.solution.predictive(distribution, plan)
