@@ -1,5 +1,4 @@
-from conjugo.reduce.plan import Reduction
+"""Conjugacy as a table, and one engine that matches it on the graph."""
 
-
-def integrate_conjugate(work: Reduction) -> None:
-    """No rule yet."""
+from conjugo.reduce.conjugate.elimination import integrate_conjugate
+from conjugo.reduce.conjugate.matching import full_conditional

@@ -1,0 +1,178 @@
+"""Integrating out each variable that the table matches, and saying why the others stay."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.distributions import Distribution
+from conjugo.ir import Expr, Shape
+from conjugo.model import Factor, Observation, Parameter
+from conjugo.reduce.conjugate import matching
+from conjugo.reduce.conjugate.links import ZERO, NotConjugateError
+from conjugo.reduce.conjugate.rows import Rows
+from conjugo.reduce.conjugate.step import Conjugate, Restored
+from conjugo.reduce.conjugate.table import Kernel, Match
+from conjugo.reduce.plan import Reduction
+
+_LONGEST_LAW = 80  # characters of a distribution that the plan will print
+_CANCELLATION = 1e4  # terms this much larger than their sum have lost digits that matter
+
+
+def _described(distribution: Distribution) -> str:
+    if len(text := repr(distribution)) <= _LONGEST_LAW and "..." not in text:
+        return text
+    given = f" given {', '.join(sorted(distribution.variables))}" if distribution.variables else ""
+    return f"{distribution.family}(...){given}"
+
+
+def _evidence_at_mean(kernel: Kernel, matches: Sequence[Match]) -> float:
+    """Likelihood times prior over posterior at one point, from densities that stay exact for huge counts."""
+    parameter = kernel.parameter
+    if not parameter.distribution.proper or any(match.rows.censored is not None for match in matches):
+        return math.nan
+    point = ir.constant(kernel.posterior.mean())
+    total = np.sum(parameter.distribution.logpdf(point) - kernel.posterior.logpdf(point))
+    for match in matches:
+        if match.rows.variables != {parameter.name}:
+            return math.nan
+        rows = match.rows.distribution.map(
+            lambda expr, _: ir.replace([expr], {parameter.symbol: point})[0], False
+        )
+        total += float(match.groups.grand_total(ir.constant(rows.logpdf(match.rows.response))))
+    return float(total)
+
+
+def _factors(name: str, terms: Sequence[Expr]) -> list[Factor]:
+    """One factor for each shape, so that terms which belong to the same group stay together."""
+    by_shape: dict[Shape, Expr] = {}
+    for term in terms:
+        by_shape[term.shape] = by_shape.get(term.shape, ZERO) + term
+    return [Factor(f"marginal of {name}", term) for term in by_shape.values()]
+
+
+class _Elimination:
+    """`pending` holds rows that updates have left, until they are used up or go back into the model."""
+
+    def __init__(self, work: Reduction) -> None:
+        self.work, self.pending = work, list[Rows]()
+        self.reasons: dict[str, str] = {}
+        self.labels = {
+            name
+            for name, parameter in work.structure.parameters.items()
+            if parameter.distribution.discrete and parameter.symbol.size > 1
+        }
+
+    def _children(self, parameter: Parameter) -> tuple[list[Observation], list[Rows]]:
+        name, observations = parameter.name, []
+        if name in self.work.keep:
+            raise NotConjugateError("it is kept, to be estimated or sampled as written")
+        matching.check_unconstrained(parameter)
+        for term in self.work.structure.children(name):
+            if isinstance(term, Parameter):
+                raise NotConjugateError(
+                    f"it is a hyperparameter of {term.name}, which is not observed and is not integrated out"
+                )
+            if isinstance(term, Factor):
+                raise self._in_factor(name, term)
+            observations.append(term)
+        return observations, [rows for rows in self.pending if name in rows.variables]
+
+    def _in_factor(self, name: str, factor: Factor) -> NotConjugateError:
+        gone = [one for step in self.work.steps if name in step.given for one in step.names]
+        if not gone or not factor.normalised:
+            return matching.in_factor(factor)
+        return NotConjugateError(
+            f"with {', '.join(gone)} integrated out, its posterior has no closed form; a mean and a variance "
+            "are exact together only if the mean's prior is flat or scales with the variance"
+            if factor.normalised and self._is_spread(name)
+            else f"with {', '.join(gone)} integrated out, its posterior has no closed form"
+        )
+
+    def _is_spread(self, name: str) -> bool:
+        prior = self.work.structure.parameters[name].distribution
+        return prior.family in ("InverseGamma", "ScaledInverseChi2", "InverseWishart", "Wishart")
+
+    def remove_if_childless(self, parameter: Parameter) -> None:
+        """A variable that no row informs keeps its prior, whatever the family."""
+        try:
+            observations, _ = self._children(parameter)
+        except NotConjugateError:
+            return
+        prior, structure = parameter.distribution, self.work.structure
+        if any(term.counts.any() for term in observations):
+            return
+        if not prior.proper:
+            raise matching.improper(parameter, structure, np.asarray(True), "no row informs it")
+        if observations and matching.kernels_of(parameter):
+            return  # the table also gives it a predictive
+        guards = [ir.where(test, 0, -math.inf) for test in prior._conditions()]
+        reduced = structure.without([parameter, *observations]).adding(*_factors(parameter.name, guards))
+        rule = f"{_described(prior)}, its prior, as no row informs it"
+        self.work.apply(reduced, [Restored(parameter.symbol, prior)], {parameter.name: rule})
+
+    def integrate(self, parameter: Parameter) -> None:
+        observations, pending = self._children(parameter)
+        if not (children := [*map(Rows.of, observations), *pending]):
+            raise NotConjugateError("nothing that is left depends on it")
+        for rows in children:
+            if labels := sorted(rows.variables & self.labels):
+                raise NotConjugateError(
+                    f"{rows.label} depends on the labels {labels[0]}, which integrating it would tie together"
+                )
+        kernel, matches = matching.update(parameter, children, self.work.structure)
+        left = [matching.leftover(type(kernel), parameter.symbol, match) for match in matches]
+        terms, remnants = self._marginal(kernel, matches)
+        self.pending = [rows for rows in self.pending if rows not in pending]
+        self.pending += [*remnants, *filter(None, left)]
+        reduced = self.work.structure.without([parameter, *observations])
+        sources = " and ".join(dict.fromkeys(rows.label for rows in children))
+        rule = (
+            f"{_described(parameter.distribution)} to {_described(kernel.posterior)}, conjugate to {sources}"
+        )
+        self.work.apply(
+            reduced.adding(*_factors(parameter.name, terms)), [Conjugate(kernel)], {parameter.name: rule}
+        )
+        for name in parameter.distribution.variables:
+            self.reasons[name] = (
+                f"it is a hyperparameter of {parameter.name}, whose marginal is conjugate to no prior; "
+                "with a fixed value in its place, nothing need be sampled for it"
+            )
+
+    def _marginal(self, kernel: Kernel, matches: Sequence[Match]) -> tuple[list[Expr], list[Rows]]:
+        parts = [*kernel.marginal(matches), *kernel.guards(matches)]
+        terms, remnants = [p for p in parts if isinstance(p, Expr)], [p for p in parts if isinstance(p, Rows)]
+        unknown = [term for term in terms if term.variables]
+        numbers = [float(value.sum()) for value in ir.evaluate([t for t in terms if not t.variables])]
+        if not all(map(math.isfinite, numbers)):
+            raise NotConjugateError(
+                f"some row of {matches[0].rows.name} has no finite density at any value of it"
+            )
+        constant = math.fsum(numbers)
+        if not (unknown or remnants) and max(map(abs, numbers)) > _CANCELLATION * max(abs(constant), 1):
+            constant = precise if math.isfinite(precise := _evidence_at_mean(kernel, matches)) else constant
+        return [*unknown, ir.constant(constant)], remnants
+
+
+def _priority(parameter: Parameter) -> tuple[bool, int]:
+    """Means go before their variances. Of two variables that multiply, the larger goes."""
+    return not any(kernel.is_location for kernel, _ in matching.kernels_of(parameter)), -parameter.symbol.size
+
+
+def integrate_conjugate(work: Reduction) -> None:
+    """Replace each conjugate variable, its prior and its observed children by their exact marginal."""
+    state = _Elimination(work)
+    for parameter in reversed(list(work.structure.parameters.values())):
+        state.remove_if_childless(parameter)
+    continuous = [one for one in work.structure.parameters.values() if not one.distribution.discrete]
+    for parameter in sorted(reversed(continuous), key=_priority):
+        try:
+            state.integrate(parameter)
+        except NotConjugateError as error:
+            state.reasons.setdefault(parameter.name, str(error))
+    if state.pending:
+        work.apply(work.structure.adding(*(rows.as_term() for rows in state.pending)), [], {})
+    for parameter in continuous:
+        if parameter.name in work.structure.parameters:
+            work.decline(parameter.name, state.reasons[parameter.name])

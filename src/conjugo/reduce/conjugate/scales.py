@@ -1,0 +1,310 @@
+"""The gamma and Pareto kernels: rates, precisions, variances and upper limits."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from conjugo import ir
+from conjugo.distributions import (
+    BetaPrime,
+    Distribution,
+    Exponential,
+    Gamma,
+    HalfNormal,
+    HalfStudentT,
+    InverseGamma,
+    Laplace,
+    LogNormal,
+    Lomax,
+    Mixture,
+    NegativeBinomial,
+    Normal,
+    Pareto,
+    Poisson,
+    ScaledInverseChi2,
+    StudentT,
+    Transformed,
+    Uniform,
+)
+from conjugo.distributions.algebra import HALF_LOG_TWO_PI, LOG_TWO, log, times
+from conjugo.distributions.conditions import unproved
+from conjugo.distributions.domains import REAL
+from conjugo.ir import Expr
+from conjugo.reduce.conjugate.links import ONE, ZERO, Link, everywhere, raised
+from conjugo.reduce.conjugate.rows import Remnant, Rows
+from conjugo.reduce.conjugate.sums import merged
+from conjugo.reduce.conjugate.table import Child, Kernel, Match, Terms, add_up, built
+
+HALF = ir.constant(0.5)
+
+
+class PrecisionRemnant(Remnant):
+    """count * log(precision) - total * precision."""
+
+    domains: ClassVar = dict.fromkeys(("count", "total", "precision"), REAL)
+
+    def _log_density(self, x: Expr, count: Expr, total: Expr, precision: Expr) -> Expr:
+        return count * log(precision) - total * precision
+
+
+class _Multiplied(Kernel):
+    """A kernel whose children may hold a positive multiple of the variable."""
+
+    @classmethod
+    def check(cls, match: Match) -> None:
+        match.require_multiple()
+
+    def conditions(self, match: Match) -> list[Expr]:
+        if isinstance(match.rows.distribution, Remnant):
+            return []
+        scale = match.link.scale
+        return super().conditions(match) + (unproved([scale >= 0]) if scale.variables else [])
+
+
+def _squares(residual: Expr, rest: Expr | float = 0) -> tuple[Expr, ...]:
+    return HALF, 0.5 * ir.square(residual), ir.as_expr(rest - HALF_LOG_TWO_PI)
+
+
+def _student(loc: Expr, shape: Expr, rate: Expr) -> Distribution:
+    return built(StudentT, df=2 * shape, loc=loc, scale=ir.sqrt(rate / shape))
+
+
+def _transformed(base: Distribution, function: object, inverse: object = None) -> Distribution:
+    return Transformed.from_arguments({"dist": base, "function": function, "inverse": inverse}, check=False)
+
+
+def _log_ratio(y: Expr, terms: Terms) -> Expr:
+    return ir.log(y / terms["minimum"])
+
+
+_INVERSE_GAMMA = Child(
+    "scale",
+    lambda y, terms: (terms["shape"], 1 / y, -(terms["shape"] + 1) * ir.log(y) - ir.lgamma(terms["shape"])),
+    lambda terms, shape, rate: built(BetaPrime, a=shape, b=terms["shape"], scale=1 / rate),
+)
+
+
+class GammaKernel(_Multiplied):
+    """u^shape exp(-rate u), for a power u of the variable. A child's statistics add to the shape and rate.
+
+    A proper prior reads as (power, shape, rate), and an improper one as (exponent,): its children set the
+    power.
+    """
+
+    priors: ClassVar = {
+        "Gamma": lambda terms: (ONE, terms["shape"], terms["rate"]),
+        "Exponential": lambda terms: (ONE, ONE, terms["rate"]),
+        "InverseGamma": lambda terms: (-ONE, terms["shape"], terms["scale"]),
+        "ScaledInverseChi2": lambda terms: (-ONE, terms["shape"], terms["scale"]),
+        "HalfFlat": lambda _: (ZERO,),
+        "PowerLaw": lambda terms: (terms["exponent"],),
+    }
+    children: ClassVar = {
+        Poisson: Child(
+            "rate",
+            lambda y, _: (y, ONE, -ir.lgamma(y + 1)),
+            lambda _, shape, rate: built(NegativeBinomial, mean=shape / rate, dispersion=shape),
+        ),
+        Exponential: Child(
+            "rate",
+            lambda y, _: (ONE, y, ZERO),
+            lambda _, shape, rate: built(Lomax, shape=shape, scale=rate),
+            survival=lambda y, _: (ZERO, y, ZERO),
+        ),
+        Gamma: Child(
+            "rate",
+            lambda y, terms: (
+                terms["shape"],
+                y,
+                times(terms["shape"] - 1, ir.log(y)) - ir.lgamma(terms["shape"]),
+            ),
+            lambda terms, shape, rate: built(BetaPrime, a=terms["shape"], b=shape, scale=rate),
+        ),
+        InverseGamma: _INVERSE_GAMMA,
+        ScaledInverseChi2: _INVERSE_GAMMA,
+        Normal: Child(
+            "scale",
+            lambda y, terms: _squares(y - terms["loc"]),
+            lambda terms, shape, rate: _student(terms["loc"], shape, rate),
+            power=-2,
+        ),
+        LogNormal: Child(
+            "sigma",
+            lambda y, terms: _squares(ir.log(y) - terms["mu"], -ir.log(y)),
+            lambda terms, shape, rate: _transformed(_student(terms["mu"], shape, rate), "exp"),
+            power=-2,
+        ),
+        HalfNormal: Child(
+            "sd",
+            lambda y, _: _squares(y, LOG_TWO),
+            lambda _, shape, rate: built(HalfStudentT, df=2 * shape, scale=ir.sqrt(rate / shape)),
+            power=-2,
+        ),
+        Laplace: Child("scale", lambda y, terms: (ONE, abs(y - terms["loc"]), -ONE * LOG_TWO), power=-1),
+        Pareto: Child(
+            "shape",
+            lambda y, terms: (ONE, _log_ratio(y, terms), -ir.log(y)),
+        ),
+        PrecisionRemnant: Child("precision", lambda _, terms: (terms["count"], terms["total"], ZERO)),
+    }
+
+    @classmethod
+    def suggestion(cls, match: Match) -> str:
+        power = cls._link(match).power
+        if abs(power) == 1:
+            return "a Gamma prior" if power > 0 else "an InverseGamma prior"
+        return (
+            "an InverseGamma prior on the variance"
+            if match.child.power == -2
+            else "a Gamma prior on the rate"
+        )
+
+    @staticmethod
+    def _link(match: Match) -> Link:
+        return match.link.to_power(match.child.power)
+
+    def _set_power(self, matches: Sequence[Match]) -> None:
+        proper = len(self.prior) > 1
+        self.power = float(self.prior[0]) if proper else self._link(matches[0]).power
+        for match in matches:
+            power = self._link(match).power
+            if power and math.isclose(power, self.power, rel_tol=1e-12):
+                continue
+            name = self.parameter.name
+            needed = raised(self.parameter.symbol, self.power / match.child.power)
+            remedy = ""
+            if proper and match.child.power == -2:
+                remedy = ": put an InverseGamma prior on the variance, or a Gamma prior on the precision"
+            elif proper and abs(power) == 1:
+                remedy = f", or give {name} {'a Gamma' if power == 1 else 'an InverseGamma'} prior"
+            raise match.refusal(f"it has the wrong power; that term must be a multiple of {needed!r}{remedy}")
+
+    def update(self, matches: Sequence[Match]) -> Distribution:
+        self._set_power(matches)
+        parts = [(match.groups, match.statistics(), self._link(match).scale) for match in matches]
+        self.count = add_up(groups.total(statistics[0]) for groups, statistics, _ in parts)
+        self.total = add_up(groups.total(statistics[1] * scale) for groups, statistics, scale in parts)
+        # x^e dx is u^((e + 1) / power - 1) du / |power|.
+        shape, rate = self.prior[1:] or ((self.prior[0] + 1) / self.power, ZERO)
+        self.gamma = ir.fold(shape + self.count), ir.fold(rate + self.total)
+        self.require_proper(
+            matches,
+            (self.gamma[0], "it has too few rows, or too few events"),
+            (self.gamma[1], "its data have no spread, or no exposure"),
+        )
+        if type(self.parameter.distribution) is ScaledInverseChi2:
+            return built(ScaledInverseChi2, df=2 * self.gamma[0], var=self.gamma[1] / self.gamma[0])
+        return _power_of_gamma(*self.gamma, ONE, 1 / self.power)
+
+    def _normaliser(self) -> list[Expr]:
+        count, total, (shape, rate) = self.count, self.total, self.gamma
+        if len(self.prior) == 1:
+            return [ir.lgamma(shape) - shape * ir.log(rate) - math.log(abs(self.power))]
+        _, a, b = self.prior
+        falls = ir.is_fixed(count) and (count.value < 0).any()  # a flat mean with under one row's weight
+        gammas = ir.lgamma(shape) - ir.lgamma(a) if falls else ir.log_rising(a, count)
+        return [
+            merged(gammas, self.shape),
+            -merged(ir.log1p(total * (1 / b)), self.shape, shape),
+            -merged(log(b), self.shape, count),
+        ]
+
+    def marginal(self, matches: Sequence[Match]) -> list[Expr | Rows]:
+        terms: list[Expr | Rows] = [*self._normaliser()]
+        for match in matches:
+            count, _, rest = match.statistics()
+            scaled = (
+                ZERO if match.link.scale is ONE else times(count, match.child.power * log(match.link.scale))
+            )
+            terms += [match.groups.grand_total(rest), match.groups.grand_total(scaled)]
+        return terms
+
+    def law(self, link: Link) -> Distribution | None:
+        if link.shift is not ZERO or not link.power or not (link.scale.value > 0).all():
+            return None
+        shape, rate = map(link.pick, self.gamma)
+        return _power_of_gamma(shape, rate, link.scale, link.power / self.power)
+
+    def predictive(self, match: Match) -> Distribution | None:
+        link = self._link(match)
+        if match.child.predictive is None or not math.isclose(link.power, self.power, rel_tol=1e-12):
+            return None
+        shape, rate = map(link.pick, self.gamma)
+        return match.child.predictive(match.terms, shape, rate / link.scale)
+
+
+def _power_of_gamma(shape: Expr, rate: Expr, factor: Expr, exponent: float) -> Distribution:
+    """The law of factor * Gamma(shape, rate)**exponent."""
+    size = round(abs(exponent), 12)
+    inner = raised(factor, 1 / size)
+    if exponent > 0:
+        base = built(Gamma, shape=shape, rate=rate / inner)
+    else:
+        base = built(InverseGamma, shape=shape, scale=rate * inner)
+    if size in (1, 0.5, 2):
+        return base if size == 1 else _transformed(base, "sqrt" if size < 1 else "square")
+
+    def power(x: Expr) -> Expr:
+        return x ** abs(exponent)
+
+    return _transformed(base, power, lambda y: y ** (1 / abs(exponent)))
+
+
+def _uniform_predictive(_: Terms, minimum: Expr, shape: Expr) -> Distribution:
+    """Flat up to the least possible limit, and a Pareto tail past it."""
+    weights = ir.fold(ir.stack([shape / (shape + 1), 1 / (shape + 1)], -1))
+    below = minimum * (1 - 2.0**-53)  # the float before, so that the two parts share no point
+    parts = [built(Uniform, low=ZERO, high=below), built(Pareto, minimum=minimum, shape=shape)]
+    return Mixture(weights, parts)
+
+
+class ParetoKernel(_Multiplied):
+    """x^-shape above a minimum. A child's statistic is the value that the limit must reach."""
+
+    suggested = "a Pareto prior"
+    priors: ClassVar = {
+        "Pareto": lambda terms: (terms["minimum"], terms["shape"]),
+        "HalfFlat": lambda _: (ZERO, -ONE),
+        "PowerLaw": lambda terms: (ZERO, -1 - terms["exponent"]),
+    }
+    children: ClassVar = {Uniform: Child("high", lambda y, _: (y,), _uniform_predictive)}
+
+    @classmethod
+    def check(cls, match: Match) -> None:
+        match.require_multiple()
+        low = match.terms["low"]
+        if match.link.power != 1 or low.variables or not everywhere(low.value == 0, match.groups.live):
+            raise match.refusal("only a multiple of it is conjugate, with 0 for the lower limit")
+
+    def update(self, matches: Sequence[Match]) -> Distribution:
+        minimum, shape = self.prior
+        for match in matches:
+            if (largest := match.groups.largest(match.statistics()[0] / match.link.scale)) is None:
+                raise match.refusal("other unknowns decide the largest value in each group")
+            minimum, shape = ir.maximum(minimum, largest), shape + match.groups.total(ONE)
+        self.require_proper(matches, (shape, "it has too few rows"), (minimum, "its data are all 0"))
+        return built(Pareto, minimum=minimum, shape=shape)
+
+    def marginal(self, matches: Sequence[Match]) -> list[Expr | Rows]:
+        def log_integral(minimum: Expr, shape: Expr) -> Expr:
+            return -ir.log(shape) - shape * ir.log(minimum)
+
+        before = log_integral(*self.prior) if self.parameter.distribution.proper else ZERO
+        return [
+            merged(log_integral(*self.posterior.terms.values()) - before, self.shape),
+            *(-match.groups.grand_total(log(match.link.scale)) for match in matches),
+        ]
+
+    def _picked(self, link: Link) -> tuple[Expr, Expr]:
+        minimum, shape = map(link.pick, self.posterior.terms.values())
+        return link.scale * minimum, shape
+
+    def law(self, link: Link) -> Distribution | None:
+        if link.shift is not ZERO or link.power <= 0 or not (link.scale.value > 0).all():
+            return None
+        minimum, shape = self._picked(replace(link, scale=ONE))
+        return built(Pareto, minimum=link.scale * minimum**link.power, shape=shape / link.power)
+
+    def predictive(self, match: Match) -> Distribution | None:
+        return _uniform_predictive(match.terms, *self._picked(match.link))
