@@ -12,7 +12,7 @@ from conjugo import ir
 from conjugo.ir import Array, Expr, Shape
 
 SINKS = frozenset({"sum", "scatter_add", "column_dot", "store"})  # these end a loop over their first argument
-_BUFFERS = SINKS | {"constant", "input", "concatenate", "kernel"}
+_BUFFERS = SINKS | {"constant", "input", "concatenate", "kernel", "bound", "scan_output"}
 
 
 def shape_of(size: int) -> Shape:
@@ -90,7 +90,12 @@ def take(source: Expr, positions: Expr) -> Expr:
             if offset <= start and start + positions.size <= offset + part.size:
                 return take(part, constant(positions.value - offset))
             offset += part.size
-    return ir.node("window", [stored(source, source.size)], start, positions.shape)
+    return window(stored(source, source.size), start, positions.size)
+
+
+def window(source: Expr, start: int, size: int) -> Expr:
+    """A run of a buffer's elements."""
+    return ir.node("window", [source], start, shape_of(size))
 
 
 def concatenate(parts: Sequence[tuple[Expr, int]]) -> Expr:

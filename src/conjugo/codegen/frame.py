@@ -15,6 +15,10 @@ class Frame:
     def define(self, value: Expr, register: Value) -> None:
         self._scalars[value] = register
 
+    def place(self, value: Expr, pointer: Value) -> None:
+        """Note that the value already lies in padded memory."""
+        self._buffers[value] = pointer
+
     def scalar(self, value: Expr) -> Value:
         return self._scalars[value] if value.literal is None else self.memory.number(value.literal)
 

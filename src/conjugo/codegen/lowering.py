@@ -15,7 +15,7 @@ from conjugo.codegen import flat
 from conjugo.codegen.flat import apply
 from conjugo.codegen.kernels.routines import routine_address
 from conjugo.errors import ConjugoError
-from conjugo.ir import Array, Expr, Shape
+from conjugo.ir import Array, Expr, Shape, markov
 
 _LINEAR_ALGEBRA = "conjugo.codegen.kernels.linear_algebra"
 _MOST_ELEMENTS = 2**31 - 64  # positions are 32-bit
@@ -109,8 +109,11 @@ class Lowering:
 
     def _operation(self, expr: Expr) -> Expr:
         if expr.op == "variable":
+            ir.check_not_leaked(expr)
             raise ConjugoError(f"{expr!r} is not a variable of this model.")
-        if not expr.size or (expr.op != "concatenate" and not all(arg.size for arg in expr.args)):
+        if not expr.size or (
+            expr.op not in ("concatenate", "scan") and not all(arg.size for arg in expr.args)
+        ):
             return ir.constant(-math.inf if expr.op == "max" else 0)
         if expr.op in ir.NUMPY_FUNCTIONS:
             return self._elementwise(expr)
@@ -190,6 +193,7 @@ class Lowering:
         return self._along_axis(expr, "cumsum", expr.attr[1])
 
     def _matrix_kernel(self, expr: Expr, buffers: list[Expr], sizes: list[int], operations: int) -> Expr:
+        """`operations` is 0 for shapes at which plain loops always win."""
         numbers = [math.prod(expr.shape[:-2]), *sizes, routine_address(expr.op, operations)]
         return flat.kernel(_LINEAR_ALGEBRA, expr.op, buffers, numbers, expr.size)
 
@@ -212,7 +216,7 @@ class Lowering:
         sources = [_untransposed(arg) for arg in expr.args]
         flips = [source is not arg for source, arg in zip(sources, expr.args, strict=True)]
         buffers = [self.buffer(source, expr.shape[:-2] + source.shape[-2:]) for source in sources]
-        return self._matrix_kernel(expr, buffers, [*sizes, *flips], 2 * math.prod(sizes))
+        return self._matrix_kernel(expr, buffers, [*sizes, *flips], 2 * math.prod(sizes) * (min(sizes) > 1))
 
     def _cholesky(self, expr: Expr) -> Expr:
         size = expr.shape[-1]
@@ -221,7 +225,54 @@ class Lowering:
     def _solve_triangular(self, expr: Expr) -> Expr:
         size, columns = expr.shape[-2:]
         buffers = [self.buffer(arg, expr.shape[:-2] + arg.shape[-2:]) for arg in expr.args]
-        return self._matrix_kernel(expr, buffers, [size, columns, expr.attr], size * size * columns)
+        return self._matrix_kernel(
+            expr, buffers, [size, columns, expr.attr], size * size * columns * (columns > 1)
+        )
+
+    def _markov(self, expr: Expr) -> Expr:
+        layout = markov.Layout.of(*expr.args)
+        buffers = [self.buffer(arg, shape) for arg, shape in zip(expr.args, layout.arguments, strict=True)]
+        packed = flat.kernel(markov.KERNELS, "forward_backward", buffers, layout.numbers, layout.starts[-1])
+        return flat.window(packed, layout.starts[markov.OPERATIONS.index(expr.op)], expr.size)
+
+    def _scan(self, expr: Expr) -> Expr:
+        """The step is lowered on its own, with `bound` nodes for the values that the loop supplies."""
+        step, inputs = expr.attr, {}
+        if not step.length:
+            return _ZERO
+        groups: list[dict[Expr, Expr]] = [{}, {}, {}]  # carries, items and captured values
+        for position, (symbol, arg) in enumerate(zip(step.variables, expr.args, strict=True)):
+            value, size = self._flat[arg], max(symbol.size, 1)
+            if position < len(step.carries):
+                group, value = groups[0], flat.stored(value, size)
+            elif position < len(step.carries) + len(step.items) and value.shape:
+                group, value = groups[1], self.buffer(arg)
+            elif value.op == "constant":
+                inputs[symbol] = value
+                continue
+            else:
+                group, value, size = groups[2], flat.stored(value, value.size), value.size
+            inputs[symbol] = ir.node("bound", [], position, flat.shape_of(size))
+            group[inputs[symbol]] = value
+        values = Lowering(inputs).lower(step.results)
+        results = [
+            flat.stored(value, max(like.size, 1)) for value, like in zip(values, step.results, strict=True)
+        ]
+        # Carries change all at once, so an array that is handed on as it stands must first be copied.
+        following = tuple(
+            ir.node("store", [value], None, value.shape) if value.op == "bound" and value.shape else value
+            for value in results[: len(step.carries)]
+        )
+        carries, items, captured = map(tuple, groups)
+        outputs = tuple(results[len(following) :])
+        lowered = ir.Recurrence(carries, items, captured, following, outputs, step.length, step.reverse)
+        return ir.node("scan", [value for group in groups for value in group.values()], lowered, ())
+
+    def _scan_output(self, expr: Expr) -> Expr:
+        loop = expr.args[0]
+        if not loop.attr.length:
+            return self._flat[loop.args[expr.attr]]
+        return ir.node("scan_output", [self._flat[loop]], expr.attr, flat.shape_of(expr.size))
 
 
 _STRUCTURAL: dict[str, Callable[[Lowering, Expr], Expr]] = {
@@ -240,4 +291,7 @@ _STRUCTURAL: dict[str, Callable[[Lowering, Expr], Expr]] = {
     "matmul": Lowering._matmul,
     "cholesky": Lowering._cholesky,
     "solve_triangular": Lowering._solve_triangular,
+    "scan": Lowering._scan,
+    "scan_output": Lowering._scan_output,
+    **dict.fromkeys(markov.OPERATIONS, Lowering._markov),
 }

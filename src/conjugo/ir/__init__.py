@@ -94,5 +94,6 @@ from conjugo.ir.linear_algebra import (
     solve_triangular,
 )
 from conjugo.ir.numpy_protocol import call_for_numpy
+from conjugo.ir.recurrence import Recurrence, check_not_leaked
 from conjugo.ir.rewriting import leaves, rebuild, replace, substitute
 from conjugo.ir.text import describe, describe_numbers

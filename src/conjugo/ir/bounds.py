@@ -1,6 +1,7 @@
 """What can be proved of every element of an expression, by interval arithmetic."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -84,18 +85,28 @@ def _of_operation(expr: Expr, parts: list[Bounds]) -> Bounds:
             return _product(first, Bounds(count, count, True))
         case "cumsum" | "scatter_add":
             return _product(first, Bounds(0, expr.args[0].size, True))
+        case "scan_output":
+            step = expr.args[0].attr
+            return bounds((*step.carries, *step.outputs)[expr.attr])
         case "matmul":
             count = expr.args[0].shape[-1]
             return _product(_product(first, last), Bounds(count, count, True))
     return Bounds()
 
 
-def bounds(expr: Expr) -> Bounds:
-    """A closed interval that holds every element that is not NaN, and whether all are whole numbers."""
-    known: dict[Expr, Bounds] = {}
+def bounds(expr: Expr, given: Mapping[Expr, Bounds] | None = None) -> Bounds:
+    """A closed interval that holds every element that is not NaN, and whether all are whole numbers.
+
+    The nodes in `given` are taken to have those bounds.
+    """
+    known = dict(given or {})
     with np.errstate(all="ignore"):
-        for current in walk([expr], stop=is_fixed):
-            if is_fixed(current):
+        for current in walk([expr], stop=lambda part: is_fixed(part) or part in known or part.op == "scan"):
+            if current in known:
+                continue
+            if current.op == "scan":
+                known[current] = Bounds()
+            elif is_fixed(current):
                 known[current] = _of_fixed(current)
             elif current.op == "variable":
                 known[current] = Bounds(current.attr.low, current.attr.high, current.attr.integer)

@@ -1,14 +1,16 @@
 """Reverse-mode derivatives, from graph to graph."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from conjugo.ir import arrays, indexing
+from conjugo.ir import arrays, indexing, loops, markov
 from conjugo.ir import elementwise as el
-from conjugo.ir.expr import Expr, constant, walk
+from conjugo.ir.expr import Expr, constant, variable, walk
 from conjugo.ir.linear_algebra import matrix_transpose, solve_triangular
+from conjugo.ir.recurrence import loop_variable, scan_output
+from conjugo.ir.rewriting import replace
 
 _STEP = 2.0**-17  # near the cube root of the rounding error, where a central difference is best
 
@@ -82,7 +84,9 @@ _PARTIALS: dict[str, Callable[..., Expr | float | None]] = {
 }
 
 # After these an adjoint can be exactly 0 where the value is NaN or infinite, and must then stay 0.
-_MASKING = frozenset({"where", "masked_multiply", "maximum", "minimum", "take", "slice", "max"})
+_MASKING = frozenset(
+    {"where", "masked_multiply", "maximum", "minimum", "take", "slice", "max", "scan", *markov.OPERATIONS}
+)
 
 
 def _elementwise(result: Expr, position: int, adjoint: Expr, masked: bool) -> Expr | None:
@@ -152,6 +156,21 @@ def _reshape(result: Expr, _position: int, adjoint: Expr) -> Expr:
     return adjoint.reshape(result.args[0].shape)
 
 
+def _markov_likelihood(result: Expr, position: int, adjoint: Expr) -> Expr:
+    expected = markov.operation("markov_counts" if position == 1 else "markov_states", *result.args)
+    part = el.masked_multiply(adjoint[..., None, None] if adjoint.shape else adjoint, expected)
+    return part if position else part[..., :1, :].sum(-2)
+
+
+def _markov_expectation(result: Expr, position: int, adjoint: Expr) -> Expr:
+    """These are first derivatives of the likelihood, so theirs are its second."""
+    logs = [variable(None, shape) for shape in markov.Layout.of(*result.args).arguments]
+    slopes = gradient(markov.likelihood_by_scan(*logs), [logs[markov.OPERATIONS.index(result.op)]])
+    second = pull_back([(slopes[0], adjoint)], [logs[position]])
+    whole = {log: arrays.broadcast_to(arg, log.shape) for log, arg in zip(logs, result.args, strict=True)}
+    return replace(second, whole)[0]
+
+
 # Each entry takes the result, the position of an argument and the result's adjoint.
 _STRUCTURAL: dict[str, Callable[[Expr, int, Expr], Expr | None]] = {
     "reshape": _reshape,
@@ -177,6 +196,9 @@ _STRUCTURAL: dict[str, Callable[[Expr, int, Expr], Expr | None]] = {
     "matmul": _matmul,
     "cholesky": _cholesky,
     "solve_triangular": _solve_triangular,
+    "markov_likelihood": _markov_likelihood,
+    "markov_counts": _markov_expectation,
+    "markov_states": _markov_expectation,
 }
 
 
@@ -187,28 +209,87 @@ def _summed_to(adjoint: Expr, arg: Expr) -> Expr:
     return adjoint.sum(stretched, keepdims=True)
 
 
-def pull_back(seeds: Sequence[tuple[Expr, Expr]], inputs: Sequence[Expr]) -> list[Expr]:
-    """The gradient of sum(output * adjoint) in each variable of `inputs`, for (output, adjoint) pairs."""
+def _moving(loop: Expr, names: set[str]) -> set[Expr]:
+    """The variables of a scan's step that depend on any of `names`."""
+    step = loop.attr
+    moving = {symbol for symbol, arg in zip(step.variables, loop.args, strict=True) if names & arg.variables}
+    for _ in step.carries:
+        reached = {symbol.attr.name for symbol in moving}
+        moving |= {
+            c for c, after in zip(step.carries, step.following, strict=True) if reached & after.variables
+        }
+    return moving
+
+
+def _scan(loop: Expr, adjoints: Mapping[Expr, Expr], names: set[str]) -> Iterator[tuple[Expr, Expr]]:
+    """A scan the other way, carrying the carries' adjoints and a running total for each captured value."""
+    step, moving, count = loop.attr, _moving(loop, names), len(loop.attr.carries)
+    parts = [scan_output(loop, position) for position in range(len(step.results))]
+    carries, items, seeds = {}, {}, []
+    for position, (result, part) in enumerate(zip(step.results, parts, strict=True)):
+        seed = loop_variable("adjoint", result.shape)
+        if position < count and step.carries[position] in moving:
+            carries[seed] = adjoints[part] if part in adjoints else arrays.zeros(part.shape)
+        elif position >= count and part in adjoints:
+            items[seed] = adjoints[part]
+        else:
+            continue
+        seeds.append((result, seed))
+    carried, stacked, totalled = ([s for s in group if s in moving] for group in step.split(step.variables))
+    inputs = [*carried, *totalled, *stacked]
+    slopes = dict(zip(inputs, pull_back(seeds, inputs, masked_seeds=True), strict=True))
+    for symbol in totalled:
+        total = loop_variable("adjoint", symbol.shape)
+        carries[total], slopes[symbol] = arrays.zeros(symbol.shape), total + slopes[symbol]
+    args = dict(zip(step.variables, loop.args, strict=True))
+    histories = dict(zip(step.carries, parts[count:], strict=False))
+    rows = {symbol: loops.reopened(symbol, symbol.shape) for symbol in (*step.carries, *step.items)}
+    items |= {row: (args | histories)[symbol] for symbol, row in rows.items()}
+    body, kept = replace(list(slopes.values()), args | rows), len(carries)
+    back = loops.close(carries, items, body[:kept], body[kept:], step.length, not step.reverse)
+    for position, symbol in enumerate(inputs):
+        if names & args[symbol].variables:
+            yield args[symbol], scan_output(back, position if position < kept else position + kept)
+
+
+def _contributions(result: Expr, adjoint: Expr, names: set[str], masked: bool) -> Iterator[tuple[Expr, Expr]]:
+    for position, arg in enumerate(result.args):
+        if names.isdisjoint(arg.variables):
+            continue
+        if result.op in _STRUCTURAL:
+            part = _STRUCTURAL[result.op](result, position, adjoint)
+        else:
+            part = _elementwise(result, position, adjoint, masked)
+        if part is not None:
+            yield arg, _summed_to(part, arg)
+
+
+def pull_back(
+    seeds: Sequence[tuple[Expr, Expr]], inputs: Sequence[Expr], *, masked_seeds: bool = False
+) -> list[Expr]:
+    """The gradient of sum(output * adjoint) in each variable of `inputs`, for (output, adjoint) pairs.
+
+    With `masked_seeds`, an output counts for nothing where its adjoint is 0, even if it is not finite.
+    """
     names = {expr.attr.name for expr in inputs}
     adjoints: dict[Expr, Expr] = {}
-    masked: set[Expr] = set()
+    masked = {output for output, _ in seeds if masked_seeds}
     for output, seed in seeds:
         adjoints[output] = adjoints[output] + seed if output in adjoints else seed
     for result in reversed(walk(list(adjoints), stop=lambda expr: names.isdisjoint(expr.variables))):
-        if result not in adjoints:
+        if result not in adjoints or names.isdisjoint(result.variables):
             continue
-        for position, arg in enumerate(result.args):
-            if names.isdisjoint(arg.variables):
-                continue
-            if result.op in _STRUCTURAL:
-                part = _STRUCTURAL[result.op](result, position, adjoints[result])
-            else:
-                part = _elementwise(result, position, adjoints[result], result in masked)
-            if part is not None:
-                part = _summed_to(part, arg)
-                adjoints[arg] = adjoints[arg] + part if arg in adjoints else part
-                if result in masked or result.op in _MASKING:
-                    masked.add(arg)
+        if result.op == "scan_output":
+            adjoints[result.args[0]] = constant(0)  # the scan collects its outputs' adjoints in its turn
+            continue
+        if result.op == "scan":
+            parts = _scan(result, adjoints, names)
+        else:
+            parts = _contributions(result, adjoints[result], names, result in masked)
+        for arg, part in parts:
+            adjoints[arg] = adjoints[arg] + part if arg in adjoints else part
+            if result in masked or result.op in _MASKING:
+                masked.add(arg)
     return [adjoints[expr] if expr in adjoints else arrays.zeros(expr.shape) for expr in inputs]
 
 

@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 
 from conjugo.errors import ConjugoError
+from conjugo.ir import markov
 from conjugo.ir.elementwise import NUMPY_FUNCTIONS
 from conjugo.ir.expr import Array, Expr, Shape, Stored, constant, is_fixed, walk
+from conjugo.ir.recurrence import check_not_leaked
 
 _CHUNK_ELEMENTS = 1 << 17  # per intermediate array, so that a chunk of draws stays in the cache
+_SCAN_CHUNK_ELEMENTS = 1 << 23  # a scan pays for Python at every step of every chunk
 
 
 def _with_rank(value: Array, rank: int) -> Array:
@@ -101,6 +104,12 @@ def _reshape(expr: Expr, value: Array) -> Array:
     return value.reshape(len(value), *expr.shape)
 
 
+def _markov(expr: Expr, *logs: Array) -> Array:
+    rank = len(markov.Layout.of(*expr.args).batch)
+    aligned = (_with_rank(values, rank + axes) for values, axes in zip(logs, (1, 2, 2), strict=True))
+    return markov.forward_backward(*aligned)[markov.OPERATIONS.index(expr.op)]
+
+
 _STRUCTURAL: dict[str, Callable[..., Array]] = {
     "reshape": _reshape,
     "expand_dims": _reshape,
@@ -117,6 +126,7 @@ _STRUCTURAL: dict[str, Callable[..., Array]] = {
     "matmul": _matmul,
     "cholesky": lambda _expr, value: _cholesky(value),
     "solve_triangular": _solve_triangular,
+    **dict.fromkeys(markov.OPERATIONS, _markov),
 }
 
 
@@ -127,18 +137,48 @@ def apply_operation(expr: Expr, values: Sequence[Array]) -> Array:
     return np.asarray(NUMPY_FUNCTIONS[expr.op](*(_with_rank(value, expr.ndim) for value in values)))
 
 
+def _scan(loop: Expr, wanted: Sequence[Expr], values: Sequence[Array]) -> dict[Expr, Array]:
+    """The `wanted` outputs of a scan."""
+    step, batch = loop.attr, max(map(len, values), default=1)
+    carried, sequences, captured = step.split(values)
+    stacked = {
+        part: np.empty((step.length, batch, *part.shape[1:])) for part in wanted if part.attr >= len(carried)
+    }
+    outputs = [step.results[part.attr] for part in stacked]
+    order = [expr for expr in walk([*step.following, *outputs]) if expr.op != "variable"]
+    known = dict(zip(step.captured, captured, strict=True))
+    for row in range(step.length)[:: -1 if step.reverse else 1]:
+        known.update(zip(step.carries, carried, strict=True))
+        known.update((item, rows[:, row]) for item, rows in zip(step.items, sequences, strict=True))
+        for expr in order:
+            _compute(expr, order, known)
+        for rows, output in zip(stacked.values(), outputs, strict=True):
+            rows[row] = known[output]
+        carried = [known[expr] for expr in step.following]
+    return {part: stacked[part].swapaxes(0, 1) if part in stacked else carried[part.attr] for part in wanted}
+
+
+def _compute(expr: Expr, order: Sequence[Expr], known: dict[Expr, Array]) -> None:
+    if isinstance(expr.attr, Stored):
+        known[expr] = expr.attr.values[None]
+    elif expr.op == "variable":
+        check_not_leaked(expr)
+        raise ConjugoError(f"{expr!r} has no value here: it is an unknown of a model.")
+    elif expr.op == "scan":
+        wanted = [part for part in order if part.op == "scan_output" and part.args[0] is expr]
+        known.update(_scan(expr, wanted, [known[arg] for arg in expr.args]) if wanted else {})
+        known[expr] = np.zeros(1)
+    elif expr.op != "scan_output":
+        known[expr] = apply_operation(expr, [known[arg] for arg in expr.args])
+
+
 def _run(order: list[Expr], outputs: Sequence[Expr], known: dict[Expr, Array]) -> list[Array]:
     pending = [expr for expr in order if expr not in known]
     uses = Counter(arg for expr in pending for arg in expr.args)
     uses.update(outputs)
     with np.errstate(all="ignore"):
         for expr in pending:
-            if isinstance(expr.attr, Stored):
-                known[expr] = expr.attr.values[None]
-            elif expr.op == "variable":
-                raise ConjugoError(f"{expr!r} has no value here: it is an unknown of a model.")
-            else:
-                known[expr] = apply_operation(expr, [known[arg] for arg in expr.args])
+            _compute(expr, pending, known)
             for arg in expr.args:
                 uses[arg] -= 1
                 if not uses[arg]:
@@ -163,7 +203,8 @@ def evaluate_draws(outputs: Sequence[Expr], draws: Mapping[str, Any], count: int
     fixed = [expr for expr in order if is_fixed(expr)]
     shared = dict(zip(fixed, _run(walk(fixed), fixed, {}), strict=True))
     inputs = [expr for expr in order if expr.op == "variable" and expr.attr.name in draws]
-    chunk = max(1, _CHUNK_ELEMENTS // max([1, *(expr.size for expr in order if expr.variables)]))
+    elements = _SCAN_CHUNK_ELEMENTS if any(expr.op == "scan" for expr in order) else _CHUNK_ELEMENTS
+    chunk = max(1, elements // max([1, *(expr.size for expr in order if expr.variables)]))
     results = [np.empty((count, *output.shape)) for output in outputs]
     for start in range(0, count, chunk):
         rows = slice(start, start + chunk)

@@ -1,10 +1,23 @@
 """Rebuilding a graph with some of its nodes replaced, shapes and checks included."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from conjugo.ir import arrays, elementwise, indexing, linear_algebra
+from conjugo.ir import arrays, elementwise, indexing, linear_algebra, markov
 from conjugo.ir.expr import Expr, as_expr, walk
+from conjugo.ir.recurrence import Recurrence, scan_output
+
+
+def _scan(step: Recurrence, *args: Expr) -> Expr:
+    from conjugo.ir.loops import reclose  # which is built on this module
+
+    return reclose(step, *args)
+
+
+def _markov(op: str, _attr: None, *args: Expr) -> Expr:
+    return markov.operation(op, *args)
+
 
 _BUILDERS: dict[str, Callable[..., Expr]] = {
     "reshape": lambda shape, value: arrays.reshape(value, shape),
@@ -22,6 +35,9 @@ _BUILDERS: dict[str, Callable[..., Expr]] = {
     "matmul": lambda mark, left, right: linear_algebra.gram(left) if mark else left @ right,
     "cholesky": lambda _, matrix: linear_algebra.cholesky(matrix),
     "solve_triangular": lambda flag, *args: linear_algebra.solve_triangular(*args, transpose=flag),
+    "scan": _scan,
+    "scan_output": lambda position, loop: scan_output(loop, position),
+    **{op: partial(_markov, op) for op in markov.OPERATIONS},
 }
 
 

@@ -28,12 +28,13 @@ def describe_numbers(values: Array) -> str:
 def describe(expr: Expr, depth: int = 6, binding: float = 0) -> str:
     """The expression as it might be typed, cut short below `depth` levels."""
     if expr.op in ("variable", "data"):
-        return "..." if expr.attr.name.startswith("\0") else str(expr.attr.name)
+        name = str(expr.attr.name)  # one made here starts with a null, and may end with a label
+        return "..." if name.rfind("\0") == 0 else name.rpartition("\0")[2]
     if expr.op == "constant":
         return describe_numbers(expr.value)
-    if expr.op in _UNSEEN:
+    if expr.op in _UNSEEN or expr.op == "scan_output":
         return describe(expr.args[0], depth, binding)
-    if not depth:
+    if not depth or not expr.args:
         return "..."
     first, depth = expr.args[0], depth - 1
     if expr.op in _INFIX:

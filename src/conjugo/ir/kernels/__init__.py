@@ -1,0 +1,1 @@
+"""Kernels that both the NumPy evaluator and compiled code call."""
