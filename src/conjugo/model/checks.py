@@ -6,6 +6,7 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Distribution, MultivariateNormal
+from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.model.likelihood import filled, partly_missing
@@ -29,6 +30,7 @@ def check_inputs(name: str, expressions: Iterable[Expr], structure: Structure) -
     expressions = list(expressions)
     for expr in ir.walk(expressions):
         if expr.op in ("variable", "data"):
+            ir.check_not_leaked(expr)
             own = structure.quantities if expr.op == "variable" else structure.inputs
             if own.get(expr.attr.name) is not expr:
                 raise ConjugoError(f"{name} uses {expr!r} from another model. Declare it on this one.")
@@ -66,6 +68,11 @@ def check_shape(name: str, distribution: Distribution, shape: ir.Shape, remedy: 
 
 def check_parameter(parameter: Parameter) -> None:
     name, prior = parameter.name, parameter.distribution
+    if isinstance(prior, HiddenMarkov):
+        raise ConjugoError(
+            f"{name} cannot have a HiddenMarkov prior. Pass it to m.observe with the sequence that was seen; "
+            "fit.states gives the hidden states."
+        )
     check_shape(
         name, prior, parameter.shape, "shape= and dims= give the full shape, with the event axis last."
     )
@@ -82,6 +89,8 @@ def check_parameter(parameter: Parameter) -> None:
 
 def _check_values(observation: Observation) -> None:
     name, distribution, numbers = observation.name, observation.distribution, observation.value.value
+    if isinstance(distribution, HiddenMarkov):
+        return  # its own check goes step by step
     partial = partly_missing(distribution, numbers)
     if partial.any() and not isinstance(distribution, MultivariateNormal):
         raise ConjugoError(
@@ -120,9 +129,12 @@ def check_observation(observation: Observation) -> None:
         )
     if not distribution.proper:
         raise ConjugoError(f"{name} cannot be observed from {distribution!r}, which is improper.")
-    check_shape(
-        name, distribution, observation.shape, "Give them the same shape; .ravel() flattens a column."
-    )
+    if isinstance(distribution, HiddenMarkov):
+        distribution.check_response(name, observation.value)
+    else:
+        check_shape(
+            name, distribution, observation.shape, "Give them the same shape; .ravel() flattens a column."
+        )
     if observation.weights is not None:
         _check_per_row(observation, "weights", observation.weights, "a finite number of at least 0")
     if observation.censored is not None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Distribution, MultivariateNormal
+from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.ir import Expr
 
 
@@ -33,6 +34,8 @@ def partly_missing(distribution: Distribution, numbers: ir.Array) -> np.ndarray:
 
 
 def log_likelihood(distribution: Distribution, value: Expr, censored: Expr | None) -> Expr:
+    if isinstance(distribution, HiddenMarkov):
+        return distribution.log_probability(value)  # it passes over missing steps itself
     if distribution.event_ndim and partly_missing(distribution, value.value).any():
         return _marginal_normal(distribution, value)
     shape, value = value.shape[: value.ndim - distribution.event_ndim], filled(value)
