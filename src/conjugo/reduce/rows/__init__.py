@@ -1,5 +1,5 @@
-from conjugo.reduce.plan import Reduction
+"""Fewer rows with the same likelihood: sufficient statistics, and counts of equal rows."""
 
+from conjugo.reduce.rows.merging import merge_rows
 
-def merge_rows(work: Reduction) -> None:
-    """No rule yet."""
+__all__ = ["merge_rows"]

@@ -1,0 +1,120 @@
+"""Replacing the rows of each response with fewer that have the same likelihood."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.distributions import Distribution, Mixture, Truncated
+from conjugo.ir import Expr
+from conjugo.model import Factor, Observation, Structure
+from conjugo.reduce.plan import Reduction
+from conjugo.reduce.rows.cells import find_cells, may_repeat
+from conjugo.reduce.rows.families import IDENTICAL, Summary, pooled, prepared
+from conjugo.reduce.rows.table import Rows, stacked
+from conjugo.reduce.rows.template import Lifter, describe
+
+FEWEST_ROWS = 32  # below this, a pass over the rows costs less than the rest of a gradient
+LARGEST_SHARE = 0.75  # of the rows, that may be left by a merge worth making
+
+
+class _Part(NamedTuple):
+    observation: Observation
+    rows: Rows
+    summary: Summary
+
+
+def _acts_on_rows(distribution: Distribution) -> bool:
+    """Whether each argument's leading axes are the rows of the response."""
+    others = [value for value in distribution.arguments.values() if not isinstance(value, Expr)]
+    if not isinstance(distribution, Mixture | Truncated):
+        return not others
+    return all(
+        _acts_on_rows(part) for value in others for part in (value if type(value) is tuple else [value])
+    )
+
+
+def _separable(observation: Observation, structure: Structure) -> bool:
+    # Summing out a vector of discrete unknowns needs the rows as they were written.
+    symbols = (structure.parameters[name].symbol for name in observation.distribution.variables)
+    tied = any(symbol.attr.integer and symbol.shape for symbol in symbols)
+    return not tied and _acts_on_rows(observation.distribution)
+
+
+def _read(observation: Observation, *, deep: bool) -> tuple[Hashable, _Part] | None:
+    """The rows that count, and a key that is shared by those they can be pooled with."""
+    lifter, event_ndim = Lifter(observation.counts.shape, deep=deep), observation.distribution.event_ndim
+    value, weight = lifter.numbers(observation.value, event_ndim), observation.counts.reshape(-1)
+    censored = lifter.numbers(ir.constant(0) if observation.censored is None else observation.censored)
+    if (missing := np.isnan(value)).any():
+        if missing[weight > 0].any():
+            return None
+        value = np.where(missing, 1.0, value)
+    rows, summary = prepared(
+        Rows(observation.distribution.map(lifter.lift, check=False), value, weight, censored)
+    )
+    key, columns = describe(rows.distribution, lifter.columns)
+    rows = replace(rows, columns={column: column.value for column in columns})
+    return (key, summary.pool), _Part(observation, rows.counted(), summary)
+
+
+def _merged(parts: Sequence[_Part]) -> Rows | None:
+    """Several observations always become one. One alone is replaced only if that pays."""
+    rows, summary = stacked([part.rows for part in parts]), parts[0].summary
+    if not len(rows):
+        return rows
+    most = LARGEST_SHARE * parts[0].observation.counts.size if len(parts) == 1 else math.inf
+    keys = list(rows.columns.values())
+    if summary is IDENTICAL:
+        keys += [rows.value, rows.censored] if rows.censored.any() else [rows.value]
+    if len(parts) > 1 or may_repeat(keys, len(rows)):
+        cells = find_cells(keys, len(rows))
+        if cells.count <= most and len(fewer := pooled(rows, cells, summary)) <= len(rows):
+            rows = fewer if np.isfinite(fewer.value).all() and math.isfinite(fewer.constant) else rows
+    return rows if len(rows) <= most and math.isfinite(rows.constant) else None
+
+
+def _merge_response(work: Reduction, name: str, observations: Sequence[Observation]) -> None:
+    alike: dict[Hashable, list[_Part]] = defaultdict(list)
+    for observation in observations:
+        if _separable(observation, work.structure) and (
+            found := _read(observation, deep=len(observations) > 1)
+        ):
+            alike[found[0]].append(found[1])
+    for parts in alike.values():
+        if (rows := _merged(parts)) is None:
+            continue
+        old = [part.observation for part in parts]
+        structure = work.structure.without(old).adding(
+            *([rows.observation(name)] if len(rows) else []),
+            *([Factor(name, ir.constant(rows.constant))] if rows.constant else []),
+        )
+        before = sum(observation.counts.size for observation in old)
+        text = f"{before:,} rows merged into {len(rows):,} by {parts[0].summary.words}"
+        work.apply(structure, [], {name: text} if len(rows) < before else {})
+
+
+def _add_constants(structure: Structure) -> Structure:
+    constants = [
+        factor for factor in structure.factors if factor.normalised and ir.is_fixed(factor.pointwise)
+    ]
+    if len(constants) < 2:
+        return structure
+    total = sum(float(factor.pointwise.value.sum()) for factor in constants)
+    return structure.without(constants).adding(Factor(constants[0].name, ir.constant(total)))
+
+
+def merge_rows(work: Reduction) -> None:
+    """Pool the rows that have the same parameters, within and across observations of one name."""
+    responses: dict[str, list[Observation]] = defaultdict(list)
+    for observation in work.structure.observations:
+        responses[observation.name].append(observation)
+    with np.errstate(all="ignore"):
+        for name, observations in responses.items():
+            if len(observations) > 1 or observations[0].counts.size >= FEWEST_ROWS:
+                _merge_response(work, name, observations)
+    work.structure = _add_constants(work.structure)
