@@ -1,0 +1,108 @@
+"""A posterior given more rows."""
+
+from dataclasses import replace
+from typing import Any
+
+from conjugo.errors import ConjugoError
+from conjugo.inference.fitting import fit_plan
+from conjugo.inference.options import Options
+from conjugo.model import Observation, Structure, checks
+from conjugo.model.alignment import expressions
+from conjugo.model.growth import Growth
+from conjugo.model.new_rows import NewRows
+from conjugo.model.structure import Term
+from conjugo.reduce import Plan, make_plan
+from conjugo.results import Posterior
+
+
+def _new_terms(growth: Growth) -> list[Term]:
+    """What the new rows add to the log density, checked as a declaration is."""
+    structure, alignment = growth.rows.structure, growth.alignment
+    nodes = alignment.walk(expressions(structure), growth.axes)
+    terms: list[Term] = []
+    for axis in (axis for axis, count in growth.added.items() if count):
+        part = growth.part(axis)
+        for expr in nodes:
+            if expr.op == "take" and axis in alignment.of(expr):
+                part(expr)  # which checks its index
+        for parameter in structure.parameters.values():
+            if axis in alignment.of(parameter.symbol):
+                part.distribution(parameter.distribution)
+        for term in structure.observations:
+            if axis in alignment.of(term.value):
+                new = replace(term.map(part), distribution=part.distribution(term.distribution))
+                checks.check_observation(new)
+                pairs = zip(alignment.of(term.value), term.dims, strict=False)
+                terms.append(replace(new, dims=tuple(None if own == axis else name for own, name in pairs)))
+        terms += [factor.map(part) for factor in structure.factors if axis in alignment.of(factor.pointwise)]
+    return terms
+
+
+def _all_rows(growth: Growth) -> Structure:
+    structure, whole = growth.rows.structure, growth.whole
+    used = set(growth.rows.needed(growth.axes))
+
+    def rebuilt(term: Any) -> Any:
+        return term if all(whole(expr) is expr for expr in term.inputs) else term.map(whole)
+
+    # An input that only a frozen statistic read has no new values, and no part in the model any more.
+    inputs = {
+        name: whole(expr)
+        for name, expr in structure.inputs.items()
+        if expr in used or not growth.alignment.lies_on(expr, growth.axes)
+    }
+    return replace(
+        structure,
+        dimensions=growth.dimensions,
+        inputs=inputs,
+        input_dims={name: dims for name, dims in structure.input_dims.items() if name in inputs},
+        parameters={
+            name: rebuilt(term) if whole(term.symbol) is term.symbol else growth.parameter(name)
+            for name, term in structure.parameters.items()
+        },
+        observations=tuple(map(rebuilt, structure.observations)),
+        factors=tuple(map(rebuilt, structure.factors)),
+        derived={name: whole(expr) for name, expr in structure.derived.items()},
+    )
+
+
+def _check_all_rows(structure: Structure) -> None:
+    for term in structure.terms:
+        if isinstance(term, Observation):
+            checks.check_inputs(term.name, term.distribution.inputs, structure)
+            term.distribution.map(lambda expr, _: expr)
+            checks.check_observation(term)
+
+
+def _is_summarised(plan: Plan) -> bool:
+    return plan.compact.observations != plan.model.observations or plan.compact.factors != plan.model.factors
+
+
+def _extended(plan: Plan, growth: Growth) -> tuple[Structure, Structure | None]:
+    """The model with all rows and, where the old ones have a summary that still holds, a compact twin."""
+    if not growth.separable:
+        whole = _all_rows(growth)
+        _check_all_rows(whole)
+        return whole, None
+    terms, whole = _new_terms(growth), _all_rows(growth)
+    if not _is_summarised(plan):
+        return whole, None
+    compact = growth.carry(plan.compact, whole.parameters.values()).adding(*terms)
+    return whole, replace(compact, inputs=whole.inputs, input_dims=whole.input_dims, derived=whole.derived)
+
+
+def update(posterior: Posterior, new: Any, options: Options) -> Posterior:
+    """The posterior given the old rows and `new` together."""
+    if new is None:
+        raise ConjugoError("update needs new rows: a dict, a data frame or a path.")
+    rows = NewRows(posterior.model, new, updating=True)
+    growth, notes = Growth(rows), rows.notes
+    try:
+        whole, compact = _extended(posterior.plan, growth)
+    except ConjugoError as error:
+        place = "the new rows" if growth.separable else "the old and new rows, counted together"
+        raise ConjugoError(f"In {place}: {error}") from None
+    if not growth.separable:
+        notes.append("The model links its rows or groups, so it was fitted again with the new rows last.")
+    updated = fit_plan(make_plan(whole, reduce=options.rewrites, compact=compact), options)
+    return Posterior(updated.plan, replace(updated.sample, notes=(*updated.sample.notes, *notes)))

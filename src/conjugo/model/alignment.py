@@ -1,0 +1,237 @@
+"""Which axes of a model must have one length because the graph ties them, whatever their lengths are."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable, Sequence
+from enum import Enum
+
+from conjugo import ir
+from conjugo.distributions import Distribution
+from conjugo.ir import Expr
+from conjugo.model.dimensions import Dims
+from conjugo.model.structure import Factor, Observation, Parameter, Structure, Term
+
+Axes = tuple[int | None, ...]  # None is an axis of length 1 that exists only to broadcast
+
+
+class Link(Enum):
+    """How an operation treats an axis, where it does not treat each position alone and alike."""
+
+    PICK = "picks from them by position"
+    POOL = "combines them all"
+    SEQUENCE = "depends on their order"
+    JOINT = "takes them together, at a fixed length"
+    CODES = "uses the labels' codes as numbers"
+
+
+def arguments(distribution: Distribution) -> list[tuple[Expr, int]]:
+    """Each argument with the number of its event axes."""
+    found: list[tuple[Expr, int]] = []
+
+    def note(expr: Expr, event_ndim: int) -> Expr:
+        found.append((expr, event_ndim))
+        return expr
+
+    distribution.map(note, check=False)
+    return found
+
+
+def group_of(expr: Expr) -> str | None:
+    """The dimension whose codes an expression holds, however they are rearranged."""
+    while expr.op in ir.REARRANGEMENTS:
+        expr = expr.args[0]
+    return expr.attr.dimension if expr.op == "data" else None
+
+
+def expressions(structure: Structure) -> list[Expr]:
+    return [*(expr for term in structure.terms for expr in term.inputs), *structure.quantities.values()]
+
+
+class Alignment:
+    """Numbers every axis of every node, so that axes tied by the graph share a number."""
+
+    def __init__(self, structure: Structure) -> None:
+        self._structure = structure
+        self._parents: list[int] = []
+        self._axes: dict[Expr, Axes] = {}
+        self._links: dict[Expr | Term, list[tuple[int, Link]]] = defaultdict(list)
+        self._dimensions = {name: self._new() for name in structure.dimensions}
+        for expr in ir.walk([*structure.inputs.values(), *expressions(structure)]):
+            self._axes[expr] = self._visit(expr)
+        for name, expr in structure.inputs.items():
+            self._name(expr, structure.input_dims.get(name, ()))
+        for term in structure.terms:
+            if not isinstance(term, Factor):
+                self._tie(term)
+
+    def of(self, expr: Expr) -> Axes:
+        return tuple(None if axis is None else self._root(axis) for axis in self._axes[expr])
+
+    def of_dimension(self, name: str) -> int:
+        return self._root(self._dimensions[name])
+
+    def dimensions(self, axis: int | None) -> list[str]:
+        return [name for name in self._dimensions if self.of_dimension(name) == axis]
+
+    def rows(self, observation: Observation) -> int | None:
+        """The first axis of a response, unless the response is one draw from its distribution."""
+        has_rows = observation.value.ndim > observation.distribution.event_ndim
+        return self.of(observation.value)[0] if has_rows else None
+
+    def links(self, owner: Expr | Term, axes: Container[int]) -> list[tuple[int, Link]]:
+        found = ((self._root(axis), link) for axis, link in self._links.get(owner, ()))
+        return [(axis, link) for axis, link in found if axis in axes]
+
+    def lies_on(self, expr: Expr, axes: Container[int]) -> bool:
+        return any(axis is not None and axis in axes for axis in self.of(expr))
+
+    def is_statistic(self, expr: Expr, axes: Container[int]) -> bool:
+        """Whether this summarises data along one of these axes, as a mean or a first value does."""
+        if expr.variables or (expr.op == "take" and ir.leaves(expr.args[1:])):
+            return False
+        summarises = any(link is not Link.CODES for _, link in self.links(expr, axes))
+        return summarises and not self.lies_on(expr, axes)
+
+    def walk(self, outputs: Iterable[Expr], axes: Container[int]) -> list[Expr]:
+        """The nodes under `outputs`, leaving out statistics along `axes`, which stay as first fitted."""
+        nodes = ir.walk(outputs, stop=lambda expr: self.is_statistic(expr, axes))
+        return [expr for expr in nodes if not self.is_statistic(expr, axes)]
+
+    def _new(self) -> int:
+        self._parents.append(len(self._parents))
+        return self._parents[-1]
+
+    def _root(self, axis: int) -> int:
+        while self._parents[axis] != axis:
+            self._parents[axis] = self._parents[self._parents[axis]]
+            axis = self._parents[axis]
+        return axis
+
+    def _join(self, *axes: int | None) -> int | None:
+        roots = [self._root(axis) for axis in axes if axis is not None]
+        for root in roots:
+            self._parents[root] = roots[0]
+        return roots[0] if roots else None
+
+    def _link(self, owner: Expr | Term, axes: Iterable[int | None], link: Link) -> None:
+        self._links[owner] += [(axis, link) for axis in axes if axis is not None]
+
+    def _name(self, expr: Expr, dims: Dims) -> None:
+        for axis, name in zip(self._axes[expr], dims, strict=False):
+            if name is not None:
+                self._join(self._dimensions[name], axis)
+
+    def _batch(self, expr: Expr, event_ndim: int = 0) -> list[tuple[int | None, int]]:
+        return list(zip(self._axes[expr], expr.shape, strict=True))[: max(expr.ndim - event_ndim, 0)]
+
+    def _broadcast(self, parts: Sequence[list[tuple[int | None, int]]], shape: ir.Shape) -> Axes:
+        merged = []
+        for at in range(-len(shape), 0):
+            alike = (part[at][0] for part in parts if len(part) >= -at and part[at][1] == shape[at])
+            axis = self._join(*alike)
+            merged.append(self._new() if axis is None and shape[at] != 1 else axis)
+        return tuple(merged)
+
+    def _tie(self, term: Parameter | Observation) -> None:
+        value = term.symbol if isinstance(term, Parameter) else term.value
+        parts = [(value, term.distribution.event_ndim), *arguments(term.distribution)]
+        if isinstance(term, Observation):
+            parts += [(expr, 0) for expr in (term.weights, term.censored) if expr is not None]
+        elif term.ordered:
+            self._link(term, self._axes[value][-1:], Link.JOINT)
+        self._name(value, term.dims)
+        self._broadcast([self._batch(*part) for part in parts], value.shape[: value.ndim - parts[0][1]])
+        for expr, event_ndim in parts:
+            self._link(term, self._axes[expr][expr.ndim - event_ndim :], Link.JOINT)
+        self._note_codes(term, term.inputs)
+
+    def _note_codes(self, owner: Expr | Term, used: Iterable[Expr]) -> None:
+        self._link(owner, (self._dimensions[name] for name in map(group_of, used) if name), Link.CODES)
+
+    def _visit(self, expr: Expr) -> Axes:
+        if not expr.args:
+            return tuple(self._new() for _ in expr.shape)
+        if expr.op not in ir.REARRANGEMENTS:
+            self._note_codes(expr, expr.args)
+        first, attr = self._axes[expr.args[0]], expr.attr
+        match expr.op:
+            case "take":
+                return self._take(expr)
+            case "slice" | "concatenate":
+                return self._cut(expr, attr[0] if expr.op == "slice" else attr)
+            case "expand_dims":
+                return (*first[:attr], None, *first[attr:])
+            case "transpose":
+                return tuple(first[axis] for axis in attr)
+            case "sum" | "max":
+                self._link(expr, (first[axis] for axis in attr), Link.POOL)
+                return tuple(axis for at, axis in enumerate(first) if at not in attr)
+            case "cumsum":
+                self._link(expr, [first[attr[0]]], Link.SEQUENCE)
+                return first
+            case "reshape":
+                return self._reshape(expr)
+            case "matmul":
+                return self._matmul(expr)
+            case "cholesky" | "solve_triangular":
+                own = (self._new(), self._new())
+                self._link(
+                    expr, [*own, *(axis for arg in expr.args for axis in self._axes[arg][-2:])], Link.JOINT
+                )
+                return (*self._broadcast([self._batch(arg, 2) for arg in expr.args], expr.shape[:-2]), *own)
+            case op if op in ir.NUMPY_FUNCTIONS or op.startswith("broadcast"):
+                return self._broadcast([self._batch(arg) for arg in expr.args], expr.shape)
+        return self._opaque(expr)
+
+    def _opaque(self, expr: Expr) -> Axes:
+        own = tuple(self._new() for _ in expr.shape)
+        self._link(expr, [*own, *(axis for arg in expr.args for axis in self._axes[arg])], Link.JOINT)
+        return own
+
+    def _take(self, expr: Expr) -> Axes:
+        source, *indices = expr.args
+        axes = self._axes[source]
+        for at, index in enumerate(indices, expr.attr):
+            group = group_of(index)
+            if group is not None and source.shape[at] == len(self._structure.dimensions[group]):
+                self._join(self._dimensions[group], axes[at])
+            else:
+                self._note_codes(expr, [index])
+                from_end = index.op == "constant" and (index.value < 0).any()
+                self._link(expr, [axes[at]], Link.SEQUENCE if from_end else Link.PICK)
+        picked = self._broadcast([self._batch(index) for index in indices], ir.broadcast_shapes(*indices))
+        return (*axes[: expr.attr], *picked, *axes[expr.attr + len(indices) :])
+
+    def _cut(self, expr: Expr, at: int) -> Axes:
+        """A slice such as [1:] or [:-1] grows with its source, as does one part joined to single values."""
+        parts = [self._axes[arg] for arg in expr.args]
+        axes = [
+            None if axis == at else self._join(*(part[axis] for part in parts)) for axis in range(expr.ndim)
+        ]
+        along = [part[at] for part in parts if part[at] is not None]
+        if expr.op == "slice":
+            start, stop, step = expr.attr[1]
+            grows = step in (None, 1) and (start or 0) >= 0 and (stop is None or stop < 0)
+        else:
+            longer = [part[at] for part, arg in zip(parts, expr.args, strict=True) if arg.shape[at] > 1]
+            grows, along = len(longer) == 1, longer if len(longer) == 1 else along
+        axes[at] = along[0] if grows and along else self._new()
+        self._link(expr, [axes[at], *along], Link.SEQUENCE if grows else Link.JOINT)
+        return tuple(axes)
+
+    def _reshape(self, expr: Expr) -> Axes:
+        source = expr.args[0]
+        kept = [(axis, length) for axis, length in self._batch(source) if length != 1]
+        if source.shape and expr.shape[:1] == source.shape[:1] and source.shape[1:] != expr.shape[1:]:
+            rest = tuple(None if length == 1 else self._new() for length in expr.shape[1:])
+            self._link(expr, [*rest, *self._axes[source][1:]], Link.JOINT)
+            return (self._axes[source][0], *rest)
+        if [length for _, length in kept] == [length for length in expr.shape if length != 1]:
+            return tuple(None if length == 1 else kept.pop(0)[0] for length in expr.shape)
+        return self._opaque(expr)
+
+    def _matmul(self, expr: Expr) -> Axes:
+        left, right = (self._axes[arg] for arg in expr.args)
+        self._link(expr, [self._join(left[-1], right[-min(len(right), 2)])], Link.POOL)
+        outer = (*left[-2:-1], *right[1:][-1:])
+        batch = expr.shape[: expr.ndim - len(outer)]
+        return (*self._broadcast([self._batch(arg, 2) for arg in expr.args], batch), *outer)

@@ -1,0 +1,457 @@
+"""Matching new values to a model: which tables get rows, and which dimensions get labels."""
+
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.errors import ConjugoError
+from conjugo.ir import Array, Expr
+from conjugo.model.alignment import Alignment, Link, expressions
+from conjugo.model.checks import first_place
+from conjugo.model.single_values import with_rows, with_value_per_row
+from conjugo.model.structure import Observation, Structure, Term
+from conjugo.model.supplied import Supplied
+from conjugo.tables import Label, as_numbers, factorize, label_key
+
+
+@dataclass
+class Extension:
+    """What is new along one axis. A group's codes here count its unseen labels after the known ones."""
+
+    count: int
+    values: dict[str, Array] = field(default_factory=dict)  # the inputs along it, `count` long
+    codes: np.ndarray | None = None  # the label of each position, if the axis is a dimension
+    is_table: bool = True
+
+
+class NewRows:
+    """New values, read and checked. Updating needs every input; predicting needs those of the distributions.
+
+    `structure` is the model, with a row axis given to single values that now need one.
+    """
+
+    def __init__(self, structure: Structure, new: Any, *, updating: bool) -> None:
+        self.updating, self._supplied = updating, Supplied(new, structure)
+        self.extensions: dict[int, Extension] = {}
+        self.overrides: dict[str, Array] = {}
+        self._unseen: dict[str, dict[Label, int]] = {name: {} for name in structure.dimensions}
+        self._row_codes: dict[int, list[np.ndarray]] = {}  # for a dimension, the label of each new row
+        self._adopt(structure)
+        self._settle_single_values()
+        self.tables = self._choose_tables()
+        self.responses = [term for term in self.structure.observations if self._is_wanted(term)]
+        order = self._order()
+        self.tables = [axis for axis in self.tables if not order[axis]]
+        for axis in self._sorted(order):
+            if axis in self.tables:
+                self._read_table(axis)
+            elif axis in self._row_codes:
+                self._read_dimension(axis)
+        self.responses = [term for term in self.responses if self._is_wanted(term)]
+        self._read_overrides()
+
+    @property
+    def unseen(self) -> dict[str, tuple[Label, ...]]:
+        return {name: tuple(labels) for name, labels in self._unseen.items() if labels}
+
+    @property
+    def notes(self) -> list[str]:
+        fate = "joined the model" if self.updating else "drawn from the population"
+        return [
+            *self._supplied.notes,
+            *(
+                f"{name}: {len(labels):,} unseen label{'s' * (len(labels) > 1)} ({_listed(labels)}), {fate}."
+                for name, labels in self.unseen.items()
+            ),
+        ]
+
+    def _adopt(self, structure: Structure) -> None:
+        self.structure, self.alignment = structure, Alignment(structure)
+
+    def _is_wanted(self, term: Observation) -> bool:
+        rows = self.alignment.rows(term)
+        return rows in self.tables or (rows is None and not self.updating and self._is_asked_for(term))
+
+    def _is_asked_for(self, term: Observation) -> bool:
+        return not self.tables or any(name in self._supplied for name in ir.leaves(term.inputs))
+
+    def _settle_single_values(self) -> None:
+        supplied, observations = self._supplied, self.structure.observations
+        if self.updating:
+            observations = tuple(o for o in observations if any(n in supplied for n in ir.leaves([o.value])))
+        if self.updating or supplied.length is not None:
+            widened = with_rows(self.structure, observations)
+            if widened is not self.structure:
+                self._adopt(widened)
+        for name, expr in self.structure.inputs.items():
+            if expr.shape or name not in supplied:
+                continue
+            values = supplied.numbers(name)
+            varies = (values != (expr.value if self.updating else values.ravel()[:1])).any()
+            tables = self._choose_tables() if varies else []
+            users = (o for o in self.structure.observations if name in ir.leaves(self.ancestors(o.inputs)))
+            if rows := [term.value for term in users if self.alignment.rows(term) in tables]:
+                self._adopt(with_value_per_row(self.structure, self.alignment, name, rows[0]))
+
+    def ancestors(self, outputs: Iterable[Expr], axes: Container[int] | None = None) -> list[Expr]:
+        """The outputs, and the priors of the parameters under them: all, or those that lie on `axes`."""
+        outputs = list(outputs)
+        names = set().union(*(expr.variables for expr in outputs))
+        for name, parameter in reversed(list(self.structure.parameters.items())):
+            if name in names and (axes is None or self.alignment.lies_on(parameter.symbol, axes)):
+                outputs += parameter.inputs
+                names |= parameter.distribution.variables
+        return outputs
+
+    def needed(self, axes: Container[int]) -> list[Expr]:
+        """The nodes that must be rebuilt if these axes get new positions."""
+        if self.updating:
+            return self.alignment.walk(expressions(self.structure), axes)
+        inputs = (expr for term in self.responses for expr in term.distribution.inputs)
+        return self.alignment.walk(self.ancestors(inputs, axes), axes)
+
+    def _inputs_on(self, axis: int) -> list[Expr]:
+        return [expr for expr in self.structure.inputs.values() if axis in self.alignment.of(expr)]
+
+    def _choose_tables(self) -> list[int]:
+        alignment, observations = self.alignment, self.structure.observations
+        tables = [axis for term in observations if (axis := alignment.rows(term)) is not None]
+        if self.updating:  # a likelihood may be written with add_logp
+            used = ir.leaves([factor.pointwise for factor in self.structure.factors]).values()
+            firsts = (alignment.of(expr)[0] for expr in used if expr.op == "data" and expr.shape)
+            tables += [axis for axis in firsts if axis is not None and not alignment.dimensions(axis)]
+        tables = list(dict.fromkeys(tables))
+        chosen = [t for t in tables if any(expr.attr.name in self._supplied for expr in self._inputs_on(t))]
+        if not self.updating:
+            chosen += [table for table in tables if table not in chosen and self._needs_nothing(table)]
+        single = len(observations) > sum(alignment.rows(term) is not None for term in observations)
+        return chosen or ([] if single else tables[:1])
+
+    def _needs_nothing(self, table: int) -> bool:
+        terms = [term for term in self.structure.observations if self.alignment.rows(term) == table]
+        outputs = self.ancestors((expr for term in terms for expr in term.distribution.inputs), [table])
+        own = {term.value for term in terms}
+        return not any(
+            expr.op in ("data", "constant") and expr not in own and table in self.alignment.of(expr)
+            for expr in self.alignment.walk(outputs, [table])
+        )
+
+    def _order(self) -> dict[int, set[int]]:
+        """For each axis that may get something new, the axes whose groups index it."""
+        sources: dict[int, set[int]] = {axis: set() for axis in self.tables}
+        pending = list(self.tables)
+        while pending:
+            axis = pending.pop()
+            for expr in self._inputs_on(axis):
+                if expr.attr.dimension is not None:
+                    target = self.alignment.of_dimension(expr.attr.dimension)
+                    pending += [target] * (target not in sources)
+                    sources.setdefault(target, set()).add(axis)
+        return sources
+
+    def _sorted(self, order: dict[int, set[int]]) -> list[int]:
+        try:
+            return list(TopologicalSorter(order).static_order())
+        except CycleError as error:
+            name = self.alignment.dimensions(error.args[1][0])[0]
+            raise ConjugoError(
+                f"The model uses {name} both as its rows and as a group, so new rows cannot be placed. "
+                f"Index every variable that has dims={name!r} by the group."
+            ) from None
+
+    # Checking what the graph allows
+
+    def subject(self, axis: int) -> str:
+        extension = self.extensions.get(axis)
+        if axis in self.tables or extension is None or extension.is_table:
+            names = [term.name for term in self.structure.observations if self.alignment.rows(term) == axis]
+            return f"the rows of {names[0]}" if names else "the rows"
+        return f"the labels of {self.alignment.dimensions(axis)[0]}"
+
+    def refusal(self, owner: Expr | Term, axis: int, link: Link) -> ConjugoError:
+        culprit = repr(owner) if isinstance(owner, Expr) else f"the distribution of {owner.name}"
+        remedy = "Fit a model that has them all from the start, with NaN for a response to predict."
+        if not self.updating and link in (Link.PICK, Link.POOL, Link.SEQUENCE):
+            remedy = "To go on from the old ones, update with NaN for the response, then call predict()."
+        return ConjugoError(
+            f"Nothing can be added to {self.subject(axis)} here, since {culprit} {link.value}. {remedy}"
+        )
+
+    def check_links(self, owners: Iterable[Expr | Term], axes: Container[int]) -> None:
+        for owner in owners:
+            for axis, link in self.alignment.links(owner, axes):
+                harmless = link is Link.PICK and axis not in self.tables
+                if link in (Link.JOINT, Link.CODES) or not (self.updating or harmless):
+                    raise self.refusal(owner, axis, link)
+
+    def check_constants(self, nodes: Iterable[Expr], axis: int) -> None:
+        for expr in nodes:
+            if expr.op == "constant" and axis in self.alignment.of(expr):
+                names = self.alignment.dimensions(axis)
+                dims = f", dims={names[0]!r}" if names and axis not in self.tables else ""
+                raise ConjugoError(
+                    f"The model has a plain array, {expr!r}, with a value for each of {self.subject(axis)}, "
+                    f"so it has none for new ones. Declare it with m.data(name, values{dims}), fit again, "
+                    "and supply it by that name."
+                )
+
+    def _required(self, axis: int) -> set[Expr]:
+        """The inputs along an axis that need new values, once it is known that it can have any."""
+        axes = {axis, *self.tables, *self.extensions}
+        nodes = self.needed(axes)
+        symbols = set(nodes)
+        priors = [p for p in self.structure.parameters.values() if p.symbol in symbols]
+        if self.updating:
+            terms: list[Term] = list(self.structure.terms)
+            linked = self.alignment.walk([expr for term in terms for expr in term.inputs], axes)
+        else:
+            terms = [*self.responses, *(p for p in priors if self.alignment.lies_on(p.symbol, axes))]
+            linked = nodes
+        self.check_links([*linked, *terms], [axis])
+        self.check_constants(nodes, axis)
+        required = symbols.intersection(self._inputs_on(axis))
+        for expr in required:
+            if sum(own in axes for own in self.alignment.of(expr)) > 1:
+                raise self.refusal(expr, axis, Link.JOINT)
+        return required
+
+    # Reading
+
+    def missing(self, name: str, axis: int) -> ConjugoError:
+        given = f"it has {_listed(self._supplied.columns)}" if self._supplied.columns else "it is empty"
+        return ConjugoError(
+            f"The new data lack {name!r}, which has a value for each of {self.subject(axis)}; {given}. Old "
+            "values are never reused: supply what m.data, m.group or m.observe declared, by its name."
+        )
+
+    def _encode(self, name: str, values: Any, dimension: str) -> Array:
+        codes, distinct = factorize(name, values)
+        known, unseen = self.structure.dimensions[dimension], self._unseen[dimension]
+        wanted = set(distinct)
+        found = {label: code for code, label in enumerate(known) if label in wanted}
+        for label in distinct:
+            if label not in found:
+                found[label] = unseen.setdefault(label, len(known) + len(unseen))
+        return np.array([found[label] for label in distinct], float)[codes]
+
+    def _column(self, expr: Expr, at: int) -> tuple[Array, bool]:
+        """An input's new values with their rows first, and whether one value stands for every row."""
+        name = expr.attr.name
+        if expr.attr.dimension is not None:
+            labels, single = self._supplied.labels(name)
+            return self._encode(name, labels, expr.attr.dimension), single
+        values, row = self._supplied.numbers(name), expr.shape[:at] + expr.shape[at + 1 :]
+        if values.shape == row:
+            return values[None], True
+        if values.ndim != expr.ndim or values.shape[:at] + values.shape[at + 1 :] != row:
+            expected = ", ".join("rows" if axis == at else str(n) for axis, n in enumerate(expr.shape))
+            raise ConjugoError(
+                f"The new {name} has shape {values.shape}, but must have shape ({expected}). "
+                "Give it one entry for each new row; .ravel() flattens a column."
+            )
+        return np.moveaxis(values, at, 0), False
+
+    def _row_count(self, columns: dict[str, tuple[Array, bool]]) -> int:
+        responses = ir.leaves([term.value for term in self.structure.observations]) if self.updating else {}
+        lengths = {
+            name: len(values) for name, (values, single) in columns.items() if not single or name in responses
+        }
+        if len(set(lengths.values())) > 1:
+            found = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
+            raise ConjugoError(f"The new rows differ in number: {found}. Give each one value a row.")
+        fallback = 1 if columns or self._supplied.length is None else self._supplied.length
+        return next(iter(lengths.values()), fallback)
+
+    def _read_table(self, axis: int) -> None:
+        required, responses = self._required(axis), {term.value for term in self.responses}
+        columns = {}
+        for expr in self._inputs_on(axis):
+            name = expr.attr.name
+            if name in self._supplied:
+                columns[name] = self._column(expr, self.alignment.of(expr).index(axis))
+            elif expr in required and (self.updating or not self._can_be_drawn(expr, responses)):
+                raise self.missing(name, axis)
+        for term in self.responses if self.updating else ():
+            if term.censored is not None and term.censored.op == "data":
+                self._supplied.check_censoring(term.censored.attr.name)
+        dimension = next(iter(self.alignment.dimensions(axis)), None)
+        if dimension is not None and dimension in self._supplied:
+            columns[dimension] = (
+                self._encode(dimension, self._supplied.labels(dimension)[0], dimension),
+                False,
+            )
+        count = self._row_count(columns)
+        if not count and not self.updating:
+            raise ConjugoError("The new data have no rows. Give at least one, or call predict() with none.")
+        rows = {name: np.broadcast_to(v, (count, *v.shape[1:])) for name, (v, _) in columns.items()}
+        codes = None if dimension is None else self._row_labels(dimension, rows.pop(dimension, None), count)
+        self._record(axis, Extension(count, rows, codes), required)
+        for name, values in rows.items():
+            if (target := self.structure.inputs[name].attr.dimension) is not None:
+                self._row_codes.setdefault(self.alignment.of_dimension(target), []).append(values.astype(int))
+
+    def _can_be_drawn(self, expr: Expr, responses: set[Expr]) -> bool:
+        """Whether this is a response that only later ones use, so that its prediction can stand in."""
+        users = (
+            term
+            for term in self.responses
+            if term.value is expr or expr in set(ir.walk(self.ancestors(term.distribution.inputs)))
+        )
+        first = next(users)
+        return expr in responses and expr not in set(ir.walk(self.ancestors(first.distribution.inputs)))
+
+    def _row_labels(self, dimension: str, codes: Array | None, count: int) -> np.ndarray | None:
+        known = self.structure.dimensions[dimension]
+        if codes is None and self.updating:
+            if known != tuple(range(len(known))):
+                raise ConjugoError(
+                    f"The rows are labelled by {dimension}. Supply {dimension!r} for new ones."
+                )
+            codes = self._encode(dimension, range(len(known), len(known) + count), dimension)
+        if codes is None:
+            return None
+        if self.updating and len(self._unseen[dimension]) < count:
+            repeated = (*known, *self._unseen[dimension])[
+                int(codes.min()) if codes.min() < len(known) else np.bincount(codes.astype(int)).argmax()
+            ]
+            raise ConjugoError(
+                f"The model has one row for each {dimension}, so {repeated!r} cannot have a second. "
+                "To allow several, declare the labels with m.group and index by it."
+            )
+        return codes.astype(int)
+
+    def _record(self, axis: int, extension: Extension, required: set[Expr]) -> None:
+        """Refuse NaN as a declaration does, and put each input's rows back on their own axis."""
+        terms = self.responses if not self.updating else self.structure.terms
+        outputs = [
+            e for t in terms for e in (t.distribution.inputs if hasattr(t, "distribution") else t.inputs)
+        ]
+        values_only = {e for term in self.structure.observations for e in ir.walk([term.value])}
+        values_only -= set(self.alignment.walk(outputs, [axis]))
+        for name, values in extension.values.items():
+            expr = self.structure.inputs[name]
+            if expr in required and expr not in values_only and (missing := np.isnan(values)).any():
+                raise ConjugoError(
+                    f"The new {name} is missing (NaN){first_place(missing)[1]}. Only a response may have "
+                    "missing values: drop those rows or fill them in."
+                )
+            placed = np.moveaxis(values, 0, self.alignment.of(expr).index(axis))
+            extension.values[name] = np.ascontiguousarray(placed)
+        self.extensions[axis] = extension
+
+    def _read_dimension(self, axis: int) -> None:
+        names = self.alignment.dimensions(axis)
+        unseen = [label for name in names for label in self._unseen[name]]
+        known = len(self.structure.dimensions[names[0]])
+        extension = Extension(len(unseen), codes=np.arange(known, known + len(unseen)), is_table=False)
+        required = set()
+        if unseen:
+            self.extensions[axis] = extension
+            if len(names) > 1:
+                raise ConjugoError(
+                    f"The model ties the dimensions {_listed(names)} together, so the label {unseen[0]!r} "
+                    "cannot be added to one of them. Give the groups the same dimension=."
+                )
+            required = self._required(axis)
+        used = set(self.needed({*self.tables, *self.extensions}))
+        for expr in self._inputs_on(axis):
+            if expr in required or (expr in used and expr.attr.name in self._supplied):
+                values = self._group_level(expr, axis, names[0])
+                extension.values[expr.attr.name] = values[known:]
+                if expr.attr.dimension is not None:
+                    target = self._row_codes.setdefault(self.alignment.of_dimension(expr.attr.dimension), [])
+                    target += [values[codes].astype(int) for codes in self._row_codes[axis]]
+        if unseen:
+            self._record(axis, extension, required)
+
+    def _given_by_label(self, expr: Expr, axis: int, labels: tuple[Label, ...]) -> tuple[np.ndarray, Array]:
+        """The codes of the labels that a group-level input was supplied for, and its values there."""
+        name, row_codes = expr.attr.name, self._row_codes[axis]
+        keyed = self._supplied.by_label(name, [len(codes) for codes in row_codes])
+        if keyed is not None:
+            codes = np.array([at for at, label in enumerate(labels) if label_key(label) in keyed], int)
+            given = [keyed[label_key(labels[at])] for at in codes]
+            if expr.attr.dimension is not None:
+                return codes, self._encode(name, given, expr.attr.dimension)
+            return codes, as_numbers(name, given)
+        values, single = self._column(expr, self.alignment.of(expr).index(axis))
+        fitting = [codes for codes in row_codes if single or len(codes) == len(values)]
+        if len(fitting) != 1:
+            raise ConjugoError(
+                f"The new {name} has {len(values):,} values, which do not match {self.subject(axis)}. "
+                "Pass a dict from label to value."
+            )
+        return fitting[0], np.broadcast_to(values, (len(fitting[0]), *values.shape[1:]))
+
+    def _group_level(self, expr: Expr, axis: int, dimension: str) -> Array:
+        """A group-level input at every label, old and unseen, with the labels on the first axis."""
+        name, known = expr.attr.name, self.structure.dimensions[dimension]
+        labels = (*known, *self._unseen[dimension])
+        old = np.moveaxis(expr.value, self.alignment.of(expr).index(axis), 0)
+        if len(old) != len(known):
+            raise self.refusal(expr, axis, Link.JOINT)
+        values = np.concatenate([old, np.full((len(labels) - len(known), *old.shape[1:]), np.nan)])
+        if name in self._supplied:
+            codes, given = self._given_by_label(expr, axis, labels)
+            if len(codes) and given.shape[1:] != old.shape[1:]:
+                raise ConjugoError(f"The new {name} must have shape {old.shape[1:]} for each {dimension}.")
+            present = ~np.isnan(given).all(tuple(range(1, given.ndim)))
+            codes, given = codes[present], given[present].reshape(-1, *old.shape[1:])
+            values[codes[codes >= len(known)]] = given[codes >= len(known)]
+            differs = ~np.isclose(values[codes], given, rtol=1e-9, atol=0, equal_nan=True)
+            if differs.any():
+                raise ConjugoError(
+                    f"{name} has one value for each {dimension}, but the new data give "
+                    f"{labels[codes[first_place(differs)[0][0]]]!r} a second. Correct it or leave it missing."
+                )
+        absent = np.isnan(values[len(known) :])
+        if absent.any() and all(term.value is not expr for term in self.structure.observations):
+            raise ConjugoError(
+                f"{name} has no value for the unseen {dimension} "
+                f"{labels[len(known) + first_place(absent)[0][0]]!r}. Supply {name!r}, the name it has in "
+                "m.data or m.group, as a column or as a dict from label to value."
+            )
+        return values
+
+    def _read_overrides(self) -> None:
+        """Inputs that lie on no table or group. They change only for predictions, and never in a prior."""
+        placed = {*self.tables, *self._row_codes}
+        structure, alignment = self.structure, self.alignment
+        used = set(ir.walk(expressions(structure)))
+        fitted = [p for p in structure.parameters.values() if not alignment.lies_on(p.symbol, self.tables)]
+        in_priors = ir.leaves([expr for parameter in fitted for expr in parameter.inputs])
+        for name, expr in structure.inputs.items():
+            if name not in self._supplied or expr not in used or alignment.lies_on(expr, placed):
+                continue
+            values = self._supplied.numbers(name) if expr.attr.dimension is None else None
+            if values is not None and not expr.shape and len(np.unique(values)) == 1:
+                values = values.ravel()[0, ...]
+            if values is not None and np.array_equal(values, expr.value, equal_nan=True):
+                continue
+            if values is None and any(alignment.dimensions(axis) for axis in alignment.of(expr)):
+                continue  # the group of a group, where every label is known
+            if self.updating or name in in_priors or values is None or values.shape != expr.shape:
+                raise ConjugoError(
+                    f"{name} does not have a value for each of a response's independent rows, so it stays as "
+                    "first fitted. Leave it out; or, for a series or a joint distribution, fit a model that "
+                    "has all the values from the start, with NaN for a response to predict."
+                )
+            if np.isnan(values).any():
+                raise ConjugoError(f"The new {name} is missing (NaN). Give it a value, or leave it out.")
+            self.overrides[name] = values
+        if not (self.tables or self.responses):
+            names = _listed(list(ir.leaves([term.value for term in structure.observations])))
+            raise ConjugoError(
+                f"The new data have none of the responses ({names}). Supply one by its name."
+                if names
+                else "The model has no response that new rows can be added to. Declare one with m.observe."
+            )
+
+
+def _listed(items: Iterable[object]) -> str:
+    items = list(items)
+    return ", ".join(map(repr, items[:6])) + (f" and {len(items) - 6:,} more" if len(items) > 6 else "")
