@@ -1,7 +1,9 @@
 """The posterior predictive at old or new rows, and the prior predictive."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from conjugo import ir
 from conjugo.distributions import Distribution
 from conjugo.errors import ConjugoError
 from conjugo.inference.options import check_count
-from conjugo.inference.simulation import draw, generative, simulate
+from conjugo.inference.simulation import draw, draw_parameters, generative
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Parameter, Structure
 from conjugo.model.growth import Growth
@@ -44,28 +46,40 @@ def _family_mean(term: Observation, values: dict[str, Array], count: int) -> Arr
     return np.broadcast_to(means, (count, *term.shape))
 
 
-class _AtFittedRows:
+Ask = Callable[[Plan], Distribution | None]
+
+
+class _Predictor(ABC):
     """Marginals of responses and expressions, made a block of draws at a time."""
 
-    def __init__(self, posterior: Posterior, entropy: int, widths: Iterable[int]) -> None:
-        self.posterior, self._entropy = posterior, entropy
+    def __init__(
+        self, model: Structure, layout: tuple[int, int], entropy: int, widths: Iterable[int]
+    ) -> None:
+        self._layout, self._entropy = layout, entropy
         self._block = max(1, _BLOCK // max([1, *widths]))
-        self._streams = {term.name: at for at, term in enumerate(posterior.model.terms)}
+        self._streams = {term.name: at for at, term in enumerate(model.terms)}
 
-    def _generator(self, name: str, rows: range) -> np.random.Generator:
-        """A stream for each variable and block, so that draws do not depend on the order of asking."""
-        return np.random.default_rng([self._entropy, _PREDICTION_STREAM, self._streams[name], rows.start])
-
-    def _fitted(self, name: str, rows: range) -> Array:
-        return self.posterior.values([name])[name][rows.start : rows.stop]
+    def _draw(
+        self, name: str, law: Distribution, shape: ir.Shape, rows: range, known: dict[str, Array]
+    ) -> Array:
+        # A stream for each variable and block, so that draws do not depend on the order of asking.
+        generator = np.random.default_rng(
+            [self._entropy, _PREDICTION_STREAM, self._streams[name], rows.start]
+        )
+        return draw(name, law, shape, self._values(law.variables, rows, known), len(rows), generator)
 
     def _values(self, names: Iterable[str], rows: range, known: dict[str, Array]) -> dict[str, Array]:
-        return {name: self._fitted(name, rows) for name in names}
+        for name in names:
+            if name not in known:
+                known[name] = self._value(name, rows, known)
+        return known
 
-    def _exact(
-        self, ask: Callable[[Plan], Distribution | None], names: frozenset[str]
-    ) -> Distribution | None:
-        return ask(self.posterior.plan)
+    @abstractmethod
+    def _value(self, name: str, rows: range, known: dict[str, Array]) -> Array:
+        """A variable's draws in one block, given those that are known already."""
+
+    def _exact(self, ask: Ask, names: frozenset[str]) -> Distribution | None:
+        return None
 
     def _marginal(
         self,
@@ -73,71 +87,81 @@ class _AtFittedRows:
         shape: ir.Shape,
         names: frozenset[str],
         compute: Callable[[dict[str, Array], range], Array],
-        ask: Callable[[Plan], Distribution | None],
+        ask: Ask,
         **options: Any,
     ) -> Marginal:
-        sample = self.posterior.sample
+        count = math.prod(self._layout)
 
         def blocks() -> Iterator[Array]:
-            for start in range(0, sample.count, self._block):
-                rows = range(start, min(start + self._block, sample.count))
+            for start in range(0, count, self._block):
+                rows = range(start, min(start + self._block, count))
                 yield compute(self._values(names, rows, {}), rows)
 
-        layout = sample.chains, sample.length
-        return Predicted(name, shape, layout, blocks, exact=partial(self._exact, ask, names), **options)
+        return Predicted(name, shape, self._layout, blocks, exact=partial(self._exact, ask, names), **options)
 
     def response(self, term: Observation, labels: Labels) -> Marginal:
-        name, distribution = term.name, term.distribution
-
-        def compute(values: dict[str, Array], rows: range) -> Array:
-            return draw(name, distribution, term.shape, values, len(rows), self._generator(name, rows))
-
+        law = term.distribution
         return self._marginal(
-            name,
+            term.name,
             term.shape,
-            distribution.variables,
-            compute,
-            lambda plan: plan.predictive(distribution),
+            law.variables,
+            lambda values, rows: self._draw(term.name, law, term.shape, rows, values),
+            lambda plan: plan.predictive(law),
             labels=labels,
-            bounds=distribution.support.bounds(),
+            bounds=law.support.bounds(),
         )
 
-    def expression(self, name: str, expr: Expr, labels: Labels) -> Marginal:
+    def expression(self, name: str, expr: Expr, labels: Labels, shape: ir.Shape | None = None) -> Marginal:
+        spread = expr if shape is None else ir.broadcast_to(expr, shape)
         return self._marginal(
             name,
-            expr.shape,
+            spread.shape,
             expr.variables,
-            lambda values, rows: ir.evaluate_draws([expr], values, len(rows))[0],
+            lambda values, rows: ir.evaluate_draws([spread], values, len(rows))[0],
             lambda plan: plan.law(expr),
             labels=labels,
             bounds=ir.bounds(expr),
         )
 
     def expected(self, term: Observation, labels: Labels) -> Marginal:
-        name, distribution = f"mean({term.name})", term.distribution
-        if distribution.family in _MEANS:
-            mean = _MEANS[distribution.family](distribution.terms)
-            return self._marginal(
-                name,
-                term.shape,
-                mean.variables,
-                lambda values, rows: ir.evaluate_draws(
-                    [ir.broadcast_to(mean, term.shape)], values, len(rows)
-                )[0],
-                lambda plan: plan.law(mean),
-                labels=labels,
-                bounds=ir.bounds(mean),
-            )
-        _family_mean(term, self._values(distribution.variables, range(1), {}), 1)
+        name, law = f"mean({term.name})", term.distribution
+        if law.family in _MEANS:
+            return self.expression(name, _MEANS[law.family](law.terms), labels, term.shape)
+        _family_mean(term, self._values(law.variables, range(1), {}), 1)  # a family with none says so now
         return self._marginal(
             name,
             term.shape,
-            distribution.variables,
+            law.variables,
             lambda values, rows: _family_mean(term, values, len(rows)),
             lambda plan: None,
             labels=labels,
-            bounds=distribution.support.bounds()._replace(integer=False),
+            bounds=law.support.bounds()._replace(integer=False),
         )
+
+
+class _FromPrior(_Predictor):
+    def __init__(self, model: Structure, count: int, entropy: int) -> None:
+        self._responses = {term.name: term for term in model.observations}
+        self._parameters = draw_parameters(model, count, np.random.default_rng([entropy, _PRIOR_STREAM]))
+        super().__init__(model, (1, count), entropy, [term.value.size for term in model.observations])
+
+    def _value(self, name: str, rows: range, known: dict[str, Array]) -> Array:
+        if name in self._parameters:
+            return self._parameters[name][rows.start : rows.stop]
+        term = self._responses[name]
+        return self._draw(name, term.distribution, term.shape, rows, known)
+
+
+class _AtFittedRows(_Predictor):
+    def __init__(self, posterior: Posterior, entropy: int, widths: Iterable[int]) -> None:
+        self.posterior = posterior
+        super().__init__(posterior.model, (posterior.sample.chains, posterior.sample.length), entropy, widths)
+
+    def _value(self, name: str, rows: range, known: dict[str, Array]) -> Array:
+        return self.posterior.values([name])[name][rows.start : rows.stop]
+
+    def _exact(self, ask: Ask, names: frozenset[str]) -> Distribution | None:
+        return ask(self.posterior.plan)
 
 
 class _AtNewRows(_AtFittedRows):
@@ -178,28 +202,18 @@ class _AtNewRows(_AtFittedRows):
                     "or give it a prior such as Normal(mu, tau).".replace("  ", " ")
                 )
 
-    def _values(self, names: Iterable[str], rows: range, known: dict[str, Array]) -> dict[str, Array]:
-        for name in names:
-            if name not in known:
-                known[name] = self._value(name, rows, known)
-        return known
-
     def _value(self, name: str, rows: range, known: dict[str, Array]) -> Array:
         new = {**self.growth.parameters, **self.growth.fresh}
         source = next((key for key, parameter in new.items() if parameter.name == name), None)
         if source is None:
-            return self._fitted(name, rows)
-        prior, shape = new[source].distribution, new[source].shape
-        values = self._values(prior.variables, rows, known)
-        drawn = draw(source, prior, shape, values, len(rows), self._generator(source, rows))
+            return super()._value(name, rows, known)
+        drawn = self._draw(source, new[source].distribution, new[source].shape, rows, known)
         if source in self.growth.parameters:
-            fitted = self._fitted(name, rows)
+            fitted = super()._value(name, rows, known)
             drawn[tuple(map(slice, fitted.shape))] = fitted
         return drawn
 
-    def _exact(
-        self, ask: Callable[[Plan], Distribution | None], names: frozenset[str]
-    ) -> Distribution | None:
+    def _exact(self, ask: Ask, names: frozenset[str]) -> Distribution | None:
         plan, new = self.posterior.plan, self._new_parameters
         if names.isdisjoint(parameter.name for parameter in new) and (found := ask(plan)) is not None:
             return found
@@ -232,16 +246,14 @@ class _AtNewRows(_AtFittedRows):
         return self.expression(name, rebuilt, self.labels(expr, table))
 
 
-def _at_fitted_rows(posterior: Posterior, entropy: int) -> Prediction:
-    model = posterior.model
-    predictor = _AtFittedRows(posterior, entropy, [term.value.size for term in model.observations])
+def _for_declared_rows(
+    predictor: _Predictor, model: Structure, names: list[str], quantity: Callable[[str], Marginal]
+) -> Prediction:
     labelled = [(term, model.labels(term.dims or (None,) * term.value.ndim)) for term in model.observations]
-    makers: dict[str, Callable[[], Marginal]] = {
-        name: partial(posterior.marginal, name) for name in model.quantities
-    }
+    makers = {name: partial(quantity, name) for name in model.quantities}
     makers |= {term.name: partial(predictor.response, term, labels) for term, labels in labelled}
     expected = {term.name: partial(predictor.expected, term, labels) for term, labels in labelled}
-    return Prediction([term.name for term in model.observations], makers, expected)
+    return Prediction([*names, *expected], makers, expected)
 
 
 def predict(posterior: Posterior, new: Any, entropy: int) -> Prediction:
@@ -249,7 +261,10 @@ def predict(posterior: Posterior, new: Any, entropy: int) -> Prediction:
     if not posterior.model.observations:
         raise ConjugoError("The model has no response to predict. Declare one with m.observe.")
     if new is None:
-        return _at_fitted_rows(posterior, entropy)
+        widths = [term.value.size for term in posterior.model.observations]
+        return _for_declared_rows(
+            _AtFittedRows(posterior, entropy, widths), posterior.model, [], posterior.marginal
+        )
     rows = NewRows(posterior.model, new, updating=False)
     predictor = _AtNewRows(posterior, entropy, rows)
     makers: dict[str, Callable[[], Marginal]] = {
@@ -265,35 +280,14 @@ def predict(posterior: Posterior, new: Any, entropy: int) -> Prediction:
     return Prediction(list(expected), makers, expected, rows.unseen, [*rows.notes, *notes])
 
 
-class _Prior:
-    def __init__(self, structure: Structure, count: int, entropy: int) -> None:
-        self._structure, self._count = structure, count
-        self._values = simulate(structure, count, np.random.default_rng([entropy, _PRIOR_STREAM]))
-
-    @cached_property
-    def _terms(self) -> dict[str, Observation]:
-        return {term.name: term for term in generative(self._structure).observations}
-
-    def _labels(self, name: str) -> Labels:
-        structure = self._structure
-        dims = self._terms[name].dims if name in self._terms else structure.dims_of(structure.quantity(name))
-        return structure.labels(dims)
-
-    def marginal(self, name: str) -> Marginal:
-        draws = self._values[name][None]
-        expr = self._terms[name].value if name in self._terms else self._structure.quantity(name)
-        known = ir.bounds(expr) if expr.variables else None
-        return Marginal(name, expr.shape, lambda: draws, labels=self._labels(name), bounds=known)
-
-    def expected(self, name: str) -> Marginal:
-        means = _family_mean(self._terms[name], self._values, self._count)
-        return Marginal(f"mean({name})", means.shape[1:], lambda: means[None], labels=self._labels(name))
-
-
 def prior_predictive(structure: Structure, draws: int, entropy: int) -> Prediction:
     """Joint draws of the parameters, derived quantities and responses, as one chain."""
     check_count("draws", draws)
-    prior, responses = _Prior(structure, draws, entropy), [term.name for term in structure.observations]
-    makers = {name: partial(prior.marginal, name) for name in [*structure.quantities, *responses]}
-    expected = {name: partial(prior.expected, name) for name in responses}
-    return Prediction([*structure.reported, *responses], makers, expected)
+    model = generative(structure)
+    predictor = _FromPrior(model, draws, entropy)
+
+    def quantity(name: str) -> Marginal:
+        labels = structure.labels(structure.dims_of(structure.quantity(name)))
+        return predictor.expression(name, model.quantity(name), labels)
+
+    return _for_declared_rows(predictor, model, model.reported, quantity)

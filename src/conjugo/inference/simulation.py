@@ -136,13 +136,10 @@ def _check_not_circular(term: Parameter | Observation, responses: list[Observati
 def generative(structure: Structure) -> Structure:
     """The model with each response as a variable of the same name."""
     symbols = {
-        term.name: ir.variable(term.name, term.shape, *_bounds(term)) for term in structure.observations
+        term.name: ir.variable(term.name, term.shape, *term.distribution.support.bounds())
+        for term in structure.observations
     }
     return _with_values(structure, symbols)
-
-
-def _bounds(term: Observation) -> ir.Bounds:
-    return term.distribution.support.bounds()
 
 
 def simulate(structure: Structure, count: int, generator: np.random.Generator) -> dict[str, Array]:

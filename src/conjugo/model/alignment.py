@@ -86,7 +86,7 @@ class Alignment:
 
     def is_statistic(self, expr: Expr, axes: Container[int]) -> bool:
         """Whether this summarises data along one of these axes, as a mean or a first value does."""
-        if expr.variables or (expr.op == "take" and ir.leaves(expr.args[1:])):
+        if expr.variables or expr.op == "scan" or (expr.op == "take" and ir.leaves(expr.args[1:])):
             return False
         summarises = any(link is not Link.CODES for _, link in self.links(expr, axes))
         return summarises and not self.lies_on(expr, axes)
@@ -141,7 +141,7 @@ class Alignment:
         self._name(value, term.dims)
         self._broadcast([self._batch(*part) for part in parts], value.shape[: value.ndim - parts[0][1]])
         for expr, event_ndim in parts:
-            self._link(term, self._axes[expr][expr.ndim - event_ndim :], Link.JOINT)
+            self._link(term, self._axes[expr][max(expr.ndim - event_ndim, 0) :], Link.JOINT)
         self._note_codes(term, term.inputs)
 
     def _note_codes(self, owner: Expr | Term, used: Iterable[Expr]) -> None:
@@ -170,6 +170,10 @@ class Alignment:
                 return first
             case "reshape":
                 return self._reshape(expr)
+            case "scan":
+                return ()
+            case "scan_output":
+                return self._scan_output(expr)
             case "matmul":
                 return self._matmul(expr)
             case "cholesky" | "solve_triangular":
@@ -186,6 +190,16 @@ class Alignment:
         own = tuple(self._new() for _ in expr.shape)
         self._link(expr, [*own, *(axis for arg in expr.args for axis in self._axes[arg])], Link.JOINT)
         return own
+
+    def _scan_output(self, expr: Expr) -> Axes:
+        loop, own = expr.args[0], [self._new() for _ in expr.shape]
+        firsts, sequences, captured = loop.attr.split([self._axes[arg] for arg in loop.args])
+        stacked = int(expr.attr >= len(firsts))
+        time = self._join(*(axes[0] for axes in sequences), *own[:stacked])
+        self._link(expr, [time], Link.SEQUENCE if sequences else Link.JOINT)
+        inner = [own[stacked:], *firsts, *captured, *(axes[1:] for axes in sequences)]
+        self._link(expr, (axis for axes in inner for axis in axes), Link.JOINT)
+        return tuple(own)
 
     def _take(self, expr: Expr) -> Axes:
         source, *indices = expr.args

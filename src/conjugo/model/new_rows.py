@@ -1,8 +1,6 @@
 """Matching new values to a model: which tables get rows, and which dimensions get labels."""
 
 from collections.abc import Container, Iterable
-from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import numpy as np
@@ -10,37 +8,24 @@ import numpy as np
 from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
-from conjugo.model.alignment import Alignment, Link, expressions
+from conjugo.model.alignment import Link, expressions
 from conjugo.model.checks import first_place
-from conjugo.model.single_values import with_rows, with_value_per_row
-from conjugo.model.structure import Observation, Structure, Term
+from conjugo.model.demands import Demands, Extension
+from conjugo.model.single_values import is_series, with_rows, with_value_per_row
+from conjugo.model.structure import Observation, Structure
 from conjugo.model.supplied import Supplied
 from conjugo.tables import Label, as_numbers, factorize, label_key
 
 
-@dataclass
-class Extension:
-    """What is new along one axis. A group's codes here count its unseen labels after the known ones."""
-
-    count: int
-    values: dict[str, Array] = field(default_factory=dict)  # the inputs along it, `count` long
-    codes: np.ndarray | None = None  # the label of each position, if the axis is a dimension
-    is_table: bool = True
-
-
-class NewRows:
-    """New values, read and checked. Updating needs every input; predicting needs those of the distributions.
-
-    `structure` is the model, with a row axis given to single values that now need one.
-    """
+class NewRows(Demands):
+    """New values, read and checked. `structure` has a row axis for each single value that now needs one."""
 
     def __init__(self, structure: Structure, new: Any, *, updating: bool) -> None:
-        self.updating, self._supplied = updating, Supplied(new, structure)
-        self.extensions: dict[int, Extension] = {}
+        super().__init__(structure, updating=updating)
+        self._supplied = Supplied(new, structure)
         self.overrides: dict[str, Array] = {}
         self._unseen: dict[str, dict[Label, int]] = {name: {} for name in structure.dimensions}
         self._row_codes: dict[int, list[np.ndarray]] = {}  # for a dimension, the label of each new row
-        self._adopt(structure)
         self._settle_single_values()
         self.tables = self._choose_tables()
         self.responses = [term for term in self.structure.observations if self._is_wanted(term)]
@@ -49,10 +34,11 @@ class NewRows:
         for axis in self._sorted(order):
             if axis in self.tables:
                 self._read_table(axis)
-            elif axis in self._row_codes:
+            elif axis in self._row_codes or any(map(self._unseen.get, self.alignment.dimensions(axis))):
                 self._read_dimension(axis)
         self.responses = [term for term in self.responses if self._is_wanted(term)]
-        self._read_overrides()
+        self._check_responses()
+        self._read_overrides(order)
 
     @property
     def unseen(self) -> dict[str, tuple[Label, ...]]:
@@ -68,9 +54,6 @@ class NewRows:
                 for name, labels in self.unseen.items()
             ),
         ]
-
-    def _adopt(self, structure: Structure) -> None:
-        self.structure, self.alignment = structure, Alignment(structure)
 
     def _is_wanted(self, term: Observation) -> bool:
         rows = self.alignment.rows(term)
@@ -97,26 +80,6 @@ class NewRows:
             if rows := [term.value for term in users if self.alignment.rows(term) in tables]:
                 self._adopt(with_value_per_row(self.structure, self.alignment, name, rows[0]))
 
-    def ancestors(self, outputs: Iterable[Expr], axes: Container[int] | None = None) -> list[Expr]:
-        """The outputs, and the priors of the parameters under them: all, or those that lie on `axes`."""
-        outputs = list(outputs)
-        names = set().union(*(expr.variables for expr in outputs))
-        for name, parameter in reversed(list(self.structure.parameters.items())):
-            if name in names and (axes is None or self.alignment.lies_on(parameter.symbol, axes)):
-                outputs += parameter.inputs
-                names |= parameter.distribution.variables
-        return outputs
-
-    def needed(self, axes: Container[int]) -> list[Expr]:
-        """The nodes that must be rebuilt if these axes get new positions."""
-        if self.updating:
-            return self.alignment.walk(expressions(self.structure), axes)
-        inputs = (expr for term in self.responses for expr in term.distribution.inputs)
-        return self.alignment.walk(self.ancestors(inputs, axes), axes)
-
-    def _inputs_on(self, axis: int) -> list[Expr]:
-        return [expr for expr in self.structure.inputs.values() if axis in self.alignment.of(expr)]
-
     def _choose_tables(self) -> list[int]:
         alignment, observations = self.alignment, self.structure.observations
         tables = [axis for term in observations if (axis := alignment.rows(term)) is not None]
@@ -130,96 +93,6 @@ class NewRows:
             chosen += [table for table in tables if table not in chosen and self._needs_nothing(table)]
         single = len(observations) > sum(alignment.rows(term) is not None for term in observations)
         return chosen or ([] if single else tables[:1])
-
-    def _needs_nothing(self, table: int) -> bool:
-        terms = [term for term in self.structure.observations if self.alignment.rows(term) == table]
-        outputs = self.ancestors((expr for term in terms for expr in term.distribution.inputs), [table])
-        own = {term.value for term in terms}
-        return not any(
-            expr.op in ("data", "constant") and expr not in own and table in self.alignment.of(expr)
-            for expr in self.alignment.walk(outputs, [table])
-        )
-
-    def _order(self) -> dict[int, set[int]]:
-        """For each axis that may get something new, the axes whose groups index it."""
-        sources: dict[int, set[int]] = {axis: set() for axis in self.tables}
-        pending = list(self.tables)
-        while pending:
-            axis = pending.pop()
-            for expr in self._inputs_on(axis):
-                if expr.attr.dimension is not None:
-                    target = self.alignment.of_dimension(expr.attr.dimension)
-                    pending += [target] * (target not in sources)
-                    sources.setdefault(target, set()).add(axis)
-        return sources
-
-    def _sorted(self, order: dict[int, set[int]]) -> list[int]:
-        try:
-            return list(TopologicalSorter(order).static_order())
-        except CycleError as error:
-            name = self.alignment.dimensions(error.args[1][0])[0]
-            raise ConjugoError(
-                f"The model uses {name} both as its rows and as a group, so new rows cannot be placed. "
-                f"Index every variable that has dims={name!r} by the group."
-            ) from None
-
-    # Checking what the graph allows
-
-    def subject(self, axis: int) -> str:
-        extension = self.extensions.get(axis)
-        if axis in self.tables or extension is None or extension.is_table:
-            names = [term.name for term in self.structure.observations if self.alignment.rows(term) == axis]
-            return f"the rows of {names[0]}" if names else "the rows"
-        return f"the labels of {self.alignment.dimensions(axis)[0]}"
-
-    def refusal(self, owner: Expr | Term, axis: int, link: Link) -> ConjugoError:
-        culprit = repr(owner) if isinstance(owner, Expr) else f"the distribution of {owner.name}"
-        remedy = "Fit a model that has them all from the start, with NaN for a response to predict."
-        if not self.updating and link in (Link.PICK, Link.POOL, Link.SEQUENCE):
-            remedy = "To go on from the old ones, update with NaN for the response, then call predict()."
-        return ConjugoError(
-            f"Nothing can be added to {self.subject(axis)} here, since {culprit} {link.value}. {remedy}"
-        )
-
-    def check_links(self, owners: Iterable[Expr | Term], axes: Container[int]) -> None:
-        for owner in owners:
-            for axis, link in self.alignment.links(owner, axes):
-                harmless = link is Link.PICK and axis not in self.tables
-                if link in (Link.JOINT, Link.CODES) or not (self.updating or harmless):
-                    raise self.refusal(owner, axis, link)
-
-    def check_constants(self, nodes: Iterable[Expr], axis: int) -> None:
-        for expr in nodes:
-            if expr.op == "constant" and axis in self.alignment.of(expr):
-                names = self.alignment.dimensions(axis)
-                dims = f", dims={names[0]!r}" if names and axis not in self.tables else ""
-                raise ConjugoError(
-                    f"The model has a plain array, {expr!r}, with a value for each of {self.subject(axis)}, "
-                    f"so it has none for new ones. Declare it with m.data(name, values{dims}), fit again, "
-                    "and supply it by that name."
-                )
-
-    def _required(self, axis: int) -> set[Expr]:
-        """The inputs along an axis that need new values, once it is known that it can have any."""
-        axes = {axis, *self.tables, *self.extensions}
-        nodes = self.needed(axes)
-        symbols = set(nodes)
-        priors = [p for p in self.structure.parameters.values() if p.symbol in symbols]
-        if self.updating:
-            terms: list[Term] = list(self.structure.terms)
-            linked = self.alignment.walk([expr for term in terms for expr in term.inputs], axes)
-        else:
-            terms = [*self.responses, *(p for p in priors if self.alignment.lies_on(p.symbol, axes))]
-            linked = nodes
-        self.check_links([*linked, *terms], [axis])
-        self.check_constants(nodes, axis)
-        required = symbols.intersection(self._inputs_on(axis))
-        for expr in required:
-            if sum(own in axes for own in self.alignment.of(expr)) > 1:
-                raise self.refusal(expr, axis, Link.JOINT)
-        return required
-
-    # Reading
 
     def missing(self, name: str, axis: int) -> ConjugoError:
         given = f"it has {_listed(self._supplied.columns)}" if self._supplied.columns else "it is empty"
@@ -294,16 +167,6 @@ class NewRows:
             if (target := self.structure.inputs[name].attr.dimension) is not None:
                 self._row_codes.setdefault(self.alignment.of_dimension(target), []).append(values.astype(int))
 
-    def _can_be_drawn(self, expr: Expr, responses: set[Expr]) -> bool:
-        """Whether this is a response that only later ones use, so that its prediction can stand in."""
-        users = (
-            term
-            for term in self.responses
-            if term.value is expr or expr in set(ir.walk(self.ancestors(term.distribution.inputs)))
-        )
-        first = next(users)
-        return expr in responses and expr not in set(ir.walk(self.ancestors(first.distribution.inputs)))
-
     def _row_labels(self, dimension: str, codes: Array | None, count: int) -> np.ndarray | None:
         known = self.structure.dimensions[dimension]
         if codes is None and self.updating:
@@ -357,20 +220,31 @@ class NewRows:
                     "cannot be added to one of them. Give the groups the same dimension=."
                 )
             required = self._required(axis)
-        used = set(self.needed({*self.tables, *self.extensions}))
+        used = set(ir.walk(expressions(self.structure)))
         for expr in self._inputs_on(axis):
-            if expr in required or (expr in used and expr.attr.name in self._supplied):
-                values = self._group_level(expr, axis, names[0])
-                extension.values[expr.attr.name] = values[known:]
-                if expr.attr.dimension is not None:
-                    target = self._row_codes.setdefault(self.alignment.of_dimension(expr.attr.dimension), [])
-                    target += [values[codes].astype(int) for codes in self._row_codes[axis]]
+            name, group = expr.attr.name, expr.attr.dimension
+            if expr not in required and not (expr in used and (name in self._supplied or group is not None)):
+                continue
+            values = self._group_level(expr, axis, names[0])
+            absent = np.isnan(values[known:])
+            if absent.any() and all(term.value is not expr for term in self.structure.observations):
+                if expr not in required:
+                    continue
+                raise ConjugoError(
+                    f"{name} has no value for the unseen {names[0]} {unseen[first_place(absent)[0][0]]!r}. "
+                    f"Supply {name!r}, the name it has in m.data or m.group, as a column or as a dict from "
+                    "label to value."
+                )
+            extension.values[name] = values[known:]
+            if group is not None:
+                target = self._row_codes.setdefault(self.alignment.of_dimension(group), [])
+                target += [values[codes].astype(int) for codes in self._row_codes.get(axis, [])]
         if unseen:
             self._record(axis, extension, required)
 
     def _given_by_label(self, expr: Expr, axis: int, labels: tuple[Label, ...]) -> tuple[np.ndarray, Array]:
         """The codes of the labels that a group-level input was supplied for, and its values there."""
-        name, row_codes = expr.attr.name, self._row_codes[axis]
+        name, row_codes = expr.attr.name, self._row_codes.get(axis, [])
         keyed = self._supplied.by_label(name, [len(codes) for codes in row_codes])
         if keyed is not None:
             codes = np.array([at for at, label in enumerate(labels) if label_key(label) in keyed], int)
@@ -408,18 +282,27 @@ class NewRows:
                     f"{name} has one value for each {dimension}, but the new data give "
                     f"{labels[codes[first_place(differs)[0][0]]]!r} a second. Correct it or leave it missing."
                 )
-        absent = np.isnan(values[len(known) :])
-        if absent.any() and all(term.value is not expr for term in self.structure.observations):
-            raise ConjugoError(
-                f"{name} has no value for the unseen {dimension} "
-                f"{labels[len(known) + first_place(absent)[0][0]]!r}. Supply {name!r}, the name it has in "
-                "m.data or m.group, as a column or as a dict from label to value."
-            )
         return values
 
-    def _read_overrides(self) -> None:
+    def _check_responses(self) -> None:
+        for term in self.structure.observations:
+            given = any(name in self._supplied for name in ir.leaves([term.value]))
+            if is_series(term) and (term in self.responses or (given and self.updating)):
+                raise ConjugoError(
+                    f"{term.name} is one joint draw from a {term.distribution.family}, so it has no "
+                    "independent rows to add to. To continue a series, fit it with NaN at the new times and "
+                    "call predict(). For independent repeats, declare it with a first axis of rows."
+                )
+        if not (self.tables or self.responses):
+            names = _listed(ir.leaves([term.value for term in self.structure.observations]))
+            raise ConjugoError(
+                f"The new data have no rows for any response ({names}). Supply one by its name."
+                if names
+                else "The model has no response that new rows can be added to. Declare one with m.observe."
+            )
+
+    def _read_overrides(self, placed: Container[int]) -> None:
         """Inputs that lie on no table or group. They change only for predictions, and never in a prior."""
-        placed = {*self.tables, *self._row_codes}
         structure, alignment = self.structure, self.alignment
         used = set(ir.walk(expressions(structure)))
         fitted = [p for p in structure.parameters.values() if not alignment.lies_on(p.symbol, self.tables)]
@@ -432,8 +315,6 @@ class NewRows:
                 values = values.ravel()[0, ...]
             if values is not None and np.array_equal(values, expr.value, equal_nan=True):
                 continue
-            if values is None and any(alignment.dimensions(axis) for axis in alignment.of(expr)):
-                continue  # the group of a group, where every label is known
             if self.updating or name in in_priors or values is None or values.shape != expr.shape:
                 raise ConjugoError(
                     f"{name} does not have a value for each of a response's independent rows, so it stays as "
@@ -443,13 +324,6 @@ class NewRows:
             if np.isnan(values).any():
                 raise ConjugoError(f"The new {name} is missing (NaN). Give it a value, or leave it out.")
             self.overrides[name] = values
-        if not (self.tables or self.responses):
-            names = _listed(list(ir.leaves([term.value for term in structure.observations])))
-            raise ConjugoError(
-                f"The new data have none of the responses ({names}). Supply one by its name."
-                if names
-                else "The model has no response that new rows can be added to. Declare one with m.observe."
-            )
 
 
 def _listed(items: Iterable[object]) -> str:

@@ -11,6 +11,8 @@ from conjugo.ir import Expr
 from conjugo.model.alignment import Alignment, expressions
 from conjugo.model.structure import Factor, Observation, Parameter, Structure
 
+_TALLIES = ("Multinomial", "DirichletMultinomial", "Dirichlet")
+
 
 def _repeated(structure: Structure, lengths: Mapping[str, int]) -> Structure:
     """With these inputs repeated along a new first axis, at no cost in memory."""
@@ -27,14 +29,20 @@ def _repeated(structure: Structure, lengths: Mapping[str, int]) -> Structure:
     return replace(changed, inputs=inputs, input_dims=dims, observations=observations)
 
 
+def is_series(observation: Observation) -> bool:
+    """Whether the response is one joint draw, whose elements may well be what the user calls rows."""
+    joint = observation.distribution.event_ndim and observation.distribution.family not in _TALLIES
+    return bool(joint) and observation.value.ndim == observation.distribution.event_ndim
+
+
 def _can_be_a_row(observation: Observation, structure: Structure) -> bool:
-    """Not a series or a process, whose elements are its rows, nor a value that other terms read."""
+    """Not a series, nor a value that other terms read."""
     own, others = ir.leaves([observation.value]), [t for t in structure.terms if t is not observation]
     used = ir.leaves(observation.distribution.inputs)
     elementwise = all(not expr.args or expr.op in ir.NUMPY_FUNCTIONS for expr in ir.walk([observation.value]))
     return (
         elementwise
-        and observation.distribution.family != "HiddenMarkov"
+        and not is_series(observation)
         and not any(expr.op == "data" and expr.shape for expr in used.values())
         and own.keys().isdisjoint({*used, *ir.leaves([expr for term in others for expr in term.inputs])})
     )
