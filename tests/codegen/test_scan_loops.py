@@ -5,6 +5,7 @@ from scipy.signal import lfilter
 import conjugo as cj
 from conjugo import ir, native
 from conjugo.codegen import Program, compile_density
+from conjugo.codegen.kernels import routines
 from support.recurrences import CASES, Problem
 
 
@@ -25,6 +26,14 @@ def test_no_steps_leave_the_first_carry():
     last, outputs = cj.scan(lambda c, x: (c * x + a, c), a**2, np.zeros(0))
     value, slope = compile_density(last + outputs.sum(), [a]).instance()([3])
     assert (value, slope.tolist(), ir.evaluate([last], {"a": 3})[0]) == (9, [6], 9)
+
+
+def test_a_large_matrix_times_a_vector_needs_no_blas(monkeypatch):
+    monkeypatch.delattr(routines, "_address")
+    matrix = ir.variable("matrix", (80, 80))
+    last = cj.scan(lambda state, _: (matrix @ state, None), np.ones(80), length=3)[0]
+    value, slope = compile_density(last.sum(), [matrix]).instance()(np.eye(80))
+    assert (value, set(slope)) == (80, {3})
 
 
 def filtered_sum(length):

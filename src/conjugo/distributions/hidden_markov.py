@@ -74,7 +74,7 @@ class HiddenMarkov(Distribution):
     """A sequence drawn from `emission` in the states of a Markov chain, which are summed out.
 
     `initial` has the probability of each first state, and row i of `transition` those of the state after i.
-    `emission` is a distribution whose last batch axis runs over the states, or a list with one for each state.
+    `emission` is a distribution whose last batch axis runs over the states, or a list with one a state.
     Values have time last, before the axes of a multivariate emission; earlier axes are separate
     sequences. A NaN is a missing step.
 
@@ -236,6 +236,12 @@ class HiddenMarkov(Distribution):
         emissions = self._emissions
         return [(one, x if len(emissions) == 1 else x[..., at]) for at, one in enumerate(emissions)]
 
+    def emitters(self, value: Expr) -> list[tuple[Distribution, Array]]:
+        """Each distribution among the emissions, with the observed values that it may have emitted."""
+        return [
+            (part, column.value) for emission, column in self._columns(value) for part in _parts(emission)
+        ]
+
     def check_response(self, name: str, value: Expr) -> None:
         """Refuse an observed value whose shape is wrong or unclear, or a step that no state can emit."""
         shape = value.shape
@@ -325,6 +331,10 @@ class HiddenMarkov(Distribution):
         with np.errstate(divide="ignore"):
             unseen = np.broadcast_to(0.0, (*batch, shape[len(batch)], self.state_count))
             states = markov.paths(np.log(initial), np.log(transition), unseen, generator=generator)
+        return self.emit(generator, states, shape)
+
+    def emit(self, generator: np.random.Generator, states: np.ndarray, shape: Shape) -> Array:
+        """Draws at a full shape, given states shaped (..., time)."""
         draws = np.full(shape, np.nan)
         columns = [draws] if len(self._emissions) == 1 else np.moveaxis(draws, -1, 0)
         for emission, column in zip(self._emissions, columns, strict=True):

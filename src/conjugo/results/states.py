@@ -16,6 +16,7 @@ from conjugo.results.marginal import Marginal
 from conjugo.results.posterior import Posterior
 
 _CHUNK_ELEMENTS = 1 << 20
+_STREAM = 11  # a fit or prediction with the same seed must not share its random numbers
 _CANDIDATES = 16  # how many draws put their best path forward
 
 
@@ -23,14 +24,14 @@ class States:
     """The hidden states behind a response, counted from 0, with the parameters' uncertainty included.
 
     `probabilities` has the states on its last axis, `paths` holds one joint draw for each draw of the
-    parameters, and `most_probable` is a single assignment.
+    parameters, `most_probable` is a single assignment, and `imputed` fills in the missing steps.
     """
 
     def __init__(
         self, posterior: Posterior, observation: Observation, logs: list[Expr], seed: int | None
     ) -> None:
         self.name, self._posterior, self._logs, self._seed = observation.name, posterior, logs, seed
-        self._layout = markov.Layout.of(*logs)
+        self._observation, self._layout = observation, markov.Layout.of(*logs)
         chained = isinstance(observation.distribution, HiddenMarkov)
         self.shape = self._layout.batch + (self._layout.length,) * chained
         self.count = self._layout.size
@@ -52,9 +53,12 @@ class States:
         total = sum(markov.forward_backward(*logs)[2].sum(0) for logs in self._chunks())
         return np.reshape(total, (*self.shape, self.count)) / self._posterior.sample.count
 
+    def _generator(self, stream: int) -> np.random.Generator:
+        seed = self._posterior.sample.entropy if self._seed is None else self._seed
+        return np.random.default_rng([seed, _STREAM, stream])
+
     def _draw_paths(self) -> Array:
-        sample = self._posterior.sample
-        generator = np.random.default_rng([sample.entropy if self._seed is None else self._seed, 4])
+        sample, generator = self._posterior.sample, self._generator(0)
         paths = np.concatenate([markov.paths(*logs, generator=generator) for logs in self._chunks()])
         return paths.reshape(sample.chains, sample.length, *self.shape)
 
@@ -65,6 +69,25 @@ class States:
         return Marginal(
             f"state({self.name})", self.shape, self._draw_paths, labels=self._labels, bounds=bounds
         )
+
+    @cached_property
+    def imputed(self) -> Marginal:
+        """The sequence with each missing step drawn given `paths`. Those at its end are a forecast."""
+        posterior, observation = self._posterior, self._observation
+        law, shape, count = observation.distribution, observation.shape, posterior.sample.count
+        if not isinstance(law, HiddenMarkov):
+            raise ConjugoError(f"The rows of {self.name} are independent: fit.predict() covers missing ones.")
+
+        def draws() -> Array:
+            numeric = law.at_draws(posterior.values(law.variables), count, shape)
+            drawn = numeric.emit(
+                self._generator(1), self.paths.draws.reshape(count, *self.shape), (count, *shape)
+            )
+            seen = observation.value.value
+            return np.where(np.isnan(seen), drawn, seen).reshape(posterior.sample.chains, -1, *shape)
+
+        labels = posterior.model.labels(observation.dims)
+        return Marginal(self.name, shape, draws, labels=labels, bounds=law.support.bounds())
 
     def _candidates(self) -> np.ndarray:
         """The Viterbi paths under the mean log factors and under some of the draws."""
