@@ -6,22 +6,26 @@ from collections.abc import Sequence
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions import Distribution
+from conjugo.distributions import Distribution, InverseGamma, InverseWishart, NormalInverseGamma
 from conjugo.ir import Expr, Shape
-from conjugo.model import Factor, Observation, Parameter
+from conjugo.model import Factor, Observation, Parameter, Structure
 from conjugo.reduce.conjugate import matching
 from conjugo.reduce.conjugate.links import ZERO, NotConjugateError
-from conjugo.reduce.conjugate.rows import Rows
+from conjugo.reduce.conjugate.pairs import Halves, JointPair
+from conjugo.reduce.conjugate.rows import Remnant, Rows
 from conjugo.reduce.conjugate.step import Conjugate, Restored
-from conjugo.reduce.conjugate.table import Kernel, Match
-from conjugo.reduce.plan import Reduction
+from conjugo.reduce.conjugate.table import Kernel, Match, add_up
+from conjugo.reduce.plan import Conditional, Reduction
 
 _LONGEST_LAW = 80  # characters of a distribution that the plan will print
 _CANCELLATION = 1e4  # terms this much larger than their sum have lost digits that matter
 
 
 def _described(distribution: Distribution) -> str:
-    if len(text := repr(distribution)) <= _LONGEST_LAW and "..." not in text:
+    plain = all(
+        node.op in ir.NUMPY_FUNCTIONS or not node.args for node in ir.walk(distribution.inputs, ir.is_fixed)
+    )
+    if len(text := repr(distribution)) <= _LONGEST_LAW and (plain or not distribution.variables):
         return text
     given = f" given {', '.join(sorted(distribution.variables))}" if distribution.variables else ""
     return f"{distribution.family}(...){given}"
@@ -83,16 +87,10 @@ class _Elimination:
         gone = [one for step in self.work.steps if name in step.given for one in step.names]
         if not gone or not factor.normalised:
             return matching.in_factor(factor)
-        return NotConjugateError(
-            f"with {', '.join(gone)} integrated out, its posterior has no closed form; a mean and a variance "
-            "are exact together only if the mean's prior is flat or scales with the variance"
-            if factor.normalised and self._is_spread(name)
-            else f"with {', '.join(gone)} integrated out, its posterior has no closed form"
-        )
-
-    def _is_spread(self, name: str) -> bool:
-        prior = self.work.structure.parameters[name].distribution
-        return prior.family in ("InverseGamma", "ScaledInverseChi2", "InverseWishart", "Wishart")
+        reason = f"with {', '.join(gone)} integrated out, its posterior has no closed form"
+        if isinstance(self.work.structure.parameters[name].distribution, InverseGamma | InverseWishart):
+            reason += "; a variance is exact with a mean only if the mean's prior is flat or scales with it"
+        return NotConjugateError(reason)
 
     def remove_if_childless(self, parameter: Parameter) -> None:
         """A variable that no row informs keeps its prior, whatever the family."""
@@ -127,21 +125,39 @@ class _Elimination:
         self.pending = [rows for rows in self.pending if rows not in pending]
         self.pending += [*remnants, *filter(None, left)]
         reduced = self.work.structure.without([parameter, *observations])
-        sources = " and ".join(dict.fromkeys(rows.label for rows in children))
-        rule = (
-            f"{_described(parameter.distribution)} to {_described(kernel.posterior)}, conjugate to {sources}"
+        self._record(parameter, children, Conjugate(kernel), reduced.adding(*_factors(parameter.name, terms)))
+
+    def integrate_pair(self, parameter: Parameter) -> None:
+        """Integrate out the mean and then the variance in a NormalInverseGamma variable, or neither."""
+        observations, pending = self._children(parameter)
+        if pending:
+            raise NotConjugateError(f"it shares {pending[0].label} with another conjugate variable")
+        halves = Halves(parameter)
+        trial = _Elimination(Reduction(halves.in_place(self.work.structure)))
+        for half in (halves.mean, halves.variance):
+            trial.integrate(half)
+        self.pending += trial.pending
+        step = JointPair(halves, [step for step in trial.work.steps if isinstance(step, Conjugate)])
+        self._record(parameter, list(map(Rows.of, observations)), step, trial.work.structure)
+
+    def _record(
+        self, parameter: Parameter, children: list[Rows], step: Conditional, reduced: Structure
+    ) -> None:
+        prior, sources = parameter.distribution, " and ".join(dict.fromkeys(rows.label for rows in children))
+        rule = f"{_described(prior)} to {_described(step.distribution)}, conjugate to {sources}"
+        self.work.apply(reduced, [step], {parameter.name: rule})
+        # A remnant's last argument is its precision or covariance, which may yet be conjugate.
+        spreads = (
+            rows.distribution.inputs[-1] for rows in self.pending if isinstance(rows.distribution, Remnant)
         )
-        self.work.apply(
-            reduced.adding(*_factors(parameter.name, terms)), [Conjugate(kernel)], {parameter.name: rule}
-        )
-        for name in parameter.distribution.variables:
+        for name in prior.variables.difference(*(spread.variables for spread in spreads)):
             self.reasons[name] = (
-                f"it is a hyperparameter of {parameter.name}, whose marginal is conjugate to no prior; "
-                "with a fixed value in its place, nothing need be sampled for it"
+                f"it is a hyperparameter of {parameter.name}, and no prior is conjugate to what is left once "
+                "that is integrated out; a fixed value in its place needs no sampling"
             )
 
     def _marginal(self, kernel: Kernel, matches: Sequence[Match]) -> tuple[list[Expr], list[Rows]]:
-        parts = [*kernel.marginal(matches), *kernel.guards(matches)]
+        parts = kernel.marginal(matches)
         terms, remnants = [p for p in parts if isinstance(p, Expr)], [p for p in parts if isinstance(p, Rows)]
         unknown = [term for term in terms if term.variables]
         numbers = [float(value.sum()) for value in ir.evaluate([t for t in terms if not t.variables])]
@@ -149,6 +165,9 @@ class _Elimination:
             raise NotConjugateError(
                 f"some row of {matches[0].rows.name} has no finite density at any value of it"
             )
+        if faults := kernel.guards(matches):  # where a term may be NaN, the density is 0
+            valid = ir.equal(add_up(faults), 0)
+            unknown = [ir.where(valid, term, -math.inf) for term in unknown or [ZERO]]
         constant = math.fsum(numbers)
         if not (unknown or remnants) and max(map(abs, numbers)) > _CANCELLATION * max(abs(constant), 1):
             constant = precise if math.isfinite(precise := _evidence_at_mean(kernel, matches)) else constant
@@ -166,9 +185,12 @@ def integrate_conjugate(work: Reduction) -> None:
     for parameter in reversed(list(work.structure.parameters.values())):
         state.remove_if_childless(parameter)
     continuous = [one for one in work.structure.parameters.values() if not one.distribution.discrete]
-    for parameter in sorted(reversed(continuous), key=_priority):
+    for parameter in sorted(continuous, key=_priority):
         try:
-            state.integrate(parameter)
+            if isinstance(parameter.distribution, NormalInverseGamma):
+                state.integrate_pair(parameter)
+            else:
+                state.integrate(parameter)
         except NotConjugateError as error:
             state.reasons.setdefault(parameter.name, str(error))
     if state.pending:

@@ -249,6 +249,8 @@ class _Tracer:
 
     def without_events(self, expr: Expr, link: Link) -> Link:
         """With one index, mask and scale for each vector or matrix. The shift keeps its event axes."""
+        if expr.shape[-self.event_ndim :] != self.symbol.shape[-self.event_ndim :]:
+            raise self._mixed(expr)
         parts = {}
         for name in ("index", "used", "scale"):
             part = getattr(link, name)

@@ -12,13 +12,22 @@ from conjugo.ir import Expr
 from conjugo.model import Factor, Parameter, Structure
 from conjugo.reduce.conjugate.links import ONE, ZERO, Link, NotConjugateError, everywhere, removed, trace
 from conjugo.reduce.conjugate.means import NormalKernel
+from conjugo.reduce.conjugate.multivariate import VectorMeanKernel, WishartKernel
 from conjugo.reduce.conjugate.probabilities import BetaKernel, DirichletKernel
 from conjugo.reduce.conjugate.rows import Remnant, Rows
 from conjugo.reduce.conjugate.scales import GammaKernel, ParetoKernel
 from conjugo.reduce.conjugate.sums import Groups
 from conjugo.reduce.conjugate.table import Child, ImproperError, Kernel, Match
 
-KERNELS: tuple[type[Kernel], ...] = (BetaKernel, DirichletKernel, GammaKernel, ParetoKernel, NormalKernel)
+KERNELS: tuple[type[Kernel], ...] = (
+    BetaKernel,
+    DirichletKernel,
+    GammaKernel,
+    ParetoKernel,
+    NormalKernel,
+    VectorMeanKernel,
+    WishartKernel,
+)
 
 
 def _used(link: Link, kernel: type[Kernel]) -> Link:
@@ -94,6 +103,8 @@ def _other_prior(parameter: Parameter, children: Sequence[Rows]) -> NotConjugate
     """The refusal of a prior that is not in the table, with the priors that these children would accept."""
     problem = f"its {parameter.distribution.family} prior is not conjugate to {children[0].label}"
     for kernel in KERNELS:
+        if len(parameter.shape) < kernel.event_ndim:
+            continue
         try:
             matches = [match(kernel, parameter.symbol, rows) for rows in children]
         except NotConjugateError:

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-import numpy as np
-
 from conjugo import ir
 from conjugo.distributions import Distribution, LogNormal, Normal
 from conjugo.distributions.algebra import HALF_LOG_TWO_PI, log
@@ -129,8 +127,7 @@ class NormalKernel(Kernel):
         if common is ONE:
             return [*terms, -0.5 * squares]
         remnant = built(PrecisionRemnant, count=0.5 * count, total=0.5 * squares, precision=common)
-        label = " and ".join(match.rows.label for match in matches)
-        return [*terms, Rows(matches[0].rows.name, label, remnant, ir.constant(np.zeros(self.shape)))]
+        return [*terms, self.left_by(matches, remnant)]
 
     def _picked(self, link: Link) -> tuple[Expr, Expr]:
         return link.shift + link.scale * link.pick(self.mean), raised(link.scale, 2) * link.pick(

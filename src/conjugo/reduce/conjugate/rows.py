@@ -26,7 +26,7 @@ class Remnant(Distribution):
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Like an Observation, but the weights and values may depend on unknowns. `label` names it in the plan."""
+    """Like an Observation, but weights and values may depend on unknowns. The plan calls it `label`."""
 
     name: str
     label: str

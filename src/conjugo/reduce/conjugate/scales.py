@@ -56,8 +56,6 @@ class _Multiplied(Kernel):
         match.require_multiple()
 
     def conditions(self, match: Match) -> list[Expr]:
-        if isinstance(match.rows.distribution, Remnant):
-            return []
         scale = match.link.scale
         return super().conditions(match) + (unproved([scale >= 0]) if scale.variables else [])
 
@@ -154,11 +152,9 @@ class GammaKernel(_Multiplied):
         power = cls._link(match).power
         if abs(power) == 1:
             return "a Gamma prior" if power > 0 else "an InverseGamma prior"
-        return (
-            "an InverseGamma prior on the variance"
-            if match.child.power == -2
-            else "a Gamma prior on the rate"
-        )
+        if abs(power) == 2:
+            return "an InverseGamma prior on the variance, or a Gamma prior on the precision,"
+        return "a Gamma prior on the rate"
 
     @staticmethod
     def _link(match: Match) -> Link:
@@ -171,14 +167,9 @@ class GammaKernel(_Multiplied):
             power = self._link(match).power
             if power and math.isclose(power, self.power, rel_tol=1e-12):
                 continue
-            name = self.parameter.name
             needed = raised(self.parameter.symbol, self.power / match.child.power)
-            remedy = ""
-            if proper and match.child.power == -2:
-                remedy = ": put an InverseGamma prior on the variance, or a Gamma prior on the precision"
-            elif proper and abs(power) == 1:
-                remedy = f", or give {name} {'a Gamma' if power == 1 else 'an InverseGamma'} prior"
-            raise match.refusal(f"it has the wrong power; that term must be a multiple of {needed!r}{remedy}")
+            remedy = f"; {self.suggestion(match)} would suit these rows" if proper else ""
+            raise match.refusal(f"it has the wrong power: its prior needs a multiple of {needed!r}{remedy}")
 
     def update(self, matches: Sequence[Match]) -> Distribution:
         self._set_power(matches)

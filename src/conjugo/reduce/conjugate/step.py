@@ -42,8 +42,11 @@ class Restored(Conditional):
         return _picked(elements, link)
 
     def _given_the_rest(self, expr: Expr) -> Distribution | None:
-        link = _whole_link(expr, self.symbol, self.distribution.event_ndim)
-        return _picked(self.distribution, link) if link is not None and link.plain else None
+        prior = self.distribution
+        if expr is self.symbol and prior.batch_shape + prior.event_shape == expr.shape:
+            return prior
+        link = _whole_link(expr, self.symbol, prior.event_ndim)
+        return _picked(prior, link) if link is not None and link.plain else None
 
 
 class Conjugate(Restored):

@@ -15,7 +15,7 @@ from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.model import Parameter
 from conjugo.reduce.conjugate.links import ZERO, Link, NotConjugateError, everywhere, leading, may_be_nonzero
-from conjugo.reduce.conjugate.rows import Rows
+from conjugo.reduce.conjugate.rows import Remnant, Rows
 from conjugo.reduce.conjugate.sums import Groups
 
 Terms = Mapping[str, Expr]
@@ -129,18 +129,23 @@ class Kernel(ABC):
     def predictive(self, match: Match) -> Distribution | None:
         """The law of each new row, averaged over the variable's conditional law."""
 
+    def left_by(self, matches: Sequence[Match], remnant: Distribution) -> Rows:
+        """A remnant as one row for each element, named after the rows that it came from."""
+        label = " and ".join(match.rows.label for match in matches)
+        return Rows(matches[0].rows.name, label, remnant, ir.zeros(self.shape))
+
     def guards(self, matches: Sequence[Match]) -> list[Expr]:
-        """Terms that are -inf where the other unknowns make the prior or a row invalid."""
-        tests = _conditions(self.parameter.distribution, self.parameter.name)
-        found = [ir.where(test, 0, -np.inf) for test in tests]
-        for match in matches:
-            tests = self.conditions(match)
-            found += [match.groups.grand_total(ir.where(test, 0, -np.inf)) for test in tests]
-        return found
+        """Counts of the ways in which the other unknowns make the prior or a row invalid."""
+        found = [(1 - test).sum() for test in _conditions(self.parameter.distribution, self.parameter.name)]
+        return found + [
+            match.groups.grand_total(ir.logical_not(test))
+            for match in matches
+            for test in self.conditions(match)
+        ]
 
     def conditions(self, match: Match) -> list[Expr]:
         distribution, name = match.rows.distribution, self.parameter.name
-        if distribution.variables <= {name}:
+        if distribution.variables <= {name} or isinstance(distribution, Remnant):
             return []
         limits = distribution.support.conditions(match.rows.response) if match.rows.value.size else []
         own = [test for test in limits if test.variables and name not in test.variables]
