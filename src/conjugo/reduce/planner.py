@@ -7,7 +7,7 @@ from conjugo.reduce.centring import non_centre
 from conjugo.reduce.conjugate import integrate_conjugate
 from conjugo.reduce.discrete import sum_out
 from conjugo.reduce.gaussian import compress_normal_rows, integrate_gaussian
-from conjugo.reduce.objective import resolve_priors
+from conjugo.reduce.objective import resolve_priors, split_pairs
 from conjugo.reduce.plan import Plan, Reduction
 from conjugo.reduce.rows import merge_rows
 
@@ -16,7 +16,7 @@ Rule = Callable[[Reduction], None]
 # These shrink the data and keep the likelihood equal at every value of the parameters.
 SUMMARIES: tuple[Rule, ...] = (compress_normal_rows, merge_rows)
 # These remove variables.
-ELIMINATIONS: tuple[Rule, ...] = (integrate_gaussian, integrate_conjugate, sum_out)
+ELIMINATIONS: tuple[Rule, ...] = (split_pairs, integrate_gaussian, integrate_conjugate, sum_out)
 # These change the coordinates of what is left to sample.
 COORDINATES: tuple[Rule, ...] = (non_centre,)
 

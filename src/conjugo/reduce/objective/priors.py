@@ -1,0 +1,225 @@
+"""Replacing `Jeffreys()` and `Reference()` by the priors that they stand for."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.distributions import Dirichlet, Distribution, Flat, HalfFlat, Simplex, Support, Uniform
+from conjugo.distributions.objective import FlatRange, Jeffreys, Objective, PowerLaw, Reference
+from conjugo.errors import ConjugoError
+from conjugo.ir import Expr
+from conjugo.model import Factor, Observation, Parameter, Structure
+from conjugo.reduce.objective.families import FAMILIES
+from conjugo.reduce.objective.information import Block, frozen, information
+from conjugo.reduce.objective.recognition import SCALES, Point, Probe, at, is_separable, recognise
+from conjugo.reduce.objective.roles import role_support, unwrapped
+from conjugo.reduce.plan import Reduction
+
+_BY_HAND = "Give it a prior by name, such as cj.Flat(), cj.PowerLaw(-1) or cj.Beta(0.5, 0.5)."
+_STEPS = frozenset({"less", "less_equal", "floor", "maximum", "minimum"})
+
+
+@dataclass(frozen=True, eq=False)
+class PriorFactor(Factor):
+    """A term that belongs to the prior, so that maximum likelihood leaves it out."""
+
+
+def _refusal(parameter: Parameter, reason: str, remedy: str = _BY_HAND) -> ConjugoError:
+    return ConjugoError(
+        f"{parameter.name} cannot have the prior {parameter.distribution!r}: {reason}. {remedy}"
+    )
+
+
+def _scaled_effects(parameter: Parameter, child: Observation, structure: Structure) -> str | None:
+    """The standardised effects of which this is the scale, in a hierarchy that is written non-centred."""
+    for node in ir.walk(child.distribution.inputs):
+        for scale, effects in (node.args, node.args[::-1]) if node.op == "multiply" else ():
+            source = unwrapped(effects)
+            if scale.variables == {parameter.name} and source.op == "variable" and source.size > 1:
+                law = structure.parameters[source.attr.name].distribution
+                if "loc" in law.terms:
+                    return str(source.attr.name)
+    return None
+
+
+def _check_child(parameter: Parameter, child: Observation) -> None:
+    law, name = child.distribution, parameter.name
+    if law.family not in FAMILIES:
+        raise _refusal(parameter, f"the Fisher information of {child.name}'s {law.family} is not available")
+    for term in FAMILIES[law.family].known:
+        if name in law.terms[term].variables:
+            words = {"chol": "covariance", "r": "dispersion"}.get(term, term)
+            raise _refusal(parameter, f"the Fisher information of a {law.family}'s {words} is not available")
+    if law.event_ndim and np.isnan(child.value.value[child.counts > 0]).any():
+        raise _refusal(parameter, f"some rows of {child.name} are only partly observed")
+    series = set(ir.leaves([child.value]).values())
+    lags = [node for node in ir.walk(e for e in law.inputs if e.variables) if node.op in ("slice", "take")]
+    if isinstance(parameter.distribution, Jeffreys) and any(node.args[0] in series for node in lags):
+        raise _refusal(parameter, f"{child.name} depends on its own rows, so the information is not a sum")
+
+
+def _children(parameter: Parameter, structure: Structure) -> list[Observation]:
+    """The responses that inform a parameter. Any other use of it is refused."""
+    observations, proper = [], "Give it a proper prior, such as cj.HalfNormal(1) or cj.Normal(0, 10)."
+    for child in structure.children(parameter.name):
+        if isinstance(child, Factor):
+            raise _refusal(parameter, f"the added term {child.name} has no known Fisher information")
+        below = child.name if isinstance(child, Parameter) else _scaled_effects(parameter, child, structure)
+        if below or not isinstance(child, Observation):
+            raise _refusal(
+                parameter,
+                f"it is a hyperparameter of {below}, where such priors often leave the posterior improper",
+                proper,
+            )
+        _check_child(parameter, child)
+        observations.append(child)
+    if not observations:
+        raise _refusal(parameter, "no response depends on it", "Use it in m.observe. Or: " + proper.lower())
+    return observations
+
+
+def _regular_point(blocks: Sequence[Block], probe: Probe) -> tuple[Point, list[np.ndarray]]:
+    """A point where the information is far from singular, and the groups of each block that have any."""
+    names = frozenset().union(
+        *(part.variables for block in blocks for part in (block.pivots, *block.symbols))
+    )
+    for scale in SCALES * 2:
+        point, informed = probe.point(names, scale), []
+        for block in blocks:
+            diagonal, pivots = at(block.diagonal, point), at(block.pivots, point)
+            used = (diagonal != 0).any(-1) if block.by_group else np.array(True)
+            regular = (pivots > 1e-9 * diagonal) & (pivots > 1e-200) & (diagonal < 1e200)
+            if not (used.any() and regular[used].all()):
+                break
+            informed.append(used)
+        else:
+            return point, informed
+    raise ConjugoError(
+        f"The Fisher information of {', '.join(map(repr, block.symbols))} is singular, so there is no "
+        "Jeffreys prior: the rows cannot tell all the values apart. Remove a redundant predictor or an "
+        "empty group, fix one category's logit at 0, or use proper priors."
+    )
+
+
+def _log_root(block: Block, informed: np.ndarray, probe: Probe) -> Expr:
+    pivots = block.pivots if informed.all() else block.pivots[informed]
+    total = ir.log(pivots).sum()
+    if any(isinstance(probe.supports[symbol.attr.name], Simplex) for symbol in block.symbols):
+        if not block.by_group or len(block.symbols) > 1:
+            raise ConjugoError(
+                f"The probabilities in {', '.join(map(repr, block.symbols))} are mixed with other unknowns, "
+                "so their Jeffreys prior is not available. Give them a Dirichlet prior."
+            )
+        # On the plane where they sum to 1, a diagonal form D has determinant det(D) * sum(1 / D).
+        total += ir.log((1 / pivots).reshape(-1, block.symbols[0].shape[-1]).sum(-1)).sum()
+    return 0.5 * total
+
+
+def _flat_on(support: Support, shape: ir.Shape) -> Distribution:
+    low, high, _ = support.bounds()
+    if isinstance(support, Simplex):
+        return Dirichlet(np.ones(shape[-1]))
+    if math.isfinite(high - low):
+        return Uniform(low, high)
+    if high < math.inf:
+        return FlatRange(high=high)
+    return Flat() if low == -math.inf else FlatRange(low=low) if low else HalfFlat()
+
+
+def _derive(
+    group: Sequence[Parameter], observations: Sequence[Observation], probe: Probe
+) -> tuple[dict[str, Distribution], Expr]:
+    """The priors that are standard families, and the log density of the other parameters."""
+    blocks = information(observations, [parameter.symbol for parameter in group])
+    base, masks = _regular_point(blocks, probe)
+    roots = [_log_root(block, mask, probe) for block, mask in zip(blocks, masks, strict=True)]
+    informed = {
+        symbol.attr.name: np.broadcast_to(mask, symbol.size)
+        for block, mask in zip(blocks, masks, strict=True)
+        for symbol in block.symbols
+    }
+    inputs = ir.walk(expr for observation in observations for expr in observation.distribution.inputs)
+    kinked = frozenset().union(*(node.variables for node in inputs if node.op in _STEPS))
+
+    def part(names: frozenset[str]) -> Expr:
+        return sum((root for root in roots if root.variables & names), ir.constant(0))
+
+    standard = {}
+    for parameter in group:
+        name = parameter.name
+        law = (
+            None if name in kinked else recognise(part(frozenset([name])), name, informed[name], base, probe)
+        )
+        if not informed[name].all() and not (law is not None and law.proper):
+            empty = int(informed[name].argmin())
+            raise _refusal(
+                parameter,
+                f"its element {empty} (counting from 0) has no observed rows, so its "
+                "posterior would be improper",
+                "Drop that group, or use a proper prior.",
+            )
+        if law is not None:
+            standard[name] = law
+    rest = frozenset(informed) - standard.keys()
+    if not is_separable(part(rest), rest, base, probe):
+        others = ", ".join(sorted(part(rest).variables - informed.keys()))
+        raise _refusal(
+            next(parameter for parameter in group if parameter.name in rest),
+            f"the shape of its Fisher information changes with {others}",
+            "Give cj.Jeffreys() to all of these, for one joint prior, or give each a prior by name.",
+        )
+    fixed = {name: ir.constant(base[name]) for name in part(rest).variables - rest}
+    return standard, frozen(*ir.substitute([part(rest)], fixed))[0]
+
+
+def _check_censoring(parameter: Parameter, children: Sequence[Observation], law: Distribution | None) -> None:
+    """The information depends on limits that uncensored rows do not record. A role does not."""
+    by_role = isinstance(parameter.distribution, Reference) and law in (Flat(), PowerLaw(-1))
+    for child in children:
+        if child.censored is not None and child.censored.value.any() and not by_role:
+            raise _refusal(parameter, f"{child.name} is censored, which changes its Fisher information")
+
+
+def _rule(
+    parameter: Parameter, group: Sequence[Parameter], law: Distribution | None, support: Support
+) -> str:
+    partners = ", ".join(other.name for other in group if other is not parameter)
+    title = f"{parameter.distribution.family} prior{f', joint with {partners}' * bool(partners)}"
+    if isinstance(law, PowerLaw):
+        return f"{title}: {law!r}, proportional to {parameter.name}^{law.exponent:g}"
+    if law is not None:
+        return f"{title}: {law!r}"
+    low, high, _ = support.bounds()
+    return f"{title}: sqrt(det(Fisher information)) on ({low:g}, {high:g})"
+
+
+def resolve_priors(work: Reduction) -> None:
+    """Each becomes a standard family where it is one, and otherwise a flat prior and a `PriorFactor`."""
+    structure = work.structure
+    wanted = [term for term in structure.parameters.values() if isinstance(term.distribution, Objective)]
+    if not wanted:
+        return
+    children = {parameter: _children(parameter, structure) for parameter in wanted}
+    supports = {name: parameter.distribution.support for name, parameter in structure.parameters.items()}
+    supports |= {parameter.name: role_support(parameter, children[parameter]) for parameter in wanted}
+    probe = Probe((parameter.symbol for parameter in structure.parameters.values()), supports)
+    joint = [parameter for parameter in wanted if isinstance(parameter.distribution, Jeffreys)]
+    symbols, rules = {}, {}
+    for group in filter(None, [joint, *([parameter] for parameter in wanted if parameter not in joint)]):
+        observations = list(dict.fromkeys(child for parameter in group for child in children[parameter]))
+        standard, density = _derive(group, observations, probe)
+        for parameter in group:
+            name, law = parameter.name, standard.get(parameter.name)
+            _check_censoring(parameter, children[parameter], law)
+            prior = _flat_on(supports[name], parameter.shape) if law is None else law
+            symbols[name] = ir.variable(name, parameter.shape, *prior.support.bounds())
+            structure = structure.adding(replace(parameter, symbol=symbols[name], distribution=prior))
+            rules[name] = _rule(parameter, group, law, supports[name])
+        if density.variables:
+            label = f"{group[0].distribution.family} prior of {', '.join(sorted(density.variables))}"
+            guarded = ir.where(density < math.inf, density, -math.inf)  # NaN where the matrix is singular
+            structure = structure.adding(PriorFactor(label, guarded, normalised=False))
+    work.apply(structure.substitute(symbols), (), rules)
