@@ -121,6 +121,57 @@ def test_effects_that_are_tied_together_are_fitted_again():
     assert_same_density(fit, sum_to_zero(data).structure)
 
 
+def test_a_sampled_fit_goes_on_from_its_summary():
+    def build(data):
+        m = cj.Model()
+        g = m.group("g", data["g"])
+        a = m.param("a", cj.Normal(0, m.param("tau", cj.HalfNormal(1))), dims="g")
+        m.observe("y", cj.Normal(a[g], m.param("sigma", cj.HalfNormal(1))), data["y"])
+        return m
+
+    data = table(3, 200).sort_values("g", ascending=False)
+    fit = build(data[:120]).fit(seed=1).update(data[120:])
+    assert_same_density(fit, build(data).structure)
+    assert_same_posterior(fit, build(data).fit(seed=2))
+
+
+def test_a_recurrence_goes_on_after_the_old_rows():
+    def build(data):
+        m = cj.Model()
+        keep = m.param("keep", cj.Uniform(0, 1))
+        _, level = cj.scan(lambda level, x: (keep * level + x, level), 0.0, m.data("x", data["x"]))
+        m.observe("y", cj.Normal(level, 1), data["y"])
+        return m
+
+    data = table(2)
+    fit = build(data[:30]).fit(seed=1, draws=20).update(data[30:])
+    assert_same_density(fit, build(data).structure)
+    assert "new rows last" in repr(fit)
+
+
+def test_a_joint_series_is_not_taken_for_a_row():
+    m = cj.Model()
+    trend = m.param("b", cj.Normal(0, 1)) * np.array([1, 2])
+    m.observe("y", cj.MultivariateNormal(trend, cov=[[2, 1], [1, 2]]), [1, 2])
+    fit = m.fit(seed=1, draws=20)
+    for go_on in (fit.update, fit.predict):
+        with pytest.raises(cj.ConjugoError, match="one joint draw"):
+            go_on({"x": [3, 4], "y": [3, 4]})
+
+
+def test_a_response_of_the_groups_grows_with_them():
+    def build(data):
+        m = cj.Model()
+        g = m.group("g", data["g"])
+        a = m.param("a", cj.Normal(0, 1), dims="g")
+        m.observe("y", cj.Normal(a[g], 1), data["y"])
+        m.observe("height", cj.Normal(a, 0.5), data.groupby("g")["height"].first(), dims="g")
+        return m
+
+    data = table(1)
+    assert_same_density(build(data[:5]).fit(seed=1).update(data[5:]), build(data).structure)
+
+
 def test_the_order_of_the_rows_does_not_matter():
     data = table(4)
     fit = crossed(data[20:]).fit(seed=1).update(data[:20][::-1])

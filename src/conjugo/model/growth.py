@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Iterable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import Distribution
 from conjugo.ir import Array, Expr
-from conjugo.model.alignment import Alignment, Link
+from conjugo.model.alignment import Alignment, Link, expressions
 from conjugo.model.joining import joined
 from conjugo.model.new_rows import NewRows
 from conjugo.model.structure import Change, Parameter, Structure
@@ -68,9 +69,6 @@ class Growth:
         self.axes = set(rows.extensions)
         self.added = {axis: self._added(axis) for axis in self.axes}
         self._grown = {axis for axis, count in self.added.items() if count}
-        terms = structure.terms
-        nodes = self.alignment.walk([expr for term in terms for expr in term.inputs], self.axes)
-        self._links = {found for expr in nodes for found in self.alignment.links(expr, self.axes)}
         self.dimensions = dict(structure.dimensions)
         self._moved: dict[int, np.ndarray] = {}  # the final code of each label, where some have moved
         for name, unseen in rows.unseen.items():
@@ -92,12 +90,17 @@ class Growth:
             return extension.count if self.rows.updating else 0
         return len(self.rows.unseen.get(self.alignment.dimensions(axis)[0], ()))
 
-    @property
+    def _links(self, outputs: Iterable[Expr]) -> set[tuple[int, Link]]:
+        nodes = self.alignment.walk(outputs, self.axes)
+        return {found for expr in nodes for found in self.alignment.links(expr, self.axes)}
+
+    @cached_property
     def separable(self) -> bool:
         """Whether the log density is that of the old rows, unchanged, plus that of the new ones."""
         structure = self.rows.structure
         terms = [*(term.value for term in structure.observations), *(f.pointwise for f in structure.factors)]
-        return all(link is Link.PICK and axis not in self.rows.tables for axis, link in self._links) and all(
+        links = self._links(expr for term in structure.terms for expr in term.inputs)
+        return all(link is Link.PICK and axis not in self.rows.tables for axis, link in links) and all(
             sum(axis in self.axes for axis in self.alignment.of(expr)) <= 1 for expr in terms
         )
 
@@ -105,8 +108,8 @@ class Growth:
         """Labels that were sorted stay so in an update, unless the model refers to them by position."""
         axis, known = self.alignment.of_dimension(name), self.dimensions[name]
         self.dimensions[name] = (*known, *unseen)
-        links = {link for linked, link in self._links if linked == axis}
-        if not self.rows.updating or links == {Link.PICK}:
+        links = {link for linked, link in self._links(expressions(self.rows.structure)) if linked == axis}
+        if not self.rows.updating or (Link.PICK in links and Link.SEQUENCE not in links):
             return
         codes, labels = factorize(name, list(self.dimensions[name]))
         if (np.diff(codes[: len(known)]) < 0).any():
