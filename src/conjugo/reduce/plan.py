@@ -141,7 +141,21 @@ class Plan:
             else:
                 word = "integrated" if step.removes or "sampled" not in given else "sampled"
             status |= dict.fromkeys(step.names, word)
+        vars(self)["_status"] = status  # the steps consult it as they look for their laws
+        self._demote_mixtures(status)
         return status
+
+    def _demote_mixtures(self, status: dict[str, str]) -> None:
+        """A posterior that is a mixture over discrete unknowns is exact only if it can be written down."""
+        mixed = {name for name, one in self.model.parameters.items() if one.symbol.attr.integer}
+        for step in reversed(self.steps):
+            if mixed.isdisjoint(step.given):
+                continue
+            mixed.update(step.names)
+            for name in step.names:
+                known = self.model.parameters.get(name)
+                if status[name] == "exact" and known and step.law(known.symbol, self) is None:
+                    status[name] = "integrated"
 
     def _with_status(self, word: str) -> list[str]:
         return [name for name in self.model.parameters if self._status[name] == word]
