@@ -1,5 +1,3 @@
-from conjugo.reduce.plan import Reduction
+"""Summing out discrete unknowns."""
 
-
-def sum_out(work: Reduction) -> None:
-    """No rule yet."""
+from conjugo.reduce.discrete.rules import sum_out

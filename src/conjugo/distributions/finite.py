@@ -1,0 +1,217 @@
+"""The laws that summing over finite unknowns gives rise to."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.random import Generator
+
+from conjugo import ir
+from conjugo.distributions import regions, variates
+from conjugo.distributions.base import Distribution
+from conjugo.distributions.domains import EXTENDED, INCREASING, SIMPLEX
+from conjugo.distributions.supports import Interval, Support
+from conjugo.distributions.univariate import Discrete, Univariate
+from conjugo.errors import ConjugoError
+from conjugo.ir import Array, Expr, Shape
+
+
+class Finite(Discrete):
+    """One of the increasing `values`, with the probabilities on the last axis of `p`."""
+
+    domains: ClassVar = {"values": INCREASING, "p": SIMPLEX}
+    _unimodal = False
+
+    def __init__(self, values: Any, p: Any) -> None:
+        super().__init__(values=values, p=p)
+
+    def _check_structure(self) -> None:
+        values, p = self.arguments.values()
+        if values.variables or values.shape != p.shape[-1:]:
+            raise ConjugoError(f"Finite needs one number for each of its {p.shape[-1]} probabilities.")
+
+    def map(self, function: Callable[[Expr, int], Expr], check: bool = True) -> Self:
+        return self.from_arguments({**self.arguments, "p": function(self.arguments["p"], 1)}, check)
+
+    @property
+    def support(self) -> Interval:
+        values = self.terms["values"]
+        hull = ir.bounds(values)
+        return Interval(hull.low, hull.high, hull.integer)
+
+    def _log_density(self, x: Expr, values: Expr, p: Expr) -> Expr:
+        return ir.log(ir.where(ir.equal(x[..., None], values), p, 0).sum(-1))
+
+    def _log_cdf(self, x: Expr, values: Expr, p: Expr) -> Expr:
+        return ir.log(ir.where(values <= x[..., None], p, 0).sum(-1))
+
+    def _log_survival(self, x: Expr, values: Expr, p: Expr) -> Expr:
+        return ir.log(ir.where(values > x[..., None], p, 0).sum(-1))
+
+    def _logpdf(self, x: Array, values: Array, p: Array) -> Array:
+        at = np.minimum(np.searchsorted(values, x), len(values) - 1)
+        return np.where(values[at] == x, np.log(p[(*np.indices(p.shape[:-1], sparse=True), at)]), -math.inf)
+
+    def _quantile(self, below: Array, above: Array, values: Array, p: Array) -> Array:
+        beyond = np.cumsum(p[..., :0:-1], -1)[..., ::-1]
+        short = (np.cumsum(p[..., :-1], -1) < below[..., None] * (1 - 1e-13)).sum(-1)
+        return values[np.where(below <= above, short, (beyond > above[..., None] * (1 + 1e-13)).sum(-1))]
+
+    def _atoms(self) -> Array:
+        return self._numbers[0]
+
+    def _mean(self, values: Array, p: Array) -> Array:
+        return p @ values
+
+    def _var(self, values: Array, p: Array) -> Array:
+        return (p * (values - (p @ values)[..., None]) ** 2).sum(-1)
+
+    def _mode(self, values: Array, p: Array) -> Array:
+        return values[p.argmax(-1)]
+
+    def _draw(self, generator: Generator, size: Shape, values: Array, p: Array) -> Array:
+        return values[variates.categorical(generator, p, size).astype(np.intp)]
+
+
+class Averaged(Univariate):
+    """A mixture of many laws of one family, which run along the last batch axis of `components`."""
+
+    MOST_COMPONENTS = 200_000  # over the whole batch; a quantile evaluates each some 60 times
+    domains: ClassVar = {"weights": SIMPLEX}
+    _unimodal = False
+
+    def __init__(self, weights: Any, components: Univariate) -> None:
+        super().__init__(weights=weights, components=components)
+
+    @classmethod
+    def of(cls, weights: Array, law: Any, at_states: Callable[[Expr, int], Expr]) -> Distribution:
+        """`law` with each argument given a last batch axis of states by `at_states`, and mixed over it."""
+        components = law.map(at_states, check=False)
+        return components[..., 0] if len(weights) == 1 else cls(weights, components)
+
+    def _common_shape(self, shapes: Mapping[str, Shape]) -> Shape:
+        return super()._common_shape({k: s[:-1] if k == "components" else s for k, s in shapes.items()})
+
+    def map(self, function: Callable[[Expr, int], Expr], check: bool = True) -> Self:
+        components = self._parts.map(lambda expr, event_ndim: function(expr, event_ndim + 1), check)
+        return self.from_arguments(
+            {"weights": function(self.terms["weights"], 1), "components": components}, check
+        )
+
+    @property
+    def _parts(self) -> Univariate:
+        return self.arguments["components"]
+
+    @property
+    def _nested(self) -> tuple[Univariate, ...]:
+        return (self._parts,)
+
+    @property
+    def discrete(self) -> bool:
+        return self._parts.discrete
+
+    @property
+    def has_atoms(self) -> bool:
+        return self._parts.has_atoms
+
+    @property
+    def support(self) -> Interval:
+        return Interval(*self._parts.support.bounds())
+
+    def _blend(self, logs: Any) -> Expr:
+        return ir.logsumexp(ir.log(self.terms["weights"]) + ir.as_expr(logs), -1)
+
+    def _log_density(self, x: Expr, weights: Expr) -> Expr:
+        return self._blend(self._parts.log_probability(x[..., None]))
+
+    def _log_cdf(self, x: Expr, weights: Expr) -> Expr:
+        return self._blend(self._parts.log_cdf(x[..., None]))
+
+    def _log_survival(self, x: Expr, weights: Expr) -> Expr:
+        return self._blend(self._parts.log_survival(x[..., None]))
+
+    def _tail(self, x: Array, upper: bool) -> Array:
+        return self._blend(ir.constant(self._parts._tail(x[..., None], upper))).value
+
+    def _bracket(self, log_below: Array, log_above: Array) -> tuple[Array, Array]:
+        each = self._parts._between(np.exp(log_below)[..., None], np.exp(log_above)[..., None])
+        return each.min(-1), each.max(-1)
+
+    def _quantile(self, below: Array, above: Array, weights: Array) -> Array:
+        if self.has_atoms:
+            return self._search(np.log(below), np.log(above))
+        from scipy.optimize import elementwise
+
+        # The cdf is smooth, so a root finder needs a sixth of the evaluations that bisection does.
+        logs = np.log(below), np.log(above)
+        low, high = self._bracket(*logs)
+        if self.batch_shape or not np.isfinite([low, high]).all():
+            return self._search(*logs)
+
+        def miss(x: Array, log_below: Array, log_above: Array) -> Array:
+            lower = log_below <= log_above
+            return np.where(lower, self._tail(x, False) - log_below, log_above - self._tail(x, True))
+
+        found = elementwise.find_root(miss, (low, high), args=logs, tolerances={"xrtol": 1e-14})
+        return found.x if found.success.all() else self._search(*logs)
+
+    def _landmarks(self) -> Array:
+        """The weightiest components' own quantiles, which are close together wherever there is mass."""
+        odds = np.sinh(np.linspace(-4.3, 4.3, 41))[:, None]
+        heaviest = self._parts[np.argsort(-self._numbers[0])[:50]]
+        points = heaviest._between(1 / (1 + np.exp(-odds)), 1 / (1 + np.exp(odds)))
+        return np.append(points, self._ends)
+
+    def _mean(self, weights: Array) -> Array:
+        return (weights * self._parts.mean()).sum(-1)
+
+    def _var(self, weights: Array) -> Array:
+        mean = self._mean(weights)
+        spread = (weights * (self._parts.var() + (self._parts.mean() - mean[..., None]) ** 2)).sum(-1)
+        return np.where(np.isinf(mean), math.inf, spread)
+
+    def _mode(self, weights: Array) -> Array:
+        return self._each(regions.highest_point)
+
+    def _draw(self, generator: Generator, size: Shape, weights: Array) -> Array:
+        chosen = variates.categorical(generator, weights, size).astype(np.intp)
+        rows = np.indices(self._parts.batch_shape[:-1], sparse=True)
+        return self._parts[(*rows, chosen)].draw(generator, size)
+
+    def __repr__(self) -> str:
+        return f"a mixture of {self.terms['weights'].shape[-1]:,} {self._parts.family} distributions"
+
+
+class Anywhere(Distribution):
+    """Density 1 on a support: what a parameter keeps when its prior has moved into another term."""
+
+    domains: ClassVar = {"low": EXTENDED, "high": EXTENDED}
+    proper = False
+
+    def __init__(self, support: Any, event_shape: Shape) -> None:
+        plain = type(support) is Interval and not event_shape
+        limits = dict(zip(self.domains, support.limits, strict=True)) if plain else {}
+        super().__init__(within=support, lengths=event_shape, **limits)
+
+    def _check_structure(self) -> None:
+        vars(self)["event_ndim"] = len(self.event_shape)
+
+    @property
+    def event_shape(self) -> Shape:
+        return self.arguments["lengths"]
+
+    @property
+    def discrete(self) -> bool:
+        return self.arguments["within"].bounds().integer
+
+    @property
+    def support(self) -> Support:
+        if not self.terms:
+            return self.arguments["within"]
+        return Interval(self.terms["low"], self.terms["high"], self.discrete)
+
+    def _log_density(self, x: Expr, *limits: Expr) -> Expr:
+        return ir.constant(0)

@@ -1,0 +1,183 @@
+"""Starting points for mixtures and models with discrete unknowns, whose densities have poor local modes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.codegen import Program, compile_density
+from conjugo.distributions import Distribution, Mixture
+from conjugo.engines.discrete import Sweep
+from conjugo.engines.scouting import Scout, spread_among_best
+from conjugo.inference.discrete import Unknowns, has_many_values, prior_draw
+from conjugo.ir import Array, Expr
+from conjugo.model import Structure
+from conjugo.reduce.discrete import sum_out
+from conjugo.reduce.discrete.elimination import is_whole
+from conjugo.reduce.plan import Reduction
+
+_CLIMBS = 12
+_MOST_DIMENSIONS = 100
+_MOST_ROWS = 2000  # of the data, when spreading guesses over it
+_POSITION_TRIES = 6
+_LOCATIONS, _SCALES = ("loc", "rate"), ("scale",)
+
+
+def _components(model: Structure) -> Iterator[tuple[Distribution, Array]]:
+    """Each law that a response may have come from, if there is a choice, with that response's rows."""
+    whole = {name for name, parameter in model.parameters.items() if is_whole(parameter)}
+    for observation in model.observations:
+        law = observation.distribution
+        if isinstance(law, Mixture) or law.variables & whole:
+            rows = observation.value.value.reshape(-1, *law.event_shape)
+            rows = rows[np.isfinite(rows).reshape(len(rows), -1).all(1)]
+            for part in law.arguments["components"] if isinstance(law, Mixture) else [law]:
+                yield part, rows[:: 1 + len(rows) // _MOST_ROWS]
+
+
+def _sources(expr: Expr) -> list[Expr]:
+    """The variables that an expression only picks from."""
+    if expr.op in ir.REARRANGEMENTS:
+        return _sources(expr.args[0])
+    if expr.op in ("where", "concatenate"):
+        return [source for arg in expr.args[expr.op == "where" :] for source in _sources(arg)]
+    return [expr] if expr.op == "variable" else []
+
+
+def _spread_rows(rows: Array, count: int, generator: np.random.Generator) -> Array:
+    """Rows that tend to lie far apart, as in k-means++ (Arthur and Vassilvitskii 2007)."""
+    scaled = (rows / (rows.std(0) + 1e-100)).reshape(len(rows), -1)
+    chosen, distances = [], np.full(len(rows), 1e100)
+    for _ in range(count):
+        chosen.append(generator.choice(len(rows), p=distances / distances.sum()))
+        distances = np.minimum(distances, ((scaled - scaled[chosen[-1]]) ** 2).sum(1) + 1e-12)
+    return rows[chosen]
+
+
+def _from_data(model: Structure, generator: np.random.Generator) -> dict[str, Array]:
+    """Components placed on rows of the data, each narrower than the data as a whole."""
+    guesses: dict[str, Array] = {}
+    for law, rows in _components(model):
+        for role, expr in law.terms.items() if len(rows) else ():
+            for symbol in (s for s in _sources(expr) if s.attr.name not in guesses):
+                event = rows.shape[1:]
+                if role in _LOCATIONS and symbol.shape[symbol.ndim - len(event) :] == event:
+                    picked = _spread_rows(rows, symbol.size // rows[0].size, generator)
+                    picked = picked + 1e-2 * rows.std(0) * generator.random(
+                        picked.shape
+                    )  # off ties and edges
+                    guesses[symbol.attr.name] = picked.reshape(symbol.shape)
+                elif role in _SCALES and not event:
+                    guesses[symbol.attr.name] = np.full(
+                        symbol.shape, rows.std() * generator.uniform(0.1, 0.5)
+                    )
+    return guesses
+
+
+def _candidate(model: Structure, unknowns: Unknowns, kind: int, generator: np.random.Generator) -> Array:
+    """Coordinates from the data (kinds 0 and 1), from the priors (2) or near zero (3)."""
+    space = unknowns.space
+    position = generator.uniform(-2, 2, (1, space.dimension)) * (0.25 if kind < 2 else 1)
+    if kind == 3:
+        return position[0]
+    values, guesses = space.constrain(position), _from_data(model, generator) if kind < 2 else {}
+    for parameter in space.parameters:
+        guess = prior_draw(parameter, values, generator) if kind == 2 else guesses.get(parameter.name)
+        if guess is not None and guess.shape == parameter.shape:
+            values[parameter.name] = (np.sort(guess) if parameter.ordered else guess)[None]
+    moved = space.unconstrain(values, 1)
+    return np.where(np.isfinite(moved), moved, position)[0]
+
+
+def mixture_starts(
+    model: Structure, unknowns: Unknowns, target: Program, chains: int, seed: np.random.SeedSequence
+) -> Array | None:
+    """The best summits of a continuous density that comes from a mixture. None if it has no need of them."""
+    if unknowns.space.dimension > _MOST_DIMENSIONS or next(_components(model), None) is None:
+        return None
+    generator = np.random.default_rng(seed)
+    scout = Scout(target.instance(), target.dimension, seed.spawn(1)[0])
+    climbs = max(_CLIMBS, min(2 * target.dimension, 4 * _CLIMBS))
+    found = [scout.climb(_candidate(model, unknowns, at % 4, generator)) for at in range(climbs)]
+    summits, masses = map(np.array, zip(*found, strict=True))
+    return summits[spread_among_best(summits, masses, chains)] if masses.max() > -np.inf else None
+
+
+def _summed_starts(unknowns: Unknowns, chains: int, seed: np.random.SeedSequence) -> Array | None:
+    """Starts found with the labels summed out, since a climb with the labels held cannot move a component."""
+    if not any(blocks.count > 1 for blocks in unknowns.blocks) or not unknowns.space.dimension:
+        return None
+    work = Reduction(unknowns.structure)
+    sum_out(work)
+    if any(map(is_whole, work.structure.parameters.values())):
+        return None
+    summed = Unknowns(work.structure)
+    target = compile_density(summed.log_density, summed.space.free)
+    return mixture_starts(unknowns.structure, summed, target, chains, seed)
+
+
+class InfeasibleError(Exception):
+    """No values of the variables `names` gave a finite density. The point is the best that was found."""
+
+    def __init__(self, names: list[str], position: Array, state: Array) -> None:
+        super().__init__(names)
+        self.names, self.position, self.state = names, position, state
+
+
+def _feasible(
+    unknowns: Unknowns, position: Array | None, level: float | None, generator: np.random.Generator
+) -> tuple[Array, Array]:
+    dimension = unknowns.space.dimension
+    for attempt in range(_POSITION_TRIES):
+        if position is None or attempt:
+            position = generator.uniform(-2, 2, dimension) * (1, 1, 0.01, 3)[attempt % 4]
+        state = unknowns.first_state(position, generator, level)
+        if not (names := unknowns.repair(position, state, generator)):
+            return position, state
+    raise InfeasibleError(names, np.asarray(position), state)
+
+
+def _best_pairs(
+    unknowns: Unknowns,
+    target: Program,
+    pairs: list[tuple[Array, Array]],
+    chains: int,
+    seed: np.random.SeedSequence,
+) -> list[tuple[Array, Array]]:
+    """The states under which the continuous parameters can climb highest, with those summits."""
+    instance = target.instance()
+    scout, found = Scout(instance, target.dimension, seed), []
+    for position, state in pairs:
+        instance.held[:] = state
+        found.append(scout.climb(position))
+    summits, masses = map(np.array, zip(*found, strict=True))
+    if masses.max() == -np.inf:
+        return pairs
+    return [(summits[at], pairs[at][1]) for at in spread_among_best(summits, masses, chains)]
+
+
+def discrete_starts(
+    unknowns: Unknowns, target: Program, chains: int, seed: np.random.SeedSequence
+) -> tuple[Array, Array]:
+    """For each chain, coordinates and a state at which the density is finite."""
+    generator, (summing, climbing) = np.random.default_rng(seed), seed.spawn(2)
+    summits = _summed_starts(unknowns, chains, summing)
+    # A count and a rate often trade off along a ridge, which a chain takes long to come down.
+    ridged = summits is None and 0 < unknowns.space.dimension <= _MOST_DIMENSIONS
+    ridged = ridged and any(map(has_many_values, unknowns.discrete))
+    levels = [None] * chains + ([None, None, 1.0, 8.0, 64.0, 512.0] if ridged else [])
+    pairs, failure = [], None
+    for at, level in enumerate(levels):
+        try:
+            pairs.append(_feasible(unknowns, None if summits is None else summits[at], level, generator))
+        except InfeasibleError as error:
+            if failure and not pairs:
+                break
+            failure = error
+    if failure and not pairs:
+        raise failure
+    pairs = _best_pairs(unknowns, target, pairs, chains, climbing) if ridged else pairs
+    positions, states = (np.array([pairs[at % len(pairs)][side] for at in range(chains)]) for side in (0, 1))
+    for position, state in zip(positions, states, strict=True) if summits is not None else ():
+        Sweep(unknowns.updates, state)(position, generator.bit_generator.random_raw(4))
+    return positions, states

@@ -1,0 +1,144 @@
+"""Summing one finite variable out of a model."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.distributions.conditions import guarded
+from conjugo.distributions.finite import Anywhere
+from conjugo.ir import Array, Expr
+from conjugo.model import Factor, Parameter, Structure
+from conjugo.model.structure import Term
+from conjugo.reduce.discrete.dependence import Blocks, split_sum
+from conjugo.reduce.discrete.vectorising import NotVectorisedError, over_states
+
+MOST_STATES = 2**21
+_FEW_STATES = 8  # up to here, a copy of the expression for each state keeps one pass over the rows
+_MANY_ROWS = 32
+_MOST_NODES = 4000  # in such copies together, since each takes time to compile
+
+
+class DeclinedError(Exception):
+    """Why a variable cannot be summed out."""
+
+
+def is_whole(parameter: Parameter) -> bool:
+    return bool(parameter.symbol.attr.integer)
+
+
+def value_count(symbol: Expr) -> float:
+    return float(symbol.attr.high - symbol.attr.low + 1)
+
+
+def checked_density(term: Term) -> Expr:
+    """A term's log density. That of a discrete prior is -inf outside its support, which no map enforces."""
+    if isinstance(term, Parameter) and is_whole(term):
+        return guarded(term.pointwise, term.support.conditions(term.symbol))
+    return term.pointwise
+
+
+def operations(outputs: Iterable[Expr], *, once: bool = False) -> int:
+    """About how much arithmetic an evaluation takes. With `once`, that on data alone counts too."""
+    total = 0
+    for expr in ir.walk(outputs, stop=None if once else ir.is_fixed):
+        if expr.args and (once or expr.variables):
+            dense = expr.op in ("matmul", "cholesky", "solve_triangular")
+            total += expr.size * (1 + expr.args[0].shape[-1] // 2 if dense else 1)
+    return total
+
+
+def block_states(symbol: Expr, length: int) -> Array:
+    """Every state of a block of `length` elements, one to a row, with the last element changing fastest."""
+    base = int(value_count(symbol))
+    digits = np.arange(base**length)[:, None] // base ** np.arange(length)[::-1] % base
+    return np.asarray(symbol.attr.low + digits, dtype=np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Elimination:
+    """`table` is the log weight of each state of each block, and `marginal` its log sum over the states."""
+
+    blocks: Blocks
+    states: Array  # (state, *the shape of a block)
+    table: Expr  # (state, block)
+    marginal: Expr  # (block,)
+    structure: Structure
+    tilt: Expr | None  # a variable added to the table, to differentiate by
+
+
+def _possible(weight: Expr) -> Expr:
+    """A state where some term is undefined has no weight."""
+    return ir.where(weight > -math.inf, weight, -math.inf)
+
+
+def _weigh(blocks: Blocks, states: Array, tilt: Expr | None) -> tuple[Expr, Expr]:
+    symbol, totals = blocks.symbol, blocks.totals()
+    name = symbol.attr.name
+    nodes = [expr for expr in ir.walk([totals], lambda e: name not in e.variables) if name in expr.variables]
+    small = len(nodes) * len(states) <= _MOST_NODES
+    rows = max((expr.size for expr in nodes), default=0)
+    if not (small and len(states) <= _FEW_STATES and rows >= _MANY_ROWS):
+        try:
+            table = _possible(over_states(totals, symbol, states))
+        except NotVectorisedError as error:
+            if not small:
+                raise DeclinedError(f"it has too many states to repeat its {error} for each") from None
+        else:
+            table = table if tilt is None else table + tilt
+            return table, ir.logsumexp(table, 0)
+    settings = ({name: ir.broadcast_to(ir.constant(state), symbol.shape)} for state in states)
+    weights = [_possible(ir.substitute([totals], setting)[0]) for setting in settings]
+    weights = weights if tilt is None else [weight + tilt[at] for at, weight in enumerate(weights)]
+    return ir.stack(weights), reduce(ir.logaddexp, weights)
+
+
+def _without_prior(child: Parameter, name: str) -> Parameter:
+    """A parameter whose prior has joined the sum, and which keeps only its range."""
+    support = child.distribution.support
+    limits = [limit for limit in vars(support).values() if isinstance(limit, Expr)]
+    if not is_whole(child) and any(name in limit.variables for limit in limits):
+        raise DeclinedError(f"the range of {child.name} depends on it")
+    if is_whole(child) and child.distribution.event_ndim:
+        raise DeclinedError(f"the counts in {child.name} depend on it")
+    kept = support.fixed() if is_whole(child) else support
+    return replace(child, distribution=Anywhere(kept, child.distribution.event_shape))
+
+
+def _states_of(blocks: Blocks) -> Array:
+    symbol = blocks.symbol
+    if blocks.length * math.log(value_count(symbol)) > math.log(MOST_STATES):
+        if blocks.length == 1:
+            raise DeclinedError(f"it has {value_count(symbol):,.0f} values, too many to sum over")
+        raise DeclinedError(f"{blocks.length:,} of its elements are linked, too many to sum over together")
+    return block_states(symbol, blocks.length).reshape(-1, *symbol.shape[blocks.axes :])
+
+
+def blocks_in(structure: Structure, name: str) -> tuple[Blocks, list[Term], Expr]:
+    """A variable's independent blocks, the terms that involve it, and the part of them that does not."""
+    parameter = structure.parameters[name]
+    terms = [parameter, *structure.children(name)]
+    parts = [split_sum(checked_density(term), name) for term in terms]
+    blocks = Blocks.finest(parameter.symbol, [piece for pieces, _ in parts for piece in pieces])
+    return blocks, terms, sum((rest for _, rest in parts), ir.constant(0))
+
+
+def eliminate(structure: Structure, name: str, *, tilted: bool = False) -> Elimination:
+    """The model with `name` summed out."""
+    if math.isinf(value_count(structure.parameters[name].symbol)):
+        raise DeclinedError("its values have no end to sum up to; Truncated can give them one")
+    blocks, terms, rest = blocks_in(structure, name)
+    children = [_without_prior(term, name) for term in terms[1:] if isinstance(term, Parameter)]
+    states = _states_of(blocks)
+    tilt = ir.variable(None, (len(states), blocks.count)) if tilted else None
+    table, marginal = _weigh(blocks, states, tilt)
+    normalised = all(term.normalised for term in terms if isinstance(term, Factor | Parameter))
+    title = f"the sum over {name}"
+    factors = [Factor(title, marginal, normalised)]
+    factors += [] if rest.literal == 0 else [Factor(f"the terms beside {title}", rest)]
+    gone = [terms[0], *(term for term in terms if not isinstance(term, Parameter))]
+    smaller = structure.without(gone).adding(*children, *factors)
+    return Elimination(blocks, states, table, marginal, smaller, tilt)
