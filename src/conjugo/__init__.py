@@ -16,6 +16,7 @@ _LAZY = {
     "scan": "ir.scan",
     "HiddenMarkov": "distributions.hidden_markov",
     "Jeffreys": "distributions.objective",
+    "PowerLaw": "distributions.objective",
     "Reference": "distributions.objective",
     "ExponentialFamily": "tools.exponential_family",
     "Hypotheses": "tools.hypotheses",

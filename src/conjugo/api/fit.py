@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import pandas
 
     from conjugo.graphs import Graph
+    from conjugo.inference.evidence import Evidence
     from conjugo.results.prediction import Prediction
 
 
@@ -71,6 +72,18 @@ class Fit:
 
         options = self.options if seed is None else replace(self.options, seed=entropy_of(seed))
         return Fit(update(self.posterior, self.encoder(new), options), options, self.encoder)
+
+    def evidence(self, method: str = "auto", seed: int | None = None) -> "Evidence":
+        """The log marginal likelihood of the data, with its error and the method that gave it."""
+        from conjugo.inference.evidence import evidence
+
+        return evidence(self.posterior, method, seed)
+
+    def loo(self) -> Any:
+        """Leave-one-out cross-validation by Pareto-smoothed importance sampling."""
+        from conjugo.inference.loo import loo
+
+        return loo(self.posterior)
 
     def states(self, name: str, seed: int | None = None) -> Any:
         """The hidden states of a HiddenMarkov response, or the components of a Mixture one."""
