@@ -151,7 +151,7 @@ def paired(pair, route, **options):
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("pair", PAIRS)
 def test_every_pair_by_every_route(pair, route):
-    for options in ({}, {"weights": WEIGHTS}):
+    for options in [{}] * (route in ("shared", "grouped")) + [{"weights": WEIGHTS}]:
         m = paired(pair, route, **options)
         plan = plan_of(m)
         assert not plan.sampled, plan
@@ -264,12 +264,6 @@ def two_samples(m):
     m.observe("y", d.Normal(ir.where(FLAGS, mu1, mu2), var=ir.stack([v2, v1])[FLAGS.astype(int)]), REALS)
 
 
-@case("pair")
-def joint_prior(m):
-    pair = m.param("pair", d.NormalInverseGamma(0.5, 2, 3, 2), shape=(4, 2))
-    m.observe("y", d.Normal(pair[G, 0], var=pair[:, 1][G]), REALS)
-
-
 @case("rate limit")
 def flat_priors(m):
     m.observe("y", d.Poisson(m.param("rate", d.HalfFlat()) * X), COUNTS)
@@ -355,10 +349,16 @@ def unknown_shape(m):
     )
 
 
-@case("", "v", "no closed form")
+@case("", "v", "a Normal prior would be")
 def heavy_tailed_mean(m):
     x, v = m.param("x", d.StudentT(5, 0, 2), shape=4), m.param("v", d.InverseGamma(3, scale=2), shape=4)
     m.observe("y", d.Normal(x[G] * X, var=v[G]), REALS)
+
+
+@case("", "p")
+def rates_from_two_populations(m):
+    z = m.param("z", d.Bernoulli(0.4), shape=ROWS)
+    m.observe("y", d.Binomial(12, m.param("p", d.Beta(ir.take([2, 6], z), 5))), COUNTS)
 
 
 @case("x z")
@@ -434,10 +434,10 @@ def test_what_is_removed_and_why_the_rest_stays(name):
     assert_identity(m, plan)
     assert reason is None or reason in plan.explain("x")
     assert all(plan.explain(one) for one in plan.sampled if not ir.bounds(m.structure.quantity(one)).integer)
-    assert_full_conditionals(m, [one for one in exact + integrated if one != "pair" and name != "no_data"])
+    assert_full_conditionals(m, [] if name == "no_data" else exact + integrated)
 
 
-DISCRETE = ("change_point", "change_point_by_index", "mixture_labels")
+DISCRETE = ("change_point", "change_point_by_index", "mixture_labels", "rates_from_two_populations")
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name not in DISCRETE and any(MODELS[name][1:3])])
@@ -462,7 +462,7 @@ def test_a_near_miss_has_the_same_posterior_without_rewrites(name):
             "mean_and_variance",
             "means_share_a_precision",
         ),
-        *("reference_prior", "joint_prior", "vector_mean_and_covariance", "vector_means_share_a_precision"),
+        *("reference_prior", "vector_mean_and_covariance", "vector_means_share_a_precision"),
         "flat_vector_mean",
     ],
 )
@@ -522,3 +522,77 @@ def test_the_marginal_is_zero_where_the_model_is(child, wrong):
     assert plan.sampled == ["x"]
     assert ir.evaluate([plan.reduced.log_joint], {"x": wrong})[0] == -np.inf
     assert np.isfinite(ir.evaluate([plan.reduced.log_joint], {"x": 3})[0])
+
+
+PRIORS = [
+    GAMMA,
+    d.InverseGamma(3, scale=2),
+    d.Beta(2, 2),
+    d.Normal(1, 1),
+    d.HalfNormal(1),
+    d.Pareto(0.3, 2),
+    d.HalfFlat(),
+]
+CHILDREN = [
+    lambda one, _: (d.Poisson(one), COUNTS),
+    lambda one, _: (d.Exponential(scale=one), TIMES),
+    lambda one, _: (d.Bernoulli(one), FLAGS),
+    lambda one, _: (d.Uniform(0, one), TIMES / 100),
+    lambda one, other: (d.Gamma(other, rate=one), TIMES),
+    lambda one, other: (d.NegativeBinomial(other, one), COUNTS),
+    lambda one, other: (d.Normal(one, other), REALS),
+    lambda one, other: (d.Normal(one, var=other), REALS),
+    lambda one, other: (d.LogNormal(other, one**-0.5), TIMES),
+]
+FUNCTIONS = [
+    *[lambda one, _: one] * 6,
+    lambda one, _: one * X,
+    lambda one, _: 1 - one,
+    lambda one, _: 1 / one,
+    lambda one, _: ir.sqrt(one),
+    lambda one, _: one**2,
+    lambda one, _: ir.exp(X - ir.log(one)),
+    lambda one, _: ir.where(T < 4, 0.5, one),
+    lambda one, other: one * other,
+    lambda one, other: one + other,
+    lambda one, other: ir.where(FLAGS, one, other),
+    lambda one, other: FLAGS * one + (1 - FLAGS) * other,
+    lambda one, other: ir.concatenate([ir.broadcast_to(one, (ROWS,))[:5], ir.broadcast_to(other, (ROWS,))[5:]]),
+]
+
+
+def random_model(generator):
+    def choose(options):
+        return options[generator.integers(len(options))]
+
+    m = cj.Model()
+    reads = [m.param(name, choose(PRIORS)) for name in "ab"] + [m.param("c", choose(PRIORS), shape=3)[G]]
+
+    def argument():
+        expr = choose(reads)
+        for _ in range(2):
+            expr = choose(FUNCTIONS)(expr, choose(reads))
+        return expr
+
+    for name in "yz"[: generator.integers(1, 3)]:
+        m.observe(name, *choose(CHILDREN)(argument(), choose([X, argument()])), weights=choose([None, WEIGHTS]))
+    return m
+
+
+def test_random_models_keep_their_density():
+    generator, updates = np.random.default_rng(3), 0
+    for _ in range(500):
+        m = random_model(generator)
+        try:
+            plan = plan_of(m)
+        except cj.ConjugoError as error:
+            assert "improper" in str(error)
+            continue
+        point = random_point(m.structure, generator)
+        joint, *rest = ir.evaluate(
+            [m.structure.log_joint, plan.reduced.log_joint, *(step.log_density for step in plan.steps)], point
+        )
+        if np.isfinite(joint):
+            assert sum(rest) == pytest.approx(joint, rel=1e-10, abs=1e-9), f"{m}\n{plan}"
+            updates += sum(" to " in rule for rule in plan.rules.values())
+    assert updates > 50

@@ -185,8 +185,20 @@ def test_powers_and_picks_of_a_gamma_variable(power):
     assert law.quantile(0.2) == pytest.approx(
         2.5 * stats.gamma.ppf(0.2 if power > 0 else 0.8, [13, 7], scale=0.5) ** power
     )
+    moments = [
+        stats.gamma(13, scale=0.5).expect(lambda x, k=k: (2.5 * x**power) ** k, epsabs=0) for k in (1, 2)
+    ]
+    assert (law.mean()[0], law.var()[0]) == pytest.approx(
+        (moments[0], moments[1] - moments[0] ** 2), rel=1e-6
+    )
     assert m.plan().law(rate + 1) is None
     assert m.plan().law(rate[0] / rate[1]) is None
+
+
+def test_an_sd_from_few_rows_has_no_finite_moments():
+    two, three = (single(d.HalfFlat(), lambda x: d.Normal(0, x), y).fit()["x"] for y in ([1, 2], [1, 2, 2]))
+    assert (two.mean(), two.sd(), three.sd()) == (math.inf,) * 3
+    assert three.mean() == pytest.approx(math.sqrt(4.5 * math.pi), rel=1e-13)
 
 
 def test_elements_of_a_simplex_and_a_complement():

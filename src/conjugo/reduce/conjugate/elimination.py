@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions import Distribution, InverseGamma, InverseWishart, NormalInverseGamma
+from conjugo.distributions import Distribution, InverseGamma, InverseWishart
 from conjugo.ir import Expr, Shape
 from conjugo.model import Factor, Observation, Parameter, Structure
 from conjugo.reduce.conjugate import matching
 from conjugo.reduce.conjugate.links import ZERO, NotConjugateError
-from conjugo.reduce.conjugate.pairs import Halves, JointPair
 from conjugo.reduce.conjugate.rows import Remnant, Rows
 from conjugo.reduce.conjugate.step import Conjugate, Restored
 from conjugo.reduce.conjugate.table import Kernel, Match, add_up
@@ -22,8 +22,11 @@ _CANCELLATION = 1e4  # terms this much larger than their sum have lost digits th
 
 
 def _described(distribution: Distribution) -> str:
+    nodes = ir.walk(distribution.inputs, ir.is_fixed)
     plain = all(
-        node.op in ir.NUMPY_FUNCTIONS or not node.args for node in ir.walk(distribution.inputs, ir.is_fixed)
+        node.op in ir.NUMPY_FUNCTIONS or node.op == "broadcast_like" or not node.args
+        for node in nodes
+        if node.variables
     )
     if len(text := repr(distribution)) <= _LONGEST_LAW and (plain or not distribution.variables):
         return text
@@ -83,6 +86,11 @@ class _Elimination:
             observations.append(term)
         return observations, [rows for rows in self.pending if name in rows.variables]
 
+    def _rows(self, observation: Observation) -> Rows:
+        """Merged rows may be of another family than the user wrote, so the plan does not name it."""
+        rows = Rows.of(observation)
+        return replace(rows, label=rows.name) if rows.name in self.work.rules else rows
+
     def _in_factor(self, name: str, factor: Factor) -> NotConjugateError:
         gone = [one for step in self.work.steps if name in step.given for one in step.names]
         if not gone or not factor.normalised:
@@ -112,7 +120,7 @@ class _Elimination:
 
     def integrate(self, parameter: Parameter) -> None:
         observations, pending = self._children(parameter)
-        if not (children := [*map(Rows.of, observations), *pending]):
+        if not (children := [*map(self._rows, observations), *pending]):
             raise NotConjugateError("nothing that is left depends on it")
         for rows in children:
             if labels := sorted(rows.variables & self.labels):
@@ -127,25 +135,14 @@ class _Elimination:
         reduced = self.work.structure.without([parameter, *observations])
         self._record(parameter, children, Conjugate(kernel), reduced.adding(*_factors(parameter.name, terms)))
 
-    def integrate_pair(self, parameter: Parameter) -> None:
-        """Integrate out the mean and then the variance in a NormalInverseGamma variable, or neither."""
-        observations, pending = self._children(parameter)
-        if pending:
-            raise NotConjugateError(f"it shares {pending[0].label} with another conjugate variable")
-        halves = Halves(parameter)
-        trial = _Elimination(Reduction(halves.in_place(self.work.structure)))
-        for half in (halves.mean, halves.variance):
-            trial.integrate(half)
-        self.pending += trial.pending
-        step = JointPair(halves, [step for step in trial.work.steps if isinstance(step, Conjugate)])
-        self._record(parameter, list(map(Rows.of, observations)), step, trial.work.structure)
-
     def _record(
         self, parameter: Parameter, children: list[Rows], step: Conditional, reduced: Structure
     ) -> None:
         prior, sources = parameter.distribution, " and ".join(dict.fromkeys(rows.label for rows in children))
         rule = f"{_described(prior)} to {_described(step.distribution)}, conjugate to {sources}"
         self.work.apply(reduced, [step], {parameter.name: rule})
+        for name in prior.variables:  # an earlier rule may have said that this variable is in the way
+            self.work.reasons.pop(name, None)
         # A remnant's last argument is its precision or covariance, which may yet be conjugate.
         spreads = (
             rows.distribution.inputs[-1] for rows in self.pending if isinstance(rows.distribution, Remnant)
@@ -187,10 +184,7 @@ def integrate_conjugate(work: Reduction) -> None:
     continuous = [one for one in work.structure.parameters.values() if not one.distribution.discrete]
     for parameter in sorted(continuous, key=_priority):
         try:
-            if isinstance(parameter.distribution, NormalInverseGamma):
-                state.integrate_pair(parameter)
-            else:
-                state.integrate(parameter)
+            state.integrate(parameter)
         except NotConjugateError as error:
             state.reasons.setdefault(parameter.name, str(error))
     if state.pending:

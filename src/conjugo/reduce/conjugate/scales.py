@@ -32,6 +32,7 @@ from conjugo.distributions.conditions import unproved
 from conjugo.distributions.domains import REAL
 from conjugo.ir import Expr
 from conjugo.reduce.conjugate.links import ONE, ZERO, Link, everywhere, raised
+from conjugo.reduce.conjugate.powers import power_of_gamma
 from conjugo.reduce.conjugate.rows import Remnant, Rows
 from conjugo.reduce.conjugate.sums import merged
 from conjugo.reduce.conjugate.table import Child, Kernel, Match, Terms, add_up, built
@@ -68,8 +69,8 @@ def _student(loc: Expr, shape: Expr, rate: Expr) -> Distribution:
     return built(StudentT, df=2 * shape, loc=loc, scale=ir.sqrt(rate / shape))
 
 
-def _transformed(base: Distribution, function: object, inverse: object = None) -> Distribution:
-    return Transformed.from_arguments({"dist": base, "function": function, "inverse": inverse}, check=False)
+def _exponentiated(base: Distribution) -> Distribution:
+    return Transformed.from_arguments({"dist": base, "function": "exp", "inverse": None}, check=False)
 
 
 def _log_ratio(y: Expr, terms: Terms) -> Expr:
@@ -130,7 +131,7 @@ class GammaKernel(_Multiplied):
         LogNormal: Child(
             "sigma",
             lambda y, terms: _squares(ir.log(y) - terms["mu"], -ir.log(y)),
-            lambda terms, shape, rate: _transformed(_student(terms["mu"], shape, rate), "exp"),
+            lambda terms, shape, rate: _exponentiated(_student(terms["mu"], shape, rate)),
             power=-2,
         ),
         HalfNormal: Child(
@@ -186,7 +187,7 @@ class GammaKernel(_Multiplied):
         )
         if type(self.parameter.distribution) is ScaledInverseChi2:
             return built(ScaledInverseChi2, df=2 * self.gamma[0], var=self.gamma[1] / self.gamma[0])
-        return _power_of_gamma(*self.gamma, ONE, 1 / self.power)
+        return power_of_gamma(*self.gamma, ONE, 1 / self.power)
 
     def _normaliser(self) -> list[Expr]:
         count, total, (shape, rate) = self.count, self.total, self.gamma
@@ -215,7 +216,7 @@ class GammaKernel(_Multiplied):
         if link.shift is not ZERO or not link.power or not (link.scale.value > 0).all():
             return None
         shape, rate = map(link.pick, self.gamma)
-        return _power_of_gamma(shape, rate, link.scale, link.power / self.power)
+        return power_of_gamma(shape, rate, link.scale, link.power / self.power)
 
     def predictive(self, match: Match) -> Distribution | None:
         link = self._link(match)
@@ -223,23 +224,6 @@ class GammaKernel(_Multiplied):
             return None
         shape, rate = map(link.pick, self.gamma)
         return match.child.predictive(match.terms, shape, rate / link.scale)
-
-
-def _power_of_gamma(shape: Expr, rate: Expr, factor: Expr, exponent: float) -> Distribution:
-    """The law of factor * Gamma(shape, rate)**exponent."""
-    size = round(abs(exponent), 12)
-    inner = raised(factor, 1 / size)
-    if exponent > 0:
-        base = built(Gamma, shape=shape, rate=rate / inner)
-    else:
-        base = built(InverseGamma, shape=shape, scale=rate * inner)
-    if size in (1, 0.5, 2):
-        return base if size == 1 else _transformed(base, "sqrt" if size < 1 else "square")
-
-    def power(x: Expr) -> Expr:
-        return x ** abs(exponent)
-
-    return _transformed(base, power, lambda y: y ** (1 / abs(exponent)))
 
 
 def _uniform_predictive(_: Terms, minimum: Expr, shape: Expr) -> Distribution:

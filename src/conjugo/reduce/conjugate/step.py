@@ -87,7 +87,7 @@ def _continued(rows: Rows, plan: Plan) -> Distribution | None:
     """Go on to the first removed of the variables that the rows still read."""
     names = rows.distribution.variables
     step = next((step for step in plan.steps if not names.isdisjoint(step.names)), None)
-    if isinstance(step, Conjugate) and names <= set(plan.exact):
+    if isinstance(step, Conjugate):
         return step._averaged(rows, plan)
     return plan.predictive(rows.distribution) if not names or np.all(rows.weights.value) else None
 

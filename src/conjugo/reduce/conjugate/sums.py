@@ -56,7 +56,7 @@ def _split_sum(expr: Expr) -> tuple[Expr, Expr]:
     return ir.apply(expr.op, data, more_data), ir.apply(expr.op, rest, more)
 
 
-def origin(expr: Expr) -> tuple[Expr, np.ndarray]:
+def _origin(expr: Expr) -> tuple[Expr, np.ndarray]:
     """The array that data alone rearrange into `expr`, and each entry's flat position in it."""
     chain = []
     while expr.op in ir.REARRANGEMENTS and (expr.op != "take" or all(map(ir.is_fixed, expr.args[1:]))):
@@ -79,7 +79,7 @@ class _Entries:
         self.expr, self.sources, self.keys = expr, dict[Expr, Expr](), dict[Expr, np.ndarray]()
         for leaf in ir.walk([expr], stop=is_leaf):
             if leaf.shape and is_leaf(leaf):
-                self.sources[leaf], key = (leaf, leaf.value) if ir.is_fixed(leaf) else origin(leaf)
+                self.sources[leaf], key = (leaf, leaf.value) if ir.is_fixed(leaf) else _origin(leaf)
                 self.keys[leaf] = np.broadcast_to(key, shape).ravel()
 
     def at(self, rows: np.ndarray, wanted: np.ndarray) -> Expr:
