@@ -18,6 +18,8 @@ def test_compiled_code_matches_the_evaluator(seed, monkeypatch):
     run = compile_density(graph.total, graph.variables).instance()
     run(np.full(run.program.dimension, np.nan))  # nothing may be left over from an earlier call
     found, slope = run(flatten(graph.values.values()))
+    values, slopes = run.many([np.zeros(len(slope)), flatten(graph.values.values())])
+    assert values[1] == found and np.array_equal(slopes[1], slope)
     assert found == pytest.approx(value, rel=1e-10, abs=1e-10)
     np.testing.assert_allclose(slope, flatten(gradients), rtol=1e-8, atol=1e-10)
 

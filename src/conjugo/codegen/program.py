@@ -2,23 +2,40 @@
 
 import ctypes
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
 from conjugo import ir, native
 from conjugo.codegen import flat
+from conjugo.codegen.builder import Builder
 from conjugo.codegen.emission import emit_function
 from conjugo.codegen.lowering import Lowering
 from conjugo.ir import Array, Expr
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+_ELEMENTS_BETWEEN_INTERRUPTS = 1 << 26
 
 
 @lru_cache(maxsize=32)
 def _compiled(source: str) -> native.Code:
     return native.Code(native.compile_object(source))
+
+
+@cache
+def _row_driver() -> tuple[native.Code, Any]:
+    """A loop that runs a program on each row of an array, so that Python is not entered between rows."""
+    builder = Builder()
+    function, context, inputs, outputs, values = pointers = [builder.argument("ptr") for _ in range(5)]
+    count, dimension, size = numbers = [builder.argument("i64") for _ in range(3)]
+    with builder.loop(count) as row:
+        places = [inputs.offset(row * dimension), outputs.offset(row * size), context]
+        values.offset(row).store(builder.call(function, places, "double"))
+    source = builder.define("rows", [*pointers, *numbers], count)
+    code = native.Code(native.compile_object(source))
+    signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 3)
+    return code, signature(code.address("rows"))
 
 
 def _placed(symbols: Sequence[Expr], held: bool) -> dict[Expr, Expr]:
@@ -48,6 +65,7 @@ class Program:
             flat.stored(value, like.size) for value, like in zip(values, outputs, strict=True) if like.size
         ]
         self.source, self.layout = emit_function(scalar, buffers)
+        self.work = sum(value.size for value in ir.walk([scalar, *buffers]))  # roughly, operations in a call
         self.code = _compiled(self.source)
 
     def instance(self, held: Array | None = None) -> "Instance":
@@ -68,6 +86,18 @@ class Instance:
         point = np.ascontiguousarray(inputs, dtype=np.float64).reshape(self.program.dimension)
         outputs = np.empty(self.program.output_size)
         return self._function(point.ctypes.data, outputs.ctypes.data, self.context), outputs
+
+    def many(self, points: Any) -> tuple[Array, Array]:
+        """The result and the outputs at each row of `points`."""
+        program, count = self.program, len(points)
+        rows = np.ascontiguousarray(points, dtype=np.float64).reshape(count, program.dimension)
+        values, outputs = np.empty(count), np.empty((count, program.output_size))
+        step = max(1, _ELEMENTS_BETWEEN_INTERRUPTS // program.work)
+        for start in range(0, count, step):
+            places = (array[start:].ctypes.data for array in (rows, outputs, values))
+            sizes = min(step, count - start), program.dimension, program.output_size
+            _row_driver()[1](self.address, self.context, *places, *sizes)
+        return values, outputs
 
 
 def compile_density(log_density: Expr, inputs: Sequence[Expr], held: Sequence[Expr] = ()) -> Program:

@@ -222,6 +222,8 @@ class Linearisation:
     def _arguments(self, expr: Expr) -> Sequence[Expr] | None:
         if not self._active(expr):
             return None
+        if not expr.size or (expr.op in ("sum", "matmul") and not expr.args[0].size):
+            return ()
         if (
             self._names is None
             and expr.op in ("multiply", "divide")
@@ -266,6 +268,8 @@ class Linearisation:
 
     def _combined(self, expr: Expr, arguments: Sequence[Expr]) -> Form:
         forms, rank = [self._forms[arg] for arg in arguments], expr.ndim
+        if not forms:  # a sum of nothing
+            return _of_leaf(ir.zeros(expr.shape))
         match expr.op:
             case "add":
                 return _aligned(forms[0] + forms[1], rank)
