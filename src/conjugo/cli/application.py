@@ -53,8 +53,8 @@ def _fail(message: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command and exit. Typer itself ends on a usage error, on Ctrl-C and on a closed pipe."""
+def run(arguments: Sequence[str] | None) -> None:
+    """Typer itself ends on a usage error, on Ctrl-C and on a closed pipe."""
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: output.note(f"Warning: {message}")

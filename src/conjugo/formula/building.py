@@ -9,11 +9,11 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.api import Model
-from conjugo.distributions import LKJ, Distribution, HalfNormal, MultivariateNormal, Normal
+from conjugo.distributions import LKJ, Distribution, MultivariateNormal, Normal
 from conjugo.errors import ConjugoError
 from conjugo.formula.design import Column
 from conjugo.formula.encoder import ADDITIONS, OFFSET, PREDICTORS, FormulaEncoder
-from conjugo.formula.families import WIDTH
+from conjugo.formula.families import WIDTH, scale_prior
 from conjugo.formula.learning import Scales, row_weights
 from conjugo.formula.priors import Priors
 from conjugo.formula.terms import GroupTerm, term_name
@@ -203,12 +203,12 @@ class Builder:
         spreads = np.where(sds > 1e-12 * np.abs(means), sds, np.abs(means) + (means == 0))
         if group.correlated and len(columns) > 1:
             origin = self._origin(names, dimension, columns, means, sds)
-            effects = self._correlated(names, dimension, self.width / spreads, origin)
+            effects = self._correlated(names, dimension, self.scales.spread / spreads, origin)
             values = [value - at if at else value for value, at in zip(values, origin, strict=True)]
         else:
             effects = [
                 self.model.param(name, Normal(0, self._sd(name, width)), dims=dimension)
-                for name, width in zip(names, self.width / spreads, strict=True)
+                for name, width in zip(names, self.scales.spread / spreads, strict=True)
             ]
         return sum(
             (effect[index] * value for effect, value in zip(effects, values, strict=True)), ir.constant(0)
@@ -216,7 +216,7 @@ class Builder:
 
     def _sd(self, effect: str, width: float) -> Expr:
         name = f"sd({effect})"
-        return self._scalar(name, self.priors.find(name, "sd") or HalfNormal(width), (0, math.inf))
+        return self._scalar(name, self.priors.find(name, "sd") or scale_prior(width), (0, math.inf))
 
     def _origin(
         self, names: list[str], dimension: str, columns: list[Column], means: ir.Array, sds: ir.Array
@@ -253,8 +253,8 @@ class Builder:
             _correlation_names(names, dimension),
         )
         if origin.any():
-            first = model.param(f"_sd({names[0]})", HalfNormal(widths[0]))
-            self.described[f"sd({names[0]})"] = f"{HalfNormal(widths[0])!r}, at the mean of the predictors"
+            first = model.param(f"_sd({names[0]})", scale_prior(widths[0]))
+            self.described[f"sd({names[0]})"] = f"{scale_prior(widths[0])!r}, at the mean of the predictors"
         else:
             first = self._sd(names[0], widths[0])
         sds = ir.stack([first, *map(self._sd, names[1:], widths[1:])])

@@ -3,6 +3,7 @@
 from copy import deepcopy
 from dataclasses import asdict
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from conjugo.formula.design import Column, fill_columns, group_labels, plan_colu
 from conjugo.formula.families import find_family
 from conjugo.formula.response import read_addition, read_response
 from conjugo.formula.terms import GroupTerm, read_formula, term_name
-from conjugo.formula.variables import Variables, rows_text
+from conjugo.formula.variables import Variables, rows_text, unwrapped
 from conjugo.model.encoding import Encoder
 from conjugo.tables import Table, read_table
 
@@ -38,7 +39,7 @@ class FormulaEncoder(Encoder):
         self.parsed = read_formula(formula, columns)
         self.family = find_family(family, link, "trials" in self.parsed.additions)
         self.heading = f"{' '.join(formula.split())}, {self.family.name} family, {self.family.link} link"
-        self.response = self.parsed.response.label
+        self.response = unwrapped(self.parsed.response).label
         self.variables = Variables()
         self.dropped: list[int] = []
         self.notes, self.priors, self.order, self.predictors = [], {}, [], {}
@@ -89,10 +90,10 @@ class FormulaEncoder(Encoder):
                     missing = {name: table.missing(name) & observed for name in node.columns} | missing
         return {name: rows for name, rows in missing.items() if rows.any()}
 
-    def __call__(self, new: Any) -> dict[str, np.ndarray] | None:
+    def __call__(self, new: Any) -> Any:
         """The model's inputs by name. The response, weights and censoring are there if `new` has them."""
-        if new is None:
-            return None
+        if new is None or (isinstance(new, Integral) and not self.parsed.predictors):
+            return new
         table = read_table(new)
         for name, rows in self.incomplete_rows(table).items():
             raise ConjugoError(

@@ -125,7 +125,12 @@ def _zero_inflated(base: Family) -> Family:
     )
 
 
-_SIGMA = {"sigma": lambda spread: laws.HalfNormal(WIDTH * spread)}
+def scale_prior(spread: float) -> Distribution:
+    """For a standard deviation. A half-normal's tail is so steep in log(sd) that NUTS diverges there."""
+    return laws.HalfStudentT(3, spread)
+
+
+_SIGMA = {"sigma": scale_prior}
 _SHAPE = {"shape": lambda _: laws.LogNormal(0, 2.5)}
 _CONCENTRATION = {"concentration": lambda _: laws.LogNormal(2.5, 2.5)}
 FAMILIES = {

@@ -13,8 +13,9 @@ from conjugo.formula.families import moments, typical_predictor
 from conjugo.formula.geometry import Centring, centre_columns, made_from, redundant_columns, triangular_factor
 from conjugo.formula.priors import Priors
 from conjugo.formula.response import learn_categories
-from conjugo.formula.terms import term_name
-from conjugo.formula.variables import is_factor, rows_text
+from conjugo.formula.syntax import parse
+from conjugo.formula.terms import read_formula, term_name
+from conjugo.formula.variables import check_functions, is_factor, rows_text
 from conjugo.ir import Array
 from conjugo.tables import Table, factorize
 
@@ -33,14 +34,22 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
 
 
-def complete_rows(encoder: FormulaEncoder, table: Table) -> Table:
-    """The rows that have every predictor. The others are counted in a note."""
-    parsed = encoder.parsed
-    for node in (parsed.response, *parsed.additions.values()):
-        for name in node.columns:
-            table.find(name)
+def start_encoder(formula: str, family: str, link: str | None, table: Table) -> FormulaEncoder:
+    """An encoder that has learnt only the names of the columns, once every name is known to exist."""
+    left, right = parse(formula, table.columns)
+    parsed = read_formula(formula, table.columns)
+    for node in (right, parsed.response, *parsed.additions.values()):
+        check_functions(node)
     if not parsed.response.columns:
         raise ConjugoError(f"The response {parsed.response.text} names no column. Put a name in back quotes.")
+    typed = {table.find(name): name for name in left.columns + right.columns}
+    encoder = FormulaEncoder(formula, family, link, [typed.get(name, name) for name in table.columns])
+    encoder.notes += table.notes
+    return encoder
+
+
+def complete_rows(encoder: FormulaEncoder, table: Table) -> Table:
+    """The rows that have every predictor. The others are counted in a note."""
     if not len(table):
         raise ConjugoError("The data have no rows.")
     if not (missing := encoder.incomplete_rows(table)):

@@ -7,8 +7,7 @@ from typing import Any
 from conjugo.api import Model
 from conjugo.errors import ConjugoError
 from conjugo.formula.building import Builder
-from conjugo.formula.encoder import FormulaEncoder
-from conjugo.formula.learning import coding_notes, complete_rows, learn_scales, learn_variables
+from conjugo.formula.learning import coding_notes, complete_rows, learn_scales, learn_variables, start_encoder
 from conjugo.formula.priors import Priors
 from conjugo.tables import read_table
 
@@ -33,8 +32,7 @@ def regress(
     if not isinstance(formula, str):
         raise ConjugoError(f"The formula comes first, as text such as 'y ~ x', not {type(formula).__name__}.")
     table, given = read_table(data), Priors(priors)
-    encoder = FormulaEncoder(formula, family, link, list(table.columns))
-    encoder.notes += table.notes
+    encoder = start_encoder(formula, family, link, table)
     table = complete_rows(encoder, table)
     learn_variables(encoder, table)
     inputs = encoder.encode_response(table)

@@ -6,7 +6,7 @@ from conjugo.errors import ConjugoError
 from conjugo.formula.families import BINARY, COUNTS, NON_NEGATIVE, POSITIVE, Family, Values
 from conjugo.formula.syntax import Node
 from conjugo.formula.terms import Formula
-from conjugo.formula.variables import Variables, is_factor, rows_text
+from conjugo.formula.variables import Variables, is_factor, rows_text, unwrapped
 from conjugo.ir import Array
 from conjugo.tables import Table
 
@@ -28,14 +28,14 @@ def learn_categories(node: Node, family: Family, variables: Variables, table: Ta
     declared = variables.learn_levels(node, table)
     levels = variables.levels[node.text]
     shown = ", ".join(map(repr, levels[:6])) + ", ..." * (len(levels) > 6)
-    if not 2 <= len(levels) <= (most := _MOST_CATEGORIES if family.name == "ordinal" else 2):
+    most = _MOST_CATEGORIES if family.name == "ordinal" else 2
+    if not 2 <= len(levels) <= most:
         raise ConjugoError(
             f"The {family.name} family needs {'2' if most == 2 else f'2 to {most}'} categories, but "
             f"{node.label} has {len(levels):,}: {shown}. Correct the values, or change family."
         )
     if family.name == "ordinal" and not declared:
-        source = node.parts[0] if node.kind == "call" and is_factor(node, table) else node
-        if is_factor(source, table):
+        if is_factor(source := unwrapped(node), table):
             raise ConjugoError(
                 f"The order of the categories of {node.label} is not known. List them from lowest to "
                 f"highest, as in factor({source.text}, levels=c({shown}))."
@@ -81,7 +81,7 @@ def read_response(
     values = (variables.codes if node.text in variables.levels else variables.numbers)(node, table)
     remedy = "Correct the value, leave it empty, or change family."
     if family.name == "bernoulli":
-        remedy += " For counts, write successes/trials."
+        remedy += f" For counts, write successes/trials; for two other codes, factor({node.text})."
     _check(node.label, values, family.values, f"the {family.name} family", table, remedy)
     if trials is not None and (wrong := values > trials).any():
         row = wrong.argmax()

@@ -1,7 +1,8 @@
 """The text of a formula as a tree, with R's operators and precedence. Nothing in it is ever run as Python."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ _TOKEN = re.compile(
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _STRENGTH = {"~": 1, "|": 2, "||": 2, "&": 3, **dict.fromkeys(COMPARISONS, 4)}
 _STRENGTH |= {"+": 5, "-": 5, "*": 6, "/": 6, ":": 7, "^": 9}
+_CONSTANTS = {"pi": math.pi, "TRUE": 1.0, "True": 1.0, "FALSE": 0.0, "False": 0.0}
 _UNARY = 8
 _DEEPEST = 60
 _LONGEST = 100_000
@@ -182,13 +184,13 @@ class _Parser:
 _EXAMPLE = "A formula looks like 'y ~ x + (1 | group)'."
 
 
-def parse(source: str, constants: dict[str, float]) -> tuple[Node, Node]:
-    """The two sides of a formula. Names among `constants` are read as those numbers."""
+def parse(source: str, columns: Container[str]) -> tuple[Node, Node]:
+    """The two sides of a formula. A column called pi or TRUE hides the constant."""
     if len(source) > _LONGEST:
         raise ConjugoError(
             f"The formula is over {_LONGEST:,} characters long. Write . for all other columns."
         )
-    parser = _Parser(source, constants)
+    parser = _Parser(source, {name: value for name, value in _CONSTANTS.items() if name not in columns})
     left = parser.expression(_STRENGTH["~"])
     parser.skip("~", "~")
     right = parser.expression(_STRENGTH["~"])

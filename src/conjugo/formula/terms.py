@@ -1,6 +1,5 @@
 """What a formula asks for: a response, fixed terms, offsets and group terms (Wilkinson and Rogers, 1973)."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -191,13 +190,13 @@ def _group_terms(bar: Node) -> list[GroupTerm]:
 def _unused(columns: Sequence[str], left: Node, right: Node) -> list[str]:
     """What a dot stands for: the columns that are not in the response, a group or an offset."""
     taken = [left, *(n.parts[-1] for n in right.walk() if n.parts and (_is_bar(n) or n.calls("offset")))]
-    used = {name.casefold() for node in taken for name in node.columns}
-    return [name for name in columns if name and name.casefold() not in used]
+    used = {name for node in taken for name in node.columns}
+    return [name for name in columns if name and name not in used]
 
 
 def read_formula(source: str, columns: Sequence[str]) -> Formula:
-    """`columns` are the table's names, which settle the meaning of a dot and of pi."""
-    left, right = parse(source, {} if "pi" in columns else {"pi": math.pi})
+    """`columns` are the table's names, spelt as the formula spells them. A dot stands for some of them."""
+    left, right = parse(source, columns)
     if _is_bar(right):
         raise ConjugoError("A group term needs brackets around it, as in 'y ~ x + (1 | group)'.")
     if left.kind == "sum" and len(left.parts) > 1 and "-" not in left.value:

@@ -46,7 +46,6 @@ _FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
 }
 _FACTORS = ("factor", "C", "as.factor", "relevel")
 _TRANSFORMS = SCALINGS | BASES
-_TRUTH = {"TRUE": True, "True": True, "FALSE": False, "False": False}
 FUNCTION_NAMES = (*_FUNCTIONS, *_TRANSFORMS, *_FACTORS, "offset")
 
 
@@ -61,11 +60,11 @@ def _literal(node: Node) -> Any:
         return [_literal(part) for part in node.parts]
     if node.kind == "sum" and node.value == ["-"] and node.parts[0].kind == "number":
         return -node.parts[0].value
-    if node.kind not in ("number", "string") and node.text not in _TRUTH:
+    if node.kind not in ("number", "string"):
         raise ConjugoError(
             f"{node.text} must be a number, 'text in quotes', TRUE, FALSE or a list such as c(1, 2)."
         )
-    return _TRUTH.get(node.text, node.value)
+    return node.value
 
 
 def _settings(call: Node, names: Sequence[str]) -> dict[str, Any]:
@@ -91,6 +90,11 @@ def _compared_text(node: Node) -> tuple[Node, str] | None:
     return None
 
 
+def unwrapped(node: Node) -> Node:
+    """The x of factor(x), and any other node itself."""
+    return node.parts[0] if node.calls(*_FACTORS) and node.parts else node
+
+
 def is_factor(node: Node, table: Table) -> bool:
     return node.calls(*_FACTORS) or (node.kind == "name" and table.kind(node.value) == "label")
 
@@ -104,8 +108,6 @@ class Variables:
 
     def learn_transforms(self, root: Node, table: Table) -> None:
         for node in root.walk():
-            if node.kind == "call" and node.value not in FUNCTION_NAMES:
-                raise _unknown_function(node)
             if node.calls(*_TRANSFORMS) and node.text not in self.transforms:
                 transform = _TRANSFORMS[node.value]
                 settings, x = _settings(node, transform.settings), self.numbers(node.parts[0], table)
@@ -125,7 +127,7 @@ class Variables:
     def learn_levels(self, node: Node, table: Table) -> bool:
         """Record the levels that occur, the reference first. True if their order was declared."""
         settings = _settings(node, ("ref", "levels")) if node.calls(*_FACTORS) else {}
-        source = node.parts[0] if node.calls(*_FACTORS) else node
+        source = unwrapped(node)
         levels = self._occurring(source, table)
         declared = settings.get("levels", table.levels(source.value) if source.kind == "name" else None)
         if isinstance(settings.get("ref"), list):  # factor(x, c("low", "high")), as in R
@@ -217,10 +219,12 @@ class Variables:
         return result
 
 
-def _unknown_function(call: Node) -> ConjugoError:
-    if call.value in ("s", "te", "cr", "rcs"):
-        return ConjugoError(f"There is no function {call.value!r}. For a smooth curve, write ns(x, df=4).")
-    return ConjugoError(
-        f"There is no function {call.value!r} in formulas, which can call only {', '.join(FUNCTION_NAMES)}. "
-        "Put a name with brackets in back quotes, as in `dose (mg)`."
-    )
+def check_functions(root: Node) -> None:
+    for node in root.walk():
+        if node.calls("s", "te", "cr", "rcs"):
+            raise ConjugoError(f"There is no function {node.value!r}. For a smooth curve, write ns(x, df=4).")
+        if node.kind == "call" and node.value not in FUNCTION_NAMES:
+            raise ConjugoError(
+                f"There is no function {node.value!r} in formulas, which can call only "
+                f"{', '.join(FUNCTION_NAMES)}. Put a name with brackets in back quotes, as in `dose (mg)`."
+            )
