@@ -126,6 +126,14 @@ def test_no_feasible_count_is_an_error_that_names_it():
             m.fit(seed=1, reduce=reduce)
 
 
+def test_a_start_that_needs_a_continuous_parameter_to_be_large():
+    m, y = cj.Model(), np.array([300, 500, 120])
+    limit = m.param("x", cj.Exponential(rate=0.01)) * (1 + m.param("z", cj.Bernoulli(0.5), shape=3))
+    m.observe("y", cj.Uniform(0, limit), y)
+    fit = m.fit(100, seed=1, sampler="metropolis")
+    assert (fit["x"].draws[..., None] * (1 + fit["z"].draws) >= y).all()
+
+
 def test_draws_do_not_depend_on_the_threads():
     model = unknown_count([53, 57, 66])
     one, three = (model.fit(200, seed=5, reduce=False, threads=threads) for threads in (1, 3))

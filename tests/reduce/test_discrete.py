@@ -302,6 +302,13 @@ def test_reasons_for_declining():
     assert "link the elements of counts" in reasons["regime"]
 
 
+def test_a_table_too_large_for_memory_is_declined_before_it_is_built():
+    m, times = cj.Model(), np.arange(200_000)
+    k = m.param("k", cj.DiscreteUniform(0, len(times)))
+    m.observe("y", cj.Normal(cj.take(np.arange(3.0), cj.minimum(abs(times - k), 2)), 1), times % 3)
+    assert "too large" in summed(m).reasons["k"]
+
+
 def test_finite_distribution():
     law = Finite([-1.5, 2, 7], [[0.2, 0.0, 0.8], [0.25, 0.5, 0.25]])
     assert law.mean() == pytest.approx([5.3, 2.375])

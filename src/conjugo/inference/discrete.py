@@ -89,6 +89,13 @@ class Unknowns:
             for blocks in self.blocks
         ]
 
+    def fault_counts(self, positions: Array, state: Array) -> Array:
+        """For each row of coordinates, how far the density is from being finite at this state."""
+        states = np.broadcast_to(state, (len(positions), len(state)))
+        points = split_columns(self.space.free, positions) | split_columns(self.symbols, states)
+        total = sum((faults.sum() for faults in self._faults), ir.constant(0))
+        return ir.evaluate_draws([total], points, len(positions))[0]
+
     @cached_property
     def _landmarks(self) -> list[float]:
         """Values worth trying: those near the data, then ever larger ones."""

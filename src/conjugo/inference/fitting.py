@@ -19,7 +19,7 @@ from conjugo.inference.thinning import thinned
 from conjugo.model import Structure
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole, operations
-from conjugo.reduce.discrete.steps import SummedOut
+from conjugo.reduce.discrete.steps import SummedOut, check_room
 from conjugo.results import Posterior, Sample
 
 _CAUTIOUS_ACCEPT = 0.95  # one step size must suit every discrete state, and some give narrower targets
@@ -81,6 +81,7 @@ def _run_continuous(plan: Plan, unknowns: Unknowns, options: Options) -> Sample:
 
 def _run_with_discrete(plan: Plan, unknowns: Unknowns, options: Options) -> Sample:
     """Discrete unknowns are swept after each transition of the continuous ones."""
+    check_room(unknowns.symbols, options.chains * options.draws)
     free, density = unknowns.space.free, unknowns.log_density
     if alone := not unknowns.space.dimension:  # the chains then carry one idle normal coordinate
         free = [ir.variable(None)]

@@ -1,6 +1,6 @@
 """Starting points for mixtures and models with discrete unknowns, whose densities have poor local modes."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import numpy as np
 
@@ -19,7 +19,17 @@ from conjugo.reduce.plan import Reduction
 _CLIMBS = 12
 _MOST_DIMENSIONS = 100
 _MOST_ROWS = 2000  # of the data, when spreading guesses over it
-_POSITION_TRIES = 6
+_POSITION_TRIES = 4
+_WIDTHS = (
+    2.0,
+    0.01,
+    5.0,
+    10.0,
+    30.0,
+    100.0,
+    1e4,
+    1e6,
+)  # of the coordinates tried where the first do not serve
 _LOCATIONS, _SCALES = ("loc", "rate"), ("scale",)
 
 
@@ -54,12 +64,12 @@ def _spread_rows(rows: Array, count: int, generator: np.random.Generator) -> Arr
     return rows[chosen]
 
 
-def _from_data(model: Structure, generator: np.random.Generator) -> dict[str, Array]:
+def _from_data(model: Structure, names: Container[str], generator: np.random.Generator) -> dict[str, Array]:
     """Components placed on rows of the data, each narrower than the data as a whole."""
     guesses: dict[str, Array] = {}
     for law, rows in _components(model):
         for role, expr in law.terms.items() if len(rows) else ():
-            for symbol in (s for s in _sources(expr) if s.attr.name not in guesses):
+            for symbol in (s for s in _sources(expr) if s.attr.name in names and s.attr.name not in guesses):
                 event = rows.shape[1:]
                 if role in _LOCATIONS and symbol.shape[symbol.ndim - len(event) :] == event:
                     picked = _spread_rows(rows, symbol.size // rows[0].size, generator)
@@ -80,7 +90,8 @@ def _candidate(model: Structure, unknowns: Unknowns, kind: int, generator: np.ra
     position = generator.uniform(-2, 2, (1, space.dimension)) * (0.25 if kind < 2 else 1)
     if kind == 3:
         return position[0]
-    values, guesses = space.constrain(position), _from_data(model, generator) if kind < 2 else {}
+    values = space.constrain(position)
+    guesses = _from_data(model, values, generator) if kind < 2 else {}
     for parameter in space.parameters:
         guess = prior_draw(parameter, values, generator) if kind == 2 else guesses.get(parameter.name)
         if guess is not None and guess.shape == parameter.shape:
@@ -128,13 +139,15 @@ def _feasible(
     unknowns: Unknowns, position: Array | None, level: float | None, generator: np.random.Generator
 ) -> tuple[Array, Array]:
     dimension = unknowns.space.dimension
-    for attempt in range(_POSITION_TRIES):
-        if position is None or attempt:
-            position = generator.uniform(-2, 2, dimension) * (1, 1, 0.01, 3)[attempt % 4]
+    position = generator.uniform(-2, 2, dimension) if position is None else position
+    for _ in range(_POSITION_TRIES):
         state = unknowns.first_state(position, generator, level)
         if not (names := unknowns.repair(position, state, generator)):
             return position, state
-    raise InfeasibleError(names, np.asarray(position), state)
+        offsets = np.repeat(_WIDTHS, 4)[:, None] * generator.uniform(-1, 1, (4 * len(_WIDTHS), dimension))
+        others = np.stack([offsets, abs(offsets), -abs(offsets)], 1).reshape(3 * len(offsets), dimension)
+        position = others[unknowns.fault_counts(others, state).argmin()]
+    raise InfeasibleError(names, position, state)
 
 
 def _best_pairs(

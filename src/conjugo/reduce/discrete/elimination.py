@@ -17,6 +17,8 @@ from conjugo.reduce.discrete.dependence import Blocks, split_sum
 from conjugo.reduce.discrete.vectorising import NotVectorisedError, over_states
 
 MOST_STATES = 2**21
+_LARGEST_ARRAY = 2**24
+_WIDEST_TABLE = 32  # states that are allowed however many rows there are
 _FEW_STATES = 8  # up to here, a copy of the expression for each state keeps one pass over the rows
 _MANY_ROWS = 32
 _MOST_NODES = 4000  # in such copies together, since each takes time to compile
@@ -83,10 +85,10 @@ def _weigh(blocks: Blocks, states: Array, tilt: Expr | None) -> tuple[Expr, Expr
     rows = max((expr.size for expr in nodes), default=0)
     if not (small and len(states) <= _FEW_STATES and rows >= _MANY_ROWS):
         try:
-            table = _possible(over_states(totals, symbol, states))
+            table = _possible(over_states(totals, symbol, states, max(_LARGEST_ARRAY, _WIDEST_TABLE * rows)))
         except NotVectorisedError as error:
             if not small:
-                raise DeclinedError(f"it has too many states to repeat its {error} for each") from None
+                raise DeclinedError(str(error)) from None
         else:
             table = table if tilt is None else table + tilt
             return table, ir.logsumexp(table, 0)
@@ -110,7 +112,8 @@ def _without_prior(child: Parameter, name: str) -> Parameter:
 
 def _states_of(blocks: Blocks) -> Array:
     symbol = blocks.symbol
-    if blocks.length * math.log(value_count(symbol)) > math.log(MOST_STATES):
+    most = min(MOST_STATES, _LARGEST_ARRAY / blocks.length)
+    if blocks.length * math.log(value_count(symbol)) > math.log(most):
         if blocks.length == 1:
             raise DeclinedError(f"it has {value_count(symbol):,.0f} values, too many to sum over")
         raise DeclinedError(f"{blocks.length:,} of its elements are linked, too many to sum over together")

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 
-from conjugo import ir
 from conjugo.model import Parameter, Structure
 from conjugo.reduce.discrete.elimination import (
     DeclinedError,
@@ -23,7 +22,6 @@ _FEW_OPERATIONS = 200_000
 _LARGEST_GROWTH = 64
 _THOROUGH_FACTOR = 25
 _OPERATIONS_ONCE = 3e8  # where nothing is left to sample, the sum is done only once
-_LARGEST_ARRAY = 2**25
 _MANY_BLOCKS = 16
 
 
@@ -49,9 +47,7 @@ def _next_variable(structure: Structure, names: list[str]) -> str:
 
 
 def _check_affordable(before: Structure, done: Elimination, budget: float, once: bool) -> None:
-    allowed = max(_LARGEST_ARRAY, *(expr.size for expr in ir.walk(done.blocks.pieces or [done.table])))
-    too_large = max(expr.size for expr in ir.walk([done.marginal])) > allowed
-    if too_large or operations([done.marginal], once=once) > budget:
+    if operations([done.marginal], once=once) > budget:
         raise DeclinedError(f"summing over its {len(done.states):,} states would be slower than sampling it")
     for other in sorted(done.marginal.variables & before.parameters.keys()):
         parameter = before.parameters[other]

@@ -33,6 +33,15 @@ _NEGLIGIBLE = 1e-30  # of the largest weight, among many states
 _marginals: WeakKeyDictionary[Plan, dict[str, Finite]] = WeakKeyDictionary()
 
 
+def check_room(symbols: Sequence[Expr], count: int) -> None:
+    size = sum(symbol.size for symbol in symbols)
+    if count * size > _MOST_DRAWN:
+        raise ConjugoError(
+            f"{count:,} draws of the {size:,} elements of {', '.join(s.attr.name for s in symbols)} would "
+            f"take over 4 GB. Fit with at most {_MOST_DRAWN // size:,} draws over all the chains."
+        )
+
+
 def _element_laws(done: Elimination, table: Array) -> Finite:
     """The law of each element, from the probability of each state of each block."""
     symbol = done.blocks.symbol
@@ -83,11 +92,7 @@ class SummedOut(Step):
     def draw(
         self, draws: Mapping[str, Array], count: int, generator: np.random.Generator
     ) -> dict[str, Array]:
-        if count * self.symbol.size > _MOST_DRAWN:
-            raise ConjugoError(
-                f"{count:,} draws of the {self.symbol.size:,} elements of {self.names[0]} would take over "
-                "4 GB. Fit with fewer draws, or summarise only the other variables."
-            )
+        check_room([self.symbol], count)
         result = np.empty((count, self.table.shape[1], self._states.shape[1]))
         chunk = max(1, _CHUNK_ELEMENTS // self.table.size) if self.given else count
         for start in range(0, count, chunk):

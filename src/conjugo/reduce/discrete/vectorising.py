@@ -10,7 +10,7 @@ from conjugo.reduce.discrete.dependence import NO_TAG, single_tags, span_of
 
 
 class NotVectorisedError(Exception):
-    """The expression has an operation that cannot take a state axis."""
+    """Why an expression cannot take a state axis."""
 
 
 def _ranked(value: Expr, rank: int) -> Expr:
@@ -93,7 +93,7 @@ def _lift(expr: Expr, lifted: list, count: int) -> Expr:
             return _scatter_add(expr, lifted, count)
         case "matmul":
             return _matmul(expr, *lifted)
-    raise NotVectorisedError(expr.op)
+    raise NotVectorisedError(f"it has too many states to repeat a {expr.op} for each")
 
 
 def _turning_points(test: Expr, name: str, states: Array) -> np.ndarray | None:
@@ -134,8 +134,8 @@ def _running_totals(total: Expr, symbol: Expr, states: Array) -> Expr | None:
     return ir.cumsum(after, 0)[:-1] + ir.cumsum(before, 0, reverse=True)[1:]
 
 
-def over_states(output: Expr, symbol: Expr, states: Array) -> Expr:
-    """`output` with `symbol` set to each of `states` in turn, which broadcast to its shape."""
+def over_states(output: Expr, symbol: Expr, states: Array, largest: float = np.inf) -> Expr:
+    """`output` at each of `states`, which broadcast to `symbol`, in arrays of up to `largest` elements."""
     name, count = symbol.attr.name, len(states)
     lifted = {symbol: ir.broadcast_to(_ranked(ir.constant(states), symbol.ndim), (count, *symbol.shape))}
 
@@ -147,6 +147,10 @@ def over_states(output: Expr, symbol: Expr, states: Array) -> Expr:
 
     for expr in ir.walk([output], stop=finished):
         if name in expr.variables and expr not in lifted:
+            if count * expr.size > largest:
+                raise NotVectorisedError(
+                    f"a table of its {count:,} states by {expr.size:,} rows is too large"
+                )
             result = _lift(expr, [lifted.get(arg) for arg in expr.args], count)
             lifted[expr] = ir.broadcast_to(result, (count, *expr.shape))
     return lifted.get(output, ir.broadcast_to(output, (count, *output.shape)))
