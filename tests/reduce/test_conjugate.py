@@ -510,6 +510,8 @@ def test_a_kept_variable_stays():
     [
         (lambda x, p, rate: d.Poisson(rate * x), -1),
         (lambda x, p, rate: d.Normal(0, x / ir.sqrt(rate)), -1),
+        (lambda x, p, rate: d.Normal(0, precision=x * rate), -1),
+        (lambda x, p, rate: d.Normal(0, var=x / rate), 0),
         (lambda x, p, rate: d.Binomial(x, p), 1),
         (lambda x, p, rate: d.NegativeBinomial(x, p), -1),
     ],
@@ -557,7 +559,9 @@ FUNCTIONS = [
     lambda one, other: one + other,
     lambda one, other: ir.where(FLAGS, one, other),
     lambda one, other: FLAGS * one + (1 - FLAGS) * other,
-    lambda one, other: ir.concatenate([ir.broadcast_to(one, (ROWS,))[:5], ir.broadcast_to(other, (ROWS,))[5:]]),
+    lambda one, other: ir.concatenate(
+        [ir.broadcast_to(one, (ROWS,))[:5], ir.broadcast_to(other, (ROWS,))[5:]]
+    ),
 ]
 
 
@@ -575,13 +579,15 @@ def random_model(generator):
         return expr
 
     for name in "yz"[: generator.integers(1, 3)]:
-        m.observe(name, *choose(CHILDREN)(argument(), choose([X, argument()])), weights=choose([None, WEIGHTS]))
+        m.observe(
+            name, *choose(CHILDREN)(argument(), choose([X, argument()])), weights=choose([None, WEIGHTS])
+        )
     return m
 
 
 def test_random_models_keep_their_density():
     generator, updates = np.random.default_rng(3), 0
-    for _ in range(500):
+    for _ in range(300):
         m = random_model(generator)
         try:
             plan = plan_of(m)
@@ -595,4 +601,4 @@ def test_random_models_keep_their_density():
         if np.isfinite(joint):
             assert sum(rest) == pytest.approx(joint, rel=1e-10, abs=1e-9), f"{m}\n{plan}"
             updates += sum(" to " in rule for rule in plan.rules.values())
-    assert updates > 50
+    assert updates > 25

@@ -58,7 +58,13 @@ class _Multiplied(Kernel):
 
     def conditions(self, match: Match) -> list[Expr]:
         scale = match.link.scale
-        return super().conditions(match) + (unproved([scale >= 0]) if scale.variables else [])
+        if not scale.variables or isinstance(match.rows.distribution, Remnant):
+            return super().conditions(match)
+        test = scale >= 0 if isinstance(match.rows.distribution, Poisson) else scale > 0
+        # Bounds overlook NaN, which the root of a negative unknown would be.
+        signed = any(leaf.variables and leaf.attr.low < 0 for leaf in ir.leaves([scale]).values())
+        rooted = signed and any(node.op in ("sqrt", "power", "log") for node in ir.walk([scale], ir.is_fixed))
+        return super().conditions(match) + ([test] if rooted else unproved([test]))
 
 
 def _squares(residual: Expr, rest: Expr | float = 0) -> tuple[Expr, ...]:
