@@ -126,6 +126,13 @@ def test_prediction_uses_the_fitted_transforms_and_takes_new_groups():
     assert predicted.sd()[1] > predicted.sd()[0]
 
 
+def test_an_update_without_the_event_flag_names_it():
+    data = simulated().assign(seen=lambda rows: rows.z > -1)
+    fit = cj.regress("y | event(seen) ~ x", data).fit(seed=1)
+    with pytest.raises(cj.ConjugoError, match="seen"):
+        fit.update(data[["y", "x"]])
+
+
 def test_updating_is_fitting_all_the_rows():
     data, formula = simulated().sort_values("g"), "y | weights(1 + (z > 0)) ~ x + a + offset(z/9) + (x || g)"
     priors = FLAT | {"sd": cj.HalfNormal(1), "sigma": cj.HalfNormal(2)}

@@ -12,7 +12,7 @@ from conjugo.api import Model
 from conjugo.distributions import LKJ, Distribution, MultivariateNormal, Normal
 from conjugo.errors import ConjugoError
 from conjugo.formula.design import Column
-from conjugo.formula.encoder import ADDITIONS, OFFSET, PREDICTORS, FormulaEncoder
+from conjugo.formula.encoder import OFFSET, PREDICTORS, FormulaEncoder
 from conjugo.formula.families import WIDTH, scale_prior
 from conjugo.formula.learning import Scales, row_weights
 from conjugo.formula.priors import Priors
@@ -50,7 +50,7 @@ class Builder:
             predictor = predictor + self._group_part(group, columns)
         if OFFSET in self.inputs:
             predictor = predictor + self._data(OFFSET)
-        given = {name: self._data(key) for name, key in ADDITIONS.items() if name in encoder.parsed.additions}
+        given = {option: self._data(encoder.addition_name(option)) for option in encoder.parsed.additions}
         own |= self._family_parameters(given)
         self.priors.check_all_used()
         if not model.structure.parameters:

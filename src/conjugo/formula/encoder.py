@@ -18,13 +18,6 @@ from conjugo.model.encoding import Encoder
 from conjugo.tables import Table, read_table
 
 PREDICTORS, OFFSET = "_predictors", "_offset"
-ADDITIONS = {
-    "trials": "_trials",
-    "se": "_se",
-    "weights": "_weights",
-    "cens": "_censored",
-    "event": "_censored",
-}
 _OF_THE_RESPONSE = {"weights": 1.0, "cens": 0.0, "event": 0.0}  # with the value where the response is missing
 _LEARNT = ("dropped", "notes", "priors", "order", "predictors")
 
@@ -71,6 +64,13 @@ class FormulaEncoder(Encoder):
         name = term_name(group.group)
         taken = {self.response, "Intercept", "cutpoints", *self.family.parameters}
         return f"_group({name})" if name in taken | {column.name for column in self.all_columns} else name
+
+    def addition_name(self, option: str) -> str:
+        """The input for trials, se, weights or cens, spelt so that a message about it names the columns."""
+        additions = self.parsed.additions
+        if option in ("cens", "event") and "event" in additions:
+            return f"cens(1 - {additions['event'].text})"
+        return f"{option}({additions[option].text})" if option in additions else ""
 
     @staticmethod
     def slope_name(group: GroupTerm, column: Column) -> str:
@@ -121,9 +121,11 @@ class FormulaEncoder(Encoder):
         for option, node in parsed.additions.items():
             if option not in _OF_THE_RESPONSE or self._has(table, node.columns):
                 values = read_addition(option, node, variables, table)
-                inputs[ADDITIONS[option]] = np.nan_to_num(values, nan=_OF_THE_RESPONSE.get(option, np.nan))
+                inputs[self.addition_name(option)] = np.nan_to_num(
+                    values, nan=_OF_THE_RESPONSE.get(option, np.nan)
+                )
         if self._has(table, parsed.response.columns):
-            trials = inputs.get(ADDITIONS["trials"])
+            trials = inputs.get(self.addition_name("trials"))
             inputs[self.response] = read_response(parsed, self.family, variables, table, trials)
         return inputs
 

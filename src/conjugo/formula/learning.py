@@ -8,7 +8,7 @@ import numpy as np
 
 from conjugo.errors import ConjugoError
 from conjugo.formula.design import Column, fill_columns
-from conjugo.formula.encoder import ADDITIONS, OFFSET, FormulaEncoder
+from conjugo.formula.encoder import OFFSET, FormulaEncoder
 from conjugo.formula.families import moments, typical_predictor
 from conjugo.formula.geometry import Centring, centre_columns, made_from, redundant_columns, triangular_factor
 from conjugo.formula.priors import Priors
@@ -108,7 +108,9 @@ def _describe(name: str, kind: str, table: Table) -> dict[str, Any]:
 
 def row_weights(encoder: FormulaEncoder, inputs: dict[str, Array]) -> Array:
     """How many times each row counts."""
-    weights = ~np.isnan(inputs[encoder.response]) * inputs.get(ADDITIONS["weights"], np.float64(1))
+    weights = ~np.isnan(inputs[encoder.response]) * inputs.get(
+        encoder.addition_name("weights"), np.float64(1)
+    )
     if not weights.any():
         raise ConjugoError(f"{encoder.response} is missing, or has no weight, in every row used.")
     return np.asarray(weights)
@@ -155,11 +157,14 @@ def _typical_response(
         raise ConjugoError(
             f"{encoder.response} is too large to square on {rows_text(table, huge)}. Rescale it."
         )
-    trials, offset = inputs.get(ADDITIONS["trials"], np.ones(len(y))), inputs.get(OFFSET, np.zeros(len(y)))
+    trials, offset = (
+        inputs.get(encoder.addition_name("trials"), np.ones(len(y))),
+        inputs.get(OFFSET, np.zeros(len(y))),
+    )
     used = weights > 0
     centre, spread = typical_predictor(encoder.family, y[used], trials[used], offset[used], weights[used])
-    if ADDITIONS["se"] in inputs:
-        return centre, max(spread, moments(inputs[ADDITIONS["se"]], weights)[0])
+    if encoder.addition_name("se") in inputs:
+        return centre, max(spread, moments(inputs[encoder.addition_name("se")], weights)[0])
     if spread > 1e-14 * abs(centre):
         return centre, spread
     if not priors.is_proper("sigma"):
@@ -191,6 +196,6 @@ def coding_notes(encoder: FormulaEncoder, inputs: dict[str, Array]) -> list[str]
     if count := np.isnan(inputs[name]).sum():
         notes.append(f"{name} is missing in {count:,} of the rows, which add nothing but can be predicted.")
     for side, word in ((-1, "left"), (1, "right")):
-        if count := np.sum(inputs.get(ADDITIONS["cens"], 0) == side):
+        if count := np.sum(inputs.get(encoder.addition_name("cens"), 0) == side):
             notes.append(f"{name} is censored on the {word} in {count:,} of {len(inputs[name]):,} rows.")
     return notes
