@@ -4,6 +4,7 @@ Each family has a row in `SUMMARIES`. The rows that it pools keep every term of 
 involves a parameter. The rest, its `base`, is made up by a constant.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -50,6 +51,8 @@ def _whole(values: Array) -> bool:
 
 
 def _log_factorial(counts: Array) -> Array:
+    if counts.size <= 1000:  # so that a small model need not import SciPy
+        return np.array([math.lgamma(count + 1) for count in counts.tolist()])
     if (largest := counts.max(initial=0)) < counts.size:
         return np.asarray(special.lgamma(np.arange(largest + 1) + 1)[counts.astype(np.intp)])
     return np.asarray(special.lgamma(counts + 1))

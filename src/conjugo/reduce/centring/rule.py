@@ -1,0 +1,159 @@
+"""Writing the group effects of a model in new coordinates."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.distributions import Flat, Interval
+from conjugo.distributions.conditions import guarded
+from conjugo.ir import Expr
+from conjugo.model import Factor, Parameter, Space, Structure
+from conjugo.model.structure import Term, total
+from conjugo.reduce.centring.coordinates import Chart, Coordinates, Strength, Unknowns
+from conjugo.reduce.centring.effects import Effects, find_effects
+from conjugo.reduce.centring.scales import stretch_scales
+from conjugo.reduce.centring.surface import Surface
+from conjugo.reduce.plan import Reduction, Substitution
+
+MOST_SETS = 32  # each set follows all the earlier ones, so the graph grows with the square of their number
+MANY_GROUPS = 100
+
+
+def _is_real(parameter: Parameter) -> bool:
+    support = parameter.distribution.support
+    return isinstance(support, Interval) and support.low is support.high is None and not support.integer
+
+
+def _movable(structure: Structure, keep: frozenset[str]) -> tuple[list[Effects], list[Parameter]]:
+    """The effects, and the other real parameters. No scale, and no prior that stays, may depend on them."""
+    found = {
+        effects.name: effects
+        for effects in find_effects(structure)
+        if effects.scale.variables
+        or (effects.size > 1 and effects.parameter.distribution.variables)
+        or effects.size > MANY_GROUPS
+    }
+    frozen = set(keep).union(*(effects.scale.variables for effects in found.values()))
+    for name, parameter in reversed(list(structure.parameters.items())):
+        if name in frozen or not (name in found or _is_real(parameter)):
+            frozen |= {name, *parameter.distribution.variables}
+    effects = [effects for name, effects in found.items() if name not in frozen]
+    if not any(one.scale.variables or one.parameter.distribution.variables for one in effects):
+        return [], []
+    return effects, [
+        one for name, one in structure.parameters.items() if name not in frozen and name not in found
+    ]
+
+
+def _resolved(values: Mapping[str, Expr]) -> dict[str, Expr]:
+    """Each value with the earlier ones substituted in it."""
+    done: dict[str, Expr] = {}
+    for name, value in values.items():
+        done[name] = ir.substitute([value], done)[0]
+    return done
+
+
+def _likelihood(structure: Structure, deviations: Mapping[Effects, Expr]) -> Expr:
+    """The log density of the data and of the other parameters that bear on them, by the deviations."""
+    unscaled = {node: plain for effects in deviations for node, plain in effects.scaled.items()}
+    values = {effects.name: effects.value(deviation) for effects, deviation in deviations.items()}
+    values = _resolved(dict(zip(values, ir.replace(list(values.values()), unscaled), strict=True)))
+
+    def rewritten(terms: Iterable[Term]) -> Expr:
+        # A density may rearrange its arguments, so the scales come out before it is formed.
+        plain = (term.map(lambda expr: ir.replace([expr], unscaled)[0]) for term in terms)
+        return ir.substitute([total(plain if unscaled else terms)], values)[0]
+
+    density = rewritten([*structure.observations, *structure.factors])
+    for name, parameter in reversed(list(structure.parameters.items())):
+        child = not parameter.distribution.variables.isdisjoint(values)
+        if name not in values and (child or name in density.variables):
+            density += rewritten([parameter])
+    return density
+
+
+def _inform(
+    coordinates: Coordinates, density: Expr, informed: dict[Effects, Expr], others: Sequence[Parameter]
+) -> bool:
+    """Fit the coordinates of the effects that have children, if that can be done."""
+    if len(informed) > MOST_SETS or any(parameter.symbol.attr.integer for parameter in others):
+        return False
+    space = Space(others)
+    pairs = list(zip(space.free, others, strict=True))
+    given = {
+        symbol: one.support.unconstrain(one.symbol)
+        for symbol, one in pairs
+        if one.name not in coordinates.free
+    }
+    shared = {symbol: one.name for symbol, one in pairs if symbol not in given}
+    surface = Surface(space.log_density(density), [*informed.values(), *space.free])
+    with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+        return Chart(surface, Unknowns(informed, given, shared), coordinates).build()
+    return False
+
+
+def _words(strength: Strength | None) -> str:
+    if strength is None:
+        return "non-centred, as no data bear on it"
+    share = strength.shares.mean()
+    word = "non-centred" if share < 0.2 else "partly centred" if share < 0.8 else "centred"
+    return f"{word}, following its scale: the data give about {share:.0%} of its precision"
+
+
+def _fine_as_written(effects: Effects, strength: Strength | None) -> bool:
+    """Many centred effects that the data all pin down have no funnel, and are cheapest as they are."""
+    many = effects.shape[0] > MANY_GROUPS
+    return many and not effects.scaled and strength is not None and bool(strength.shares.min() > 0.8)
+
+
+def _rewrite(
+    work: Reduction, effects: Sequence[Effects], shared: Sequence[Parameter], coordinates: Coordinates
+) -> None:
+    values, log_jacobian = {}, coordinates.log_jacobian
+    for parameter in shared:
+        free = coordinates.shifted.get(parameter.name, coordinates.free[parameter.name])
+        values[parameter.name], slope = parameter.support.constrain(free, parameter.shape)
+        log_jacobian += slope
+    # Priors become factors. An effect's is written for its standard variable, which loses no digits.
+    factors = [Factor(parameter.name, parameter.pointwise) for parameter in shared]
+    factors.append(Factor(effects[0].name, log_jacobian))
+    for one in effects:
+        standard = coordinates.standard.get(one, coordinates.free[one.name])
+        values[one.name] = one.value(standard if one.scaled else one.deviation(standard))
+        log_jacobian += one.log_jacobian(values[one.name])
+        valid = guarded(ir.constant(0), one.parameter.distribution._conditions())
+        factors.append(Factor(one.name, one.standard.log_density(standard).sum() + valid.sum()))
+    values = _resolved(values)
+    new = [Parameter(symbol, Flat(), (None,) * symbol.ndim) for symbol in coordinates.free.values()]
+    structure = work.structure.without(work.structure.parameters[name] for name in values)
+    rules = {one.name: _words(coordinates.strengths.get(one)) for one in effects}
+    rules |= dict.fromkeys(coordinates.shifted, "moved with the effects that it trades off against")
+    step = Substitution(values, ir.substitute([log_jacobian], values)[0])
+    work.apply(structure.adding(*new, *factors).substitute(values), [step], rules)
+
+
+def non_centre(work: Reduction) -> None:
+    """Sample group effects in coordinates that have no funnel, however much or little the data say."""
+    structure, keep = work.structure, work.keep
+    while (movable := _movable(structure, keep))[0]:
+        effects, shared = movable
+        shapes = {one.name: one.support.free_shape(one.shape) for one in shared}
+        shapes |= {one.name: one.shape for one in effects}
+        coordinates = Coordinates({name: ir.variable(None, shape) for name, shape in shapes.items()})
+        deviations = {one: ir.variable(None, one.shape) for one in effects}
+        density = _likelihood(structure, deviations)
+        informed = {
+            one: symbol for one, symbol in deviations.items() if symbol.variables <= density.variables
+        }
+        others = [one for name, one in structure.parameters.items() if name in density.variables]
+        if informed and not _inform(coordinates, density, informed, others):
+            keep |= {one.name for one in informed}
+            continue
+        if all(_fine_as_written(one, coordinates.strengths.get(one)) for one in effects):
+            work.apply(structure, [], {one.name: "left centred, as the data pin it down" for one in effects})
+        else:
+            _rewrite(work, effects, shared, coordinates)
+            stretch_scales(work, coordinates.strengths)
+        return

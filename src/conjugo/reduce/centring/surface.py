@@ -1,0 +1,55 @@
+"""The log likelihood over one flat vector, with its gradient and its curvature in any direction."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.ir import Array, Expr
+from conjugo.model.space import split_columns
+
+
+def _flat(parts: Sequence[Array]) -> Array:
+    return np.hstack([part.reshape(len(part), -1) for part in parts])
+
+
+class Surface:
+    def __init__(self, log_density: Expr, symbols: Sequence[Expr]) -> None:
+        self.symbols = list(symbols)
+        stops = np.cumsum([symbol.size for symbol in symbols])
+        self.size = int(stops[-1])
+        self.places = {
+            symbol: np.arange(stop - symbol.size, stop).reshape(symbol.shape)
+            for symbol, stop in zip(symbols, stops, strict=True)
+        }
+        fixed = [expr for expr in ir.walk([log_density], stop=ir.is_fixed) if ir.is_fixed(expr) and expr.args]
+        (self._value,) = ir.replace([log_density], {expr: ir.fold(expr) for expr in fixed})
+        self._gradient = ir.gradient(self._value, symbols)
+        self._directions = [ir.variable(None, symbol.shape) for symbol in symbols]
+        self._bends = ir.pull_back(list(zip(self._gradient, self._directions, strict=True)), symbols)
+
+    def _named(self, point: Array) -> dict[str, Array]:
+        return {symbol.attr.name: point[places] for symbol, places in self.places.items()}
+
+    def value(self, points: Array) -> Array:
+        """At each row of points."""
+        return ir.evaluate_draws([self._value], split_columns(self.symbols, points), len(points))[0]
+
+    def gradient(self, points: Array) -> Array:
+        """At each row of points."""
+        return _flat(ir.evaluate_draws(self._gradient, split_columns(self.symbols, points), len(points)))
+
+    def information(self, point: Array, directions: Array) -> Array:
+        """Minus the Hessian times each row of `directions`."""
+        bends = ir.substitute(self._bends, self._named(point))
+        parts = ir.evaluate_draws(bends, split_columns(self._directions, directions), len(directions))
+        return -_flat(parts)
+
+    def pull(self, point: Array, moves: dict[Expr, Expr], symbol: Expr) -> Expr:
+        """The change in one variable's gradient when others move from `point`, to first order."""
+        steps = {
+            direction.attr.name: moves.get(moved, ir.zeros(moved.shape))
+            for moved, direction in zip(self.symbols, self._directions, strict=True)
+        }
+        bends = dict(zip(self.symbols, self._bends, strict=True))
+        return ir.substitute([bends[symbol]], self._named(point) | steps)[0]
