@@ -1,8 +1,8 @@
 """conjugo beside its peers: `python -m benchmarks.sampling [--tools ...] [--workloads ...] [--chart FILE]`.
 
-The measure is seconds per 1,000 effective draws: the wall time from building a model that the tool has not seen
-to having every draw, over the smallest bulk ESS of any parameter. Each fit has a fresh process. One more fit,
-with nothing loaded beforehand, gives the time of the whole process and its peak memory.
+The measure is seconds per 1,000 effective draws: the wall time from building a model that the tool has not
+seen to having every draw, over the smallest bulk ESS of any parameter. Each fit has a fresh process. One
+more fit, with nothing loaded beforehand, gives the time of the whole process and its peak memory.
 """
 
 import argparse
@@ -47,7 +47,11 @@ def _fit(tool, workload, seed, folder, cold):
     draws = dict(sorted(np.load(Path(folder, "draws.npz")).items()))
     columns = np.concatenate([values.reshape(*values.shape[:2], -1) for values in draws.values()], axis=2)
     found = convergence(columns)
-    result |= {"process": result["finished"] - started, "rhat": found.rhat.max(), "ess": found.ess_bulk.min()}
+    result |= {
+        "process": result["finished"] - started,
+        "rhat": float(found.rhat.max()),
+        "ess": float(found.ess_bulk.min()),
+    }
     return result | {
         "cost": 1000 * result["seconds"] / result["ess"],
         "means": columns.mean(axis=(0, 1)),

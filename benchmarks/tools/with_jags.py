@@ -26,7 +26,8 @@ MODELS = {
     "schools": (
         "mu tau theta",
         """mu ~ dnorm(0, 0.04) tau ~ dt(0, 0.04, 1) T(0,)
-        for (j in 1:N) { z[j] ~ dnorm(0, 1) theta[j] <- mu + tau * z[j] y[j] ~ dnorm(theta[j], pow(sd[j], -2)) }""",
+        for (j in 1:N) { z[j] ~ dnorm(0, 1) theta[j] <- mu + tau * z[j]
+            y[j] ~ dnorm(theta[j], pow(sd[j], -2)) }""",
     ),
     "rats": (
         "m k theta",
@@ -46,7 +47,8 @@ MODELS = {
     ),
     "wells": (
         "beta",
-        "for (k in 1:4) { beta[k] ~ dnorm(0, 0.16) } for (i in 1:N) { logit(p[i]) <- inprod(X[i,], beta) y[i] ~ dbern(p[i]) }",
+        "for (k in 1:4) { beta[k] ~ dnorm(0, 0.16) } for (i in 1:N) "
+        f"{ logit(p[i]) <- inprod(X[i,], beta) y[i] ~ dbern(p[i]) }",
     ),
     "mixture": (
         "mu sigma theta",

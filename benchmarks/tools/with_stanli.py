@@ -46,8 +46,9 @@ MODELS = {
         model {
             mu ~ normal(0, 2); sigma ~ normal(0, 2); theta ~ beta(5, 5);
             for (i in 1:N)
-                target += log_mix(theta, normal_lpdf(y[i] | mu[1], sigma[1]), normal_lpdf(y[i] | mu[2], sigma[2]));
-        }""",
+                target += log_mix(theta, normal_lpdf(y[i] | mu[1], sigma[1]),
+                                  normal_lpdf(y[i] | mu[2],
+                sigma[2])); }""",
     "poisgamma": """
         data { int N; array[N] int y; vector[N] t; }
         parameters { real<lower=0> a; real<lower=0> b; vector<lower=0>[N] lam; }
@@ -63,8 +64,8 @@ MODELS = {
     "garch": """
         data { int N; vector[N] y; }
         parameters {
-            real mu; real<lower=0> alpha0; real<lower=0, upper=1> alpha1; real<lower=0, upper=1 - alpha1> beta1;
-        }
+            real mu; real<lower=0> alpha0; real<lower=0, upper=1> alpha1; real<lower=0, upper=1 - alpha1>
+            beta1; }
         model {
             vector[N] v; v[1] = 0.25;
             for (i in 2:N) v[i] = alpha0 + alpha1 * square(y[i - 1] - mu) + beta1 * v[i - 1];

@@ -12,6 +12,8 @@ from conjugo.results.summary import summarise
 from conjugo.results.text import describe_posterior
 
 if TYPE_CHECKING:
+    from os import PathLike
+
     import pandas
 
     from conjugo.graphs import Graph
@@ -84,6 +86,24 @@ class Fit:
         from conjugo.inference.loo import loo
 
         return loo(self.posterior)
+
+    def save(self, path: "str | PathLike[str]") -> None:
+        """Write the model, data, plan and draws to one NetCDF file, which `cj.load` and ArviZ open."""
+        from conjugo.api.storage import save
+
+        save(self, path)
+
+    def plot(self, kind: str | None = None, *names: str, **options: Any) -> Any:
+        """A Matplotlib figure of the named variables. With no `kind`, the view that suits the model."""
+        from conjugo.pictures import plot
+
+        return plot(self.posterior, self.encoder, kind, *names, **options)
+
+    def report(self, path: "str | PathLike[str]") -> None:
+        """Write one self-contained HTML page: the verdict, the model, the estimates and the checks."""
+        from conjugo.report import write_report
+
+        write_report(self.posterior, self.options, self.encoder, path)
 
     def states(self, name: str, seed: int | None = None) -> Any:
         """The hidden states of a HiddenMarkov response, or the components of a Mixture one."""

@@ -69,6 +69,12 @@ class Model(Estimates):
         )
         return Fit(fit(self.structure, options), options, self.encoder)
 
+    def calibrate(self, simulations: int = 200, seed: int | None = None, **options: Any) -> Any:
+        """Simulation-based calibration: whether fits recover parameters that were drawn from the prior."""
+        from conjugo.inference.calibration import calibrate
+
+        return calibrate(self.structure, simulations, Options(entropy_of(seed), **options))
+
     def prior_predictive(self, draws: int = 1000, seed: int | None = None) -> "Prediction":
         """Draws of the parameters, derived quantities and responses before any data are seen."""
         from conjugo.inference.prediction import prior_predictive

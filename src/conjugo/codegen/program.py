@@ -1,6 +1,7 @@
 """Compiled expressions, callable from native code through a pointer and from Python."""
 
 import ctypes
+import math
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
@@ -15,12 +16,13 @@ from conjugo.codegen.lowering import Lowering
 from conjugo.ir import Array, Expr
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+_WORK_WORTH_WAITING_FOR = 2e8
 _ELEMENTS_BETWEEN_INTERRUPTS = 1 << 26
 
 
 @lru_cache(maxsize=32)
-def _compiled(source: str) -> native.Code:
-    return native.Code(native.compile_object(source))
+def _compiled(source: str, hurry: bool) -> native.Code:
+    return native.Code(native.compile_object(source, hurry=hurry))
 
 
 @cache
@@ -33,7 +35,7 @@ def _row_driver() -> tuple[native.Code, Any]:
         places = [inputs.offset(row * dimension), outputs.offset(row * size), context]
         values.offset(row).store(builder.call(function, places, "double"))
     source = builder.define("rows", [*pointers, *numbers], count)
-    code = native.Code(native.compile_object(source))
+    code = native.Code(native.compile_object(source, hurry=True))
     signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 3)
     return code, signature(code.address("rows"))
 
@@ -51,11 +53,18 @@ class Program:
     """`double run(const double* inputs, double* outputs, void* context)`, which returns `result`.
 
     Inputs and outputs are flattened one after another. `held` variables are read from an array that belongs
-    to the instance, for values that the caller changes less often than the inputs.
+    to the instance, for values that the caller changes less often than the inputs. `calls` is how often
+    it will run, which decides how long compiling may take.
     """
 
     def __init__(
-        self, inputs: Sequence[Expr], result: Expr, outputs: Sequence[Expr] = (), held: Sequence[Expr] = ()
+        self,
+        inputs: Sequence[Expr],
+        result: Expr,
+        outputs: Sequence[Expr] = (),
+        held: Sequence[Expr] = (),
+        *,
+        calls: float = math.inf,
     ) -> None:
         self.dimension, self.output_size, self.held_size = (
             sum(expr.size for expr in group) for group in (inputs, outputs, held)
@@ -66,7 +75,7 @@ class Program:
         ]
         self.source, self.layout = emit_function(scalar, buffers)
         self.work = sum(value.size for value in ir.walk([scalar, *buffers]))  # roughly, operations in a call
-        self.code = _compiled(self.source)
+        self.code = _compiled(self.source, calls * self.work < _WORK_WORTH_WAITING_FOR)
 
     def instance(self, held: Array | None = None) -> "Instance":
         """Scratch space for one thread. `held` is used in place, not copied."""

@@ -11,6 +11,7 @@ from conjugo.codegen import Program, compile_density
 from conjugo.engines.discrete import Sweep
 from conjugo.engines.discrete.sweeps import TUNING_SWEEPS
 from conjugo.errors import ConjugoError
+from conjugo.inference.direct import draw_directly
 from conjugo.inference.discrete import Unknowns
 from conjugo.inference.options import Options
 from conjugo.inference.scouting import InfeasibleError, discrete_starts, mixture_starts
@@ -69,8 +70,11 @@ def _as_sample(run: engines.Run, unknowns: Unknowns, options: Options) -> Sample
 
 
 def _run_continuous(plan: Plan, unknowns: Unknowns, options: Options) -> Sample:
+    if isinstance(starts := draw_directly(unknowns.space, unknowns.log_density, options), Sample):
+        return starts
     target = compile_density(unknowns.log_density, unknowns.space.free)
-    starts = mixture_starts(plan.model, unknowns, target, options.chains, _start_seed(options))
+    if starts is None:
+        starts = mixture_starts(plan.model, unknowns, target, options.chains, _start_seed(options))
     try:
         return _as_sample(_sample(target, options, starts=starts), unknowns, options)
     except engines.StartError as error:

@@ -7,6 +7,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.codegen import Program, compile_density
 from conjugo.distributions import Distribution, Mixture
+from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.engines.discrete import Sweep
 from conjugo.engines.scouting import Scout, spread_among_best
 from conjugo.inference.discrete import Unknowns, has_many_values, prior_draw
@@ -38,11 +39,16 @@ def _components(model: Structure) -> Iterator[tuple[Distribution, Array]]:
     whole = {name for name, parameter in model.parameters.items() if is_whole(parameter)}
     for observation in model.observations:
         law = observation.distribution
-        if isinstance(law, Mixture) or law.variables & whole:
-            rows = observation.value.value.reshape(-1, *law.event_shape)
+        if isinstance(law, HiddenMarkov):
+            choices = law.emitters(observation.value)
+        elif isinstance(law, Mixture):
+            choices = [(part, observation.value.value) for part in law.arguments["components"]]
+        else:
+            choices = [(law, observation.value.value)] if law.variables & whole else []
+        for part, values in choices:
+            rows = values.reshape(-1, *part.event_shape)
             rows = rows[np.isfinite(rows).reshape(len(rows), -1).all(1)]
-            for part in law.arguments["components"] if isinstance(law, Mixture) else [law]:
-                yield part, rows[:: 1 + len(rows) // _MOST_ROWS]
+            yield part, rows[:: 1 + len(rows) // _MOST_ROWS]
 
 
 def _sources(expr: Expr) -> list[Expr]:

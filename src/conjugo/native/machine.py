@@ -29,9 +29,12 @@ def _new_machine(level: int) -> llvm.TargetMachine:
 _shared_machine = cache(_new_machine)
 
 
-def compile_object(source: str, *, optimise: bool = False) -> bytes:
-    """Compile LLVM IR. Without `optimise`, only stack slots are promoted, which keeps the wait short."""
-    machine = _shared_machine(3 if optimise else 1)
+def compile_object(source: str, *, optimise: bool = False, hurry: bool = False) -> bytes:
+    """Compile LLVM IR. Without `optimise`, only stack slots are promoted, which keeps the wait short.
+
+    `hurry` halves the wait again, for code that may run up to half as fast.
+    """
+    machine = _shared_machine(3 if optimise else int(not hurry))
     # A context of its own, so that the module's constants and types are freed with it.
     with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
         module.triple = machine.triple

@@ -13,6 +13,7 @@ from conjugo.reduce import Plan
 from conjugo.results.convergence import convergence
 from conjugo.results.diagnostics import Diagnostics, diagnose, label_switching
 from conjugo.results.marginal import Marginal
+from conjugo.results.restoring import draw_in_blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +49,10 @@ class Posterior:
             if name not in self._values and (step := self.plan.step_of(name)):
                 # A stream for each step, so that the draws do not depend on the order of asking.
                 stream = np.random.SeedSequence([self.sample.entropy, 1, self.plan.steps.index(step)])
-                self._values |= step.draw(
-                    self.values(step.given), self.sample.count, np.random.default_rng(stream)
+                size = sum(
+                    self.model.parameters[n].symbol.size for n in step.names if n in self.model.parameters
                 )
+                self._values |= draw_in_blocks(step, self.values(step.given), self.sample.count, size, stream)
         return {name: self._values[name] for name in names}
 
     def evaluate(self, expr: Expr) -> Array:

@@ -3,7 +3,13 @@
 from conjugo.results.posterior import Posterior
 from conjugo.results.summary import format_table, table_cells
 
-_METHODS = {"nuts": "NUTS", "hmc": "HMC", "gibbs": "Gibbs sampling", "metropolis": "Metropolis-Hastings"}
+_METHODS = {
+    "grid": "Metropolis-Hastings from an adaptive grid",
+    "nuts": "NUTS",
+    "hmc": "HMC",
+    "gibbs": "Gibbs sampling",
+    "metropolis": "Metropolis-Hastings",
+}
 
 
 def account(posterior: Posterior) -> list[str]:

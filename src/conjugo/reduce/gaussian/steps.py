@@ -22,7 +22,6 @@ from conjugo.reduce.gaussian.scales import degree
 from conjugo.reduce.gaussian.system import System
 from conjugo.reduce.plan import Plan, Step
 
-_NOISE_AT_ONCE = 1 << 22
 _LARGEST_JOINT_LAW = 200
 
 
@@ -184,17 +183,9 @@ class NormalStep(Step):
     def draw(
         self, draws: Mapping[str, Array], count: int, generator: np.random.Generator
     ) -> dict[str, Array]:
-        results = {name: np.empty((count, *value.shape)) for name, value in self.values.items()}
-        chunk = max(1, _NOISE_AT_ONCE // max(1, self.noise.size))
-        for start in range(0, count, chunk):
-            size = min(chunk, count - start)
-            known = {name: values[start : start + size] for name, values in draws.items()}
-            known[self.noise.attr.name] = generator.standard_normal((size, *self.noise.shape))
-            for result, part in zip(
-                results.values(), ir.evaluate_draws(list(self.values.values()), known, size), strict=True
-            ):
-                result[start : start + size] = part
-        return results
+        noise = {self.noise.attr.name: generator.standard_normal((count, *self.noise.shape))}
+        drawn = ir.evaluate_draws(list(self.values.values()), {**draws, **noise}, count)
+        return dict(zip(self.names, drawn, strict=True))
 
     @property
     def log_density(self) -> Expr:

@@ -1,0 +1,101 @@
+"""The peaks of a density in one or two dimensions, found from its values alone and in any units."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+LogDensity = Callable[[np.ndarray], np.ndarray]  # from rows of points, with -inf wherever it is undefined
+
+_SCAN_POINTS, _SCAN_REACH = {1: 301, 2: 33}, {1: 1e9, 2: 1e4}
+_STARTS = 8
+_ITERATIONS = 80
+_STEP = 0.25  # of the differences, in the current estimate of a standard deviation
+_STRIDES = np.array([1, 0.5, 2, 0.2, 4, 16, 0.03, 1e-3])
+_NEGLIGIBLE = 14.0  # in log mass
+
+
+@dataclass(frozen=True, eq=False)
+class Peak:
+    """Near a peak the density is about that of `position + axes @ z`, for standard normal z."""
+
+    position: np.ndarray
+    axes: np.ndarray
+    height: float
+
+    @property
+    def log_mass(self) -> float:
+        return self.height + float(np.linalg.slogdet(self.axes)[1])
+
+
+def lattice(knots: list[np.ndarray]) -> np.ndarray:
+    """Every combination of the knots, as rows."""
+    return np.stack(np.meshgrid(*knots, indexing="ij"), axis=-1).reshape(-1, len(knots))
+
+
+def _starts(density: LogDensity, dimension: int) -> tuple[np.ndarray, np.ndarray]:
+    """The highest local maxima of a scan whose spacing grows with the distance from zero."""
+    count = _SCAN_POINTS[dimension]
+    points = lattice(
+        [np.sinh(np.linspace(-1, 1, count) * np.arcsinh(_SCAN_REACH[dimension])) + 0.0123] * dimension
+    )
+    values = density(points)
+    padded = np.pad(values.reshape((count,) * dimension), 1, constant_values=-np.inf)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3,) * dimension).reshape(len(points), -1)
+    tops = np.flatnonzero((values >= windows.max(axis=1)) & (values > -np.inf))
+    best = tops[np.argsort(-values[tops], kind="stable")[:_STARTS]]
+    return points[best], values[best]
+
+
+def _quadratic_fit(stencil: np.ndarray) -> np.ndarray:
+    """The matrix that takes values on the stencil to a gradient and then a flattened Hessian."""
+    squares = (stencil[:, :, None] * stencil[:, None, :]).reshape(len(stencil), -1) / 2
+    return np.linalg.pinv(np.hstack([np.ones((len(stencil), 1)), stencil, squares]))[1:].T
+
+
+def _climb(density: LogDensity, points: np.ndarray, heights: np.ndarray) -> list[Peak] | None:
+    """Newton's method from every start at once, in coordinates that it rescales as it goes."""
+    dimension, peaks = points.shape[1], []
+    stencil = _STEP * np.array(list(itertools.product((-1.0, 0.0, 1.0), repeat=dimension)))
+    fit, axes = _quadratic_fit(stencil), np.eye(dimension) * np.maximum(0.1 * np.abs(points), 0.5)[:, None]
+    for _ in range(_ITERATIONS):
+        near = points[:, None] + stencil @ axes.transpose(0, 2, 1)
+        around = density(near.reshape(-1, dimension)).reshape(len(points), -1)
+        smooth = np.isfinite(around).all(axis=1) & (np.ptp(around.clip(-1e300), axis=1) < 1e100)
+        shape = np.where(smooth[:, None], around - heights[:, None], 0) @ fit
+        curvatures, turns = np.linalg.eigh(-shape[:, dimension:].reshape(-1, dimension, dimension))
+        spreads = np.where(smooth[:, None], np.abs(curvatures).clip(1e-2, 1e6) ** -0.5, 0.1)
+        slopes = (shape[:, None, :dimension] @ turns)[:, 0] * spreads
+        axes = axes @ turns * spreads[:, None]
+        ahead = points[:, None] + _STRIDES[:, None] * (axes @ slopes[:, :, None]).transpose(0, 2, 1)
+        values = np.hstack([density(ahead.reshape(-1, dimension)).reshape(len(points), -1), around])
+        best = (np.arange(len(points)), values.argmax(axis=1))
+        points, gains, heights = np.hstack([ahead, near])[best], values[best] - heights, values[best]
+        done = smooth & (np.abs(curvatures - 1.25) < 0.75).all(axis=1) & (gains < 1e-2)
+        peaks += [Peak(points[k], axes[k], float(heights[k])) for k in np.flatnonzero(done)]
+        # A climb that stalls far below a known peak is on a plateau of no weight.
+        lost = (gains < 1e-2) & (heights < max((peak.height for peak in peaks), default=-np.inf) - 50)
+        points, heights, axes = (array[~(done | lost)] for array in (points, heights, axes))
+        if not len(points):
+            return peaks
+    return None
+
+
+def find_peaks(density: LogDensity, dimension: int) -> list[Peak] | None:
+    """The distinct peaks that carry any weight, heaviest first; None if some climb finds no smooth peak."""
+    points, heights = _starts(density, dimension)
+    with np.errstate(all="ignore"):
+        found = _climb(density, points, heights) if len(points) else None
+    if not found:
+        return None
+    peaks: list[Peak] = []
+    for peak in sorted(found, key=lambda peak: -peak.log_mass):
+        distances = [
+            np.linalg.norm(np.linalg.solve(other.axes, peak.position - other.position)) for other in peaks
+        ]
+        if min(distances, default=np.inf) > 1 and (
+            not peaks or peak.log_mass > peaks[0].log_mass - _NEGLIGIBLE
+        ):
+            peaks.append(peak)
+    return peaks
