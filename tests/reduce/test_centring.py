@@ -221,6 +221,14 @@ def test_a_scale_that_can_be_negative_is_still_refused_there():
     assert ir.evaluate([reduced.log_joint], dict.fromkeys(reduced.parameters, -0.5))[0] == -np.inf
 
 
+def test_a_rate_that_must_be_positive_is_fitted_from_a_valid_start():
+    model = cj.Model()
+    mean, sd = model.param("mean", cj.Normal(10, 5)), model.param("sd", cj.HalfNormal(2))
+    effect = model.param("effect", cj.Normal(mean, sd), shape=8)
+    model.observe("y", cj.Poisson(effect[rows(8)]), np.random.default_rng(4).poisson(10, 48))
+    assert "centred" in planned(model).explain("effect")
+
+
 def test_what_a_quadratic_cannot_describe_is_left_alone():
     model = cj.Model()
     effect = model.param("effect", cj.Normal(0, model.param("sd", cj.HalfNormal(100))), shape=5)

@@ -66,7 +66,7 @@ def separable(surface: Surface, batch: np.ndarray) -> bool:
     factors = generator.uniform(1, 2, (len(batch), 1))
     directions[0, batch] = generator.uniform(1, 2, batch.shape[1])
     directions[1, batch] = directions[0, batch] * factors
-    plain, scaled = surface.information(np.zeros(surface.size), directions)[:, batch]
+    plain, scaled = surface.information(surface.start, directions)[:, batch]
     return bool(np.abs(plain * factors - scaled).max() <= 1e-8 * np.abs(scaled).max())
 
 
@@ -165,7 +165,7 @@ class RoughFit:
 
     def run(self) -> Quadratic | None:
         """None if the likelihood is not finite and smooth around the path."""
-        point, precision = np.zeros((2, self.surface.size))
+        point, precision = self.surface.start, np.zeros(self.surface.size)
         for pool in self.pools:
             precision[pool.places] = 1 if pool.variance is None else 1 / pool.variance
         for count in range(MOST_STEPS):

@@ -88,7 +88,7 @@ def _inform(
         if one.name not in coordinates.free
     }
     shared = {symbol: one.name for symbol, one in pairs if symbol not in given}
-    surface = Surface(space.log_density(density), [*informed.values(), *space.free])
+    surface = Surface(space.log_density(density), list(informed.values()), space.free)
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
         return Chart(surface, Unknowns(informed, given, shared), coordinates).build()
     return False

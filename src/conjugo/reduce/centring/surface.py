@@ -14,8 +14,10 @@ def _flat(parts: Sequence[Array]) -> Array:
 
 
 class Surface:
-    def __init__(self, log_density: Expr, symbols: Sequence[Expr]) -> None:
-        self.symbols = list(symbols)
+    """`start` has the deviations at 0, and the others at 0 too unless the density is not finite there."""
+
+    def __init__(self, log_density: Expr, deviations: Sequence[Expr], others: Sequence[Expr]) -> None:
+        self.symbols = symbols = [*deviations, *others]
         stops = np.cumsum([symbol.size for symbol in symbols])
         self.size = int(stops[-1])
         self.places = {
@@ -27,6 +29,8 @@ class Surface:
         self._gradient = ir.gradient(self._value, symbols)
         self._directions = [ir.variable(None, symbol.shape) for symbol in symbols]
         self._bends = ir.pull_back(list(zip(self._gradient, self._directions, strict=True)), symbols)
+        starts = np.outer([0, 1, 0.5], np.arange(self.size) >= stops[len(deviations) - 1])
+        self.start = starts[np.isfinite(self.value(starts)).argmax()]
 
     def _named(self, point: Array) -> dict[str, Array]:
         return {symbol.attr.name: point[places] for symbol, places in self.places.items()}
