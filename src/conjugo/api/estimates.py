@@ -1,8 +1,113 @@
 """The methods of `Model` that give point estimates."""
 
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from conjugo.api.fit import Fit
+from conjugo.inference.options import entropy_of
 from conjugo.model import ModelBuilder
 from conjugo.model.encoding import Encoder
 
+if TYPE_CHECKING:
+    from conjugo.inference.estimates.estimate import Estimate
+    from conjugo.inference.estimates.ladder import Ladder
+
+Fixed = Mapping[str, Any] | None
+Names = str | Iterable[str] | None
+
 
 class Estimates(ModelBuilder):
+    """In each, `fixed` holds parameters at given values, and `starts` overrides the number of climbs.
+
+    `seed` governs the further starts and the draws of `est.posterior`.
+    """
+
     encoder = Encoder()
+    fit: Callable[..., Fit]
+
+    def _presented(self, estimate: "Estimate") -> "Estimate":
+        estimate.present, estimate.order = partial(Fit, encoder=self.encoder), self.encoder.order
+        return estimate
+
+    def mle(self, fixed: Fixed = None, *, starts: int | None = None, seed: int | None = 0) -> "Estimate":
+        """Maximum likelihood. Every prior is ignored but for its support, so group effects are unpooled."""
+        from conjugo.inference.estimates.joint import mle
+
+        return self._presented(mle(self.structure, fixed, starts, entropy_of(seed)))
+
+    def map(self, fixed: Fixed = None, *, starts: int | None = None, seed: int | None = 0) -> "Estimate":
+        """The posterior mode, on the scale that the model is written on. A hierarchy needs `fixed`."""
+        from conjugo.inference.estimates.joint import posterior_mode
+
+        return self._presented(posterior_mode(self.structure, fixed, starts, entropy_of(seed)))
+
+    def empirical_bayes(
+        self,
+        hyper: Names = None,
+        *,
+        fixed: Fixed = None,
+        method: str = "laplace",
+        nodes: int | None = None,
+        starts: int | None = None,
+        seed: int | None = 0,
+    ) -> "Estimate":
+        """Maximise the marginal likelihood over `hyper`, by default the parameters with no parents.
+
+        The others are integrated out: exactly where that is possible, and otherwise by `method`, which is
+        "laplace" or, for one grouping factor, "quadrature" with `nodes` nodes.
+        """
+        return self._marginal_mode(hyper, False, seed, fixed=fixed, method=method, nodes=nodes, starts=starts)
+
+    def map2(
+        self,
+        hyper: Names = None,
+        *,
+        fixed: Fixed = None,
+        method: str = "laplace",
+        nodes: int | None = None,
+        starts: int | None = None,
+        seed: int | None = 0,
+    ) -> "Estimate":
+        """As `empirical_bayes`, but the marginal likelihood is multiplied by the prior of `hyper`."""
+        return self._marginal_mode(hyper, True, seed, fixed=fixed, method=method, nodes=nodes, starts=starts)
+
+    def _marginal_mode(self, hyper: Names, priors: bool, seed: int | None, **options: Any) -> "Estimate":
+        from conjugo.inference.estimates.marginal import marginal_mode
+
+        return self._presented(
+            marginal_mode(self.structure, hyper, priors=priors, seed=entropy_of(seed), **options)
+        )
+
+    def ladder(
+        self,
+        names: Names = None,
+        *,
+        fixed: Fixed = None,
+        p: float = 0.95,
+        method: str = "laplace",
+        draws: int = 1000,
+        seed: int | None = None,
+    ) -> "Ladder":
+        """`mle`, `map`, `empirical_bayes`, `map2` and `fit` side by side, with intervals of probability `p`.
+
+        The MAP level holds the hyperparameters at `fixed`, or else at their prior medians.
+        """
+        from conjugo.inference.estimates.ladder import checked_names, climb_ladder
+
+        seed, order = entropy_of(seed), self.encoder.order
+        chosen = checked_names(self.structure, names, order, fixed, p, method, draws)
+        methods: dict[str, Callable[..., Any]] = {
+            "mle": partial(self.mle, seed=seed),
+            "map": partial(self.map, seed=seed),
+            "empirical_bayes": partial(self.empirical_bayes, method=method, seed=seed),
+            "map2": partial(self.map2, method=method, seed=seed),
+            "full": partial(self.fit, draws, seed=seed),
+        }
+        return climb_ladder(self.structure, methods, fixed or {}, chosen, p)
+
+    def em(self, **options: Any) -> "Estimate":
+        """Maximum likelihood or the posterior mode by the EM algorithm."""
+        from conjugo.inference.em import em
+
+        return self._presented(em(self.structure, **options))

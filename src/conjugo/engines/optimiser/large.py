@@ -1,0 +1,69 @@
+"""Newton steps in many dimensions, from exact second derivatives."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from conjugo.engines.optimiser.arrow import Hessian
+from conjugo.engines.optimiser.spread import Spread
+from conjugo.engines.optimiser.surface import Point
+
+_MOST_PRODUCTS = 1000  # for one step
+
+
+class Blocked:
+    """Where the Hessian is an arrow."""
+
+    steps = 3
+
+    def __init__(self, hessian: Hessian, point: Point) -> None:
+        self._arrow_at, self.arrow = hessian.arrow, hessian.arrow(point.position)
+        self.solve = self.polish = self.arrow.solve
+        self.reaches = 1 / np.sqrt(np.abs(self.arrow.diagonal) + 1e-300)
+
+    def examine(self, point: Point) -> tuple[Spread, bool]:
+        """A coordinate whose curvature would fade with a few more steps is on its way to infinity."""
+        arrow = self._arrow_at(point.position)
+        step, spread = arrow.solve(point.gradient), arrow.spread()
+        smooth = abs(step @ point.gradient) < 1e-5
+        fading = np.abs(self._arrow_at(point.position + 3 * step).diagonal) < 0.5 * np.abs(arrow.diagonal)
+        if not fading.any():
+            return spread, smooth and min(arrow.blocks.signs.min(), arrow.rest.signs.min(initial=0)) >= 0
+        flat = np.vstack([spread.flat * ~fading, 20 * step * fading])
+        return replace(
+            spread, shared=spread.shared * ~fading, local=spread.local * ~fading, flat=flat
+        ), smooth
+
+
+class Unstructured:
+    """Where it is too large to factorise: conjugate gradients, with coordinates scaled to like curvature."""
+
+    steps = 1
+
+    def __init__(self, hessian: Hessian, point: Point) -> None:
+        self._times = lambda vector: hessian.times(point.position, vector)
+        self.reaches, generator = np.ones(len(point.position)), np.random.default_rng(0)
+        for _ in range(6):  # stochastic equilibration (Bradley and Murray 2011)
+            probes = generator.choice([-1.0, 1.0], (4, len(self.reaches))) * self.reaches
+            sizes = np.mean([(self.reaches * self._times(probe)) ** 2 for probe in probes], axis=0)
+            self.reaches /= np.where(sizes > 0, sizes, 1) ** 0.25
+        self.polish = self.solve
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        residual = gradient * self.reaches
+        step, direction, size = np.zeros_like(residual), residual, residual @ residual
+        enough = size * min(1e-2, max(size, 1e-16))
+        for _ in range(_MOST_PRODUCTS):
+            product = self.reaches * self._times(self.reaches * direction)
+            if not (bend := direction @ product) > 0:
+                return np.asarray((step if step.any() else direction) * self.reaches)
+            step, residual = step + size / bend * direction, residual - size / bend * product
+            last, size = size, residual @ residual
+            if size <= enough:
+                break
+            direction = residual + size / last * direction
+        return np.asarray(step * self.reaches)
+
+    def examine(self, point: Point) -> tuple[Spread, bool]:
+        unknown = np.full((1, len(point.position)), np.nan)
+        return Spread.dense(unknown), bool(abs(self.solve(point.gradient) @ point.gradient) < 1e-5)

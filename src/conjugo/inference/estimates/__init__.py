@@ -1,0 +1,1 @@
+"""Point estimates: some unknowns are maximised, and the rest are integrated out."""

@@ -1,0 +1,101 @@
+"""The coordinates in which a mode is sought."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.distributions import CovarianceMatrix, Interval, MeanAndVariance, MultivariateNormal, Ordered
+from conjugo.distributions.real import Symmetric
+from conjugo.ir import Array, Expr
+from conjugo.model import Parameter, Space
+from conjugo.model.space import split_columns
+
+
+def location_and_scale(parameter: Parameter) -> tuple[Expr, Expr] | None:
+    """Of a prior that is a shifted and scaled standard law. A multivariate scale is a Cholesky factor."""
+    if parameter.ordered or not isinstance(parameter.distribution, Symmetric | MultivariateNormal):
+        return None
+    *_, location, scale = parameter.distribution.terms.values()
+    return location, scale
+
+
+def _logs(parameter: Parameter, shape: ir.Shape) -> np.ndarray:
+    support = parameter.support
+    if isinstance(support, Interval):
+        low, high = (True if limit.variables else np.isfinite(limit.value) for limit in support.limits)
+        return np.broadcast_to(low | high, shape)
+    places = np.broadcast_to(np.arange(shape[-1]), shape)
+    if isinstance(support, CovarianceMatrix):
+        return places < parameter.shape[-1]
+    unlimited = (
+        isinstance(support, Ordered) and support.interval.low is None and support.interval.high is None
+    )
+    return places >= int(unlimited or isinstance(support, MeanAndVariance))
+
+
+class Coordinates(Space):
+    """A space in which the parameters named in `standardised` are location + scale * coordinate.
+
+    A mode is the same in any coordinates, and in these a scale of zero is no special case.
+    """
+
+    def __init__(self, parameters: Iterable[Parameter], standardised: Collection[str] = ()) -> None:
+        super().__init__(parameters)
+        self._inverses = [parameter.support.unconstrain(parameter.symbol) for parameter in self.parameters]
+        moved: dict[str, Expr] = {}
+        for at, (parameter, free) in enumerate(zip(self.parameters, self.free, strict=True)):
+            if parameter.name in standardised and (terms := location_and_scale(parameter)):
+                location, scale = ir.substitute(self.express(*terms), moved)
+                gap = parameter.symbol - terms[0]
+                if parameter.distribution.event_ndim:
+                    factor = scale * np.tri(scale.shape[-1])
+                    step = free @ factor.T if factor.ndim == 2 else (factor @ free[..., None])[..., 0]
+                    self._inverses[at] = ir.solve_triangular(terms[1], gap[..., None])[..., 0]
+                else:
+                    step, self._inverses[at] = scale * free, gap / terms[1]
+                moved[free.attr.name] = location + step
+        *values, self.log_jacobian = ir.substitute([*self.values.values(), self.log_jacobian], moved)
+        self.values = dict(zip(self.values, values, strict=True))
+        pairs = list(zip(self.parameters, self.free, strict=True))
+        self.standardised = {parameter.name: free for parameter, free in pairs if free.attr.name in moved}
+        self.logs = np.concatenate(
+            [np.empty(0, bool), *(_logs(one, free.shape).ravel() for one, free in pairs)]
+        )
+        self.owners = np.repeat(np.arange(len(pairs)), [free.size for free in self.free])
+
+    def of(self, names: Collection[str]) -> np.ndarray:
+        """Flags for the coordinates of these parameters."""
+        return np.array([parameter.name in names for parameter in self.parameters], bool)[self.owners]
+
+    def split(self, position: Array) -> dict[str, Array]:
+        return {name: rows[0] for name, rows in split_columns(self.free, position[None]).items()}
+
+    def unconstrain(self, draws: Mapping[str, Any], count: int) -> Array:
+        parts = ir.evaluate_draws(self._inverses, draws, count)
+        return np.hstack([np.empty((count, 0)), *(part.reshape(count, -1) for part in parts)])
+
+    def log_prior(self, parameter: Parameter, *, jacobian: bool) -> Expr:
+        """Of a standardised parameter, from its coordinate, so that nothing cancels at a tiny scale."""
+        law, free = parameter.distribution, self.standardised[parameter.name]
+        *shapes, _, scale = law.terms.values()
+        family: Any = type(law)
+        if law.event_ndim:
+            unit = MultivariateNormal(np.zeros(free.shape[-1]), chol=np.eye(free.shape[-1]))
+            scale = ir.diagonal(scale)
+        else:
+            unit = family(*shapes, 0, 1)
+        sizes = ir.broadcast_to(ir.log(scale), free.shape).sum()
+        valid = ir.where(scale > 0, 0, -np.inf).sum() if ir.bounds(scale).low < 0 else 0
+        return self.express(unit.log_density(free).sum() + valid - (0 if jacobian else sizes))[0]
+
+    def density(self, terms: Iterable[Any], *, jacobian: bool = False) -> Expr:
+        """The sum of a model's terms in these coordinates."""
+        own, others = ir.constant(0), ir.constant(0)
+        for term in terms:
+            if isinstance(term, Parameter) and term.name in self.standardised:
+                own += self.log_prior(term, jacobian=jacobian)
+            else:
+                others += term.pointwise.sum()
+        return self.express(others)[0] + own + (self.log_jacobian if jacobian else 0)

@@ -1,0 +1,253 @@
+"""A point estimate, as users meet it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.distributions import Normal
+from conjugo.errors import ConjugoError
+from conjugo.inference.estimates.findings import Findings, as_reported, listed
+from conjugo.inference.estimates.reading import Reading
+from conjugo.inference.options import Options
+from conjugo.ir import Array, Expr
+from conjugo.model import Structure, element_names
+from conjugo.results import Diagnostics, Marginal, Posterior
+from conjugo.results.marginal import Labels
+from conjugo.results.summary import format_number, format_table
+
+if TYPE_CHECKING:
+    import pandas
+
+COLUMNS = ("estimate", "se", "2.5%", "97.5%")
+ROWS_SHOWN, FIRST_FEW = 20, 5
+
+
+class Labelled(np.ndarray):
+    """An array from which text picks by label. Numbers are positions, as in any array."""
+
+    source: Marginal | None = None
+
+    def __getitem__(self, key: Any) -> Any:
+        if self.source is not None and any(
+            isinstance(part, str) for part in (key if type(key) is tuple else [key])
+        ):
+            picked = self.source[key]
+            return labelled(picked.name, picked.draws[0, 0], picked.labels)
+        return np.asarray(self)[key]
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else np.asarray(array)
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+
+def labelled(name: str, values: Any, labels: Labels) -> Any:
+    """A float, or a fresh array that knows its labels."""
+    if not (plain := np.array(values, dtype=float)).ndim:
+        return float(plain)
+    if not any(labels):
+        return plain
+    array = plain.view(Labelled)
+    array.source = Marginal(name, plain.shape, lambda: plain[None, None], labels=labels)
+    return array
+
+
+class FlaggedPosterior(Posterior):
+    """One that fails its diagnostics if its sample has problems, even where nothing was sampled."""
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        found = super().diagnostics
+        problems = list(dict.fromkeys([*found.problems, *self.sample.problems]))
+        return replace(found, ok=not problems, problems=problems)
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """What was maximised, and how the other unknowns come back."""
+
+    title: str
+    height: str  # what the objective is the logarithm of
+    posterior: Callable[[Options], Posterior]
+    marginal: str | None = None  # exact, laplace or quadrature
+    account: Sequence[str] = ()
+    problems: Sequence[str] = ()
+    fixed: Sequence[str] = ()
+    left_out: Sequence[str] = ()
+    inner: Callable[[Expr], tuple[Array, Array] | None] = field(default=lambda expr: None)
+    collapsed: Callable[[str, Array], Any] = field(default=lambda name, sd: False)
+
+
+class _Errors(Mapping[str, Any]):
+    def __init__(self, estimate: "Estimate") -> None:
+        self._estimate = estimate
+
+    def __getitem__(self, name: str) -> Any:
+        return self._estimate._shaped(name, self._estimate._se(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._estimate)
+
+    def __len__(self) -> int:
+        return len(self._estimate.model.reported)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+def _wald(value: Array, se: Array, bounds: ir.Bounds, reach: float) -> tuple[Array, Array]:
+    """On the log or logit scale where there are limits, so that the interval respects them."""
+    low, high, _ = bounds
+    steps = np.multiply.outer([-reach, reach], se)
+    with np.errstate(all="ignore"):
+        below, above = value - low, high - value
+        if np.isfinite(low) and np.isfinite(high):
+            ends = low + (high - low) / (1 + above / below * np.exp(-steps * (1 / below + 1 / above)))
+        elif np.isfinite(low) or np.isfinite(high):
+            edge = low if np.isfinite(low) else high
+            ends = edge + (value - edge) * np.exp(steps / (value - edge))
+        else:
+            ends = value + steps
+    ends = np.where(se == 0, value, ends)
+    return ends[0], ends[1]
+
+
+class Estimate:
+    """`est[name]` and `est.se[name]`, for parameters and derived quantities, on the scale they were written.
+
+    For a name that was integrated out they describe its posterior given the maximised values.
+    """
+
+    def __init__(self, model: Structure, reading: Reading, level: Level, seed: int = 0) -> None:
+        self.model, self.reading, self.level, self.options = model, reading, level, Options(seed)
+        self.objective, self.marginal = float(reading.summit.value), level.marginal
+        self.maximised = as_reported(model, reading.space.values.keys())
+        self.integrated = as_reported(model, model.parameters.keys() - reading.space.values.keys())
+        self.fixed, self.left_out = list(level.fixed), [name for name in level.left_out if name[0] != "_"]
+        direct = [name for name, expr in model.quantities.items() if expr.variables and self._is_direct(expr)]
+        findings = Findings(model, reading, direct, level.height)
+        self.boundary, self.unidentified = findings.boundary, findings.unidentified
+        self.problems = [*findings.problems, *level.problems]
+        self.notes = [*reading.mode.notes, *findings.notes]
+        self.se: Mapping[str, Any] = _Errors(self)
+        self.order: Sequence[str] = ()  # names to report first
+        self.present: Callable[[Posterior, Options], Any] = lambda posterior, _: posterior
+
+    @property
+    def ok(self) -> bool:
+        """Whether this is an ordinary maximum: finite, interior and unique nearby."""
+        return not self.problems
+
+    @cached_property
+    def _posterior(self) -> Posterior:
+        found = self.level.posterior(self.options)
+        sample = replace(found.sample, problems=(*found.sample.problems, *self.problems))
+        return FlaggedPosterior(found.plan, sample)
+
+    @cached_property
+    def posterior(self) -> Any:
+        """A fit: of the rest given the maximised values, or for a joint mode the normal approximation."""
+        return self.present(self._posterior, self.options)
+
+    def _is_direct(self, expr: Expr) -> bool:
+        return expr.variables <= self.reading.space.values.keys()
+
+    def _expression(self, name: str) -> Expr:
+        if name in self.left_out:
+            raise ConjugoError(
+                f"{name} has no {self.level.title.lower()} estimate: with the priors dropped, the "
+                "likelihood does not determine it. Use empirical_bayes() to estimate hyperparameters."
+            )
+        return self.model.quantity(name)
+
+    def _shaped(self, name: str, values: Any) -> Any:
+        return labelled(name, values, self.model.labels(self.model.dims_of(self.model.quantity(name))))
+
+    def __getitem__(self, name: str) -> Any:
+        if self._is_direct(expr := self._expression(name)):
+            return self._shaped(name, self.reading.value(expr))
+        value, sd = self._moments(name)
+        vanishing = self.level.collapsed(name, sd) & (np.abs(value) < 1e-2 * sd)
+        return self._shaped(name, np.where(vanishing, 0, value))
+
+    def _moments(self, name: str) -> tuple[Array, Array]:
+        if inner := self.level.inner(self.model.quantity(name)):
+            return inner
+        marginal = self._posterior.marginal(name)
+        return np.asarray(marginal.mean()), np.asarray(marginal.sd())
+
+    def _se(self, name: str) -> Array:
+        if self._is_direct(expr := self._expression(name)):
+            return self.reading.measure(expr).se if expr.variables else np.zeros(expr.shape)
+        sd = self._moments(name)[1]
+        return np.where(self.level.collapsed(name, sd), np.nan, sd)
+
+    def interval(self, name: str, p: float = 0.95) -> tuple[Any, Any]:
+        """From the standard error; for a name that was integrated out exactly, from its posterior."""
+        if not 0 < p < 1:
+            raise ConjugoError(f"An interval of {name} needs a probability such as 0.95, not {p!r}.")
+        expr, se = self._expression(name), self._se(name)
+        if self._is_direct(expr) or self.level.inner(expr):
+            ends = _wald(np.asarray(self[name]), se, ir.bounds(expr), Normal(0, 1).quantile((1 + p) / 2))
+        else:
+            ends = self._posterior.marginal(name).interval(p)
+        low, high = (self._shaped(name, np.where(np.isnan(se), np.nan, end)) for end in ends)
+        return low, high
+
+    def __iter__(self) -> Iterator[str]:
+        reported = self.model.reported
+        return iter(dict.fromkeys([*(name for name in self.order if name in reported), *reported]))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.model.quantities
+
+    def rows(self, name: str) -> tuple[list[str], Array]:
+        """The name of each element, and a row of `COLUMNS` for each."""
+        expr = self._expression(name)
+        names = element_names(name, expr.shape, self.model.labels(self.model.dims_of(expr)))
+        return names, np.column_stack(
+            [np.ravel(part) for part in (self[name], self._se(name), *self.interval(name))]
+        )
+
+    def summary(self, names: str | Sequence[str] | None = None) -> "pandas.DataFrame":
+        """A row for each element of the named variables, or of all of them."""
+        import pandas
+
+        parts = [
+            self.rows(name)
+            for name in ([names] if isinstance(names, str) else self if names is None else names)
+        ]
+        values = np.vstack([np.empty((0, len(COLUMNS))), *(part[1] for part in parts)])
+        return pandas.DataFrame(values, index=[row for part in parts for row in part[0]], columns=COLUMNS)
+
+    def _cells(self, name: str) -> list[list[str]]:
+        expr = self.model.quantity(name)
+        if expr.size > ROWS_SHOWN and not self._is_direct(expr):
+            return [[f"({expr.size:,} elements of {name})"]]
+        names, rows = self.rows(name)
+        shown = len(rows) if len(rows) <= ROWS_SHOWN else FIRST_FEW
+        lines = [
+            [label, *(format_number(value, row[1] / 10) for value in row)]
+            if expr.variables
+            else [label, f"{row[0]:.6g}", "fixed", "", ""]
+            for label, row in zip(names[:shown], rows, strict=False)
+        ]
+        return lines + [[f"({len(rows) - shown:,} more elements of {name})"]] * (shown < len(rows))
+
+    def __repr__(self) -> str:
+        table = format_table([["", *COLUMNS], *(line for name in self for line in self._cells(name))])
+        groups = {"Maximised": self.maximised, "Integrated out": self.integrated, "Fixed": self.fixed}
+        groups["Left out, as only priors involve them"] = self.left_out
+        lines = [f"{self.level.title}: log {self.level.height} {self.objective:.10g}."]
+        lines += [f"{word}: {listed(names, 12)}." for word, names in groups.items() if names]
+        verdict = (
+            ["Not an ordinary maximum:", *(f"- {problem}" for problem in self.problems)]
+            if self.problems
+            else []
+        )
+        return "\n".join([table, "", *lines, *self.level.account, *self.notes, *verdict])

@@ -1,0 +1,139 @@
+"""What is unusual about a maximum, in plain words."""
+
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from conjugo.inference.estimates.guesses import is_mixture
+from conjugo.inference.estimates.hierarchy import governing
+from conjugo.inference.estimates.reading import Reading
+from conjugo.ir import Array
+from conjugo.model import Structure, element_names
+
+_BINARY = ("Bernoulli", "Binomial", "Categorical", "Multinomial", "OrderedLogistic")
+
+
+def listed(items: Sequence[str], most: int = 5) -> str:
+    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
+
+
+def as_reported(model: Structure, names: Collection[str]) -> list[str]:
+    """Parameters in the model's order, with the derived quantities that stand for any that are hidden."""
+    hidden = {name for name in names if name.startswith("_")}
+    derived = [
+        name
+        for name in model.reported
+        if (used := model.quantity(name).variables) & hidden and used <= set(names)
+    ]
+    covered = {source for name in derived for source in model.quantity(name).variables} & hidden
+    return [name for name in model.parameters if name in names and name not in covered] + derived
+
+
+class Findings:
+    """The names at a limit or not identified, and a sentence on each kind of trouble."""
+
+    def __init__(self, model: Structure, reading: Reading, names: Sequence[str], height: str) -> None:
+        self.model, self.reading, self.height = model, reading, height
+        usual = reading.summit.regular and not reading.mode.sharp.any()
+        self._found = {} if usual else {name: reading.measure(model.quantity(name)) for name in names}
+        self.boundary = self._shown([name for name, one in self._found.items() if one.at_limit.any()])
+        self.unidentified = self._shown([name for name, one in self._found.items() if one.unidentified.any()])
+
+    @staticmethod
+    def _shown(names: list[str]) -> list[str]:
+        return [name for name in names if not name.startswith("_")] or names
+
+    def _elements(self, name: str, flags: np.ndarray, values: Array | None = None) -> list[str]:
+        expr = self.model.quantity(name)
+        names = element_names(name, expr.shape, self.model.labels(self.model.dims_of(expr)))
+        tails = [""] * flags.size if values is None else [f" = {value:.6g}" for value in values.ravel()]
+        return [names[at] + tails[at] for at in np.flatnonzero(flags)]
+
+    def _limits(self) -> str:
+        found = self._found
+        return listed(
+            [
+                one
+                for name in self.boundary
+                for one in self._elements(name, found[name].at_limit, found[name].value)
+            ]
+        )
+
+    def _unbounded(self) -> str:
+        start = f"The {self.height} is unbounded: it grows without end towards {self._limits()}."
+        if hyper := self._hyper():
+            return (
+                f"{start} The joint mode of a hierarchy collapses onto complete pooling, whatever the data "
+                f"say. Hold {listed(hyper)} with fixed=, or use map2() or empirical_bayes()."
+            )
+        if is_mixture(self.model):
+            return (
+                f"{start} A mixture component has collapsed onto a few rows. Use fewer components, a shared "
+                "scale, or map() with a prior such as InverseGamma that keeps the scale from zero."
+            )
+        return f"{start} Either the rows are fitted exactly, or a prior has a spike there. Use fit() instead."
+
+    def _hyper(self) -> list[str]:
+        sources = {source for name in self.boundary for source in self.model.quantity(name).variables}
+        return [name for name in governing(self.model) if name in sources]
+
+    def _at_limit(self) -> str:
+        start = f"The maximum is on an edge or at infinity, at {self._limits()}, where there is no standard error."
+        if self.reading.mode.walled:
+            return f"{start} The rows themselves set that limit."
+        coefficients = [
+            one for name, one in self._found.items() if self.model.quantity(name).op == "variable"
+        ]
+        endless = any((one.value == -math.inf).any() for one in coefficients) or any(
+            name in self.model.parameters and self.model.parameters[name].symbol.attr.low == -math.inf
+            for name in self.boundary
+        )
+        if self._hyper():
+            return (
+                f"{start} The rows show no more variation between groups than chance, or too little to "
+                "measure, so the limit is complete pooling in that respect. Intervals at that point are "
+                "far too narrow; fit() allows for the uncertainty."
+            )
+        if endless and any(term.distribution.family in _BINARY for term in self.model.observations):
+            return (
+                f"{start} This is separation: the predictors or groups tell some outcomes apart perfectly. "
+                "A proper prior gives finite values, with map() or fit()."
+            )
+        return f"{start} fit() gives an interval."
+
+    def _ridge(self) -> str:
+        names = listed(
+            [
+                one
+                for name in self.unidentified
+                for one in self._elements(name, self._found[name].unidentified)
+            ]
+        )
+        return (
+            f"Not identified: {names}. The {self.height} stays the same along some direction, so the values "
+            "shown are one maximum of many. Remove or fix a redundant parameter, or use proper priors."
+        )
+
+    @property
+    def problems(self) -> list[str]:
+        summit = self.reading.summit
+        if not summit.converged:
+            return [
+                f"The search stopped without finding a smooth maximum of the {self.height}, which may have "
+                "jumps, corners or no maximum. The values are only where it stopped. Try more starts=, or "
+                "fit()."
+            ]
+        if summit.value == math.inf:
+            return [self._unbounded()]
+        return [self._at_limit()] * bool(self.boundary) + [self._ridge()] * bool(self.unidentified)
+
+    @property
+    def notes(self) -> list[str]:
+        corner = [name for name, one in self._found.items() if (np.isnan(one.se) & ~one.at_limit).any()]
+        if not corner or not self.reading.mode.sharp.any():
+            return []
+        return [
+            "The maximum is at a corner, where curvature gives no standard error for some of "
+            f"{listed(corner)}."
+        ]

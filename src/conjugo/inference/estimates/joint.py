@@ -1,0 +1,177 @@
+"""Maximum likelihood and the posterior mode, which maximise every continuous parameter together."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from conjugo.engines.optimiser import unbounded
+from conjugo.errors import ConjugoError
+from conjugo.inference.estimates.coordinates import Coordinates
+from conjugo.inference.estimates.estimate import Estimate, Level
+from conjugo.inference.estimates.findings import as_reported, listed
+from conjugo.inference.estimates.hierarchy import parents, variables_of
+from conjugo.inference.estimates.reading import Reading, smallest_effects
+from conjugo.inference.estimates.rewriting import check_held, fixed_values, hold, resolved
+from conjugo.inference.estimates.search import Mode, Objective, find_mode
+from conjugo.inference.estimates.unpooling import unpooled
+from conjugo.inference.options import Options
+from conjugo.ir import Array
+from conjugo.model import Structure
+from conjugo.reduce.discrete.elimination import is_whole
+from conjugo.reduce.plan import Plan, Reduction
+from conjugo.reduce.planner import ELIMINATIONS, SUMMARIES
+from conjugo.results import Posterior, Sample
+
+_DEPTHS = (12.0, 16.0, 20.0)
+
+
+def prepared(structure: Structure, fixed: Mapping[str, Any] | None) -> tuple[Structure, list[str]]:
+    """The model with objective priors resolved and `fixed` held, and the names that are held."""
+    model = resolved(structure)
+    values = fixed_values(model, fixed)
+    check_held(model, values)
+    return hold(model, values), list(values)
+
+
+def summing_plan(model: Structure, keep: list[str]) -> Plan:
+    """The plan that integrates out all that it can, which must include every discrete unknown."""
+    work = Reduction(model, frozenset(keep), thorough=True)
+    for rule in (*SUMMARIES, *ELIMINATIONS):  # coordinates that suit a sampler would hide the sparsity
+        rule(work)
+    plan = Plan(model, model, work.structure, tuple(work.steps), work.rules, work.reasons)
+    if left := [name for name, parameter in plan.reduced.parameters.items() if is_whole(parameter)]:
+        raise ConjugoError(
+            f"A point estimate sums over discrete unknowns, but {left[0]} cannot be summed out: "
+            f"{plan.reasons.get(left[0], 'it has too many values')}. Hold it with fixed=, or use fit()."
+        )
+    return plan
+
+
+def _continuous(model: Structure) -> list[str]:
+    return [name for name, parameter in model.parameters.items() if not is_whole(parameter)]
+
+
+def normal_approximation(plan: Plan, reading: Reading, options: Options) -> Posterior:
+    """Draws from the normal law that matches the curvature at a mode, in the free coordinates."""
+    if np.isnan(reading.summit.spread.shared).any():
+        raise ConjugoError("There is no normal approximation, as the curvature here is not known. Use fit().")
+    generator = np.random.default_rng(options.seed)
+    values = reading.draw(options.chains * options.draws, generator)
+    return Posterior(
+        plan, Sample(options.chains, options.draws, options.seed, "the normal approximation", values)
+    )
+
+
+def _pure_hyperparameters(model: Structure) -> set[str]:
+    """Those that only the priors of continuous parameters read."""
+    discrete = [one for one in model.parameters.values() if is_whole(one)]
+    names = {name for one in model.parameters.values() for name in parents(one)}
+    return names - variables_of([*model.observations, *discrete])
+
+
+def _collapsed(model: Structure, space: Coordinates, position: Array, hyper: set[str]) -> Array:
+    """The position with the children of these hyperparameters at the centre of their priors."""
+    position = position.copy()
+    for parameter in (one for one in space.parameters if parents(one) & hyper):
+        own = space.of([parameter.name])
+        if parameter.name in space.standardised:
+            position[own] = 0
+        elif not parameter.ordered and parameter.distribution.proper:
+            values = space.constrain(position[None])
+            try:
+                values[parameter.name] = parameter.distribution.at_draws(values, 1, parameter.shape).mean()
+            except ConjugoError:
+                continue
+            position[own] = space.unconstrain(values, 1)[0, own]
+    return position
+
+
+def _spike(model: Structure, objective: Objective, mode: Mode) -> Mode:
+    """The joint density of a hierarchy may grow without bound as the groups merge, far from a local mode."""
+    space, hyper = objective.space, _pure_hyperparameters(model)
+    if not (hyper := {name for name in hyper if (space.of([name]) & space.logs).any()}):
+        return mode
+    base = np.where(space.of(hyper) & space.logs, 0, mode.summit.position)
+    escape, names = np.zeros(space.dimension), set[str]()
+    singles = [
+        ({name}, sign)
+        for sign in (-1, 1)
+        for name in sorted(hyper)
+        if model.parameters[name].symbol.attr.low != -1
+    ]
+    for chosen, sign in [(hyper, 1), *singles]:
+        direction = sign * (space.of(chosen) & space.logs)
+        values = [
+            objective.function(_collapsed(model, space, base + depth * direction, chosen))[0]
+            for depth in _DEPTHS
+        ]
+        if (
+            not names & chosen
+            and values[1] - values[0] > 1
+            and values[2] - values[1] > 0.9 * (values[1] - values[0])
+        ):
+            escape, names = escape + direction, names | chosen
+    if not names:
+        return mode
+    position = _collapsed(model, space, base + _DEPTHS[-1] * escape, names)
+    held = escape != 0
+    if (escape > 0).sum() > 1:  # the ratios of shapes that grow together are still free
+        held[np.flatnonzero(escape > 0)[1:]] = False
+    summit = unbounded(objective.function, position, 10 * escape, held, space.logs, objective.hessian)
+    local = mode.summit.regular and math.isfinite(mode.summit.value)
+    notes = [f"There is also a local mode, where the log density is {mode.summit.value:.6g}."] * local
+    return Mode(summit, np.zeros(space.dimension, bool), notes=notes)
+
+
+def _objective(plan: Plan) -> Objective:
+    reduced, hyper = plan.reduced, _pure_hyperparameters(plan.model)
+    pooled = [name for name, one in reduced.parameters.items() if parents(one) & hyper]
+    space = Coordinates(reduced.parameters.values(), pooled)
+    return Objective(space, space.density(reduced.terms))
+
+
+def mle(
+    structure: Structure, fixed: Mapping[str, Any] | None = None, starts: int | None = None, seed: int = 0
+) -> Estimate:
+    """See `Model.mle`."""
+    whole, held = prepared(structure, fixed)
+    found = unpooled(whole, held)
+    model = found.model
+    if not model.observations and not model.factors:
+        raise ConjugoError("The model has no likelihood to maximise. Add a response with m.observe.")
+    plan = summing_plan(model, _continuous(model))
+    objective = _objective(plan)
+    priors = [whole.parameters[name] for name in model.parameters if name in whole.parameters]
+    guide = model.adding(*(one for one in priors if one.distribution.variables <= model.parameters.keys()))
+    mode = find_mode(guide, objective, count=starts, seed=seed)
+    gauge = smallest_effects(mode, objective.space, found.effects, objective.function)
+    reading = Reading(objective.space, mode, gauge)
+    problems = []
+    if gauge is not None:
+        moved = [name for name in model.parameters if gauge.directions[:, objective.space.of([name])].any()]
+        problems.append(
+            f"Without pooling, {listed(as_reported(model, moved))} are identified only in combination. The "
+            "split shown makes the group effects as small as they can be, so that they sum to zero. For "
+            "the usual maximum likelihood fit of a mixed model, use empirical_bayes()."
+        )
+    left_out = [name for name in whole.quantities if name not in model.quantities]
+    level = Level("Maximum likelihood", "likelihood", partial(normal_approximation, plan, reading))
+    return Estimate(model, reading, replace(level, problems=problems, fixed=held, left_out=left_out), seed)
+
+
+def posterior_mode(
+    structure: Structure, fixed: Mapping[str, Any] | None = None, starts: int | None = None, seed: int = 0
+) -> Estimate:
+    """See `Model.map`."""
+    model, held = prepared(structure, fixed)
+    plan = summing_plan(model, _continuous(model))
+    objective = _objective(plan)
+    with np.errstate(all="ignore"):
+        mode = _spike(model, objective, find_mode(model, objective, count=starts, seed=seed))
+    reading = Reading(objective.space, mode)
+    level = Level("Posterior mode", "joint density", partial(normal_approximation, plan, reading), fixed=held)
+    return Estimate(model, reading, level, seed)

@@ -1,0 +1,106 @@
+"""The normal approximation at the posterior mode, in unconstrained coordinates, and a check on it."""
+
+import math
+
+import numpy as np
+
+from conjugo.engines.optimiser import Summit
+from conjugo.errors import ConjugoError
+from conjugo.inference.estimates.coordinates import Coordinates
+from conjugo.inference.estimates.findings import listed
+from conjugo.inference.estimates.search import Objective, find_mode
+from conjugo.inference.options import Options
+from conjugo.ir import Array
+from conjugo.reduce import Plan
+from conjugo.reduce.discrete.elimination import is_whole
+from conjugo.results import Sample
+
+PARETO_LIMIT = 0.7
+_LEAST_CHECKED = 4000  # draws
+_MOST_SHIFT, _MOST_STRETCH = 0.5, 1.5  # of a coordinate's mean, in sds, and of its sd
+
+
+def _mode(plan: Plan, seed: int) -> tuple[Objective, Summit]:
+    """Of the reduced model's density in unconstrained coordinates, Jacobian included."""
+    reduced = plan.reduced
+    if whole := [name for name, parameter in reduced.parameters.items() if is_whole(parameter)]:
+        raise ConjugoError(f'{whole[0]} is discrete, so it has no normal approximation. Use sampler="auto".')
+    space = Coordinates(reduced.parameters.values())
+    objective = Objective(space, space.density(reduced.terms, jacobian=True))
+    mode = find_mode(plan.model, objective, seed=seed)
+    summit = mode.summit
+    if not summit.regular or mode.sharp.any() or not math.isfinite(summit.spread.log_volume):
+        odd = (summit.escape != 0) | summit.spread.flat.any(0) | mode.sharp
+        names = [name for name in plan.model.parameters if odd[space.of([name])].any()] or plan.sampled
+        raise ConjugoError(
+            f"There is no normal approximation: the density has no smooth peak in {listed(names)} whose "
+            "curvature could be measured. That is usual in a hierarchy, or with an improper posterior. Use "
+            'sampler="auto".'
+        )
+    return objective, summit
+
+
+def _log_mass(summit: Summit) -> float:
+    return summit.value + summit.spread.log_volume + len(summit.position) * math.log(2 * math.pi) / 2
+
+
+def laplace_log_evidence(plan: Plan, seed: int = 0) -> float:
+    """The log integral of the reduced model's density, by Laplace's method at its highest mode.
+
+    It is the evidence only if every term is normalised, which the caller must check.
+    """
+    return _log_mass(_mode(plan, seed)[1])
+
+
+def pareto_shape(log_ratios: Array) -> float:
+    """The tail index k of importance ratios (Vehtari and others 2024; Zhang and Stephens 2009)."""
+    count = math.ceil(min(0.2 * len(log_ratios), 3 * math.sqrt(len(log_ratios))))
+    top = np.sort(log_ratios)[-count - 1 :]
+    if top[-1] - top[0] < 1e-6:  # the ratios are equal but for rounding
+        return -math.inf
+    excess = np.exp(top[1:] - top[-1]) - math.exp(top[0] - top[-1])
+    if (quartile := excess[int(count / 4 + 0.5) - 1]) < 1e-200:
+        return math.inf
+    points = 30 + int(math.sqrt(count))
+    rates = 1 / excess[-1] + (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * quartile)
+    shapes = np.log1p(-np.outer(rates, excess)).mean(1)
+    profile = count * (np.log(-rates / shapes) - shapes - 1)
+    rate = rates @ np.exp(profile - np.logaddexp.reduce(profile))
+    return float((count * np.log1p(-rate * excess).mean() + 5) / (count + 10))  # shrunk a little towards 0.5
+
+
+def _is_displaced(steps: Array, log_ratios: Array, sd: Array) -> bool:
+    """Whether reweighting moves some mean or sd far. Tail indices miss an approximation that is too wide."""
+    weights = np.exp(log_ratios - np.logaddexp.reduce(log_ratios))
+    shift = weights @ steps
+    stretch = np.sqrt(np.maximum(weights @ steps**2 - shift**2, 0)) / sd
+    return bool(
+        (np.abs(shift) > _MOST_SHIFT * sd).any()
+        or (np.abs(np.log(stretch + 1e-300)) > math.log(_MOST_STRETCH)).any()
+    )
+
+
+def laplace_sample(plan: Plan, options: Options) -> Sample:
+    """Independent draws from the approximation, which is reported as a problem if it is poor."""
+    objective, summit = _mode(plan, 0)
+    count = options.chains * options.draws
+    steps, squares = summit.spread.draw(max(count, _LEAST_CHECKED), np.random.default_rng(options.seed))
+    positions = summit.position + steps
+    log_ratios = np.array([objective.function(position)[0] for position in positions]) + squares / 2
+    log_ratios = np.where(np.isfinite(log_ratios), log_ratios, -np.inf)
+    shape = pareto_shape(log_ratios) if np.isfinite(log_ratios).any() else math.inf
+    problems = []
+    if not shape <= PARETO_LIMIT:
+        problems.append(f"its Pareto k is {shape:.2f}, above {PARETO_LIMIT}")
+    elif _is_displaced(steps, log_ratios, summit.spread.sd):
+        problems.append("reweighting its draws by the true density moves them a long way")
+    size = f"Pareto k is {shape:.2f}" if shape > -math.inf else "it is exact, so Pareto k is not needed"
+    return Sample(
+        options.chains,
+        options.draws,
+        options.seed,
+        "laplace",
+        objective.space.constrain(positions[:count]),
+        notes=(f"The draws come from a normal approximation at the mode; {size}.",),
+        problems=tuple(f'The normal approximation is poor: {why}. Use sampler="auto".' for why in problems),
+    )
