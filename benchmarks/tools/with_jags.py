@@ -48,7 +48,7 @@ MODELS = {
     "wells": (
         "beta",
         "for (k in 1:4) { beta[k] ~ dnorm(0, 0.16) } for (i in 1:N) "
-        f"{ logit(p[i]) <- inprod(X[i,], beta) y[i] ~ dbern(p[i]) }",
+        "{ logit(p[i]) <- inprod(X[i,], beta) y[i] ~ dbern(p[i]) }",
     ),
     "mixture": (
         "mu sigma theta",

@@ -54,7 +54,8 @@ MODELS = {
         parameters { real<lower=0> a; real<lower=0> b; vector<lower=0>[N] lam; }
         model { a ~ exponential(1); b ~ exponential(1); lam ~ gamma(a, b); y ~ poisson(lam .* t); }""",
     "election": f"""
-        data {{ int N; matrix[N, 5] X; array[N] int y; array[N] int n; {_each_factor("int J_@; array[N] int @;")} }}
+        data {{ int N; matrix[N, 5] X; array[N] int y; array[N] int n;
+            {_each_factor("int J_@; array[N] int @;")} }}
         parameters {{ vector[5] beta; {_each_factor("real<lower=0, upper=100> sd_@; vector[J_@] z_@;")} }}
         transformed parameters {{ {_each_factor("vector[J_@] u_@ = sd_@ * z_@;")} }}
         model {{

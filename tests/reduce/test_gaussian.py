@@ -7,6 +7,7 @@ import conjugo as cj
 from conjugo import ir
 from conjugo.codegen import compile_density
 from conjugo.model import Space
+from conjugo.reduce.gaussian import steps
 from support.checks import assert_moments, assert_same_posterior
 from support.plans import assert_identity
 
@@ -164,6 +165,13 @@ def test_compiled_marginal_matches_the_evaluator(case):
     )
     plain = compile_density(space.express(reduced.log_joint)[0], space.free).instance()(point)[0]
     assert plain == pytest.approx(float(ir.evaluate([reduced.log_joint], values)[0]), rel=1e-11)
+
+
+@pytest.mark.parametrize("case", [centred, correlated, crossed, common_scale])
+def test_compiled_draws_match_the_evaluator(case, monkeypatch):
+    plain = case(Rows(1)).fit(seed=1)["a"].draws
+    monkeypatch.setattr(steps, "_NOISE_WORTH_COMPILING", 1)
+    np.testing.assert_allclose(case(Rows(1)).fit(seed=1)["a"].draws, plain, rtol=1e-9, atol=1e-11)
 
 
 @pytest.mark.parametrize("case", CASES)

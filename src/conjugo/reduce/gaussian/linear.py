@@ -158,12 +158,10 @@ def _matrix_times_vector(matrix: Array, term: Term) -> Term:
     size = term.leaf.size
     if np.array_equal(elements, columns) and size == len(values) == matrix.shape[1] and (values == 1).all():
         return replace(term, columns=np.arange(size)[:, None], values=matrix.T, ids=np.zeros((1, 1), int))
-    dense = np.bincount(columns * matrix.shape[1] + elements, values, size * matrix.shape[1])
+    used, places = np.unique(elements, return_inverse=True)
+    dense = np.bincount(columns * len(used) + places, values, size * len(used)).reshape(size, len(used))
     return replace(
-        term,
-        columns=np.arange(size)[:, None],
-        values=dense.reshape(size, -1) @ matrix.T,
-        ids=np.zeros((1, 1), int),
+        term, columns=np.arange(size)[:, None], values=dense @ matrix.T[used], ids=np.zeros((1, 1), int)
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,12 +17,17 @@ from conjugo.distributions import (
     StudentT,
 )
 from conjugo.ir import Array, Expr
+from conjugo.model.space import split_columns
 from conjugo.reduce.gaussian.design import triangular
 from conjugo.reduce.gaussian.linear import ONE, TooLarge, effects_form, entries
 from conjugo.reduce.gaussian.scales import degree
 from conjugo.reduce.gaussian.system import System
 from conjugo.reduce.plan import Plan, Step
 
+if TYPE_CHECKING:
+    from conjugo.codegen import Program
+
+_NOISE_WORTH_COMPILING = 100_000
 _LARGEST_JOINT_LAW = 200
 
 
@@ -183,9 +189,29 @@ class NormalStep(Step):
     def draw(
         self, draws: Mapping[str, Array], count: int, generator: np.random.Generator
     ) -> dict[str, Array]:
+        if count * self.noise.size >= _NOISE_WORTH_COMPILING:
+            return self._draw_natively(draws, count, generator)
         noise = {self.noise.attr.name: generator.standard_normal((count, *self.noise.shape))}
         drawn = ir.evaluate_draws(list(self.values.values()), {**draws, **noise}, count)
         return dict(zip(self.names, drawn, strict=True))
+
+    @cached_property
+    def _compiled(self) -> tuple["Program", list[str]]:
+        from conjugo.codegen import Program
+
+        outputs, given = list(self.values.values()), sorted(self.given)
+        symbols = ir.leaves(outputs)
+        return Program([*(symbols[name] for name in given), self.noise], ONE, outputs, calls=1000), given
+
+    def _draw_natively(
+        self, draws: Mapping[str, Array], count: int, generator: np.random.Generator
+    ) -> dict[str, Array]:
+        program, given = self._compiled
+        noise = generator.standard_normal((count, self.noise.size))
+        _, rows = program.instance().many(
+            np.hstack([*(draws[name].reshape(count, -1) for name in given), noise])
+        )
+        return split_columns([ir.variable(name, value.shape) for name, value in self.values.items()], rows)
 
     @property
     def log_density(self) -> Expr:
