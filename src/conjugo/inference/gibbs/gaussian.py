@@ -1,0 +1,166 @@
+"""Moves that draw several variables jointly, because together they are normal given the rest."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.distributions import Normal
+from conjugo.engines.gibbs import Kind
+from conjugo.inference.gibbs.moves import Action, Move, given, listed, of_noise
+from conjugo.ir import Expr
+from conjugo.model import Factor, Observation, Parameter, Structure
+from conjugo.model.structure import Term
+from conjugo.reduce.discrete.vectorising import NotVectorisedError, over_states
+from conjugo.reduce.gaussian import integrate_gaussian
+from conjugo.reduce.gaussian.design import is_normal
+from conjugo.reduce.gaussian.linear import linear_arguments
+from conjugo.reduce.gaussian.selection import find_blocks
+from conjugo.reduce.gaussian.steps import NormalStep
+from conjugo.reduce.plan import Reduction
+
+_PRIORS = ("Normal", "MultivariateNormal", "Flat")
+_JOINED = 100  # elements up to which variables share a dense matrix
+_LARGEST_ALONE = 1000
+_LARGEST_ARRAY = 2**23  # of elements by rows, formed in every sweep
+
+
+def _joint_text(parameters: Sequence[Parameter], others: Iterable[str]) -> str:
+    names = [parameter.name for parameter in parameters]
+    law = "MultivariateNormal" if sum(one.symbol.size for one in parameters) > 1 else "Normal"
+    block = f"linear-Gaussian block {listed(names)}" if len(names) > 1 else "linear-Gaussian"
+    return f"{law}(...){given(others)}, {block}"
+
+
+def solved_blocks(structure: Structure) -> Iterator[Move]:
+    """The blocks that the Gaussian rule can solve. Its cost grows only linearly with a group's levels."""
+    for block in find_blocks(Reduction(structure))[0]:
+        if sum(parameter.symbol.size for parameter in block.parameters) < 2:
+            continue
+        names = {parameter.name for parameter in block.parameters}
+        work = Reduction(structure, keep=frozenset(structure.parameters.keys() - names))
+        integrate_gaussian(work)
+        steps = [step for step in reversed(work.steps) if isinstance(step, NormalStep)]
+        values: dict[str, Expr] = {}
+        for step in steps:
+            values |= zip(step.values, ir.substitute(list(step.values.values()), values), strict=True)
+        if names <= values.keys():
+            others = frozenset().union(*(step.given for step in steps)) - values.keys()
+            drawn = {parameter.symbol: values[parameter.name] for parameter in block.parameters}
+            yield of_noise(drawn, [step.noise for step in steps], _joint_text(block.parameters, others))
+
+
+def _is_linear(mean: Expr, names: Collection[str]) -> bool:
+    def active(expr: Expr) -> bool:
+        return not expr.variables.isdisjoint(names)
+
+    def linear(expr: Expr) -> bool:
+        if expr.op in ("where", "take"):  # other unknowns may choose, as they are held still
+            return not any(map(active, expr.args[:1] if expr.op == "where" else expr.args[1:]))
+        return expr.op == "cumsum" or linear_arguments(expr, active) is not None
+
+    nodes = ir.walk([mean], stop=lambda expr: not active(expr))
+    return all(linear(expr) for expr in nodes if expr.args and active(expr))
+
+
+def _probit(term: Term) -> Expr | None:
+    """The linear predictor of a probit response."""
+    if not isinstance(term, Observation) or term.distribution.family != "Bernoulli":
+        return None
+    chance = term.distribution.terms["p"]
+    plain = term.censored is None and np.isin(term.counts, (0, 1)).all()
+    return chance.args[0] if plain and chance.op == "ndtr" else None
+
+
+def _is_quadratic(term: Term, names: Collection[str]) -> bool:
+    """Whether a term's log density, augmented if it is a probit, is quadratic in these variables."""
+    if isinstance(term, Factor):
+        return False
+    if (predictor := _probit(term)) is not None:
+        return _is_linear(predictor, names)
+    family = term.distribution.family
+    if isinstance(term, Observation) and (term.censored is not None and not is_normal(term)):
+        return False
+    if family not in ("Normal", "MultivariateNormal", "LogNormal"):
+        return family == "Flat"
+    mean, scale = term.distribution.terms.values()
+    return scale.variables.isdisjoint(names) and _is_linear(mean, names)
+
+
+def _terms(structure: Structure, members: Sequence[Parameter]) -> list[Term]:
+    return list(
+        dict.fromkeys([*members, *(term for one in members for term in structure.children(one.name))])
+    )
+
+
+def _is_gaussian(structure: Structure, members: Sequence[Parameter]) -> bool:
+    names = {member.name for member in members}
+    return all(_is_quadratic(term, names) for term in _terms(structure, members))
+
+
+def dense_blocks(structure: Structure, parameters: Iterable[Parameter]) -> list[list[Parameter]]:
+    """Those of the variables that are normal given the rest, joined where they share a term."""
+    normal = [one for one in parameters if one.distribution.family in _PRIORS and not one.ordered]
+    blocks: list[list[Parameter]] = []
+    for parameter in sorted(normal, key=lambda one: one.symbol.size):
+        if parameter.symbol.size > _LARGEST_ALONE or not _is_gaussian(structure, [parameter]):
+            continue
+        joined = [parameter]
+        for block in list(blocks):
+            small = sum(one.symbol.size for one in (*block, *joined)) <= _JOINED
+            linked = small and not set(_terms(structure, block)).isdisjoint(_terms(structure, joined))
+            if linked and _is_gaussian(structure, [*block, *joined]):
+                blocks.remove(block)
+                joined = [*block, *joined]
+        blocks.append(joined)
+    return blocks
+
+
+def _augmented(term: Observation, predictor: Expr) -> tuple[Expr, Action]:
+    """Albert and Chib (1993): a row is 1 where a normal latent is positive. Its log density, and its draw."""
+    latent, seen, used = ir.variable(None, term.shape), term.value.value, term.counts > 0
+    limits = np.where(used & (seen == 1), 0, -math.inf), np.where(used & (seen == 0), 0, math.inf)
+    draw = Action.draw(Kind.TRUNCATED_NORMAL, latent, (predictor, 1, *map(ir.constant, limits)))
+    density = Normal(predictor, 1).log_density(latent)
+    return density if used.all() else ir.constant(used) * density, draw
+
+
+def _precision(slope: Expr, vector: Expr) -> Expr:
+    """Minus the derivative of a slope that is linear in `vector`."""
+    direction, units = ir.variable(None, vector.shape), np.eye(vector.size)
+    (change,) = ir.gradient(-(slope * direction), [vector])
+    if change.variables <= direction.variables:
+        return ir.constant(ir.evaluate_draws([change], {direction.attr.name: units}, vector.size)[0])
+    return over_states(change, direction, units, _LARGEST_ARRAY)
+
+
+def dense_move(structure: Structure, members: Sequence[Parameter]) -> Move | None:
+    """One Newton step reaches the mean of a normal law, and the curvature is its precision."""
+    terms, density, latents = _terms(structure, members), ir.constant(0), {}
+    for term in terms:
+        part = term.pointwise
+        if isinstance(term, Observation) and (predictor := _probit(term)) is not None:
+            part, latents[term.name] = _augmented(term, predictor)
+        density += part.sum()
+    present = ir.concatenate([member.symbol.reshape(-1) for member in members])
+    vector, noise = ir.variable(None, present.shape), ir.variable(None, present.shape)
+    stops = np.cumsum([member.symbol.size for member in members]).tolist()
+
+    def parts(whole: Expr) -> dict[Expr, Expr]:
+        pairs = zip((member.symbol for member in members), stops, strict=True)
+        return {symbol: whole[stop - symbol.size : stop].reshape(symbol.shape) for symbol, stop in pairs}
+
+    (slope,) = ir.gradient(ir.replace([density], parts(vector))[0], [vector])
+    try:
+        factor = ir.fold(ir.cholesky(_precision(slope, vector)))
+    except NotVectorisedError:
+        return None
+    if ir.is_fixed(factor) and not np.isfinite(factor.value).all():
+        return None
+    step = ir.solve_triangular(factor, ir.solve_triangular(factor, slope) + noise, transpose=True)
+    (drawn,) = ir.replace([vector + step], {vector: present})
+    others = (density.variables & structure.parameters.keys()) - {member.name for member in members}
+    text = _joint_text(members, others)
+    text += f", after a truncated-normal latent for each row of the probit {listed(latents)}" * bool(latents)
+    return of_noise(parts(drawn), [noise], text, list(latents.values()))

@@ -1,0 +1,59 @@
+"""Where chains begin that move on the parameters as written."""
+
+from typing import Any
+
+import numpy as np
+
+from conjugo import engines, ir
+from conjugo.codegen import compile_density
+from conjugo.errors import ConjugoError
+from conjugo.inference.discrete import Unknowns
+from conjugo.inference.scouting import InfeasibleError, discrete_starts, mixture_starts
+from conjugo.inference.starts import start_error
+from conjugo.ir import Array
+from conjugo.model import Space, Structure
+
+
+def _searched(structure: Structure, chains: int, seed: np.random.SeedSequence) -> dict[str, Array]:
+    """The starts that NUTS would take."""
+    unknowns = Unknowns(structure)
+    target = compile_density(unknowns.log_density, unknowns.space.free, unknowns.symbols)
+    try:
+        if unknowns.discrete:
+            return unknowns.constrain(*discrete_starts(unknowns, target, chains, seed))
+        starts = mixture_starts(structure, unknowns, target, chains, seed)
+        settings: dict[str, Any] = {"chains": chains, "draws": 1, "warmup": 0, "steps": 1, "threads": 1}
+        run = engines.sample(
+            target, method="metropolis", seed=seed, starts=starts, progress=False, **settings
+        )
+    except InfeasibleError as error:
+        values = unknowns.constrain(error.position[None], error.state[None])
+        cause = start_error(structure, {name: draws[0] for name, draws in values.items()})
+        raise ConjugoError(
+            f"No value of {', '.join(error.names)} that was tried is possible. {cause}"
+        ) from None
+    except engines.StartError as error:
+        return unknowns.space.constrain(error.point[None])
+    if not run.complete:
+        raise KeyboardInterrupt
+    return unknowns.space.constrain(run.positions[:, 0])
+
+
+def _possible(structure: Structure, values: dict[str, Array]) -> bool:
+    count = len(next(iter(values.values())))
+    return bool(np.isfinite(ir.evaluate_draws([structure.log_joint], values, count)[0]).all())
+
+
+def first_values(structure: Structure, chains: int, seed: int, *, search: bool) -> dict[str, Array]:
+    """A value of every parameter for each chain. Unless told to `search`, a random point is tried first."""
+    stream = np.random.SeedSequence([seed, 0, 1])
+    with np.errstate(all="ignore"):
+        if not (search or any(one.symbol.attr.integer for one in structure.parameters.values())):
+            space = Space(structure.parameters.values())
+            values = space.constrain(np.random.default_rng(stream).uniform(-2, 2, (chains, space.dimension)))
+            if _possible(structure, values):
+                return values
+        values = _searched(structure, chains, stream)
+        if not _possible(structure, values):
+            raise start_error(structure, {name: draws[0] for name, draws in values.items()})
+    return values
