@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from conjugo.api.estimates import Estimates
 from conjugo.api.fit import Fit, graph_of
 from conjugo.inference.options import Options, entropy_of
-from conjugo.model.text import describe_model
+from conjugo.model.text import describe_model, display_model
 from conjugo.reduce import Plan, make_plan
 
 if TYPE_CHECKING:
@@ -27,9 +27,14 @@ class Model(Estimates):
 
         return exchangeable(self.structure, name, among)
 
-    def plan(self, *, reduce: bool = True) -> Plan:
+    def plan(self, *, reduce: bool = True, sampler: str = "auto") -> Plan:
         """For each variable: exact, integrated out or sampled; by which rule; and if by none, why not."""
-        return make_plan(self.structure, reduce=reduce)
+        plan = make_plan(self.structure, reduce=Options(0, sampler=sampler, reduce=reduce).rewrites)
+        if sampler != "gibbs":
+            return plan
+        from conjugo.inference.gibbs import gibbs_plan
+
+        return gibbs_plan(plan, summarise=reduce)
 
     def fit(
         self,
@@ -45,12 +50,14 @@ class Model(Estimates):
         max_depth: int = 10,
         steps: int | None = None,
         threads: int | None = None,
+        proposal: Any = None,
     ) -> Fit:
         """The posterior, with `draws` draws in each of `chains` chains.
 
         Naming a `sampler` runs it on the model as written, and `reduce=False` turns every rewrite off.
         `progress` forces the progress bar on or off. The other settings go to the sampler, which chooses its
-        own where they are None.
+        own where they are None. For "metropolis", `proposal` is a function of the current values that returns
+        distributions, or a pair `draw(current, generator)` and `log_density(proposed, current)`.
         """
         from conjugo.inference.fitting import fit
 
@@ -66,6 +73,7 @@ class Model(Estimates):
             max_depth,
             steps,
             threads,
+            proposal=proposal,
         )
         return Fit(fit(self.structure, options), options, self.encoder)
 
@@ -83,3 +91,6 @@ class Model(Estimates):
 
     def __repr__(self) -> str:
         return describe_model(self.structure)
+
+    def _repr_html_(self) -> str:
+        return display_model(self.structure, self.encoder)

@@ -129,6 +129,15 @@ def fit_plan(plan: Plan, options: Options) -> Posterior:
     if not plan.reduced.parameters:
         _check_possible(plan, options)
         return Posterior(plan, Sample(options.chains, options.draws, options.seed))
+    if options.sampler == "gibbs":
+        from conjugo.inference.gibbs import gibbs_plan, gibbs_sample
+
+        plan = gibbs_plan(plan, summarise=options.reduce)
+        return Posterior(plan, gibbs_sample(plan, options))
+    if options.proposal is not None:
+        from conjugo.inference.proposals import proposal_sample
+
+        return Posterior(plan, proposal_sample(plan, options))
     unknowns = Unknowns(plan.reduced)
     return Posterior(
         plan, (_run_with_discrete if unknowns.discrete else _run_continuous)(plan, unknowns, options)

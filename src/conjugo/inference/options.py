@@ -39,12 +39,15 @@ class Options:
     max_depth: int = 10
     steps: int | None = None
     threads: int | None = None
+    proposal: Any = None
 
     def __post_init__(self) -> None:
         if self.sampler not in SAMPLERS:
             raise unknown_name("sampler", self.sampler, SAMPLERS)
         check_count("draws", self.draws)
         check_count("chains", self.chains)
+        if self.proposal is not None and self.sampler != "metropolis":
+            raise ConjugoError('Only Metropolis-Hastings takes a proposal. Add sampler="metropolis".')
 
     @property
     def rewrites(self) -> bool:
