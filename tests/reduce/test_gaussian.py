@@ -116,6 +116,15 @@ def common_scale(r):
     )
 
 
+def regression(r):
+    design = np.column_stack([r.x.value, 2 * r.x.value, r.random.normal(size=(r.count, 18))])
+    return r.finish(r.m.param("b", cj.Flat()) + design @ r.normal("a", 0.1, 0.5, shape=20))
+
+
+def regression_with_offsets(r):
+    return r.finish(r.normal("a") + r.normal("b") * r.x + r.m.param("c", cj.Laplace(0, 1)) * r.x**2)
+
+
 def childless(r):
     r.normal("a", r.normal("b"), r.scale("tau"), dims="g")
     return r.finish(1.0)
@@ -137,6 +146,8 @@ CASES = [
     random_walk,
     all_known,
     common_scale,
+    regression,
+    regression_with_offsets,
     childless,
 ]
 

@@ -83,14 +83,20 @@ class Dense:
         width = self.effects + offsets.size + 1
         prior = Weighted([np.eye(plain, width)[flat:]], [[ir.constant(1)]], np.empty(0, dtype=int), [1.0])
         self.parts = self._orthogonalised([*parts, prior], flat, undetermined)
-        gram, linear, square = self._quadratic()
-        self.log_root, self.square = ir.constant(np.log(np.abs(np.diag(self.basis))).sum()), square
+        self._factorise()
+
+    def _factorise(self) -> None:
+        """Set the precision's Cholesky `factor`, `solved` by it, and what they add to the marginal."""
+        gram, linear, self.square = self._quadratic()
         if self.size:
-            prior_precision = np.diag(np.arange(self.size) >= plain).astype(float)
+            prior_precision = np.diag(np.arange(self.size) >= self.plain).astype(float)
             self.factor = ir.fold(ir.cholesky(self._to_latents(self._to_latents(gram).T) + prior_precision))
             self.solved = ir.solve_triangular(self.factor, self._to_latents(linear[:, None]))[:, 0]
             self.log_root += ir.log(ir.diagonal(self.factor)).sum()
-            self.square = square - (self.solved**2).sum()
+            self.square -= (self.solved**2).sum()
+
+    def _rotation(self, directions: Array, first_rows: int) -> Array:
+        return np.eye(self.plain)
 
     def _orthogonalised(
         self, parts: list[Weighted], flat: int, undetermined: Callable[[int], Exception]
@@ -110,9 +116,11 @@ class Dense:
         if (lost := np.abs(np.diag(triangle))[:flat] <= _RANK_TOLERANCE * lengths).any():
             raise undetermined(int(lost.argmax()))
         self.response_length = float(np.linalg.norm(stacked[:, -1]))
-        self.basis = np.hstack([triangle, directions.T @ stacked[:, plain:]])
-        self.inverse = np.linalg.inv(triangle)
-        self.fitted = np.linalg.solve(triangle, self.basis[:, plain:])
+        self.log_root = ir.constant(np.log(np.abs(np.diag(triangle))).sum())
+        rotation, projected = self._rotation(directions, len(blocks[0])), directions.T @ stacked[:, plain:]
+        self.basis = rotation.T @ np.hstack([triangle, projected])
+        self.inverse = np.linalg.solve(triangle, rotation)
+        self.fitted = np.linalg.solve(triangle, projected)
 
         def changed(rows: Array) -> Array:
             return np.hstack(
@@ -121,18 +129,19 @@ class Dense:
 
         return [replace(part, rows=[changed(rows) for rows in part.rows]) for part in parts]
 
+    def _gaps(self, rows: Array) -> Expr:
+        """The response less the offsets, which are taken off before squaring so that nothing cancels."""
+        return ir.constant(rows[:, -1]) - ir.constant(rows[:, self.effects : -1]) @ self.offsets
+
     def _quadratic(self) -> tuple[Expr, Expr, Expr]:
         """G, g and c, for which the weighted sum of squares is e' G e - 2 g' e + c in the effects e."""
         size = self.effects
         if not self.offsets.size:
             whole = _gram(self.parts, size + 1)
             return whole[:size, :size], whole[:size, size], whole[size, size]
-        # Offsets are taken from the response before squaring, which would otherwise cancel.
         linear, square = ir.zeros((size,)), ir.constant(0)
         for part in (part for part in self.parts if len(part.rows[0])):
-            gaps = [
-                ir.constant(rows[:, -1]) - ir.constant(rows[:, size:-1]) @ self.offsets for rows in part.rows
-            ]
+            gaps = [self._gaps(rows) for rows in part.rows]
             for rows, gap, weights in zip(part.rows, gaps, part.weights, strict=True):
                 pairs = zip(weights, gaps, strict=True)
                 weighted = sum(
@@ -186,10 +195,43 @@ class Dense:
             for rows in self.parts[part].rows
         ]
 
+    def _whitened(self, coordinates: Expr) -> Expr:
+        return coordinates @ self.factor - self.solved if self.size else coordinates
+
     def log_conditional(self, coordinates: Expr) -> Expr:
         """The log density of the latents, less its 2 pi terms."""
-        return (
-            self.log_root - ((coordinates @ self.factor - self.solved) ** 2).sum() / 2
-            if self.size
-            else self.log_root
-        )
+        return self.log_root - (self._whitened(coordinates) ** 2).sum() / 2
+
+
+class Diagonal(Dense):
+    """A regression: plain latents, and rows with one unknown scale.
+
+    One rotation makes the cross-products of the rows and of the prior both diagonal, so that an evaluation is
+    linear in the number of coefficients.
+    """
+
+    def _rotation(self, directions: Array, first_rows: int) -> Array:
+        # The two cross-products add up to the identity, so they share their eigenvectors.
+        return np.linalg.eigh(directions[:first_rows].T @ directions[:first_rows])[1]
+
+    def _factorise(self) -> None:
+        precision = linear = square = ir.constant(0)
+        for part in self.parts:
+            weight, columns, gaps = (
+                part.weights[0][0],
+                part.rows[0][:, : self.plain],
+                self._gaps(part.rows[0]),
+            )
+            precision += weight * ir.constant((columns**2).sum(axis=0))
+            linear += weight * ir.fold(gaps @ ir.constant(columns))
+            square += weight * ir.fold(gaps @ gaps)
+        self.factor = ir.sqrt(precision)
+        self.solved = linear / self.factor
+        self.log_root += ir.log(self.factor).sum()
+        self.square = square - (self.solved**2).sum()
+
+    def draw(self, noise: Expr) -> Expr:
+        return (self.solved + noise) / self.factor
+
+    def _whitened(self, coordinates: Expr) -> Expr:
+        return coordinates * self.factor - self.solved

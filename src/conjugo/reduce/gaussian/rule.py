@@ -17,8 +17,8 @@ from conjugo.reduce.plan import Reduction
 
 LARGEST_DENSE = 4000
 # Sampling a hierarchy takes some 30 times more gradients for each effective draw than sampling its scales,
-# and an entry of a sparse design takes as long as some 15 operations on a dense matrix.
-_OPERATIONS_PER_ENTRY = 500
+# and a gathered entry of a design takes as long as some 15 operations on a dense matrix.
+_PER_DENSE_ENTRY, _PER_GATHERED_ENTRY = 30, 500
 _ALWAYS_AFFORDABLE = 4e6
 
 
@@ -68,8 +68,12 @@ def _check_cost(system: System, repeated: bool) -> None:
         )
     if system.layout.columns > LARGEST_DENSE or system.layout.slots * len(system.by_scale) > 12:
         raise TooLarge
-    entries = sum(rows.entries for rows in system.effects.sets)
-    if repeated and system.operations > max(_ALWAYS_AFFORDABLE, _OPERATIONS_PER_ENTRY * entries):
+    sampling = sum(
+        len(rows.y) * term.width * (_PER_GATHERED_ENTRY if term.columns.shape[1] > 1 else _PER_DENSE_ENTRY)
+        for rows in system.effects.sets
+        for term in rows.terms
+    )
+    if repeated and system.operations > max(_ALWAYS_AFFORDABLE, sampling):
         raise Declined(
             f"it could be integrated out, but {system.layout.columns:,} effects would remain linked, and "
             "sampling them is quicker than factorising their matrix at every step"

@@ -10,7 +10,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
-from conjugo.reduce.gaussian.dense import Dense, Weighted, keeps_products
+from conjugo.reduce.gaussian.dense import Dense, Diagonal, Weighted, keeps_products
 from conjugo.reduce.gaussian.design import Effects, Reduced, Rows, reduce_rows, triangular
 from conjugo.reduce.gaussian.grouped import Groups, choose_grouping
 from conjugo.reduce.gaussian.latents import Latents, Loadings
@@ -68,9 +68,16 @@ class System:
         self.dense_size = len(self.plain) + max(len(self.scaled), len(self.scaled_effects))
 
     @property
+    def is_regression(self) -> bool:
+        unknown = [bool(scale.variables) for scale in self.by_scale]
+        return unknown == [True] and not self.layout.slots and not self.scaled.size
+
+    @property
     def operations(self) -> float:
         """Roughly, the floating-point operations in one gradient of the marginal likelihood."""
         size, groups = self.dense_size + 1, self.layout.groups
+        if self.is_regression:
+            return 20 * size + 8 * self.layout.columns**2 * bool(self.offsets.size)
         rows = self.layout.slots * len(self.by_scale)
         classes = groups if rows > 1 else min(groups, 100)  # with one effect each, groups differ only in size
         products = classes if keeps_products(groups, classes, size) else groups
@@ -150,7 +157,9 @@ class System:
             self.log_scale -= self.groups.log_root
             parts = [self._grouped_part(self.groups, reduced, noise), *parts] if len(own) else parts
         offsets = self.effects.vector(self.offsets)
-        self.dense = Dense(parts, len(self.plain), self.flat, self._loading(), offsets, self._undetermined)
+        self.dense = (Diagonal if self.is_regression else Dense)(
+            parts, len(self.plain), self.flat, self._loading(), offsets, self._undetermined
+        )
         self.log_scale, self.square = self.log_scale - self.dense.log_root, self.dense.square
 
     def _residuals(self, coordinates: Expr) -> list[Expr]:
