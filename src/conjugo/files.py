@@ -1,0 +1,59 @@
+"""Writing a file so that a failure, at any moment, leaves the old one whole."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from conjugo.errors import ConjugoError
+
+PathArgument = str | os.PathLike[str]
+
+
+def as_path(path: PathArgument) -> Path:
+    """The path with `~` and links followed."""
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
+        raise ConjugoError(f"Expected the name of a file, such as 'fit.nc', but got {path!r}.")
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+@contextmanager
+def _draft(path: PathArgument) -> Iterator[tuple[Path, Path]]:
+    """The file that `path` means, and a new empty one beside it that is gone afterwards."""
+    target = as_path(path)
+    draft = target.parent / f".conjugo-{secrets.token_hex(8)}.tmp"
+    try:
+        if os.fspath(path).endswith(os.sep) or (target.exists() and not target.is_file()):
+            raise ConjugoError(f"Cannot write {path}: it is a folder or a device. Name an ordinary file.")
+        if not target.parent.is_dir():
+            raise ConjugoError(f"Cannot write {path}: there is no folder {target.parent}. Create it first.")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise ConjugoError(f"Cannot write {path}: it is read-only. Choose another name.")
+        draft.touch(exist_ok=False)
+        try:
+            yield target, draft
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else error
+        raise ConjugoError(f"Cannot write {path}: {reason}. Choose another place.") from None
+
+
+def check_writable(path: PathArgument) -> None:
+    """Refuse now a path that could not be written later. Nothing is left on disk."""
+    with _draft(path):
+        pass
+
+
+@contextmanager
+def replacing(path: PathArgument) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` in one step if the block ends well."""
+    with _draft(path) as (target, draft):
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        os.replace(draft, target)

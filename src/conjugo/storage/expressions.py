@@ -1,0 +1,124 @@
+"""An expression graph as a list of nodes, each of which refers to earlier ones by position."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from conjugo import ir
+from conjugo.ir import Expr, Recurrence
+from conjugo.ir.loops import reclose
+from conjugo.ir.recurrence import loop_variable
+from conjugo.storage.fields import (
+    NumberReader,
+    NumberWriter,
+    Record,
+    flag,
+    item,
+    optional_text,
+    require,
+    text,
+    whole,
+)
+from conjugo.storage.operations import BUILDERS
+
+_STEP_VARIABLES = ("carries", "items", "captured")
+
+
+class GraphWriter:
+    def __init__(self) -> None:
+        self.numbers = NumberWriter()
+        self.nodes: list[Record] = []
+        self._positions: dict[Expr, int] = {}
+
+    def add(self, output: Expr) -> int:
+        """The position of an expression. A node that is shared is written once."""
+        for expr in ir.walk([output], stop=self._positions.__contains__):
+            if expr not in self._positions:
+                record = self._record(expr)
+                self._positions[expr] = len(self.nodes)
+                self.nodes.append(record)
+        return self._positions[output]
+
+    def _each(self, outputs: Iterable[Expr]) -> list[int]:
+        return [self.add(output) for output in outputs]
+
+    def _record(self, expr: Expr) -> Record:
+        attr = expr.attr
+        match expr.op:
+            case "constant":
+                return {"op": "constant", **self.numbers.add(attr.values)}
+            case "data":
+                place = self.numbers.add(attr.values)
+                return {"op": "data", "name": attr.name, "dimension": attr.dimension, **place}
+            case "variable" if attr.name.count("\0") > 1:
+                return {"op": "argument", "label": repr(expr), "shape": expr.shape}
+            case "variable":
+                return {"op": "parameter", "name": attr.name}
+            case "scan":
+                step: Record = {name: self._each(getattr(attr, name)) for name in _STEP_VARIABLES}
+                step["following"] = self._each(attr.following)
+                step["outputs"] = self._each(attr.outputs[len(attr.carries) :])
+                attr = step | {"length": attr.length, "reverse": attr.reverse}
+        return {"op": expr.op, "args": self._each(expr.args), "attr": attr}
+
+
+class GraphReader:
+    """Builds nodes when they are asked for, by which time the `symbols` that they use must be declared.
+
+    No bound on a variable is read from a file. Those of a parameter follow from its prior, and those of a
+    scan's variables from its arguments, so every index is proved in range as it was when first written.
+    """
+
+    def __init__(self, nodes: list[Record], numbers: NumberReader) -> None:
+        self.numbers = numbers
+        self.symbols: dict[str, Expr] = {}
+        self._nodes = nodes
+        self._built: list[Expr] = []
+
+    def _at(self, position: Any) -> Expr:
+        while len(self._built) <= whole(position, 0, len(self._nodes) - 1):
+            self._built.append(self._node(self._nodes[len(self._built)]))
+            self.numbers.shape(map(int, self._built[-1].shape))
+        return self._built[position]
+
+    def expression(self, position: Any, argument: Expr | None = None) -> Expr:
+        """An expression of the parameters or, in the body of a function, of its `argument`."""
+        expr = self._at(position)
+        names = self.symbols.keys() if argument is None else argument.variables
+        require(expr.op != "scan" and expr.variables <= names, "an expression of the model's parameters")
+        return expr
+
+    def argument(self, position: Any) -> Expr:
+        require(item(self._nodes, position)["op"] == "argument", "the argument of a step or function")
+        return self._at(position)
+
+    def _earlier(self, positions: Any, *, loops: bool = False) -> tuple[Expr, ...]:
+        found = tuple(item(self._built, position) for position in positions)
+        require(all((expr.op == "scan") == loops for expr in found), "a scan to be read by its outputs alone")
+        return found
+
+    def _node(self, record: Record) -> Expr:
+        match op := text(record["op"]):
+            case "constant":
+                return ir.constant(self.numbers.read(record))
+            case "data":
+                values = self.numbers.read(record)
+                return ir.data(text(record["name"]), values, optional_text(record["dimension"]))
+            case "argument":
+                return loop_variable(text(record["label"]), self.numbers.shape(record["shape"]))
+            case "parameter":
+                return self.symbols[record["name"]]
+            case "scan":
+                return reclose(self._step(record["attr"]), *self._earlier(record["args"]))
+        require(op in BUILDERS, f"a known operation, not {op!r}")
+        return BUILDERS[op](record["attr"], *self._earlier(record["args"], loops=op == "scan_output"))
+
+    def _step(self, record: Mapping[str, Any]) -> Recurrence:
+        carries, items, captured = (self._earlier(record[name]) for name in _STEP_VARIABLES)
+        for name in _STEP_VARIABLES:
+            for position in record[name]:
+                self.argument(position)
+        following, outputs = self._earlier(record["following"]), self._earlier(record["outputs"])
+        require(len(following) == len(carries), "a next value for each carry")
+        length = whole(record["length"], 0, self.numbers.limit)
+        outputs = (*carries, *outputs)
+        return Recurrence(carries, items, captured, following, outputs, length, flag(record["reverse"]))

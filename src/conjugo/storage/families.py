@@ -1,0 +1,102 @@
+"""Distributions as a family's name and its arguments, in the spelling that was used."""
+
+from collections.abc import Callable
+from typing import Any
+
+from conjugo import distributions, ir
+from conjugo.distributions import Distribution, finite, hidden_markov, mixture, objective
+from conjugo.errors import ConjugoError
+from conjugo.ir import Expr
+from conjugo.ir.recurrence import loop_variable
+from conjugo.reduce.conjugate import powers
+from conjugo.storage.expressions import GraphReader, GraphWriter
+from conjugo.storage.fields import Record, require, text, whole
+
+# These names, and those of each family's arguments, are part of the format: add to them, but change none.
+_NAMES = {
+    distributions: """
+        Normal StudentT Cauchy Laplace Logistic Flat HalfNormal HalfCauchy HalfStudentT HalfFlat LogNormal
+        Gamma Exponential InverseGamma ScaledInverseChi2 Pareto Lomax BetaPrime Weibull Uniform Beta
+        Bernoulli Binomial Poisson NegativeBinomial BetaBinomial BetaNegativeBinomial Categorical
+        OrderedLogistic DiscreteUniform PointMass Dirichlet Multinomial DirichletMultinomial
+        MultivariateNormal MultivariateStudentT NormalInverseGamma LKJ Wishart InverseWishart
+        Truncated Mixture Transformed
+    """,
+    finite: "Finite Averaged",
+    hidden_markov: "HiddenMarkov",
+    mixture: "SideBySide",
+    objective: "PowerLaw FlatRange Jeffreys Reference",
+    powers: "GammaPower",
+}
+FAMILIES: dict[str, type[Distribution]] = {
+    name: getattr(module, name) for module, names in _NAMES.items() for name in names.split()
+}
+
+
+class Traced:
+    """A function of one number, kept as the expression that it built."""
+
+    def __init__(self, name: str, argument: Expr, body: Expr) -> None:
+        self.__name__, self.argument, self.body = name, argument, body
+
+    def __call__(self, x: Expr) -> Expr:
+        return ir.replace([self.body], {self.argument: x})[0]
+
+
+def _write_function(function: Callable[[Expr], Any], graph: GraphWriter) -> Record:
+    if isinstance(function, powers.Power):
+        return {"power": float(function.exponent)}
+    argument = loop_variable("x", ())
+    return {
+        "function": getattr(function, "__name__", type(function).__name__),
+        "argument": graph.add(argument),
+        "body": graph.add(ir.as_expr(function(argument))),
+    }
+
+
+def write_distribution(law: Distribution, graph: GraphWriter, *, as_numbers: bool = False) -> Record:
+    """With `as_numbers`, the values of the arguments are kept in place of the way they were worked out."""
+
+    def written(value: Any) -> Any:
+        if isinstance(value, Expr):
+            return {"node": graph.add(ir.fold(value) if as_numbers else value)}
+        if isinstance(value, Distribution):
+            return write_distribution(value, graph, as_numbers=as_numbers)
+        if isinstance(value, tuple):
+            return [written(part) for part in value]
+        return _write_function(value, graph) if callable(value) else value
+
+    if FAMILIES.get(law.family) is not type(law):
+        raise ConjugoError(
+            f"{law!r} is not one of conjugo's own families, and a saved fit holds no code. Write its density "
+            "with m.add_logp, or keep the draws alone with fit.to_arviz()."
+        )
+    arguments = [[name, written(value)] for name, value in law.arguments.items()]
+    return {"family": law.family, "arguments": arguments, "batch_shape": law.batch_shape}
+
+
+def _read_argument(value: Any, graph: GraphReader, check: bool) -> Any:
+    match value:
+        case {"node": position}:
+            return graph.expression(position)
+        case {"family": _}:
+            return read_distribution(value, graph, check=check)
+        case {"power": float(exponent)}:
+            return powers.Power(exponent)
+        case {"function": name, "argument": position, "body": body}:
+            argument = graph.argument(position)
+            return Traced(text(name), argument, graph.expression(body, argument))
+        case list():
+            return tuple(_read_argument(part, graph, check) for part in value)
+        case None | str():
+            return value
+    return whole(value, -graph.numbers.limit, graph.numbers.limit)
+
+
+def read_distribution(record: Record, graph: GraphReader, *, check: bool = True) -> Distribution:
+    require(record["family"] in FAMILIES, f"a known family, not {record['family']!r}")
+    arguments = {text(name): _read_argument(value, graph, check) for name, value in record["arguments"]}
+    law = FAMILIES[record["family"]].from_arguments(arguments, check)
+    law = law._stretched(graph.numbers.shape(record["batch_shape"]))
+    graph.numbers.shape(map(int, law.batch_shape + law.event_shape))
+    return law

@@ -1,0 +1,242 @@
+"""What is kept of a fit: the model, a record of the plan, the exact laws, the draws and the verdict."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from conjugo import __version__, ir
+from conjugo.distributions import Distribution
+from conjugo.errors import ConjugoError
+from conjugo.files import PathArgument, check_writable
+from conjugo.ir import Array, Expr
+from conjugo.model import Structure
+from conjugo.reduce import Plan
+from conjugo.results import Diagnostics, Posterior, Sample
+from conjugo.storage import netcdf
+from conjugo.storage.expressions import GraphReader, GraphWriter
+from conjugo.storage.families import read_distribution, write_distribution
+from conjugo.storage.fields import NumberReader, Record, flag, require, text, texts, whole
+from conjugo.storage.restored import (
+    PlanRecord,
+    RestoredPosterior,
+    plan_given,
+    within_bounds,
+    working_names,
+)
+from conjugo.storage.structures import read_compact, read_model, write_compact, write_model
+
+MOST_STORED = 2**26  # numbers (512 MB) for one variable whose draws can be made again
+_STATUSES = ("exact", "integrated", "sampled")
+
+
+class Saved(NamedTuple):
+    """`settings` and `encoder` are plain values that JSON can hold."""
+
+    posterior: Posterior
+    settings: Mapping[str, Any]
+    encoder: dict[str, Any] | None
+
+
+def _left_out(posterior: Posterior) -> set[str]:
+    """Removed variables that are too large to store, and those that are drawn with or from them."""
+    plan, parameters = posterior.plan, posterior.model.parameters
+    large = {
+        name
+        for name, parameter in parameters.items()
+        if name not in posterior.sample.values
+        and name not in plan.sampled
+        and parameter.symbol.size * posterior.sample.count > MOST_STORED
+    }
+    if isinstance(posterior, RestoredPosterior):
+        large = parameters.keys() - posterior.sample.values.keys()
+    elif large:
+        for step in reversed(plan.steps):
+            large |= set() if large.isdisjoint([*step.names, *step.given]) else set(step.names)
+    restorable = large and plan_given(plan.model, plan.compact, parameters.keys() - large)
+    return large & parameters.keys() if restorable else set()
+
+
+def _stored_names(posterior: Posterior, all_draws: bool) -> list[str]:
+    model = posterior.model
+    if all_draws:
+        return list(model.quantities)
+    left_out, largest = _left_out(posterior), MOST_STORED / posterior.sample.count
+    derived = [
+        name for name, expr in model.derived.items() if expr.size <= largest and not expr.variables & left_out
+    ]
+    return [*(name for name in model.parameters if name not in left_out), *derived]
+
+
+def _plan_record(posterior: Posterior) -> PlanRecord:
+    if isinstance(posterior, RestoredPosterior):
+        return posterior.plan.record
+    plan: Plan = posterior.plan
+    status = {name: word for word in _STATUSES for name in getattr(plan, word)}
+    names = {term.name for term in plan.model.terms}
+    rules, reasons = (
+        {n: line for n, line in part.items() if n in names} for part in (plan.rules, plan.reasons)
+    )
+    return PlanRecord(status, rules, reasons, bool(plan.steps))
+
+
+def _working(posterior: Posterior) -> list[Array]:
+    if isinstance(posterior, RestoredPosterior):
+        return list(posterior.working)
+    return list(posterior.values(working_names(posterior.plan)).values())
+
+
+def _describe(saved: Saved) -> tuple[Record, Array]:
+    """The document, but for the places of the draws, and the numbers that it cites."""
+    posterior, graph = saved.posterior, GraphWriter()
+    model, sample = posterior.model, posterior.sample
+    laws = {name: posterior.marginal(name).exact for name in model.quantities}
+    document = {
+        "written_by": __version__,
+        "model": write_model(model, graph),
+        "compact": write_compact(posterior.plan.compact, model, graph),
+        "exact": {
+            name: write_distribution(law, graph, as_numbers=True)
+            for name, law in laws.items()
+            if law is not None
+        },
+        "nodes": graph.nodes,
+        "plan": asdict(_plan_record(posterior)),
+        "sample": {
+            "chains": sample.chains,
+            "draws": sample.length,
+            "seed": sample.entropy,
+            "method": sample.method,
+            "complete": sample.complete,
+            "max_depth": sample.max_depth,
+            "notes": sample.notes,
+            "problems": sample.problems,
+            "working": [graph.numbers.add(values) for values in _working(posterior)],
+        },
+        "diagnostics": asdict(posterior.diagnostics),
+        "settings": saved.settings,
+        "encoder": saved.encoder,
+    }
+    return document, graph.numbers.joined()
+
+
+def _read_structures(
+    document: Record, numbers: NumberReader
+) -> tuple[tuple[Structure, Structure], dict[Expr, Distribution | None]]:
+    """The model and its summary, and the exact law of each quantity."""
+    graph = GraphReader(document["nodes"], numbers)
+    model = read_model(document["model"], graph)
+    compact = read_compact(document["compact"], model, graph)
+    laws: dict[Expr, Distribution | None] = dict.fromkeys(model.quantities.values())
+    for name, record in document["exact"].items():
+        law, expr = read_distribution(record, graph, check=False), model.quantities[name]
+        fits = ir.broadcasts_to(law.batch_shape + law.event_shape, expr.shape)
+        require(fits and not law.variables, f"numbers that fit {name} in its exact law")
+        laws[expr] = law
+    return (model, compact), laws
+
+
+def write_fit(saved: Saved, path: PathArgument, *, all_draws: bool = False) -> None:
+    check_writable(path)
+    posterior = saved.posterior
+    model, sample = posterior.model, posterior.sample
+    document, numbers = _describe(saved)
+    try:
+        _read_structures(json.loads(netcdf.to_json(document)), NumberReader(numbers))
+    except (ValueError, LookupError) as error:
+        raise ConjugoError(
+            f"This fit was not saved, as its model could not be opened again ({error}). "
+            "fit.to_arviz() still gives the draws."
+        ) from None
+    draws = {
+        name: (posterior.marginal(name).draws, model.dims_of(model.quantities[name]))
+        for name in _stored_names(posterior, all_draws)
+    }
+    stats = {name: (np.asarray(values), ()) for name, values in sample.stats.items()}
+    responses = {term.name: (term.value.value, term.dims) for term in model.observations}
+    leading = {"chain": sample.chains, "draw": sample.length}
+    with netcdf.creating(path) as file:
+        document["draws"] = netcdf.Group(file, "posterior", model.dimensions, leading).write(draws)
+        places = netcdf.Group(file, "sample_stats", {}, leading).write(stats)
+        document["stats"] = {n: place | {"boolean": stats[n][0].dtype == bool} for n, place in places.items()}
+        netcdf.Group(file, "observed_data", model.dimensions, {}).write(responses)
+        netcdf.write_document(file, document, numbers)
+
+
+def _read_plan(record: Record, model: Structure) -> PlanRecord:
+    status = {name: record["status"][name] for name in model.parameters}
+    require(set(status.values()) <= set(_STATUSES), "a status for each parameter")
+    rules, reasons = ({n: text(line) for n, line in record[key].items()} for key in ("rules", "reasons"))
+    return PlanRecord(status, rules, reasons, flag(record["rewritten"]))
+
+
+def _read_diagnostics(record: Record) -> Diagnostics:
+    figures = float(record["max_rhat"]), float(record["min_ess"]), whole(record["divergences"])
+    return Diagnostics(flag(record["ok"]), *figures, texts(record["problems"]))
+
+
+def _checked_draws(values: Array, symbol: Expr) -> Array:
+    """Rounding may have put a draw just past a limit; anything more is damage."""
+    if within_bounds(values, symbol):
+        return values
+    inside = values.clip(symbol.attr.low, symbol.attr.high)
+    near = np.allclose(inside, values, rtol=1e-9, atol=1e-12) and within_bounds(inside, symbol)
+    require(near, f"draws of {symbol!r} that its prior allows")
+    return inside
+
+
+def _read_sample(
+    document: Record, source: netcdf.Source, model: Structure, numbers: NumberReader
+) -> tuple[Sample, dict[Expr, Array]]:
+    """The sample, and the draws of each quantity just as they were stored."""
+    record = document["sample"]
+    layout = numbers.shape([whole(record["chains"], 1), whole(record["draws"], 1)])
+    values, shown = {}, {}
+    for name, place in document["draws"].items():
+        expr, draws = model.quantities[name], source.array(place).astype(float, copy=False)
+        require(draws.shape == (*layout, *expr.shape), f"a value of {name} for each draw")
+        shown[expr] = draws
+        if name in model.parameters:
+            values[name] = _checked_draws(draws.reshape(-1, *expr.shape), expr)
+    stats = {}
+    for name, place in document["stats"].items():
+        stats[name] = source.array(place)
+        require(stats[name].shape[:2] == layout, f"a value of {name} for each draw")
+        stats[name] = stats[name].astype(bool) if flag(place["boolean"]) else stats[name]
+    sample = Sample(
+        chains=layout[0],
+        length=layout[1],
+        entropy=whole(record["seed"]),
+        method=text(record["method"]),
+        values=values,
+        stats=stats,
+        complete=flag(record["complete"]),
+        max_depth=None if record["max_depth"] is None else whole(record["max_depth"]),
+        notes=tuple(texts(record["notes"])),
+        problems=tuple(texts(record["problems"])),
+    )
+    return sample, shown
+
+
+def read_fit(path: PathArgument) -> Saved:
+    with netcdf.opening(path) as source:
+        document = json.loads(source.own("document").tobytes())
+        numbers = NumberReader(source.own("numbers").astype(float, copy=False).reshape(-1))
+        structures, laws = _read_structures(document, numbers)
+        with np.errstate(all="ignore"):  # a family with the wrong arguments shows only in its density
+            numbers.shape(structures[1].log_joint.shape)
+        sample, shown = _read_sample(document, source, structures[0], numbers)
+        posterior = RestoredPosterior(
+            structures,
+            _read_plan(document["plan"], structures[0]),
+            laws,
+            sample,
+            shown,
+            [numbers.read(record) for record in document["sample"]["working"]],
+            _read_diagnostics(document["diagnostics"]),
+        )
+        settings = dict(document["settings"])
+        numbers.shape([settings["chains"], settings["draws"]])
+        return Saved(posterior, settings, document["encoder"])
