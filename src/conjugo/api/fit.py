@@ -9,7 +9,7 @@ from conjugo.model.encoding import Encoder
 from conjugo.reduce import Plan
 from conjugo.results import Diagnostics, Marginal, Posterior
 from conjugo.results.summary import summarise
-from conjugo.results.text import describe_posterior
+from conjugo.results.text import describe_posterior, display_posterior, reported
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -38,7 +38,7 @@ class Fit:
         return self.posterior.marginal(name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.posterior.model.reported)
+        return iter(reported(self.posterior.model, self.encoder))
 
     @property
     def plan(self) -> Plan:
@@ -87,11 +87,11 @@ class Fit:
 
         return loo(self.posterior)
 
-    def save(self, path: "str | PathLike[str]") -> None:
+    def save(self, path: "str | PathLike[str]", *, all_draws: bool = False) -> None:
         """Write the model, data, plan and draws to one NetCDF file, which `cj.load` and ArviZ open."""
         from conjugo.api.storage import save
 
-        save(self, path)
+        save(self, path, all_draws=all_draws)
 
     def plot(self, kind: str | None = None, *names: str, **options: Any) -> Any:
         """A Matplotlib figure of the named variables. With no `kind`, the view that suits the model."""
@@ -118,4 +118,7 @@ class Fit:
         return to_arviz(datasets(self.posterior, log_likelihood=log_likelihood))
 
     def __repr__(self) -> str:
-        return describe_posterior(self.posterior)
+        return describe_posterior(self.posterior, self.encoder)
+
+    def _repr_html_(self) -> str:
+        return display_posterior(self.posterior, self.encoder)

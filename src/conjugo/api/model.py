@@ -50,11 +50,13 @@ class Model(Estimates):
         max_depth: int = 10,
         steps: int | None = None,
         threads: int | None = None,
+        repair: bool = True,
         proposal: Any = None,
     ) -> Fit:
         """The posterior, with `draws` draws in each of `chains` chains.
 
         Naming a `sampler` runs it on the model as written, and `reduce=False` turns every rewrite off.
+        A fit that falls short runs again with smaller steps or for longer, unless `repair` is False.
         `progress` forces the progress bar on or off. The other settings go to the sampler, which chooses its
         own where they are None. For "metropolis", `proposal` is a function of the current values that returns
         distributions, or a pair `draw(current, generator)` and `log_density(proposed, current)`.
@@ -73,15 +75,21 @@ class Model(Estimates):
             max_depth,
             steps,
             threads,
+            repair=repair,
             proposal=proposal,
         )
         return Fit(fit(self.structure, options), options, self.encoder)
 
-    def calibrate(self, simulations: int = 200, seed: int | None = None, **options: Any) -> Any:
-        """Simulation-based calibration: whether fits recover parameters that were drawn from the prior."""
+    def calibrate(
+        self, simulations: int = 200, seed: int | None = None, *, mapper: Any = map, **options: Any
+    ) -> Any:
+        """Simulation-based calibration: whether fits recover parameters that were drawn from the prior.
+
+        `options` are those of `fit`. `mapper` runs the simulations, as `map` or a pool's `map` would.
+        """
         from conjugo.inference.calibration import calibrate
 
-        return calibrate(self.structure, simulations, Options(entropy_of(seed), **options))
+        return calibrate(self.structure, simulations, Options(entropy_of(seed), **options), mapper)
 
     def prior_predictive(self, draws: int = 1000, seed: int | None = None) -> "Prediction":
         """Draws of the parameters, derived quantities and responses before any data are seen."""

@@ -9,18 +9,7 @@ from conjugo.cli import output
 
 if TYPE_CHECKING:
     from conjugo.api import Fit
-    from conjugo.results import Diagnostics, Marginal
-
-
-def _marginals(fit: "Fit") -> list["Marginal"]:
-    return [fit[name] for name in fit.encoder.order or fit if not name.startswith("_")]
-
-
-def _priors(fit: "Fit") -> dict[str, str]:
-    parameters = fit.plan.model.parameters.values()
-    return dict(fit.encoder.priors) or {
-        p.name: f"{p.distribution!r}{', ordered' * p.ordered}" for p in parameters
-    }
+    from conjugo.results import Diagnostics
 
 
 def _diagnostics(fit: "Fit") -> "Diagnostics":
@@ -29,32 +18,23 @@ def _diagnostics(fit: "Fit") -> "Diagnostics":
 
 def fit_lines(fit: "Fit") -> list[str]:
     """The priors, the table, the plan and the diagnostics."""
-    from conjugo.results.summary import format_table, table_cells
-    from conjugo.results.text import account
+    from conjugo.results.text import preamble, result_lines
 
-    priors, diagnostics = _priors(fit), _diagnostics(fit)
-    width = min(max(map(len, priors), default=0), 40)
     return [
-        *([f"Model: {fit.encoder.heading}", ""] if fit.encoder.formula else []),
-        "Priors:",
-        *(f"  {name:<{width}} ~ {prior}" for name, prior in priors.items()),
-        "",
-        *format_table(table_cells(_marginals(fit))).split("\n"),
-        "",
-        *account(fit.posterior),
-        str(replace(diagnostics, problems=[])),
-        *(f"- {problem}" for problem in diagnostics.problems),
+        *preamble(fit.plan.model, fit.encoder),
+        *result_lines(fit.posterior, fit.encoder, _diagnostics(fit)),
     ]
 
 
 def fit_object(fit: "Fit") -> dict[str, Any]:
     from conjugo.results.summary import summarise
+    from conjugo.results.text import priors
 
     plan, sample = fit.plan, fit.posterior.sample
     return {
         "formula": fit.encoder.formula,
-        "parameters": summarise(_marginals(fit)).to_dict(),
-        "priors": _priors(fit),
+        "parameters": summarise(fit[name] for name in fit).to_dict(),
+        "priors": priors(plan.model, fit.encoder),
         "plan": {
             "exact": plan.exact,
             "integrated": plan.integrated,

@@ -1,7 +1,9 @@
 """A model written out as lines of text."""
 
 from conjugo.ir import Shape
+from conjugo.model import notebook
 from conjugo.model.dimensions import Dims
+from conjugo.model.encoding import Encoder
 from conjugo.model.structure import Structure
 
 
@@ -10,7 +12,7 @@ def _heading(name: str, dims: Dims, shape: Shape) -> str:
     return f"{name}[{', '.join(axes)}]" if axes else name
 
 
-def describe_model(structure: Structure) -> str:
+def model_lines(structure: Structure) -> list[str]:
     lines = [
         f"{_heading(p.name, p.dims, p.shape)} ~ {p.distribution!r}{', ordered' * p.ordered}"
         for p in structure.parameters.values()
@@ -23,4 +25,16 @@ def describe_model(structure: Structure) -> str:
         for o in structure.observations
     ]
     lines += [f"{factor.name} adds {factor.pointwise!r} to the log density" for factor in structure.factors]
-    return "\n".join(lines) or "An empty model."
+    return lines or ["An empty model."]
+
+
+def describe_model(structure: Structure) -> str:
+    return "\n".join(model_lines(structure))
+
+
+def display_model(structure: Structure, encoder: Encoder) -> str:
+    return notebook.display(
+        notebook.sentences([encoder.heading] if encoder.heading else []),
+        notebook.sentences(model_lines(structure), code=True),
+        notebook.sentences(encoder.notes),
+    )

@@ -12,7 +12,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import Distribution
 from conjugo.ir import Array, Expr
-from conjugo.model import Structure
+from conjugo.model import Structure, notebook
 
 
 class Step(ABC):
@@ -221,6 +221,10 @@ class Plan:
             f"{name:<{widths[0]}}  {status:<{widths[1]}}  {text}".rstrip() for name, status, text in rows
         ]
         return "\n".join(lines) or "The model has no unknowns."
+
+    def _repr_html_(self) -> str:
+        table = notebook.table([("variable", "treatment", "how, or why"), *self.rows()])
+        return notebook.display(table or notebook.sentences([repr(self)]))
 
 
 def _listed(names: list[str]) -> str:

@@ -70,12 +70,14 @@ def format_number(value: float, scale: float) -> str:
     return f"{value:.{min(max(decimals + math.floor(math.log10(abs(value) or scale)), 2), 15)}e}"
 
 
-def _cells(name: str, row: np.ndarray) -> list[str]:
+def row_cells(name: str, row: np.ndarray) -> list[str]:
     scale = min(np.nan_to_num(row[1], nan=math.inf), (row[4] - row[2]) / 2 or row[1])
     estimates = [format_number(value, scale) for value in row[:5]]
     if np.isnan(row[6]):
         return [name, *estimates, "exact" if row[5] == 0 and row[1] else "", "", ""]
-    return [name, *estimates, f"{row[6]:.0f}", f"{row[7]:.0f}", f"{row[8]:.3f}"]
+    # A label that hardly ever changes has no tails to measure.
+    checks = zip(row[6:], (0, 0, 3), strict=True)
+    return [name, *estimates, *("" if np.isnan(value) else f"{value:.{digits}f}" for value, digits in checks)]
 
 
 def table_cells(marginals: Iterable[Marginal]) -> list[list[str]]:
@@ -86,7 +88,7 @@ def table_cells(marginals: Iterable[Marginal]) -> list[list[str]]:
         shown = size if size <= _ROWS_SHOWN else _FIRST_FEW if size <= _ELEMENTS_RESTORED else 0
         places = (np.unravel_index(at, marginal.shape) for at in range(shown))
         part = summarise([marginal] if shown == size else [marginal.at(*map(int, at)) for at in places])
-        lines += [_cells(name, row) for name, row in zip(part.names, part.rows, strict=True)]
+        lines += [row_cells(name, row) for name, row in zip(part.names, part.rows, strict=True)]
         if shown < size:
             lines.append([f"({size - shown:,}{' more' * bool(shown)} elements of {marginal.name})"])
     return lines

@@ -1,5 +1,11 @@
-"""A posterior in words."""
+"""A posterior in words, for a terminal or a notebook."""
 
+from dataclasses import replace
+
+from conjugo.graphs.nodes import printable
+from conjugo.model import Structure, notebook
+from conjugo.model.encoding import Encoder
+from conjugo.results.diagnostics import Diagnostics
 from conjugo.results.posterior import Posterior
 from conjugo.results.summary import format_table, table_cells
 
@@ -10,6 +16,34 @@ _METHODS = {
     "gibbs": "Gibbs sampling",
     "metropolis": "Metropolis-Hastings",
 }
+
+
+def reported(model: Structure, encoder: Encoder) -> list[str]:
+    """The quantities that summaries show, with a formula's first and in its order."""
+    names = dict.fromkeys(model.reported)
+    return list(dict.fromkeys([*(name for name in encoder.order if name in names), *names]))
+
+
+def priors(model: Structure, encoder: Encoder) -> dict[str, str]:
+    return dict(encoder.priors) or {
+        p.name: f"{p.distribution!r}{', ordered' * p.ordered}" for p in model.parameters.values()
+    }
+
+
+def preamble(model: Structure, encoder: Encoder) -> list[str]:
+    """The formula, if there is one, and the priors."""
+    laws = priors(model, encoder)
+    width = min(max(map(len, laws), default=0), 40)
+    return [
+        *([f"Model: {encoder.heading}", ""] if encoder.formula else []),
+        "Priors:",
+        *(f"  {name:<{width}} ~ {prior}" for name, prior in laws.items()),
+        "",
+    ]
+
+
+def note_lines(encoder: Encoder) -> list[str]:
+    return [f"Note: {note}" for note in encoder.notes]
 
 
 def account(posterior: Posterior) -> list[str]:
@@ -23,7 +57,34 @@ def account(posterior: Posterior) -> list[str]:
     return [*lines, *sample.notes]
 
 
-def describe_posterior(posterior: Posterior) -> str:
-    marginals = [posterior.marginal(name) for name in posterior.model.reported]
-    table = [format_table(table_cells(marginals)), ""] if marginals else []
-    return "\n".join([*table, *account(posterior), str(posterior.diagnostics)])
+def _verdict(diagnostics: Diagnostics) -> list[str]:
+    return [str(replace(diagnostics, problems=[])), *(f"- {problem}" for problem in diagnostics.problems)]
+
+
+def _cells(posterior: Posterior, encoder: Encoder) -> list[list[str]]:
+    return table_cells(map(posterior.marginal, reported(posterior.model, encoder)))
+
+
+def result_lines(posterior: Posterior, encoder: Encoder, diagnostics: Diagnostics) -> list[str]:
+    """The table, what was done, and the diagnostics as the caller words them."""
+    cells = _cells(posterior, encoder)
+    table = [*format_table(cells).split("\n"), ""] if cells[1:] else []
+    return [*table, *account(posterior), *_verdict(diagnostics)]
+
+
+def _formula_lines(model: Structure, encoder: Encoder) -> list[str]:
+    return preamble(model, encoder) if encoder.formula else []
+
+
+def describe_posterior(posterior: Posterior, encoder: Encoder) -> str:
+    results = result_lines(posterior, encoder, posterior.diagnostics)
+    lines = [*_formula_lines(posterior.model, encoder), *results, *note_lines(encoder)]
+    return "\n".join(map(printable, lines))
+
+
+def display_posterior(posterior: Posterior, encoder: Encoder) -> str:
+    return notebook.display(
+        notebook.sentences(_formula_lines(posterior.model, encoder), code=True),
+        notebook.table(_cells(posterior, encoder), numbers=True),
+        notebook.sentences([*account(posterior), *_verdict(posterior.diagnostics), *note_lines(encoder)]),
+    )
