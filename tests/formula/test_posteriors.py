@@ -88,10 +88,7 @@ def assert_scaled(moved, original, factor):
     assert_moments(moved, factor * original.mean(), abs(factor) * original.sd(), mean_error, sd_error)
 
 
-FAR_START = pytest.mark.xfail(reason="chains start with every sd near 1, and some stick far from the peak")
-
-
-@pytest.mark.parametrize("unit", [1e-6, pytest.param(1e6, marks=FAR_START)])
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
 def test_a_mixed_model_is_the_same_in_other_units(unit):
     data = simulated()
     one = cj.regress("y ~ x + (x | g)", data).fit(seed=1)

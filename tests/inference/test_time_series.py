@@ -58,8 +58,7 @@ def test_default_settings_match_the_reference(shared, name):
     assert_matches_reference(fit, folder)
     found = fit.diagnostics
     assert found.max_rhat <= 1.01 and found.min_ess >= 400, str(found)
-    # GARCH's posterior bends sharply near alpha1 + beta1 = 1, where about one fit in 30 has a divergence.
-    assert found.ok or name == "garch-garch11", str(found)
+    assert found.ok, str(found)
 
 
 def enumerate_paths(initial, transition, log_emission):

@@ -84,7 +84,8 @@ def test_constant_and_non_finite_columns():
     discrete = np.array([False, True, True])
     draws[..., 2] = np.arange(1000) == 17
     assert judge(draws, discrete=discrete).ok
-    assert judge(draws[..., 1:2], discrete=discrete[1:2]).ok
+    still = judge(draws[..., 1:2], discrete=discrete[1:2])
+    assert "never move" in still.problems[0] and "no Monte Carlo error" not in str(still)
     for value in (np.nan, np.inf, -np.inf):
         draws[1, 5, 2] = value
         assert "x[2] are NaN or infinite" in judge(draws, discrete=discrete).problems[0]
@@ -126,6 +127,26 @@ def test_incomplete_short_and_extra():
     for length in (0, 1, 3):
         verdict = judge(chains(2)[:, :length], stats={"energy": np.zeros((4, length))})
         assert "too few draws" in verdict.problems[0] and "nan" not in str(verdict)
+
+
+def test_companions_follow_the_labels_but_other_modes_do_not():
+    draws = chains(4) + np.array([-8, 8, 5, 0])
+    draws[1, :, :3] *= -1
+    names = ["mu[0]", "mu[1]", "theta", "other"]
+    (problem,) = judge(draws, names, relabelled=["mu"]).problems
+    assert "label switching" in problem
+    draws[2, :, 3] += 20
+    problem = judge(draws, names, relabelled=["mu"]).problems[1]
+    assert "other" in problem and "modes" in problem and "theta" not in problem
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_components_written_as_scalars(count):
+    means = chains(count) + 8 * np.arange(count)
+    means[1] = np.roll(means[1], 1, axis=-1)
+    scalars = {f"mu{at}": means[..., at] for at in range(count)}
+    apart = chains(1)[..., 0] + 9 * np.arange(4)[:, None]
+    assert label_switching({"apart": apart, **scalars}) == list(scalars)
 
 
 def test_label_switching():

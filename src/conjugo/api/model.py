@@ -9,6 +9,8 @@ from conjugo.model.text import describe_model, display_model
 from conjugo.reduce import Plan, make_plan
 
 if TYPE_CHECKING:
+    from os import PathLike
+
     from conjugo.graphs import Graph
     from conjugo.results.prediction import Prediction
 
@@ -23,7 +25,7 @@ class Model(Estimates):
 
     def exchangeable(self, name: str, among: Any = None) -> Any:
         """Whether the model treats a response's rows, or a dimension's groups, as exchangeable, and why."""
-        from conjugo.model.graph import exchangeable
+        from conjugo.model.exchangeability import exchangeable
 
         return exchangeable(self.structure, name, among)
 
@@ -52,6 +54,7 @@ class Model(Estimates):
         threads: int | None = None,
         repair: bool = True,
         proposal: Any = None,
+        checkpoint: "str | PathLike[str] | None" = None,
     ) -> Fit:
         """The posterior, with `draws` draws in each of `chains` chains.
 
@@ -60,6 +63,7 @@ class Model(Estimates):
         `progress` forces the progress bar on or off. The other settings go to the sampler, which chooses its
         own where they are None. For "metropolis", `proposal` is a function of the current values that returns
         distributions, or a pair `draw(current, generator)` and `log_density(proposed, current)`.
+        With a `checkpoint` file, the same call goes on from where a run was killed, to the same draws.
         """
         from conjugo.inference.fitting import fit
 
@@ -78,7 +82,12 @@ class Model(Estimates):
             repair=repair,
             proposal=proposal,
         )
-        return Fit(fit(self.structure, options), options, self.encoder)
+        if checkpoint is None:
+            return Fit(fit(self.structure, options), options, self.encoder)
+        from conjugo.api.resuming import resuming
+
+        with resuming(checkpoint, self.structure, options, seeded=seed is not None) as options:
+            return Fit(fit(self.structure, options), options, self.encoder)
 
     def calibrate(
         self, simulations: int = 200, seed: int | None = None, *, mapper: Any = map, **options: Any

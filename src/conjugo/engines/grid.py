@@ -10,7 +10,7 @@ from functools import reduce
 
 import numpy as np
 
-from conjugo.engines.peaks import LogDensity, Peak, find_peaks, lattice
+from conjugo.engines.peaks import MOST_PEAKS, LogDensity, Peak, find_peaks, lattice
 
 # Knots are 2 sinh(sinh(u)) standard deviations from a peak, for evenly spaced u.
 _KNOTS = {
@@ -77,7 +77,12 @@ def _accepted(log_weights: np.ndarray, generator: np.random.Generator) -> list[i
 
 
 def sample_from_grid(
-    log_density: Callable[[np.ndarray], np.ndarray], dimension: int, chains: int, draws: int, seed: int
+    log_density: Callable[[np.ndarray], np.ndarray],
+    dimension: int,
+    chains: int,
+    draws: int,
+    seed: int,
+    hints: np.ndarray | None = None,
 ) -> GridRun | list[Peak]:
     """Draws; or, where a grid does not suit the density, the peaks that were found, if any."""
 
@@ -85,8 +90,10 @@ def sample_from_grid(
         values = log_density(points)
         return np.where(np.isfinite(values), values, -np.inf)
 
-    if (peaks := find_peaks(density, dimension)) is None:
+    if (peaks := find_peaks(density, dimension, hints)) is None:
         return []
+    if len(peaks) == MOST_PEAKS:  # there may be more, which the grid would pass over
+        return peaks
     grid = _Grid(density, peaks)
     if not grid.holds_the_mass:
         return peaks
@@ -96,7 +103,7 @@ def sample_from_grid(
         points, proposal = grid.propose(generator, _BURN_IN + draws)
         target = density(points)
         path = np.array(_accepted(target - proposal, generator))
-        moves += np.count_nonzero(path == np.arange(len(path)))
+        moves += int(np.count_nonzero(path == np.arange(len(path))))
         positions[chain], values[chain] = points[path[_BURN_IN:]], target[path[_BURN_IN:]]
     suits = moves >= _LEAST_ACCEPTANCE * chains * (_BURN_IN + draws) and np.isfinite(values).all()
     return GridRun(positions, values) if suits else peaks

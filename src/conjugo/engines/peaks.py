@@ -9,7 +9,7 @@ import numpy as np
 LogDensity = Callable[[np.ndarray], np.ndarray]  # from rows of points, with -inf wherever it is undefined
 
 _SCAN_POINTS, _SCAN_REACH = {1: 301, 2: 33}, {1: 1e9, 2: 1e4}
-_STARTS = 8
+MOST_PEAKS = 8
 _ITERATIONS = 80
 _STEP = 0.25  # of the differences, in the current estimate of a standard deviation
 _STRIDES = np.array([1, 0.5, 2, 0.2, 4, 16, 0.03, 1e-3])
@@ -34,17 +34,17 @@ def lattice(knots: list[np.ndarray]) -> np.ndarray:
     return np.stack(np.meshgrid(*knots, indexing="ij"), axis=-1).reshape(-1, len(knots))
 
 
-def _starts(density: LogDensity, dimension: int) -> tuple[np.ndarray, np.ndarray]:
+def _starts(density: LogDensity, dimension: int, hints: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """The highest local maxima of a scan whose spacing grows with the distance from zero."""
-    count = _SCAN_POINTS[dimension]
-    points = lattice(
-        [np.sinh(np.linspace(-1, 1, count) * np.arcsinh(_SCAN_REACH[dimension])) + 0.0123] * dimension
-    )
+    scan = np.sinh(np.linspace(-1, 1, _SCAN_POINTS[dimension]) * np.arcsinh(_SCAN_REACH[dimension])) + 0.0123
+    extra = np.empty((dimension, 0)) if hints is None else hints.T
+    knots = [np.union1d(scan, row[np.isfinite(row)]) for row in extra]
+    points = lattice(knots)
     values = density(points)
-    padded = np.pad(values.reshape((count,) * dimension), 1, constant_values=-np.inf)
+    padded = np.pad(values.reshape([len(row) for row in knots]), 1, constant_values=-np.inf)
     windows = np.lib.stride_tricks.sliding_window_view(padded, (3,) * dimension).reshape(len(points), -1)
     tops = np.flatnonzero((values >= windows.max(axis=1)) & (values > -np.inf))
-    best = tops[np.argsort(-values[tops], kind="stable")[:_STARTS]]
+    best = tops[np.argsort(-values[tops], kind="stable")[:MOST_PEAKS]]
     return points[best], values[best]
 
 
@@ -82,9 +82,12 @@ def _climb(density: LogDensity, points: np.ndarray, heights: np.ndarray) -> list
     return None
 
 
-def find_peaks(density: LogDensity, dimension: int) -> list[Peak] | None:
-    """The distinct peaks that carry any weight, heaviest first; None if some climb finds no smooth peak."""
-    points, heights = _starts(density, dimension)
+def find_peaks(density: LogDensity, dimension: int, hints: np.ndarray | None = None) -> list[Peak] | None:
+    """The distinct peaks that carry any weight, heaviest first; None if some climb finds no smooth peak.
+
+    `hints` are rows of points where the density may be high. The search takes in their coordinates.
+    """
+    points, heights = _starts(density, dimension, hints)
     with np.errstate(all="ignore"):
         found = _climb(density, points, heights) if len(points) else None
     if not found:

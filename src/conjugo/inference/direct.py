@@ -1,20 +1,27 @@
 """Drawing a remainder of one or two numbers from a grid, which needs no gradient and no warm-up."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from conjugo.codegen import Program
 from conjugo.engines.grid import GridRun, sample_from_grid
 from conjugo.inference.options import Options
+from conjugo.inference.tails import improper_tails
+from conjugo.inference.typical import Typical
 from conjugo.ir import Array, Expr
-from conjugo.model import Space
+from conjugo.model import Space, Structure
 from conjugo.results import Sample
 
 _MOST_DRAWS = 1_000_000
 _MOST_WORK = 5e9  # some seconds; a longer run goes to NUTS, which shows progress and survives Ctrl-C
 _GRID_EVALUATIONS = 6000
+_HINT_SPACING = {1: 1, 2: 4}  # among the sorted prior draws
 
 
-def draw_directly(space: Space, log_density: Expr, options: Options) -> Sample | Array | None:
+def draw_directly(
+    model: Structure, space: Space, log_density: Expr, typical: Typical, options: Options
+) -> Sample | Array | None:
     """The sample, if a grid suits. Otherwise starts for the chains, if there are several peaks."""
     count = options.chains * options.draws
     if not options.rewrites or space.dimension not in (1, 2) or count > _MOST_DRAWS:
@@ -23,9 +30,12 @@ def draw_directly(space: Space, log_density: Expr, options: Options) -> Sample |
     if program.work * (count + _GRID_EVALUATIONS) > _MOST_WORK:
         return None
     instance = program.instance()
-    run = sample_from_grid(
-        lambda points: instance.many(points)[0], space.dimension, options.chains, options.draws, options.seed
-    )
+
+    def density(points: Array) -> Array:
+        return instance.many(points)[0]
+
+    hints = np.sort(typical.draws, axis=0)[:: _HINT_SPACING[space.dimension]]
+    run = sample_from_grid(density, space.dimension, options.chains, options.draws, options.seed, hints)
     if not isinstance(run, GridRun):
         return (
             np.resize([peak.position for peak in run], (options.chains, space.dimension))
@@ -33,5 +43,6 @@ def draw_directly(space: Space, log_density: Expr, options: Options) -> Sample |
             else None
         )
     stats = {"lp": run.log_density, "diverging": np.zeros(run.log_density.shape, dtype=bool)}
-    values = space.constrain(run.positions.reshape(count, -1))
-    return Sample(options.chains, options.draws, options.seed, "grid", values, stats)
+    positions = run.positions.reshape(count, -1)
+    sample = Sample(options.chains, options.draws, options.seed, "grid", space.constrain(positions), stats)
+    return replace(sample, problems=improper_tails(model, space, density, positions))

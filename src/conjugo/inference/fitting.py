@@ -1,28 +1,36 @@
-"""Fitting a model: plan it, then draw what the plan leaves."""
+"""Fitting a model: plan it, then draw what the plan leaves.
 
+Samplers and the compiler are imported where they are used, so that an exact fit loads neither.
+"""
+
+from __future__ import annotations
+
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from conjugo import engines, ir
-from conjugo.codegen import Program, compile_density
-from conjugo.engines.discrete import Sweep
-from conjugo.engines.discrete.sweeps import TUNING_SWEEPS
+from conjugo import ir
 from conjugo.errors import ConjugoError
-from conjugo.inference.direct import draw_directly
-from conjugo.inference.discrete import Unknowns
 from conjugo.inference.options import Options
-from conjugo.inference.scouting import InfeasibleError, discrete_starts, mixture_starts
 from conjugo.inference.starts import start_error
-from conjugo.inference.thinning import thinned
 from conjugo.model import Structure
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole, operations
 from conjugo.reduce.discrete.steps import SummedOut, check_room
 from conjugo.results import Posterior, Sample
 
+if TYPE_CHECKING:
+    from conjugo import engines
+    from conjugo.codegen import Program
+    from conjugo.inference.discrete import Unknowns
+    from conjugo.inference.repair import Runner
+
+_STEP_OPERATIONS = 1000  # what a leapfrog step costs beyond its gradient
 _CAUTIOUS_ACCEPT = 0.95  # one step size must suit every discrete state, and some give narrower targets
 
 
@@ -46,6 +54,8 @@ def _start_seed(options: Options) -> np.random.SeedSequence:
 
 
 def _sample(target: Program, options: Options, **settings: Any) -> engines.Run:
+    from conjugo import engines
+
     names = (
         "chains",
         "draws",
@@ -69,22 +79,48 @@ def _as_sample(run: engines.Run, unknowns: Unknowns, options: Options) -> Sample
     return Sample(chains, length, options.seed, method, values, run.stats, run.complete, run.max_depth)
 
 
-def _run_continuous(plan: Plan, unknowns: Unknowns, options: Options) -> Sample:
-    if isinstance(starts := draw_directly(unknowns.space, unknowns.log_density, options), Sample):
+def _continuous_runner(plan: Plan, unknowns: Unknowns, options: Options, grid: bool) -> Runner | Sample:
+    from conjugo.codegen import compile_density
+    from conjugo.engines import StartError
+    from conjugo.inference.direct import draw_directly
+    from conjugo.inference.repair import Runner
+    from conjugo.inference.scouting import continuous_starts
+    from conjugo.inference.tails import improper_tails
+    from conjugo.inference.typical import typical_points
+
+    space, density, seed = unknowns.space, unknowns.log_density, _start_seed(options)
+    typical = typical_points(space, np.random.default_rng([options.seed, 0, 3]))
+    starts = draw_directly(plan.model, space, density, typical, options) if grid else None
+    if isinstance(starts, Sample):
         return starts
-    target = compile_density(unknowns.log_density, unknowns.space.free)
+    target = compile_density(density, space.free)
     if starts is None:
-        starts = mixture_starts(plan.model, unknowns, target, options.chains, _start_seed(options))
-    try:
-        return _as_sample(_sample(target, options, starts=starts), unknowns, options)
-    except engines.StartError as error:
-        cause = _failed_start(plan, unknowns.space.constrain(error.point[None]), options)
-        summed = [name for step in plan.steps if isinstance(step, SummedOut) for name in step.names]
-        raise _impossible(summed, cause) if summed else cause from None
+        starts = continuous_starts(plan.model, unknowns, target, typical, options.chains, seed)
+
+    def run(**settings: Any) -> engines.Run:
+        try:
+            return _sample(target, options, **{"starts": starts, **settings})
+        except StartError as error:
+            cause = _failed_start(plan, space.constrain(error.point[None]), options)
+            summed = [name for step in plan.steps if isinstance(step, SummedOut) for name in step.names]
+            raise _impossible(summed, cause) if summed else cause from None
+
+    def posterior(run: engines.Run) -> Posterior:
+        positions = run.positions.reshape(-1, space.dimension)
+        problems = improper_tails(plan.model, space, lambda rows: target.instance().many(rows)[0], positions)
+        return Posterior(plan, replace(_as_sample(run, unknowns, options), problems=problems))
+
+    return Runner(run, posterior, lambda run: run.gradient_evaluations * (target.work + _STEP_OPERATIONS))
 
 
-def _run_with_discrete(plan: Plan, unknowns: Unknowns, options: Options) -> Sample:
+def _discrete_runner(plan: Plan, unknowns: Unknowns, options: Options) -> Runner:
     """Discrete unknowns are swept after each transition of the continuous ones."""
+    from conjugo.codegen import compile_density
+    from conjugo.engines import StartError
+    from conjugo.engines.discrete.sweeps import TUNING_SWEEPS, Sweep
+    from conjugo.inference.repair import Runner
+    from conjugo.inference.scouting import InfeasibleError, discrete_starts
+
     check_room(unknowns.symbols, options.chains * options.draws)
     free, density = unknowns.space.free, unknowns.log_density
     if alone := not unknowns.space.dimension:  # the chains then carry one idle normal coordinate
@@ -98,7 +134,7 @@ def _run_with_discrete(plan: Plan, unknowns: Unknowns, options: Options) -> Samp
         raise _impossible(error.names, _failed_start(plan, values, options)) from None
     if alone and not np.isfinite(unknowns.at_state(states[0])):
         raise _failed_start(plan, unknowns.constrain(positions[:1], states[:1]), options)
-    waiting = iter(states)
+    waiting = itertools.cycle(states)
 
     def between(instance: Any) -> Sweep:
         instance.held[:] = next(waiting)
@@ -107,22 +143,54 @@ def _run_with_discrete(plan: Plan, unknowns: Unknowns, options: Options) -> Samp
 
     if options.target_accept is None and options.sampler != "metropolis" and not alone:
         options = replace(options, target_accept=_CAUTIOUS_ACCEPT)
-    try:
-        run = _sample(target, options, between=between, starts=None if alone else positions)
-    except engines.StartError as error:
-        raise _failed_start(plan, unknowns.constrain(error.point[None], states[:1]), options) from None
-    cost = unknowns.sweep_operations + operations([density]) * float(run.stats["n_steps"].mean())
-    run, spacing = thinned(run, cost)
-    notes = (f"Each draw is {spacing} iterations after the last, as the chains move slowly.",) * (spacing > 1)
-    sample = replace(_as_sample(run, unknowns, options), notes=notes)
-    return replace(sample, method="gibbs", stats={}, max_depth=None) if alone else sample
+
+    def run(**settings: Any) -> engines.Run:
+        try:
+            return _sample(target, options, between=between, starts=None if alone else positions, **settings)
+        except StartError as error:
+            raise _failed_start(plan, unknowns.constrain(error.point[None], states[:1]), options) from None
+
+    def posterior(run: engines.Run) -> Posterior:
+        sample = _as_sample(run, unknowns, options)
+        return Posterior(plan, replace(sample, method="gibbs", stats={}, max_depth=None) if alone else sample)
+
+    return Runner(
+        run, posterior, partial(_swept_operations, unknowns.sweep_operations, operations([density]))
+    )
+
+
+def _swept_operations(sweep: float, density: float, run: engines.Run) -> float:
+    chains, length, _ = run.positions.shape
+    return chains * (length + run.warmup) * sweep + run.gradient_evaluations * (density + _STEP_OPERATIONS)
+
+
+def _runner(plan: Plan, options: Options, *, grid: bool = True) -> Runner | Sample:
+    from conjugo.inference.discrete import Unknowns
+    from conjugo.inference.walls import within_walls
+
+    unknowns = Unknowns(within_walls(plan.reduced, plan.model))
+    if unknowns.discrete:
+        return _discrete_runner(plan, unknowns, options)
+    return _continuous_runner(plan, unknowns, options, grid)
+
+
+def _other_coordinates(plan: Plan, options: Options) -> Iterator[tuple[str, Runner]]:
+    """Other plans for the same model, made only when a repair asks for them."""
+    moved = [name for step in plan.steps if not step.removes for name in step.names]
+    thorough = make_plan(plan.model, thorough=True, compact=plan.compact)
+    plans = {"with more integrated out": thorough} if 0 < len(thorough.sampled) < len(plan.sampled) else {}
+    if moved:
+        plans["with the group effects as written"] = make_plan(plan.model, keep=moved, compact=plan.compact)
+    for words, other in plans.items():
+        if other.reduced.parameters and not isinstance(runner := _runner(other, options, grid=False), Sample):
+            yield words, runner
 
 
 def _check_possible(plan: Plan, options: Options) -> None:
-    """Where every unknown was summed out, the sum may show that the data cannot occur."""
-    names = [name for name, parameter in plan.model.parameters.items() if is_whole(parameter)]
-    if names and not plan.reduced.log_joint.value > -math.inf:
-        raise _impossible(names, _failed_start(plan, {}, options))
+    """Where every unknown was removed, the evidence may show that the data cannot occur."""
+    if plan.model.parameters and not plan.reduced.log_joint.value > -math.inf:
+        names = [name for name, parameter in plan.model.parameters.items() if is_whole(parameter)]
+        raise _impossible(names or list(plan.model.parameters), _failed_start(plan, {}, options))
 
 
 def fit_plan(plan: Plan, options: Options) -> Posterior:
@@ -138,10 +206,11 @@ def fit_plan(plan: Plan, options: Options) -> Posterior:
         from conjugo.inference.proposals import proposal_sample
 
         return Posterior(plan, proposal_sample(plan, options))
-    unknowns = Unknowns(plan.reduced)
-    return Posterior(
-        plan, (_run_with_discrete if unknowns.discrete else _run_continuous)(plan, unknowns, options)
-    )
+    from conjugo.inference.repair import run_and_repair
+
+    if isinstance(runner := _runner(plan, options), Sample):
+        return Posterior(plan, runner)
+    return run_and_repair(runner, options, _other_coordinates(plan, options))
 
 
 def fit(structure: Structure, options: Options) -> Posterior:

@@ -39,6 +39,7 @@ class Options:
     max_depth: int = 10
     steps: int | None = None
     threads: int | None = None
+    repair: bool = True
     proposal: Any = None
 
     def __post_init__(self) -> None:

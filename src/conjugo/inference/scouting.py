@@ -1,4 +1,4 @@
-"""Starting points for mixtures and models with discrete unknowns, whose densities have poor local modes."""
+"""Starting points chosen by climbing from many places, as a density may have several modes or poor ones."""
 
 from collections.abc import Container, Iterator
 
@@ -11,6 +11,7 @@ from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.engines.discrete import Sweep
 from conjugo.engines.scouting import Scout, spread_among_best
 from conjugo.inference.discrete import Unknowns, has_many_values, prior_draw
+from conjugo.inference.typical import Typical, typical_points
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
 from conjugo.reduce.discrete import sum_out
@@ -31,6 +32,12 @@ _WIDTHS = (
     1e4,
     1e6,
 )  # of the coordinates tried where the first do not serve
+_WIDE_CLIMBS = 12
+_FAR_BELOW, _MOST_SHRINKINGS = 100.0, 20
+_CHEAP_WORK = 1500  # operations in a gradient, up to which all the climbs take about a millisecond
+_MONOTONE = ir.REARRANGEMENTS | {"variable", "add", "subtract", "negative", "concatenate", "cumsum"}
+_MONOTONE |= {"exp", "log", "expit", "sqrt", "softplus", "ndtr", "cholesky"}
+_PRODUCTS = ("multiply", "divide", "matmul")
 _LOCATIONS, _SCALES = ("loc", "rate"), ("scale",)
 
 
@@ -120,6 +127,56 @@ def mixture_starts(
     return summits[spread_among_best(summits, masses, chains)] if masses.max() > -np.inf else None
 
 
+def _invites_modes(model: Structure) -> bool:
+    """Whether the model is more than linear predictors, links and scales, with light-tailed responses."""
+    heavy = any(term.distribution.family in ("StudentT", "Cauchy") for term in model.observations)
+    if model.factors or heavy:
+        return True
+    for expr in ir.walk([expr for term in model.terms for expr in term.inputs], stop=ir.is_fixed):
+        if expr.op in _PRODUCTS:
+            if all(arg.variables and ir.bounds(arg).low < 0 for arg in expr.args):
+                return True
+        elif expr.variables and expr.op not in _MONOTONE:
+            return True
+    return False
+
+
+def _reined_in(starts: Array, centre: Array, target: Program) -> Array:
+    """Starts moved towards the centre until their density is not vastly lower, as it is at exp(2 * year)."""
+    instance = target.instance()
+    if not np.isfinite(height := instance(centre)[0]):
+        return starts
+    floor = height - _FAR_BELOW * (10 + abs(height))
+    for start in starts:
+        for _ in range(_MOST_SHRINKINGS):
+            if instance(start)[0] > floor:
+                break
+            start += 0.8 * (centre - start)
+    return starts
+
+
+def continuous_starts(
+    model: Structure,
+    unknowns: Unknowns,
+    target: Program,
+    typical: Typical,
+    chains: int,
+    seed: np.random.SeedSequence,
+) -> Array:
+    """Points that are typical of the priors or, where there may be several modes, the best summits."""
+    if (summits := mixture_starts(model, unknowns, target, chains, seed)) is not None:
+        return summits
+    generator = np.random.default_rng(seed)
+    starts = _reined_in(typical.starts(chains, generator), typical.centre, target)
+    if target.dimension > _MOST_DIMENSIONS or (target.work > _CHEAP_WORK and not _invites_modes(model)):
+        return starts
+    scout = Scout(target.instance(), target.dimension, seed.spawn(1)[0])
+    found = [scout.climb(point) for point in (*starts[:4], *typical.far_and_wide(_WIDE_CLIMBS, generator))]
+    summits, masses = map(np.array, zip(*found, strict=True))
+    # Where the near starts all end in a spike, as in a funnel, a rounded summit far away proves nothing.
+    return summits[spread_among_best(summits, masses, chains)] if masses[:4].max() > -np.inf else starts
+
+
 def _summed_starts(unknowns: Unknowns, chains: int, seed: np.random.SeedSequence) -> Array | None:
     """Starts found with the labels summed out, since a climb with the labels held cannot move a component."""
     if not any(blocks.count > 1 for blocks in unknowns.blocks) or not unknowns.space.dimension:
@@ -142,10 +199,9 @@ class InfeasibleError(Exception):
 
 
 def _feasible(
-    unknowns: Unknowns, position: Array | None, level: float | None, generator: np.random.Generator
+    unknowns: Unknowns, position: Array, level: float | None, generator: np.random.Generator
 ) -> tuple[Array, Array]:
     dimension = unknowns.space.dimension
-    position = generator.uniform(-2, 2, dimension) if position is None else position
     for _ in range(_POSITION_TRIES):
         state = unknowns.first_state(position, generator, level)
         if not (names := unknowns.repair(position, state, generator)):
@@ -185,10 +241,14 @@ def discrete_starts(
     ridged = summits is None and 0 < unknowns.space.dimension <= _MOST_DIMENSIONS
     ridged = ridged and any(map(has_many_values, unknowns.discrete))
     levels = [None] * chains + ([None, None, 1.0, 8.0, 64.0, 512.0] if ridged else [])
+    if summits is None and unknowns.space.dimension:
+        guesses = list(typical_points(unknowns.space, generator).starts(len(levels), generator))
+    else:
+        guesses = [np.empty(0)] * len(levels) if summits is None else list(summits)
     pairs, failure = [], None
-    for at, level in enumerate(levels):
+    for guess, level in zip(guesses, levels, strict=True):
         try:
-            pairs.append(_feasible(unknowns, None if summits is None else summits[at], level, generator))
+            pairs.append(_feasible(unknowns, guess, level, generator))
         except InfeasibleError as error:
             if failure and not pairs:
                 break

@@ -1,5 +1,6 @@
 """Whether draws can be trusted and, if not, what is wrong and what to try, in plain words."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,8 @@ _FALSE_ALARMS = 0.01
 _LARGE = 1e12  # suspicious in a column that has not converged
 _ENORMOUS = 1e150  # suspicious in any column: its square is about to overflow
 _LOW_BFMI = 0.3
+_MOST_SCALARS, _MOST_TOGETHER = 12, 4  # searched for components that were declared one by one
+_APART = 1.1  # an R-hat that a longer run is unlikely to mend
 _MOST_COMPONENTS = 50  # sorting a longer axis would hide a stuck element among the others
 
 
@@ -74,7 +77,8 @@ def diagnose(
         problems += _value_problems(names, draws, discrete, disagree | scarce)
         problems += [_label_problem(relabelled)] if relabelled else []
         if relabelled:
-            unexplained = np.array([_variable(name) not in relabelled for name in names], dtype=bool)
+            switched = np.array([_variable(name) in relabelled for name in names], dtype=bool)
+            unexplained = ~switched & ~_follow_labels(draws, switched, disagree & ~switched)
             disagree, scarce = disagree & unexplained, scarce & unexplained
         problems += _mixing_problems(names, draws.shape[1], measures.rhat, ess, disagree, scarce)
         problems += _explanations(stats, max_depth) if problems else []
@@ -84,8 +88,14 @@ def diagnose(
         )
     problems += extra
     max_rhat, min_ess = np.fmax.reduce(measures.rhat, initial=np.nan), np.fmin.reduce(ess, initial=np.nan)
-    if not problems and np.isnan(min_ess):  # every column is rightly constant
-        return Diagnostics.exact()
+    if not problems and np.isnan(min_ess):
+        if not len(names):
+            return Diagnostics.exact()
+        problems.append(
+            f"The draws of {_worst(names, np.isnan(ess))} never move, and nothing else is sampled. The data "
+            "may allow only these values, or the chains may be unable to reach others one change at a time. "
+            "If other values are possible, write the model so that single values can change."
+        )
     return Diagnostics(not problems, float(max_rhat), float(min_ess), divergences, problems)
 
 
@@ -114,7 +124,37 @@ def limits(columns: int, chains: int) -> tuple[float, float]:
 
 def label_switching(variables: Mapping[str, np.ndarray]) -> list[str]:
     """The variables, shaped (chain, draw, ...), whose chains agree only once each draw is sorted."""
-    return [name for name, draws in variables.items() if _is_relabelled(np.asarray(draws))]
+    found = {name for name, draws in variables.items() if _is_relabelled(np.asarray(draws))}
+    found |= _swapped_scalars({name: draws for name, draws in variables.items() if np.ndim(draws) == 2})
+    return [name for name in variables if name in found]
+
+
+def _swapped_scalars(scalars: Mapping[str, np.ndarray]) -> set[str]:
+    """Those that are relabelled when a few are taken together as a vector, as mu1 and mu2 may be."""
+    suspects = [name for name, draws in scalars.items() if convergence(draws[..., None]).rhat[0] > _APART]
+    found: set[str] = set()
+    for size in range(2, _MOST_TOGETHER + 1):
+        for group in itertools.combinations(suspects[:_MOST_SCALARS], size):
+            if found.isdisjoint(group) and _is_relabelled(np.stack([scalars[name] for name in group], -1)):
+                found.update(group)
+    return found
+
+
+def _follow_labels(draws: np.ndarray, switched: np.ndarray, suspects: np.ndarray) -> np.ndarray:
+    """Which suspect columns, such as mixture weights, agree among chains that number the components alike."""
+    following, labels = suspects.copy(), draws[:, :, switched]
+    if not suspects.any() or not switched.any():
+        return np.zeros_like(suspects)
+    groups: list[list[int]] = []
+    for chain in range(len(draws)):
+        for group in [*groups, []]:
+            if not (convergence(labels[[*group, chain]]).rhat > _APART).any():
+                groups += [] if group else [group]
+                group.append(chain)
+                break
+    for group in groups:
+        following[suspects] &= ~(convergence(draws[group][:, :, suspects]).rhat > _APART)
+    return following
 
 
 def _is_relabelled(draws: np.ndarray) -> bool:
@@ -125,7 +165,7 @@ def _is_relabelled(draws: np.ndarray) -> bool:
     if not axes or not draws.size:
         return False
     before = rhats(draws)
-    if np.count_nonzero(before > 1.1) < 2:  # a swap moves at least two elements
+    if np.count_nonzero(before > _APART) < 2:  # a swap moves at least two elements
         return False
     # Sorting also helps slow exchangeable elements a little, so it must remove nearly all the disagreement.
     agreed = 1 + min(0.05, (np.nanmax(before) - 1) / 10)
@@ -211,8 +251,8 @@ def _value_problems(
 def _label_problem(relabelled: Sequence[str]) -> str:
     return (
         f"The chains find the same components of {', '.join(relabelled)} but number them differently (label "
-        "switching), so summaries of single components mean nothing. Declare one vector that tells the "
-        "components apart, such as their means, with ordered=True."
+        "switching), so summaries of single components mean nothing. Declare what tells the components "
+        "apart, such as their means, as one vector with ordered=True."
     )
 
 
@@ -225,7 +265,7 @@ def _mixing_problems(
     scarce: np.ndarray,
 ) -> list[str]:
     problems = []
-    far_apart = bool((rhat[disagree] > 1.1).any())
+    far_apart = bool((rhat[disagree] > _APART).any())
     if disagree.any():
         remedy = (
             "The posterior may have several modes, or the data may not identify these: try tighter priors, "

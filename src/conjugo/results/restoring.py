@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from conjugo.engines.threads import available_cores
 from conjugo.ir import Array
 from conjugo.reduce.plan import Step
 
@@ -20,6 +19,8 @@ def draw_in_blocks(
     length = max(_FEWEST_DRAWS, _BLOCK_ELEMENTS // max(size, 1))
     if length >= count:
         return step.draw(given, count, np.random.default_rng(stream))
+    from conjugo.engines.threads import available_cores  # a small exact fit never loads the engines
+
     starts = range(0, count, length)
     streams = stream.spawn(len(starts))
 

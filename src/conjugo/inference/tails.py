@@ -1,0 +1,54 @@
+"""Finding that a posterior is improper, which chains that stay near a local peak would never show."""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+
+from conjugo.ir import Array
+from conjugo.model import Space, Structure
+
+_DISTANCES = np.array([20.0, 30.0, 40.0])  # in standard deviations, or in units if those are larger
+_MOST_AXES, _MOST_PAIRED = 40, 5
+_LEVEL = 1e-6  # a smaller fall in the log density is rounding
+_DEEPEST = 1e6  # further below the draws, rounding could hide a fall
+
+
+def _directions(draws: Array) -> Array:
+    """Each axis and the diagonals of the first few, both ways."""
+    size = draws.shape[1]
+    axes = np.eye(size)
+    pairs = itertools.combinations(axes[:_MOST_PAIRED], 2)
+    diagonals = [one + sign * other for one, other in pairs for sign in (1, -1)]
+    spread = np.maximum(draws.std(0), 1)
+    rays = np.array([*(axes * spread), *diagonals])
+    return np.vstack([rays, -rays])
+
+
+def improper_tails(
+    model: Structure, space: Space, density: Callable[[Array], Array], positions: Array
+) -> tuple[str, ...]:
+    """A problem if the log density stops falling along some ray from the draws, shaped (draw, coordinate)."""
+    improper = [name for name, parameter in model.parameters.items() if not parameter.distribution.proper]
+    if not improper or not np.abs(positions[-1]).max() < 1e12:
+        return ()
+    sizes = np.array([free.size for free in space.free])
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    chosen = np.argsort(sizes[owners], kind="stable")[:_MOST_AXES]  # scales and shapes come before effects
+    draws = positions[:: 1 + len(positions) // 200]
+    with np.errstate(all="ignore"):
+        centre, rays = draws.mean(0), _directions(draws[:, chosen])
+        floor = density(centre[None])[0] - _DEEPEST
+        for block in np.array_split(rays, 1 + rays.size * len(centre) // (len(chosen) << 18)):
+            points = np.tile(centre, (len(block), len(_DISTANCES), 1))
+            points[:, :, chosen] += _DISTANCES[:, None] * block[:, None]
+            heights = density(points.reshape(-1, len(centre))).reshape(len(block), -1)
+            for ray in block[(np.diff(heights) > -_LEVEL).all(1) & (heights > floor).all(1)]:
+                moved = {space.parameters[owner].name for owner in owners[chosen][ray != 0]}
+                names = ", ".join([name for name in improper if name in moved] or improper)
+                return (
+                    f"The posterior is improper: its density does not fall away at extreme values of "
+                    f"{names}, so no draws can represent it. Use a proper prior there, such as a wide Normal "
+                    "or HalfNormal.",
+                )
+    return ()

@@ -1,0 +1,105 @@
+"""Where the priors say that the parameters lie, in the coordinates that samplers move in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.distributions import Interval
+from conjugo.errors import ConjugoError
+from conjugo.ir import Array, Expr
+from conjugo.model import Parameter, Space
+
+_DRAWS = 32
+_FIFTH = _DRAWS // 5
+_MOST_ELEMENTS = 200  # a larger parameter is nearly always a set of effects around zero
+_VAGUE = 12.0  # a log or logit with a wider middle than this, as Gamma(0.01, rate=0.01) has, locates nothing
+_JITTER = 2.0
+_REACHES = (2.0, 10.0, 100.0, 1e4)
+
+
+@dataclass(frozen=True, eq=False)
+class Typical:
+    """For each coordinate: a centre, a half-width for starts, and prior draws, which are NaN if it has none.
+
+    `unlimited` marks real parameters with an improper prior, which could be anywhere.
+    """
+
+    centre: Array
+    jitter: Array
+    draws: Array
+    unlimited: np.ndarray
+
+    def starts(self, count: int, generator: np.random.Generator) -> Array:
+        """Points around the centre, in opposite pairs so that no side of it goes untried."""
+        offsets = generator.uniform(-1, 1, ((count + 1) // 2, len(self.centre))) * self.jitter
+        return np.asarray(
+            self.centre + np.stack([offsets, -offsets], 1).reshape(-1, len(self.centre))[:count]
+        )
+
+    def far_and_wide(self, count: int, generator: np.random.Generator) -> Array:
+        """Prior draws and their mirror images, and points at many distances where a prior has no draws."""
+        pairs, size = (count + 1) // 2, len(self.centre)
+        reach = np.where(self.unlimited, np.resize(_REACHES, pairs)[:, None], 2 * _JITTER)
+        blind = reach * generator.uniform(-1, 1, (pairs, size))
+        middle = np.where(np.isnan(self.draws[0]), self.centre, self.draws.mean(0))
+        offsets = np.where(np.isnan(self.draws[:pairs]), blind, self.draws[:pairs] - middle)
+        return np.asarray(middle + np.stack([offsets, -offsets], 1).reshape(-1, size)[:count])
+
+
+def _is_real(parameter: Parameter) -> bool:
+    support = parameter.support
+    return isinstance(support, Interval) and support.low is support.high is None
+
+
+def _free_draws(
+    parameter: Parameter, known: Mapping[str, Array], generator: np.random.Generator
+) -> Array | None:
+    """Prior draws of a parameter's coordinates, given the `known` values of those before it."""
+    prior = parameter.distribution
+    if not prior.proper or parameter.symbol.size > _MOST_ELEMENTS or not prior.variables <= known.keys():
+        return None
+    given = {name: np.broadcast_to(known[name], (_DRAWS, *known[name].shape)) for name in prior.variables}
+    try:
+        law = prior.at_draws(given, _DRAWS, parameter.shape) if given else prior
+        draws = law.draw(generator, (_DRAWS, *parameter.shape))
+    except (ConjugoError, ValueError):
+        return None
+    if not _is_real(parameter):
+        given[parameter.name] = np.sort(draws) if parameter.ordered else draws
+        (draws,) = ir.evaluate_draws([parameter.support.unconstrain(parameter.symbol)], given, _DRAWS)
+    return draws.reshape(_DRAWS, -1)
+
+
+def _describe(parameter: Parameter, free: Expr, draws: Array | None) -> tuple[Array, Array, Array]:
+    """The centre is the point of the prior's middle three fifths that is nearest to zero."""
+    if draws is None:
+        return np.zeros(free.size), np.full(free.size, _JITTER), np.full((_DRAWS, free.size), np.nan)
+    low, high = np.sort(draws, axis=0)[[_FIFTH, -1 - _FIFTH]]
+    useful = (high > low) & (high - low < (np.inf if _is_real(parameter) else _VAGUE))
+    return (
+        np.where(useful, np.clip(0, low, high), 0),
+        np.where(useful, np.minimum(_JITTER, 1.5 * (high - low)), _JITTER),
+        np.where(useful & np.isfinite(draws).all(0), draws, np.nan),
+    )
+
+
+def typical_points(space: Space, generator: np.random.Generator) -> Typical:
+    parents = frozenset().union(*(parameter.distribution.variables for parameter in space.parameters))
+    known: dict[str, Array] = {}
+    parts, unlimited = [], []
+    with np.errstate(all="ignore"):
+        for parameter, free in zip(space.parameters, space.free, strict=True):
+            parts.append(_describe(parameter, free, _free_draws(parameter, known, generator)))
+            # A rewrite's own coordinates have no name that could be printed, and are on a unit scale.
+            anywhere = _is_real(parameter) and not parameter.distribution.proper
+            unlimited.append(np.full(free.size, anywhere and parameter.name.isprintable()))
+            if parameter.name in parents:
+                value = parameter.support.constrain(
+                    ir.constant(parts[-1][0].reshape(free.shape)), parameter.shape
+                )[0]
+                if value.variables <= known.keys():
+                    known[parameter.name] = np.asarray(ir.evaluate([value], known)[0])
+    centre, jitter, draws = (np.hstack(part) for part in zip(*parts, strict=True))
+    return Typical(centre, jitter, draws, np.hstack(unlimited))
