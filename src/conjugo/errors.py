@@ -13,6 +13,10 @@ class UnknownNameError(ConjugoError, KeyError):
     __str__ = ValueError.__str__  # KeyError would quote the whole message
 
 
+class AbsentRowsError(ConjugoError):
+    """Something asked for rows that stay on a cluster."""
+
+
 def unknown_name(kind: str, name: object, known: Iterable[object]) -> UnknownNameError:
     """The error for a mistyped name, with the nearest match or else the first few choices."""
     from difflib import get_close_matches

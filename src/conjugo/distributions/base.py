@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
@@ -14,7 +15,7 @@ from conjugo import ir
 from conjugo.distributions.conditions import guarded
 from conjugo.distributions.domains import Domain, first_failure, position, show
 from conjugo.distributions.supports import Support
-from conjugo.errors import ConjugoError
+from conjugo.errors import AbsentRowsError, ConjugoError
 from conjugo.ir import Array, Expr, Shape
 
 
@@ -70,7 +71,8 @@ class Distribution:
         vars(self)["batch_shape"] = self._common_shape(shapes)
         self._check_structure()
         if check:
-            self._check_values()
+            with suppress(AbsentRowsError):  # such rows are checked where they are
+                self._check_values()
 
     def _common_shape(self, shapes: Mapping[str, Shape]) -> Shape:
         distinct = set(shapes.values()) - {()}
@@ -423,8 +425,7 @@ class Distribution:
         return hash(self._key)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        arguments = {name: _as_plain(value) for name, value in self.arguments.items()}
-        return self.from_arguments, (arguments, False), {"batch_shape": self.batch_shape}
+        return self.from_arguments, (dict(self.arguments), False), {"batch_shape": self.batch_shape}
 
     def _printed_by_name(self) -> Any:
         return type(self).__init__.__kwdefaults__ or ()

@@ -80,7 +80,20 @@ from conjugo.ir.elementwise import (
     xlogy,
 )
 from conjugo.ir.evaluation import apply_operation, evaluate, evaluate_draws, fold
-from conjugo.ir.expr import Array, Expr, Shape, as_expr, constant, data, is_fixed, node, variable, walk
+from conjugo.ir.expr import (
+    Array,
+    Expr,
+    Shape,
+    absent,
+    as_expr,
+    constant,
+    data,
+    is_absent,
+    is_fixed,
+    node,
+    variable,
+    walk,
+)
 from conjugo.ir.indexing import flat_positions, gather, index, scatter_add, take
 from conjugo.ir.linear_algebra import (
     cholesky,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from conjugo.ir.elementwise import NUMPY_FUNCTIONS
-from conjugo.ir.expr import Expr, is_fixed, walk
+from conjugo.ir.expr import Expr, is_absent, is_fixed, walk
 
 
 class Bounds(NamedTuple):
@@ -40,6 +40,8 @@ def _product(left: Bounds, right: Bounds) -> Bounds:
 
 
 def _of_fixed(expr: Expr) -> Bounds:
+    if is_absent(expr):
+        return Bounds()
     values = expr.value
     if not values.size:
         return Bounds(0, 0, True)

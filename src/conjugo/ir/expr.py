@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from conjugo.errors import ConjugoError
+from conjugo.errors import AbsentRowsError, ConjugoError
 
 Array = NDArray[np.float64]
 Shape = tuple[int, ...]
@@ -37,6 +38,27 @@ class Stored:
     dimension: str | None = None
 
 
+class Absent(Stored):
+    """An input whose rows are not in this process. `source` reaches them, and is never saved or sent."""
+
+    def __init__(self, name: str, dimension: str | None = None, source: Any = None) -> None:
+        vars(self).update(name=name, dimension=dimension)
+        self.source = source
+
+    @property
+    def values(self) -> Array:  # type: ignore[override]
+        raise AbsentRowsError(
+            f"This needs the rows of {self.name}, which are partitioned and never gathered in one place. "
+            "Use a model of a sample that fits in memory, such as frame.sample(frac=0.01).compute()."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Absent, (self.name, self.dimension)
+
+    def __repr__(self) -> str:
+        return f"Absent({self.name!r})"
+
+
 def _library() -> Any:
     from conjugo import ir  # the functions are built on this module
 
@@ -57,7 +79,7 @@ class Expr:
     Since `==` builds an expression, compare nodes with `is`. They are safe in sets and as dictionary keys.
     """
 
-    __slots__ = ("__weakref__", "args", "attr", "op", "shape", "variables")
+    __slots__ = ("__weakref__", "args", "attr", "op", "shape", "token", "variables")
     __pandas_priority__ = 5000  # so that `series * expr` comes here
 
     def __init__(self, op: str, args: tuple[Expr, ...], attr: Any, shape: Shape) -> None:
@@ -163,9 +185,50 @@ class Expr:
     def __repr__(self) -> str:
         return str(_library().describe(self))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A flat list of nodes, however deep the graph. A variable sent out and back is the same object."""
+        if self.op == "variable":
+            self.token: bytes = getattr(self, "token", None) or os.urandom(16)
+            _travelled[self.token] = self
+            return _unpickled_variable, (self.token, self.attr, self.shape)
+        if isinstance(self.attr, Absent):
+            return Expr, (self.op, (), self.attr, self.shape)
+        if self.op == "data":
+            return data, (self.attr.name, self.attr.values, self.attr.dimension)
+        if self.op == "constant":
+            return constant, (self.attr.values,)
+        positions = {expr: at for at, expr in enumerate(walk([self]))}
+        steps = [
+            (expr.op, [positions[arg] for arg in expr.args], expr.attr, expr.shape) if expr.args else expr
+            for expr in positions
+        ]
+        return _unpickled_graph, (steps,)
+
+
+def fresh_numbers() -> Iterator[int]:
+    """Numbers for names. Each process starts elsewhere, so that graphs from several can be combined."""
+    return itertools.count(10**18 + int.from_bytes(os.urandom(7)))
+
 
 _nodes: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
-_fresh_numbers = itertools.count()
+_travelled: WeakValueDictionary[bytes, Expr] = WeakValueDictionary()
+_fresh_numbers = fresh_numbers()
+
+
+def _unpickled_variable(token: bytes, symbol: Symbol, shape: Shape) -> Expr:
+    found = _travelled.setdefault(token, Expr("variable", (), symbol, shape))
+    found.token = token
+    return found
+
+
+def _unpickled_graph(steps: list[Any]) -> Expr:
+    built: list[Expr] = []
+    for step in steps:
+        if not isinstance(step, Expr):
+            op, positions, attr, shape = step
+            step = node(op, [built[at] for at in positions], attr, shape)
+        built.append(step)
+    return built[-1]
 
 
 def node(op: str, args: Iterable[Expr], attr: Hashable, shape: Shape) -> Expr:
@@ -198,6 +261,16 @@ def data(name: str, values: Any, dimension: str | None = None) -> Expr:
     """A named input, which `substitute` can replace."""
     array = _frozen(values)
     return Expr("data", (), Stored(array, name, dimension), array.shape)
+
+
+def absent(name: str, shape: Shape, dimension: str | None = None, source: Any = None) -> Expr:
+    """A named input whose values are elsewhere. Reading them is an `AbsentRowsError`."""
+    return Expr("data", (), Absent(name, dimension, source), shape)
+
+
+def is_absent(*outputs: Expr) -> bool:
+    """Whether any of these depends on an input whose values are elsewhere."""
+    return any(isinstance(expr.attr, Absent) for expr in walk(outputs))
 
 
 def variable(

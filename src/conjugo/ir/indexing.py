@@ -10,12 +10,12 @@ from conjugo.errors import ConjugoError
 from conjugo.ir.arrays import checked_axis, expand_dims, transpose
 from conjugo.ir.bounds import bounds
 from conjugo.ir.elementwise import broadcast_shapes
-from conjugo.ir.expr import Expr, Shape, as_expr, constant, node
+from conjugo.ir.expr import Expr, Shape, as_expr, constant, is_absent, node
 from conjugo.ir.recurrence import is_open
 
 
 def _check_index(source: object, length: int, index: Expr, *, wraps: bool) -> None:
-    if is_open(index):
+    if is_open(index) or (not index.variables and is_absent(index)):  # checked where the rows are
         return
     expected = f"An index into {source!r} must be a whole number from 0 to {length - 1}"
     if index.variables:

@@ -1,17 +1,16 @@
 """What a `scan` node holds. The node has no value of its own: `scan_output` nodes pick its results."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from conjugo.errors import ConjugoError
-from conjugo.ir.expr import Expr, Shape, node, variable
+from conjugo.ir.expr import Expr, Shape, fresh_numbers, node, variable
 
 Item = TypeVar("Item")
 
 _OPEN = "\0\0"
-_numbers = itertools.count()
+_numbers = fresh_numbers()
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Declaring a model, one variable at a time."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -9,10 +10,11 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Distribution
-from conjugo.errors import ConjugoError, unknown_name
+from conjugo.errors import AbsentRowsError, ConjugoError, unknown_name
 from conjugo.ir import Expr
 from conjugo.model import checks
 from conjugo.model.dimensions import Dims, broadcast_dims
+from conjugo.model.partitioned import cluster, is_partitioned, settled
 from conjugo.model.structure import Factor, Observation, Parameter, Structure
 from conjugo.tables import Label, as_numbers, factorize, label_key
 
@@ -20,6 +22,8 @@ DimsArgument = str | Sequence[str | int | None] | None
 
 
 def _is_boolean(values: Any) -> bool:
+    if is_partitioned(values):
+        return getattr(getattr(values, "dtype", None), "kind", None) == "b"
     return (
         not isinstance(values, Expr)
         and np.size(values) > 0
@@ -94,7 +98,8 @@ class ModelBuilder:
         """An index from one label per row. It declares a dimension of that name, or shares `dimension`."""
         self._check_name(name)
         dimension = dimension or name
-        codes, distinct = factorize(name, labels)
+        partitioned = is_partitioned(labels)
+        codes, distinct = factorize(name, cluster().distinct_labels(name, labels) if partitioned else labels)
         known = self.structure.dimensions.get(dimension, ())
         positions = {label: position for position, label in enumerate(known)}
         if unseen := [label for label in distinct if label not in positions]:
@@ -106,7 +111,11 @@ class ModelBuilder:
                 )
             positions |= {label: position for position, label in enumerate(unseen, len(known))}
         self._set_labels(dimension, tuple(positions))
-        index = ir.data(name, np.array([positions[label] for label in distinct], float)[codes], dimension)
+        index: Expr = (
+            cluster().declare_column(self.structure, name, labels, dimension)
+            if partitioned
+            else ir.data(name, np.array([positions[label] for label in distinct], float)[codes], dimension)
+        )
         self.structure = self._with_input(index, (None,) * index.ndim)
         return index
 
@@ -123,7 +132,11 @@ class ModelBuilder:
         return values
 
     def _input(self, name: str, values: Any, dims: DimsArgument) -> tuple[Expr, Dims]:
-        expr = ir.data(name, as_numbers(name, self._by_label(name, values, dims)))
+        expr = (
+            cluster().declare_column(self.structure, name, values)
+            if is_partitioned(values)
+            else ir.data(name, as_numbers(name, self._by_label(name, values, dims)))
+        )
         return expr, self._axes(name, dims, expr.shape)[0]
 
     def data(self, name: str, values: Any, *, dims: DimsArgument = None) -> Expr:
@@ -156,6 +169,8 @@ class ModelBuilder:
         self._check_name(name)
         checks.check_distribution(name, prior)
         checks.check_inputs(name, prior.inputs, self.structure)
+        if ir.is_absent(*prior.inputs):
+            prior = prior.map(lambda expr, _: settled(self.structure, expr))
         if shape is None and dims is None:
             lengths = prior.batch_shape + prior.event_shape
             axes = self._inherited_dims(prior, lengths)
@@ -184,6 +199,10 @@ class ModelBuilder:
                 f"censored= of {name} takes -1, 0 or 1 per row, not booleans: an event flag means the "
                 "opposite. For right-censoring, pass np.where(event_seen, 0, 1)."
             )
+        if is_partitioned(weights):
+            weights = self.data(f"weights({name})", weights)
+        if is_partitioned(censored):
+            censored = self.data(f"censored({name})", censored)
         structure = self.structure
         if isinstance(values, Expr):
             value, axes = values, self._axes(name, dims or structure.dims_of(values), values.shape)[0]
@@ -193,7 +212,10 @@ class ModelBuilder:
         weights, censored = (None if extra is None else ir.as_expr(extra) for extra in (weights, censored))
         checks.check_inputs(name, distribution.inputs, structure)
         observation = Observation(name, distribution, value, axes, weights, censored)
-        checks.check_observation(observation)
+        if ir.is_absent(*observation.inputs):
+            observation = observation.map(lambda expr: settled(structure, expr))
+        with suppress(AbsentRowsError):  # each partition's values are checked where they are
+            checks.check_observation(observation)
         self.structure = structure.adding(observation)
         return value
 
@@ -201,7 +223,7 @@ class ModelBuilder:
         self._check_name(name)
         expr = ir.as_expr(expression)
         checks.check_inputs(name, [expr], self.structure)
-        return expr
+        return settled(self.structure, expr)
 
     def derive(self, name: str, expression: Any) -> Expr:
         """Record a quantity computed from others, to be reported with them."""

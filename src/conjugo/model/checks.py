@@ -34,7 +34,8 @@ def check_inputs(name: str, expressions: Iterable[Expr], structure: Structure) -
             own = structure.quantities if expr.op == "variable" else structure.inputs
             if own.get(expr.attr.name) is not expr:
                 raise ConjugoError(f"{name} uses {expr!r} from another model. Declare it on this one.")
-        if expr.op in ("constant", "data") and (missing := np.isnan(expr.value)).any():
+        is_here = expr.op in ("constant", "data") and not ir.is_absent(expr)
+        if is_here and (missing := np.isnan(expr.value)).any():
             what = repr(expr) if expr.op == "data" else f"an array of shape {expr.shape}"
             raise ConjugoError(
                 f"{name} uses {what}, which is missing (NaN){first_place(missing)[1]}. Only a response may "

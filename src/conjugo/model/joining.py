@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from conjugo.ir import Array, Expr
-from conjugo.ir.expr import Stored
+from conjugo.ir.expr import Absent, Stored, absent
 
 
 class _Piece(NamedTuple):
@@ -33,7 +33,10 @@ class _Joined(Stored):
 
 def joined(old: Expr, added: Array | None, axis: int = 0, codes: Array | None = None) -> Expr:
     """The input `old` with `added` after it along an axis. `codes` renumbers its old values, if a group."""
-    stored = old.attr
+    stored, shape = old.attr, list(old.shape)
+    shape[axis] += 0 if added is None else added.shape[axis]
+    if isinstance(stored, Absent):  # the whole is not here either, and only its summary grows
+        return absent(str(stored.name), tuple(shape), stored.dimension)
     lazy = isinstance(stored, _Joined) and stored.axis == axis
     pieces = list(stored.pieces) if lazy else [_Piece(stored.values)]
     if codes is not None:
@@ -41,9 +44,7 @@ def joined(old: Expr, added: Array | None, axis: int = 0, codes: Array | None = 
             _Piece(piece.values, codes if piece.codes is None else codes[piece.codes.astype(np.intp)])
             for piece in pieces
         ]
-    shape = list(old.shape)
     if added is not None:
-        shape[axis] += added.shape[axis]
         # Merged as in a binary counter, so that there are few pieces and no row is copied often.
         while pieces and pieces[-1].values.size < 2 * added.size:
             added = np.concatenate([pieces.pop().read(), added], axis)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -21,8 +21,14 @@ from conjugo.tables import Label
 Change = Callable[[Expr], Expr]
 
 
+class _Part:
+    def __getstate__(self: Any) -> dict[str, Any]:
+        """The fields alone: what is cached may be as large as the rows."""
+        return {one.name: getattr(self, one.name) for one in fields(self)}
+
+
 @dataclass(frozen=True, eq=False)
-class Parameter:
+class Parameter(_Part):
     """An unknown. `top_level` marks one whose prior involves others only to centre it, as an intercept's."""
 
     symbol: Expr
@@ -76,7 +82,7 @@ class Parameter:
 
 
 @dataclass(frozen=True, eq=False)
-class Observation:
+class Observation(_Part):
     """A response. `value` has the full shape, with NaN where it is missing.
 
     A row counts `weights` times, and is `censored` on the left at -1 and on the right at 1.
@@ -146,7 +152,7 @@ def total(terms: Iterable[Term]) -> Expr:
 
 
 @dataclass(frozen=True, eq=False)
-class Structure:
+class Structure(_Part):
     """A whole model. Parameters come after those that their priors depend on."""
 
     dimensions: Mapping[str, tuple[Label, ...]] = field(default_factory=dict)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from conjugo.model import Structure
+from conjugo.model.partitioned import has_absent_rows, row_source
 from conjugo.reduce.centring import non_centre
 from conjugo.reduce.conjugate import integrate_conjugate
 from conjugo.reduce.discrete import sum_out
@@ -34,6 +35,9 @@ def make_plan(
     resolve_priors(work)
     model = work.structure
     work.structure = compact or model
+    if compact is None and has_absent_rows(model):
+        summary, rules = row_source(model).summary(model)
+        work.apply(summary, [], rules)
     for rule in SUMMARIES if reduce else ():
         rule(work)
     compact = work.structure

@@ -1,0 +1,85 @@
+"""The columns of a Dask data frame, as the inputs of a model that is written by hand."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from conjugo import ir
+from conjugo.cluster import passes
+from conjugo.cluster.connection import current_client
+from conjugo.cluster.partitions import Partition, frame_tasks
+from conjugo.cluster.rows import PartitionedRows, Reader, group_codes, placed
+from conjugo.errors import ConjugoError
+from conjugo.ir import Array, Expr
+from conjugo.model import Structure
+from conjugo.model.partitioned import absent_inputs, row_source
+from conjugo.tables import Label, as_numbers, factorize
+
+_ONE_FRAME = "Take every column from one Dask data frame, after any filtering or merging."
+
+
+def _joined(names: Sequence[str], number: int, *columns: Any) -> Partition:
+    for name, column in zip(names, columns, strict=True):
+        if not column.index.equals(columns[0].index):
+            raise ConjugoError(
+                f"{name} and {names[0]} have different rows in partition {number}. {_ONE_FRAME}"
+            )
+    return Partition(dict(zip(names, columns, strict=True)), f"partition {number}")
+
+
+def _read(structure: Structure, partition: Partition) -> dict[str, Array]:
+    values = {}
+    for name, column in partition.frame.items():
+        dimension = structure.inputs[name].attr.dimension
+        values[name] = (
+            as_numbers(name, column)
+            if dimension is None
+            else group_codes(name, column, structure.dimensions[dimension])
+        )
+    return values
+
+
+class ColumnRows(PartitionedRows):
+    def __init__(self, first: Any) -> None:
+        super().__init__(int(current_client().compute(first.shape[0]).result()))
+        self._partitions = first.npartitions
+        self._columns: dict[Expr, Any] = {}
+        if not self.count:
+            raise ConjugoError("The Dask data frame has no rows.")
+
+    def declare(self, name: str, values: Any, dimension: str | None) -> Expr:
+        if values.npartitions != self._partitions:
+            raise ConjugoError(
+                f"{name} has {values.npartitions:,} partitions, but the model's other columns have "
+                f"{self._partitions:,}. {_ONE_FRAME}"
+            )
+        shape = (self.count,) if values.ndim == 1 else (self.count, len(values.columns))
+        expr = ir.absent(name, shape, dimension, self)
+        self._columns[expr] = values
+        return expr
+
+    def reading(self, outputs: Sequence[Expr]) -> tuple[list[Any], Reader]:
+        used = {
+            name: self._columns[expr] for name, expr in ir.leaves(outputs).items() if expr in self._columns
+        }
+        rows = zip(range(self._partitions), *map(frame_tasks, used.values()), strict=True)
+        return passes.each(partial(_joined, list(used)), list(rows)), _read
+
+
+def declare_column(structure: Structure, name: str, values: Any, dimension: str | None = None) -> Expr:
+    """An absent input for a column, or for a matrix of several."""
+    source = row_source(structure) if absent_inputs(structure) else ColumnRows(values)
+    if not isinstance(source, ColumnRows):
+        raise ConjugoError(f"{name} cannot join the partitioned rows of a formula. Name it in the formula.")
+    return source.declare(name, values, dimension)
+
+
+def _labels(name: str, column: Any, number: int) -> set[Label]:
+    with placed(Partition(column, f"partition {number}")):
+        return set(factorize(name, column)[1])
+
+
+def distinct_labels(name: str, values: Any) -> list[Label]:
+    """The labels that occur in any partition of a column."""
+    numbered = [(task, number) for number, task in enumerate(frame_tasks(values))]
+    return list(passes.merged(passes.each(partial(_labels, name), numbered), set.union))

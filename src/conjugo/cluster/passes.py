@@ -1,0 +1,57 @@
+"""One pass over the partitions: a function of each, and the results merged in a fixed tree."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from conjugo.cluster.connection import current_client
+from conjugo.errors import ConjugoError
+
+Result = TypeVar("Result")
+
+_FAN_IN = 8
+
+
+class Shared:
+    """A value that Dask sends once to each worker, and does not look inside."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def shared(value: Any) -> Any:
+    from dask import delayed
+
+    return delayed(Shared(value), traverse=False)
+
+
+def _attempt(function: Shared, *arguments: Any) -> Any:
+    """Bad input comes back as a value, so that the earliest partition's is the one reported."""
+    if failures := [argument for argument in arguments if isinstance(argument, ConjugoError)]:
+        return failures[0]
+    try:
+        return function.value(*arguments)
+    except ConjugoError as error:
+        return error.with_traceback(None)
+
+
+def each(function: Callable[..., Any], arguments: Sequence[Sequence[Any]]) -> list[Any]:
+    """A Dask task for each tuple of arguments. One that meets bad input gives the error as its value."""
+    from dask import delayed
+
+    task, sent = delayed(_attempt), shared(function)
+    return [task(sent, *own) for own in arguments]
+
+
+def merged(tasks: Sequence[Any], merge: Callable[..., Result]) -> Result:
+    """The tree depends only on the number of tasks, so the result is the same whichever worker runs what."""
+    while len(tasks) > 1:
+        tasks = each(merge, [tasks[start : start + _FAN_IN] for start in range(0, len(tasks), _FAN_IN)])
+    result: Result = current_client().compute(tasks[0]).result()
+    if isinstance(result, ConjugoError):
+        raise result
+    return result
+
+
+def fold(function: Callable[[Any], Result], parts: Sequence[Any], merge: Callable[..., Result]) -> Result:
+    """`merge(*results)` of `function(part)` over all the parts. `merge` takes its own results too."""
+    return merged(each(function, [(part,) for part in parts]), merge)

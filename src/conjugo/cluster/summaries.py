@@ -1,0 +1,75 @@
+"""A partition's rows as a few that have the same likelihood, and such summaries merged."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from conjugo.errors import ConjugoError
+from conjugo.model import Factor, Observation, Structure
+from conjugo.reduce.plan import Reduction
+from conjugo.reduce.planner import SUMMARIES
+
+# Beyond a few rows for each unknown, a summary may keep this many whatever it stands for.
+_FEW_ROWS, _FEW_ROWS_SO_FAR = 1000, 100_000
+_ROWS_PER_UNKNOWN = 4
+_LARGEST_SHARE = 0.5
+_MOST_ROWS = 2_000_000
+
+
+class IrreducibleRowsError(ConjugoError):
+    """The rows have no small summary, so the likelihood can be evaluated only where they are."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Terms that stand for `count` rows. They are `None` once it is clear that the rows do not reduce."""
+
+    count: int
+    terms: tuple[Observation | Factor, ...] | None
+
+
+def _rows(structure: Structure) -> int:
+    """The most rows that any one name has."""
+    counts = Counter[str]()
+    for term in structure.observations:
+        counts[term.name] += len(term.value)
+    for factor in structure.factors:
+        counts[factor.name] += len(factor.pointwise) if factor.pointwise.shape else 0
+    return max(counts.values(), default=0)
+
+
+def _is_small(structure: Structure, count: int, few: int) -> bool:
+    unknowns = sum(parameter.symbol.size for parameter in structure.parameters.values())
+    return _rows(structure) <= _ROWS_PER_UNKNOWN * unknowns + max(
+        few, min(_LARGEST_SHARE * count, _MOST_ROWS)
+    )
+
+
+def _only(structure: Structure, terms: tuple[Observation | Factor, ...]) -> Structure:
+    return replace(structure, observations=(), factors=()).adding(*terms)
+
+
+def summarise(part: Structure, count: int) -> Summary:
+    """Of a model whose observations and factors stand for `count` rows."""
+    work = Reduction(part)
+    for rule in SUMMARIES:
+        rule(work)
+    terms = (*work.structure.observations, *work.structure.factors)
+    return Summary(count, terms if _is_small(work.structure, count, _FEW_ROWS_SO_FAR) else None)
+
+
+def merge(structure: Structure, *summaries: Summary) -> Summary:
+    count = sum(summary.count for summary in summaries)
+    if any(summary.terms is None for summary in summaries):
+        return Summary(count, None)
+    return summarise(_only(structure, tuple(term for one in summaries for term in one.terms or ())), count)
+
+
+def sufficient_terms(structure: Structure, summary: Summary) -> tuple[Observation | Factor, ...]:
+    """The terms of the summary of all the rows, if it is small."""
+    if summary.terms is None or not _is_small(_only(structure, summary.terms), summary.count, _FEW_ROWS):
+        raise IrreducibleRowsError(
+            f"The {summary.count:,} partitioned rows do not reduce to a few sufficient statistics, as they "
+            "do for a normal response with a linear mean, or for counts whose predictors take few values. "
+            "Round or bin the predictors, or fit a sample that fits in memory."
+        )
+    return summary.terms

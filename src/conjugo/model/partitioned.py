@@ -1,0 +1,63 @@
+"""What a model knows of rows that stay on a cluster. Its inputs for them have a shape but no values."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any, Protocol
+
+from conjugo import ir
+from conjugo.errors import AbsentRowsError
+from conjugo.ir import Expr
+from conjugo.ir.expr import Absent
+from conjugo.model.structure import Structure
+
+
+class RowSource(Protocol):
+    """What every absent input of one model points to."""
+
+    def settle(self, structure: Structure, expr: Expr) -> Expr:
+        """`expr` with a constant in place of each statistic of the rows, such as `x.mean()`."""
+
+    def summary(self, structure: Structure) -> tuple[Structure, Mapping[str, str]]:
+        """The model with a few rows that have the same likelihood, and what was done to each response."""
+
+
+def is_partitioned(values: object) -> bool:
+    """Whether this is a Dask data frame or one of its columns, found without importing Dask."""
+    return type(values).__module__.startswith("dask") and hasattr(values, "map_partitions")
+
+
+def cluster() -> Any:
+    """The layer that talks to Dask. It is built on this one, and is loaded only for partitioned data."""
+    return import_module("conjugo.cluster")
+
+
+def absent_inputs(structure: Structure) -> dict[str, Expr]:
+    return {name: expr for name, expr in structure.inputs.items() if isinstance(expr.attr, Absent)}
+
+
+def has_absent_rows(structure: Structure) -> bool:
+    """Whether the log density needs rows that are not here. That of a summary does not."""
+    return bool(absent_inputs(structure)) and any(ir.is_absent(*term.inputs) for term in structure.terms)
+
+
+def row_source(structure: Structure) -> RowSource:
+    source: RowSource | None = next(iter(absent_inputs(structure).values())).attr.source
+    if source is None:
+        raise AbsentRowsError(
+            "This needs the model's partitioned rows, and a fit that was saved or updated has only their "
+            "summary. Build the model again from the table."
+        )
+    return source
+
+
+def settled(structure: Structure, expr: Expr) -> Expr:
+    return row_source(structure).settle(structure, expr) if ir.is_absent(expr) else expr
+
+
+def require_rows(structure: Structure, purpose: str, remedy: str = "") -> None:
+    """Refuse what goes through the rows one by one, if they are not here."""
+    if absent_inputs(structure):
+        raise AbsentRowsError(
+            f"{purpose} needs every row, and this model's rows are partitioned and never gathered. "
+            + (remedy or "Use a model of a sample, such as frame.sample(frac=0.01).compute().")
+        )
