@@ -361,7 +361,7 @@ def rates_from_two_populations(m):
     m.observe("y", d.Binomial(12, m.param("p", d.Beta(ir.take([2, 6], z), 5))), COUNTS)
 
 
-@case("x z")
+@case("x", "z")
 def no_data(m):
     m.param("z", d.Laplace(m.param("x", d.Logistic(1, 2)), 1), shape=2)
 

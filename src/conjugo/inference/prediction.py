@@ -11,6 +11,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import Distribution
 from conjugo.errors import ConjugoError
+from conjugo.inference.imputation import complete, has_missing_parts
 from conjugo.inference.options import check_count
 from conjugo.inference.simulation import draw, draw_parameters, generative
 from conjugo.ir import Array, Expr
@@ -24,7 +25,8 @@ from conjugo.results.marginal import Labels
 from conjugo.results.prediction import Predicted, Prediction
 
 _BLOCK = 1 << 21  # numbers in a block of draws
-_PREDICTION_STREAM, _PRIOR_STREAM = 2, 3  # a fit with the same seed must not share its random numbers
+# A fit with the same seed must not share its random numbers.
+_PREDICTION_STREAM, _PRIOR_STREAM, _MISSING_STREAM = 2, 3, 4
 
 _MEANS: dict[str, Callable[[Any], Expr]] = {
     "Normal": lambda terms: terms["loc"],
@@ -162,6 +164,20 @@ class _AtFittedRows(_Predictor):
 
     def _exact(self, ask: Ask, names: frozenset[str]) -> Distribution | None:
         return ask(self.posterior.plan)
+
+    def response(self, term: Observation, labels: Labels) -> Marginal:
+        if not has_missing_parts(term):
+            return super().response(term, labels)
+        law = term.distribution
+
+        def completed(values: dict[str, Array], rows: range) -> Array:
+            generator = np.random.default_rng(
+                [self._entropy, _MISSING_STREAM, self._streams[term.name], rows.start]
+            )
+            return complete(term, values, self._draw(term.name, law, term.shape, rows, values), generator)
+
+        options = {"labels": labels, "bounds": law.support.bounds()}
+        return self._marginal(term.name, term.shape, law.variables, completed, lambda plan: None, **options)
 
 
 class _AtNewRows(_AtFittedRows):

@@ -48,6 +48,10 @@ def _of_operation(expr: Expr, parts: list[Dims]) -> Dims:
             return tuple(first[axis] for axis in attr)
         case "sum" | "max":
             return tuple(name for axis, name in enumerate(first) if axis not in attr)
+        case "scan":  # its one entry names the steps, for the outputs to use
+            return tuple(dims[0] for dims in attr.split(parts)[1][:1]) or (None,)
+        case "scan_output" if attr >= len(expr.args[0].attr.split(expr.args[0].args)[0]):
+            return (*first, *(None,) * (expr.ndim - 1))
         case "cumsum" | "cholesky":
             return first
         case "matmul" if max(map(len, parts)) == 2:

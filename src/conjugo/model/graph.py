@@ -5,10 +5,7 @@ from collections.abc import Iterable, Mapping
 from conjugo import ir
 from conjugo.graphs import Graph, Node
 from conjugo.graphs.graph import ancestors
-from conjugo.model.exchangeability import exchangeable
 from conjugo.model.structure import Factor, Observation, Structure, Term
-
-__all__ = ["exchangeable", "model_graph"]
 
 _LONGEST_CAPTION = 48
 

@@ -19,12 +19,18 @@ def filled(value: Expr) -> Expr:
     return ir.constant(np.where(missing, 1.0 if missing.all() else numbers.flat[missing.argmin()], numbers))
 
 
-def _marginal_normal(distribution: Distribution, value: Expr) -> Expr:
-    """A missing element is swapped for an independent standard normal at 0, whose density is then undone."""
-    present = ir.constant(~np.isnan(value.value))
+def seen_covariance(distribution: Distribution, present: Expr) -> Expr:
+    """The covariance with each missing element swapped for an independent standard normal."""
     kept = present[..., :, None] * distribution.terms["chol"]
-    covariance = kept @ ir.matrix_transpose(kept) + (1 - present)[..., None] * np.eye(value.shape[-1])
-    padded = MultivariateNormal(present * distribution.terms["loc"], cov=covariance)
+    return kept @ ir.matrix_transpose(kept) + (1 - present)[..., None] * np.eye(present.shape[-1])
+
+
+def _marginal_normal(distribution: Distribution, value: Expr) -> Expr:
+    """The stand-ins for missing elements are put at 0, and their density is then undone."""
+    present = ir.constant(~np.isnan(value.value))
+    padded = MultivariateNormal(
+        present * distribution.terms["loc"], cov=seen_covariance(distribution, present)
+    )
     return padded.log_density(present * filled(value)) + (1 - present).sum(-1) * (math.log(2 * math.pi) / 2)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import Distribution
 from conjugo.ir import Array, Expr
-from conjugo.model import Structure, notebook
+from conjugo.model import Parameter, Structure, notebook
 
 
 class Step(ABC):
@@ -42,6 +42,10 @@ class Step(ABC):
 
     def predictive(self, distribution: Distribution, plan: Plan) -> Distribution | None:
         """`distribution` averaged over the posterior of these variables, if that has a closed form."""
+        return None
+
+    def update(self, parameter: Parameter, plan: Plan) -> str | None:
+        """The prior and the exact posterior in words, where the rule could not yet give them."""
         return None
 
 
@@ -96,6 +100,10 @@ class Reduction:
     steps: list[Step] = field(default_factory=list)
     rules: dict[str, str] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
+    model: Structure = field(init=False)  # as the user wrote it
+
+    def __post_init__(self) -> None:
+        self.model = self.structure
 
     def apply(self, structure: Structure, steps: Iterable[Step], rules: Mapping[str, str]) -> None:
         """Record a rewrite. `rules` says, for each variable or response that it touched, what was done."""
@@ -157,8 +165,18 @@ class Plan:
                 if status[name] == "exact" and known and step.law(known.symbol, self) is None:
                     status[name] = "integrated"
 
+    @cached_property
+    def _reported_status(self) -> dict[str, str]:
+        """Only a variable with a closed form is called exact. Finding one takes time, so this is put off."""
+        return {
+            name: "integrated"
+            if self._status[name] == "exact" and self.law(one.symbol) is None
+            else self._status[name]
+            for name, one in self.model.parameters.items()
+        }
+
     def _with_status(self, word: str) -> list[str]:
-        return [name for name in self.model.parameters if self._status[name] == word]
+        return [name for name, status in self._reported_status.items() if status == word]
 
     @property
     def exact(self) -> list[str]:
@@ -170,12 +188,21 @@ class Plan:
 
     @property
     def sampled(self) -> list[str]:
-        return self._with_status("sampled")
+        return [name for name in self.model.parameters if self._status[name] == "sampled"]
 
     def law(self, expr: Expr) -> Distribution | None:
         """The posterior of an expression in closed form, if it has one."""
-        step = self._exact_step(expr.variables)
-        return None if step is None else step.law(expr, self)
+        if (step := self._exact_step(expr.variables)) is None:
+            return None
+        if expr.op != "variable":
+            return step.law(expr, self)
+        if expr not in self._laws:
+            self._laws[expr] = step.law(expr, self)
+        return self._laws[expr]
+
+    @cached_property
+    def _laws(self) -> dict[Expr, Distribution | None]:
+        return {}
 
     def predictive(self, distribution: Distribution) -> Distribution | None:
         """The posterior predictive of a distribution in closed form, if it has one."""
@@ -193,14 +220,18 @@ class Plan:
     def explain(self, name: str) -> str:
         """What was done to a variable and by which rule or, if it is sampled, why."""
         reason = self.reasons.get(name) if self._status.get(name) == "sampled" else None
-        return "; ".join(filter(None, [self.rules.get(name), reason]))
+        step = self.step_of(name)
+        update = (
+            step.update(self.model.parameters[name], self) if step and name in self.model.parameters else None
+        )
+        return "; ".join(filter(None, [update, self.rules.get(name), reason]))
 
     def rows(self) -> list[tuple[str, str, str]]:
         """A (name, status, explanation) for each variable, and for each response that was rewritten."""
         words = {"integrated": "integrated out"}
         rows = [
-            (name, words.get(self._status[name], self._status[name]), self.explain(name))
-            for name in self.model.parameters
+            (name, words.get(status, status), self.explain(name))
+            for name, status in self._reported_status.items()
         ]
         return rows + [
             (term.name, "observed", self.rules[term.name])

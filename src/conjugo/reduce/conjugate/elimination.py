@@ -87,12 +87,14 @@ class _Elimination:
         return observations, [rows for rows in self.pending if name in rows.variables]
 
     def _rows(self, observation: Observation) -> Rows:
-        """Merged rows may be of another family than the user wrote, so the plan does not name it."""
+        """Merged rows may be of another family than the user wrote, and the plan names the user's."""
         rows = Rows.of(observation)
-        return replace(rows, label=rows.name) if rows.name in self.work.rules else rows
+        written = [one.distribution.family for one in self.work.model.observations if one.name == rows.name]
+        return replace(rows, label=" ".join(["the", *written[:1], rows.name]))
 
     def _in_factor(self, name: str, factor: Factor) -> NotConjugateError:
-        gone = [one for step in self.work.steps if name in step.given for one in step.names]
+        removed = {one for step in self.work.steps if name in step.given for one in step.names}
+        gone = [one for one in self.work.model.parameters if one in removed]
         if not gone or not factor.normalised:
             return matching.in_factor(factor)
         reason = f"with {', '.join(gone)} integrated out, its posterior has no closed form"

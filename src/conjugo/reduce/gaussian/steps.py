@@ -17,6 +17,7 @@ from conjugo.distributions import (
     StudentT,
 )
 from conjugo.ir import Array, Expr
+from conjugo.model import Parameter
 from conjugo.model.space import split_columns
 from conjugo.reduce.gaussian.design import triangular
 from conjugo.reduce.gaussian.linear import ONE, TooLarge, effects_form, entries
@@ -219,6 +220,10 @@ class NormalStep(Step):
 
     def law(self, expr: Expr, plan: Plan) -> Distribution | None:
         return self.solution.law(expr, plan)
+
+    def update(self, parameter: Parameter, plan: Plan) -> str | None:
+        law = plan.law(parameter.symbol)
+        return None if law is None else f"{parameter.distribution!r} to {law!r}"
 
     def predictive(self, distribution: Distribution, plan: Plan) -> Distribution | None:
         return self.solution.predictive(distribution, plan)

@@ -1,0 +1,40 @@
+"""The missing parts of a vector or a sequence, drawn given the parts that were seen."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.distributions.hidden_markov import HiddenMarkov
+from conjugo.ir import Array, markov
+from conjugo.model import Observation
+from conjugo.model.likelihood import filled, partly_missing, seen_covariance
+
+
+def has_missing_parts(term: Observation) -> bool:
+    return bool(term.distribution.event_ndim and partly_missing(term.distribution, term.value.value).any())
+
+
+def _given_the_rest_normal(term: Observation, values: Mapping[str, Array], replicate: Array) -> Array:
+    """Matheron's rule: a free draw, moved by the regression on what was seen."""
+    free, present = ir.variable(None, term.shape), ir.constant(~np.isnan(term.value.value))
+    factor = ir.cholesky(seen_covariance(term.distribution, present))
+    gap = ir.solve_triangular(factor, (present * (filled(term.value) - free))[..., None])
+    shift = ir.gram(term.distribution.terms["chol"]) @ ir.solve_triangular(factor, gap, transpose=True)
+    return ir.evaluate_draws([free + shift[..., 0]], {**values, free.attr.name: replicate}, len(replicate))[0]
+
+
+def complete(
+    term: Observation, values: Mapping[str, Array], replicate: Array, generator: np.random.Generator
+) -> Array:
+    """Replicates of a response, in which each missing element is instead drawn given the seen ones."""
+    law, count = term.distribution, len(replicate)
+    if isinstance(law, HiddenMarkov):
+        logs = law.log_factors(term.value)
+        shapes = markov.Layout.of(*logs).arguments
+        whole = [ir.broadcast_to(log, shape) for log, shape in zip(logs, shapes, strict=True)]
+        paths = markov.paths(*ir.evaluate_draws(whole, values, count), generator=generator)
+        drawn = law.at_draws(values, count, term.shape).emit(generator, paths, replicate.shape)
+    else:
+        drawn = _given_the_rest_normal(term, values, replicate)
+    return np.where(np.isnan(term.value.value), drawn, replicate)
