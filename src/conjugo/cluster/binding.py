@@ -96,7 +96,7 @@ def partition_model(structure: Structure, values: Mapping[str, Array]) -> Struct
     observations and factors.
     """
     kept = row_terms(structure)
-    others = [term for term in (*structure.observations, *structure.factors) if term not in kept]
+    others = set(structure.terms) - {*kept, *structure.parameters.values()}
     part = with_inputs(replace(structure.without(others), derived={}), as_inputs(structure, values))
     for term in part.terms:
         if isinstance(term, Observation):

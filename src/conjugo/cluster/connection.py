@@ -24,7 +24,7 @@ def _local_cluster(workers: int, memory_limit: Any) -> Any:
     """Workers start as programs, since `multiprocessing` would run the user's script again in each."""
     import distributed
 
-    settings = {
+    settings: dict[str, Any] = {
         "host": _LOOPBACK,
         "n_workers": workers,
         "threads_per_worker": 1,

@@ -8,14 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from conjugo.cluster import passes
 from conjugo.cluster.connection import require_dask
 from conjugo.errors import ConjugoError
 from conjugo.model.partitioned import is_partitioned
-from conjugo.tables import Table
-from conjugo.tables.column import Column
 
 _ROWS_AT_ONCE = 1 << 20  # a file is cut at the first row group that ends past this
 
@@ -30,10 +26,6 @@ class Partition:
 
     def where(self, row: int) -> str:
         return f"row {self.start + row} (counting from 0) of {self.name}"
-
-    def table(self) -> Table:
-        columns = [Column(str(name), values) for name, values in self.frame.items()]
-        return Table(columns, np.arange(len(self.frame)), self.where)
 
 
 class PartitionedTable(ABC):

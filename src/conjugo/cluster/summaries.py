@@ -8,6 +8,8 @@ from conjugo.model import Factor, Observation, Structure
 from conjugo.reduce.plan import Reduction
 from conjugo.reduce.planner import SUMMARIES
 
+Terms = tuple[Observation | Factor, ...]
+
 # Beyond a few rows for each unknown, a summary may keep this many whatever it stands for.
 _FEW_ROWS, _FEW_ROWS_SO_FAR = 1000, 100_000
 _ROWS_PER_UNKNOWN = 4
@@ -24,7 +26,7 @@ class Summary:
     """Terms that stand for `count` rows. They are `None` once it is clear that the rows do not reduce."""
 
     count: int
-    terms: tuple[Observation | Factor, ...] | None
+    terms: Terms | None
 
 
 def _rows(structure: Structure) -> int:
@@ -44,7 +46,7 @@ def _is_small(structure: Structure, count: int, few: int) -> bool:
     )
 
 
-def _only(structure: Structure, terms: tuple[Observation | Factor, ...]) -> Structure:
+def _only(structure: Structure, terms: Terms) -> Structure:
     return replace(structure, observations=(), factors=()).adding(*terms)
 
 
@@ -53,7 +55,7 @@ def summarise(part: Structure, count: int) -> Summary:
     work = Reduction(part)
     for rule in SUMMARIES:
         rule(work)
-    terms = (*work.structure.observations, *work.structure.factors)
+    terms: Terms = (*work.structure.observations, *work.structure.factors)
     return Summary(count, terms if _is_small(work.structure, count, _FEW_ROWS_SO_FAR) else None)
 
 
@@ -64,7 +66,7 @@ def merge(structure: Structure, *summaries: Summary) -> Summary:
     return summarise(_only(structure, tuple(term for one in summaries for term in one.terms or ())), count)
 
 
-def sufficient_terms(structure: Structure, summary: Summary) -> tuple[Observation | Factor, ...]:
+def sufficient_terms(structure: Structure, summary: Summary) -> Terms:
     """The terms of the summary of all the rows, if it is small."""
     if summary.terms is None or not _is_small(_only(structure, summary.terms), summary.count, _FEW_ROWS):
         raise IrreducibleRowsError(

@@ -14,7 +14,8 @@ from conjugo.errors import ConjugoError
 from conjugo.formula.design import Column
 from conjugo.formula.encoder import OFFSET, PREDICTORS, FormulaEncoder
 from conjugo.formula.families import WIDTH, scale_prior
-from conjugo.formula.learning import Scales, row_weights
+from conjugo.formula.learning import Scales
+from conjugo.formula.measures import Moments, row_weights
 from conjugo.formula.priors import Priors
 from conjugo.formula.terms import GroupTerm, term_name
 from conjugo.ir import Expr
@@ -176,9 +177,11 @@ class Builder:
     def _check_replicated(self, dimension: str, index: Expr) -> None:
         if "sigma" not in self.encoder.family.parameters or "se" in self.encoder.parsed.additions:
             return
-        weights = row_weights(self.encoder, self.inputs)
-        codes = index.value[weights > 0].astype(int)
-        if np.bincount(codes).max() == 1 and weights.max() <= 1:
+        measures, groups = self.scales.measures, len(self.model.structure.dimensions[dimension])
+        if measures.counts["used"] > groups or measures.heaviest > 1:
+            return
+        codes = index.value[row_weights(self.encoder, self.inputs) > 0].astype(int)
+        if np.bincount(codes).max(initial=0) == 1:
             if any(map(self.priors.is_proper, ("sigma", f"sd(Intercept|{dimension})"))):
                 return
             raise ConjugoError(
@@ -199,7 +202,8 @@ class Builder:
             self._check_replicated(dimension, index)
         keys = [self.encoder.slope_name(group, column) if column.term else None for column in columns]
         values = [ir.constant(1) if key is None else self._data(key) for key in keys]
-        means, sds = np.array([self.scales.slopes[key] if key else (1.0, 0.0) for key in keys]).T
+        moments = [self.scales.measures.moments[key] if key else Moments(mean=1.0) for key in keys]
+        means, sds = np.array([(one.mean, one.sd) for one in moments]).T
         spreads = np.where(sds > 1e-12 * np.abs(means), sds, np.abs(means) + (means == 0))
         if group.correlated and len(columns) > 1:
             origin = self._origin(names, dimension, columns, means, sds)

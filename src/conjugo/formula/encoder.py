@@ -99,20 +99,32 @@ class FormulaEncoder(Encoder):
             raise ConjugoError(
                 f"{name} is missing on {rows_text(table, rows)}. Fill it in or remove the row."
             )
-        return self.encode_predictors(table) | self.encode_response(table)
+        return self.encode_numbers(table) | self.encode_groups(table)
 
-    def encode_predictors(self, table: Table) -> dict[str, np.ndarray]:
-        variables = self.variables
+    def encode_groups(self, table: Table) -> dict[str, np.ndarray]:
+        return {
+            self.index_name(group): group_labels(group.group, self.variables, table)
+            for group in self.parsed.groups
+        }
+
+    def encode_numbers(self, table: Table) -> dict[str, np.ndarray]:
+        """Every input but the groups' labels."""
+        variables, inputs = self.variables, self._encode_response(table)
         # Even with no columns, the matrix says how many rows there are.
-        inputs = {PREDICTORS: fill_columns([c for c in self.fixed_columns if c.term], variables, table)}
+        inputs[PREDICTORS] = fill_columns([c for c in self.fixed_columns if c.term], variables, table)
         for group, columns in self.group_columns:
-            inputs[self.index_name(group)] = group_labels(group.group, variables, table)
             slopes = [column for column in columns if column.term]
             for column, values in zip(slopes, fill_columns(slopes, variables, table).T, strict=True):
                 inputs[self.slope_name(group, column)] = values
         return inputs
 
-    def encode_response(self, table: Table) -> dict[str, np.ndarray]:
+    def without_dropped(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Inputs that were encoded before it was known which columns to drop, as they would be now."""
+        places = [at for at, column in enumerate(self.all_columns) if column.term]
+        kept = ~np.isin(places, self.dropped)
+        return inputs | {PREDICTORS: inputs[PREDICTORS][:, kept]} if self.dropped else inputs
+
+    def _encode_response(self, table: Table) -> dict[str, np.ndarray]:
         """With the offset, and whatever else the left side of the formula names."""
         parsed, variables = self.parsed, self.variables
         inputs: dict[str, np.ndarray] = {}

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -196,30 +195,3 @@ def find_family(text: str, link: str | None, has_trials: bool) -> Family:
     if family.has_trials and not has_trials:
         raise ConjugoError(f"The {name} family needs a response written as successes/trials.")
     return replace(family, name=name, link=str(asked.pop()) if asked else family.links[0])
-
-
-def moments(values: Array, weights: Array) -> tuple[float, float]:
-    """The weighted mean and standard deviation."""
-    mean = float(weights @ values / weights.sum())
-    return mean, float(np.sqrt(weights @ (values - mean) ** 2 / weights.sum()))
-
-
-def typical_predictor(
-    family: Family, y: Array, trials: Array, offset: Array, weights: Array
-) -> tuple[float, float]:
-    """A centre and a spread for the linear predictor less its offset, which move with the units of y."""
-    if "sigma" in family.parameters:
-        return moments((np.log(y) if family.link == "log" else y) - offset, weights)
-    if family.link == "log":
-        exposure = np.log(weights @ np.exp(offset - offset.max())) + offset.max()
-        total = weights @ y + 0.5 * (family.values is COUNTS)
-        spread = moments((np.log(y[y > 0]) - offset[y > 0]), weights[y > 0])[1] if y.any() else 0
-        return float(np.log(total or 1) - exposure), max(1.0, spread)
-    chance = 0.5 if family.name == "ordinal" else float((weights @ y + 0.5) / (weights @ trials + 1))
-    centres = {
-        "logit": np.log(chance / (1 - chance)),
-        "probit": NormalDist().inv_cdf(chance),
-        "cloglog": np.log(-np.log1p(-chance)),
-    }
-    # A probit is about 0.6 of a logit.
-    return float(centres[family.link] - moments(offset, weights)[0]), 0.6 if family.link == "probit" else 1.0

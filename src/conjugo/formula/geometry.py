@@ -16,12 +16,13 @@ _ROUNDING = 1e-12  # of a column's length
 _COLLINEAR = 1e-7  # of its length once centred
 
 
-def triangular_factor(matrix: Array, weights: Array) -> Array:
-    """R such that R'R holds the weighted means of the columns' products."""
-    roots, factor = np.sqrt(weights / weights.sum()), matrix[:0]
+def triangular_factor(matrix: Array, weights: Array, intercept: bool) -> Array:
+    """R such that R'R holds the weighted sums of the columns' products. An intercept comes first."""
+    roots, factor = np.sqrt(weights)[:, None], np.empty((0, intercept + matrix.shape[1]))
     for start in range(0, len(matrix), _BLOCK_ROWS):
         rows = slice(start, start + _BLOCK_ROWS)
-        factor = np.asarray(np.linalg.qr(np.vstack([factor, roots[rows, None] * matrix[rows]]), mode="r"))
+        block = np.hstack([roots[rows, : int(intercept)], roots[rows] * matrix[rows]])
+        factor = np.asarray(np.linalg.qr(np.vstack([factor, block]), mode="r"))
     return factor
 
 

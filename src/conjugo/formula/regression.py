@@ -7,8 +7,17 @@ from typing import Any
 from conjugo.api import Model
 from conjugo.errors import ConjugoError
 from conjugo.formula.building import Builder
-from conjugo.formula.learning import coding_notes, complete_rows, learn_scales, learn_variables, start_encoder
+from conjugo.formula.learning import (
+    coding_notes,
+    find_losses,
+    learn_scales,
+    learn_variables,
+    note_losses,
+    start_encoder,
+)
+from conjugo.formula.measures import measure, row_weights
 from conjugo.formula.priors import Priors
+from conjugo.model.partitioned import cluster, is_partitioned_table
 from conjugo.tables import read_table
 
 
@@ -28,18 +37,30 @@ def regress(
 
     `priors` maps a parameter's name, a term, or one of "coefficients", "sd" and "cor" to a distribution or
     to text such as "Normal(0, 1)". The other priors are weakly informative and scale with the data.
+    The rows of a Dask data frame, or of a folder of Parquet files, stay on the workers.
     """
     if not isinstance(formula, str):
         raise ConjugoError(f"The formula comes first, as text such as 'y ~ x', not {type(formula).__name__}.")
-    table, given = read_table(data), Priors(priors)
-    encoder = start_encoder(formula, family, link, table)
-    table = complete_rows(encoder, table)
-    learn_variables(encoder, table)
-    inputs = encoder.encode_response(table)
-    scales = learn_scales(encoder, table, inputs, given)
-    inputs |= encoder.encode_predictors(table)
-    model = Builder(encoder, scales, inputs, given).build()
+    learn = cluster().learn_model if is_partitioned_table(data) else _learn_model
+    model, counts = learn(formula, data, family, link, Priors(priors))
+    encoder: Any = model.encoder
     for note in encoder.notes:
         warnings.warn(note, DataWarning, stacklevel=2)
-    encoder.notes += coding_notes(encoder, inputs)
+    encoder.notes += coding_notes(encoder, counts)
     return model
+
+
+def _learn_model(
+    formula: str, data: Any, family: str, link: str | None, priors: Priors
+) -> tuple[Model, dict[str, int]]:
+    table = read_table(data)
+    encoder = start_encoder(formula, family, link, table)
+    losses, kept = find_losses(encoder, table)
+    note_losses(encoder, losses)
+    table = table if kept is None else table.take(kept)
+    learn_variables(encoder, table)
+    inputs = encoder.encode_numbers(table)
+    measures = measure(encoder, inputs, row_weights(encoder, inputs))
+    scales = learn_scales(encoder, measures, priors)
+    inputs = encoder.without_dropped(inputs) | encoder.encode_groups(table)
+    return Builder(encoder, scales, inputs, priors).build(), measures.counts

@@ -83,6 +83,8 @@ def read_response(
     if family.name == "bernoulli":
         remedy += f" For counts, write successes/trials; for two other codes, factor({node.text})."
     _check(node.label, values, family.values, f"the {family.name} family", table, remedy)
+    if (huge := np.abs(values) > 1e150).any():
+        raise ConjugoError(f"{node.label} is too large to square on {rows_text(table, huge)}. Rescale it.")
     if trials is not None and (wrong := values > trials).any():
         row = wrong.argmax()
         raise ConjugoError(

@@ -136,6 +136,11 @@ class Formula:
     def groupings(self) -> list[Node]:
         return list({variable.text: variable for term in self.groups for variable in term.group}.values())
 
+    @property
+    def roots(self) -> list[Node]:
+        """Everything that is computed for each row."""
+        return [self.response, *self.additions.values(), *self.variables, *self.offsets, *self.groupings]
+
     @cached_property
     def predictors(self) -> list[str]:
         """The columns that a row needs before it can be predicted."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,43 @@ from conjugo.ir import Array
 _MOST_FUNCTIONS = 200
 
 
+class Values:
+    """The numbers that a transform learns from, read only in ways that also suit partitioned rows."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def fold(self, function: Callable[[Array], Any], merge: Callable[..., Any]) -> Any:
+        """`function` of all the numbers, which `merge` can make from its values for parts of them."""
+        return function(self._array)
+
+    def total(self, function: Callable[[Array], Any]) -> Any:
+        return self.fold(function, lambda *parts: np.sum(parts, axis=0))
+
+    def smallest(self, count: int) -> Array:
+        """The lowest distinct values, at most `count` of them."""
+        return np.asarray(
+            self.fold(lambda x: np.unique(x)[:count], lambda *parts: np.unique(np.concatenate(parts))[:count])
+        )
+
+    @cached_property
+    def ends(self) -> tuple[float, float]:
+        low, high = self.fold(
+            lambda x: (x.min(initial=np.inf), x.max(initial=-np.inf)),
+            lambda *parts: (min(part[0] for part in parts), max(part[1] for part in parts)),
+        )
+        return float(low), float(high)
+
+    def quantiles(self, levels: Array) -> Array:
+        return np.asarray(np.quantile(self._array, levels))
+
+    def distinct(self) -> Array:
+        return np.unique(self._array)
+
+
 @dataclass(frozen=True)
 class Transform:
-    """`learn(x, **settings)` gives plain values, and `apply(x, **those)` a column or a matrix."""
+    """`learn(values, **settings)` gives plain values, and `apply(x, **those)` a column or a matrix."""
 
     settings: tuple[str, ...]
     learn: Callable[..., dict[str, Any]]
@@ -27,38 +62,50 @@ def _count(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def _need_distinct(x: Array, count: int) -> None:
-    if (found := len(np.unique(x))) < count:
+def _need_distinct(x: Values, count: int) -> None:
+    if (found := len(x.smallest(count))) < count:
         raise ConjugoError(f"it needs {count} distinct values, and there are {found}. Use a simpler term.")
 
 
-def _learn_centre(x: Array) -> dict[str, Any]:
-    return {"centre": float(x.mean()), "spread": 1.0}
+def _count_and_mean(values: Values) -> tuple[float, float]:
+    count, total = values.total(lambda x: np.array([len(x), x.sum()]))
+    return float(count), float(total / count)
 
 
-def _learn_scale(x: Array) -> dict[str, Any]:
-    _need_distinct(x, 2)
-    return {"centre": float(x.mean()), "spread": float(x.std(ddof=1))}
+def _learn_centre(values: Values) -> dict[str, Any]:
+    return {"centre": _count_and_mean(values)[1], "spread": 1.0}
+
+
+def _learn_scale(values: Values) -> dict[str, Any]:
+    if values.ends[0] >= values.ends[1]:
+        _need_distinct(values, 2)
+    count, mean = _count_and_mean(values)
+    squares = values.total(lambda x: np.square(x - mean).sum())
+    return {"centre": mean, "spread": float(np.sqrt(squares / (count - 1)))}
 
 
 def _scale(x: Array, centre: float, spread: float) -> Array:
     return (x - centre) / spread
 
 
-def _learn_polynomials(x: Array, degree: Any = 1, raw: Any = False) -> dict[str, Any]:
+def _learn_polynomials(values: Values, degree: Any = 1, raw: Any = False) -> dict[str, Any]:
     """Stieltjes's three-term recurrence for polynomials that are orthonormal over the rows."""
     degree = _count("degree", degree, 1)
-    _need_distinct(x, degree + 1)
+    _need_distinct(values, degree + 1)
     if raw:
         return {"shifts": [0.0] * degree, "norms": None}
-    shifts, norms = [], [float(np.sqrt(len(x)))]
-    before, current = np.zeros(len(x)), np.full(len(x), 1 / norms[0])
+    count, mean = _count_and_mean(values)
+    shifts, norms = [mean], [float(np.sqrt(count))]
+
+    def sums(x: Array) -> Array:
+        squares = _polynomials(x, shifts, [*norms, 1.0])[:, -1] ** 2
+        return np.array([squares.sum(), x @ squares])
+
     for _ in range(degree):
-        shifts.append(float(x @ current**2))
-        following = (x - shifts[-1]) * current - norms[-1] * before
-        norms.append(float(np.linalg.norm(following)))
-        before, current = current, following / norms[-1]
-    return {"shifts": shifts, "norms": norms}
+        squares, moment = values.total(sums)
+        norms.append(float(np.sqrt(squares)))
+        shifts.append(float(moment / squares))
+    return {"shifts": shifts[:-1], "norms": norms}
 
 
 def _polynomials(x: Array, shifts: list[float], norms: list[float] | None) -> Array:
@@ -70,27 +117,28 @@ def _polynomials(x: Array, shifts: list[float], norms: list[float] | None) -> Ar
     return np.column_stack(found[2:])
 
 
-def _knots(x: Array, df: Any, knots: Any, smallest: int) -> list[float]:
+def _knots(x: Values, df: Any, knots: Any, smallest: int) -> list[float]:
     """The two ends and the knots between, which by default are at evenly spaced quantiles."""
     if knots is None:
         inner = _count("df", smallest if df is None else df, smallest) - smallest
         _need_distinct(x, inner + smallest + 1)
-        placed = np.quantile(x, np.linspace(0, 1, inner + 2))
+        placed = x.quantiles(np.linspace(0, 1, inner + 2))
         if (np.diff(placed) <= 0).any():  # ties put quantiles on top of each other
-            placed = np.quantile(np.unique(x), np.linspace(0, 1, inner + 2))
+            placed = np.quantile(x.distinct(), np.linspace(0, 1, inner + 2))
         return list(placed.tolist())
+    low, high = x.ends
     given = knots if isinstance(knots, list) else [knots]
-    if df is not None or not all(isinstance(knot, float) and x.min() < knot < x.max() for knot in given):
-        raise ConjugoError(f"give either df, or knots strictly between {x.min():g} and {x.max():g}.")
-    return [float(x.min()), *sorted(set(given)), float(x.max())]
+    if df is not None or not all(isinstance(knot, float) and low < knot < high for knot in given):
+        raise ConjugoError(f"give either df, or knots strictly between {low:g} and {high:g}.")
+    return [low, *sorted(set(given)), high]
 
 
-def _learn_b_splines(x: Array, df: Any = None, knots: Any = None, degree: Any = 3) -> dict[str, Any]:
+def _learn_b_splines(x: Values, df: Any = None, knots: Any = None, degree: Any = 3) -> dict[str, Any]:
     degree = _count("degree", degree, 1)
     return {"knots": _knots(x, df, knots, degree), "degree": degree}
 
 
-def _learn_natural_splines(x: Array, df: Any = None, knots: Any = None) -> dict[str, Any]:
+def _learn_natural_splines(x: Values, df: Any = None, knots: Any = None) -> dict[str, Any]:
     return {"knots": _knots(x, df, knots, 1)}
 
 

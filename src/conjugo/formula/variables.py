@@ -8,7 +8,7 @@ import numpy as np
 
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.formula.syntax import Node
-from conjugo.formula.transforms import BASES, SCALINGS
+from conjugo.formula.transforms import BASES, SCALINGS, Values
 from conjugo.ir import Array
 from conjugo.tables import Label, Table, factorize, label_key
 from conjugo.tables.labels import as_label
@@ -81,7 +81,7 @@ def _settings(call: Node, names: Sequence[str]) -> dict[str, Any]:
     return found
 
 
-def _compared_text(node: Node) -> tuple[Node, str] | None:
+def compared_text(node: Node) -> tuple[Node, str] | None:
     """The two sides of a test such as arm == "control"."""
     if node.kind in ("==", "!="):
         for variable, text in (node.parts, node.parts[::-1]):
@@ -106,17 +106,28 @@ class Variables:
     transforms: dict[str, dict[str, Any]] = field(default_factory=dict)
     levels: dict[str, list[Label]] = field(default_factory=dict)
 
+    def is_unlearnt(self, node: Node) -> bool:
+        return node.calls(*_TRANSFORMS) and node.text not in self.transforms
+
+    def learn_transform(self, node: Node, values: Callable[[Node], Values]) -> None:
+        """`values` gives the numbers of the transform's argument that are not missing."""
+        transform = _TRANSFORMS[node.value]
+        settings, x = _settings(node, transform.settings), values(node.parts[0])
+        try:
+            with np.errstate(all="ignore"):
+                self.transforms[node.text] = transform.learn(x, **settings)
+        except ConjugoError as error:
+            raise ConjugoError(f"In {node.text}, {error}") from None
+
+    def present(self, node: Node, table: Table) -> Array:
+        numbers = self.numbers(node, table)
+        return numbers[~np.isnan(numbers)]
+
     def learn_transforms(self, root: Node, table: Table) -> None:
         for node in root.walk():
-            if node.calls(*_TRANSFORMS) and node.text not in self.transforms:
-                transform = _TRANSFORMS[node.value]
-                settings, x = _settings(node, transform.settings), self.numbers(node.parts[0], table)
-                try:
-                    with np.errstate(all="ignore"):
-                        self.transforms[node.text] = transform.learn(x[~np.isnan(x)], **settings)
-                except ConjugoError as error:
-                    raise ConjugoError(f"In {node.text}, {error}") from None
-            if compared := _compared_text(node):
+            if self.is_unlearnt(node):
+                self.learn_transform(node, lambda part: Values(self.present(part, table)))
+            if compared := compared_text(node):
                 known = [label_key(label) for label in self._occurring(compared[0], table)]
                 if compared[1] not in known:
                     raise unknown_name(f"{compared[0].label} called", compared[1], known)
@@ -195,7 +206,7 @@ class Variables:
     def _compute(self, node: Node, table: Table) -> Any:
         if node.kind in ("name", "number"):
             return table.numbers(node.value) if node.kind == "name" else np.float64(node.value)
-        if compared := _compared_text(node):
+        if compared := compared_text(node):
             return 1.0 * ((self.labels(compared[0], table) == as_label(compared[1])) == (node.kind == "=="))
         if node.calls(*SCALINGS):
             x = self._compute(node.parts[0], table)

@@ -1,5 +1,6 @@
 """What a model knows of rows that stay on a cluster. Its inputs for them have a shape but no values."""
 
+import os
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any, Protocol
@@ -24,6 +25,12 @@ class RowSource(Protocol):
 def is_partitioned(values: object) -> bool:
     """Whether this is a Dask data frame or one of its columns, found without importing Dask."""
     return type(values).__module__.startswith("dask") and hasattr(values, "map_partitions")
+
+
+def is_partitioned_table(data: object) -> bool:
+    """Whether this is a Dask data frame, or the path of a folder."""
+    is_folder = isinstance(data, str | os.PathLike) and os.path.isdir(os.path.expanduser(data))
+    return is_folder or is_partitioned(data)
 
 
 def cluster() -> Any:

@@ -1,0 +1,104 @@
+"""Normal rows with at most one varying intercept, reduced before the labels or the priors are known.
+
+Their likelihood needs only each group's weight and means, and the scatter about those means. These merge
+without loss, which lets the pass that finds the labels also be the last.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from conjugo.ir import Array
+from conjugo.native import Library, load_library
+from conjugo.tables import Label
+
+_BLOCK_ROWS = 512  # a block of a few columns stays in the first-level cache
+
+
+def _kernels() -> Library:
+    return load_library("conjugo.cluster.kernels.scatter")
+
+
+class Coding(NamedTuple):
+    """A code for each row; and for each code its number of rows, which may be 0, and one of those rows."""
+
+    codes: np.ndarray
+    sizes: np.ndarray
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, codes: np.ndarray, count: int) -> "Coding":
+        """`codes` must lie from 0 to `count` - 1."""
+        codes, (sizes, rows) = np.ascontiguousarray(codes, np.int64), np.zeros((2, count), np.int64)
+        _kernels().call("tally", len(codes), codes, sizes, rows)
+        return cls(codes, sizes, rows)
+
+    @property
+    def examples(self) -> np.ndarray:
+        """One row for each code that occurs."""
+        return np.asarray(self.rows[self.sizes > 0])
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """`means` has a row for each label. `within` is an R for which R'R is the scatter about the means."""
+
+    labels: Sequence[Label]
+    weights: Array
+    means: Array
+    within: Array
+
+    def rows(self) -> tuple[np.ndarray, Array, Array]:
+        """The cell, the values and the weight of a few rows that have the same means and scatter.
+
+        Half of the heaviest cell's weight is moved to pairs of rows, on either side of its mean.
+        """
+        heaviest, count = int(self.weights.argmax()), 2 * len(self.within)
+        share = self.weights[heaviest] / 2 / count
+        steps = self.within / math.sqrt(2 * share) if share else self.within
+        weights = np.concatenate([self.weights, np.full(count, share)])
+        weights[heaviest] /= 2
+        cells = np.concatenate([np.arange(len(self.labels)), np.full(count, heaviest)])
+        return (
+            cells,
+            np.vstack([self.means, self.means[heaviest] + steps, self.means[heaviest] - steps]),
+            weights,
+        )
+
+
+def reduce_cells(
+    labels: Sequence[Label], coding: Coding, columns: Sequence[Array], weights: Array | None
+) -> Cells:
+    """Of finite columns. `labels` has one entry for each code that occurs."""
+    kernels, (codes, sizes, rows) = _kernels(), coding
+    columns = [np.ascontiguousarray(column, float) for column in columns]
+    totals = sizes.astype(float) if weights is None else np.bincount(codes, weights, len(sizes)).astype(float)
+    given = (np.empty(1), 0) if weights is None else (np.ascontiguousarray(weights, float), 1)
+    if weights is not None:  # a row that does not count may be far from those that do
+        rows, counted = rows.copy(), np.flatnonzero(weights)
+        rows[codes[counted]] = counted
+    means = np.empty((len(sizes), len(columns)))
+    for at, column in enumerate(columns):
+        origins, sums = column[rows], np.zeros(len(sizes))
+        kernels.call("add_by_group", len(codes), codes, *given, column, origins, sums)
+        means[:, at] = origins + sums / np.where(totals > 0, totals, 1)
+    addresses = np.array([column.ctypes.data for column in columns], np.int64)
+    within, block = np.zeros((len(columns), len(columns))), np.empty((len(columns), _BLOCK_ROWS))
+    roots = given if weights is None else (np.sqrt(given[0]), 1)
+    kernels.call(
+        "factor_within", len(codes), codes, *roots, len(columns), addresses, means, within, block, _BLOCK_ROWS
+    )
+    return Cells(labels, totals[sizes > 0], means[sizes > 0], within)
+
+
+def merge_cells(*parts: Cells) -> Cells:
+    """The parts' means are rows of their own. A label may occur twice in a part, spelt in two ways."""
+    positions: dict[Label, int] = {}
+    codes = np.array([positions.setdefault(label, len(positions)) for part in parts for label in part.labels])
+    means, weights = np.vstack([part.means for part in parts]), np.concatenate([p.weights for p in parts])
+    between = reduce_cells(list(positions), Coding.of(codes, len(positions)), list(means.T), weights)
+    within = np.linalg.qr(np.vstack([between.within, *(part.within for part in parts)]), mode="r")
+    return Cells(between.labels, between.weights, between.means, np.asarray(within))

@@ -1,0 +1,161 @@
+"""What a formula learns from one partition, in a form that merges with what it learns from the others."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from conjugo.cluster.cells import Cells, Coding, merge_cells, reduce_cells
+from conjugo.cluster.partitions import Partition
+from conjugo.cluster.tables import PartitionTable, code_jointly, code_values, text_columns
+from conjugo.formula.design import group_labels
+from conjugo.formula.encoder import OFFSET, PREDICTORS, FormulaEncoder
+from conjugo.formula.learning import Losses, find_losses
+from conjugo.formula.measures import Measures, measure, merge_measures, row_weights
+from conjugo.formula.syntax import Node
+from conjugo.formula.terms import MOST_COLUMNS, Term
+from conjugo.formula.variables import compared_text, is_factor, unwrapped
+from conjugo.ir import Array
+
+_SAMPLE_ROWS = 500
+_MOST_LEVELS = 2 * MOST_COLUMNS  # enough to show that a factor has too many
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How every worker reads its partitions: the formula, and the columns that hold labels."""
+
+    encoder: FormulaEncoder
+    labelled: frozenset[str]
+
+    def table(self, frame: Any) -> PartitionTable:
+        """Of rows that a worker has read and checked already."""
+        return PartitionTable(frame, lambda _: "a row of the data", self.labelled)
+
+    def complete(self, partition: Partition) -> tuple[PartitionTable, Losses]:
+        table = PartitionTable(partition.frame, partition.where, self.labelled)
+        losses, kept = find_losses(self.encoder, table)
+        return table if kept is None else table.rows(np.flatnonzero(kept)), losses
+
+    def coding(self, term: Term, table: PartitionTable) -> Coding:
+        sources = map(unwrapped, term)
+        return code_jointly(
+            [
+                table.coding(node.value)
+                if node.kind == "name"
+                else code_values(self.encoder.variables.numbers(node, table))
+                for node in sources
+            ]
+        )
+
+    def groups(self, term: Term, table: PartitionTable) -> tuple[Coding, np.ndarray]:
+        """With the label of each code that occurs."""
+        coding = self.coding(term, table)
+        return coding, group_labels(term, self.encoder.variables, table.rows(coding.examples))
+
+    def factors(self, table: PartitionTable) -> list[Node]:
+        """The variables whose levels must be known before any row can be encoded."""
+        parsed = self.encoder.parsed
+        found = [node for node in (parsed.response, *parsed.variables) if is_factor(node, table)]
+        return [parsed.response, *found] if self.encoder.family.name == "ordinal" else found
+
+    def _telling_rows(self, table: PartitionTable) -> Iterator[Sequence[int] | np.ndarray]:
+        parsed, texts = self.encoder.parsed, text_columns(table.frame)
+        compared = [pair[0] for root in parsed.roots for node in root.walk() if (pair := compared_text(node))]
+        yield from (self.coding(group.group, table).examples for group in parsed.groups)
+        yield from (
+            self.coding((node,), table).examples[:_MOST_LEVELS] for node in self.factors(table) + compared
+        )
+        for name in table.columns:
+            if name in texts:
+                yield table.coding(name).examples[:_MOST_LEVELS]
+            if name in map(table.find, parsed.predictors) and table.kind(name) in ("number", "boolean"):
+                numbers = table.numbers(name)
+                yield [int(numbers.argmin()), int(numbers.argmax())]
+
+    def witnesses(self, table: PartitionTable) -> Any:
+        """A few rows that between them have every label and level, and the extremes of every predictor."""
+        return table.frame.take(np.unique(np.concatenate([[0], *self._telling_rows(table)])))
+
+    @property
+    def has_cells(self) -> bool:
+        parsed = self.encoder.parsed
+        intercepts = [group.terms for group in parsed.groups] in ([], [[()]])
+        return self.encoder.family.name == "normal" and intercepts and parsed.additions.keys() <= {"weights"}
+
+    def cell_inputs(self, cells: Cells) -> tuple[dict[str, Array], np.ndarray, Array]:
+        """The numeric inputs, the cell and the weight of rows that stand for all those in `cells`."""
+        places, values, weights = cells.rows()
+        inputs = {PREDICTORS: values[:, :-1], self.encoder.response: values[:, -1]}
+        return inputs, places, weights
+
+    def measured(self, table: PartitionTable) -> tuple[Measures, Cells | None]:
+        encoder, inputs = self.encoder, self.encoder.encode_numbers(table)
+        if not self.has_cells:
+            return measure(encoder, inputs, row_weights(encoder, inputs)), None
+        coding, labels = (
+            self.groups(encoder.parsed.groups[0].group, table)
+            if encoder.parsed.groups
+            else (Coding.of(np.zeros(len(table), np.int64), 1), np.zeros(1, object))
+        )
+        y = inputs[encoder.response] - inputs[OFFSET] if OFFSET in inputs else inputs[encoder.response]
+        if encoder.parsed.additions or np.isnan(y).any():
+            weights = row_weights(encoder, inputs)
+            cells = reduce_cells(labels.tolist(), coding, [*inputs[PREDICTORS].T, np.nan_to_num(y)], weights)
+            return measure(encoder, inputs, weights), cells
+        cells = reduce_cells(labels.tolist(), coding, [*inputs[PREDICTORS].T, y], None)
+        few, _, weights = self.cell_inputs(cells)
+        found = measure(encoder, few, weights)
+        counts = found.counts | {"all": len(table), "used": len(table)}
+        return replace(found, counts=counts, heaviest=1.0, plain=found.factor), cells
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """`witnesses` and `sample` are small data frames. All but `losses` are None if no row is complete."""
+
+    losses: Losses
+    witnesses: Any = None
+    sample: Any = None
+    measures: Measures | None = None
+    cells: Cells | None = None
+
+    @property
+    def rows(self) -> int:
+        return self.losses.rows - self.losses.dropped
+
+
+def _evenly(frame: Any, count: int) -> Any:
+    count = min(count, len(frame))
+    return frame.take(((np.arange(count) + 0.5) * len(frame) / max(count, 1)).astype(int))
+
+
+def survey(reading: Reading, can_encode: bool, partition: Partition) -> Survey:
+    table, losses = reading.complete(partition)
+    if not len(table):
+        return Survey(losses)
+    measured = reading.measured(table) if can_encode else ()
+    return Survey(losses, reading.witnesses(table), _evenly(table.frame, _SAMPLE_ROWS), *measured)
+
+
+def _stacked(frames: list[Any]) -> Any:
+    from dask.dataframe.dispatch import concat  # which joins the categories of categorical columns
+
+    return concat([frame.reset_index(drop=True) for frame in frames]).reset_index(drop=True)
+
+
+def merge_surveys(reading: Reading, *surveys: Survey) -> Survey:
+    losses = reduce(Losses.merged, (one.losses for one in surveys))
+    if not (parts := [one for one in surveys if one.rows]):
+        return Survey(losses)
+    rows = losses.rows - losses.dropped
+    measures, cells = [p.measures for p in parts if p.measures], [p.cells for p in parts if p.cells]
+    return Survey(
+        losses,
+        reading.witnesses(reading.table(_stacked([part.witnesses for part in parts]))),
+        _stacked([_evenly(part.sample, -(-_SAMPLE_ROWS * part.rows // rows)) for part in parts]),
+        merge_measures(*measures) if measures else None,
+        merge_cells(*cells) if cells else None,
+    )

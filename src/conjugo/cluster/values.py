@@ -1,0 +1,76 @@
+"""The numbers that a formula's transform learns from, where they lie in partitions."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from conjugo.cluster import passes
+from conjugo.cluster.partitions import Partition
+from conjugo.cluster.survey import Reading
+from conjugo.errors import ConjugoError
+from conjugo.formula.syntax import Node
+from conjugo.formula.transforms import Values
+from conjugo.ir import Array
+
+_BINS = 1 << 14
+_MOST_DISTINCT = 1_000_000
+
+
+def _apply(reading: Reading, node: Node, function: Callable[[Array], Any], partition: Partition) -> Any:
+    with np.errstate(all="ignore"):
+        return function(reading.encoder.variables.present(node, reading.complete(partition)[0]))
+
+
+def _histograms(brackets: list[tuple[float, float]], x: Array) -> Array:
+    """For each bin of each bracket: its count, minus its least value, and its greatest."""
+    found = np.full((len(brackets), 3, _BINS), -np.inf)
+    for (low, high), (counts, negated, greatest) in zip(brackets, found, strict=True):
+        inside = x[(x >= low) & (x <= high)]
+        bins = ((inside - low) / (high - low) * (_BINS - 1)).astype(np.intp)
+        counts[:] = np.bincount(bins, minlength=_BINS)
+        np.maximum.at(negated, bins, -inside)
+        np.maximum.at(greatest, bins, inside)
+    return found
+
+
+def _merge_histograms(*parts: Array) -> Array:
+    merged: Array = np.max(parts, axis=0)
+    merged[:, 0] = np.sum([part[:, 0] for part in parts], axis=0)
+    return merged
+
+
+class PartitionedValues(Values):
+    """Each question is a pass over the rows."""
+
+    def __init__(self, tasks: list[Any], reading: Reading, node: Node) -> None:
+        self._tasks, self._reading, self._node = tasks, reading, node
+
+    def fold(self, function: Callable[[Array], Any], merge: Callable[..., Any]) -> Any:
+        return passes.fold(partial(_apply, self._reading, self._node, function), self._tasks, merge)
+
+    def _order_statistics(self, ranks: list[int]) -> Array:
+        """Each rank's bracket narrows to one bin in a pass, until it holds a single value."""
+        searches = [(self.ends, rank) for rank in ranks]
+        while brackets := sorted({(low, high) for (low, high), _ in searches if low < high}):
+            found = dict(
+                zip(brackets, self.fold(partial(_histograms, brackets), _merge_histograms), strict=True)
+            )
+            for at, (bracket, rank) in enumerate(searches):
+                if bracket in found:
+                    counts, negated, greatest = found[bracket]
+                    place = int(np.searchsorted(np.cumsum(counts), rank, side="right"))
+                    searches[at] = (-negated[place], greatest[place]), rank - int(counts[:place].sum())
+        return np.array([low for (low, _), _ in searches])
+
+    def quantiles(self, levels: Array) -> Array:
+        places = levels * (self.total(len) - 1)
+        ranks = np.concatenate([np.floor(places), np.ceil(places)]).astype(int).tolist()
+        below, above = self._order_statistics(ranks).reshape(2, -1)
+        return np.asarray(below + (above - below) * (places % 1))
+
+    def distinct(self) -> Array:
+        if len(found := self.smallest(_MOST_DISTINCT + 1)) > _MOST_DISTINCT:
+            raise ConjugoError("ties put some knots on top of each other. Give knots=c(...) in place of df.")
+        return found

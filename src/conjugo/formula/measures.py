@@ -1,0 +1,144 @@
+"""The few numbers that default priors are made from. Those of two sets of rows merge into those of both."""
+
+import math
+from dataclasses import dataclass
+from functools import reduce
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from conjugo.formula.encoder import OFFSET, PREDICTORS, FormulaEncoder
+from conjugo.formula.families import COUNTS, Family
+from conjugo.formula.geometry import triangular_factor
+from conjugo.ir import Array
+
+
+class Moments(NamedTuple):
+    weight: float = 0.0
+    mean: float = 0.0
+    squares: float = 0.0  # about the mean
+
+    @classmethod
+    def of(cls, values: Array, weights: Array) -> "Moments":
+        if not (weight := float(weights.sum())):
+            return cls()
+        mean = float(weights @ values / weight)
+        return cls(weight, mean, float(weights @ (values - mean) ** 2))
+
+    @property
+    def sd(self) -> float:
+        return math.sqrt(self.squares / self.weight) if self.weight else 0.0
+
+    def merged(self, other: "Moments") -> "Moments":
+        """By the formulas of Chan, Golub and LeVeque (1983)."""
+        if not (self.weight and other.weight):
+            return self if self.weight else other
+        weight, step = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / weight
+        return Moments(
+            weight, self.mean + step * share, self.squares + other.squares + step**2 * self.weight * share
+        )
+
+
+@dataclass(frozen=True)
+class Measures:
+    """Rows count by their weights, as if they were repeated, and not at all if the response is missing.
+
+    `factor` is an R for which R'R has the weighted sums of products of all the fixed columns, and `plain` is
+    the same with every row counted once.
+    """
+
+    counts: dict[str, int]  # of rows: all, used, missing, left and right
+    heaviest: float
+    moments: dict[str, Moments]
+    log_exposure: float
+    factor: Array
+    plain: Array
+
+    @property
+    def weight(self) -> float:
+        return self.moments["response"].weight
+
+
+def _response_moments(
+    encoder: FormulaEncoder, inputs: dict[str, Array], weights: Array
+) -> dict[str, Moments]:
+    y, offset = np.nan_to_num(inputs[encoder.response], nan=1.0), inputs.get(OFFSET, np.zeros(len(weights)))
+    family = encoder.family
+    found = {"response": Moments.of(y, weights), "offset": Moments.of(offset, weights)}
+    if family.link == "log":
+        found["linked"] = Moments.of(np.log(np.where(y > 0, y, 1.0)) - offset, weights * (y > 0))
+    elif "sigma" in family.parameters:
+        found["linked"] = Moments.of(y - offset, weights)
+    for option in ("trials", "se"):
+        if option in encoder.parsed.additions:
+            found[option] = Moments.of(inputs[encoder.addition_name(option)], weights)
+    return found
+
+
+def _log_exposure(inputs: dict[str, Array], weights: Array) -> float:
+    if not (used := weights > 0).any():
+        return -math.inf
+    offset = inputs.get(OFFSET, np.zeros(len(weights)))[used]
+    return float(np.log(weights[used] @ np.exp(offset - offset.max())) + offset.max())
+
+
+def row_weights(encoder: FormulaEncoder, inputs: dict[str, Array]) -> Array:
+    """How many times each row counts."""
+    given = inputs.get(encoder.addition_name("weights"), np.float64(1))
+    return np.asarray(~np.isnan(inputs[encoder.response]) * given)
+
+
+def measure(encoder: FormulaEncoder, inputs: dict[str, Array], weights: Array) -> Measures:
+    """`inputs` are those of `encode_numbers`, before any column has been dropped."""
+    moments = _response_moments(encoder, inputs, weights)
+    for group, columns in encoder.group_columns:
+        for name in (encoder.slope_name(group, column) for column in columns if column.term):
+            moments[name] = Moments.of(inputs[name], weights)
+    sides = inputs.get(encoder.addition_name("cens"), 0)
+    flags = {
+        "used": weights,
+        "missing": np.isnan(inputs[encoder.response]),
+        "left": sides == -1,
+        "right": sides == 1,
+    }
+    counts = {"all": len(weights)} | {name: int(np.count_nonzero(rows)) for name, rows in flags.items()}
+    intercept = any(not column.term for column in encoder.all_columns)
+    factor = plain = triangular_factor(inputs[PREDICTORS], weights, intercept)
+    if (weights != 1).any():
+        plain = triangular_factor(inputs[PREDICTORS], np.ones(len(weights)), intercept)
+    exposure = _log_exposure(inputs, weights) if encoder.family.link == "log" else 0.0
+    return Measures(counts, float(weights.max(initial=0)), moments, exposure, factor, plain)
+
+
+def merge_measures(*parts: Measures) -> Measures:
+    first = parts[0]
+    return Measures(
+        {name: sum(part.counts[name] for part in parts) for name in first.counts},
+        max(part.heaviest for part in parts),
+        {name: reduce(Moments.merged, (part.moments[name] for part in parts)) for name in first.moments},
+        float(np.logaddexp.reduce([part.log_exposure for part in parts])),
+        np.asarray(np.linalg.qr(np.vstack([part.factor for part in parts]), mode="r")),
+        np.asarray(np.linalg.qr(np.vstack([part.plain for part in parts]), mode="r")),
+    )
+
+
+def typical_predictor(family: Family, measures: Measures) -> tuple[float, float]:
+    """A centre and a spread for the linear predictor less its offset, which move with the units of y."""
+    moments, weight = measures.moments, measures.weight
+    if "sigma" in family.parameters:
+        return moments["linked"].mean, moments["linked"].sd
+    total = weight * moments["response"].mean
+    if family.link == "log":
+        total += 0.5 * (family.values is COUNTS)
+        return math.log(total or 1) - measures.log_exposure, max(1.0, moments["linked"].sd)
+    trials = weight * moments["trials"].mean if "trials" in moments else weight
+    chance = 0.5 if family.name == "ordinal" else (total + 0.5) / (trials + 1)
+    centres = {
+        "logit": math.log(chance / (1 - chance)),
+        "probit": NormalDist().inv_cdf(chance),
+        "cloglog": math.log(-math.log1p(-chance)),
+    }
+    # A probit is about 0.6 of a logit.
+    return centres[family.link] - moments["offset"].mean, 0.6 if family.link == "probit" else 1.0
