@@ -1,0 +1,52 @@
+"""The `rates` command: shrunken rates and ranks for many groups."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from conjugo.cli import output
+from conjugo.cli.listing import Json, Level, Out, Sheet, column, deliver
+from conjugo.cli.spreadsheet import check_destination
+
+
+def rates(
+    source: Annotated[
+        str, typer.Argument(metavar="FILE", help="A CSV, Excel or Parquet file, or - for standard input.")
+    ],
+    events: Annotated[str, column("The number of events; or 0 and 1, if each row is one trial.")],
+    trials: Annotated[str | None, column("The number of trials, each with at most one event.")] = None,
+    exposure: Annotated[str | None, column("In place of --trials: time at risk, or the like.")] = None,
+    by: Annotated[str | None, column("The group. Without it, each row is a group.")] = None,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="RATE", help="Give the chance that each rate is above this.")
+    ] = None,
+    level: Level = 0.95,
+    prior: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=LAW", help="For mean or spread, such as 'spread=HalfNormal(0.5)'."),
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Makes the draws repeatable.")] = None,
+    sheet: Sheet = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Shrink and rank the rates of many groups.
+
+    \b
+    conjugo rates hospitals.csv --events deaths --trials operations --by hospital
+    conjugo rates pumps.csv --events failures --exposure hours --by pump --threshold 0.001
+    """
+    from conjugo.formula.priors import split_prior
+    from conjugo.tables import read_table
+    from conjugo.tools.rates import shrink, total_rows
+
+    if out is not None:
+        check_destination(out, source)
+    priors = dict(map(split_prior, prior or []))
+    totals = total_rows(read_table(source, sheet=sheet), events, trials, exposure, by)
+    result = shrink(totals, threshold=threshold, level=level, priors=priors, seed=seed)
+    deliver(result, as_json, out, diagnostics=asdict(result.fit.diagnostics))
+    if not result.fit.diagnostics.ok:
+        output.note("Warning: the diagnostics failed, so do not rely on these results.")
+        raise typer.Exit(output.FAILED_DIAGNOSTICS if result.fit.complete else output.INTERRUPTED)

@@ -1,0 +1,180 @@
+"""The comparison of an experiment's arms, as numbers and as text."""
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from conjugo.errors import ConjugoError, unknown_name
+from conjugo.results.summary import format_number, format_table
+from conjugo.tables import Label, label_key, read_table
+from conjugo.tools.ab.arms import TYPED, Arms, check_kind, table_arms, typed_arms
+from conjugo.tools.ab.integrals import Pair, contest, quantiles
+from conjugo.tools.ab.laws import Law
+from conjugo.tools.grouping import Groups
+from conjugo.tools.listing import Listing, check_level, format_chance
+
+_CONTROLS = ("control", "ctrl", "baseline", "placebo", "original")
+_AGAINST = (
+    "p_beats_control",
+    "difference",
+    "difference_low",
+    "difference_high",
+    "lift",
+    "lift_low",
+    "lift_high",
+)
+
+
+def _control(labels: tuple[Label, ...], name: Any) -> int:
+    keys = [label_key(label) for label in labels]
+    if name is None:
+        return next((at for at, key in enumerate(keys) if key.casefold() in _CONTROLS), 0)
+    if label_key(name) not in keys:
+        raise unknown_name("arm", name, labels)
+    return keys.index(label_key(name))
+
+
+def _against(arm: Law, control: Law, ends: list[float], lower_is_better: bool) -> list[float]:
+    """The entries of `_AGAINST`. A ratio may have no mean, so the lift is a median."""
+    if arm is control:
+        return [math.nan] * len(_AGAINST)
+    pair = Pair(arm, control)
+    lifts = [pair.lift(level) for level in (0.5, *ends)]
+    return [
+        contest([arm, control], lower_is_better)[0][0],
+        arm.distribution.mean() - control.distribution.mean(),
+        *map(pair.difference, ends),
+        *([math.nan] * 3 if np.isnan(lifts).any() else lifts),
+    ]
+
+
+class Experiment(Listing):
+    """A row for each arm. `p_best`, `expected_loss`, `lift` and `posterior` map each arm to its own."""
+
+    def __init__(
+        self, arms: Arms, by: str, control: Any, lower_is_better: bool, level: float, notes: tuple[str, ...]
+    ) -> None:
+        base, ends = _control(arms.labels, control), [(1 - level) / 2, (1 + level) / 2]
+        chances, losses = contest(arms.laws, lower_is_better)
+        laws = [law.distribution for law in arms.laws]
+        own = np.array([[law.distribution.mean(), *quantiles(law, ends)] for law in arms.laws])
+        against = np.array([_against(law, arms.laws[base], ends, lower_is_better) for law in arms.laws])
+        columns = {
+            **arms.columns,
+            **dict(zip(("mean", "low", "high"), own.T, strict=True)),
+            "p_best": chances,
+            "expected_loss": losses,
+            **dict(zip(_AGAINST, against.T, strict=True)),
+        }
+        super().__init__(by, arms.labels, columns)
+        self.kind, self.model, self.control = arms.kind, arms.model, arms.labels[base]
+        self.level, self.lower_is_better, self.notes = level, lower_is_better, notes
+        self.best = self.labels[losses.argmin()]
+        self.posterior = dict(zip(self.labels, laws, strict=True))
+        self.p_best, self.expected_loss, self.lift = (
+            dict(zip(self.labels, columns[name].tolist(), strict=True))
+            for name in ("p_best", "expected_loss", "lift")
+        )
+        self._data_columns = list(arms.columns)
+        if np.isnan(columns["lift"]).all():
+            self.notes += ("The control's mean may not be positive, so there is no relative lift.",)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "model": self.model,
+            "control": str(self.control),
+            "best": str(self.best),
+            "lower_is_better": self.lower_is_better,
+            "level": self.level,
+            "arms": {str(label): self[label] for label in self.labels},
+            "notes": list(self.notes),
+        }
+
+    def _arm_cells(self, label: Label) -> list[str]:
+        row = self[label]
+        scale = (row["high"] - row["low"]) / 2
+        data = [
+            f"{row[name]:.{5 if name in ('dispersion', 'sample_sd') else 15}g}" for name in self._data_columns
+        ]
+        mean, low, high = (format_number(row[name], scale) for name in ("mean", "low", "high"))
+        loss = "0" if row["expected_loss"] < 1e-9 * scale else f"{row['expected_loss']:.3g}"
+        return [str(label), *data, mean, f"{low} to {high}", format_chance(row["p_best"]), loss]
+
+    def _lift_cells(self, label: Label) -> list[str]:
+        row = self[label]
+        scale = (row["difference_high"] - row["difference_low"]) / 2
+        gap, low, high = (format_number(row[name], scale) for name in _AGAINST[1:4])
+        lifts = [
+            format_number(100 * row[name], 100 * (row["lift_high"] - row["lift_low"]))
+            for name in _AGAINST[4:]
+        ]
+        relative = [f"{lifts[0]}%", f"{lifts[1]}% to {lifts[2]}%"] if lifts[0] else ["", ""]
+        return [str(label), format_chance(row["p_beats_control"]), gap, f"{low} to {high}", *relative]
+
+    def lines(self) -> list[str]:
+        """The model, the arms, their lifts and the arm to ship."""
+        interval, best = f"{100 * self.level:.6g}% interval", self[self.best]
+        quantity = "mean" if self.kind == "continuous" else "rate"
+        arms = [[self.by, *self._data_columns, quantity, interval, "P(best)", "expected loss"]]
+        arms += [self._arm_cells(label) for label in self.labels]
+        lifts = [[f"against {self.control}", "P(better)", "difference", interval, "lift", interval]]
+        lifts += [self._lift_cells(label) for label in self.labels if label != self.control]
+        return [
+            f"Model: {self.model}. {'Lower' if self.lower_is_better else 'Higher'} is better.",
+            "",
+            *format_table(arms).split("\n"),
+            "",
+            *format_table(lifts).split("\n"),
+            "",
+            f"Shipping {self.best} has the least expected loss. The chance that it is best is "
+            f"{format_chance(best['p_best'])}.",
+        ]
+
+    def __repr__(self) -> str:
+        return "\n".join([*self.lines(), *self.notes])
+
+
+def ab(
+    *data: Any,
+    by: str | None = None,
+    outcome: str | None = None,
+    events: str | None = None,
+    trials: str | None = None,
+    exposure: str | None = None,
+    mean: str | None = None,
+    sd: str | None = None,
+    n: str | None = None,
+    kind: str | None = None,
+    control: Any = None,
+    lower_is_better: bool = False,
+    prior: Any = None,
+    level: float = 0.95,
+) -> Experiment:
+    """Each arm's chance of being best, its lift against the control, and the expected loss of shipping it.
+
+    `data` is arms, such as `"30/200", "B=45/200"` or `{"A": (30, 200), "B": (45, 200)}`; or one table, whose
+    column `by` holds the arm. A table has an `outcome` for each unit; or `events` with `trials` or
+    `exposure`; or `mean`, `sd` and `n`. `kind` is "binary", "count" or "continuous", and by default follows
+    the values.
+    """
+    check_level(level)
+    check_kind(kind)
+    if outcome is not None and events is not None:
+        raise ConjugoError("outcome and events are two names for the same column. Give one of them.")
+    columns = {"events": events if outcome is None else outcome, "trials": trials, "exposure": exposure}
+    columns |= {"mean": mean, "sd": sd, "n": n}
+    named = any(name is not None for name in columns.values())
+    path = len(data) == 1 and isinstance(data[0], str | os.PathLike) and not TYPED.fullmatch(str(data[0]))
+    if by is None and not (named or path or any(hasattr(item, "columns") for item in data)):
+        return Experiment(typed_arms(data, kind, prior), "arm", control, lower_is_better, level, ())
+    if by is None or not named or len(data) != 1:
+        raise ConjugoError(
+            "Give arms, as in 30/200 45/200; or one table, naming its column of arms with by and its "
+            "result with outcome."
+        )
+    groups = Groups(read_table(data[0]), by, **columns)
+    arms = table_arms(groups, kind, prior)
+    return Experiment(arms, groups.name, control, lower_is_better, level, tuple(groups.notes))

@@ -1,0 +1,150 @@
+"""Comparisons of independent laws by Gauss-Legendre quadrature between their knots."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.polynomial import legendre
+from scipy.interpolate import CubicHermiteSpline
+from scipy.optimize import brentq
+
+from conjugo.ir import Array
+from conjugo.tools.ab.laws import Law, Mean
+
+_NODES, _WEIGHTS = legendre.leggauss(16)
+# A function's values at the nodes, times this, are its integrals from -1 to each node.
+_RUNNING = legendre.legval(_NODES, legendre.legint(np.linalg.inv(legendre.legvander(_NODES, 15)), lbnd=-1))
+_NEGLIGIBLE = 1e-3  # the chance of a control below 0 at which a relative lift loses its meaning
+
+
+class _Panels:
+    """Nodes and weights, with a row for each gap between knots."""
+
+    def __init__(self, knots: Array) -> None:
+        self.halves = np.diff(knots)[:, None] / 2
+        self.z, self.weights = knots[:-1, None] + self.halves * (1 + _NODES), self.halves * _WEIGHTS
+
+    def density(self, law: Law) -> Array:
+        logs = law.log_density(self.z)
+        values = np.exp(logs - logs.max())
+        return values / (values * self.weights).sum()
+
+    def tails(self, density: Array) -> tuple[Array, Array]:
+        """The chances below and above each node. Each is summed from its own end, to keep its digits."""
+        masses = (density * self.weights).sum(1, keepdims=True)
+        before = np.vstack([0, np.cumsum(masses, 0)[:-1]])
+        after = np.vstack([np.cumsum(masses[::-1], 0)[::-1][1:], 0])
+        below = before + self.halves * (density @ _RUNNING)
+        above = after + self.halves * (density @ _RUNNING[::-1, ::-1])
+        return np.clip(below, 1e-300, 1), np.clip(above, 1e-300, 1)
+
+
+def _shared_knots(laws: Sequence[Law]) -> Array:
+    """As few knots as leave no panel reaching past two of any one law's own."""
+    knots = np.concatenate([law.knots for law in laws])
+    limits = np.concatenate([np.r_[law.knots[1:], math.inf] for law in laws])
+    order = np.argsort(knots)
+    knots, limits = knots[order], np.minimum.accumulate(limits[order][::-1])[::-1]
+    kept = [knots[0]]
+    while kept[-1] < knots[-1]:
+        kept.append(min(limits[np.searchsorted(knots, kept[-1], "right")], knots[-1]))
+    return np.array(kept)
+
+
+def _span(law: Law, knots: Array) -> slice:
+    """The panels that hold a law."""
+    return slice(np.searchsorted(knots, law.knots[0], "right") - 1, np.searchsorted(knots, law.knots[-1]))
+
+
+@np.errstate(all="ignore")
+def contest(laws: Sequence[Law], lower_is_better: bool) -> tuple[Array, Array]:
+    """Each law's chance of being best, and its expected shortfall from the best.
+
+    With F the chance that an arm is worse than x, and G the product of the others' F, these are the
+    integrals of f G and of F (1 - G). Neither subtracts large numbers.
+    """
+    knots = _shared_knots(laws)
+    panels = _Panels(knots)
+
+    def tabulated(law: Law) -> tuple[slice, Array, Array]:
+        span = _span(law, knots)
+        own = _Panels(knots[span.start : span.stop + 1])
+        density = own.density(law)
+        worse, better = own.tails(density)[:: -1 if lower_is_better else 1]
+        logs = np.zeros(panels.z.shape)
+        logs[slice(span.stop, None) if lower_is_better else slice(span.start)] = math.log(1e-300)
+        logs[span] = np.where(worse < 0.5, np.log(worse), np.log1p(-better))
+        return span, density * own.weights, logs
+
+    total = sum(tabulated(law)[2] for law in laws)
+    widths = panels.weights * laws[0].slope(panels.z)
+    chances, losses = np.empty((2, len(laws)))
+    for at, (span, masses, logs) in enumerate(map(tabulated, laws)):
+        others = np.minimum(total - logs, 0)
+        chances[at] = (masses * np.exp(others[span])).sum()
+        losses[at] = -(widths * np.exp(logs) * np.expm1(others)).sum()
+    return np.minimum(chances, 1), np.abs(losses)
+
+
+@np.errstate(all="ignore")
+def _distribution_function(law: Law) -> CubicHermiteSpline:
+    """Of z, between the outermost nodes."""
+    panels = _Panels(law.knots)
+    density = panels.density(law)
+    z, first = np.unique(panels.z, return_index=True)
+    return CubicHermiteSpline(z, panels.tails(density)[0].ravel()[first], density.ravel()[first])
+
+
+def quantiles(law: Law, levels: Sequence[float]) -> Array:
+    below = _distribution_function(law)
+    found = [below.solve(level, extrapolate=False)[0] for level in levels]
+    return law.x(np.array(found)) + law.origin
+
+
+class Pair:
+    """The laws of the difference and of the ratio between an arm and the control."""
+
+    def __init__(self, arm: Law, control: Law) -> None:
+        self.arm, self.control, self._spline = arm, control, _distribution_function(arm)
+
+    def _below(self, slope: float, shift: float) -> float:
+        """The chance that the arm's x is below slope times the control's x, plus shift."""
+        arm, control = self.arm, self.control
+        bends = control.z((arm.x(arm.knots[::4]) - shift) / slope)
+        bends = bends[(bends > control.knots[0]) & (bends < control.knots[-1])]
+        panels = _Panels(np.union1d(np.r_[control.knots[::2], control.knots[-1]], bends))
+        at = np.clip(arm.z(slope * control.x(panels.z) + shift), *self._spline.x[[0, -1]])
+        return float((panels.density(control) * panels.weights * self._spline(at)).sum())
+
+    @np.errstate(all="ignore")
+    def difference(self, level: float) -> float:
+        arm, control = (law.x(_middle(law)) for law in (self.arm, self.control))
+        width = max(np.ptp(arm) + np.ptp(control), np.spacing(abs(arm[0])))
+        return _root(lambda shift: self._below(1, shift) - level, arm.mean() - control.mean(), width)
+
+    @np.errstate(all="ignore")
+    def lift(self, level: float) -> float:
+        """A quantile of arm / control - 1, which is NaN unless the control is all but surely positive."""
+        control, width = self.control.distribution, np.ptp(_middle(self.arm)) + np.ptp(_middle(self.control))
+        if not isinstance(self.arm, Mean):
+            log = _root(lambda log: self._below(np.exp(log), 0) - level, 0.0, min(width, 1))
+            return float(np.expm1(log))
+        if control.cdf(0) > min(_NEGLIGIBLE, level / 2, (1 - level) / 2):
+            return math.nan
+        origin = self.arm.origin
+        return _root(lambda lift: self._below(1 + lift, lift * origin) - level, 0.0, width / control.median())
+
+
+def _middle(law: Law) -> Array:
+    """Two values of z about one sd to each side."""
+    return np.quantile(law.knots, [0.46, 0.54])
+
+
+def _root(excess: Callable[[float], float], start: float, width: float) -> float:
+    """Where a rising function crosses 0, searched for outwards from `start`."""
+    sign, near, step = (1 if excess(start) < 0 else -1), start, width
+    while sign * excess(start + sign * step) < 0:
+        near, step = start + sign * step, 2 * step
+        if not math.isfinite(step):
+            return sign * math.inf
+    return float(brentq(excess, near, start + sign * step, xtol=1e-10 * width, disp=False))
