@@ -12,6 +12,7 @@ from conjugo.inference.gibbs.moves import Action, Move, given, listed, of_noise
 from conjugo.ir import Expr
 from conjugo.model import Factor, Observation, Parameter, Structure
 from conjugo.model.structure import Term
+from conjugo.reduce.discrete.dependence import Blocks, split_sum
 from conjugo.reduce.discrete.vectorising import NotVectorisedError, over_states
 from conjugo.reduce.gaussian import integrate_gaussian
 from conjugo.reduce.gaussian.design import is_normal
@@ -22,13 +23,14 @@ from conjugo.reduce.plan import Reduction
 
 _PRIORS = ("Normal", "MultivariateNormal", "Flat")
 _JOINED = 100  # elements up to which variables share a dense matrix
-_LARGEST_ALONE = 1000
-_LARGEST_ARRAY = 2**23  # of elements by rows, formed in every sweep
+_LONGEST_RUN = 1000
+_FEW = 4  # columns of a precision that are written out one by one
+_LARGEST_JOINED, _LARGEST_ALONE = 2**14, 2**22  # arrays of elements by rows, formed in every sweep
 
 
-def _joint_text(parameters: Sequence[Parameter], others: Iterable[str]) -> str:
+def _joint_text(parameters: Sequence[Parameter], others: Iterable[str], length: int) -> str:
     names = [parameter.name for parameter in parameters]
-    law = "MultivariateNormal" if sum(one.symbol.size for one in parameters) > 1 else "Normal"
+    law = "MultivariateNormal" if length > 1 else "Normal"
     block = f"linear-Gaussian block {listed(names)}" if len(names) > 1 else "linear-Gaussian"
     return f"{law}(...){given(others)}, {block}"
 
@@ -36,7 +38,7 @@ def _joint_text(parameters: Sequence[Parameter], others: Iterable[str]) -> str:
 def solved_blocks(structure: Structure) -> Iterator[Move]:
     """The blocks that the Gaussian rule can solve. Its cost grows only linearly with a group's levels."""
     for block in find_blocks(Reduction(structure))[0]:
-        if sum(parameter.symbol.size for parameter in block.parameters) < 2:
+        if (size := sum(parameter.symbol.size for parameter in block.parameters)) < 2:
             continue
         names = {parameter.name for parameter in block.parameters}
         work = Reduction(structure, keep=frozenset(structure.parameters.keys() - names))
@@ -48,7 +50,7 @@ def solved_blocks(structure: Structure) -> Iterator[Move]:
         if names <= values.keys():
             others = frozenset().union(*(step.given for step in steps)) - values.keys()
             drawn = {parameter.symbol: values[parameter.name] for parameter in block.parameters}
-            yield of_noise(drawn, [step.noise for step in steps], _joint_text(block.parameters, others))
+            yield of_noise(drawn, [step.noise for step in steps], _joint_text(block.parameters, others, size))
 
 
 def _is_linear(mean: Expr, names: Collection[str]) -> bool:
@@ -104,7 +106,7 @@ def dense_blocks(structure: Structure, parameters: Iterable[Parameter]) -> list[
     normal = [one for one in parameters if one.distribution.family in _PRIORS and not one.ordered]
     blocks: list[list[Parameter]] = []
     for parameter in sorted(normal, key=lambda one: one.symbol.size):
-        if parameter.symbol.size > _LARGEST_ALONE or not _is_gaussian(structure, [parameter]):
+        if not _is_gaussian(structure, [parameter]):
             continue
         joined = [parameter]
         for block in list(blocks):
@@ -126,41 +128,67 @@ def _augmented(term: Observation, predictor: Expr) -> tuple[Expr, Action]:
     return density if used.all() else ir.constant(used) * density, draw
 
 
-def _precision(slope: Expr, vector: Expr) -> Expr:
-    """Minus the derivative of a slope that is linear in `vector`."""
-    direction, units = ir.variable(None, vector.shape), np.eye(vector.size)
+def _curvature(slope: Expr, vector: Expr, largest: float) -> Expr:
+    """Minus the derivative of a slope that is linear in `vector`, for each of its independent rows."""
+    direction, (count, length) = ir.variable(None, vector.shape), vector.shape
     (change,) = ir.gradient(-(slope * direction), [vector])
+    units = np.broadcast_to(np.eye(length)[:, None], (length, count, length))
     if change.variables <= direction.variables:
-        return ir.constant(ir.evaluate_draws([change], {direction.attr.name: units}, vector.size)[0])
-    return over_states(change, direction, units, _LARGEST_ARRAY)
+        columns = ir.constant(ir.evaluate_draws([change], {direction.attr.name: units}, length)[0])
+    elif length <= _FEW:
+        columns = ir.stack([ir.replace([change], {direction: ir.constant(unit)})[0] for unit in units])
+    else:
+        columns = over_states(change, direction, units, largest)
+    return ir.transpose(columns, (1, 0, 2))
+
+
+def _newton_draw(densities: Sequence[Expr], vector: Expr, noise: Expr, largest: float) -> Expr | None:
+    """One Newton step reaches the mean of a normal law, and the curvature is its precision."""
+    slopes = [ir.gradient(density, [vector])[0] for density in densities]
+    slope = sum(slopes, ir.constant(0))
+    try:  # term by term, as the rows' share is often the same in every sweep
+        precision = ir.fold(sum((_curvature(one, vector, largest) for one in slopes), ir.constant(0)))
+    except NotVectorisedError:
+        return None
+    if vector.shape[1] == 1:
+        return vector + slope / precision[..., 0] + noise / ir.sqrt(precision[..., 0])
+    factor = ir.fold(ir.cholesky(precision))
+    if ir.is_fixed(factor) and not np.isfinite(factor.value).all():
+        return None
+    whitened = ir.solve_triangular(factor, slope[..., None]) + noise[..., None]
+    return vector + ir.solve_triangular(factor, whitened, transpose=True)[..., 0]
+
+
+def _run_length(members: Sequence[Parameter], densities: Sequence[Expr]) -> int:
+    """The length of the runs of elements that are independent of one another."""
+    if len(members) > 1:
+        return sum(member.symbol.size for member in members)
+    pieces = [piece for density in densities for piece in split_sum(density, members[0].name)[0]]
+    return Blocks.finest(members[0].symbol, pieces).length
 
 
 def dense_move(structure: Structure, members: Sequence[Parameter]) -> Move | None:
-    """One Newton step reaches the mean of a normal law, and the curvature is its precision."""
-    terms, density, latents = _terms(structure, members), ir.constant(0), {}
-    for term in terms:
-        part = term.pointwise
+    """The joint draw of one of `dense_blocks`, unless its precision takes too long to form."""
+    densities, latents = [], {}
+    for term in _terms(structure, members):
+        densities.append(term.pointwise)
         if isinstance(term, Observation) and (predictor := _probit(term)) is not None:
-            part, latents[term.name] = _augmented(term, predictor)
-        density += part.sum()
-    present = ir.concatenate([member.symbol.reshape(-1) for member in members])
+            densities[-1], latents[term.name] = _augmented(term, predictor)
+    if (length := _run_length(members, densities)) > _LONGEST_RUN:
+        return None
+    present = ir.concatenate([member.symbol.reshape(-1) for member in members]).reshape(-1, length)
     vector, noise = ir.variable(None, present.shape), ir.variable(None, present.shape)
     stops = np.cumsum([member.symbol.size for member in members]).tolist()
 
-    def parts(whole: Expr) -> dict[Expr, Expr]:
-        pairs = zip((member.symbol for member in members), stops, strict=True)
+    def parts(rows: Expr) -> dict[Expr, Expr]:
+        pairs, whole = zip((member.symbol for member in members), stops, strict=True), rows.reshape(-1)
         return {symbol: whole[stop - symbol.size : stop].reshape(symbol.shape) for symbol, stop in pairs}
 
-    (slope,) = ir.gradient(ir.replace([density], parts(vector))[0], [vector])
-    try:
-        factor = ir.fold(ir.cholesky(_precision(slope, vector)))
-    except NotVectorisedError:
+    largest = _LARGEST_JOINED if len(members) > 1 else _LARGEST_ALONE
+    if (drawn := _newton_draw(ir.replace(densities, parts(vector)), vector, noise, largest)) is None:
         return None
-    if ir.is_fixed(factor) and not np.isfinite(factor.value).all():
-        return None
-    step = ir.solve_triangular(factor, ir.solve_triangular(factor, slope) + noise, transpose=True)
-    (drawn,) = ir.replace([vector + step], {vector: present})
-    others = (density.variables & structure.parameters.keys()) - {member.name for member in members}
-    text = _joint_text(members, others)
+    names = frozenset().union(*(density.variables for density in densities)) & structure.parameters.keys()
+    text = _joint_text(members, names - {member.name for member in members}, length)
     text += f", after a truncated-normal latent for each row of the probit {listed(latents)}" * bool(latents)
-    return of_noise(parts(drawn), [noise], text, list(latents.values()))
+    values = parts(ir.replace([drawn], {vector: present})[0])
+    return of_noise(values, [noise], text, list(latents.values()), length)

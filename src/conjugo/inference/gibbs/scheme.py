@@ -71,10 +71,11 @@ def _continuous_moves(spellings: Sequence[Structure]) -> Iterator[Move]:
         for name, parameter in left.items()
     }
     for block in dense_blocks(structure, left.values()):
-        wanted = len(block) > 1 or isinstance(direct[block[0].name], str)
-        if joint := wanted and dense_move(structure, block):
-            direct = {name: one for name, one in direct.items() if name not in joint.stored}
-            yield joint
+        joint = dense_move(structure, block) if len(block) > 1 else None
+        apart = (dense_move(structure, [one]) for one in block if isinstance(direct[one.name], str))
+        for move in [joint] if joint else filter(None, apart):
+            direct = {name: one for name, one in direct.items() if name not in move.stored}
+            yield move
     for name, found in direct.items():
         yield _slice_move(structure, left[name], found) if isinstance(found, str) else found
 

@@ -40,7 +40,8 @@ def _excess(random: Any, start: float, width: float) -> float:
         else:
             excess = -math.log(uniform(random)) / rate
             penalty = 0.5 * (excess - 1.0 / rate) * (excess - 1.0 / rate)
-        if excess <= width and math.log(uniform(random)) < -penalty:
+        level = uniform(random)
+        if excess <= width and (level < 1.0 - penalty or level < math.exp(-penalty)):
             return excess
 
 
