@@ -1,0 +1,209 @@
+"""Comparing fits to the same data, by their evidence and by leave-one-out prediction."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from conjugo.api.fit import Fit
+from conjugo.errors import ConjugoError, unknown_name
+from conjugo.graphs.nodes import printable
+from conjugo.inference.evidence import Evidence
+from conjugo.inference.loo import Loo, sum_error
+from conjugo.inference.options import entropy_of
+from conjugo.inference.responses import pair
+from conjugo.ir import Array
+from conjugo.results.summary import format_table
+
+if TYPE_CHECKING:
+    import pandas
+
+    from conjugo.results.prediction import Prediction
+
+Result = TypeVar("Result", Evidence, Loo)
+Prior = Mapping[str, float] | Sequence[float] | None
+
+_FORMATS = {
+    "log_evidence": ".3f",
+    "error": ".2g",
+    "method": "",
+    "bayes_factor": ".4g",
+    "prior": ".3g",
+    "probability": ".4g",
+    "elpd": ".2f",
+    "se": ".2f",
+    "p_loo": ".1f",
+    "elpd_diff": ".2f",
+    "se_diff": ".2f",
+}
+
+
+def _check_fits(fits: Any) -> None:
+    if not isinstance(fits, Mapping) or not fits:
+        raise ConjugoError(
+            "compare needs fits by name, as in cj.compare({'small': fit, 'large': other_fit})."
+        )
+    for name, fit in fits.items():
+        if not isinstance(fit, Fit):
+            raise ConjugoError(f"{name!r} is a {type(fit).__name__}, not a fit. Pass the result of m.fit().")
+
+
+def _prior_weights(names: list[str], prior: Any) -> Array:
+    if prior is None:
+        prior = [1] * len(names)
+    if hasattr(prior, "items"):
+        for name, _ in prior.items():
+            if name not in names:
+                raise unknown_name("model called", name, names)
+        prior = [prior.get(name) for name in names]
+    if not isinstance(prior, Sequence | np.ndarray) or np.ndim(prior) != 1 or len(prior) != len(names):
+        raise ConjugoError(f"prior needs one weight for each of the {len(names)} models, but is {prior!r}.")
+    for name, weight in zip(names, prior, strict=True):
+        if not isinstance(weight, Real) or not 0 <= float(weight) < math.inf:
+            raise ConjugoError(
+                f"The prior weight of {name!r} must be a number of at least 0, not {weight!r}."
+            )
+    weights = np.array(prior, dtype=float)
+    if not weights.any():
+        raise ConjugoError("The prior weights are all 0. Give at least one model a positive weight.")
+    return weights / weights.sum()
+
+
+class Comparison:
+    """`evidence` and `loo` hold the result of each fit that has one. `problems` says what to beware of."""
+
+    def __init__(self, fits: Mapping[str, Fit], prior: Prior = None) -> None:
+        _check_fits(fits)
+        self._fits, self.names = dict(fits), list(fits)
+        self.prior = dict(zip(self.names, _prior_weights(self.names, prior).tolist(), strict=True))
+        first, models = self.names[0], {name: fit.posterior.model for name, fit in fits.items()}
+        self._pairings = {name: pair((first, name), models[first], model) for name, model in models.items()}
+        self.problems: list[str] = []
+        self.evidence, self._refusals = self._gather("evidence", Fit.evidence)
+        self.loo, _ = self._gather("leave-one-out", Fit.loo)
+        pairings = self._pairings.values()
+        if not all(pairing.same_rows for pairing in pairings):
+            self.problems.append(
+                "The models leave out different units as a row, so their elpd cannot be compared."
+            )
+        elif any(pairing.order is None for pairing in pairings):
+            self.problems.append(
+                "The models split the data into different responses, so their rows cannot be paired and a "
+                "difference in elpd has no standard error."
+            )
+        if any(model.factors for model in models.values()) and not models[first].observations:
+            self.problems.append("Data in add_logp terms cannot be checked to be the same in every model.")
+
+    def _gather(
+        self, title: str, method: Callable[[Fit], Result]
+    ) -> tuple[dict[str, Result], dict[str, str]]:
+        results, refusals = {}, {}
+        for name, fit in self._fits.items():
+            try:
+                results[name] = method(fit)
+            except ConjugoError as error:
+                refusals[name] = str(error)
+                self.problems.append(f"{name}: {error}")
+            else:
+                self.problems += [f"{name}, {title}: {problem}" for problem in results[name].problems]
+        return results, refusals
+
+    def _log_evidence(self, name: str) -> float:
+        if name not in self._fits:
+            raise unknown_name("model called", name, self.names)
+        if name in self._refusals:
+            raise ConjugoError(f"This needs the evidence of {name!r}. {self._refusals[name]}")
+        if not math.isfinite(self.evidence[name].error):
+            reasons = " ".join(self.evidence[name].problems)
+            raise ConjugoError(f"This needs the evidence of {name!r}, which may be far out. {reasons}")
+        return self.evidence[name].log
+
+    def log_bayes_factor(self, first: str, second: str) -> float:
+        return self._log_evidence(first) - self._log_evidence(second)
+
+    def bayes_factor(self, first: str, second: str) -> float:
+        """How many times more probable the data are under `first`. Prior weights play no part."""
+        with np.errstate(over="ignore"):
+            return float(np.exp(self.log_bayes_factor(first, second)))
+
+    @property
+    def probabilities(self) -> dict[str, float]:
+        """The posterior probability of each model, given that one of them is true."""
+        logs = np.array(
+            [math.log(p) + self._log_evidence(n) if p else -np.inf for n, p in self.prior.items()]
+        )
+        weights = np.exp(logs - logs.max())
+        return dict(zip(self.names, (weights / weights.sum()).tolist(), strict=True))
+
+    def _loo_difference(self, name: str, best: str) -> tuple[float, float]:
+        if not all(pairing.same_rows for pairing in self._pairings.values()):
+            return math.nan, math.nan
+        own, other = self.loo[name], self.loo[best]
+        ours, theirs = self._pairings[name].order, self._pairings[best].order
+        if name == best or ours is None or theirs is None:
+            return own.elpd - other.elpd, 0.0 if name == best else math.nan
+        with np.errstate(invalid="ignore"):
+            differences = own.pointwise[ours] - other.pointwise[theirs]
+        return own.elpd - other.elpd, sum_error(differences, own.counts[ours])
+
+    def rows(self) -> dict[str, dict[str, Any]]:
+        """The table, as the columns of each model. What is not available is NaN."""
+        rows: dict[str, dict[str, Any]] = {
+            name: dict.fromkeys(_FORMATS, math.nan) | {"method": "", "prior": p}
+            for name, p in self.prior.items()
+        }
+        usable = [name for name, found in self.evidence.items() if math.isfinite(found.error)]
+        for name, found in self.evidence.items():
+            rows[name] |= {"log_evidence": found.log, "error": found.error, "method": found.method}
+        for name in usable:
+            rows[name]["bayes_factor"] = self.bayes_factor(name, max(usable, key=self._log_evidence))
+        if all(name in usable for name, weight in self.prior.items() if weight):
+            for name, probability in self.probabilities.items():
+                rows[name]["probability"] = probability
+        for name, loo in self.loo.items():
+            difference, error = self._loo_difference(name, max(self.loo, key=lambda one: self.loo[one].elpd))
+            rows[name] |= {
+                "elpd": loo.elpd,
+                "se": loo.se,
+                "p_loo": loo.p,
+                "elpd_diff": difference,
+                "se_diff": error,
+            }
+        return rows
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """A row for each model. `bayes_factor` and `elpd_diff` are against the best model by each measure."""
+        import pandas
+
+        return pandas.DataFrame.from_dict(self.rows(), orient="index")
+
+    def predict(self, new: Any = None, seed: int | None = None) -> "Prediction":
+        """The posterior predictive averaged over the models, under the first model's names."""
+        from conjugo.inference.averaging import average
+
+        weights = {name: weight for name, weight in self.probabilities.items() if weight}
+        entropy = entropy_of(seed)
+        seeds = np.random.default_rng(entropy).integers(2**53, size=len(weights)).tolist()
+        predictions = [self._fits[name].predict(new, own) for name, own in zip(weights, seeds, strict=True)]
+        names = [self._pairings[name].names for name in weights]
+        return average(predictions, names, np.array(list(weights.values())), entropy)
+
+    def __repr__(self) -> str:
+        lines = [["", *_FORMATS]] + [
+            [
+                str(name),
+                *(format(row[key], how) if row[key] == row[key] else "" for key, how in _FORMATS.items()),
+            ]
+            for name, row in self.rows().items()
+        ]
+        return "\n".join([format_table(lines), *(f"- {printable(problem)}" for problem in self.problems)])
+
+
+def compare(fits: Mapping[str, Fit], prior: Prior = None) -> Comparison:
+    """Evidence and leave-one-out, side by side, for fits to the same responses.
+
+    `prior` gives the models' prior weights, by name or in order. They are equal by default.
+    """
+    return Comparison(fits, prior)

@@ -1,0 +1,111 @@
+"""Which model to integrate, and by which method."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from conjugo.errors import ConjugoError, unknown_name
+from conjugo.inference.discrete import has_many_values
+from conjugo.inference.evidence.quadrature import by_quadrature
+from conjugo.inference.evidence.requirements import check_normalised, weighting_problems
+from conjugo.inference.evidence.result import METHOD_NAMES, Evidence
+from conjugo.inference.evidence.sampling import by_bridge, fresh, has_draws_of
+from conjugo.inference.evidence.target import Target
+from conjugo.inference.options import entropy_of
+from conjugo.model.partitioned import has_absent_rows
+from conjugo.reduce import Plan, make_plan
+from conjugo.reduce.discrete.elimination import is_whole
+from conjugo.results import Posterior
+
+_STREAM = 5  # a fit with the same seed must not share its random numbers
+_MOST_OPERATIONS = 2e6  # in one evaluation; past this, quadrature in two dimensions takes minutes
+
+
+def _plans(own: Plan) -> Iterator[Plan]:
+    """The most reduced model first. Keeping the continuous parameters may let the others be summed out."""
+    model = own.model
+    yield make_plan(model, thorough=True, compact=own.compact) if own.reduced.parameters else own
+    continuous = [name for name, parameter in model.parameters.items() if not is_whole(parameter)]
+    yield make_plan(model, keep=continuous, thorough=True, compact=own.compact)
+
+
+def _plan_for(own: Plan, method: str) -> Plan:
+    tried = []
+    for plan in _plans(own):
+        left = plan.reduced.parameters.values()
+        if not any(map(is_whole, left)) and (left or method in ("auto", "exact")):
+            return plan
+        tried.append(plan)
+    return tried[0]
+
+
+def _check_discrete(plan: Plan, method: str) -> None:
+    """A count can be bridged as a density with steps. Labels cannot, and may hide renumberings."""
+    for parameter in filter(is_whole, plan.reduced.parameters.values()):
+        if method in ("quadrature", "laplace") or not has_many_values(parameter):
+            reason = plan.reasons.get(parameter.name, "it is not summed out")
+            by = "" if method == "auto" else f" by {METHOD_NAMES[method]}"
+            raise ConjugoError(
+                f"The evidence is not available{by} while the discrete unknown {parameter.name} has to be "
+                f"sampled: {reason}. Write the model with cj.Mixture or cj.HiddenMarkov, or compare by "
+                "fit.loo()."
+            )
+
+
+def _by_laplace(plan: Plan) -> Evidence:
+    from conjugo.inference.laplace import laplace_log_evidence
+
+    problem = (
+        "Laplace's method treats the posterior as one normal peak, and cannot tell how wrong that is. Other "
+        "modes, such as a mixture's renumberings, are left out. Omit method for a result with an error."
+    )
+    return Evidence(laplace_log_evidence(plan), math.nan, "laplace", [problem])
+
+
+def _integrate(posterior: Posterior, method: str, generator: np.random.Generator) -> Evidence:
+    plan = _plan_for(posterior.plan, method)
+    names = ", ".join(plan.sampled)
+    if not plan.reduced.parameters:
+        return Evidence(float(plan.reduced.log_joint.value), 0.0, "exact")
+    if method == "exact":
+        raise ConjugoError(
+            f"The evidence has no closed form, as no rule integrates out {names}. Omit method."
+        )
+    _check_discrete(plan, method)
+    if method == "laplace":
+        return _by_laplace(plan)
+    target = Target(plan.reduced)
+    if method == "quadrature" and target.dimension > 2:
+        raise ConjugoError(
+            f"Quadrature needs at most two unknown numbers, but {target.dimension} remain, in {names}. "
+            "Use method='bridge'."
+        )
+    if not target.dimension:  # such as a simplex of one element
+        return Evidence(float(target(np.empty((1, 0)))[0]), 0.0, "exact")
+    few = target.smooth and target.dimension <= (2 if target.operations <= _MOST_OPERATIONS else 1)
+    if method == "bridge" or (method == "auto" and not few):
+        return by_bridge(posterior, plan, target, generator)
+    source = posterior if has_draws_of(posterior, plan) else fresh(plan, generator, 200)
+    draws = target.points(source.values(plan.reduced.parameters), source.sample.count, generator)
+    return by_quadrature(plan.model, target, draws, generator)
+
+
+def evidence(posterior: Posterior, method: str = "auto", seed: int | None = None) -> Evidence:
+    """The log marginal likelihood. It belongs to the model, however that was fitted."""
+    if method not in (methods := ("auto", *METHOD_NAMES)):
+        raise unknown_name("evidence method", method, methods)
+    entropy = posterior.sample.entropy if seed is None else entropy_of(seed)
+    check_normalised(posterior.model)
+    problems = weighting_problems(posterior.model)
+    if has_absent_rows(posterior.model):  # the summary has the same evidence
+        summary = make_plan(posterior.plan.compact)
+        posterior = Posterior(summary, replace(posterior.sample, values=posterior.values(summary.sampled)))
+    found = _integrate(posterior, method, np.random.default_rng([entropy, _STREAM]))
+    if not math.isfinite(found.log):
+        raise ConjugoError(
+            f"The log evidence came out as {found.log}. Check that the priors allow values that could give "
+            "these data, and that no response lies where its density is infinite."
+        )
+    return replace(found, problems=[*found.problems, *problems])

@@ -1,0 +1,61 @@
+"""The density that is left to integrate, as a function of rows of real coordinates."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.codegen import Program, compile_density
+from conjugo.inference.discrete import Unknowns
+from conjugo.ir import Array
+from conjugo.model import Structure
+from conjugo.reduce.discrete.elimination import operations
+
+_CALL_OPERATIONS = 100
+
+
+class Target:
+    """The free coordinates come first, then the discrete unknowns.
+
+    A whole number is spread evenly over the unit interval round it, which turns its sum into an integral.
+    """
+
+    def __init__(self, structure: Structure) -> None:
+        self.structure, self.unknowns = structure, Unknowns(structure)
+        self.space, symbols = self.unknowns.space, self.unknowns.symbols
+        self.smooth = not symbols
+        self.dimension = self.space.dimension + sum(symbol.size for symbol in symbols)
+        self.operations = operations([self.unknowns.log_density]) + _CALL_OPERATIONS
+        self._instance = Program([*self.space.free, *symbols], self.unknowns.log_density).instance()
+        limits = [(symbol.attr.low, symbol.attr.high) for symbol in symbols for _ in range(symbol.size)]
+        self._limits = np.reshape(limits, (-1, 2)).T
+
+    def __call__(self, points: Array) -> Array:
+        """The log density at each row, which is -inf where it is undefined."""
+        valid = np.isfinite(points).all(axis=1)
+        if not self.smooth:
+            free, whole = np.hsplit(points, [self.space.dimension])
+            whole = whole.round()
+            valid &= ((whole >= self._limits[0]) & (whole <= self._limits[1])).all(axis=1)
+            points = np.hstack([free, whole])
+        logs = np.full(len(points), -np.inf)
+        logs[valid] = self._instance.many(points[valid])[0]
+        return np.where(logs < np.inf, logs, -np.inf)
+
+    @cached_property
+    def with_gradient(self) -> Program:
+        return compile_density(self.unknowns.log_density, self.space.free)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The parameter that each coordinate belongs to."""
+        owners = [*self.space.parameters, *self.unknowns.discrete]
+        symbols = [*self.space.free, *self.unknowns.symbols]
+        return [one.name for one, symbol in zip(owners, symbols, strict=True) for _ in range(symbol.size)]
+
+    def points(self, values: Mapping[str, ir.Array], count: int, generator: np.random.Generator) -> Array:
+        """Rows of coordinates from draws of the parameters."""
+        whole = [values[one.name].reshape(count, -1) for one in self.unknowns.discrete]
+        spread = [part + generator.uniform(-0.5, 0.5, part.shape) for part in whole]
+        return np.hstack([self.space.unconstrain(values, count), *spread])

@@ -1,0 +1,122 @@
+"""Leave-one-out against exact answers, and the export to ArviZ."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import conjugo as cj
+
+Y = np.random.default_rng(0).normal(1, 1, 25)
+
+
+def normal_mean(y, **options):
+    m = cj.Model()
+    m.observe("y", cj.Normal(m.param("mu", cj.Normal(0, 1)), 1), y, **options)
+    return m
+
+
+def exact_rows(y):
+    return stats.norm.logpdf(y, (y.sum() - y) / len(y), np.sqrt(1 + 1 / len(y)))
+
+
+def assert_exact(found, y):
+    """A row's Monte Carlo error is about sd(log likelihood) / sqrt(draws); the bound is 6 of those."""
+    errors = np.hypot(y - y.sum() / (len(y) + 1), 0.3) / np.sqrt((len(y) + 1) * 4000)
+    assert (abs(found - exact_rows(y)) < 6 * errors).all()
+
+
+def test_against_exact_leave_one_out():
+    found = normal_mean(Y).fit(seed=1).loo()
+    assert_exact(found.pointwise, Y)
+    assert found.elpd == pytest.approx(found.pointwise.sum())
+    assert found.se == pytest.approx(np.sqrt(25 * found.pointwise.var()))
+    fitted = stats.norm.logpdf(Y, Y.sum() / 26, np.sqrt(1 + 1 / 26)).sum()
+    assert found.p == pytest.approx(fitted - exact_rows(Y).sum(), rel=0.12)  # 5 errors of a variance
+    assert found.problems == [] and (found.pareto_k < 0.7).all() and "25 rows" in repr(found)
+
+
+def test_missing_rows_are_left_out_and_responses_joined():
+    m = cj.Model()
+    mu = m.param("mu", cj.Normal(0, 1))
+    m.observe("a", cj.Normal(mu, 1), np.r_[Y[:3], np.nan, Y[3:12]])
+    m.observe("b", cj.Normal(mu, 1), Y[12:24].reshape(3, 4))
+    m.observe("c", cj.Normal(mu, 1), Y[24])
+    m.observe("d", cj.Normal(mu, 1), [np.nan])
+    assert_exact(m.fit(seed=1).loo().pointwise, Y)
+
+
+def test_a_weight_counts_as_copies_of_a_row():
+    weights = np.arange(25) % 3
+    weighted, copied = normal_mean(Y, weights=weights), normal_mean(np.repeat(Y, weights))
+    first, second = weighted.fit(seed=1).loo(), copied.fit(seed=1).loo()
+    assert [first.elpd, first.se, first.p] == pytest.approx([second.elpd, second.se, second.p])
+
+
+def test_blocks_of_rows_agree_with_all_at_once(monkeypatch):
+    generator, m = np.random.default_rng(1), cj.Model()
+    group, x = m.group("g", np.arange(30) % 4), m.data("x", generator.normal(size=(30, 2)))
+    line = m.param("a", cj.Normal(0, 1), dims="g")[group] + x @ m.param("b", cj.Normal(0, 1), shape=2)
+    m.observe("y", cj.Normal(line - line.mean() + cj.cumsum(line) / 30, 2), np.r_[np.nan, Y, Y[:4]])
+    m.observe("k", cj.Categorical(logit=line[:, None] * np.arange(3)), np.arange(30) % 3)
+    m.observe("v", cj.MultivariateNormal(line[:, None] * x, cov=np.eye(2) * 9 + 1), x.value[::-1])
+    fit = m.fit(seed=1, draws=100)
+    monkeypatch.setattr("conjugo.inference.loo._efficiency", lambda *_: 1.0)
+    whole = fit.loo()
+    monkeypatch.setattr("conjugo.inference.loo._BLOCK", 400 * 7)
+    assert fit.loo().pointwise == pytest.approx(whole.pointwise)
+
+
+def test_an_outlier_is_named():
+    found = normal_mean(np.r_[np.nan, Y[:3], 40]).fit(seed=1).loo()
+    assert "y[4]" in found.problems[0] and found.pareto_k[3] > 0.7
+
+
+def test_rows_that_take_few_values():
+    m, y = cj.Model(), np.array([1, 0, 1, 1, 0, 1])
+    m.observe("y", cj.Bernoulli(cj.where(m.param("z", cj.Bernoulli(0.5)), 0.7, 0.4)), y)
+    m.observe("constant", cj.Normal(0, 1), [0.5])
+    likelihoods = stats.bernoulli.pmf(y, [[0.4], [0.7]])
+    exact = np.log(likelihoods.prod(1).sum() / (likelihoods.prod(1)[:, None] / likelihoods).sum(0))
+    found = m.fit(seed=1).loo()
+    assert found.pointwise == pytest.approx([*exact, stats.norm.logpdf(0.5)], abs=0.03)  # 5 errors
+    assert found.problems == []
+
+
+def test_refusals():
+    with pytest.raises(cj.ConjugoError, match="no rows"):
+        normal_mean([np.nan]).fit(seed=1).loo()
+    with pytest.raises(cj.ConjugoError, match="at least 100 draws"):
+        normal_mean(Y).fit(seed=1, draws=5).loo()
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:Glyph")
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [
+        (("chain", "sd(a|g) km/h $x^$", "y/n", "draw"), ["$\\nothing$", "é/,]"]),
+        (("~mu", "..", "posterior", "g/h"), [1.5, 2]),
+    ],
+)
+def test_arviz_reads_the_export_whatever_the_names(names, labels):
+    import arviz
+    import matplotlib
+
+    matplotlib.use("Agg")
+    from matplotlib import pyplot
+
+    m = cj.Model()
+    group, mu = m.group(names[3], labels * 6), m.param(names[0], cj.Normal(0, 1))
+    effects = m.param(names[1], cj.Normal(mu, 1), dims=names[3])
+    m.observe(names[2], cj.StudentT(4, effects[group], 1), np.r_[np.nan, Y[:11]])
+    fit = m.fit(seed=1, draws=400)
+    exported = fit.to_arviz(log_likelihood=True)
+    means = arviz.summary(exported, round_to="none")["mean"].to_numpy(float)
+    assert means == pytest.approx(fit.summary()["mean"].to_numpy())
+    theirs = arviz.loo(exported, pointwise=True)
+    assert theirs.n_data_points == 11
+    assert (theirs.elpd if hasattr(theirs, "elpd") else theirs.elpd_loo) == pytest.approx(
+        fit.loo().elpd, abs=0.01
+    )
+    arviz.plot_trace(exported)
+    pyplot.gcf().canvas.draw()
+    pyplot.close("all")
