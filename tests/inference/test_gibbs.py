@@ -10,6 +10,7 @@ from scipy import special, stats
 
 import conjugo as cj
 from conjugo.engines.gibbs import GibbsChain
+from support import posteriordb
 from support.checks import assert_moments, assert_same_posterior
 
 
@@ -121,7 +122,7 @@ def test_a_flat_sd_is_a_power_of_a_gamma():
     m, y = cj.Model(), np.array([1.2, -0.4, 2.9, -2.1, 1.7, 0.3, -1, 0.8, 2, -0.2])
     m.observe("y", cj.Normal(0, m.param("sd", cj.HalfFlat())), y)
     fit = gibbs(m)
-    assert "slice" not in fit.plan.explain("sd")
+    assert fit.plan.explain("sd").startswith("sd**2 is InverseGamma(4.5,")
     assert stats.kstest(fit["sd"].draws.ravel() ** 2, stats.invgamma(4.5, scale=y @ y / 2).cdf).pvalue > 1e-6
 
 
@@ -225,6 +226,14 @@ MODELS += [mean_and_variance_pair, labelled_mixture, cutpoints, only_discrete]
 def test_agrees_with_the_default_fit(build):
     build(m := cj.Model(), np.random.default_rng(0))
     assert_same_posterior(gibbs(m, draws=2000), m.fit(seed=2, draws=2000))
+
+
+@pytest.mark.parametrize(
+    "name", ["arK-arK", "eight_schools-eight_schools_noncentered", "gp_pois_regr-gp_regr"]
+)
+def test_reference_posteriors(shared, name):
+    folder = shared / "posteriors" / name
+    posteriordb.assert_matches_reference(gibbs(posteriordb.MODELS[name](posteriordb.Fields(folder))), folder)
 
 
 def test_summarised_rows_agree_with_all_rows():

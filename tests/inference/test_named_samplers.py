@@ -61,7 +61,7 @@ def test_a_proposal_as_distributions_may_leave_the_support():
         return {"tau": cj.Normal(now["tau"], 0.2 + now["tau"] / 2), "mu": cj.Normal(1, 0.6)}
 
     assert_mean_and_precision(
-        mean_and_precision().fit(sampler="metropolis", proposal=proposal, seed=1, warmup=50, chains=2)
+        mean_and_precision().fit(sampler="metropolis", proposal=proposal, seed=1, warmup=50, draws=400)
     )
 
 

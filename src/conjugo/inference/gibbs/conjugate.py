@@ -38,6 +38,7 @@ def _gamma(symbol: Expr, law: Distribution, text: str) -> Move:
         function = law.arguments["function"]
         power = function.exponent if callable(function) else {"sqrt": 0.5, "square": 2.0}[function]
         law = law.arguments["dist"]
+        text = f"{symbol!r}**{1 / power:g} is {_described(law)}"
     exponent = power if law.family == "Gamma" else -power
     shape, rate = law.terms.values()
     return _logarithm(symbol, Kind.LOG_GAMMA, (shape, -exponent * ir.log(rate), exponent), text)
