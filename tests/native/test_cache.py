@@ -21,6 +21,20 @@ def test_code_is_built_again_only_when_its_source_changes(fetch, tmp_path):
     assert fetch() == b"second"
 
 
+def test_code_is_built_again_when_an_import_changes(fetch, tmp_path, monkeypatch):
+    monkeypatch.setattr("conjugo.native.library._PACKAGE", tmp_path)
+    for name in ("native/library", "native/machine", "native/export"):
+        (tmp_path / f"{name}.py").parent.mkdir(exist_ok=True)
+        (tmp_path / f"{name}.py").touch()
+    (tmp_path / "kernels").mkdir()
+    (tmp_path / "source.py").write_text("from conjugo.kernels import (\n    layout as at,\n)")
+    (tmp_path / "kernels" / "layout.py").write_text("from conjugo.kernels.random import uniform")
+    (tmp_path / "kernels" / "random.py").write_text("one")
+    assert [fetch(), fetch()] == [b"first", b"first"]
+    (tmp_path / "kernels" / "random.py").write_text("two")
+    assert fetch() == b"second"
+
+
 @pytest.mark.parametrize(
     "damage", [lambda stored: b"", lambda stored: stored[:-1], lambda stored: stored[:-1] + b"?"]
 )

@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 import json
 import os
+import re
 import sys
 import tempfile
 import threading
@@ -13,17 +14,37 @@ from pathlib import Path
 from typing import Any
 
 import llvmlite
+from llvmlite.binding import ffi
 
 from conjugo.native.machine import Code, host
 
 _PACKAGE = Path(__file__).parent.parent
 _C_TYPES: dict[str, Any] = {"float64": ctypes.c_double, "int64": ctypes.c_int64, "void": None}
+_IMPORT = re.compile(r"^ *from conjugo([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 _building = threading.RLock()
+_libraries: dict[str, "Library"] = {}  # never dropped, since compiled programs hold their addresses
 _BUILD_SCRIPT = """
 import pathlib, sys
 from conjugo.native.export import build_library
 pathlib.Path(sys.argv[2]).write_bytes(build_library(sys.argv[1]))
 """
+
+
+def _pause_compiling() -> None:
+    """A child forked while another thread compiles would wait for that thread's locks for ever."""
+    _building.acquire()
+    ffi.lib._lock.__enter__()
+
+
+def _resume_compiling() -> None:
+    ffi.lib._lock.__exit__()
+    _building.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_pause_compiling, after_in_parent=_resume_compiling, after_in_child=_resume_compiling
+    )
 
 
 def _cache_folder() -> Path:
@@ -34,10 +55,28 @@ def _cache_folder() -> Path:
     return user_cache_path("conjugo")
 
 
+def _with_imports(sources: list[Path]) -> dict[Path, str]:
+    """The text of these files, and of every module of the package that they import, directly or not."""
+    texts: dict[Path, str] = {}
+    waiting = list(sources)
+    while waiting:
+        if (source := waiting.pop()) not in texts:
+            texts[source] = source.read_text(encoding="utf-8")
+            for dotted, names in set(_IMPORT.findall(texts[source])):
+                origin = _PACKAGE.joinpath(*dotted.split("."))
+                if not origin.is_dir():
+                    waiting.append(origin.with_suffix(".py"))
+                    continue
+                for name in re.findall(r"(\w+)(?: as \w+)?", names):
+                    choices = origin / f"{name}.py", origin / name / "__init__.py", origin / "__init__.py"
+                    waiting.append(next(choice for choice in choices if choice.exists()))
+    return texts
+
+
 def _cache_file(name: str, sources: list[Path]) -> Path:
     digest = hashlib.sha256(repr((host(), llvmlite.__version__)).encode())
-    for source in sorted([*sources, *Path(__file__).parent.glob("*.py")]):
-        digest.update(source.read_bytes())
+    for _, text in sorted(_with_imports([*sources, *Path(__file__).parent.glob("*.py")]).items()):
+        digest.update(text.encode())
     return _cache_folder() / f"{name}-{digest.hexdigest()[:24]}.bin"
 
 
@@ -73,7 +112,7 @@ def _explain_wait() -> None:
 
 
 def cached_code(name: str, sources: list[Path], build: Callable[[], bytes]) -> bytes:
-    """What `build` returns, kept on disk until the processor, LLVM or one of `sources` changes."""
+    """What `build` returns, kept on disk until the processor, LLVM, `sources` or their imports change."""
     path = _cache_file(name, sources)
     with _building:
         if (content := _read(path)) is None:
@@ -130,8 +169,11 @@ def _build_in_child(module: str) -> bytes:
         return output.read_bytes()
 
 
-@cache
 def load_library(module: str) -> Library:
-    """The kernels that `module` exports. It is compiled only if its folder has changed since last time."""
-    folder = _PACKAGE.joinpath(*module.split(".")[1:-1])
-    return Library(cached_code(module, list(folder.glob("*.py")), lambda: _build_in_child(module)))
+    """The kernels that `module` exports, compiled only if its folder or their imports have changed."""
+    if module not in _libraries:
+        sources = list(_PACKAGE.joinpath(*module.split(".")[1:-1]).glob("*.py"))
+        with _building:
+            if module not in _libraries:
+                _libraries[module] = Library(cached_code(module, sources, lambda: _build_in_child(module)))
+    return _libraries[module]
