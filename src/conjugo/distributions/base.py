@@ -178,17 +178,15 @@ class Distribution:
 
     def map(self, function: Callable[[Expr, int], Expr], check: bool = True) -> Self:
         """The same family and spelling, with `function(argument, its event axes)` for each argument."""
+        mapped = {name: self._mapped(function, check, name, value) for name, value in self.arguments.items()}
+        return self.from_arguments(mapped, check)
 
-        def mapped(name: str, value: Any) -> Any:
-            if isinstance(value, Expr):
-                return function(value, self.domains[name].event_ndim)
-            if isinstance(value, tuple):
-                return tuple(mapped(name, part) for part in value)
-            return value.map(function, check) if isinstance(value, Distribution) else value
-
-        return self.from_arguments(
-            {name: mapped(name, value) for name, value in self.arguments.items()}, check
-        )
+    def _mapped(self, function: Callable[[Expr, int], Expr], check: bool, name: str, value: Any) -> Any:
+        if isinstance(value, Expr):
+            return function(value, self.domains[name].event_ndim)
+        if isinstance(value, tuple):
+            return tuple(self._mapped(function, check, name, part) for part in value)
+        return value.map(function, check) if isinstance(value, Distribution) else value
 
     def _stretched(self, batch_shape: Shape) -> Self:
         """A fresh distribution given a wider batch, its arguments left compact."""

@@ -1,5 +1,6 @@
 """A plan with draws of what it left, from which every other variable is restored on demand."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -67,12 +68,14 @@ class Posterior:
 
     def marginal(self, name: str) -> Marginal:
         if name not in self._marginals:
-            expr = self.model.quantity(name)
+            # A twin that shares the draws, so that no cycle keeps them once the fit is dropped.
+            expr, twin = self.model.quantity(name), copy.copy(self)
+            twin._marginals = {}
             self._marginals[name] = Marginal(
                 name,
                 expr.shape,
-                lambda: self.evaluate(expr),
-                exact=lambda: self.plan.law(expr),
+                lambda: twin.evaluate(expr),
+                exact=lambda: twin.plan.law(expr),
                 labels=self.model.labels(self.model.dims_of(expr)),
                 bounds=ir.bounds(expr),
             )
