@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import os
+import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -211,6 +212,7 @@ def fresh_numbers() -> Iterator[int]:
 
 
 _nodes: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
+_adding = threading.RLock()  # two threads that build the same node must get one object
 _travelled: WeakValueDictionary[bytes, Expr] = WeakValueDictionary()
 _fresh_numbers = fresh_numbers()
 
@@ -236,7 +238,8 @@ def node(op: str, args: Iterable[Expr], attr: Hashable, shape: Shape) -> Expr:
     args = tuple(args)
     key = (op, attr, shape, *map(id, args))
     if (found := _nodes.get(key)) is None:
-        found = _nodes[key] = Expr(op, args, attr, shape)
+        with _adding:
+            found = _nodes.setdefault(key, Expr(op, args, attr, shape))
     return found
 
 
@@ -253,7 +256,8 @@ def constant(values: Any) -> Expr:
         return Expr("constant", (), Stored(array), array.shape)
     key = float(array).hex()
     if (found := _nodes.get(key)) is None:
-        found = _nodes[key] = Expr("constant", (), Stored(array), ())
+        with _adding:
+            found = _nodes.setdefault(key, Expr("constant", (), Stored(array), ()))
     return found
 
 
