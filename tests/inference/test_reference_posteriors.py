@@ -9,5 +9,5 @@ def test_default_settings_match_the_reference(shared, name, reduce):
     folder = shared / "posteriors" / name
     fit = MODELS[name](Fields(folder)).fit(seed=1, reduce=reduce)
     assert_matches_reference(fit, folder)
-    # Without rewrites a stray divergence is not repaired, and the motorcycle posterior keeps a few.
-    assert fit.diagnostics.ok or not reduce or name == "mcycle_gp-accel_gp", str(fit.diagnostics)
+    # Without rewrites a stray divergence is not repaired.
+    assert fit.diagnostics.ok or not reduce, str(fit.diagnostics)

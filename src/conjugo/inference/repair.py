@@ -2,7 +2,7 @@
 
 Trying until a run happens to look clean would hide bias. So each fresh attempt is twice as long as the one
 before, and any divergence counts, even among draws that thinning drops. A flaw that a first run misses with
-probability p then escapes all the attempts with probability below p + p^2 + p^4 + p^8. A run that is only
+probability p then escapes all the attempts with probability below p + p^2 + p^4 + ... A run that is only
 made longer keeps its earlier draws.
 """
 
@@ -18,7 +18,7 @@ from conjugo.errors import ConjugoError
 from conjugo.inference.options import Options
 from conjugo.inference.thinning import effective_draws, thinned
 from conjugo.results import Posterior
-from conjugo.results.diagnostics import ESS_LIMIT
+from conjugo.results.diagnostics import DRIFT, ESS_LIMIT, RHAT_LIMIT
 
 # The budget in operations: so many first runs, within these limits. 1e10 operations take a few seconds.
 _FIRST_RUNS, _LEAST_BUDGET, _MOST_BUDGET = 30, 1e10, 2e11
@@ -28,6 +28,7 @@ _FEWEST_DRAWS = 1.5 * ESS_LIMIT  # fewer could hardly pass, however independent
 _CAREFUL = ((0.97, 2.0), (0.995, 3.0))  # acceptance rates, and about how much dearer each makes a draw
 _ENOUGH, _AIM = 0.25, 0.5  # effective draws per draw
 _LEAST_GAIN = 1.2
+_WALLED = 0.5
 _NEGLIGIBLE = 30.0  # in log mass
 INTERRUPTED = "Ctrl-C stopped the repair, so these are the draws from before it."
 
@@ -64,13 +65,23 @@ class _Repair:
         self.options, self.runner, self.run = options, runner, runner.run()
         self.posterior = runner.posterior(self.run)
         self.left = min(max(_FIRST_RUNS * runner.operations(self.run), _LEAST_BUDGET), _MOST_BUDGET)
-        self.attempts, self.spacing = 1, 1
+        self.attempts, self.spacing, self.longest = 1, 1, 1
         self.settings: dict[str, object] = {}
         self.notes: list[str] = []
 
     @property
+    def _divergent_share(self) -> float:
+        return float(np.mean(self.posterior.sample.stats.get("diverging", 0)))
+
+    @property
     def diverges(self) -> bool:
-        return bool(self.posterior.sample.stats.get("diverging", np.zeros(1)).any())
+        return self._divergent_share > 0
+
+    @property
+    def hopeless(self) -> bool:
+        """No sampler can represent an improper posterior."""
+        drifts = any(DRIFT in problem for problem in self.posterior.diagnostics.problems)
+        return drifts or bool(self.posterior.sample.problems)
 
     def _widest(self, dearer: float = 1.0) -> int:
         """The widest spacing that the budget and the memory allow."""
@@ -89,14 +100,15 @@ class _Repair:
 
     def again(self, note: str, dearer: float, other: Runner | None = None, **settings: object) -> None:
         """A fresh attempt. One in other coordinates replaces the latest only if it has no divergences."""
-        runner, spacing = other or self.runner, 2**self.attempts
+        runner, spacing = other or self.runner, 2 * self.longest
         if spacing > self._widest(dearer):
             return
         settings = {**({} if other else self.settings), **settings}
         seed = np.random.SeedSequence([self.options.seed, 0, 2, self.attempts])
         run = runner.run(**settings, draws=spacing * self.options.draws, seed=seed)
         posterior = self._judged(runner, run)
-        self.attempts, self.left = self.attempts + 1, self.left - runner.operations(run)
+        self.attempts, self.longest = self.attempts + 1, spacing
+        self.left -= runner.operations(run)
         if other is None or not run.stats["diverging"].any():
             self.runner, self.run, self.posterior = runner, run, posterior
             self.spacing, self.settings = spacing, settings
@@ -111,13 +123,14 @@ class _Repair:
         """Smaller steps, then other coordinates, for as long as there are divergences."""
         careful = _CAREFUL if self.options.target_accept is None else ()
         for accept, dearer in careful:
-            if self.diverges:
+            # Where most paths still diverge they are meeting a wall, which no step size mends.
+            if self.diverges and ("target_accept" not in self.settings or self._divergent_share < _WALLED):
                 count = self.posterior.diagnostics.divergences
                 note = (
                     f"After {count:,} divergence{'s' * (count > 1)}, the chains ran again with smaller steps"
                 )
                 self.again(f"{note} (target_accept={accept}).", dearer, target_accept=accept)
-        for words, runner in others if self.diverges and 2**self.attempts <= self._widest() else ():
+        for words, runner in others if self.diverges and 2 * self.longest <= self._widest() else ():
             accept = self.options.target_accept or _CAREFUL[0][0]
             with suppress(ConjugoError):  # it found no start
                 self.again(
@@ -136,7 +149,7 @@ class _Repair:
             return effective
         if not _wanted(options) or self.diverges or (found := self.posterior.diagnostics).ok:
             return math.inf
-        return found.min_ess if found.min_ess < 2 * ESS_LIMIT or found.max_rhat > 1.01 else math.inf
+        return found.min_ess if found.min_ess < 2 * ESS_LIMIT or found.max_rhat > RHAT_LIMIT else math.inf
 
     def lengthen(self) -> None:
         """Run on. Chains that gain nothing by it are in different modes, and more would not help."""
@@ -149,6 +162,7 @@ class _Repair:
             run = self.run.extend((spacing - self.spacing) * self.options.draws)
             self.posterior = self._judged(self.runner, run)
             self.run, self.spacing, before = run, spacing, effective
+            self.longest = max(self.longest, spacing)
             self.left -= self.runner.operations(run) - spent
 
     def result(self) -> Posterior:
@@ -167,15 +181,16 @@ def _wanted(options: Options) -> bool:
 def run_and_repair(runner: Runner, options: Options, others: Iterable[tuple[str, Runner]] = ()) -> Posterior:
     """`others` are the same model in other coordinates, each with words that say how it differs."""
     work = _Repair(runner, options)
-    if not options.repair or not work.run.complete or work.posterior.sample.problems:
+    if not options.repair or not work.run.complete:
         return work.posterior
     try:
         if _wanted(options):
             work.rescue_strays()
+            if work.hopeless:
+                return work.result()
             work.calm(others)
         work.lengthen()
-        if work.attempts == 1 and work.spacing > 1 and _wanted(options) and work.diverges:
-            work.attempts = work.spacing.bit_length()  # a longer run met what the short one had missed
+        if _wanted(options) and work.diverges and work.attempts == 1 < work.spacing:  # only the long run did
             work.calm(others)
             work.lengthen()
     except KeyboardInterrupt:

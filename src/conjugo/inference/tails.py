@@ -16,12 +16,10 @@ _DEEPEST = 1e6  # further below the draws, rounding could hide a fall
 
 def _directions(draws: Array) -> Array:
     """Each axis and the diagonals of the first few, both ways."""
-    size = draws.shape[1]
-    axes = np.eye(size)
+    axes = np.eye(draws.shape[1])
     pairs = itertools.combinations(axes[:_MOST_PAIRED], 2)
-    diagonals = [one + sign * other for one, other in pairs for sign in (1, -1)]
-    spread = np.maximum(draws.std(0), 1)
-    rays = np.array([*(axes * spread), *diagonals])
+    rays = np.array([*axes, *(one + sign * other for one, other in pairs for sign in (1, -1))])
+    rays *= (np.abs(rays) * draws.std(0)).max(1, initial=1.0)[:, None]
     return np.vstack([rays, -rays])
 
 

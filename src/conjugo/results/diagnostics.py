@@ -12,6 +12,7 @@ from conjugo.results.convergence import Convergence, convergence
 
 RHAT_LIMIT = 1.01
 ESS_LIMIT = 400.0
+DRIFT = "drift to enormous values"
 _FEW_COLUMNS, _MANY_COLUMNS = 100, 1000  # the allowance for chance is phased in between these
 _HEALTHY_ESS = 1000.0  # of four chains or fewer; in proportion for more
 _FALSE_ALARMS = 0.01
@@ -237,7 +238,7 @@ def _value_problems(
         )
     if drifting.any():
         problems.append(
-            f"The draws of {_worst(names, drifting, magnitude, 'up to {:.0e}')} drift to enormous values, so "
+            f"The draws of {_worst(names, drifting, magnitude, 'up to {:.0e}')} {DRIFT}, so "
             "the posterior may be improper. Give proper, tighter priors to whatever the data do not pin down."
         )
     if frozen.any():

@@ -1,0 +1,277 @@
+"""Posteriors that defeat samplers. A fit must be right or say that it is not ok.
+
+Set CONJUGO_SEEDS for more seeds than the few that are run by default.
+"""
+
+import math
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import integrate, special, stats
+
+import conjugo as cj
+from conjugo.results.convergence import convergence
+from support.checks import BOUND, assert_moments
+
+SEEDS = range(int(os.environ.get("CONJUGO_SEEDS", "3")))
+
+
+def assert_chances(marginal, points, chances):
+    """P(X < point) for each point, which needs no moments."""
+    below = (marginal.draws.reshape(*marginal.draws.shape[:2], -1)[..., :1] < np.array(points)).astype(float)
+    effective = np.nan_to_num(convergence(below).ess_bulk, nan=below[..., 0].size)
+    chances = np.array(chances)
+    scores = (below.mean((0, 1)) - chances) / np.sqrt(chances * (1 - chances) / effective)
+    assert np.abs(scores).max() < BOUND, f"{marginal.name}: {below.mean((0, 1))}, expected {chances}"
+
+
+def fits(model, seeds=SEEDS, **options):
+    return (model.fit(seed=seed, **options) for seed in seeds)
+
+
+LEVELS = np.array([0.02, 0.1, 0.5, 0.9, 0.98])
+
+
+@pytest.mark.parametrize("size", [1, 9])
+def test_the_funnel_as_parameters_is_right(size):
+    m = cj.Model()
+    v = m.param("v", cj.Normal(0, 3))
+    m.param("x", cj.Normal(0, cj.exp(v / 2)), shape=size)
+    for fit in fits(m):
+        assert fit.diagnostics.ok
+        assert_chances(fit["v"], 3 * special.ndtri(LEVELS), LEVELS)
+
+
+@pytest.mark.parametrize(("size", "sd"), [(1, 3), (9, 3), (4, 1.5)])
+def test_a_hidden_funnel_is_right_or_not_ok(size, sd):
+    m = cj.Model()
+    v, x = m.param("v", cj.Normal(0, sd)), m.param("x", cj.Flat(), shape=size)
+    m.add_logp("funnel", -0.5 * (x * x).sum() * cj.exp(-v) - size * v / 2)
+    for fit in fits(m):
+        if fit.diagnostics.ok:
+            assert_chances(fit["v"], sd * special.ndtri(LEVELS), LEVELS)
+
+
+@pytest.mark.parametrize("prior", [cj.Flat(), cj.Normal(0, 1000)], ids=["flat", "wide"])
+@pytest.mark.parametrize("centres", [(-10, 10), (0, 30), (20, 60)], ids=str)
+@pytest.mark.parametrize("weight", [0.5, 0.1])
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_separate_modes_are_right_or_not_ok(size, weight, centres, prior):
+    m = cj.Model()
+    x = m.param("x", prior, shape=size)
+    first, second = (-0.5 * ((x - centre) ** 2).sum() for centre in centres)
+    m.add_logp("modes", cj.logaddexp(first + math.log(weight), second + math.log1p(-weight)))
+    for fit in fits(m):
+        assert fit.diagnostics.ok or size > 1
+        if fit.diagnostics.ok:  # the wide prior moves the weight by under 0.003
+            assert_chances(fit["x"], [np.mean(centres)], [weight])
+
+
+def test_modes_that_only_the_prior_points_to():
+    m = cj.Model()
+    x = m.param("x", cj.Normal(5000, 20), shape=2)
+    m.observe("y", cj.Normal((x - 5000) ** 2, 10), [400, 400])
+    for fit in fits(m):
+        assert fit.diagnostics.ok
+        assert_chances(fit["x"], [5000], [0.5])
+
+
+def test_more_modes_than_the_grid_follows():
+    m = cj.Model()
+    x = m.param("x", cj.Uniform(0, 40 * math.pi))
+    m.observe("y", cj.Normal(cj.cos(x), 0.02), 0.0)
+    for fit in fits(m):
+        if fit.diagnostics.ok:
+            assert_chances(fit["x"], [4 * math.pi, 20 * math.pi, 30 * math.pi], [0.1, 0.5, 0.75])
+
+
+def test_an_unidentified_sum_is_right_under_proper_priors():
+    counts = np.random.default_rng(0).poisson(5, 200)
+    m = cj.Model()
+    a, b = (m.param(name, cj.Normal(0, 100)) for name in "ab")
+    m.observe("y", cj.Poisson(log_rate=a + b), counts)
+    for fit in fits(m):
+        assert fit.diagnostics.ok
+        assert_moments(fit["a"], math.log(counts.mean()) / 2, 100 / math.sqrt(2))
+
+
+def unidentified(m):
+    a, b, c = (m.param(name, cj.Flat()) for name in "abc")
+    m.observe("y", cj.Poisson(log_rate=a + b + c * np.arange(4)), [3, 5, 4, 8])
+
+
+def unidentified_normal(m):
+    a, b = (m.param(name, cj.Flat()) for name in "ab")
+    m.observe("y", cj.Normal(a + b, m.param("sigma", cj.HalfNormal(1))), [0.3, 0.5, -0.4, 0.8])
+
+
+def separated(m):
+    a, b = (m.param(name, cj.Flat()) for name in "ab")
+    m.observe("y", cj.Bernoulli(logit=a + b * np.array([-2, -1, -0.5, 0.5, 1, 2])), [0, 0, 0, 1, 1, 1])
+
+
+def no_successes(m):
+    m.observe("y", cj.Binomial(20, logit=m.param("a", cj.Flat())), 0)
+
+
+def unused(m, prior=None):
+    m.param("idle", prior or cj.Flat())
+    m.observe("y", cj.Normal(m.param("mu", cj.Normal(0, 1)), 1), [0.3, 0.5])
+
+
+def unused_scale(m):
+    unused(m, cj.HalfFlat())
+
+
+def log_uniform_group_scale(m):
+    """The likelihood at tau = 0 is e^-40 of its peak, so no chain goes there, yet the mass is infinite."""
+    tau = m.param("tau", cj.PowerLaw(-1))
+    effect = m.param("effect", cj.Normal(m.param("mu", cj.Normal(0, 10)), tau), shape=8)
+    m.observe("y", cj.Normal(effect, 1), [-5, -4, -2, 0, 1, 3, 4, 6])
+
+
+def assert_refused_or_not_ok(model):
+    for seed in SEEDS:
+        try:
+            fit = model.fit(seed=seed, max_depth=7)
+        except cj.ConjugoError as error:
+            assert "improper" in str(error)
+        else:
+            assert not fit.diagnostics.ok
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        unidentified,
+        unidentified_normal,
+        separated,
+        no_successes,
+        unused,
+        unused_scale,
+        log_uniform_group_scale,
+    ],
+)
+def test_an_improper_posterior_is_never_ok(build):
+    build(m := cj.Model())
+    assert_refused_or_not_ok(m)
+
+
+@pytest.mark.parametrize("spelling", ["a and b", "mean and concentration"])
+@pytest.mark.parametrize("data", ["missouri_cancer", "rat_tumours"])
+def test_a_flat_prior_on_a_plus_b_is_never_ok(shared, data, spelling):
+    events, trials = pd.read_csv(shared / "data" / f"{data}.csv").to_numpy().T[-2:]
+    m = cj.Model()
+    if spelling == "a and b":
+        rate = cj.Beta(m.param("a", cj.HalfFlat()), m.param("b", cj.HalfFlat()))
+    else:
+        rate = cj.Beta(mean=m.param("mean", cj.Uniform(0, 1)), concentration=m.param("size", cj.HalfFlat()))
+    m.observe("y", cj.Binomial(trials, m.param("rate", rate, shape=len(events))), events)
+    assert_refused_or_not_ok(m)
+
+
+@pytest.mark.parametrize(("df", "size"), [(0.5, 1), (1, 1), (1, 2), (1, 5), (3, 2), (3, 5)])
+def test_heavy_tails_are_right_or_not_ok(df, size):
+    m = cj.Model()
+    x = m.param("x", cj.Flat(), shape=size)
+    m.add_logp("tails", -(df + 1) / 2 * cj.log1p(x * x / df).sum())
+    for fit in fits(m):
+        assert fit.diagnostics.ok or df < 3
+        if fit.diagnostics.ok:
+            assert_chances(fit["x"], stats.t.ppf(LEVELS, df), LEVELS)
+
+
+@pytest.mark.parametrize("reduce", [True, False])
+@pytest.mark.parametrize("priors", ["flat", "scaled", "vague"])
+@pytest.mark.parametrize("unit", [1e-8, 1e-4, 1e4, 1e8])
+def test_any_units(unit, priors, reduce):
+    """Under these priors the slope is a Student t around least squares, to well within the error."""
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=200)
+    y = unit * (30 + 2 * x + generator.normal(size=200))
+    location, scale = {
+        "flat": (cj.Flat(), cj.HalfFlat()),
+        "scaled": (cj.Normal(0, 1000 * unit), cj.HalfCauchy(10 * unit)),
+        "vague": (cj.Cauchy(0, 1e12), cj.Gamma(1e-3, rate=1e-12)),
+    }[priors]
+    m = cj.Model()
+    mean = m.param("a", location) + m.param("b", location) * x
+    m.observe("y", cj.Normal(mean, m.param("sigma", scale)), y)
+    line = stats.linregress(x, y)
+    for fit in fits(m, reduce=reduce):
+        assert fit.diagnostics.ok
+        assert_chances(fit["b"], line.slope + line.stderr * stats.t.ppf(LEVELS, 197), LEVELS)
+
+
+@pytest.mark.parametrize("seed", [35, 92, 94])
+def test_correlated_slopes_lose_no_chain(shared, seed):
+    model = cj.regress("reaction ~ days + (days | subject)", shared / "data" / "sleepstudy.csv")
+    assert model.fit(seed=seed, repair=False).diagnostics.ok
+
+
+def test_an_uncentred_year_loses_no_chain():
+    generator = np.random.default_rng(0)
+    year, x = generator.integers(1990, 2020, 200), generator.normal(size=200)
+    data = {"year": year, "x": x, "k": generator.poisson(np.exp(1 + 0.03 * (year - 2005) + 0.3 * x))}
+    model = cj.regress("k ~ year * x", data, family="poisson")
+    assert max(fit.diagnostics.max_rhat for fit in fits(model, range(12), repair=False)) < 1.05
+
+
+Y = np.array([2.2, 3.1, 2.6, 4.0, 2.9, np.nan, 3.3])
+SEEN = Y[~np.isnan(Y)]
+PRIOR = stats.lognorm(1, scale=3)
+# The response's law, its log likelihood in SciPy, and the range that the data leave.
+WALLS = {
+    "uniform": (lambda t: cj.Uniform(0, t), lambda t: stats.uniform(0, t), (4, 60)),
+    "scaled": (lambda t: cj.Uniform(-t, 2 * t), lambda t: stats.uniform(-t, 3 * t), (2, 60)),
+    "window": (lambda t: cj.Uniform(t - 1, t + 1), lambda t: stats.uniform(t - 1, 2), (3, 3.2)),
+    "pareto": (lambda t: cj.Pareto(t, 3), lambda t: stats.pareto(3, scale=t), (0, 2.2)),
+    "truncated": (
+        lambda t: cj.Truncated(cj.Normal(3, 1), low=t),
+        lambda t: stats.truncnorm(t - 3, np.inf, 3),
+        (0, 2.2),
+    ),
+    "truncated positive": (
+        lambda t: cj.Truncated(cj.Exponential(rate=1), low=t - 1),
+        lambda t: stats.expon(max(t - 1, 0)),
+        (0, 3.2),
+    ),
+}
+
+
+@pytest.mark.parametrize("reduce", [True, False])
+@pytest.mark.parametrize("name", WALLS)
+def test_a_parameter_that_limits_the_data(name, reduce):
+    law, reference, limits = WALLS[name]
+    m = cj.Model()
+    m.observe("y", law(m.param("t", cj.LogNormal(math.log(3), 1))), Y)
+    points = np.linspace(*limits, 401)[1:] - 1e-9 if limits[1] < 60 else np.geomspace(*limits, 401) + 1e-9
+    density = PRIOR.pdf(points) * [reference(t).pdf(SEEN).prod() for t in points]
+    mass, first, second = (integrate.simpson(density * points**k, x=points) for k in range(3))
+    fit = m.fit(seed=1, reduce=reduce)
+    assert fit.diagnostics.ok
+    assert_moments(fit["t"], first / mass, math.sqrt(second / mass - (first / mass) ** 2), 3e-4, 3e-4)
+
+
+def test_each_group_has_its_own_limit_and_censored_rows_set_none():
+    """Under a flat prior, theta / max(y) is Pareto with shape n - 1."""
+    m = cj.Model()
+    group = m.group("group", list("aaaaaabbbbbb"))
+    theta = m.param("theta", cj.HalfFlat(), dims="group")
+    m.observe("y", cj.Uniform(0, theta[group]), np.r_[SEEN, 100 * SEEN])
+    least = m.param("least", cj.Uniform(0, 10))
+    m.observe("z", cj.Pareto(least, 1), [5.0, 2.0], censored=[0, 1])
+    fit = m.fit(seed=1, reduce=False)
+    assert fit.diagnostics.ok
+    assert_chances(fit["theta"]["b"], 400 * (1 - LEVELS) ** -0.2, LEVELS)
+    # The density is t * min(t / 2, 1) up to 5.
+    assert_chances(fit["least"], [2, 4], np.array([4 / 3, 4 / 3 + 6]) / (4 / 3 + 10.5))
+
+
+def test_impossible_data_under_a_conjugate_prior_are_an_error():
+    m = cj.Model()
+    m.observe("y", cj.Poisson(m.param("rate", cj.Gamma(2, rate=1)) * np.array([1.0, 0.0])), [3, 2])
+    with pytest.raises(cj.ConjugoError, match=r"y is -inf at row 1"):
+        m.fit(seed=1)
