@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas
 
 COLUMNS = ("mean", "sd", "2.5%", "50%", "97.5%", "mcse_mean", "ess_bulk", "ess_tail", "r_hat")
+HEADER = ("", *COLUMNS[:5], *COLUMNS[6:])  # of a table for people
 _ROWS_SHOWN = 20  # of one variable; of a longer one only the first few are printed
 _FIRST_FEW = 5
 _ELEMENTS_RESTORED = 5000  # printing must not set off millions of draws
@@ -51,7 +52,12 @@ def _rows(marginal: Marginal) -> np.ndarray:
     else:
         errors = [np.zeros(size), *np.full((3, size), np.nan)]
     columns = [marginal.mean(), marginal.sd(), *marginal.quantile([0.025, 0.5, 0.975]), *errors]
-    return np.column_stack([np.ravel(column) for column in columns]).astype(float)
+    rows = np.column_stack([np.ravel(column) for column in columns]).astype(float)
+    if marginal.elementwise is None and (rows[:, 2] == rows[:, 4]).any():
+        draws = marginal.draws.reshape(-1, size)
+        still = (draws == draws[0]).all(axis=0)  # rounding in a sum must not give a constant an sd
+        rows[still, 0], rows[still, 1] = draws[0, still], 0
+    return rows
 
 
 def summarise(marginals: Iterable[Marginal]) -> Summary:
@@ -82,7 +88,7 @@ def row_cells(name: str, row: np.ndarray) -> list[str]:
 
 def table_cells(marginals: Iterable[Marginal]) -> list[list[str]]:
     """A header and rows for people to read. A row of one cell says where a long variable was cut."""
-    lines = [["", *COLUMNS[:5], *COLUMNS[6:]]]
+    lines = [list(HEADER)]
     for marginal in marginals:
         size = math.prod(marginal.shape)
         shown = size if size <= _ROWS_SHOWN else _FIRST_FEW if size <= _ELEMENTS_RESTORED else 0

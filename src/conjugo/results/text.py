@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from conjugo.distributions.finite import Anywhere
 from conjugo.graphs.nodes import printable
 from conjugo.model import Structure, notebook
 from conjugo.model.encoding import Encoder
@@ -25,9 +26,19 @@ def reported(model: Structure, encoder: Encoder) -> list[str]:
 
 
 def priors(model: Structure, encoder: Encoder) -> dict[str, str]:
-    return dict(encoder.priors) or {
+    """Each prior in words. The posterior of a point estimate may have set some aside."""
+
+    def in_force(name: str, prior: str) -> str:
+        expr = model.quantities.get(name)
+        if expr is not None and not expr.variables:
+            return "fixed at one value"
+        laws = [] if expr is None else [model.parameters[key].distribution for key in expr.variables]
+        return "flat: the prior is ignored" if any(isinstance(law, Anywhere) for law in laws) else prior
+
+    declared = dict(encoder.priors) or {
         p.name: f"{p.distribution!r}{', ordered' * p.ordered}" for p in model.parameters.values()
     }
+    return {name: in_force(name, prior) for name, prior in declared.items()}
 
 
 def preamble(model: Structure, encoder: Encoder) -> list[str]:

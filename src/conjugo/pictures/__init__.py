@@ -1,0 +1,3 @@
+"""Pictures of a posterior, drawn with Matplotlib."""
+
+from conjugo.pictures.kinds import plot

@@ -1,0 +1,93 @@
+"""What every picture shares: its colours, its text, and how its panels are laid on a figure."""
+
+import io
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from textwrap import fill
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from conjugo.errors import ConjugoError
+from conjugo.graphs.nodes import printable
+
+# From the palette of Okabe and Ito, whose colours stay apart for colour-blind readers.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999933")
+BLUE, ORANGE, GREY, INK = *COLOURS[:2], "#777777", "#222222"
+SMALL, WIDE = (3.3, 2.2), (5.6, 3.6)  # inches
+
+STYLE: Any = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.limits": (-4, 6),
+    "legend.frameon": False,
+    "text.usetex": False,
+    "text.parse_math": True,  # which is what turns an escaped dollar sign back into a plain one
+}
+
+Panel = Callable[[Axes], None]
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Panels of one `size`. The `note` says what a reader could not tell from them."""
+
+    panels: Sequence[Panel]
+    size: tuple[float, float] = WIDE
+    columns: int = 1
+    note: str = ""
+
+
+def plain(label: object, longest: int = 40) -> str:
+    """A label that Matplotlib draws as it is written, cut in the middle if it is long."""
+    text = printable(str(label))
+    if len(text) > longest:
+        text = f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"
+    return text.replace("$", r"\$")
+
+
+def percent(probability: Any) -> str:
+    if isinstance(probability, bool) or not isinstance(probability, float) or not 0 < probability < 1:
+        raise ConjugoError(f"p must be a probability between 0 and 1, such as 0.95, not {probability!r}.")
+    return f"{100 * probability:g}%"
+
+
+def lay_out(picture: Picture, figure: Figure, *, legend: bool = True) -> None:
+    """Draw the panels in a grid, with one legend above them and the note below."""
+    columns = min(picture.columns, len(picture.panels))
+    rows = math.ceil(len(picture.panels) / columns)
+    alone = legend and columns * picture.size[0] < 4  # a small panel needs more room under a legend
+    width, height = (4.8, 3.0) if alone else picture.size
+    handles: dict[str, Any] = {}
+    with matplotlib.rc_context(STYLE):
+        figure.set_layout_engine("constrained")
+        for at, panel in enumerate(picture.panels):
+            axes = figure.add_subplot(rows, columns, at + 1)
+            panel(axes)
+            handles |= {label: one for one, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+        if legend and handles:
+            across = max(1, int(columns * width / (0.6 + 0.065 * max(map(len, handles)))))
+            figure.legend(handles.values(), handles, loc="outside upper right", ncols=across)
+        note = fill(plain(picture.note, 1000), int(15 * columns * width))
+        if note:
+            figure.supxlabel(note, x=0.01, ha="left", fontsize=8, color="#555555")
+    figure.set_size_inches(columns * width, rows * height + 0.25 * legend + 0.14 * len(note.splitlines()))
+
+
+class ShownOnce(Figure):
+    """A notebook shows a cell's value and then every open figure, so one that is the value closes itself."""
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, bytes]:
+        from matplotlib import pyplot
+
+        if "inline" in matplotlib.get_backend():
+            pyplot.close(self)
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return {"image/png": image.getvalue()}

@@ -1,0 +1,157 @@
+"""The prior against the posterior, with the highest-density region."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from conjugo import ir
+from conjugo.errors import ConjugoError
+from conjugo.inference.simulation import draw_parameters
+from conjugo.model import Structure
+from conjugo.pictures.canvas import BLUE, GREY, SMALL, Picture, percent, plain
+from conjugo.pictures.selection import NUMBERS, affordable, element, elements, generator, has_model, size_of
+from conjugo.results import Marginal, Posterior
+from conjugo.results.density import density
+
+_MOST_PANELS = 24
+_PRIOR_DRAWS = 20_000
+_MOST_BARS = 150
+_NEARBY = 4  # the view widens to hold a prior, but by no more than this factor
+
+
+def prior_of(posterior: Posterior, name: str) -> Marginal | str:
+    """The marginal prior as declared, averaged over any hyperparameters; or a remark that there is none."""
+    model, expr = posterior.model, posterior.model.quantity(name)
+    needed = set(expr.variables)
+    for parameter in reversed(list(model.parameters.values())):
+        needed |= parameter.distribution.variables if parameter.name in needed else set()
+    above = {key: parameter for key, parameter in model.parameters.items() if key in needed}
+    if not all(parameter.distribution.proper for parameter in above.values()):
+        return "improper prior" * has_model(model)
+    size = max(1, expr.size, sum(parameter.symbol.size for parameter in above.values()))
+    count = max(200, min(_PRIOR_DRAWS, NUMBERS // size))
+
+    def draws() -> np.ndarray:
+        values = draw_parameters(Structure(parameters=above), count, generator(posterior))
+        return ir.evaluate_draws([expr], values, count)[0][None]
+
+    known = above[name].distribution if list(above) == [name] and not above[name].ordered else None
+    prior = Marginal(name, expr.shape, draws, exact=lambda: known, bounds=ir.bounds(expr))
+    try:
+        return (
+            prior if prior.elementwise is not None or not np.isnan(prior.draws).all() else "prior not drawn"
+        )
+    except ConjugoError:  # a very vague hyperprior overflows
+        return "prior not drawn"
+
+
+def _limits(posterior: Marginal, prior: Marginal | None) -> tuple[float, float]:
+    low, lower, upper, high = posterior.quantile([0.002, 0.025, 0.975, 0.998])
+    reach = (upper - lower) / 2 or math.inf  # a long tail must not squeeze the bulk
+    low, high = max(low, lower - reach), min(high, upper + reach)
+    if prior is not None:
+        start, end = prior.interval(0.98)
+        if max(high, end) - min(low, start) < _NEARBY * (high - low + posterior.bounds.integer):
+            low, high = min(low, start), max(high, end)
+    margin = (high - low) * 0.08
+    return max(low - margin, posterior.bounds.low), min(high + margin, posterior.bounds.high)
+
+
+def _curve(marginal: Marginal, grid: np.ndarray) -> np.ndarray:
+    if marginal.elementwise is not None:
+        return np.asarray(marginal.elementwise.pdf(grid))
+    points, heights = density(marginal.draws.ravel(), low=marginal.bounds.low, high=marginal.bounds.high)
+    return np.interp(grid, points, heights, left=0, right=0) if len(points) else np.zeros(len(grid))
+
+
+def _masses(marginal: Marginal, points: np.ndarray) -> np.ndarray:
+    if marginal.elementwise is not None:
+        return np.asarray(marginal.elementwise.pdf(points))
+    ascending = np.sort(marginal.draws, axis=None)
+    return (ascending.searchsorted(points, "right") - ascending.searchsorted(points)) / len(ascending)
+
+
+def _inside(points: np.ndarray, pieces: Sequence[tuple[float, float]]) -> np.ndarray:
+    return np.any([(low <= points) & (points <= high) for low, high in pieces], axis=0)
+
+
+def _atoms(marginal: Marginal, low: float, high: float) -> np.ndarray | None:
+    """The values to draw as bars, or None for a curve."""
+    if marginal.bounds.integer:
+        return np.arange(math.floor(low), math.ceil(high) + 1.0) if high - low <= _MOST_BARS else None
+    if marginal.elementwise is not None and not marginal.elementwise.discrete and low < high:
+        return None
+    values = np.unique(marginal.draws)
+    return values if low == high or len(values) <= min(_MOST_BARS, marginal.draws.size // 50) else None
+
+
+def _bars(axes: Axes, marginal: Marginal, prior: Marginal | None, points: np.ndarray, p: float) -> None:
+    masses, width = _masses(marginal, points), 0.8 * (np.diff(points).min() if len(points) > 1 else 0.1)
+    inside = _inside(points, marginal.hpd(p)) if len(points) > 1 else np.array([True])
+    axes.bar(points, masses, width, color="none", edgecolor=BLUE, linewidth=0.8)
+    label = f"{percent(p)} HPD region"
+    axes.bar(points[inside], masses[inside], width, color=BLUE, alpha=0.3, label=label)
+    if prior is not None and (marginal.bounds.integer or len(points) > 1):
+        axes.plot(points, _masses(prior, points), ".--", color=GREY, linewidth=0.8, label="prior")
+    axes.set(
+        ylabel="probability", xlim=(points[0] - 4 * width, points[0] + 4 * width) * (len(points) == 1) or None
+    )
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=marginal.bounds.integer, min_n_ticks=1))
+
+
+def _curves(
+    axes: Axes, marginal: Marginal, prior: Marginal | None, ends: tuple[float, float], p: float
+) -> None:
+    pieces = marginal.hpd(p)
+    grid = np.union1d(np.linspace(*ends, 300), np.clip(np.ravel(pieces), *ends))
+    grid = np.unique(grid.round()) if marginal.bounds.integer else grid
+    heights = _curve(marginal, grid)
+    top = np.max(heights, where=np.isfinite(heights), initial=0)
+    if prior is not None:
+        before = _curve(prior, grid)
+        axes.plot(grid, before, "--", color=GREY, linewidth=1.1, label="prior")
+        top = max(top, min(2 * top, np.max(before, where=np.isfinite(before), initial=0)))
+    heights = np.minimum(heights, 2 * top)
+    axes.plot(grid, heights, color=BLUE, label="posterior")
+    label = f"{percent(p)} HPD region"
+    axes.fill_between(
+        grid, heights, where=_inside(grid, pieces).tolist(), color=BLUE, alpha=0.3, lw=0, label=label
+    )
+    axes.set(xlim=ends, ylim=(0, 1.06 * top or 1), yticks=[])
+    axes.spines["left"].set_visible(False)
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+
+
+def _panel(marginal: Marginal, prior: Marginal | None, remark: str, p: float, axes: Axes) -> None:
+    axes.set_title(plain(marginal.name, 30))
+    remarks = ["exact"] * (marginal.elementwise is not None) + [remark] * bool(remark)
+    axes.set_xlabel(", ".join(remarks) or " ", loc="right", color=GREY, fontsize=8)
+    with np.errstate(all="ignore"):
+        low, high = _limits(marginal, prior)
+    if not math.isfinite(high - low):
+        axes.text(0.5, 0.5, "No density: some of\nits values are not finite.", ha="center", va="center")
+        axes.set_axis_off()
+    elif (points := _atoms(marginal, low, high)) is None:
+        _curves(axes, marginal, prior, (low, high), p)
+    else:
+        _bars(axes, marginal, prior, points, p)
+
+
+def densities(posterior: Posterior, names: Sequence[str], *, p: float = 0.95) -> Picture:
+    percent(p)
+    chosen, note = elements(posterior, names, _MOST_PANELS)
+    panels = []
+    for name in dict.fromkeys(name for name, _ in chosen):
+        marginal = affordable(posterior, size_of(posterior.marginal(name))).marginal(name)
+        found = prior_of(posterior, name)
+        prior, remark = (None, found) if isinstance(found, str) else (found, "")
+        panels += [
+            partial(_panel, element(marginal, at), prior and element(prior, at), remark, p)
+            for variable, at in chosen
+            if variable == name
+        ]
+    return Picture(panels, SMALL, 2 if len(panels) == 4 else 3, note)

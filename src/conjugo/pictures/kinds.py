@@ -1,0 +1,93 @@
+"""The kinds of picture by name, and what each shows when no variable is named."""
+
+from collections.abc import Callable, Sequence
+from inspect import signature
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from conjugo.errors import ConjugoError, unknown_name
+from conjugo.model.encoding import Encoder
+from conjugo.pictures.canvas import Picture, ShownOnce, lay_out
+from conjugo.pictures.chains import ranks, traces
+from conjugo.pictures.densities import densities
+from conjugo.pictures.effects import effect
+from conjugo.pictures.forest import forest
+from conjugo.pictures.predictive import checks, predictive
+from conjugo.pictures.selection import locate
+from conjugo.pictures.shrinkage import group_effects, shrinkage
+from conjugo.results import Posterior
+from conjugo.results.text import reported
+
+KINDS: dict[str, Callable[..., Picture]] = {
+    "posterior": densities,
+    "trace": traces,
+    "rank": ranks,
+    "forest": forest,
+    "shrinkage": shrinkage,
+    "predictive": predictive,
+    "statistics": checks,
+    "effect": effect,
+}
+_SHORT = 6  # elements; a longer array is better seen as a forest
+
+
+def short_ones(posterior: Posterior, names: Sequence[str]) -> list[str]:
+    places = {name: locate(posterior.model, name) for name in names}
+    return [
+        n for n, (key, at) in places.items() if at is not None or posterior.model.quantity(key).size <= _SHORT
+    ]
+
+
+def _kind_for(posterior: Posterior, encoder: Encoder, names: Sequence[str]) -> str:
+    if names and all(name in {term.name for term in posterior.model.observations} for name in names):
+        return "predictive"
+    if names and all(
+        name in posterior.model.inputs and name not in posterior.model.quantities for name in names
+    ):
+        return "effect"
+    if names:
+        return "posterior" if len(short_ones(posterior, names)) == len(set(names)) else "forest"
+    return "posterior" if short_ones(posterior, reported(posterior.model, encoder)) else "forest"
+
+
+def _default_names(posterior: Posterior, encoder: Encoder, kind: str) -> list[str]:
+    names = reported(posterior.model, encoder)
+    if kind == "posterior":
+        return short_ones(posterior, names) or names
+    if kind == "forest":
+        return [name for name in names if posterior.model.quantity(name).shape] or names
+    return group_effects(posterior.model, names) if kind == "shrinkage" else []
+
+
+def compose(posterior: Posterior, encoder: Encoder, kind: str | None, *names: str, **options: Any) -> Picture:
+    model = posterior.model
+    for name in ("" if kind is None else kind, *names):
+        if not isinstance(name, str):
+            raise ConjugoError(f'Give each name as text, as in fit.plot("forest", "a", "b"), not {name!r}.')
+    if kind is not None and kind not in KINDS:
+        known = [*KINDS, *model.quantities, *model.inputs, *(term.name for term in model.observations)]
+        if kind not in known and "[" not in kind:
+            raise unknown_name("kind of plot or variable", kind, known)
+        kind, names = None, (kind, *names)
+    kind = kind or _kind_for(posterior, encoder, names)
+    allowed = [p.name for p in signature(KINDS[kind]).parameters.values() if p.kind is p.KEYWORD_ONLY]
+    for option in options:
+        if option not in allowed:
+            raise unknown_name(f"option of a {kind} plot called", option, allowed)
+    chosen = list(dict.fromkeys(names)) or _default_names(posterior, encoder, kind)
+    return KINDS[kind](posterior, *([encoder] if kind == "effect" else []), chosen, **options)
+
+
+def plot(posterior: Posterior, encoder: Encoder, kind: str | None, *names: str, **options: Any) -> Figure:
+    """A figure that pyplot knows, so that `plt.show()` and a notebook display it."""
+    from matplotlib import pyplot
+
+    picture = compose(posterior, encoder, kind, *names, **options)
+    figure = pyplot.figure(FigureClass=ShownOnce)
+    try:
+        lay_out(picture, figure)
+    except BaseException:
+        pyplot.close(figure)
+        raise
+    return figure

@@ -1,0 +1,87 @@
+"""Choosing what to draw, and making no more draws than a picture needs."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from conjugo.errors import ConjugoError, unknown_name
+from conjugo.model import Observation, Structure, element_names
+from conjugo.results import Marginal, Posterior
+
+NUMBERS = 1 << 22  # in the draws of one variable, unless that leaves too few of them
+_FEWEST_DRAWS = 400
+
+
+def with_draws(posterior: Posterior, count: int) -> Posterior:
+    """With `count` draws, evenly spaced through the chains. Only an exact fit can have more than it had."""
+    sample = posterior.sample
+    if count == sample.count or (posterior.plan.sampled and count > sample.count):
+        return posterior
+    rows = np.linspace(0, sample.count - 1, count).round().astype(int)
+    values = {
+        name: draws[rows] for name, draws in posterior.values(posterior.plan.reduced.parameters).items()
+    }
+    return Posterior(posterior.plan, replace(sample, chains=1, length=count, values=values, stats={}))
+
+
+def affordable(posterior: Posterior, size: int) -> Posterior:
+    """With few enough draws to restore so many elements quickly."""
+    return with_draws(posterior, min(posterior.sample.count, max(_FEWEST_DRAWS, NUMBERS // max(size, 1))))
+
+
+def has_model(model: Structure) -> bool:
+    """False for the draws of a sampler that was run on Python functions, which come with names alone."""
+    return bool(model.observations or model.factors) or any(
+        p.distribution.proper for p in model.parameters.values()
+    )
+
+
+def size_of(marginal: Marginal) -> int:
+    return math.prod(marginal.shape)
+
+
+def element(marginal: Marginal, at: int) -> Marginal:
+    """By its position in row-major order."""
+    return marginal.at(*map(int, np.unravel_index(at, marginal.shape))) if marginal.shape else marginal
+
+
+def locate(model: Structure, name: str) -> tuple[str, int | None]:
+    """A variable's name and, if one element is meant, as in alpha[AITKIN], its position."""
+    if name in model.quantities:
+        return name, None
+    for variable, expr in model.quantities.items():
+        if expr.shape and name.startswith(f"{variable}["):
+            names = element_names(variable, expr.shape, model.labels(model.dims_of(expr)))
+            if name not in names:
+                raise unknown_name("element", name, names)
+            return variable, names.index(name)
+    raise unknown_name("parameter or derived quantity", name, model.quantities)
+
+
+def elements(posterior: Posterior, names: Iterable[str], most: int) -> tuple[list[tuple[str, int]], str]:
+    """At most so many, as (variable, position), shared among the names; and a note of what is left out."""
+    wanted: list[tuple[str, Sequence[int]]] = []
+    for variable, at in (locate(posterior.model, name) for name in names):
+        wanted.append((variable, range(posterior.model.quantity(variable).size) if at is None else [at]))
+    each = max(n for n in range(1, most + 1) if n == 1 or sum(len(w[:n]) for _, w in wanted) <= most)
+    chosen = [(variable, at) for variable, places in wanted for at in places[:each]][:most]
+    if not (total := sum(len(places) for _, places in wanted)):
+        raise ConjugoError("There is no parameter or derived quantity to draw. Declare one with m.param.")
+    return chosen, f"{len(chosen)} of {total:,} elements are shown." * (len(chosen) < total)
+
+
+def response(model: Structure, name: str | None) -> Observation:
+    """The one that is named, or else the last."""
+    responses = {term.name: term for term in model.observations}
+    if not responses:
+        raise ConjugoError("The model has no response. Declare one with m.observe.")
+    if name is not None and name not in responses:
+        raise unknown_name("response", name, responses)
+    return model.observations[-1] if name is None else responses[name]
+
+
+def generator(posterior: Posterior) -> np.random.Generator:
+    """The same fit always gives the same picture, from numbers that the fit itself did not use."""
+    return np.random.default_rng([posterior.sample.entropy, 21])

@@ -1,0 +1,97 @@
+"""The kinds of content that the page's template lays out. All text in them is plain, and is escaped there."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from conjugo.errors import ConjugoError
+from conjugo.pictures.canvas import SMALL, Picture, lay_out
+
+
+@dataclass(frozen=True)
+class Text:
+    """`style` is plain, code, heading, or missing for the reason why a part could not be made."""
+
+    kind: ClassVar = "text"
+    text: str
+    style: str = "plain"
+
+
+@dataclass(frozen=True)
+class Table:
+    """A header and rows. A row of one cell spans the table. With a `fold`, it opens when that is clicked."""
+
+    kind: ClassVar = "table"
+    lines: Sequence[Sequence[str]]
+    numeric: Sequence[int] = ()
+    flagged: Sequence[int] = ()  # rows, counted from 0 after the header
+    fold: str = ""
+
+    @property
+    def columns(self) -> list[int]:
+        """Those with something in them."""
+        full = [line for line in self.lines[1:] if len(line) > 1]
+        return [at for at in range(len(self.lines[0])) if not at or any(line[at] for line in full)]
+
+
+@dataclass(frozen=True)
+class Images:
+    """`size` is small for panels that flow in a grid, wide for those that stand alone, or graph."""
+
+    kind: ClassVar = "images"
+    sources: Sequence[str]
+    caption: str
+    size: str = "wide"
+
+
+Block = Text | Table | Images
+
+
+@dataclass
+class Section:
+    """The verdict repeats its `findings`, which call for care, and its `remarks`, which do not."""
+
+    anchor: str
+    title: str
+    blocks: list[Block] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+
+    def attempt(self, what: str, make: Callable[[], Iterable[Block]]) -> bool:
+        """Add a part, or the reason why there is none."""
+        try:
+            self.blocks += list(make())
+        except ConjugoError as error:
+            self.blocks.append(Text(f"No {what}. {error}", "missing"))
+            return False
+        return True
+
+
+def svg_source(svg: bytes) -> str:
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+
+
+def _render(picture: Picture, legend: bool) -> str:
+    figure, file = Figure(), io.BytesIO()
+    # Text stays text, for the browser to set in any script; the salt makes the same fit give the same bytes.
+    with (
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "conjugo"}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        lay_out(picture, figure, legend=legend)
+        figure.savefig(file, format="svg", dpi=110, metadata={"Date": None, "Creator": None})
+    return svg_source(file.getvalue())
+
+
+def images(picture: Picture, caption: str) -> Images:
+    """An image for each panel, so that they rearrange on a narrow screen. Small ones have no legend."""
+    small = picture.size == SMALL
+    sources = [_render(replace(picture, panels=[panel], note=""), not small) for panel in picture.panels]
+    return Images(sources, f"{caption} {picture.note}".strip(), "small" if small else "wide")

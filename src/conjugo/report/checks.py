@@ -1,0 +1,148 @@
+"""The sections that judge a fit: convergence, predictive checks and prior sensitivity."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from conjugo.errors import ConjugoError
+from conjugo.model import Observation
+from conjugo.model.encoding import Encoder
+from conjugo.pictures.chains import ranks, traces, worth_watching
+from conjugo.pictures.predictive import overlays
+from conjugo.pictures.replicates import EXTREME, Statistic, replicate, statistics
+from conjugo.pictures.selection import has_model
+from conjugo.report.blocks import Block, Section, Table, Text, images
+from conjugo.report.sensitivity import NOTABLE, Sensitivity, sensitivities
+from conjugo.results import Posterior
+from conjugo.results.summary import format_number
+from conjugo.results.text import reported
+
+_MOST_CHAIN_PANELS = 6
+_MOST_RESPONSES = 6
+_MOST_PRIORS = 60
+NO_MODEL = "These draws came from Python functions, with no model behind them."
+
+
+def _chains(posterior: Posterior) -> Iterator[Block]:
+    captions = {
+        traces: "Traces, a colour for each chain. They should overlap, and ticks below mark divergences.",
+        ranks: "The ranks of each chain's draws among all draws. Bars should be level with the dashed line.",
+    }
+    names, note = worth_watching(posterior, _MOST_CHAIN_PANELS)
+    for draw, caption in captions.items():
+        yield images(replace(draw(posterior, names), note=note), caption)
+
+
+def _statistic_row(statistic: Statistic) -> list[str]:
+    low, high = np.quantile(statistic.replicated, [0.025, 0.975], method="inverted_cdf").tolist()
+    numbers = [float(np.median(statistic.observed)), low, high]
+    whole = all(math.isfinite(number) and number == round(number) for number in numbers)
+    seen, start, end = (format_number(number, 100 if whole else high - low) for number in numbers)
+    verdict = "fails" if statistic.fails else "passes"
+    return [statistic.name, verdict, seen, f"{start} to {end}", f"{statistic.p_value:.3f}"]
+
+
+def _predictive(posterior: Posterior, term: Observation, section: Section) -> Iterator[Block]:
+    found = replicate(posterior, term)
+    measured = statistics(found)
+    caption = f"{term.name} against {len(found.draws):,} data sets drawn from the fitted model."
+    if found.censored.any():
+        caption += " For the statistics, censored values are filled in from the model."
+    yield images(overlays([found]), caption)
+    header = [f"statistic of {term.name}", "check", "observed", "95% of replicates", "p"]
+    failed = [at for at, statistic in enumerate(measured) if statistic.fails]
+    yield Table([header, *map(_statistic_row, measured)], (2, 3, 4), failed)
+    if failed:
+        names = listed([measured[at].name for at in failed])
+        section.findings.append(f"The model does not reproduce the {names} of {term.name}.")
+    else:
+        names = listed([statistic.name for statistic in measured])
+        section.remarks.append(f"The model reproduces the {names} of {term.name}.")
+
+
+def listed(names: list[str]) -> str:
+    names = [*names[:5], f"{len(names) - 5:,} more"] if len(names) > 6 else names
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def checks(posterior: Posterior) -> Section:
+    section, responses = Section("checks", "Checks"), posterior.model.observations
+    section.blocks.append(Text("Convergence", "heading"))
+    if posterior.plan.sampled:
+        section.blocks.append(Text(str(replace(posterior.diagnostics, problems=[]))))
+        section.attempt("pictures of the chains", partial(_chains, posterior))
+    else:
+        section.blocks.append(Text("No Markov chain was run, so there is no convergence to check."))
+    section.blocks.append(Text("Predictive checks", "heading"))
+    made = [
+        section.attempt(f"check of {term.name}", partial(_predictive, posterior, term, section))
+        for term in responses[:_MOST_RESPONSES]
+    ]
+    if any(made):
+        text = (
+            f"p is the share of replicates above the data. A check fails if at most {EXTREME:.1%} are "
+            "as extreme. Passing does not prove a model right, since the data also shaped the fit."
+        )
+        section.blocks.append(Text(text))
+    if rest := responses[_MOST_RESPONSES:]:
+        section.blocks.append(Text(f'fit.plot("statistics", name) checks the other {len(rest):,} responses.'))
+    if not responses:
+        why = (
+            "The model has no response."
+            if has_model(posterior.model) or not posterior.model.parameters
+            else NO_MODEL
+        )
+        section.blocks.append(Text(f"No predictive checks. {why}", "missing"))
+    return section
+
+
+def _sensitivity_row(found: Sensitivity) -> list[str]:
+    if found.excuse:
+        return [found.prior, found.excuse, "", "", ""]
+    at = int(found.moves.argmax())
+    shift, change = found.shifts[at], math.expm1(found.stretches[at])
+    influence = "matters" if found.matters else "slight" if 3 * found.error < NOTABLE else "within noise"
+    return [found.prior, influence, found.names[at], f"{shift:+z.2f} sd", f"{change:+z.0%}"]
+
+
+def _sensitivity(posterior: Posterior, encoder: Encoder, section: Section) -> Iterator[Block]:
+    model = posterior.model
+    if not model.parameters:
+        raise ConjugoError("The model has no unknowns.")
+    if not has_model(model):
+        raise ConjugoError(NO_MODEL)
+    if not (model.factors or any(term.counts.any() for term in model.observations)):
+        section.findings.append("There are no observed values, so the estimates are those of the prior.")
+        raise ConjugoError("With no observed values, the prior decides everything.")
+    names = reported(model, encoder)
+    order = {name: at for at, name in enumerate(names)}
+    found = sorted(
+        sensitivities(posterior, names), key=lambda s: (not s.matters, order.get(s.prior, len(order)))
+    )
+    yield Text(
+        "Each top-level prior is raised to a power, which makes it firmer, by weighting the draws. The table "
+        "gives the estimate that moves most when the power doubles. A prior matters if a mean moves by more "
+        f"than {NOTABLE:g} posterior sd, or an sd by about {NOTABLE / 2:.0%}, beyond sampling noise."
+    )
+    header = ["prior of", "influence", "moves most", "its mean", "its sd"]
+    rest = [[f"({len(found) - _MOST_PRIORS:,} more priors)"]] * (len(found) > _MOST_PRIORS)
+    flagged = [at for at, one in enumerate(found) if one.matters]
+    yield Table([header, *map(_sensitivity_row, found[:_MOST_PRIORS]), *rest], (3, 4), flagged)
+    if flagged:
+        priors = f"prior{'s' * (len(flagged) > 1)} of {listed([found[at].prior for at in flagged])}"
+        section.findings.append(f"The estimates depend on the {priors}, and not on the data alone.")
+    elif unknown := [
+        one.prior for one in found if one.excuse.startswith("unknown") or 3 * one.error >= NOTABLE
+    ]:
+        section.remarks.append(f"The influence of the prior could not be measured for {listed(unknown)}.")
+    else:
+        section.remarks.append("The main estimates hardly move when a prior is made firmer or weaker.")
+
+
+def prior_sensitivity(posterior: Posterior, encoder: Encoder) -> Section:
+    section = Section("sensitivity", "Prior sensitivity")
+    section.attempt("sensitivity analysis", partial(_sensitivity, posterior, encoder, section))
+    return section

@@ -1,0 +1,86 @@
+"""The verdict, and the page that puts it first."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from conjugo.files import PathArgument, check_writable, replacing
+from conjugo.graphs.nodes import printable
+from conjugo.inference.estimates.estimate import FlaggedPosterior
+from conjugo.inference.options import Options
+from conjugo.model.encoding import Encoder
+from conjugo.report.blocks import Section, Text
+from conjugo.report.checks import checks, listed, prior_sensitivity
+from conjugo.report.estimates import estimates
+from conjugo.report.provenance import model_section, plan_section, reproduction
+from conjugo.results import Posterior
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`level` is good, caution or bad."""
+
+    level: str
+    headline: str
+    points: list[str]
+
+
+def _computation(posterior: Posterior) -> str:
+    plan = posterior.plan
+    if plan.sampled:
+        return str(posterior.diagnostics).split("\n")[0]
+    if plan.integrated:
+        return "No Markov chain was needed: every draw is independent and comes from the posterior itself."
+    if plan.exact and isinstance(posterior, FlaggedPosterior):
+        return "Given the maximised values, the posterior is exact."
+    return "The posterior is exact." if plan.exact else "The model has no unknowns."
+
+
+def _verdict(posterior: Posterior, judged: list[Section]) -> Verdict:
+    diagnostics, findings = posterior.diagnostics, [one for section in judged for one in section.findings]
+    if not diagnostics.ok:
+        advice = "What follows comes from the same draws, and is shown only to help find the cause."
+        return Verdict("bad", "Do not rely on these results.", [*diagnostics.problems, advice])
+    if isinstance(posterior, FlaggedPosterior):
+        findings.insert(0, "This posterior rests on a point estimate, so it may understate the uncertainty.")
+    points = [*findings, _computation(posterior), *(one for section in judged for one in section.remarks)]
+    blocks = [block for section in judged for block in section.blocks]
+    points += [block.text for block in blocks if isinstance(block, Text) and block.style == "missing"]
+    if findings:
+        return Verdict(
+            "caution", "The computation passed its checks, but read the estimates with care.", points
+        )
+    return Verdict("good", "No check found a problem.", points)
+
+
+def _render(**values: Any) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("conjugo.report", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("page.html").render(values)
+
+
+def write_report(posterior: Posterior, options: Options, encoder: Encoder, path: PathArgument) -> None:
+    check_writable(path)
+    model = posterior.model
+    judged = [checks(posterior), prior_sensitivity(posterior, encoder)]
+    subjects = [term.name for term in model.observations] or model.reported or ["an empty model"]
+    page = _render(
+        title=encoder.formula or f"A fit of {listed(subjects)}",
+        verdict=_verdict(posterior, judged),
+        sections=[
+            model_section(model, encoder),
+            plan_section(posterior),
+            estimates(posterior, encoder),
+            *judged,
+            reproduction(posterior, options, encoder),
+        ],
+    )
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8")

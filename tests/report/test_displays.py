@@ -1,0 +1,50 @@
+import re
+
+import numpy as np
+
+import conjugo as cj
+from conjugo.results import Marginal
+from conjugo.results.summary import summarise, table_cells
+from support.pictured import AWKWARD, awkward, sleep, sleep_data
+
+OURS = {"div", "p", "table", "thead", "tbody", "tr", "th", "td"}
+
+
+def test_notebook_displays_hold_no_tag_of_the_users():
+    m = cj.Model()
+    m.param(AWKWARD[1], cj.Normal(0, 1))
+    for shown in (m, m.plan(), awkward(), awkward().plan):
+        html = shown._repr_html_()
+        assert set(re.findall(r"</?(\w+)", html)) <= OURS and "&lt;script&gt;" in html
+    assert "no unknowns" in cj.Model().plan()._repr_html_()
+
+
+def test_a_formula_is_printed_in_its_order_with_its_priors_and_notes():
+    assert list(sleep().summary().index[:3]) == ["Intercept", "Days", "sd(Intercept|Subject)"]
+    model = cj.regress("y ~ x", {"x": [1, 2, 3, 4], "y": [1, 3, 2, 5]}, priors={"x": "Normal(0, 7)"})
+    model.encoder.notes.append("Something was dropped.")
+    model.derive("twice", 2 * model.structure.quantity("x"))
+    fit = model.fit(seed=1)
+    assert list(fit.summary().index) == ["Intercept", "x", "sigma", "twice"]
+    for text in (repr(fit), fit._repr_html_()):
+        assert "~ Normal(0, 7)" in text and "Note: Something was dropped." in text
+
+
+def test_priors_that_an_estimate_set_aside_are_not_printed():
+    model = cj.regress("Reaction ~ Days + (1 | Subject)", sleep_data())
+    assert re.search(r"Days +~ fixed at one value", repr(model.empirical_bayes().posterior))
+    assert re.search(r"Days +~ flat", repr(cj.regress("Reaction ~ Days", sleep_data()).mle().posterior))
+
+
+def test_a_label_that_hardly_changes_prints_no_nan():
+    draws = np.ones((4, 1000))
+    draws[0, 5] = draws[2, 700] = 0
+    _, row = table_cells([Marginal("z", (), lambda: draws)])
+    assert "nan" not in row and row[6]
+
+
+def test_a_constant_has_no_spread():
+    assert summarise([Marginal("c", (), lambda: np.full((4, 1000), 251.4051))]).rows[0, :2].tolist() == [
+        251.4051,
+        0,
+    ]
