@@ -1,5 +1,7 @@
 """One chain's flat state, and the calls into native code that advance it."""
 
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +13,7 @@ from conjugo.engines.targets import Between, Instance, PythonInstance
 from conjugo.native import load_library
 
 METHODS = {"nuts": at.NUTS, "hmc": at.HMC, "metropolis": at.METROPOLIS}
+SHORT_TURN_SECONDS, LONG_TURN_SECONDS = 0.01, 0.5
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,9 @@ class Chain:
         self.use_metric(diagonal(np.ones(dimension)))
         self.warmup_draws = 0
         self.warm = False
+        self.normal = False  # whether the target looked nearly normal at the start
+        self.window = -1  # which window of the warm-up is under way
+        self._turn = 2
 
     @property
     def position(self) -> np.ndarray:
@@ -125,3 +131,15 @@ class Chain:
 
     def draw_until(self, rows: int) -> None:
         self.call("drive", self.real, self._packed_metric, self.random, min(rows, len(self.trace.stats)))
+
+    def draw_in_turns(self, rows: int) -> Iterator[None]:
+        """Yield between draws, so that chains sharing a thread stay level. The clock only sizes the turns."""
+        while self.rows < rows:
+            started, goal = time.perf_counter(), self.rows + self._turn
+            self.draw_until(min(rows, goal))
+            elapsed = time.perf_counter() - started
+            if elapsed > LONG_TURN_SECONDS:
+                self._turn = max(1, self._turn // 4)
+            elif elapsed < SHORT_TURN_SECONDS and goal <= rows:
+                self._turn *= 8
+            yield

@@ -1,10 +1,10 @@
 """Running chains on a target, and continuing them."""
 
-import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,7 +16,10 @@ from conjugo.engines.threads import available_cores, run_in_turns
 from conjugo.engines.warmup import GENERAL_WINDOWS, warm_up
 from conjugo.errors import ConjugoError, unknown_name
 
-SHORT_TURN_SECONDS = 0.01
+if TYPE_CHECKING:
+    from conjugo.engines.checkpoints import Checkpoint
+
+active_checkpoint: ContextVar["Checkpoint | None"] = ContextVar("checkpoint", default=None)
 _STAT_TYPES = {"diverging": bool, "tree_depth": np.int64, "n_steps": np.int64}
 
 
@@ -65,8 +68,12 @@ def sample(
     threads: int | None = None,
     progress: bool | None = None,
     between: Callable[[Any], Between] | None = None,
+    only: int | None = None,
 ) -> Run:
-    """Draw from `target`. `steps` is the leapfrog steps (HMC) or proposals (Metropolis) in each draw."""
+    """Draw from `target`. `steps` is the leapfrog steps (HMC) or proposals (Metropolis) in each draw.
+
+    With `only`, all the chains are set up and that one runs.
+    """
     settings = Settings(method, warmup, target_accept, max_depth, steps)
     _check_settings(settings)
     if threads is None:  # Python functions hold the GIL, and need not be safe on several threads
@@ -81,7 +88,7 @@ def sample(
         step = None if between is None else between(instance)
         members.append(Chain(instance, step, target.dimension, settings, stream, stop))
     find_starts(members, guesses)
-    return _run(_Team(members, stop, threads, progress), draws)
+    return _run(_Team(members if only is None else [members[only]], stop, threads, progress), draws)
 
 
 def _check_count(name: str, value: Any, least: int, most: float = np.inf) -> None:
@@ -121,18 +128,11 @@ def _streams(seed: int | np.random.SeedSequence | None, chains: int) -> list[np.
 
 
 def _chain_job(chain: Chain, trace: Trace, draws: int) -> Iterator[None]:
-    """Fill the trace in turns, so that chains sharing a thread stay level. The clock only sizes the turns."""
     if not chain.warm:
         yield from warm_up(chain)
         chain.record_in(trace)
         chain.warm = True
-    turn = 16
-    while chain.rows < draws:
-        started = time.perf_counter()
-        chain.draw_until(min(draws, chain.rows + turn))
-        if time.perf_counter() - started < SHORT_TURN_SECONDS:
-            turn *= 8
-        yield
+    yield from chain.draw_in_turns(draws)
 
 
 def _status(chains: list[Chain], draws: int) -> tuple[str, int, int]:
@@ -165,6 +165,10 @@ def _run(team: _Team, draws: int) -> Run:
     whole, parts = _make_room(chains, draws)
     jobs = [_chain_job(chain, part, draws) for chain, part in zip(chains, parts, strict=True)]
     team.stop[0] = 0
+    if (checkpoint := active_checkpoint.get()) is not None:
+        from conjugo.engines.resuming import resumed
+
+        jobs = resumed(checkpoint, chains, parts, draws, jobs)
     try:
         run_in_turns(jobs, team.threads, team.stop, team.progress, lambda: _status(chains, draws))
     except KeyboardInterrupt:

@@ -20,21 +20,28 @@ HMC_PATH = 2.0  # in whitened units: a little over the quarter period that makes
 
 
 def warm_up(chain: Chain) -> Iterator[None]:
-    """Tune the chain, yielding between windows so that other chains can have the thread."""
-    settings = chain.settings
+    """Tune the chain. Whenever this yields, a window is open and all that is known is in the chain."""
+    if chain.window < 0:
+        _begin(chain)
+    windows = _windows(chain, chain.normal)
+    while chain.window <= len(windows):
+        yield from chain.draw_in_turns(len(chain.trace.stats))
+        chain.warmup_draws += chain.rows
+        chain.window += chain.window >= len(windows) - 1 or _is_settled(chain)
+        _open_window(chain, windows)
+    chain.count[at.ADAPTING] = 0
+
+
+def _begin(chain: Chain) -> None:
     with np.errstate(all="ignore"):
-        normal = approach(chain) and chain.between is None
+        chain.normal = approach(chain) and chain.between is None
     if isinstance(chain.instance, PythonInstance):
-        chain.instance.needs_gradient = settings.method != "metropolis"
+        chain.instance.needs_gradient = chain.settings.method != "metropolis"
     chain.real[at.STEP_SIZE] = _normal_step_size(chain)
     chain.count[at.ADAPTING] = 1
-    *windows, last = _windows(chain, normal)
-    chain.real[at.TARGET_ACCEPT] = _target_accept(chain, normal, None)
-    for length in windows:
-        yield from _settle(chain, length, normal)
-    _run_window(chain, last // 3, crossings=2)
-    _run_window(chain, last - last // 3, crossings=6)
-    chain.count[at.ADAPTING] = 0
+    chain.real[at.TARGET_ACCEPT] = _target_accept(chain, chain.normal, None)
+    chain.window = 0
+    _open_window(chain, _windows(chain, chain.normal))
 
 
 def _windows(chain: Chain, normal: bool) -> list[int]:
@@ -64,18 +71,12 @@ def _target_accept(chain: Chain, normal: bool, trace: Trace | None) -> float:
     return 0.8 if normal else 0.88
 
 
-def _settle(chain: Chain, length: int, normal: bool) -> Iterator[None]:
-    """Run a window, and by default run it again until the metric and the log density have settled."""
-    automatic = chain.settings.warmup is None
-    while True:
-        # Between walls a chain only diffuses, and needs longer to show how wide the target is.
-        slow = automatic and chain.warmup_draws and _walled(chain.trace)
-        trace = _run_window(chain, 8 * length if slow else length, crossings=4 if slow else 1)
-        settled = _update_metric(chain, trace) < SETTLED_CHANGE and not _still_rising(trace, chain.dimension)
-        chain.real[at.TARGET_ACCEPT] = _target_accept(chain, normal, trace)
-        yield
-        if settled or not automatic or chain.warmup_draws > LONGEST_WARMUP:
-            return
+def _is_settled(chain: Chain) -> bool:
+    """Learn from a window. By default it is run again until the metric and the log density have settled."""
+    trace = chain.trace
+    settled = _update_metric(chain, trace) < SETTLED_CHANGE and not _still_rising(trace, chain.dimension)
+    chain.real[at.TARGET_ACCEPT] = _target_accept(chain, chain.normal, trace)
+    return settled or chain.settings.warmup is not None or chain.warmup_draws > LONGEST_WARMUP
 
 
 def _update_metric(chain: Chain, trace: Trace) -> float:
@@ -127,13 +128,25 @@ def _still_rising(trace: Trace, dimension: int) -> bool:
     )
 
 
-def _run_window(chain: Chain, length: int, crossings: int) -> Trace:
-    """Draw while tuning the step size, with a gain that starts lower the more `crossings` are assumed."""
+def window_trace(chain: Chain, length: int) -> Trace:
     shape = (length, chain.dimension)
+    return Trace(np.empty(shape), np.empty((length, at.STAT_COUNT)), gradients=np.empty(shape))
+
+
+def _open_window(chain: Chain, windows: list[int]) -> None:
+    """The step size is tuned with a gain that starts lower the more crossings are assumed.
+
+    The last of `windows` is run in two parts, the second with the lower gain.
+    """
+    *learning, last = windows
+    if chain.window > len(windows):
+        return
+    if chain.window < len(learning):
+        # Between walls a chain only diffuses, and needs longer to show how wide the target is.
+        slow = chain.settings.warmup is None and chain.warmup_draws and _walled(chain.trace)
+        length, crossings = (8 * learning[chain.window], 4) if slow else (learning[chain.window], 1)
+    else:
+        length, crossings = (last // 3, 2) if chain.window == len(learning) else (last - last // 3, 6)
     chain.count[at.STEPS] = chain.settings.steps or _default_steps(chain)
-    trace = Trace(np.empty(shape), np.empty((length, at.STAT_COUNT)), gradients=np.empty(shape))
     chain.real[at.CROSSINGS] = crossings
-    chain.record_in(trace)
-    chain.draw_until(length)
-    chain.warmup_draws += length
-    return trace
+    chain.record_in(window_trace(chain, length))
