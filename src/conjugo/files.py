@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -45,6 +45,19 @@ def check_writable(path: PathArgument) -> None:
     """Refuse now a path that could not be written later. Nothing is left on disk."""
     with _draft(path):
         pass
+
+
+def check_outputs(outputs: Mapping[str, PathArgument | None], inputs: Iterable[PathArgument]) -> None:
+    """Each output that is given, by its option, is writable and is neither an input nor another output."""
+    taken = {as_path(path): "the input" for path in inputs}
+    for option, path in outputs.items():
+        if path is not None:
+            check_writable(path)
+            target = as_path(path)
+            for other, role in taken.items():
+                if target == other or (target.exists() and other.exists() and target.samefile(other)):
+                    raise ConjugoError(f"{option} {path} would overwrite {role}. Choose another name.")
+            taken[target] = f"the file of {option}"
 
 
 @contextmanager

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -5,9 +6,11 @@ import pytest
 
 import conjugo as cj
 from conjugo import ir
+from conjugo.api import Fit
+from conjugo.api.storage import settings_of
+from conjugo.inference.fitting import fit_plan
+from conjugo.reduce import make_plan
 from support import saved_fits
-
-pytestmark = pytest.mark.filterwarnings("ignore::conjugo.formula.DataWarning")
 
 
 @cache
@@ -30,7 +33,7 @@ def assert_same(loaded, fit):
     assert repr(loaded) == repr(fit)
     assert repr(loaded.plan) == repr(fit.plan)
     assert repr(loaded.diagnostics) == repr(fit.diagnostics)
-    assert loaded.options == fit.options
+    assert settings_of(loaded.options) == settings_of(fit.options)
     assert loaded.posterior.sample.stats.keys() == fit.posterior.sample.stats.keys()
     for name, values in fit.posterior.sample.stats.items():
         np.testing.assert_array_equal(loaded.posterior.sample.stats[name], values, strict=True)
@@ -74,8 +77,8 @@ def test_arviz_opens_the_file(case, tmp_path):
         assert variable.dims[:2] == ("chain", "draw")
     assert len(arviz.summary(opened, kind="stats")) == sum(variable[0, 0].size for variable in variables)
     if case is saved_fits.names:
-        assert set(opened.posterior["a%2Fb"].dims) == {"chain", "draw", "draw_1"}
-        assert {"3", "007", "🙂", "x%00y"} < set(opened.posterior["draw_1"].values)
+        assert set(opened.posterior["a\N{DIVISION SLASH}b"].dims) == {"chain", "draw", "draw_"}
+        assert {"3", "007", "🙂", "x%00y"} < set(opened.posterior["draw_"].values)
     else:
         assert opened.sample_stats["diverging"].dtype == bool
         assert opened.posterior["x|g" if "x|g" in fit else "scale(x)|g"]["g"].values.tolist() == list(
@@ -95,26 +98,16 @@ def test_names_that_are_not_unicode_and_models_with_nothing_in_them(tmp_path):
 
 
 def test_the_summary_of_the_rows_stands_in_for_rows_that_are_absent(tmp_path):
-    from dataclasses import replace
-
-    from conjugo.api import Fit
-    from conjugo.inference.fitting import fit_plan
-    from conjugo.reduce import make_plan
-
-    def model(y):
-        m = cj.Model()
-        m.observe("y", cj.Normal(m.param("mu", cj.Normal(0, 3)), 2), y)
-        return m
-
-    y = np.random.default_rng(0).normal(size=50_000)
-    whole = model(y).fit(draws=10, seed=1)
-    empty = model(y[:0]).structure.substitute({"mu": whole.plan.model.quantity("mu")})
-    empty = replace(empty, parameters=whole.plan.model.parameters)
-    plan = make_plan(empty, compact=replace(whole.plan.compact, inputs=empty.inputs))
-    loaded = reopened(Fit(fit_plan(plan, whole.options), whole.options, whole.encoder), tmp_path / "fit.nc")
+    y, m = np.random.default_rng(0).normal(size=50_000), cj.Model()
+    m.observe("y", cj.Normal(m.param("mu", cj.Normal(0, 3)), 2), y)
+    whole, rows = m.fit(draws=10, seed=1), {"y": ir.absent("y", (10**10,))}
+    model, compact = (replace(one.substitute(rows), inputs=rows) for one in (m.structure, whole.plan.compact))
+    fit = Fit(fit_plan(make_plan(model, compact=compact), whole.options), whole.options, whole.encoder)
+    loaded = reopened(fit, tmp_path / "fit.nc")
     assert (tmp_path / "fit.nc").stat().st_size < y.nbytes / 10
     precision = 1 / 9 + (len(y) + 1) / 4
     assert loaded.update({"y": [7.0]})["mu"].mean() == pytest.approx((y.sum() + 7) / 4 / precision, rel=1e-9)
+    assert loaded.evidence().log == pytest.approx(whole.evidence().log)
 
 
 def hierarchy():
@@ -178,3 +171,75 @@ def test_working_coordinates_are_used_only_where_they_give_the_stored_draws(tmp_
     assert changed.posterior.working
     changed.posterior.working = [2 * values for values in changed.posterior.working]
     assert changed.plan.reduced.parameters.keys() <= changed.plan.model.parameters.keys()
+
+
+def counts():
+    m = cj.Model()
+    alpha = m.param("alpha", cj.Normal(0, m.param("tau", cj.HalfNormal(1))), shape=4)
+    m.observe("y", cj.Poisson(log_rate=alpha), [1, 0, 4, 2])
+    return m.fit(seed=1), None
+
+
+@pytest.mark.parametrize(("case", "method"), [(saved_fits.groups, "exact"), (counts, "bridge")])
+def test_evidence_and_leave_one_out_are_unchanged(case, method, tmp_path, monkeypatch):
+    monkeypatch.setitem(saved_fits.QUICK, "draws", 500)
+    fit = case()[0]
+    loaded = reopened(fit, tmp_path / "fit.nc")
+    before, after = fit.evidence(), loaded.evidence()
+    assert before.method == after.method == method
+    assert after.log == pytest.approx(before.log, abs=1e-6)
+    assert loaded.loo().elpd == pytest.approx(fit.loo().elpd, abs=1e-6)
+
+
+def _walk(m):
+    return m.fit(
+        draws=30,
+        seed=1,
+        sampler="metropolis",
+        proposal=lambda now: {k: cj.Normal(v, 0.3) for k, v in now.items()},
+    )
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        *(lambda m, name=name: m.fit(draws=30, seed=1, sampler=name) for name in ("gibbs", "hmc")),
+        lambda m: m.fit(draws=30, seed=1, reduce=False),
+        lambda m: m.mle().posterior,
+        lambda m: m.empirical_bayes().posterior,
+        _walk,
+    ],
+)
+def test_other_methods_are_saved_as_they_are(method, tmp_path):
+    m = cj.Model()
+    mu = m.param("mu", cj.Normal(0, 5))
+    theta = m.param("theta", cj.Normal(mu, 1), shape=3)
+    m.observe("y", cj.Normal(theta, 1), [1, 2, 4])
+    fit = method(m)
+    loaded = reopened(fit, tmp_path / "fit.nc")
+    assert_same(loaded, fit)
+    np.testing.assert_allclose(loaded.predict(seed=1).summary(), fit.predict(seed=1).summary(), rtol=1e-9)
+
+
+def test_draws_from_python_functions_are_saved_without_a_model(tmp_path):
+    fit = cj.gibbs({"k": lambda state, generator: generator.poisson(3)}, {"k": 1}, draws=30, seed=1)
+    loaded = reopened(fit, tmp_path / "fit.nc")
+    assert_same(loaded, fit)
+    for method in (loaded.predict, loaded.evidence, loaded.loo, lambda: loaded.update({"y": [1]})):
+        with pytest.raises(cj.ConjugoError):
+            method()
+
+
+def test_the_supports_of_a_likelihood_estimate_are_kept(tmp_path):
+    m = cj.Model()
+    p, spread = m.param("p", cj.Dirichlet([1, 1, 1])), m.param("spread", cj.InverseWishart(4, np.eye(2)))
+    m.observe("k", cj.Multinomial(12, p), [3, 4, 5])
+    centre = m.param("centre", cj.Uniform(-4, 4))
+    m.observe(
+        "y", cj.MultivariateNormal([centre, 0], cov=spread), np.random.default_rng(0).normal(size=(20, 2))
+    )
+    fit = m.mle().posterior
+    loaded = reopened(fit, tmp_path / "fit.nc")
+    assert_same(loaded, fit)
+    for name, parameter in fit.plan.model.parameters.items():
+        assert loaded.plan.model.parameters[name].support.description == parameter.support.description

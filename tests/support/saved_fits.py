@@ -43,7 +43,9 @@ def names():
     g = m.group("draw", LABELS * 2)
     rate = m.param("a/b", cj.Gamma(2, rate=1), dims="draw")
     chain = m.param("chain", cj.Beta(1, 2))
-    for at, name in enumerate(["a%2Fb", ".", " 🙂 ", "é" * 300, "_nc4_non_coord_x", "new\nline"]):
+    for at, name in enumerate(
+        ["a\N{DIVISION SLASH}b", ".", " 🙂 ", "é" * 300, "_nc4_non_coord_x", "new\nline"]
+    ):
         m.derive(name, chain + at)
     m.dimension("a/b", ["u", "v"])
     m.param("square", cj.Normal(0, 1), dims=("a/b", "a/b"))
@@ -131,7 +133,7 @@ def operations():
     binary += " log_rising digamma_difference log_gamma_lower log_gamma_upper"
     parts = [*(ir.apply(op, a) for op in unary.split()), *(ir.apply(op, a, b) for op in binary.split())]
     factor = ir.cholesky(x @ x.T + np.eye(2))
-    parts += [ir.where(a < b, a, b), ir.log_beta_lower(a, b, a, 1 - a), ir.gram(factor), x[::-1, :1]]
+    parts += [ir.where(a < b, a, b), ir.log_beta_lower(a, b, a, 1 - a), ir.gram(factor), x[::-1, :1], a[None]]
     parts += [ir.solve_triangular(factor, x, transpose=True), ir.cumsum(x, 1, reverse=True), ir.max(x, 0)]
     parts += [
         ir.broadcast_to(a, (3, 2)),

@@ -10,14 +10,20 @@ from conjugo.inference.options import Options
 from conjugo.model.encoding import Encoder
 from conjugo.storage import Saved, read_fit, write_fit
 
-# The other settings belong to one run on one machine.
-_KEPT = [field.name for field in fields(Options) if field.name not in ("progress", "threads")]
+# The other settings belong to one run on one machine, or are code.
+_NOT_KEPT = ("progress", "threads", "proposal", "mapper")
+_KEPT = [field.name for field in fields(Options) if field.name not in _NOT_KEPT]
+
+
+def settings_of(options: Options) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in _KEPT}
 
 
 def save(fit: Fit, path: PathArgument, *, all_draws: bool = False) -> None:
     """Write the model, data, plan and draws to one NetCDF file."""
-    settings = {name: getattr(fit.options, name) for name in _KEPT}
-    write_fit(Saved(fit.posterior, settings, fit.encoder.to_state()), path, all_draws=all_draws)
+    write_fit(
+        Saved(fit.posterior, settings_of(fit.options), fit.encoder.to_state()), path, all_draws=all_draws
+    )
 
 
 def _formula_encoder(state: dict[str, Any]) -> Encoder:

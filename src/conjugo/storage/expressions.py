@@ -5,6 +5,7 @@ from typing import Any
 
 from conjugo import ir
 from conjugo.ir import Expr, Recurrence
+from conjugo.ir.expr import Absent
 from conjugo.ir.loops import reclose
 from conjugo.ir.recurrence import loop_variable
 from conjugo.storage.fields import (
@@ -46,6 +47,8 @@ class GraphWriter:
         match expr.op:
             case "constant":
                 return {"op": "constant", **self.numbers.add(attr.values)}
+            case "data" if isinstance(attr, Absent):
+                return {"op": "absent", "name": attr.name, "dimension": attr.dimension, "shape": expr.shape}
             case "data":
                 place = self.numbers.add(attr.values)
                 return {"op": "data", "name": attr.name, "dimension": attr.dimension, **place}
@@ -73,11 +76,15 @@ class GraphReader:
         self.symbols: dict[str, Expr] = {}
         self._nodes = nodes
         self._built: list[Expr] = []
+        self._absent: set[Expr] = set()  # these can never be computed, so they may have any size
 
     def _at(self, position: Any) -> Expr:
         while len(self._built) <= whole(position, 0, len(self._nodes) - 1):
-            self._built.append(self._node(self._nodes[len(self._built)]))
-            self.numbers.shape(map(int, self._built[-1].shape))
+            self._built.append(expr := self._node(self._nodes[len(self._built)]))
+            if isinstance(expr.attr, Absent) or not self._absent.isdisjoint(expr.args):
+                self._absent.add(expr)
+            else:
+                self.numbers.shape(map(int, expr.shape))
         return self._built[position]
 
     def expression(self, position: Any, argument: Expr | None = None) -> Expr:
@@ -103,6 +110,9 @@ class GraphReader:
             case "data":
                 values = self.numbers.read(record)
                 return ir.data(text(record["name"]), values, optional_text(record["dimension"]))
+            case "absent":
+                shape = tuple(whole(length, 0, 2**53) for length in record["shape"])
+                return ir.absent(text(record["name"]), shape, optional_text(record["dimension"]))
             case "argument":
                 return loop_variable(text(record["label"]), self.numbers.shape(record["shape"]))
             case "parameter":

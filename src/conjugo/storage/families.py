@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from conjugo import distributions, ir
-from conjugo.distributions import Distribution, finite, hidden_markov, mixture, objective
+from conjugo.distributions import Distribution, finite, hidden_markov, mixture, objective, supports
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.ir.recurrence import loop_variable
@@ -22,7 +22,7 @@ _NAMES = {
         MultivariateNormal MultivariateStudentT NormalInverseGamma LKJ Wishart InverseWishart
         Truncated Mixture Transformed
     """,
-    finite: "Finite Averaged",
+    finite: "Finite Averaged Anywhere",
     hidden_markov: "HiddenMarkov",
     mixture: "SideBySide",
     objective: "PowerLaw FlatRange Jeffreys Reference",
@@ -30,6 +30,18 @@ _NAMES = {
 }
 FAMILIES: dict[str, type[Distribution]] = {
     name: getattr(module, name) for module, names in _NAMES.items() for name in names.split()
+}
+SUPPORTS = {
+    kind: getattr(supports, kind)
+    for kind in (
+        "Interval",
+        "Union",
+        "Counts",
+        "Simplex",
+        "MeanAndVariance",
+        "CovarianceMatrix",
+        "CorrelationMatrix",
+    )
 }
 
 
@@ -54,6 +66,21 @@ def _write_function(function: Callable[[Expr], Any], graph: GraphWriter) -> Reco
     }
 
 
+def _support_parts(support: supports.Support) -> tuple[Any, ...]:
+    if isinstance(support, supports.Union):
+        return (support.parts,)
+    if isinstance(support, supports.Interval):
+        return support.low, support.high, int(support.integer), support.event_ndim
+    return (support.total,) if isinstance(support, supports.Counts) else ()
+
+
+def _read_support(kind: str, parts: tuple[Any, ...]) -> Any:
+    if kind == "Interval":
+        low, high, integer, event_ndim = parts
+        return supports.Interval(low, high, bool(integer), event_ndim=whole(event_ndim, 0, 2))
+    return SUPPORTS[kind](*parts)
+
+
 def write_distribution(law: Distribution, graph: GraphWriter, *, as_numbers: bool = False) -> Record:
     """With `as_numbers`, the values of the arguments are kept in place of the way they were worked out."""
 
@@ -64,6 +91,8 @@ def write_distribution(law: Distribution, graph: GraphWriter, *, as_numbers: boo
             return write_distribution(value, graph, as_numbers=as_numbers)
         if isinstance(value, tuple):
             return [written(part) for part in value]
+        if isinstance(value, supports.Support):
+            return {"support": type(value).__name__, "parts": written(_support_parts(value))}
         return _write_function(value, graph) if callable(value) else value
 
     if FAMILIES.get(law.family) is not type(law):
@@ -71,7 +100,8 @@ def write_distribution(law: Distribution, graph: GraphWriter, *, as_numbers: boo
             f"{law!r} is not one of conjugo's own families, and a saved fit holds no code. Write its density "
             "with m.add_logp, or keep the draws alone with fit.to_arviz()."
         )
-    arguments = [[name, written(value)] for name, value in law.arguments.items()]
+    given = {**law.arguments, "within": law.support} if isinstance(law, finite.Anywhere) else law.arguments
+    arguments = [[name, written(value)] for name, value in given.items()]
     return {"family": law.family, "arguments": arguments, "batch_shape": law.batch_shape}
 
 
@@ -81,6 +111,8 @@ def _read_argument(value: Any, graph: GraphReader, check: bool) -> Any:
             return graph.expression(position)
         case {"family": _}:
             return read_distribution(value, graph, check=check)
+        case {"support": kind, "parts": parts}:
+            return _read_support(kind, _read_argument(parts, graph, check))
         case {"power": float(exponent)}:
             return powers.Power(exponent)
         case {"function": name, "argument": position, "body": body}:
@@ -97,6 +129,4 @@ def read_distribution(record: Record, graph: GraphReader, *, check: bool = True)
     require(record["family"] in FAMILIES, f"a known family, not {record['family']!r}")
     arguments = {text(name): _read_argument(value, graph, check) for name, value in record["arguments"]}
     law = FAMILIES[record["family"]].from_arguments(arguments, check)
-    law = law._stretched(graph.numbers.shape(record["batch_shape"]))
-    graph.numbers.shape(map(int, law.batch_shape + law.event_shape))
-    return law
+    return law._stretched(tuple(map(whole, record["batch_shape"])))

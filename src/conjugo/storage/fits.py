@@ -1,5 +1,6 @@
 """What is kept of a fit: the model, a record of the plan, the exact laws, the draws and the verdict."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -40,6 +41,15 @@ class Saved(NamedTuple):
     encoder: dict[str, Any] | None
 
 
+def fingerprint(model: Structure) -> str:
+    """The same for equal models with equal data, in any process."""
+    graph = GraphWriter()
+    digest = hashlib.sha256(netcdf.to_json({"model": write_model(model, graph), "nodes": graph.nodes}))
+    for part in graph.numbers.parts:
+        digest.update(np.ascontiguousarray(part).reshape(-1).data)
+    return digest.hexdigest()
+
+
 def _left_out(posterior: Posterior) -> set[str]:
     """Removed variables that are too large to store, and those that are drawn with or from them."""
     plan, parameters = posterior.plan, posterior.model.parameters
@@ -59,13 +69,19 @@ def _left_out(posterior: Posterior) -> set[str]:
     return large & parameters.keys() if restorable else set()
 
 
+def _computable(model: Structure) -> list[str]:
+    return [name for name, expr in model.quantities.items() if not ir.is_absent(expr)]
+
+
 def _stored_names(posterior: Posterior, all_draws: bool) -> list[str]:
     model = posterior.model
     if all_draws:
-        return list(model.quantities)
+        return _computable(model)
     left_out, largest = _left_out(posterior), MOST_STORED / posterior.sample.count
     derived = [
-        name for name, expr in model.derived.items() if expr.size <= largest and not expr.variables & left_out
+        name
+        for name, expr in model.derived.items()
+        if expr.size <= largest and not expr.variables & left_out and not ir.is_absent(expr)
     ]
     return [*(name for name in model.parameters if name not in left_out), *derived]
 
@@ -75,11 +91,9 @@ def _plan_record(posterior: Posterior) -> PlanRecord:
         return posterior.plan.record
     plan: Plan = posterior.plan
     status = {name: word for word in _STATUSES for name in getattr(plan, word)}
-    names = {term.name for term in plan.model.terms}
-    rules, reasons = (
-        {n: line for n, line in part.items() if n in names} for part in (plan.rules, plan.reasons)
-    )
-    return PlanRecord(status, rules, reasons, bool(plan.steps))
+    explanations = {name: line for name, _, line in plan.rows()}
+    reasons = {name: line for name, line in plan.reasons.items() if name in status}
+    return PlanRecord(status, explanations, reasons, bool(plan.steps))
 
 
 def _working(posterior: Posterior) -> list[Array]:
@@ -92,7 +106,7 @@ def _describe(saved: Saved) -> tuple[Record, Array]:
     """The document, but for the places of the draws, and the numbers that it cites."""
     posterior, graph = saved.posterior, GraphWriter()
     model, sample = posterior.model, posterior.sample
-    laws = {name: posterior.marginal(name).exact for name in model.quantities}
+    laws = {name: posterior.marginal(name).exact for name in _computable(model)}
     document = {
         "written_by": __version__,
         "model": write_model(model, graph),
@@ -155,7 +169,11 @@ def write_fit(saved: Saved, path: PathArgument, *, all_draws: bool = False) -> N
         for name in _stored_names(posterior, all_draws)
     }
     stats = {name: (np.asarray(values), ()) for name, values in sample.stats.items()}
-    responses = {term.name: (term.value.value, term.dims) for term in model.observations}
+    responses = {
+        term.name: (term.value.value, term.dims)
+        for term in model.observations
+        if not ir.is_absent(term.value)
+    }
     leading = {"chain": sample.chains, "draw": sample.length}
     with netcdf.creating(path) as file:
         document["draws"] = netcdf.Group(file, "posterior", model.dimensions, leading).write(draws)
@@ -168,8 +186,8 @@ def write_fit(saved: Saved, path: PathArgument, *, all_draws: bool = False) -> N
 def _read_plan(record: Record, model: Structure) -> PlanRecord:
     status = {name: record["status"][name] for name in model.parameters}
     require(set(status.values()) <= set(_STATUSES), "a status for each parameter")
-    rules, reasons = ({n: text(line) for n, line in record[key].items()} for key in ("rules", "reasons"))
-    return PlanRecord(status, rules, reasons, flag(record["rewritten"]))
+    words = [{n: text(line) for n, line in record[key].items()} for key in ("explanations", "reasons")]
+    return PlanRecord(status, words[0], words[1], flag(record["rewritten"]))
 
 
 def _read_diagnostics(record: Record) -> Diagnostics:
@@ -195,11 +213,11 @@ def _read_sample(
     layout = numbers.shape([whole(record["chains"], 1), whole(record["draws"], 1)])
     values, shown = {}, {}
     for name, place in document["draws"].items():
-        expr, draws = model.quantities[name], source.array(place).astype(float, copy=False)
+        expr, draws = model.quantities[name], source.array(place)
         require(draws.shape == (*layout, *expr.shape), f"a value of {name} for each draw")
         shown[expr] = draws
         if name in model.parameters:
-            values[name] = _checked_draws(draws.reshape(-1, *expr.shape), expr)
+            values[name] = _checked_draws(draws.astype(float, copy=False).reshape(-1, *expr.shape), expr)
     stats = {}
     for name, place in document["stats"].items():
         stats[name] = source.array(place)
@@ -226,7 +244,9 @@ def read_fit(path: PathArgument) -> Saved:
         numbers = NumberReader(source.own("numbers").astype(float, copy=False).reshape(-1))
         structures, laws = _read_structures(document, numbers)
         with np.errstate(all="ignore"):  # a family with the wrong arguments shows only in its density
-            numbers.shape(structures[1].log_joint.shape)
+            for term in structures[1].terms:
+                if not ir.is_absent(*term.inputs):
+                    numbers.shape(map(int, term.pointwise.shape))
         sample, shown = _read_sample(document, source, structures[0], numbers)
         posterior = RestoredPosterior(
             structures,

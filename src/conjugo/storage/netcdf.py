@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain, count
 from typing import Any
 
 import h5netcdf
@@ -23,7 +24,7 @@ VERSION = 1
 _VERSION_KEY = "conjugo_format_version"
 _LONGEST_NAME = 200  # bytes; NetCDF allows 256, and suffixes follow
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
-_UNNAMEABLE = re.compile("[/\0-\x1f\x7f\ud800-\udfff]|^[. ]| $|^_(?=nc4_non_coord_)")
+_UNNAMEABLE = re.compile("[\0-\x1f\x7f\ud800-\udfff]|^[. ]| $|^_(?=nc4_non_coord_)")
 
 
 def _escaped(pattern: re.Pattern[str], name: str) -> str:
@@ -56,12 +57,13 @@ class Group:
         self, file: Any, name: str, dimensions: Mapping[str, Sequence[Label]], leading: Mapping[str, int]
     ) -> None:
         self._file, self._name, self._dimensions, self._leading = file, name, dimensions, leading
-        self._taken = {"chain", "draw"}
+        self._taken = {"chain", "draw", "sample"}
         self._axes: dict[str, str] = {}
 
     def _claim(self, name: str) -> str:
-        name = _escaped(_UNNAMEABLE, name).encode()[:_LONGEST_NAME].decode(errors="ignore").rstrip(" ") or "_"
-        tries = (f"{name}_{count}" if count else name for count in range(len(self._taken) + 1))
+        name = _escaped(_UNNAMEABLE, name.replace("/", "\N{DIVISION SLASH}"))
+        name = name.encode()[:_LONGEST_NAME].decode(errors="ignore").rstrip(" ") or "_"
+        tries = chain([name, f"{name}_"], (f"{name}_{number}" for number in count(2)))
         self._taken.add(found := next(one for one in tries if one not in self._taken))
         return found
 

@@ -15,7 +15,7 @@ from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
 from conjugo.reduce import Plan, make_plan
-from conjugo.results import Diagnostics, Posterior, Sample
+from conjugo.results import Diagnostics, Marginal, Posterior, Sample
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class PlanRecord:
     """What a plan did. `rewritten` says whether it removed any variable or changed any coordinates."""
 
     status: Mapping[str, str]
-    rules: Mapping[str, str]
+    explanations: Mapping[str, str]
     reasons: Mapping[str, str]
     rewritten: bool
 
@@ -39,9 +39,9 @@ class RecordedPlan(Plan):
         laws: Mapping[Expr, Distribution | None],
         current: Callable[[], Plan],
     ) -> None:
-        vars(self).update(model=model, compact=compact, rules=record.rules, reasons=record.reasons)
-        vars(self)["_status"] = dict(record.status)
-        self.record, self._laws, self._current = record, laws, current
+        vars(self).update(model=model, compact=compact, rules=record.explanations, reasons=record.reasons)
+        vars(self).update(_status=record.status, _reported_status=record.status)
+        self.record, self._stored_laws, self._current = record, laws, current
 
     @property
     def reduced(self) -> Structure:
@@ -51,16 +51,21 @@ class RecordedPlan(Plan):
     def steps(self) -> Any:
         return self._current().steps
 
-    def _were_exact(self, names: frozenset[str]) -> bool:
-        return all(self._status.get(name) == "exact" for name in names)
+    def explain(self, name: str) -> str:
+        return self.rules.get(name, "")
+
+    def _were_removed(self, names: frozenset[str]) -> bool:
+        return all(self._status.get(name) != "sampled" for name in names)
 
     def law(self, expr: Expr) -> Distribution | None:
-        if expr in self._laws:
-            return self._laws[expr]
-        return self._current().law(expr) if self._were_exact(expr.variables) else None
+        if expr in self._stored_laws:
+            return self._stored_laws[expr]
+        return self._current().law(expr) if self._were_removed(expr.variables) else None
 
     def predictive(self, distribution: Distribution) -> Distribution | None:
-        return self._current().predictive(distribution) if self._were_exact(distribution.variables) else None
+        return (
+            self._current().predictive(distribution) if self._were_removed(distribution.variables) else None
+        )
 
 
 def working_names(plan: Plan) -> list[str]:
@@ -171,4 +176,10 @@ class RestoredPosterior(Posterior):
         return super().values(names)
 
     def evaluate(self, expr: Expr) -> Array:
-        return self.shown[expr] if expr in self.shown else super().evaluate(expr)
+        return self.shown[expr].astype(float, copy=False) if expr in self.shown else super().evaluate(expr)
+
+    def marginal(self, name: str) -> Marginal:
+        marginal, expr = super().marginal(name), self.model.quantity(name)
+        if expr in self.shown and self.shown[expr].dtype.kind == "i":
+            marginal.bounds = marginal.bounds._replace(integer=True)
+        return marginal

@@ -13,7 +13,6 @@ from conjugo.storage.fields import Record, flag, item, optional_text, require, t
 from conjugo.tables import Label
 
 FACTORS = {"likelihood": Factor, "prior": PriorFactor}
-_ROLES = {kind: role for role, kind in FACTORS.items()}
 
 
 def _write_parameter(parameter: Parameter, graph: GraphWriter) -> Record:
@@ -39,7 +38,7 @@ def _write_observation(term: Observation, graph: GraphWriter) -> Record:
 
 
 def _write_factor(term: Factor, graph: GraphWriter) -> Record:
-    node, role = graph.add(term.pointwise), _ROLES[type(term)]
+    node, role = graph.add(term.pointwise), "prior" if isinstance(term, PriorFactor) else "likelihood"
     return {"name": term.name, "node": node, "normalised": term.normalised, "role": role}
 
 
@@ -96,6 +95,7 @@ def _read_parameter(record: Record, model: Structure, graph: GraphReader) -> Par
         top_level=flag(record["top_level"]),
     )
     checks.check_parameter(parameter)
+    require(parameter.symbol.attr.low <= parameter.symbol.attr.high, f"limits of {name} that are in order")
     graph.symbols[name] = parameter.symbol
     return parameter
 

@@ -1,0 +1,145 @@
+"""The promise that a saved fit opens in every later release.
+
+Never write the files in `version_1` again, nor change what is pinned of them. For a new feature, add a file.
+"""
+
+import importlib
+import json
+import pkgutil
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import conjugo as cj
+from conjugo import distributions, ir, model
+from conjugo.distributions import Distribution, Support
+from conjugo.inference.options import Options
+from conjugo.ir import evaluation, rewriting
+from conjugo.results import Diagnostics, Sample
+from conjugo.storage.families import FAMILIES, SUPPORTS
+from conjugo.storage.operations import BUILDERS
+
+FOLDER = Path(__file__).parent / "version_1"
+NEW_ROWS = {"x": [-0.5, 1.0], "g": [3, 7], "f": ["q/r", "p"]}
+
+
+def facts(fit):
+    """The text and the numbers of a fit that no later planner or sampler may change."""
+    structure, texts, numbers = fit.plan.model, {}, {}
+    point = {name: fit[name].draws[0, 0] for name in structure.parameters}
+    for name, expr in structure.quantities.items():
+        marginal = fit[name]
+        texts[name] = [marginal.exact and marginal.exact.family, [list(one or ()) for one in marginal.labels]]
+        numbers[name] = [
+            np.sum(marginal.draws),
+            np.sum(marginal.quantile(0.3)),
+            ir.evaluate([expr], point)[0].sum(),
+        ]
+    texts["the plan"] = [fit.plan.exact, fit.plan.sampled, [fit.plan.explain(name) for name in point]]
+    texts["the rest"] = [
+        fit.encoder.formula,
+        fit.options.seed,
+        fit.diagnostics.problems,
+        list(fit.posterior.sample.notes),
+    ]
+    numbers["the densities"] = ir.evaluate([structure.log_joint, fit.plan.compact.log_joint], point)
+    if fit.encoder.formula:
+        prediction = fit.predict(NEW_ROWS)
+        numbers["the prediction"] = prediction.expected(next(iter(prediction))).draws.mean((0, 1))
+    return texts, {name: np.array(values, float).tolist() for name, values in numbers.items()}
+
+
+@pytest.mark.parametrize("name", json.loads((FOLDER / "pinned.json").read_text()))
+def test_version_1_files_keep_their_values(name):
+    texts, numbers = facts(cj.load(FOLDER / name))
+    pinned_texts, pinned_numbers = json.loads((FOLDER / "pinned.json").read_text())[name]
+    assert texts == pinned_texts
+    assert numbers.keys() == pinned_numbers.keys()
+    for key, values in pinned_numbers.items():
+        assert numbers[key] == pytest.approx(values, rel=1e-8), key
+
+
+def test_a_version_1_file_predicts_updates_and_gives_its_evidence():
+    from scipy.stats import multivariate_normal
+
+    fit = cj.load(FOLDER / "groups.nc")
+    prediction = fit.predict({"g": ["b", "new", "c"]})["y"]
+    assert prediction.mean() == pytest.approx([7.480132450, 5.960264901, 4.980132450], abs=1e-9)
+    assert fit.evidence().log == pytest.approx(multivariate_normal(cov=100 + 2 * np.eye(3)).logpdf([4, 5, 9]))
+    assert fit.update({"g": ["d"], "y": [2]})["mu"].mean() == pytest.approx(10 / 2.01)
+
+
+def test_a_version_1_file_without_its_rows_takes_more():
+    fit = cj.load(FOLDER / "absent.nc")
+    total = fit["mu"].mean() * (1 / 9 + 100 / 4)
+    assert fit.update({"y": [8]})["mu"].mean() == pytest.approx((total + 8 / 4) / (1 / 9 + 101 / 4))
+
+
+def test_the_draws_that_a_version_1_file_left_out_can_still_be_made():
+    fit = cj.load(FOLDER / "left_out.nc")
+    assert "alpha" not in fit.posterior.sample.values
+    vars(fit.posterior)["_replay"] = None  # as under other rules
+    assert fit["alpha"].draws.shape == (*fit["mu"].draws.shape, 30)
+
+
+def _subclasses(base):
+    for module in pkgutil.iter_modules(distributions.__path__):
+        importlib.import_module(f"conjugo.distributions.{module.name}")
+    found = {kind for child in base.__subclasses__() for kind in (child, *_subclasses(child))}
+    return {kind for kind in found if kind.__module__.startswith("conjugo.")}
+
+
+def test_every_family_can_be_stored():
+    importlib.import_module("conjugo.reduce")
+    never_in_a_fit = {"Remnant", "NumericalLaw"}  # with their subclasses
+    abstract = (
+        "Univariate Discrete Positive Half Symmetric Tabulated BetaMixed Vector Tally Elliptical Scatter"
+    )
+    families = {
+        kind.__name__
+        for kind in _subclasses(Distribution)
+        if never_in_a_fit.isdisjoint(base.__name__ for base in kind.__mro__)
+    }
+    assert families - {*abstract.split(), "Ranged", "Objective"} == FAMILIES.keys()
+    assert {kind.__name__ for kind in _subclasses(Support)} - {"Ordered", "Sequences"} == SUPPORTS.keys()
+
+
+def test_every_operation_can_be_stored_and_is_in_a_version_1_file():
+    operations = {*ir.NUMPY_FUNCTIONS, *rewriting._BUILDERS, *evaluation._STRUCTURAL}
+    assert operations == {*BUILDERS, "scan"}
+    assert operations <= {
+        node.op for node in ir.walk([cj.load(FOLDER / "operations.nc").plan.model.derived["all"]])
+    }
+
+
+@pytest.mark.parametrize(
+    ("kind", "stored"),
+    [
+        (model.Structure, "dimensions inputs input_dims parameters observations factors derived"),
+        (model.Parameter, "symbol distribution dims ordered top_level"),
+        (model.Observation, "name distribution value dims weights censored"),
+        (model.Factor, "name pointwise normalised"),
+        (Sample, "chains length entropy method values stats complete max_depth notes problems"),
+        (Diagnostics, "ok max_rhat min_ess divergences problems"),
+    ],
+)
+def test_a_new_field_needs_a_place_in_the_file_and_a_default_for_old_files(kind, stored):
+    assert [field.name for field in fields(kind)] == stored.split()
+
+
+def test_no_stored_setting_is_renamed():
+    stored = {
+        "seed",
+        "draws",
+        "chains",
+        "sampler",
+        "reduce",
+        "warmup",
+        "target_accept",
+        "max_depth",
+        "steps",
+        "repair",
+    }
+    assert stored <= {field.name for field in fields(Options)}
