@@ -1,0 +1,99 @@
+"""The `predict` command: a saved fit's posterior predictive at the rows of a table."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from conjugo.cli import output
+from conjugo.cli.show import Json, SavedFit
+from conjugo.cli.spreadsheet import check_destination, write_csv
+from conjugo.errors import ConjugoError
+
+if TYPE_CHECKING:
+    from conjugo.results import Marginal
+    from conjugo.results.summary import Summary
+    from conjugo.tables import Table
+
+_COLUMNS = ("mean", "sd", "2.5%", "50%", "97.5%")
+
+
+def predict(
+    path: SavedFit,
+    data: Annotated[
+        str, typer.Argument(metavar="DATA", help="A CSV, Excel or Parquet file, or - for standard input.")
+    ],
+    expected: Annotated[
+        bool, typer.Option("--expected", help="Describe each row's mean, without the noise of a new value.")
+    ] = False,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="By default, that of the fit.")] = None,
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The worksheet to read.")] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="FILE.csv", help="Write the rows with their predictions here.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Predict the response at new rows, from a saved fit."""
+    from conjugo.api.storage import load
+    from conjugo.results.summary import summarise
+    from conjugo.tables import read_table
+
+    for source in (data, path) if out is not None else ():
+        check_destination(str(out), source)
+    fit, table = load(path), read_table(data, sheet=sheet)
+    prediction = fit.predict(table, fit.options.seed if seed is None else seed)
+    marginals = [prediction.expected(name) if expected else prediction[name] for name in prediction]
+    summary, notes = summarise(marginals), [*table.notes, *prediction.notes]
+    for note in notes:
+        output.note(f"Note: {note}")
+    if out is not None:
+        _write(out, table, marginals, summary)
+    if as_json:
+        output.show_json({"parameters": summary.to_dict(), "unseen": prediction.unseen, "notes": notes})
+    elif out is None:
+        output.show(*_lines(summary))
+    if not fit.diagnostics.ok:
+        output.note("Warning: the fit's diagnostics failed, so do not rely on these predictions.")
+        raise typer.Exit(output.FAILED_DIAGNOSTICS)
+
+
+def _lines(summary: "Summary") -> list[str]:
+    from conjugo.results.summary import format_number, format_table
+
+    rows = [
+        [name, *(format_number(value, (row[4] - row[2]) / 4 or row[1]) for value in row[: len(_COLUMNS)])]
+        for name, row in zip(summary.names, summary.rows, strict=True)
+    ]
+    return format_table([["", *_COLUMNS], *rows]).split("\n") if rows else []
+
+
+def _cell(label: Any) -> Any:
+    """A number where that reads back as the same text, so that 007 is kept and -0.5 is not quoted."""
+    with suppress(ValueError):
+        if isinstance(label, str) and str(number := float(label)) == label and math.isfinite(number):
+            return number
+    return "" if label is None else label
+
+
+def _source_rows(marginals: Sequence["Marginal"], count: int) -> Iterator[int | None]:
+    """For each predicted element, the row of the table that it belongs to."""
+    for marginal in marginals:
+        size = math.prod(marginal.shape)
+        yield from (at * count // size if marginal.shape[:1] == (count,) else None for at in range(size))
+
+
+def _write(path: str, table: "Table", marginals: Sequence["Marginal"], summary: "Summary") -> None:
+    columns = {}
+    for name in table.columns:
+        with suppress(ConjugoError):  # a name that two columns share, and that the model did not need
+            title = f"{name} (data)" if name in ("name", *_COLUMNS) else name
+            columns[title] = list(map(_cell, table.labels(name)))
+    rows = (
+        [name, *("" if row is None else cells[row] for cells in columns.values()), *figures[: len(_COLUMNS)]]
+        for name, row, figures in zip(
+            summary.names, _source_rows(marginals, len(table)), summary.rows.tolist(), strict=True
+        )
+    )
+    write_csv(path, ["name", *columns, *_COLUMNS], rows)

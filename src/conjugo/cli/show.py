@@ -1,0 +1,21 @@
+"""The `show` command: a saved fit, printed as it was when it was made."""
+
+from typing import Annotated
+
+import typer
+
+from conjugo.cli import output
+from conjugo.cli.posterior import finish
+
+SavedFit = Annotated[str, typer.Argument(metavar="FIT", help="A file from conjugo fit --out or fit.save.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def show(path: SavedFit, as_json: Json = False) -> None:
+    """Print a saved fit."""
+    from conjugo.api.storage import load
+
+    fit = load(path)
+    for note in fit.encoder.notes:
+        output.note(f"Note: {note}")
+    finish(fit, as_json)
