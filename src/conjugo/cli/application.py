@@ -10,11 +10,16 @@ import typer
 
 from conjugo import __version__
 from conjugo.cli import output
+from conjugo.cli.ab import ab
+from conjugo.cli.compare import compare
 from conjugo.cli.fit import fit
 from conjugo.cli.network import network
+from conjugo.cli.predict import predict
+from conjugo.cli.rates import rates
+from conjugo.cli.show import show
 from conjugo.errors import ConjugoError
 
-COMMANDS = (fit, network)
+COMMANDS = (fit, show, predict, compare, rates, ab, network)
 
 
 def _show_version(asked: bool) -> None:
