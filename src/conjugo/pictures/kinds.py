@@ -69,7 +69,8 @@ def compose(posterior: Posterior, encoder: Encoder, kind: str | None, *names: st
         known = [*KINDS, *model.quantities, *model.inputs, *(term.name for term in model.observations)]
         if kind not in known and "[" not in kind:
             raise unknown_name("kind of plot or variable", kind, known)
-        kind, names = None, (kind, *names)
+        names = (kind, *names)
+        kind = None
     kind = kind or _kind_for(posterior, encoder, names)
     allowed = [p.name for p in signature(KINDS[kind]).parameters.values() if p.kind is p.KEYWORD_ONLY]
     for option in options:
