@@ -29,9 +29,10 @@ class Partition:
 
 
 class PartitionedTable(ABC):
-    """`empty` is a pandas data frame with its columns and no rows."""
+    """`empty` is a pandas data frame with its columns and no rows. `origins` are the partitions, unread."""
 
     empty: Any
+    origins: list[Partition]
 
     @abstractmethod
     def partitions(self, columns: Sequence[str]) -> list[Any]:
@@ -56,6 +57,7 @@ class FrameTable(PartitionedTable):
         if not all(isinstance(name, str) for name in frame.columns):
             frame = frame.rename(columns={name: str(name) for name in frame.columns})
         self._frame, self.empty = frame, frame._meta
+        self.origins = [_numbered(None, number) for number in range(frame.npartitions)]
 
     def partitions(self, columns: Sequence[str]) -> list[Any]:
         tasks = frame_tasks(self._frame[list(columns)])
@@ -146,6 +148,7 @@ class FolderTable(PartitionedTable):
         self._stretches = [one for part in files.get_fragments() for one in _stretches(part, folder)]
         if not self._stretches:
             raise ConjugoError(f"The folder {os.fspath(path)!r} has no Parquet file with rows in it.")
+        self.origins = [Partition(None, one.name, one.start) for one in self._stretches]
         named = [name for name in files.schema.names if not name.startswith("__index_level_")]
         self.empty = _as_frame(files.schema.empty_table().select(named))
 

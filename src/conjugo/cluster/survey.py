@@ -52,7 +52,9 @@ class Reading:
 
     def groups(self, term: Term, table: PartitionTable) -> tuple[Coding, np.ndarray]:
         """With the label of each code that occurs."""
-        coding = self.coding(term, table)
+        coding, plain = self.coding(term, table), len(term) == 1 and term[0].kind == "name"
+        if plain and (labels := table.label_of_code(term[0].value)) is not None:
+            return coding, labels[coding.sizes > 0]
         return coding, group_labels(term, self.encoder.variables, table.rows(coding.examples))
 
     def factors(self, table: PartitionTable) -> list[Node]:
@@ -68,12 +70,15 @@ class Reading:
         yield from (
             self.coding((node,), table).examples[:_MOST_LEVELS] for node in self.factors(table) + compared
         )
+        grouping = {node.value for node in parsed.groupings if node.kind == "name"}
+        measured = {*parsed.predictors} - grouping | {
+            name for node in parsed.variables for name in node.columns
+        }
         for name in table.columns:
             if name in texts:
                 yield table.coding(name).examples[:_MOST_LEVELS]
-            if name in map(table.find, parsed.predictors) and table.kind(name) in ("number", "boolean"):
-                numbers = table.numbers(name)
-                yield [int(numbers.argmin()), int(numbers.argmax())]
+            if name in map(table.find, measured) and table.kind(name) in ("number", "boolean"):
+                yield [int((table.numbers(name) == end).argmax()) for end in table.ends(name)]
 
     def witnesses(self, table: PartitionTable) -> Any:
         """A few rows that between them have every label and level, and the extremes of every predictor."""
@@ -91,21 +96,31 @@ class Reading:
         inputs = {PREDICTORS: values[:, :-1], self.encoder.response: values[:, -1]}
         return inputs, places, weights
 
+    def _as_stored(self, table: PartitionTable) -> list[Array] | None:
+        """The predictors and the response, if they are columns that need no work."""
+        parsed = self.encoder.parsed
+        terms = [*filter(None, parsed.fixed), (parsed.response,)]
+        names = [term[0].value for term in terms if len(term) == 1 and term[0].kind == "name"]
+        plain = len(names) == len(terms) and not (parsed.offsets or parsed.additions)
+        return [table.numbers(name) for name in names] if plain and all(map(table.is_tame, names)) else None
+
+    def _cells(self, table: PartitionTable, columns: list[Array], weights: Array | None) -> Cells:
+        if not (groups := self.encoder.parsed.groups):
+            return reduce_cells([0], Coding.of(np.zeros(len(table), np.int64), 1), columns, weights)
+        coding, labels = self.groups(groups[0].group, table)
+        return reduce_cells(labels.tolist(), coding, columns, weights)
+
     def measured(self, table: PartitionTable) -> tuple[Measures, Cells | None]:
-        encoder, inputs = self.encoder, self.encoder.encode_numbers(table)
-        if not self.has_cells:
-            return measure(encoder, inputs, row_weights(encoder, inputs)), None
-        coding, labels = (
-            self.groups(encoder.parsed.groups[0].group, table)
-            if encoder.parsed.groups
-            else (Coding.of(np.zeros(len(table), np.int64), 1), np.zeros(1, object))
-        )
-        y = inputs[encoder.response] - inputs[OFFSET] if OFFSET in inputs else inputs[encoder.response]
-        if encoder.parsed.additions or np.isnan(y).any():
+        encoder = self.encoder
+        if not self.has_cells or (columns := self._as_stored(table)) is None:
+            inputs = encoder.encode_numbers(table)
             weights = row_weights(encoder, inputs)
-            cells = reduce_cells(labels.tolist(), coding, [*inputs[PREDICTORS].T, np.nan_to_num(y)], weights)
-            return measure(encoder, inputs, weights), cells
-        cells = reduce_cells(labels.tolist(), coding, [*inputs[PREDICTORS].T, y], None)
+            if not self.has_cells:
+                return measure(encoder, inputs, weights), None
+            columns = [*inputs[PREDICTORS].T, np.nan_to_num(inputs[encoder.response] - inputs.get(OFFSET, 0))]
+            if (weights != 1).any():
+                return measure(encoder, inputs, weights), self._cells(table, columns, weights)
+        cells = self._cells(table, columns, None)
         few, _, weights = self.cell_inputs(cells)
         found = measure(encoder, few, weights)
         counts = found.counts | {"all": len(table), "used": len(table)}

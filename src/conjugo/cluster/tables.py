@@ -1,15 +1,16 @@
 """A partition as a `Table`, which reads its columns as every other partition does, and seldom copies them."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from conjugo.cluster.cells import Coding
-from conjugo.tables import Table, label_key
+from conjugo.tables import Label, Table, label_key
 from conjugo.tables.cells import Kind
 from conjugo.tables.column import Column
-from conjugo.tables.labels import as_label, distinct_values
+from conjugo.tables.labels import as_label, distinct_values, is_missing
 
 _DENSE_RANGE = 1 << 16  # whole numbers that span no more than this are their own codes
 
@@ -43,60 +44,79 @@ def code_jointly(codings: Sequence[Coding]) -> Coding:
     return joint
 
 
+@lru_cache(maxsize=1 << 17, typed=True)
+def _label(value: Any) -> Label | None:
+    """Remembered, since the next partition has much the same labels."""
+    return None if is_missing(value) or not (key := label_key(value)) else as_label(key)
+
+
 class PartitionTable(Table):
     """The `labelled` columns are labels whatever they hold here: "NA" alone may be a region's code."""
 
     def __init__(self, frame: Any, place: Callable[[int], str], labelled: Collection[str]) -> None:
-        super().__init__(
-            [Column(name, values) for name, values in frame.items()], np.arange(len(frame)), place
-        )
+        self._series = {str(name): values for name, values in frame.items()}
+        super().__init__([Column(*item) for item in self._series.items()], np.arange(len(frame)), place)
         self.frame, self._labelled = frame, labelled
         self._codings: dict[str, Coding] = {}
         self._words: dict[str, np.ndarray] = {}
+        self._ends: dict[str, tuple[float, float]] = {}
 
     def rows(self, chosen: np.ndarray) -> "PartitionTable":
         """The table of the rows at these positions."""
         return PartitionTable(self.frame.take(chosen), lambda row: self.where(chosen[row]), self._labelled)
 
+    def without(self, names: Collection[str]) -> "PartitionTable":
+        return PartitionTable(self.frame.drop(columns=list(names)), self._place, self._labelled)
+
     def coding(self, name: str) -> Coding:
         if (name := self.find(name)) not in self._codings:
-            self._codings[name] = code_values(self.frame[name])
+            self._codings[name] = code_values(self._series[name])
         return self._codings[name]
 
-    def _plain(self, name: str) -> np.ndarray | None:
-        values = self.frame[self.find(name)]
-        return (
-            values.to_numpy() if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iuf" else None
-        )
+    def _stores(self, name: str, kinds: str = "iuf") -> bool:
+        dtype = self._series[self.find(name)].dtype
+        return isinstance(dtype, np.dtype) and dtype.kind in kinds
 
-    def _label_of_code(self, name: str) -> np.ndarray:
+    def ends(self, name: str) -> tuple[float, float]:
+        """The least and the greatest number in a column, which are NaN if any is missing."""
+        if (name := self.find(name)) not in self._ends:
+            numbers = np.asarray(self._series[name]) if self._stores(name) else self.numbers(name)
+            self._ends[name] = (float(numbers.min()), float(numbers.max())) if len(numbers) else (0.0, 0.0)
+        return self._ends[name]
+
+    def is_tame(self, name: str) -> bool:
+        """Whether a column holds numbers that can all be squared, and so needs no check row by row."""
+        return self._stores(name) and self.ends(name)[0] > -1e150 and self.ends(name)[1] < 1e150
+
+    def label_of_code(self, name: str) -> np.ndarray | None:
+        """Where that is quick: for whole numbers, and for the `labelled` columns."""
+        if not (self._stores(name, "iu") or self.find(name) in self._labelled):
+            return None
         if (name := self.find(name)) not in self._words:
-            examples = self.frame[name].take(self.coding(name).rows)
-            keys = (
-                "" if absent else label_key(v)
-                for v, absent in zip(examples.tolist(), examples.isna(), strict=True)
-            )
-            self._words[name] = np.array([as_label(key) if key else None for key in keys], dtype=object)
+            found = self._series[name].take(self.coding(name).rows).tolist()
+            self._words[name] = np.array(found if self._stores(name) else [*map(_label, found)], dtype=object)
         return self._words[name]
 
     def kind(self, name: str) -> Kind:
         if self.find(name) in self._labelled:
             return "label"
-        return super().kind(name) if self._plain(name) is None else "number"
+        return "number" if self._stores(name) else super().kind(name)
 
     def missing(self, name: str) -> np.ndarray:
         if self.find(name) in self._labelled:
-            absent = np.array([word is None for word in self._label_of_code(name)], dtype=bool)
-            return absent[self.coding(name).codes] if absent.any() else np.zeros(len(self), bool)
-        if (plain := self._plain(name)) is None:
+            absent = np.equal(self.label_of_code(name), None)  # type: ignore[call-overload]
+            return np.asarray(absent[self.coding(name).codes] if absent.any() else np.zeros(len(self), bool))
+        if not self._stores(name):
             return super().missing(name)
-        return np.isnan(plain) if plain.dtype.kind == "f" else np.zeros(len(self), bool)
+        whole = self._stores(name, "iu") or self.is_tame(name)
+        return np.zeros(len(self), bool) if whole else np.isnan(self.numbers(name))
 
     def numbers(self, name: str) -> np.ndarray:
         """Unlike a `Table`'s, this may be a read-only view."""
-        return super().numbers(name) if (plain := self._plain(name)) is None else np.asarray(plain, float)
+        return (
+            np.asarray(self._series[self.find(name)], float) if self._stores(name) else super().numbers(name)
+        )
 
     def labels(self, name: str) -> np.ndarray:
-        if self.find(name) in self._labelled:
-            return np.asarray(self._label_of_code(name)[self.coding(name).codes])
-        return super().labels(name)
+        words = self.label_of_code(name)
+        return super().labels(name) if words is None else np.asarray(words[self.coding(name).codes])

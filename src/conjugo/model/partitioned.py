@@ -61,6 +61,11 @@ def settled(structure: Structure, expr: Expr) -> Expr:
     return row_source(structure).settle(structure, expr) if ir.is_absent(expr) else expr
 
 
+def summarised(structure: Structure) -> Structure:
+    """A model with the same log density and no absent rows. Its observations are not the user's rows."""
+    return row_source(structure).summary(structure)[0] if has_absent_rows(structure) else structure
+
+
 def require_rows(structure: Structure, purpose: str, remedy: str = "") -> None:
     """Refuse what goes through the rows one by one, if they are not here."""
     if absent_inputs(structure):

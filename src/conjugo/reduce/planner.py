@@ -9,6 +9,7 @@ from conjugo.reduce.conjugate import integrate_conjugate
 from conjugo.reduce.discrete import sum_out
 from conjugo.reduce.gaussian import compress_normal_rows, integrate_gaussian
 from conjugo.reduce.objective import resolve_priors, split_pairs
+from conjugo.reduce.objective.priors import PriorFactor
 from conjugo.reduce.plan import Plan, Reduction
 from conjugo.reduce.rows import merge_rows
 
@@ -22,6 +23,20 @@ ELIMINATIONS: tuple[Rule, ...] = (split_pairs, integrate_gaussian, integrate_con
 COORDINATES: tuple[Rule, ...] = (non_centre,)
 
 
+def _summarise_partitions(work: Reduction) -> Structure:
+    """The model, with its objective priors resolved on the summary, which has the same Fisher information."""
+    model = work.structure
+    summary, rules = row_source(model).summary(model)
+    work.apply(summary, [], rules)
+    resolve_priors(work)
+    resolved = work.structure.parameters.values()
+    symbols = {
+        one.name: one.symbol for one in resolved if one.symbol is not model.parameters[one.name].symbol
+    }
+    priors = [factor for factor in work.structure.factors if isinstance(factor, PriorFactor)]
+    return model.substitute(symbols).adding(*resolved, *priors) if symbols else model
+
+
 def make_plan(
     structure: Structure,
     *,
@@ -32,12 +47,12 @@ def make_plan(
 ) -> Plan:
     """The plan for a model. `compact` stands in for it, if its rows have been summarised already."""
     work = Reduction(structure, frozenset(keep), thorough)
-    resolve_priors(work)
-    model = work.structure
-    work.structure = compact or model
-    if compact is None and has_absent_rows(model):
-        summary, rules = row_source(model).summary(model)
-        work.apply(summary, [], rules)
+    if compact is None and has_absent_rows(structure):
+        model = _summarise_partitions(work)
+    else:
+        resolve_priors(work)
+        model = work.structure
+        work.structure = compact or model
     for rule in SUMMARIES if reduce else ():
         rule(work)
     compact = work.structure

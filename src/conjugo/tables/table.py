@@ -110,3 +110,8 @@ class Table:
     def where(self, row: int) -> str:
         """A row as the user sees it, such as "line 17 of radon.csv"."""
         return self._place(self._rows[row])
+
+    def places(self) -> Callable[[int], str]:
+        """`where`, as a function that does not hold on to the columns."""
+        place, rows = self._place, self._rows
+        return lambda row: place(rows[row])

@@ -1,0 +1,222 @@
+"""One model for each segment of a table, and one table of all their results."""
+
+import hashlib
+import json
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from conjugo.api import Model
+from conjugo.cluster import passes
+from conjugo.cluster.connection import current_client
+from conjugo.cluster.partitions import open_table
+from conjugo.cluster.segments import Batches, Key, Segment, from_memory, from_partitions
+from conjugo.cluster.tables import PartitionTable
+from conjugo.errors import ConjugoError
+from conjugo.formula import DataWarning, regress
+from conjugo.formula.learning import start_encoder
+from conjugo.formula.priors import Priors
+from conjugo.formula.syntax import parse
+from conjugo.inference.options import Options, entropy_of
+from conjugo.model.partitioned import is_partitioned_table
+from conjugo.results.summary import COLUMNS, Summary, summarise
+from conjugo.tables import Table, read_table
+from conjugo.tables.labels import factorize
+
+if TYPE_CHECKING:
+    import pandas
+
+_NO_ESTIMATE = Summary([""], np.full((1, len(COLUMNS)), np.nan))
+_TAKEN = {"parameter", *COLUMNS}
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """One segment's estimates. The fields after them are columns of the result."""
+
+    key: Key
+    summary: Summary = _NO_ESTIMATE
+    rows: int = 0
+    ok: bool = False
+    max_rhat: float = math.nan
+    min_ess: float = math.nan
+    divergences: int = 0
+    problems: str = ""
+    notes: str = ""
+    error: str = ""
+    seed: int = 0
+
+
+SEGMENT_COLUMNS = tuple(Outcome.__dataclass_fields__)[2:]
+
+
+def segment_seed(seed: int, key: Key) -> int:
+    """From the labels alone, so that neither the other segments nor the workers have any part in it."""
+    return int.from_bytes(hashlib.sha256(json.dumps([seed, *key]).encode()).digest()[:6])
+
+
+@dataclass(frozen=True)
+class _Job:
+    build: Callable[[PartitionTable], Model]
+    where: Callable[[Any], str]
+    labelled: frozenset[str]
+    seed: int
+    options: Mapping[str, Any]
+
+    def _fitted(self, segment: Segment, outcome: Outcome) -> Outcome:
+        if None in segment.key:
+            raise ConjugoError(f"These rows have no label, starting at {self.where(segment.rows[0])}.")
+        model = self.build(
+            PartitionTable(segment.frame, lambda row: self.where(segment.rows[row]), self.labelled)
+        )
+        fit = model.fit(seed=outcome.seed, **self.options)
+        found = fit.diagnostics
+        return replace(
+            outcome,
+            summary=summarise(fit[name] for name in fit) if list(fit) else _NO_ESTIMATE,
+            ok=found.ok,
+            max_rhat=found.max_rhat,
+            min_ess=found.min_ess,
+            divergences=found.divergences,
+            problems=" ".join(found.problems),
+            notes=" ".join([*fit.encoder.notes, *fit.posterior.sample.notes]),
+        )
+
+    def outcome(self, segment: Segment) -> Outcome:
+        outcome = Outcome(segment.key, rows=len(segment.rows), seed=segment_seed(self.seed, segment.key))
+        try:
+            return self._fitted(segment, outcome)
+        except Exception as error:  # the user's function may raise anything
+            kind = "" if isinstance(error, ConjugoError) else f"{type(error).__name__}: "
+            return replace(outcome, error=f"{kind}{error}")
+
+    def __call__(self, segments: Sequence[Segment]) -> list[Outcome]:
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # they are in the notes
+            return list(map(self.outcome, segments))
+
+
+def _by_function(function: Callable[[Any], Any], table: PartitionTable) -> Model:
+    if not isinstance(model := function(table.frame), Model):
+        raise ConjugoError(f"The function returned {type(model).__name__}. It must return a cj.Model.")
+    return model
+
+
+def _builder(model: Any, names: Table, by: list[str], formula: dict[str, Any]) -> tuple[Any, list[str]]:
+    """What makes a segment's model, and the columns that it needs. A mistake common to all is raised now."""
+    if callable(model):
+        if given := [name for name, value in formula.items() if value is not None]:
+            raise ConjugoError(f"{given[0]}= goes with a formula. Set it in the function.")
+        return partial(_by_function, model), list(names.columns)
+    if not isinstance(model, str):
+        raise ConjugoError(
+            "fit_each takes a formula, or a function from a segment's data frame to a cj.Model, and then "
+            f"the data. It got {type(model).__name__}."
+        )
+    formula = formula | {"family": formula["family"] or "normal"}
+    Priors(formula["priors"])
+    roots = start_encoder(model, formula["family"], formula["link"], names).parsed.roots
+    used = {*by, *(names.find(name) for node in roots for name in node.columns)}
+    return partial(_by_formula, model, formula, by), [name for name in names.columns if name in used]
+
+
+def _by_formula(text: str, settings: dict[str, Any], by: list[str], table: PartitionTable) -> Model:
+    """The segment's own columns are constant in it, so a dot does not stand for them."""
+    spare = set(by) - {table.find(name) for side in parse(text, table.columns) for name in side.columns}
+    return regress(text, table.without(spare), **settings)
+
+
+def _outcomes(job: _Job, batches: Batches) -> list[Outcome]:
+    from distributed import KilledWorker
+
+    outcomes = []
+    for at, future in enumerate(
+        current_client().compute(passes.each(job, [(task,) for task in batches.tasks]))
+    ):
+        try:
+            outcomes += future.result()
+        except KilledWorker:
+            if batches.keys is None:
+                raise
+            error = "Every worker died that fitted this segment's batch, perhaps for lack of memory."
+            outcomes += [Outcome(key, error=error) for key in batches.keys[at]]
+    return outcomes
+
+
+def _ranks(labels: Sequence[Any]) -> np.ndarray:
+    """In the order of a group's labels, with a missing one last."""
+    present = np.array([label is not None for label in labels])
+    ranks = np.full(len(labels), len(labels))
+    ranks[present] = factorize("by", [label for label in labels if label is not None])[0]
+    return ranks
+
+
+def _tidy(outcomes: list[Outcome], by: list[str]) -> "pandas.DataFrame":
+    import pandas as pd
+
+    order = np.lexsort([_ranks(labels) for labels in zip(*(one.key for one in outcomes), strict=True)][::-1])
+    outcomes = [outcomes[at] for at in order]
+    segment = np.repeat(np.arange(len(outcomes)), [len(one.summary.names) for one in outcomes])
+    columns: dict[str, Any] = {}
+    for at, name in enumerate(by):
+        labels = pd.Series([one.key[at] for one in outcomes], dtype=object)
+        title = f"{name}_" if name in (*_TAKEN, *SEGMENT_COLUMNS) else name
+        columns[title] = (labels if labels.hasnans else labels.infer_objects()).array[segment]
+    columns["parameter"] = [name for one in outcomes for name in one.summary.names]
+    columns |= zip(COLUMNS, np.vstack([one.summary.rows for one in outcomes]).T, strict=True)
+    columns |= {
+        name: pd.Series([getattr(one, name) for one in outcomes]).array[segment] for name in SEGMENT_COLUMNS
+    }
+    return pd.DataFrame(columns)
+
+
+def _warn_of_failures(outcomes: list[Outcome]) -> None:
+    if failed := [one for one in outcomes if one.error]:
+        first = ", ".join(map(repr, failed[0].key))
+        message = f"{len(failed):,} of {len(outcomes):,} segments could not be fitted: see the error column."
+        warnings.warn(f"{message} For {first}: {failed[0].error}", DataWarning, stacklevel=3)
+
+
+def fit_each(
+    model: str | Callable[[Any], Model],
+    data: Any,
+    by: str | Sequence[str],
+    *,
+    family: str | None = None,
+    priors: Mapping[str, Any] | None = None,
+    link: str | None = None,
+    seed: int | None = None,
+    **options: Any,
+) -> "pandas.DataFrame":
+    """One fit for each label in the column or columns `by`, on Dask, with a row for each segment's parameter.
+
+    `model` is a formula, or a function from a segment's pandas data frame to a `Model`. `options` are those
+    of `Model.fit`. A segment that fails has one row, with the reason in `error`.
+    """
+    seed, options = entropy_of(seed), {"threads": 1, "progress": False, **options}
+    if unknown := options.keys() - Options.__dataclass_fields__.keys():
+        raise ConjugoError(f"fit_each has no option {min(unknown)!r}. It takes those of Model.fit.")
+    Options(seed, **options)
+    source = open_table(data) if is_partitioned_table(data) else None
+    table = read_table(data if source is None else source.empty)
+    if not (by := list(dict.fromkeys(map(table.find, by if isinstance(by, list | tuple) else [by])))):
+        raise ConjugoError("by= needs the name of a column.")
+    build, columns = _builder(model, table, by, {"family": family, "priors": priors, "link": link})
+    if source is None and not len(table):
+        raise ConjugoError("The data have no rows.")
+    threads = max(1, sum(current_client().nthreads().values()))
+    batches = (
+        from_memory(data, table, columns, by, threads)
+        if source is None
+        else from_partitions(source, columns, by, threads)
+    )
+    if not (outcomes := _outcomes(_Job(build, batches.where, batches.labelled, seed, options), batches)):
+        raise ConjugoError("The data have no rows.")
+    _warn_of_failures(outcomes)
+    result = _tidy(outcomes, by)
+    result.attrs["seed"] = seed
+    return result

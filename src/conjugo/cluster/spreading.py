@@ -1,0 +1,62 @@
+"""Independent pieces of work on the workers: chains, calibration runs and the candidates of a comparison."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from conjugo.api import Fit, Model
+from conjugo.api.storage import load
+from conjugo.cluster import passes
+from conjugo.cluster.connection import current_client
+from conjugo.errors import ConjugoError
+from conjugo.inference.options import entropy_of
+from conjugo.model.partitioned import absent_inputs
+
+Result = TypeVar("Result")
+
+
+def _apply(function: Callable[[Any], Result], item: passes.Shared) -> Result:
+    return function(item.value)
+
+
+def mapper(function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
+    """As `map`, on the cluster. It suits the `mapper=` of `Model.fit` and `Model.calibrate`."""
+    client = current_client()
+    tasks = passes.each(partial(_apply, function), [(passes.shared(item),) for item in items])
+    results: list[Result] = client.gather(client.compute(tasks))
+    for result in results:
+        if isinstance(result, ConjugoError):
+            raise result
+    return results
+
+
+def _saved_fit(options: Mapping[str, Any], named: tuple[str, Model]) -> bytes:
+    """A fit holds machine code, so it travels as the file that `save` writes."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            named[1].fit(**options).save(path := Path(folder, "fit.nc"))
+        except ConjugoError as error:
+            raise ConjugoError(f"In the model {named[0]!r}: {error}") from None
+        return path.read_bytes()
+
+
+def _opened(content: bytes) -> Fit:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "fit.nc")).write_bytes(content)
+        return load(path)
+
+
+def fit_all(models: Mapping[str, Model], *, seed: int | None = None, **options: Any) -> dict[str, Fit]:
+    """Each model's `fit(seed=seed, **options)`, made on a worker. `cj.compare` takes the result."""
+    if not isinstance(models, Mapping) or not all(isinstance(model, Model) for model in models.values()):
+        raise ConjugoError("fit_all needs models by name, as in fit_all({'small': model, 'large': other}).")
+    options = {"seed": entropy_of(seed), "threads": 1, "progress": False, **options}
+    sent = {name: model for name, model in models.items() if not absent_inputs(model.structure)}
+    saved = dict(zip(sent, mapper(partial(_saved_fit, options), sent.items()), strict=True))
+    # A model of partitioned rows uses the whole cluster by itself.
+    return {
+        name: _opened(saved[name]) if name in saved else model.fit(**options)
+        for name, model in models.items()
+    }

@@ -1,0 +1,87 @@
+"""The pieces that need no workers: the native reduction, pickling, and life without Dask."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import conjugo as cj
+from conjugo import ir
+from conjugo.cluster import connection
+from conjugo.cluster.cells import Coding, merge_cells, reduce_cells
+
+
+def slow_cells(codes, matrix, weights):
+    """The weights, means and scatter, in extended precision where the processor has it."""
+    matrix, labels = matrix.astype(np.longdouble), np.unique(codes[weights > 0])
+    totals = np.array([weights[codes == label].sum() for label in labels])
+    means = np.array([weights[codes == label] @ matrix[codes == label] for label in labels]) / totals[:, None]
+    left = (matrix - means[np.searchsorted(labels, codes).clip(max=len(labels) - 1)]) * np.sqrt(weights)[
+        :, None
+    ]
+    return labels, totals, means.astype(float), np.linalg.qr(left.astype(float), mode="r")
+
+
+def fast_cells(codes, matrix, weights):
+    labels = np.unique(codes).tolist()
+    return reduce_cells(
+        labels, Coding.of(codes, 40), list(matrix.T), None if (weights == 1).all() else weights
+    )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_native_reduction_and_its_merge_match_the_slow_twin(seed):
+    generator = np.random.default_rng(seed)
+    count, width = generator.integers(300, 3000), generator.integers(1, 6)
+    codes, matrix = generator.integers(3, 40, count), generator.normal(size=(count, width))
+    matrix[:, -1] = matrix.sum(1) + 1e-3 * generator.normal(size=count)  # all but collinear
+    matrix[:, 0] += 1e4
+    weights = generator.integers(0, 3, count) * (codes != 5) * 0.7 if seed % 2 else np.ones(count)
+    parts = [
+        fast_cells(codes[rows], matrix[rows], weights[rows]) for rows in np.array_split(np.arange(count), 5)
+    ]
+    labels, totals, means, within = slow_cells(codes, matrix, weights)
+    for cells in (fast_cells(codes, matrix, weights), merge_cells(*parts)):
+        order = [cells.labels.index(label) for label in labels]
+        np.testing.assert_allclose(cells.weights[order], totals, rtol=1e-12)
+        np.testing.assert_allclose(cells.means[order], means, rtol=1e-13, atol=1e-13)
+        np.testing.assert_allclose(abs(cells.within.diagonal()), abs(within.diagonal()), rtol=1e-9)
+        np.testing.assert_allclose(cells.within.T @ cells.within, within.T @ within, atol=1e-9 * count)
+
+
+def test_a_deep_graph_pickles_and_its_variables_keep_their_identity():
+    x, data = ir.variable("x"), ir.data("data", np.arange(1000.0))
+    deep = x
+    for step in range(3 * sys.getrecursionlimit()):
+        deep = ir.tanh(deep) + step
+    assert pickle.loads(pickle.dumps(deep)) is deep
+    first, second = pickle.loads(packed := pickle.dumps((data * x, data + x)))
+    assert ir.leaves([first])["data"] is ir.leaves([second])["data"]
+    assert len(packed) < 9000
+
+
+def test_a_model_means_the_same_in_another_process():
+    model = cj.Model()
+    decay, x = model.param("decay", cj.Beta(2, 2)), model.data("x", np.linspace(0, 1, 2000))
+    _, path = cj.scan(lambda carry, item: (decay * carry + item, carry), 0.0, x)
+    model.observe("y", cj.Normal(path, 1), np.ones(2000))
+    size = len(pickle.dumps(model.structure))
+    expected = float(ir.evaluate([model.structure.log_joint], {"decay": 0.5})[0])
+    assert len(packed := pickle.dumps(model.structure)) == size  # nothing cached goes along
+    script = (
+        "import pickle, sys; from conjugo import ir; model = pickle.load(sys.stdin.buffer); "
+        "print(float(ir.evaluate([model.log_joint], {'decay': 0.5})[0]))"
+    )
+    assert float(subprocess.check_output([sys.executable, "-c", script], input=packed)) == expected
+
+
+def test_without_dask_the_error_names_the_extra(monkeypatch, tmp_path):
+    monkeypatch.setattr(connection, "find_spec", lambda name: None)
+    for call in (
+        lambda: cj.regress("y ~ x", tmp_path),
+        lambda: cj.fit_each("y ~ 1", {"y": [1], "g": [1]}, "g"),
+    ):
+        with pytest.raises(cj.ConjugoError, match=r"conjugo\[dask\]"):
+            call()
