@@ -8,6 +8,7 @@ from conjugo.api.fit import Fit
 from conjugo.inference.options import entropy_of
 from conjugo.model import ModelBuilder
 from conjugo.model.encoding import Encoder
+from conjugo.model.partitioned import summarised
 
 if TYPE_CHECKING:
     from conjugo.inference.estimates.estimate import Estimate
@@ -34,13 +35,13 @@ class Estimates(ModelBuilder):
         """Maximum likelihood. Every prior is ignored but for its support, so group effects are unpooled."""
         from conjugo.inference.estimates.joint import mle
 
-        return self._presented(mle(self.structure, fixed, starts, entropy_of(seed)))
+        return self._presented(mle(summarised(self.structure), fixed, starts, entropy_of(seed)))
 
     def map(self, fixed: Fixed = None, *, starts: int | None = None, seed: int | None = 0) -> "Estimate":
         """The posterior mode, on the scale that the model is written on. A hierarchy needs `fixed`."""
         from conjugo.inference.estimates.joint import posterior_mode
 
-        return self._presented(posterior_mode(self.structure, fixed, starts, entropy_of(seed)))
+        return self._presented(posterior_mode(summarised(self.structure), fixed, starts, entropy_of(seed)))
 
     def empirical_bayes(
         self,
@@ -76,7 +77,7 @@ class Estimates(ModelBuilder):
         from conjugo.inference.estimates.marginal import marginal_mode
 
         return self._presented(
-            marginal_mode(self.structure, hyper, priors=priors, seed=entropy_of(seed), **options)
+            marginal_mode(summarised(self.structure), hyper, priors=priors, seed=entropy_of(seed), **options)
         )
 
     def ladder(
@@ -96,7 +97,7 @@ class Estimates(ModelBuilder):
         from conjugo.inference.estimates.ladder import checked_names, climb_ladder
 
         seed, order = entropy_of(seed), self.encoder.order
-        chosen = checked_names(self.structure, names, order, fixed, p, method, draws)
+        chosen = checked_names(summarised(self.structure), names, order, fixed, p, method, draws)
         methods: dict[str, Callable[..., Any]] = {
             "mle": partial(self.mle, seed=seed),
             "map": partial(self.map, seed=seed),
@@ -104,10 +105,10 @@ class Estimates(ModelBuilder):
             "map2": partial(self.map2, method=method, seed=seed),
             "full": partial(self.fit, draws, seed=seed),
         }
-        return climb_ladder(self.structure, methods, fixed or {}, chosen, p)
+        return climb_ladder(summarised(self.structure), methods, fixed or {}, chosen, p)
 
     def em(self, **options: Any) -> "Estimate":
         """Maximum likelihood or the posterior mode by the EM algorithm."""
         from conjugo.inference.em import em
 
-        return self._presented(em(self.structure, **options))
+        return self._presented(em(summarised(self.structure), **options))

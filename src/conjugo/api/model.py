@@ -54,6 +54,7 @@ class Model(Estimates):
         threads: int | None = None,
         repair: bool = True,
         proposal: Any = None,
+        mapper: Any = None,
         checkpoint: "str | PathLike[str] | None" = None,
     ) -> Fit:
         """The posterior, with `draws` draws in each of `chains` chains.
@@ -64,6 +65,7 @@ class Model(Estimates):
         own where they are None. For "metropolis", `proposal` is a function of the current values that returns
         distributions, or a pair `draw(current, generator)` and `log_density(proposed, current)`.
         With a `checkpoint` file, the same call goes on from where a run was killed, to the same draws.
+        `mapper`, such as `conjugo.cluster.mapper`, runs each chain elsewhere, to the same draws too.
         """
         from conjugo.inference.fitting import fit
 
@@ -81,6 +83,7 @@ class Model(Estimates):
             threads,
             repair=repair,
             proposal=proposal,
+            mapper=mapper,
         )
         if checkpoint is None:
             return Fit(fit(self.structure, options), options, self.encoder)

@@ -2,13 +2,15 @@
 
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from conjugo.cli import output
 from conjugo.cli.posterior import finish
+from conjugo.cli.segments import Scheduler, fit_segments, mapper_for, open_data, scheduled
 from conjugo.errors import ConjugoError
+from conjugo.files import check_outputs
 
 if TYPE_CHECKING:
     from conjugo.api import Model
@@ -18,7 +20,8 @@ def fit(
     source: Annotated[
         str,
         typer.Argument(
-            metavar="DATA", help="A CSV, Excel or Parquet file, - for standard input, or model.py."
+            metavar="DATA",
+            help="A CSV, Excel or Parquet file, a Parquet folder, - for standard input, or model.py.",
         ),
     ],
     formula: Annotated[
@@ -48,6 +51,17 @@ def fit(
         float | None, typer.Option(metavar="P", help="Nearer 1 takes smaller steps.")
     ] = None,
     sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The worksheet to read.")] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Save the fit, for show, predict and compare.")
+    ] = None,
+    checkpoint: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Keep the chains' state here, and go on from it.")
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="One fit for each label; --out then writes CSV. Repeatable."),
+    ] = None,
+    scheduler: Scheduler = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Fit a regression, or the model that a Python file builds.
@@ -56,23 +70,41 @@ def fit(
     conjugo fit radon.csv "log_radon ~ floor + (1 | county)"
     conjugo fit model.py radon.csv
     """
-    if not source.endswith(".py"):
-        model = _regression(source, formula, family or "normal", link, prior or [], sheet)
-    elif family or link or prior:
+    inputs = [source, formula] if formula and source.endswith(".py") else [source]
+    check_outputs({"--checkpoint": checkpoint, "--out": out}, inputs)
+    if source.endswith(".py") and (family or link or prior):
         raise ConjugoError("--family, --link and --prior go with a formula. Set them in the Python file.")
-    else:
-        model = _from_file(Path(source), formula, sheet)
-    for note in model.encoder.notes:
-        output.note(f"Note: {note}")
-    finish(model.fit(draws, chains, seed, sampler, target_accept=target_accept), as_json)
+    settings = (
+        None if source.endswith(".py") else _formula_settings(source, formula, family, link, prior or [])
+    )
+    options: dict[str, Any] = {"draws": draws, "chains": chains, "seed": seed, "sampler": sampler}
+    options["target_accept"] = target_accept
+    with scheduled(scheduler):
+        if by:
+            if formula is None or checkpoint is not None:
+                raise ConjugoError("--by needs a data file, and takes no --checkpoint.")
+            what, data = (Path(source), formula) if settings is None else (formula, source)
+            fit_segments(what, data, sheet, by, out, as_json, **options, **settings or {})
+            return
+        model = (
+            _from_file(Path(source), formula, sheet)
+            if settings is None
+            else _regression(str(formula), open_data(source, sheet), settings)
+        )
+        for note in model.encoder.notes:
+            output.note(f"Note: {note}")
+        result = model.fit(
+            **options, checkpoint=checkpoint, mapper=None if checkpoint else mapper_for(scheduler)
+        )
+    if out is not None:
+        result.save(out)
+    finish(result, as_json)
 
 
-def _regression(
-    data: str, formula: str | None, family: str, link: str | None, priors: list[str], sheet: str | None
-) -> "Model":
-    from conjugo.formula import DataWarning, regress
+def _formula_settings(
+    data: str, formula: str | None, family: str | None, link: str | None, priors: list[str]
+) -> dict[str, Any]:
     from conjugo.formula.priors import split_prior
-    from conjugo.tables import read_table
 
     if formula is None or ("~" in data[1:] and "~" not in formula):
         raise ConjugoError('Give the data and then a formula, as in conjugo fit data.csv "y ~ x".')
@@ -80,8 +112,14 @@ def _regression(
     for name, law in map(split_prior, priors):
         if given.setdefault(name, law) != law:
             raise ConjugoError(f"{name} is given two priors. Keep one.")
+    return {"family": family or "normal", "priors": given, "link": link}
+
+
+def _regression(formula: str, data: Any, settings: dict[str, Any]) -> "Model":
+    from conjugo.formula import DataWarning, regress
+
     with warnings.catch_warnings(action="ignore", category=DataWarning):
-        return regress(formula, read_table(data, sheet=sheet), family, given, link=link)
+        return regress(formula, data, **settings)
 
 
 def _from_file(path: Path, data: str | None, sheet: str | None) -> "Model":

@@ -7,6 +7,7 @@ import typer
 
 from conjugo.cli import output
 from conjugo.cli.listing import Json, Level, Out, Sheet, column, deliver
+from conjugo.cli.segments import Scheduler, open_data, scheduled
 from conjugo.cli.spreadsheet import check_destination
 
 
@@ -28,6 +29,7 @@ def rates(
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Makes the draws repeatable.")] = None,
     sheet: Sheet = None,
+    scheduler: Scheduler = None,
     out: Out = None,
     as_json: Json = False,
 ) -> None:
@@ -38,13 +40,14 @@ def rates(
     conjugo rates pumps.csv --events failures --exposure hours --by pump --threshold 0.001
     """
     from conjugo.formula.priors import split_prior
-    from conjugo.tables import read_table
-    from conjugo.tools.rates import shrink, total_rows
+    from conjugo.tools.rates import shrink
+    from conjugo.tools.rates.totals import total_any_rows
 
     if out is not None:
         check_destination(out, source)
     priors = dict(map(split_prior, prior or []))
-    totals = total_rows(read_table(source, sheet=sheet), events, trials, exposure, by)
+    with scheduled(scheduler):
+        totals = total_any_rows(open_data(source, sheet), events, trials, exposure, by)
     result = shrink(totals, threshold=threshold, level=level, priors=priors, seed=seed)
     deliver(result, as_json, out, diagnostics=asdict(result.fit.diagnostics))
     if not result.fit.diagnostics.ok:

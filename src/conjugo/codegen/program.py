@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,7 @@ class Program:
         *,
         calls: float = math.inf,
     ) -> None:
+        self._rebuild = partial(Program, inputs, result, outputs, held, calls=calls)
         self.dimension, self.output_size, self.held_size = (
             sum(expr.size for expr in group) for group in (inputs, outputs, held)
         )
@@ -76,6 +77,10 @@ class Program:
         self.source, self.layout = emit_function(scalar, buffers)
         self.work = sum(value.size for value in ir.walk([scalar, *buffers]))  # roughly, operations in a call
         self.code = _compiled(self.source, calls * self.work < _WORK_WORTH_WAITING_FOR)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process compiles it for its own processor."""
+        return self._rebuild, ()
 
     def instance(self, held: Array | None = None) -> "Instance":
         """Scratch space for one thread. `held` is used in place, not copied."""
@@ -102,10 +107,11 @@ class Instance:
         rows = np.ascontiguousarray(points, dtype=np.float64).reshape(count, program.dimension)
         values, outputs = np.empty(count), np.empty((count, program.output_size))
         step = max(1, _ELEMENTS_BETWEEN_INTERRUPTS // program.work)
+        _code, driver = _row_driver()  # kept alive here, as the cache drops one that lost a race of threads
         for start in range(0, count, step):
             places = (array[start:].ctypes.data for array in (rows, outputs, values))
             sizes = min(step, count - start), program.dimension, program.output_size
-            _row_driver()[1](self.address, self.context, *places, *sizes)
+            driver(self.address, self.context, *places, *sizes)
         return values, outputs
 
 

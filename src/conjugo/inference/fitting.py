@@ -19,6 +19,7 @@ from conjugo.errors import ConjugoError
 from conjugo.inference.options import Options
 from conjugo.inference.starts import start_error
 from conjugo.model import Structure
+from conjugo.model.partitioned import has_absent_rows
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole, operations
 from conjugo.reduce.discrete.steps import SummedOut, check_room
@@ -55,6 +56,7 @@ def _start_seed(options: Options) -> np.random.SeedSequence:
 
 def _sample(target: Program, options: Options, **settings: Any) -> engines.Run:
     from conjugo import engines
+    from conjugo.engines.apart import sample_apart
 
     names = (
         "chains",
@@ -68,7 +70,8 @@ def _sample(target: Program, options: Options, **settings: Any) -> engines.Run:
         "progress",
     )
     method = "nuts" if options.sampler == "auto" else options.sampler
-    return engines.sample(target, **{"method": method, **{n: getattr(options, n) for n in names}, **settings})
+    sample = engines.sample if options.mapper is None else partial(sample_apart, options.mapper)
+    return sample(target, **{"method": method, **{n: getattr(options, n) for n in names}, **settings})
 
 
 def _as_sample(run: engines.Run, unknowns: Unknowns, options: Options) -> Sample:
@@ -194,6 +197,9 @@ def _check_possible(plan: Plan, options: Options) -> None:
 
 
 def fit_plan(plan: Plan, options: Options) -> Posterior:
+    if has_absent_rows(plan.model):  # starts and checks read the summary in place of the rows
+        found = fit_plan(replace(plan, model=plan.compact), options)
+        return Posterior(replace(found.plan, model=plan.model), found.sample)
     if not plan.reduced.parameters:
         _check_possible(plan, options)
         return Posterior(plan, Sample(options.chains, options.draws, options.seed))

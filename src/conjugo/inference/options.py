@@ -41,6 +41,7 @@ class Options:
     threads: int | None = None
     repair: bool = True
     proposal: Any = None
+    mapper: Any = None
 
     def __post_init__(self) -> None:
         if self.sampler not in SAMPLERS:

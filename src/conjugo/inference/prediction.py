@@ -18,6 +18,7 @@ from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Parameter, Structure
 from conjugo.model.growth import Growth
 from conjugo.model.new_rows import NewRows
+from conjugo.model.partitioned import require_rows
 from conjugo.model.structure import depends_on
 from conjugo.reduce import Plan, make_plan
 from conjugo.results import Marginal, Posterior
@@ -277,6 +278,7 @@ def predict(posterior: Posterior, new: Any, entropy: int) -> Prediction:
     if not posterior.model.observations:
         raise ConjugoError("The model has no response to predict. Declare one with m.observe.")
     if new is None:
+        require_rows(posterior.model, "Prediction at the fitted rows", "Pass the rows to predict as new=.")
         widths = [term.value.size for term in posterior.model.observations]
         return _for_declared_rows(
             _AtFittedRows(posterior, entropy, widths), posterior.model, [], posterior.marginal
@@ -299,6 +301,7 @@ def predict(posterior: Posterior, new: Any, entropy: int) -> Prediction:
 def prior_predictive(structure: Structure, draws: int, entropy: int) -> Prediction:
     """Joint draws of the parameters, derived quantities and responses, as one chain."""
     check_count("draws", draws)
+    require_rows(structure, "The prior predictive")
     model = generative(structure)
     predictor = _FromPrior(model, draws, entropy)
 

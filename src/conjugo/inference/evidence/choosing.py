@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -25,7 +26,7 @@ _MOST_OPERATIONS = 2e6  # in one evaluation; past this, quadrature in two dimens
 
 def _plans(own: Plan) -> Iterator[Plan]:
     """The most reduced model first. Keeping the continuous parameters may let the others be summed out."""
-    model = own.model
+    model = own.compact if has_absent_rows(own.model) else own.model
     yield make_plan(model, thorough=True, compact=own.compact) if own.reduced.parameters else own
     continuous = [name for name, parameter in model.parameters.items() if not is_whole(parameter)]
     yield make_plan(model, keep=continuous, thorough=True, compact=own.compact)
@@ -100,8 +101,8 @@ def evidence(posterior: Posterior, method: str = "auto", seed: int | None = None
     check_normalised(posterior.model)
     problems = weighting_problems(posterior.model)
     if has_absent_rows(posterior.model):  # the summary has the same evidence
-        summary = make_plan(posterior.plan.compact)
-        posterior = Posterior(summary, replace(posterior.sample, values=posterior.values(summary.sampled)))
+        posterior = copy(posterior)
+        posterior.model = posterior.plan.compact
     found = _integrate(posterior, method, np.random.default_rng([entropy, _STREAM]))
     if not math.isfinite(found.log):
         raise ConjugoError(

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from conjugo.errors import ConjugoError
-from conjugo.tables import read_table
 from conjugo.tools.listing import check_level
 from conjugo.tools.rates.hierarchy import hierarchy, hyperpriors
 from conjugo.tools.rates.result import Rates
 from conjugo.tools.rates.summaries import rank_columns, rate_columns
-from conjugo.tools.rates.totals import Totals, total_rows
+from conjugo.tools.rates.totals import Totals, total_any_rows
 
 
 def _check(totals: Totals, threshold: Any) -> None:
@@ -82,5 +81,5 @@ def rates(
     `data` is a data frame, a dict or a path, and the next four arguments name its columns. Rows with the same
     `by` are summed. With neither `trials` nor `exposure`, each row is one trial.
     """
-    totals = total_rows(read_table(data), events, trials, exposure, by)
+    totals = total_any_rows(data, events, trials, exposure, by)
     return shrink(totals, threshold=threshold, level=level, priors=priors, seed=seed)

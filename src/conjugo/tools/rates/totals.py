@@ -1,10 +1,12 @@
 """Events and trials summed by group, which is all that the hierarchy needs of the rows."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array
-from conjugo.tables import Label, Table
+from conjugo.model.partitioned import cluster, is_partitioned_table
+from conjugo.tables import Label, Table, read_table
 from conjugo.tools.grouping import Groups
 
 
@@ -40,4 +42,12 @@ def total_rows(table: Table, events: str, trials: str | None, exposure: str | No
         groups.total(sizes),
         exposure is None,
         tuple(groups.notes),
+    )
+
+
+def total_any_rows(data: Any, *columns: Any) -> Totals:
+    """`total_rows` of a table in any form. Partitioned rows are summed where they are."""
+    partitioned = is_partitioned_table(data)
+    return (
+        cluster().total_partitions(data, *columns) if partitioned else total_rows(read_table(data), *columns)
     )
