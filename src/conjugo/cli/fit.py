@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from conjugo.cli import output
-from conjugo.cli.posterior import finish
+from conjugo.cli.posterior import Report, finish
 from conjugo.cli.segments import Scheduler, fit_segments, mapper_for, open_data, scheduled
 from conjugo.errors import ConjugoError
 from conjugo.files import check_outputs
@@ -54,6 +54,7 @@ def fit(
     out: Annotated[
         str | None, typer.Option(metavar="FILE", help="Save the fit, for show, predict and compare.")
     ] = None,
+    report: Report = None,
     checkpoint: Annotated[
         str | None, typer.Option(metavar="FILE", help="Keep the chains' state here, and go on from it.")
     ] = None,
@@ -71,7 +72,7 @@ def fit(
     conjugo fit model.py radon.csv
     """
     inputs = [source, formula] if formula and source.endswith(".py") else [source]
-    check_outputs({"--checkpoint": checkpoint, "--out": out}, inputs)
+    check_outputs({"--checkpoint": checkpoint, "--out": out, "--report": report}, inputs)
     if source.endswith(".py") and (family or link or prior):
         raise ConjugoError("--family, --link and --prior go with a formula. Set them in the Python file.")
     settings = (
@@ -81,8 +82,8 @@ def fit(
     options["target_accept"] = target_accept
     with scheduled(scheduler):
         if by:
-            if formula is None or checkpoint is not None:
-                raise ConjugoError("--by needs a data file, and takes no --checkpoint.")
+            if formula is None or checkpoint is not None or report is not None:
+                raise ConjugoError("--by needs a data file, and takes no --checkpoint or --report.")
             what, data = (Path(source), formula) if settings is None else (formula, source)
             fit_segments(what, data, sheet, by, out, as_json, **options, **settings or {})
             return
@@ -98,7 +99,7 @@ def fit(
         )
     if out is not None:
         result.save(out)
-    finish(result, as_json)
+    finish(result, as_json, report)
 
 
 def _formula_settings(

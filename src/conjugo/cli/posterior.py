@@ -1,7 +1,7 @@
 """A fit as a command prints it, for people or as JSON."""
 
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,6 +10,8 @@ from conjugo.cli import output
 if TYPE_CHECKING:
     from conjugo.api import Fit
     from conjugo.results import Diagnostics
+
+Report = Annotated[str | None, typer.Option(metavar="FILE", help="Write a report as one HTML page.")]
 
 
 def _diagnostics(fit: "Fit") -> "Diagnostics":
@@ -52,12 +54,14 @@ def fit_object(fit: "Fit") -> dict[str, Any]:
     }
 
 
-def finish(fit: "Fit", as_json: bool) -> None:
-    """Print the fit, and exit with the status that it deserves."""
+def finish(fit: "Fit", as_json: bool, report: str | None = None) -> None:
+    """Print the fit, write any report, and exit with the status that it deserves."""
     if as_json:
         output.show_json(fit_object(fit))
     else:
         output.show(*fit_lines(fit))
+    if report is not None:
+        fit.report(report)
     if not fit.diagnostics.ok:
         output.note("Warning: the diagnostics failed, so do not rely on these results.")
         raise typer.Exit(output.FAILED_DIAGNOSTICS if fit.complete else output.INTERRUPTED)

@@ -5,17 +5,19 @@ from typing import Annotated
 import typer
 
 from conjugo.cli import output
-from conjugo.cli.posterior import finish
+from conjugo.cli.posterior import Report, finish
+from conjugo.files import check_outputs
 
 SavedFit = Annotated[str, typer.Argument(metavar="FIT", help="A file from conjugo fit --out or fit.save.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
-def show(path: SavedFit, as_json: Json = False) -> None:
+def show(path: SavedFit, report: Report = None, as_json: Json = False) -> None:
     """Print a saved fit."""
     from conjugo.api.storage import load
 
+    check_outputs({"--report": report}, [path])
     fit = load(path)
     for note in fit.encoder.notes:
         output.note(f"Note: {note}")
-    finish(fit, as_json)
+    finish(fit, as_json, report)
