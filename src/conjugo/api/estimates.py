@@ -35,13 +35,13 @@ class Estimates(ModelBuilder):
         """Maximum likelihood. Every prior is ignored but for its support, so group effects are unpooled."""
         from conjugo.inference.estimates.joint import mle
 
-        return self._presented(mle(summarised(self.structure), fixed, starts, entropy_of(seed)))
+        return self._presented(mle(self.structure, fixed, starts, entropy_of(seed)))
 
     def map(self, fixed: Fixed = None, *, starts: int | None = None, seed: int | None = 0) -> "Estimate":
         """The posterior mode, on the scale that the model is written on. A hierarchy needs `fixed`."""
         from conjugo.inference.estimates.joint import posterior_mode
 
-        return self._presented(posterior_mode(summarised(self.structure), fixed, starts, entropy_of(seed)))
+        return self._presented(posterior_mode(self.structure, fixed, starts, entropy_of(seed)))
 
     def empirical_bayes(
         self,

@@ -8,7 +8,7 @@ from conjugo.engines.optimiser import Summit
 from conjugo.errors import ConjugoError
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.findings import listed
-from conjugo.inference.estimates.search import Objective, find_mode
+from conjugo.inference.estimates.search import Objective, find_mode, joint_objective
 from conjugo.inference.options import Options
 from conjugo.ir import Array
 from conjugo.reduce import Plan
@@ -26,7 +26,7 @@ def _mode(plan: Plan, seed: int) -> tuple[Objective, Summit]:
     if whole := [name for name, parameter in reduced.parameters.items() if is_whole(parameter)]:
         raise ConjugoError(f'{whole[0]} is discrete, so it has no normal approximation. Use sampler="auto".')
     space = Coordinates(reduced.parameters.values())
-    objective = Objective(space, space.density(reduced.terms, jacobian=True))
+    objective = joint_objective(reduced, space, jacobian=True)
     mode = find_mode(plan.model, objective, seed=seed)
     summit = mode.summit
     if not summit.regular or mode.sharp.any() or not math.isfinite(summit.spread.log_volume):
@@ -86,7 +86,7 @@ def laplace_sample(plan: Plan, options: Options) -> Sample:
     count = options.chains * options.draws
     steps, squares = summit.spread.draw(max(count, _LEAST_CHECKED), np.random.default_rng(options.seed))
     positions = summit.position + steps
-    log_ratios = np.array([objective.function(position)[0] for position in positions]) + squares / 2
+    log_ratios = objective.values(positions) + squares / 2
     log_ratios = np.where(np.isfinite(log_ratios), log_ratios, -np.inf)
     shape = pareto_shape(log_ratios) if np.isfinite(log_ratios).any() else math.inf
     problems = []

@@ -170,7 +170,7 @@ class Arrow:
             [followed(rest.directions[rest.null]), by_slot(blocks.directions * weights[..., None])]
         )
         shared, local = followed(rest.rows[~rest.null]), by_slot(blocks.rows)
-        return Spread(shared, flat[flat.any(1)], local, p.group.clip(0), -self.log_root)
+        return Spread(shared, flat[flat.any(1)] / _SINGULAR**0.5, local, p.group.clip(0), -self.log_root)
 
 
 @dataclass(frozen=True)

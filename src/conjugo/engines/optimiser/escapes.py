@@ -76,10 +76,11 @@ def find_escape(surface: Surface, point: Point, spread: Spread) -> np.ndarray:
             if length and _levels_off(surface, point, direction):
                 escape[at] = length
                 break
-    for moving in (involved & (escape == 0), involved) if (involved & (escape == 0)).any() else ():
-        if (joint := _joint_escape(surface, point, spread, moving)).any():
-            return np.where(joint != 0, joint, escape)
-    return escape
+    if not (moving := involved & (escape == 0)).any():
+        return escape
+    # The rest are judged once these no longer matter.
+    beyond = surface.at(point.position + np.where(surface.logs, 2, 20) * escape)
+    return escape + _joint_escape(surface, beyond if _no_drop(point, beyond.value) else point, spread, moving)
 
 
 def look_back(surface: Surface, point: Point, spread: Spread) -> None:

@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions import CovarianceMatrix, Interval, MeanAndVariance, MultivariateNormal, Ordered
+from conjugo.distributions import (
+    CovarianceMatrix,
+    Interval,
+    MeanAndVariance,
+    MultivariateNormal,
+    Normal,
+    Ordered,
+)
 from conjugo.distributions.real import Symmetric
 from conjugo.ir import Array, Expr
 from conjugo.model import Parameter, Space
@@ -82,7 +89,7 @@ class Coordinates(Space):
         *shapes, _, scale = law.terms.values()
         family: Any = type(law)
         if law.event_ndim:
-            unit = MultivariateNormal(np.zeros(free.shape[-1]), chol=np.eye(free.shape[-1]))
+            unit = Normal(0, 1)
             scale = ir.diagonal(scale)
         else:
             unit = family(*shapes, 0, 1)

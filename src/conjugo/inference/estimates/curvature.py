@@ -21,6 +21,7 @@ from conjugo.reduce.discrete.dependence import NO_TAG, single_tags, span_of, spl
 from conjugo.reduce.gaussian.design import connected
 
 LARGEST_BORDER = 5000
+_CALLS = 500  # about how often a search runs a program
 _LARGEST_BLOCK = 8
 _MOST_COLOURS = 12
 _MOST_DENSE_ENTRIES = 1e7
@@ -29,6 +30,12 @@ _MOST_DENSE_ENTRIES = 1e7
 class Colour(NamedTuple):
     members: np.ndarray  # coordinates
     owners: np.ndarray  # the member that each row reads, or -1
+
+
+def with_gradient(
+    density: Expr, inputs: Sequence[Expr], held: Sequence[Expr] = (), values: Array | None = None
+) -> Instance:
+    return Program(inputs, density, ir.gradient(density, inputs), held, calls=_CALLS).instance(values)
 
 
 def joined(symbols: Sequence[Expr], expressions: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
@@ -45,7 +52,8 @@ def joined(symbols: Sequence[Expr], expressions: Sequence[Expr]) -> tuple[Expr, 
 def tags_read(outputs: list[Expr], whole: Expr, tags: np.ndarray) -> np.ndarray | None:
     """The one tag that each element reads, or -1; None if some read two. Tags below 0 do not count."""
     span = np.where(tags < 0, NO_TAG, span_of(tags + 1, tags + 1))
-    found = single_tags(outputs, whole.attr.name, {whole: span})
+    with np.errstate(over="ignore"):  # adding the two halves of an empty span wraps round, harmlessly
+        found = single_tags(outputs, whole.attr.name, {whole: span})
     return (
         None if found is None else np.concatenate([np.empty(0, int), *(part.ravel() - 1 for part in found)])
     )
@@ -141,7 +149,7 @@ class Curvature:
         return ir.pull_back([(slope, self._first)], [self.whole])[0] @ self._second
 
     def _compiled(self, extra: Sequence[Expr], outputs: Sequence[Expr]) -> Instance:
-        return Program([*self.inputs, *extra], ir.constant(0), outputs).instance()
+        return Program([*self.inputs, *extra], ir.constant(0), outputs, calls=_CALLS).instance()
 
     @cached_property
     def _times(self) -> Instance:

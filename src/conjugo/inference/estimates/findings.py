@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from conjugo import ir
 from conjugo.inference.estimates.guesses import is_mixture
 from conjugo.inference.estimates.hierarchy import governing
 from conjugo.inference.estimates.reading import Reading
@@ -79,7 +80,7 @@ class Findings:
         return [name for name in governing(self.model) if name in sources]
 
     def _at_limit(self) -> str:
-        start = f"The maximum is on an edge or at infinity, at {self._limits()}, where there is no standard error."
+        start = f"The maximum is on an edge or at infinity, with no standard error: {self._limits()}."
         if self.reading.mode.walled:
             return f"{start} The rows themselves set that limit."
         coefficients = [
@@ -89,6 +90,10 @@ class Findings:
             name in self.model.parameters and self.model.parameters[name].symbol.attr.low == -math.inf
             for name in self.boundary
         )
+        if self._hyper() and all(ir.bounds(self.model.quantity(name)).low == -1 for name in self.boundary):
+            return (
+                f"{start} The fit is singular: the groups are too few to measure that correlation. Use fit()."
+            )
         if self._hyper():
             return (
                 f"{start} The rows show no more variation between groups than chance, or too little to "
@@ -126,10 +131,21 @@ class Findings:
             ]
         if summit.value == math.inf:
             return [self._unbounded()]
-        return [self._at_limit()] * bool(self.boundary) + [self._ridge()] * bool(self.unidentified)
+        found = [self._at_limit()] * bool(self.boundary) + [self._ridge()] * bool(self.unidentified)
+        if found and (collapsed := self.reading.mode.collapsed):
+            found.append(
+                f"From other starts {listed(collapsed)} collapsed onto a few rows, where the {self.height} "
+                "is unbounded. A mixture with no better maximum than these has too many components."
+            )
+        return found
 
     @property
     def notes(self) -> list[str]:
+        summit = self.reading.summit
+        if summit.regular and np.isnan(summit.spread.shared).any():
+            return [
+                "There are no standard errors, as too many parameters are linked to invert their curvature."
+            ]
         corner = [name for name, one in self._found.items() if (np.isnan(one.se) & ~one.at_limit).any()]
         if not corner or not self.reading.mode.sharp.any():
             return []

@@ -87,7 +87,7 @@ def _guess(role: str, symbol: Expr, rows: Array, generator: np.random.Generator 
 
 def _from_data(model: Structure, generator: np.random.Generator | None) -> dict[str, Array]:
     guesses = {}
-    for term in model.observations:
+    for term in (term for term in model.observations if not ir.is_absent(term.value)):
         for law in _laws(term.distribution):
             roles = [(role, symbol) for role, expr in law.terms.items() for symbol in _sources(expr)]
             if (

@@ -16,22 +16,26 @@ from conjugo.inference.estimates.findings import as_reported, listed
 from conjugo.inference.estimates.hierarchy import parents, variables_of
 from conjugo.inference.estimates.reading import Reading, smallest_effects
 from conjugo.inference.estimates.rewriting import check_held, fixed_values, hold, resolved
-from conjugo.inference.estimates.search import Mode, Objective, find_mode
+from conjugo.inference.estimates.search import Mode, Objective, find_mode, joint_objective
 from conjugo.inference.estimates.unpooling import unpooled
 from conjugo.inference.options import Options
 from conjugo.ir import Array
 from conjugo.model import Structure
+from conjugo.model.partitioned import has_absent_rows
 from conjugo.reduce.discrete.elimination import is_whole
+from conjugo.reduce.gaussian import integrate_gaussian
+from conjugo.reduce.gaussian.selection import find_blocks
 from conjugo.reduce.plan import Plan, Reduction
-from conjugo.reduce.planner import ELIMINATIONS, SUMMARIES
+from conjugo.reduce.planner import ELIMINATIONS, make_plan
 from conjugo.results import Posterior, Sample
 
 _DEPTHS = (12.0, 16.0, 20.0)
+_LARGE = 150  # elements
 
 
 def prepared(structure: Structure, fixed: Mapping[str, Any] | None) -> tuple[Structure, list[str]]:
     """The model with objective priors resolved and `fixed` held, and the names that are held."""
-    model = resolved(structure)
+    model = make_plan(structure, reduce=False).compact if has_absent_rows(structure) else resolved(structure)
     values = fixed_values(model, fixed)
     check_held(model, values)
     return hold(model, values), list(values)
@@ -39,10 +43,19 @@ def prepared(structure: Structure, fixed: Mapping[str, Any] | None) -> tuple[Str
 
 def summing_plan(model: Structure, keep: list[str]) -> Plan:
     """The plan that integrates out all that it can, which must include every discrete unknown."""
-    work = Reduction(model, frozenset(keep), thorough=True)
-    for rule in (*SUMMARIES, *ELIMINATIONS):  # coordinates that suit a sampler would hide the sparsity
+    if has_absent_rows(model):  # they do not reduce
+        return make_plan(model, compact=model)
+    compact = make_plan(model, keep=model.parameters).compact
+    # Large crossed factors are quicker by sparse elimination, which `nested` does exactly.
+    large = [name for name, one in model.parameters.items() if one.symbol.size > _LARGE and name not in keep]
+    work = Reduction(
+        compact, frozenset(keep), thorough=len(large) < 2 or any(map(is_whole, model.parameters.values()))
+    )
+    for rule in ELIMINATIONS:  # and no more, as coordinates that suit a sampler would hide the sparsity
         rule(work)
-    plan = Plan(model, model, work.structure, tuple(work.steps), work.rules, work.reasons)
+        if rule is integrate_gaussian:  # taking one factor out of a block would link all of the next
+            work.keep |= {one.name for block in find_blocks(work)[0] for one in block.parameters}
+    plan = Plan(model, compact, work.structure, tuple(work.steps), work.rules, work.reasons)
     if left := [name for name, parameter in plan.reduced.parameters.items() if is_whole(parameter)]:
         raise ConjugoError(
             f"A point estimate sums over discrete unknowns, but {left[0]} cannot be summed out: "
@@ -130,8 +143,14 @@ def _spike(model: Structure, objective: Objective, mode: Mode) -> Mode:
 def _objective(plan: Plan) -> Objective:
     reduced, hyper = plan.reduced, _pure_hyperparameters(plan.model)
     pooled = [name for name, one in reduced.parameters.items() if parents(one) & hyper]
-    space = Coordinates(reduced.parameters.values(), pooled)
-    return Objective(space, space.density(reduced.terms))
+    # Rows of a multivariate normal are visibly independent only once they are standardised.
+    rows = [
+        name
+        for name, one in reduced.parameters.items()
+        if one.distribution.event_ndim and one.symbol.ndim > 1
+    ]
+    space = Coordinates(reduced.parameters.values(), pooled + rows)
+    return joint_objective(reduced, space)
 
 
 def mle(

@@ -174,6 +174,8 @@ def _cell(cell: Array, row: Array) -> str:
 
 
 def _share(share: float) -> str:
+    if abs(share) < 0.005:
+        return "the same"
     return "" if np.isnan(share) else f"{abs(share):.0%} {'narrower' if share >= 0 else 'wider'}"
 
 

@@ -10,7 +10,7 @@ from conjugo import ir
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.estimate import Estimate, Level
-from conjugo.inference.estimates.hierarchy import default_hyper, variables_of
+from conjugo.inference.estimates.hierarchy import default_hyper
 from conjugo.inference.estimates.joint import prepared, summing_plan
 from conjugo.inference.estimates.nested import Laplace, Quadrature
 from conjugo.inference.estimates.reading import Reading
@@ -19,7 +19,7 @@ from conjugo.inference.estimates.search import Mode, Objective, find_mode
 from conjugo.inference.options import Options, check_count
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
-from conjugo.reduce import Plan
+from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.reduce.plan import Substitution
 from conjugo.results import Posterior
@@ -56,29 +56,22 @@ def _check_limits(model: Structure, names: list[str]) -> None:
 
 
 class _Given:
-    """The integrated unknowns, given the maximised ones."""
+    """The integrated unknowns, given a `position` of the maximised ones."""
 
-    def __init__(self, plan: Plan, reading: Reading, nested: Laplace | None) -> None:
-        self.plan, self.reading, self.nested = plan, reading, nested
-
-    def _model_at(self, position: Array) -> Structure:
-        values = self.reading.space.constrain(position[None])
-        return hold(self.plan.model, {name: rows[0] for name, rows in values.items()})
+    def __init__(self, plan: Plan, space: Coordinates, position: Array, nested: Laplace | None) -> None:
+        self.plan, self.position, self.nested = plan, position, nested
+        self.values = {name: rows[0] for name, rows in space.constrain(position[None]).items()}
 
     def posterior(self, options: Options) -> Posterior:
         from conjugo.inference.fitting import fit_plan
-        from conjugo.reduce import make_plan
 
-        return fit_plan(make_plan(self._model_at(self.reading.summit.position), thorough=True), options)
+        return fit_plan(make_plan(hold(self.plan.model, self.values), thorough=True), options)
 
     @cached_property
     def _reading(self) -> Reading | None:
-        if self.nested is None:
+        if self.nested is None or (summit := self.nested.summit(self.position)) is None:
             return None
-        position, space = self.reading.summit.position, self.nested.space
-        if (summit := self.nested.summit(position)) is None:
-            return None
-        return Reading(space, Mode(summit, np.zeros(space.dimension, bool)), given=self.reading.point)
+        return Reading(self.nested.space, Mode(summit, np.zeros(self.nested.size, bool)), given=self.values)
 
     def conditional_mode(self, expr: Expr) -> tuple[Array, Array] | None:
         """The value and sd at the inner mode, of an expression whose unknowns were approximated there."""
@@ -90,20 +83,13 @@ class _Given:
         return measured.value, measured.se
 
     @cached_property
-    def _behind(self) -> Posterior:
-        """The posterior a step back from the limit."""
-        from conjugo.inference.fitting import fit_plan
-        from conjugo.reduce import make_plan
+    def _rough(self) -> Posterior:
+        return self.posterior(Options(0, draws=200, chains=1, progress=False))
 
-        summit = self.reading.summit
-        model = self._model_at(summit.position - summit.escape * (6 / np.abs(summit.escape).max()))
-        return fit_plan(make_plan(model, thorough=True), Options(0, draws=200, chains=1, progress=False))
-
-    def collapsed(self, name: str, sd: Array) -> np.ndarray:
-        """Which elements have a spread that is still shrinking on the way to the limit."""
-        if not self.reading.summit.escape.any():
-            return np.zeros(np.shape(sd), bool)
-        return np.asarray(sd < 0.4 * self._behind.marginal(name).sd())
+    def is_wider(self, name: str, sd: Array) -> np.ndarray:
+        """Which elements have a much larger sd here than the one given."""
+        inner = self.conditional_mode(self.plan.model.quantity(name))
+        return np.asarray(sd < 0.4 * (inner[1] if inner else self._rough.marginal(name).sd()))
 
 
 def _nested(plan: Plan, space: Coordinates, method: str, nodes: int | None) -> Laplace | None:
@@ -115,17 +101,15 @@ def _nested(plan: Plan, space: Coordinates, method: str, nodes: int | None) -> L
             raise ConjugoError(f'nodes= goes with method="quadrature", and can be at most {_MOST_NODES}.')
     if plan.reduced.parameters.keys() <= space.values.keys():
         return None
-    return Laplace(plan.reduced, space) if method == "laplace" else Quadrature(plan.reduced, space, nodes)
+    laplace = Laplace(plan.reduced, space)
+    return laplace if method == "laplace" or laplace.exact else Quadrature(plan.reduced, space, nodes)
 
 
 def _account(nested: Laplace | None) -> str:
-    if isinstance(nested, Quadrature):
-        return f"The integral over {nested.names} is by adaptive Gauss-Hermite quadrature with {nested.nodes} nodes."
-    return (
-        "The marginal is exact."
-        if nested is None
-        else f"The integral over {nested.names} is by Laplace's method."
-    )
+    if nested is None or nested.exact:
+        return "The marginal is exact."
+    quadrature = isinstance(nested, Quadrature) and f"adaptive Gauss-Hermite quadrature, {nested.nodes} nodes"
+    return f"The integral over {nested.names} is by {quadrature or 'the Laplace approximation'}."
 
 
 def marginal_mode(
@@ -143,7 +127,7 @@ def marginal_mode(
     whole, held = prepared(structure, fixed)
     names = _chosen(structure, whole, hyper)
     _check_limits(whole, names)
-    if not (priors or variables_of([*whole.observations, *whole.factors]) or whole.observations):
+    if not (priors or whole.observations or whole.factors):
         raise ConjugoError("The model has no likelihood to maximise. Add a response with m.observe.")
     plan = summing_plan(whole if priors else without_priors(whole, names), names)
     space = Coordinates(plan.reduced.parameters[name] for name in names)
@@ -154,15 +138,20 @@ def marginal_mode(
     reading = Reading(
         space, find_mode(whole, objective, count=starts, seed=seed, joint=names == list(whole.parameters))
     )
-    given = _Given(plan, reading, nested)
+    position, escape = reading.summit.position, reading.summit.escape
+    given = _Given(plan, space, position, nested)
+    # A spread that was much wider a step back from a limit is on its way to zero.
+    behind = (
+        _Given(plan, space, position - 6 * escape / np.abs(escape).max(), nested) if escape.any() else None
+    )
     level = Level(
         "MAP-II" if priors else "Empirical Bayes",
         "marginal likelihood" + " times hyperprior" * priors,
         given.posterior,
-        method if nested else "exact",
+        method if nested and not nested.exact else "exact",
         [_account(nested)],
         fixed=held,
         inner=given.conditional_mode,
-        collapsed=given.collapsed,
+        collapsed=behind.is_wider if behind else lambda name, sd: False,
     )
     return Estimate(whole, reading, level, seed)

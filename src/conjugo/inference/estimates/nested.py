@@ -11,18 +11,21 @@ from functools import cached_property
 import numpy as np
 
 from conjugo import ir
-from conjugo.codegen import Program, compile_density
+from conjugo.codegen import Program
 from conjugo.engines.optimiser import Arrow, Summit
 from conjugo.errors import ConjugoError
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.curvature import LARGEST_BORDER, Curvature
-from conjugo.inference.estimates.findings import listed
+from conjugo.inference.estimates.curvature import LARGEST_BORDER, Curvature, with_gradient
+from conjugo.inference.estimates.findings import as_reported, listed
 from conjugo.inference.estimates.smoothing import kinks
 from conjugo.ir import Array
 from conjugo.model import Structure
+from conjugo.reduce.gaussian.selection import find_blocks
+from conjugo.reduce.plan import Reduction
 
 _HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
-_MOST_STEPS = 100
+_MOST_STEPS = 200
+_SETTLED, _CONTRACTION = 1e-21, 0.05  # of the squared distance to the mode, in standard deviations
 _NODES = {1: 25, 2: 11, 3: 7}  # along each axis, by the number of effects in a group
 
 
@@ -33,7 +36,7 @@ class Laplace:
         latents = [one for name, one in reduced.parameters.items() if name not in outer.values]
         self.space, self.outer = Coordinates(latents, [one.name for one in latents]), outer
         (density,) = outer.express(self.space.density(reduced.terms, jacobian=True))
-        self.names = listed([one.name for one in latents])
+        self.names = listed(as_reported(reduced, [one.name for one in latents]))
         if any(node.variables - {free.attr.name for free in outer.free} for node in kinks(density)):
             raise ConjugoError(
                 f"{self.names} cannot be integrated out by its curvature, as an absolute value or a Laplace "
@@ -46,31 +49,52 @@ class Laplace:
                 f"{LARGEST_BORDER:,} beyond the largest grouping factor. Use fit()."
             )
         self.pattern, self.size = self.curvature.pattern, self.space.dimension
-        self._joint = compile_density(self.curvature.density, self.curvature.inputs).instance()
+        self._joint = with_gradient(self.curvature.density, self.curvature.inputs)
         self._start, self._best = np.zeros(self.size), -math.inf
+        self._nearby: Arrow | None = None
+        self._last: tuple[Array, Arrow] | None = None
+        blocks = find_blocks(Reduction(reduced, frozenset(outer.values)))[0]
+        self.exact = sum(len(block.parameters) for block in blocks) == len(latents)  # all are linear-Gaussian
 
-    def _newton(self, point: Array) -> tuple[Array, Arrow] | None:
-        (value, gradient), size, left = self._joint(point), self.size, math.inf
-        for _ in range(_MOST_STEPS):
-            if not math.isfinite(value + gradient.sum() + (entries := self.curvature.entries(point)).sum()):
+    def _step(self, point: Array, value: float, step: Array) -> tuple[Array, float, Array] | None:
+        length = min(1.0, 5 / np.abs(step[: self.size]).max(where=self.space.logs, initial=1e-9))
+        while not (found := self._joint(point + length * step))[0] >= value - 1e-12 * abs(value) - 1e-9:
+            if (length := length / 4) < 1e-15:
                 return None
-            arrow = Arrow(self.pattern, entries)
-            step = np.append(arrow.solve(gradient[:size]), np.zeros(len(point) - size))
-            last, left = left, float(step @ gradient)
-            if left < 1e-21 or (left < 1e-12 and left > 0.25 * last):
-                return (point, arrow) if arrow.positive else None
-            length = min(1.0, 5 / np.abs(step[:size]).max(where=self.space.logs, initial=1e-9))
-            while not (found := self._joint(point + length * step))[0] >= value - 1e-12 * abs(value) - 1e-9:
-                if (length := length / 4) < 1e-15:
+        return (point + length * step, *found) if math.isfinite(found[1].sum()) else None
+
+    def _factorised(self, point: Array) -> Arrow | None:
+        """A normal model's curvature does not move with the point, so one factorisation serves."""
+        if not np.isfinite(entries := self.curvature.entries(point)).all():
+            return None
+        if self._last is None or not np.array_equal(entries, self._last[0]):
+            self._last = entries, Arrow(self.pattern, entries)
+        return self._last[1]
+
+    def _newton(self, point: Array, arrow: Arrow | None) -> tuple[Array, Arrow] | None:
+        """Newton's method, which keeps an old factorisation for as long as it converges quickly."""
+        (value, gradient), size, last = self._joint(point), self.size, math.inf
+        if not math.isfinite(value + gradient.sum()):
+            return None
+        for _ in range(_MOST_STEPS):
+            left = math.inf if arrow is None else float(arrow.solve(gradient[:size]) @ gradient[:size])
+            if arrow is None or not _SETTLED < left < _CONTRACTION * last:
+                if (arrow := self._factorised(point)) is None:
                     return None
-            point, (value, gradient) = point + length * step, found
+                left = float(arrow.solve(gradient[:size]) @ gradient[:size])
+                if left < 10 * _SETTLED or 0.25 * last < left < 1e-12:  # the second is rounding
+                    return (point, arrow) if arrow.positive else None
+            step = np.append(arrow.solve(gradient[:size]), np.zeros(len(point) - size))
+            if (moved := self._step(point, value, step)) is None:
+                return None
+            (point, value, gradient), last = moved, left
         return None
 
     def mode(self, position: Array) -> tuple[Array, Arrow] | None:
         """The inner mode followed by the position, and the curvature there. None if none was found."""
-        found = self._newton(np.concatenate([self._start, position]))
+        found = self._newton(np.concatenate([self._start, position]), self._nearby)
         if found is None and self._start.any():
-            found = self._newton(np.concatenate([np.zeros(self.size), position]))
+            found = self._newton(np.concatenate([np.zeros(self.size), position]), None)
         return found
 
     def summit(self, position: Array) -> Summit | None:
@@ -92,7 +116,7 @@ class Laplace:
         through_mode = self.curvature.times(point, arrow.solve(gradient[:size]))
         value += size * _HALF_LOG_TWO_PI - arrow.log_root
         if value > self._best:
-            self._start, self._best = point[:size], value
+            self._start, self._nearby, self._best = point[:size], arrow, value
         return value, (gradient - through_mode)[size:]
 
 

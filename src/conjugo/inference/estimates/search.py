@@ -7,16 +7,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from conjugo.codegen import compile_density
 from conjugo.engines.optimiser import Function, Hessian, Summit, maximise
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.curvature import Curvature
+from conjugo.inference.estimates.curvature import Curvature, with_gradient
 from conjugo.inference.estimates.guesses import is_mixture, may_have_several_modes, starts
 from conjugo.inference.estimates.smoothing import climb_softened, kinks, walls
 from conjugo.inference.options import check_count
 from conjugo.inference.starts import start_error
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
+from conjugo.model.partitioned import cluster, has_absent_rows
 
 _MOST_DIFFERENCED = 60  # dimensions; beyond this, exact second derivatives are quicker
 _MOST_DENSE = 300
@@ -33,6 +33,7 @@ class Mode:
     sharp: np.ndarray
     walled: bool = False
     notes: list[str] = field(default_factory=list)
+    collapsed: list[str] = field(default_factory=list)  # scales that took other climbs to an unbounded spike
 
 
 class Objective:
@@ -45,7 +46,7 @@ class Objective:
         if density is not None and not space.dimension:
             function = lambda position: (float(density), position)  # noqa: E731
         elif density is not None:
-            function, self.hessian = compile_density(density, space.free).instance(), _hessian(density, space)
+            function, self.hessian = with_gradient(density, space.free), _hessian(density, space)
         assert function is not None
         self.function: Function = function
 
@@ -60,10 +61,20 @@ class Objective:
             return Mode(*climb_softened(self.density, self.space, start, barriers), walled=True)
         return mode
 
+    def values(self, positions: Array) -> Array:
+        return np.array([self.function(position)[0] for position in positions])
+
     def is_finite(self, position: Array) -> bool:
         with np.errstate(all="ignore"):
             value, gradient = self.function(position)
             return math.isfinite(value + gradient.sum())
+
+
+def joint_objective(model: Structure, space: Coordinates, *, jacobian: bool = False) -> Objective:
+    """The sum of a model's terms, wherever its rows are."""
+    if has_absent_rows(model):
+        return cluster().RowObjective(model, space, jacobian=jacobian)  # type: ignore[no-any-return]
+    return Objective(space, space.density(model.terms, jacobian=jacobian))
 
 
 def _hessian(density: Expr, space: Coordinates) -> Hessian | None:
@@ -114,8 +125,8 @@ def _notes(modes: list[Mode], best: Mode) -> list[str]:
     lower = finite[finite < best.summit.value - 1e-4]
     text = f"The best of {len(modes)} starts, reached by {len(finite) - len(lower)} of them."
     text += f" The next highest maximum is {best.summit.value - lower.max():.3g} lower." if len(lower) else ""
-    if collapsed := len(values) - len(finite):
-        text += f" In {collapsed} a scale collapsed onto a few rows, where the density is unbounded; those were set aside."
+    if best.collapsed:
+        text += f" Unbounded spikes, where {', '.join(best.collapsed)} collapsed, were set aside."
     return [text]
 
 
@@ -130,4 +141,8 @@ def find_mode(
     if objective.space.dimension <= _MOST_DIFFERENCED and not any(mode.summit.converged for mode in modes):
         modes += [objective.climb(start) for start in itertools.islice(points, 3)]
     best = max(modes, key=_rank)
+    spikes = [mode.summit.escape != 0 for mode in modes if mode.summit.value == math.inf]
+    space = objective.space
+    names = [name for name in space.values if any(spike[space.of([name])].any() for spike in spikes)]
+    best = replace(best, collapsed=names)
     return replace(best, notes=_notes(modes, best))

@@ -10,10 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from conjugo import ir
-from conjugo.codegen import compile_density
 from conjugo.engines.optimiser import Summit, maximise
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.curvature import Curvature
+from conjugo.inference.estimates.curvature import Curvature, with_gradient
 from conjugo.ir import Array, Expr
 
 _TESTS = ("less", "less_equal", "equal")
@@ -50,7 +49,7 @@ def climb_softened(
     widths, current = ir.variable(None, (len(corners) + 1,)), np.zeros(len(corners) + 1)
     rounded = {node: ir.sqrt(node.args[0] ** 2 + widths[at] ** 2) for at, node in enumerate(corners)}
     soft = ir.replace([density], rounded)[0] + widths[-1] * sum(ir.log(gap).sum() for gap in barriers)
-    function = compile_density(soft, space.free, [widths]).instance(current)
+    function = with_gradient(soft, space.free, [widths], current)
     hessian = Curvature(soft, space.free, [widths]).hessian(current)
     summits, sizes = [Summit.unexamined(start, -math.inf)], np.zeros(len(corners))
     for softness in _SOFTNESS:

@@ -1,0 +1,72 @@
+"""The normal approximation and its check."""
+
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import conjugo as cj
+from conjugo.inference.laplace import laplace_log_evidence, laplace_sample, pareto_shape
+from conjugo.inference.options import Options
+
+
+def approximate(m):
+    return laplace_sample(m.plan(reduce=False), Options(1, sampler="laplace"))
+
+
+@pytest.mark.parametrize("size", [3, 500])
+def test_a_normal_posterior_is_reproduced(size):
+    y, m = np.linspace(-2, 2, size), cj.Model()
+    m.observe(
+        "y", cj.Normal(m.param("mu", cj.Normal(0, 1)) + m.param("u", cj.Normal(0, 1), shape=size), 1), y
+    )
+    height = stats.multivariate_normal.logpdf(y, cov=1 + 2 * np.eye(size))
+    assert laplace_log_evidence(m.plan(reduce=False)) == pytest.approx(height, rel=1e-9)
+    sample, sd = approximate(m), (1 + size / 2) ** -0.5
+    assert not sample.problems
+    # Five standard errors of 4,000 independent draws.
+    assert abs(sample.values["mu"].mean()) < 5 * sd / 4000**0.5
+    assert sample.values["mu"].std() == pytest.approx(sd, rel=5 / 8000**0.5)
+
+
+def test_the_mode_is_taken_with_the_jacobian():
+    m = cj.Model()
+    m.observe("y", cj.Poisson(m.param("rate", cj.Gamma(2, rate=1))), [30, 28, 40])
+    logs = np.log(approximate(m).values["rate"])
+    assert logs.mean() == pytest.approx(math.log(100 / 4), abs=5 * 0.1 / 4000**0.5)
+
+
+def test_spector_evidence(shared):
+    priors = dict.fromkeys(["Intercept", "coefficients"], cj.Normal(0, 10))
+    m = cj.regress(
+        "grade ~ gpa + tuce + psi", pd.read_csv(shared / "data/spector.csv"), "bernoulli(probit)", priors
+    )
+    assert laplace_log_evidence(m.plan()) == pytest.approx(-27.148, abs=6e-4)
+
+
+def test_heavy_tails_are_a_problem():
+    m = cj.Model()
+    m.param("x", cj.Cauchy(0, 1), shape=30)
+    sample = approximate(m)
+    assert "Pareto k" in sample.problems[0] and "Pareto k" in sample.notes[0]
+
+
+def test_an_approximation_that_is_too_wide_is_a_problem():
+    m = cj.Model()
+    m.add_logp("wall", -(m.param("x", cj.Normal(0, 10)) ** 4))
+    assert approximate(m).problems
+
+
+def test_no_peak_is_an_error():
+    m = cj.Model()
+    m.observe("y", cj.Bernoulli(logit=m.param("b", cj.Flat())), [1, 1, 1])
+    with pytest.raises(cj.ConjugoError, match="no smooth peak in b"):
+        approximate(m)
+
+
+@pytest.mark.parametrize("shape", [-0.3, 0.3, 0.9])
+def test_the_tail_index_of_a_pareto_sample(shape):
+    ratios = stats.genpareto.rvs(shape, size=100_000, random_state=0)
+    assert pareto_shape(np.log(ratios)) == pytest.approx(shape, abs=5 * (1 + abs(shape)) / 949**0.5)
