@@ -129,4 +129,7 @@ def read_distribution(record: Record, graph: GraphReader, *, check: bool = True)
     require(record["family"] in FAMILIES, f"a known family, not {record['family']!r}")
     arguments = {text(name): _read_argument(value, graph, check) for name, value in record["arguments"]}
     law = FAMILIES[record["family"]].from_arguments(arguments, check)
+    if isinstance(law, finite.Averaged):
+        count = arguments["components"].batch_shape[-1:]
+        require(ir.broadcasts_to(count, arguments["weights"].shape[-1:]), "a weight for each component")
     return law._stretched(tuple(map(whole, record["batch_shape"])))
