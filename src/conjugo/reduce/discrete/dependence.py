@@ -78,8 +78,9 @@ def _of_operation(expr: Expr, parts: list) -> np.ndarray:
             rows = None if first is None else _over(first, [-1], keepdims=right)
             columns = None if parts[1] is None else _over(parts[1], [-1 - right], keepdims=left)
             return _joined([rows, columns], expr.shape)
-        case "cholesky" | "solve_triangular":
-            return _joined([_over(part, [-2, -1]) for part in parts if part is not None], expr.shape)
+        case "cholesky" | "solve_triangular":  # each column on the right is solved for by itself
+            pairs = zip(parts, ([-2, -1], [-2]), strict=False)
+            return _joined([_over(part, axes) for part, axes in pairs if part is not None], expr.shape)
     return _joined([part.reshape(2, -1).max(1) for part in parts if part is not None], expr.shape)
 
 
@@ -93,7 +94,7 @@ def single_tags(outputs: list[Expr], name: str, spans: Mapping[Expr, np.ndarray]
         if name in expr.variables and expr not in spans:
             known[expr] = _of_operation(expr, [known.get(arg) for arg in expr.args])
     found = [known[output] for output in outputs]
-    if any(((span[0] != NO_TAG) & (span[0] + span[1] != 0)).any() for span in found):
+    if any(((span[0] != NO_TAG) & (span[0] != -span[1])).any() for span in found):
         return None
     return [np.maximum(span[0], 0) for span in found]
 
