@@ -111,7 +111,7 @@ class Fit:
 
         return hidden_states(self.posterior, name, entropy_of(seed))
 
-    def to_arviz(self, *, log_likelihood: bool = False) -> Any:
+    def to_arviz(self, *, log_likelihood: bool | None = None) -> Any:
         """The draws, sampler statistics and responses in ArviZ's format, with dimensions and labels."""
         from conjugo.results.export import datasets, to_arviz
 
