@@ -15,7 +15,7 @@ def compare(
 ) -> None:
     """Compare saved fits by their evidence and by leave-one-out prediction."""
     from conjugo.api import comparison
-    from conjugo.api.storage import load
+    from conjugo.tools.loading import load
 
     if len(paths) < 2 or len(set(paths)) < len(paths):
         raise ConjugoError("Name two or more saved fits, once each, as in conjugo compare small.nc large.nc.")

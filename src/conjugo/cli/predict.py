@@ -36,9 +36,9 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Predict the response at new rows, from a saved fit."""
-    from conjugo.api.storage import load
     from conjugo.results.summary import summarise
     from conjugo.tables import read_table
+    from conjugo.tools.loading import load
 
     for source in (data, path) if out is not None else ():
         check_destination(str(out), source)

@@ -14,7 +14,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 def show(path: SavedFit, report: Report = None, as_json: Json = False) -> None:
     """Print a saved fit."""
-    from conjugo.api.storage import load
+    from conjugo.tools.loading import load
 
     check_outputs({"--report": report}, [path])
     fit = load(path)

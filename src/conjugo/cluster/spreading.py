@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from conjugo.api import Fit, Model
-from conjugo.api.storage import load
 from conjugo.cluster import passes
 from conjugo.cluster.connection import current_client
 from conjugo.errors import ConjugoError
 from conjugo.inference.options import entropy_of
 from conjugo.model.partitioned import absent_inputs
+from conjugo.tools.loading import load
 
 Result = TypeVar("Result")
 

@@ -110,3 +110,5 @@ from conjugo.ir.numpy_protocol import call_for_numpy
 from conjugo.ir.recurrence import Recurrence, check_not_leaked
 from conjugo.ir.rewriting import leaves, rebuild, replace, substitute
 from conjugo.ir.text import describe, describe_numbers
+
+abs = absolute

@@ -1,0 +1,20 @@
+"""Opening a saved fit. It may hold a formula's state, so this sits above the formula layer."""
+
+from conjugo.api import Fit
+from conjugo.api.storage import options_from
+from conjugo.errors import ConjugoError
+from conjugo.files import PathArgument
+from conjugo.formula import encoder_from_state
+from conjugo.model.encoding import Encoder
+from conjugo.storage import read_fit
+
+
+def load(path: PathArgument) -> Fit:
+    """The fit that `fit.save` wrote. Opening it runs no code from the file."""
+    posterior, settings, state = read_fit(path)
+    try:
+        options = options_from(settings)
+        encoder = Encoder() if state is None else encoder_from_state(state)
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise ConjugoError(f"{path} is damaged: {error}") from None
+    return Fit(posterior, options, encoder)
