@@ -73,7 +73,7 @@ class Objective:
 def joint_objective(model: Structure, space: Coordinates, *, jacobian: bool = False) -> Objective:
     """The sum of a model's terms, wherever its rows are."""
     if has_absent_rows(model):
-        return cluster().RowObjective(model, space, jacobian=jacobian)  # type: ignore[no-any-return]
+        return cluster().RowObjective(model, space, jacobian=jacobian)
     return Objective(space, space.density(model.terms, jacobian=jacobian))
 
 
