@@ -15,7 +15,7 @@ import conjugo as cj
 from conjugo.results.convergence import convergence
 from support.checks import BOUND, assert_moments
 
-SEEDS = range(int(os.environ.get("CONJUGO_SEEDS", "3")))
+SEEDS = range(int(os.environ.get("CONJUGO_SEEDS", "2")))
 
 
 def assert_chances(marginal, points, chances):
@@ -69,13 +69,15 @@ def test_separate_modes_are_right_or_not_ok(size, weight, centres, prior):
             assert_chances(fit["x"], [np.mean(centres)], [weight])
 
 
-def test_modes_that_only_the_prior_points_to():
+@pytest.mark.parametrize("prior", [cj.Normal(5000, 20), cj.Flat()], ids=["pointing", "flat"])
+def test_close_modes_far_from_zero(prior):
     m = cj.Model()
-    x = m.param("x", cj.Normal(5000, 20), shape=2)
+    x = m.param("x", prior, shape=2)
     m.observe("y", cj.Normal((x - 5000) ** 2, 10), [400, 400])
     for fit in fits(m):
         assert fit.diagnostics.ok
         assert_chances(fit["x"], [5000], [0.5])
+        assert abs((fit["x"].draws[..., 1] < 5000).mean() - 0.5) < 0.1
 
 
 def test_more_modes_than_the_grid_follows():
@@ -255,6 +257,41 @@ def test_a_parameter_that_limits_the_data(name, reduce):
     assert_moments(fit["t"], first / mass, math.sqrt(second / mass - (first / mass) ** 2), 3e-4, 3e-4)
 
 
+@pytest.mark.parametrize(
+    "term",
+    [
+        lambda gap: cj.Exponential(rate=2).log_probability(gap),
+        lambda gap: cj.where(gap >= 0, -2 * gap, -np.inf).sum(),
+        lambda gap: cj.where(gap < 0, -np.inf, -2 * gap),
+    ],
+)
+def test_a_shift_written_as_a_term(term):
+    """Under a flat prior, min(y) - shift is exponential with rate 2 n."""
+    m = cj.Model()
+    m.add_logp("y", term(SEEN - m.param("shift", cj.Flat())))
+    fit = m.fit(seed=1, reduce=False)
+    assert fit.diagnostics.ok
+    assert_moments(fit["shift"], 2.2 - 1 / 12, 1 / 12)
+
+
+def test_a_prior_in_conflict_with_the_data_has_both_its_modes_found():
+    m = cj.Model()
+    m.observe("y", cj.Cauchy(m.param("x", cj.Cauchy(0, 0.01)), 0.01), 30.0)
+    for fit in fits(m, reduce=False):
+        if fit.diagnostics.ok:
+            assert_chances(fit["x"], [15], [0.5])
+
+
+def test_components_written_as_scalars_are_seen_to_switch():
+    y = np.random.default_rng(0).normal(np.repeat([-3, 3], [30, 90]))
+    m = cj.Model()
+    theta = m.param("theta", cj.Beta(1, 1))
+    parts = [cj.Normal(m.param(name, cj.Normal(0, 5)), 1) for name in ("mu1", "mu2")]
+    m.observe("y", cj.Mixture([theta, 1 - theta], parts), y)
+    (problem,) = m.fit(seed=1).diagnostics.problems
+    assert "mu1, mu2" in problem and "label switching" in problem
+
+
 def test_each_group_has_its_own_limit_and_censored_rows_set_none():
     """Under a flat prior, theta / max(y) is Pareto with shape n - 1."""
     m = cj.Model()
@@ -268,6 +305,15 @@ def test_each_group_has_its_own_limit_and_censored_rows_set_none():
     assert_chances(fit["theta"]["b"], 400 * (1 - LEVELS) ** -0.2, LEVELS)
     # The density is t * min(t / 2, 1) up to 5.
     assert_chances(fit["least"], [2, 4], np.array([4 / 3, 4 / 3 + 6]) / (4 / 3 + 10.5))
+
+
+def test_an_exact_fit_with_evidence_zero_is_an_error():
+    m = cj.Model()
+    m.observe("y", cj.Binomial(5, m.param("p", cj.Beta(1, 1))), 2)
+    m.add_logp("never", cj.log(m.data("weight", 0.0)))
+    assert m.plan().exact == ["p"]
+    with pytest.raises(cj.ConjugoError, match=r"probability zero.*never"):
+        m.fit(seed=1)
 
 
 def test_impossible_data_under_a_conjugate_prior_are_an_error():

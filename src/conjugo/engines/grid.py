@@ -10,7 +10,7 @@ from functools import reduce
 
 import numpy as np
 
-from conjugo.engines.peaks import MOST_PEAKS, LogDensity, Peak, find_peaks, lattice
+from conjugo.engines.peaks import MOST_PEAKS, LogDensity, Peak, find_peaks, lattice, with_neighbours
 
 # Knots are 2 sinh(sinh(u)) standard deviations from a peak, for evenly spaced u.
 _KNOTS = {
@@ -42,8 +42,9 @@ class _Grid:
         self.knots = [
             np.unique(c[:, None] + s[:, None] * base) for c, s in zip(centres, spreads, strict=True)
         ]
-        corners = density(self.place(lattice(self.knots))).reshape([len(knots) for knots in self.knots])
-        weights = np.exp(corners - corners.max())
+        self.corners = self.place(lattice(self.knots))
+        self.heights = density(self.corners).reshape([len(knots) for knots in self.knots])
+        weights = np.exp(self.heights - self.heights.max())
         for axis in range(weights.ndim):
             weights = np.delete(weights, 0, axis) + np.delete(weights, -1, axis)
         self.volumes = reduce(np.multiply.outer, map(np.diff, self.knots))
@@ -92,9 +93,13 @@ def sample_from_grid(
 
     if (peaks := find_peaks(density, dimension, hints)) is None:
         return []
-    if len(peaks) == MOST_PEAKS:  # there may be more, which the grid would pass over
+    while len(peaks) < MOST_PEAKS:
+        grid = _Grid(density, peaks)
+        if len(wider := with_neighbours(density, peaks, grid.corners, grid.heights)) <= len(peaks):
+            break
+        peaks = wider
+    else:  # there may be more, which the grid would pass over
         return peaks
-    grid = _Grid(density, peaks)
     if not grid.holds_the_mass:
         return peaks
     positions, values = np.empty((chains, draws, dimension)), np.empty((chains, draws))

@@ -1,7 +1,7 @@
 """The peaks of a density in one or two dimensions, found from its values alone and in any units."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,10 +40,15 @@ def _starts(density: LogDensity, dimension: int, hints: np.ndarray | None) -> tu
     extra = np.empty((dimension, 0)) if hints is None else hints.T
     knots = [np.union1d(scan, row[np.isfinite(row)]) for row in extra]
     points = lattice(knots)
-    values = density(points)
-    padded = np.pad(values.reshape([len(row) for row in knots]), 1, constant_values=-np.inf)
-    windows = np.lib.stride_tricks.sliding_window_view(padded, (3,) * dimension).reshape(len(points), -1)
-    tops = np.flatnonzero((values >= windows.max(axis=1)) & (values > -np.inf))
+    return _tops(points, density(points).reshape([len(row) for row in knots]))
+
+
+def _tops(points: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The highest local maxima among the points of a lattice, whose values are in `table`."""
+    around, values = np.pad(table, 1, constant_values=-np.inf), table.ravel()
+    for _ in range(table.ndim):
+        around = np.maximum(np.maximum(around[:-2], around[1:-1]), around[2:]).T
+    tops = np.flatnonzero((values >= around.ravel()) & (values > -np.inf))
     best = tops[np.argsort(-values[tops], kind="stable")[:MOST_PEAKS]]
     return points[best], values[best]
 
@@ -54,9 +59,11 @@ def _quadratic_fit(stencil: np.ndarray) -> np.ndarray:
     return np.linalg.pinv(np.hstack([np.ones((len(stencil), 1)), stencil, squares]))[1:].T
 
 
-def _climb(density: LogDensity, points: np.ndarray, heights: np.ndarray) -> list[Peak] | None:
+def _climb(
+    density: LogDensity, points: np.ndarray, heights: np.ndarray, known: Sequence[Peak] = ()
+) -> list[Peak] | None:
     """Newton's method from every start at once, in coordinates that it rescales as it goes."""
-    dimension, peaks = points.shape[1], []
+    dimension, peaks = points.shape[1], list(known)
     stencil = _STEP * np.array(list(itertools.product((-1.0, 0.0, 1.0), repeat=dimension)))
     fit, axes = _quadratic_fit(stencil), np.eye(dimension) * np.maximum(0.1 * np.abs(points), 0.5)[:, None]
     for _ in range(_ITERATIONS):
@@ -90,8 +97,21 @@ def find_peaks(density: LogDensity, dimension: int, hints: np.ndarray | None = N
     points, heights = _starts(density, dimension, hints)
     with np.errstate(all="ignore"):
         found = _climb(density, points, heights) if len(points) else None
-    if not found:
-        return None
+    return _distinct(found) if found else None
+
+
+def with_neighbours(
+    density: LogDensity, peaks: list[Peak], points: np.ndarray, table: np.ndarray
+) -> list[Peak]:
+    """`peaks`, and any others that show on a lattice around them but were too close for the first scan."""
+    tops, heights = _tops(points, table)
+    apart = np.all([np.abs(np.linalg.solve(p.axes, (tops - p.position).T)).max(0) > 3 for p in peaks], axis=0)
+    with np.errstate(all="ignore"):
+        found = _climb(density, tops[apart], heights[apart], peaks) if apart.any() else None
+    return _distinct(found) if found else peaks
+
+
+def _distinct(found: list[Peak]) -> list[Peak]:
     peaks: list[Peak] = []
     for peak in sorted(found, key=lambda peak: -peak.log_mass):
         distances = [

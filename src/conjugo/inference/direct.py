@@ -16,7 +16,7 @@ from conjugo.results import Sample
 _MOST_DRAWS = 1_000_000
 _MOST_WORK = 5e9  # some seconds; a longer run goes to NUTS, which shows progress and survives Ctrl-C
 _GRID_EVALUATIONS = 6000
-_HINT_SPACING = {1: 1, 2: 4}  # among the sorted prior draws
+_HINTS = {1: 41, 2: 11}  # along each axis, out to five times the prior's interquartile range
 
 
 def draw_directly(
@@ -34,7 +34,8 @@ def draw_directly(
     def density(points: Array) -> Array:
         return instance.many(points)[0]
 
-    hints = np.sort(typical.draws, axis=0)[:: _HINT_SPACING[space.dimension]]
+    low, middle, high = np.sort(typical.draws, axis=0)[np.arange(1, 4) * len(typical.draws) // 4]
+    hints = middle + np.sinh(np.linspace(-2.3, 2.3, _HINTS[space.dimension]))[:, None] * (high - low)
     run = sample_from_grid(density, space.dimension, options.chains, options.draws, options.seed, hints)
     if not isinstance(run, GridRun):
         return (

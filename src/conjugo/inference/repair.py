@@ -29,6 +29,7 @@ _CAREFUL = ((0.97, 2.0), (0.995, 3.0))  # acceptance rates, and about how much d
 _ENOUGH, _AIM = 0.25, 0.5  # effective draws per draw
 _LEAST_GAIN = 1.2
 _WALLED = 0.5
+_SEPARATE = 1.4  # one chain of four in a mode of its own gives an R-hat above 1.5
 _NEGLIGIBLE = 30.0  # in log mass
 INTERRUPTED = "Ctrl-C stopped the repair, so these are the draws from before it."
 
@@ -148,6 +149,8 @@ class _Repair:
         if swept and (effective := effective_draws(thinned(self.run, options.draws))) < _ENOUGH * total:
             return effective
         if not _wanted(options) or self.diverges or (found := self.posterior.diagnostics).ok:
+            return math.inf
+        if found.max_rhat > _SEPARATE:
             return math.inf
         return found.min_ess if found.min_ess < 2 * ESS_LIMIT or found.max_rhat > RHAT_LIMIT else math.inf
 

@@ -34,8 +34,8 @@ _WIDTHS = (
 )  # of the coordinates tried where the first do not serve
 _WIDE_CLIMBS = 12
 _FAR_BELOW, _MOST_SHRINKINGS = 100.0, 20
-_CHEAP_WORK = 1500  # operations in a gradient, up to which all the climbs take about a millisecond
-_MONOTONE = ir.REARRANGEMENTS | {"variable", "add", "subtract", "negative", "concatenate", "cumsum"}
+_HEAVY_TAILED = ("StudentT", "Cauchy", "MultivariateStudentT", "Mixture")
+_MONOTONE = ir.REARRANGEMENTS | {"variable", "add", "subtract", "negative", "concatenate", "sum", "cumsum"}
 _MONOTONE |= {"exp", "log", "expit", "sqrt", "softplus", "ndtr", "cholesky"}
 _PRODUCTS = ("multiply", "divide", "matmul")
 _LOCATIONS, _SCALES = ("loc", "rate"), ("scale",)
@@ -128,9 +128,10 @@ def mixture_starts(
 
 
 def _invites_modes(model: Structure) -> bool:
-    """Whether the model is more than linear predictors, links and scales, with light-tailed responses."""
-    heavy = any(term.distribution.family in ("StudentT", "Cauchy") for term in model.observations)
-    if model.factors or heavy:
+    """Whether the model is more than linear predictors, links and scales, with light tails."""
+    laws = [term.distribution for term in model.observations]
+    laws += [parameter.distribution for parameter in model.parameters.values()]
+    if model.factors or any(law.family in _HEAVY_TAILED for law in laws):
         return True
     for expr in ir.walk([expr for term in model.terms for expr in term.inputs], stop=ir.is_fixed):
         if expr.op in _PRODUCTS:
@@ -168,7 +169,7 @@ def continuous_starts(
         return summits
     generator = np.random.default_rng(seed)
     starts = _reined_in(typical.starts(chains, generator), typical.centre, target)
-    if target.dimension > _MOST_DIMENSIONS or (target.work > _CHEAP_WORK and not _invites_modes(model)):
+    if target.dimension > _MOST_DIMENSIONS or not _invites_modes(model):
         return starts
     scout = Scout(target.instance(), target.dimension, seed.spawn(1)[0])
     found = [scout.climb(point) for point in (*starts[:4], *typical.far_and_wide(_WIDE_CLIMBS, generator))]

@@ -17,13 +17,14 @@ _MOST_ELEMENTS = 200  # a larger parameter is nearly always a set of effects aro
 _VAGUE = 12.0  # a log or logit with a wider middle than this, as Gamma(0.01, rate=0.01) has, locates nothing
 _JITTER = 2.0
 _REACHES = (2.0, 10.0, 100.0, 1e4)
+_STRETCHES = (1.0, 1.0, 1.0, 3.0, 100.0, 1e4)  # the data may pull a parameter far into its prior's tail
 
 
 @dataclass(frozen=True, eq=False)
 class Typical:
     """For each coordinate: a centre, a half-width for starts, and prior draws, which are NaN if it has none.
 
-    `unlimited` marks real parameters with an improper prior, which could be anywhere.
+    `unlimited` marks the coordinates of real parameters, which could be anywhere.
     """
 
     centre: Array
@@ -42,9 +43,10 @@ class Typical:
         """Prior draws and their mirror images, and points at many distances where a prior has no draws."""
         pairs, size = (count + 1) // 2, len(self.centre)
         reach = np.where(self.unlimited, np.resize(_REACHES, pairs)[:, None], 2 * _JITTER)
+        stretch = np.where(self.unlimited, np.resize(_STRETCHES, pairs)[:, None], 1.0)
         blind = reach * generator.uniform(-1, 1, (pairs, size))
-        middle = np.where(np.isnan(self.draws[0]), self.centre, self.draws.mean(0))
-        offsets = np.where(np.isnan(self.draws[:pairs]), blind, self.draws[:pairs] - middle)
+        middle = np.where(np.isnan(self.draws[0]), self.centre, np.median(self.draws, axis=0))
+        offsets = np.where(np.isnan(self.draws[:pairs]), blind, stretch * (self.draws[:pairs] - middle))
         return np.asarray(middle + np.stack([offsets, -offsets], 1).reshape(-1, size)[:count])
 
 
@@ -60,15 +62,20 @@ def _free_draws(
     prior = parameter.distribution
     if not prior.proper or parameter.symbol.size > _MOST_ELEMENTS or not prior.variables <= known.keys():
         return None
+    if prior.event_ndim and parameter.symbol.attr.high == 1:  # simplexes and correlations have no units
+        return None
     given = {name: np.broadcast_to(known[name], (_DRAWS, *known[name].shape)) for name in prior.variables}
     try:
         law = prior.at_draws(given, _DRAWS, parameter.shape) if given else prior
         draws = law.draw(generator, (_DRAWS, *parameter.shape))
     except (ConjugoError, ValueError):
         return None
-    if not _is_real(parameter):
+    support = parameter.support
+    if isinstance(support, Interval) and support.high is None and support.limits[0].literal == 0:
+        draws = np.log(draws)
+    elif not _is_real(parameter):
         given[parameter.name] = np.sort(draws) if parameter.ordered else draws
-        (draws,) = ir.evaluate_draws([parameter.support.unconstrain(parameter.symbol)], given, _DRAWS)
+        (draws,) = ir.evaluate_draws([support.unconstrain(parameter.symbol)], given, _DRAWS)
     return draws.reshape(_DRAWS, -1)
 
 
@@ -93,13 +100,12 @@ def typical_points(space: Space, generator: np.random.Generator) -> Typical:
         for parameter, free in zip(space.parameters, space.free, strict=True):
             parts.append(_describe(parameter, free, _free_draws(parameter, known, generator)))
             # A rewrite's own coordinates have no name that could be printed, and are on a unit scale.
-            anywhere = _is_real(parameter) and not parameter.distribution.proper
-            unlimited.append(np.full(free.size, anywhere and parameter.name.isprintable()))
-            if parameter.name in parents:
-                value = parameter.support.constrain(
-                    ir.constant(parts[-1][0].reshape(free.shape)), parameter.shape
-                )[0]
-                if value.variables <= known.keys():
-                    known[parameter.name] = np.asarray(ir.evaluate([value], known)[0])
+            unlimited.append(np.full(free.size, _is_real(parameter) and parameter.name.isprintable()))
+            known[free.attr.name] = parts[-1][0].reshape(free.shape)
+            if (
+                parameter.name in parents
+                and (value := space.values[parameter.name]).variables <= known.keys()
+            ):
+                known[parameter.name] = np.asarray(ir.evaluate([value], known)[0])
     centre, jitter, draws = (np.hstack(part) for part in zip(*parts, strict=True))
     return Typical(centre, jitter, draws, np.hstack(unlimited))

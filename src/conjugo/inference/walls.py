@@ -15,6 +15,7 @@ from conjugo.ir import Array, Expr
 from conjugo.model import Factor, Observation, Parameter, Structure
 
 Wall = tuple[Expr, Array, Array]  # a variable, with the lowest and highest value of each element
+_COMPARISONS = ("less", "less_equal")
 _INVERSES = {"add": np.subtract, "multiply": np.divide, "divide": np.multiply}
 
 
@@ -70,6 +71,27 @@ def _observed_walls(observation: Observation) -> Iterator[Wall]:
             yield from _walls(limit, *((-free, value) if side < 0 else (value, free)))
 
 
+def _written_walls(expr: Expr) -> Iterator[Wall]:
+    """Those of a term such as where(y >= shift, density, -inf), which is how a support is enforced."""
+    if expr.op in ("sum", "add", "broadcast_to"):
+        yield from (wall for arg in expr.args for wall in _written_walls(arg))
+    elif expr.op == "where" and expr.args[2].literal == -np.inf:
+        yield from _required(expr.args[0])
+    elif expr.op == "where" and expr.args[1].literal == -np.inf and expr.args[0].op in _COMPARISONS:
+        yield from _required(ir.less_equal(*expr.args[0].args[::-1]))
+
+
+def _required(condition: Expr) -> Iterator[Wall]:
+    if condition.op == "multiply":
+        yield from (wall for arg in condition.args for wall in _required(arg))
+    elif condition.op in _COMPARISONS:
+        (left, right), free = condition.args, np.full(condition.shape, np.inf)
+        if left.variables and not right.variables:
+            yield from _walls(left, -free, np.broadcast_to(right.value, free.shape))
+        elif right.variables and not left.variables:
+            yield from _walls(right, np.broadcast_to(left.value, free.shape), free)
+
+
 def _confined(structure: Structure, parameter: Parameter, low: Array, high: Array) -> Structure:
     """The same density, with the prior as a factor and the parameter's support cut down to the walls."""
     support = parameter.support
@@ -84,10 +106,12 @@ def _confined(structure: Structure, parameter: Parameter, low: Array, high: Arra
 
 
 def within_walls(structure: Structure, model: Structure) -> Structure:
-    """`structure`, a reduced form of `model`, with each parameter kept to values that the responses allow."""
+    """`structure`, a reduced form of `model`, with each parameter kept to values that the data allow."""
     found: dict[str, tuple[Array, Array]] = {}
     with np.errstate(all="ignore"):
-        for symbol, low, high in (wall for term in model.observations for wall in _observed_walls(term)):
+        walls = [wall for term in model.observations for wall in _observed_walls(term)]
+        walls += [wall for term in model.factors for wall in _written_walls(term.pointwise)]
+        for symbol, low, high in walls:
             lowest, highest = found.get(symbol.attr.name, (-np.inf, np.inf))
             found[symbol.attr.name] = np.fmax(lowest, low), np.fmin(highest, high)
     for name, (low, high) in found.items():
