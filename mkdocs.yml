@@ -1,0 +1,53 @@
+site_name: conjugo
+site_description: Bayesian inference that does the algebra first.
+theme:
+  name: readthedocs
+  highlightjs: false
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - index.md
+  - Worked examples:
+      - belief.md
+      - ab-tests.md
+      - rates.md
+      - multilevel.md
+      - comparing-models.md
+      - mixtures.md
+      - time-series.md
+      - networks.md
+  - Models:
+      - models.md
+      - formulas.md
+      - data.md
+      - distributions.md
+      - priors.md
+      - graphs.md
+      - coming-from.md
+  - Fitting:
+      - plan.md
+      - conjugacy.md
+      - rewrites.md
+      - samplers.md
+      - diagnostics.md
+      - calibration.md
+      - estimates.md
+      - em.md
+      - dask.md
+  - Results:
+      - prediction.md
+      - pictures.md
+      - saving.md
+      - command-line.md
+  - Small tools:
+      - hypotheses.md
+      - james-stein.md
+      - markov-chains.md
+      - monte-carlo.md
+  - Reference:
+      - reference.md
+      - limits.md
+      - benchmarks.md
+      - accuracy.md
+      - architecture.md
