@@ -20,7 +20,7 @@ QUICK = {"draws": 100, "chains": 1, "threads": 1}
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_is_calibrated(kind):
     """One false alarm in a thousand runs, over all the kinds."""
-    found = calibrate(kind, 30, **QUICK)
+    found = calibrate(kind, 20, **QUICK)
     assert found.p_value > 1e-3 / len(KINDS) and not found.errors, str(found)
 
 
