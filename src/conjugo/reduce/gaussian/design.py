@@ -13,7 +13,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation
-from conjugo.reduce.gaussian.linear import MOST_ENTRIES, ONE, Term, TooLarge, effects_form
+from conjugo.reduce.gaussian.linear import MOST_ENTRIES, ONE, Linearisation, Term, TooLarge, effects_form
 from conjugo.reduce.gaussian.scales import split_scale
 
 LARGEST_GROUP = 6  # effects that are eliminated together, by code that grows as the cube of their number
@@ -42,7 +42,9 @@ def is_normal(observation: Observation) -> bool:
     return observation.distribution.family in ("Normal", "LogNormal") and not censored
 
 
-def rows_of(observation: Observation, mean: Expr, scale: Expr) -> Rows | None:
+def rows_of(
+    observation: Observation, mean: Expr, scale: Expr, forms: Linearisation | None = None
+) -> Rows | None:
     """The rows of a normal observation with this mean and sd, if the sd is one scalar times data."""
     if (split := split_scale(scale)) is None:
         return None
@@ -59,7 +61,7 @@ def rows_of(observation: Observation, mean: Expr, scale: Expr) -> Rows | None:
             return None
         y = np.log(y)
         constant -= float((counts * y).sum())
-    terms = [term.flattened(shape) for term in effects_form(mean)]
+    terms = [term.flattened(shape) for term in effects_form(mean, forms)]
     y = y.reshape(-1)
     for term in terms:
         y = y - term.values.sum(axis=0) if term.leaf is ONE else y

@@ -52,9 +52,13 @@ def _try_grouping(
     )
 
 
+def no_grouping(effects: Effects, latents: Latents) -> Grouping:
+    return Grouping([], Layout.ungrouped(effects.size), Layout.ungrouped(latents.size))
+
+
 def choose_grouping(effects: Effects, latents: Latents, loadings: Loadings) -> Grouping:
     """The largest variable that splits into small groups, with any others that fit into the same groups."""
-    best = Grouping([], Layout.ungrouped(effects.size), Layout.ungrouped(latents.size))
+    best = no_grouping(effects, latents)
     for symbol in sorted(latents.symbols, key=lambda symbol: -symbol.size):
         if symbol.size < 2 or symbol in set(best.symbols):
             continue

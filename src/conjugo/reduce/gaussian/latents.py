@@ -41,7 +41,7 @@ class Latents:
         mean, scale = parameter.distribution.terms.values()
         (mean,) = ir.substitute([mean], self.values)
         sizes = ir.diagonal(scale) if parameter.distribution.event_ndim else scale
-        if sizes.variables and ir.bounds(sizes).low < 0:
+        if sizes.variables and scale.op != "cholesky" and ir.bounds(sizes).low < 0:
             self.validity += ir.where(sizes >= 0, 0, -math.inf).sum()
         if not parameter.distribution.event_ndim:
             return mean + scale * symbol

@@ -68,7 +68,10 @@ def _of_leaf(expr: Expr) -> Form:
 
 
 def _aligned(form: Form, rank: int) -> Form:
-    return [term.map(lambda array: _with_rank(array, rank)) for term in form]
+    return [
+        term if term.values.ndim == rank + 1 else term.map(lambda array: _with_rank(array, rank))
+        for term in form
+    ]
 
 
 def _times_numbers(form: Form, numbers: Array, rank: int) -> Form:
@@ -184,6 +187,51 @@ def _as_sum_of_products(expr: Expr) -> Expr:
     )
 
 
+def _added(first: Form, second: Form) -> Form:
+    """Like terms become one, or a recurrence on two earlier values would double its terms at each step."""
+    terms, places = list(first), {(term.leaf, term.multiplier): place for place, term in enumerate(first)}
+    for term in second:
+        like = terms[places[key]] if (key := (term.leaf, term.multiplier)) in places else None
+        if (
+            like is not None
+            and like.width == term.width
+            and np.array_equal(like.columns, term.columns)
+            and np.array_equal(like.ids, term.ids)
+        ):
+            terms[places[key]] = replace(like, values=like.values + term.values)
+        else:
+            terms.append(term)
+    return terms
+
+
+def _gathered_last(expr: Expr) -> Expr:
+    """z[g] @ B as (z @ B)[g] and z[g] * s as (z * s)[g], where the other operand is the same for all rows."""
+    if expr.op not in ("matmul", "multiply", "divide") or not all(arg.variables for arg in expr.args):
+        return expr
+    for place, rows in enumerate(expr.args[: 2 if expr.op == "multiply" else 1]):
+        other = expr.args[1 - place]
+        if rows.op != "take" or rows.attr or len(rows.args) != 2 or rows.args[0].ndim != 2:
+            continue
+        source, index = rows.args
+        shared = other.ndim <= 2 if expr.op == "matmul" else other.ndim == 1
+        if shared and ir.is_fixed(index) and index.size > source.shape[0]:
+            return ir.gather(ir.rebuild(expr, [other, source] if place else [source, other]), [index], 0)
+    return expr
+
+
+def normalised(expr: Expr) -> Expr:
+    """The same values, with no variable that only lends its shape, and with rows gathered last."""
+    built: dict[Expr, Expr] = {}
+    for node in ir.walk([expr], stop=ir.is_fixed):
+        if ir.is_fixed(node):
+            built[node] = node
+        elif node.op == "broadcast_like":
+            built[node] = ir.broadcast_to(built[node.args[0]], node.shape)
+        else:
+            built[node] = _gathered_last(ir.rebuild(node, [built[arg] for arg in node.args]))
+    return built[expr]
+
+
 def linear_arguments(expr: Expr, active: Callable[[Expr], bool]) -> Sequence[Expr] | None:
     """The arguments in which a node is linear, or None if it is not linear in all of its active ones."""
     first, *others = expr.args or (expr,)
@@ -233,6 +281,9 @@ class Linearisation:
         return linear_arguments(expr, self._active)
 
     def form(self, expr: Expr) -> Form:
+        return self._form(expr if expr in self._forms else normalised(expr))
+
+    def _form(self, expr: Expr) -> Form:
         stack = [expr]
         while stack:
             current = stack[-1]
@@ -262,7 +313,7 @@ class Linearisation:
         if vector.ndim == 1 and ir.is_fixed(matrix) and plain and small:
             numbers = matrix.value.T if vector is expr.args[0] else matrix.value
             return [_matrix_times_vector(numbers, term) for term in form]
-        return self.form(_as_sum_of_products(expr))
+        return self._form(_as_sum_of_products(expr))
 
     def _combined(self, expr: Expr, arguments: Sequence[Expr]) -> Form:
         forms, rank = [self._forms[arg] for arg in arguments], expr.ndim
@@ -270,9 +321,9 @@ class Linearisation:
             return _of_leaf(ir.zeros(expr.shape))
         match expr.op:
             case "add":
-                return _aligned(forms[0] + forms[1], rank)
+                return _added(_aligned(forms[0], rank), _aligned(forms[1], rank))
             case "subtract":
-                return _aligned(forms[0], rank) + _times_numbers(forms[1], np.array(-1.0), rank)
+                return _added(_aligned(forms[0], rank), _times_numbers(forms[1], np.array(-1.0), rank))
             case "negative":
                 return _times_numbers(forms[0], np.array(-1.0), rank)
             case "multiply":
@@ -289,14 +340,13 @@ class Linearisation:
             case "matmul":
                 return self._product(expr, arguments[0])
             case "cumsum":
-                return self.form(_as_sum_of_products(expr))
+                return self._form(_as_sum_of_products(expr))
             case "broadcast_to" | "broadcast_like":
                 return _aligned(forms[0], rank)
         return [_rearranged(expr, term) for term in forms[0]]
 
 
-def effects_form(expr: Expr) -> Form:
+def effects_form(expr: Expr, linearisation: Linearisation | None = None) -> Form:
     """A form whose coefficients are all data: each scalar unknown factor is made part of its leaf."""
-    return [
-        replace(term, leaf=term.multiplier * term.leaf, multiplier=ONE) for term in Linearisation().form(expr)
-    ]
+    form = (linearisation or Linearisation()).form(expr)
+    return [replace(term, leaf=term.multiplier * term.leaf, multiplier=ONE) for term in form]

@@ -1,16 +1,18 @@
 """The rule that integrates out linear-Gaussian blocks."""
 
 import math
-from collections.abc import Mapping
+from itertools import chain
 
 from conjugo import ir
 from conjugo.distributions import Normal
 from conjugo.model import Factor, Observation, Parameter, Structure
+from conjugo.model.structure import depends_on
 from conjugo.reduce.gaussian.design import rows_of
 from conjugo.reduce.gaussian.latents import Latents
-from conjugo.reduce.gaussian.linear import TooLarge
-from conjugo.reduce.gaussian.scales import degree
-from conjugo.reduce.gaussian.selection import Block, find_blocks
+from conjugo.reduce.gaussian.linear import Linearisation, TooLarge
+from conjugo.reduce.gaussian.recasting import recast
+from conjugo.reduce.gaussian.scales import at_one, degree, is_positive_scalar
+from conjugo.reduce.gaussian.selection import Block, find_blocks, is_candidate
 from conjugo.reduce.gaussian.steps import CommonScale, Solution
 from conjugo.reduce.gaussian.system import System
 from conjugo.reduce.plan import Reduction
@@ -38,7 +40,7 @@ def _common_scale(
     if len(others) != 1 or not scales:
         return None
     symbol = structure.parameters[next(iter(others))].symbol
-    if symbol.shape or symbol.attr.low < 0 or symbol.attr.integer:
+    if not is_positive_scalar(symbol):
         return None
     name = symbol.attr.name
     powers = {degree(scale, name) for scale in scales}.union(
@@ -49,11 +51,12 @@ def _common_scale(
     return CommonScale(symbol, power) if power and not powers and freedom >= 0 else None
 
 
-def _system(block: Block, latents: Latents, means: list[ir.Expr], fixed: Mapping[str, float]) -> System:
-    sets = []
+def _system(block: Block, latents: Latents, means: list[ir.Expr], common: CommonScale | None) -> System:
+    sets, forms = [], Linearisation()  # shared, as each mean of a recurrence builds on the last
     for observation, mean in zip(block.observations, means, strict=True):
         scale = list(observation.distribution.terms.values())[1]
-        if (rows := rows_of(observation, *ir.substitute([mean, scale], fixed))) is None:
+        terms = at_one([mean, scale], common.symbol) if common else [mean, scale]
+        if (rows := rows_of(observation, terms[0], terms[1], forms)) is None:
             raise Declined(
                 f"{observation.name} has a value or a predictor at which its density is not finite"
             )
@@ -66,8 +69,10 @@ def _check_cost(system: System, repeated: bool) -> None:
         raise Declined(
             "a variable with a flat prior is multiplied by another unknown; a Normal prior would allow it"
         )
-    if system.layout.columns > LARGEST_DENSE or system.layout.slots * len(system.by_scale) > 12:
+    if system.layout.columns > LARGEST_DENSE:
         raise TooLarge
+    if system.layout.slots * len(system.by_scale) > 12:
+        raise Declined(f"its groups meet {len(system.by_scale)} unknown sds; with fewer it is integrated out")
     sampling = sum(
         len(rows.y) * term.width * (_PER_GATHERED_ENTRY if term.columns.shape[1] > 1 else _PER_DENSE_ENTRY)
         for rows in system.effects.sets
@@ -107,7 +112,7 @@ def _integrate(work: Reduction, block: Block) -> None:
         [next(iter(o.distribution.terms.values())) for o in block.observations], latents.values
     )
     common = _common_scale(block, latents, means, work.structure)
-    system = _system(block, latents, means, {common.name: 1.0} if common else {})
+    system = _system(block, latents, means, common)
     unknowns = any(expr.variables - latents.names for expr in (*system.effects.starts, *system.by_scale))
     _check_cost(system, repeated=unknowns and not work.thorough)
     system.solve()
@@ -134,3 +139,23 @@ def integrate_gaussian(work: Reduction) -> None:
             reasons |= {parameter.name: str(declined) for parameter in block.parameters}
     for name, reason in reasons.items():
         work.decline(name, reason)
+
+
+def integrate_recast(work: Reduction) -> None:
+    """The same, for responses with a covariance matrix or several sds."""
+    normal = {name for name, one in work.structure.parameters.items() if is_candidate(one, work)}
+    pieces = {
+        observation: found
+        for observation in work.structure.observations
+        if any(depends_on(observation, name) for name in normal) and (found := recast(observation))
+    }
+    if not pieces:
+        return
+    work.structure = work.structure.without(pieces).adding(*chain(*pieces.values()))
+    earlier, work.reasons = work.reasons, {}
+    integrate_gaussian(work)
+    work.reasons = earlier | work.reasons
+    left = set(work.structure.observations)
+    for observation, found in pieces.items():
+        if all(piece in left for piece in found if isinstance(piece, Observation)):
+            work.structure = work.structure.without(found).adding(observation)

@@ -8,7 +8,8 @@ from conjugo.ir import Expr
 from conjugo.model import Factor, Observation, Parameter, Structure
 from conjugo.model.structure import Term
 from conjugo.reduce.gaussian.design import is_normal
-from conjugo.reduce.gaussian.linear import linear_arguments
+from conjugo.reduce.gaussian.linear import linear_arguments, normalised
+from conjugo.reduce.gaussian.recasting import MOST_SDS
 from conjugo.reduce.gaussian.scales import split_scale
 from conjugo.reduce.plan import Reduction
 
@@ -29,7 +30,7 @@ def _nonlinear(mean: Expr, names: set[str], structure: Structure) -> set[str]:
     def active(expr: Expr) -> bool:
         return not names.isdisjoint(expr.variables)
 
-    for expr in ir.walk([mean], stop=lambda expr: not active(expr)):
+    for expr in ir.walk([normalised(mean)], stop=lambda expr: not active(expr)):
         if expr.args and active(expr) and linear_arguments(expr, active) is None:
             sides = [names & arg.variables for arg in expr.args]
             if expr.op in ("multiply", "matmul"):  # either factor would do, so the larger one stays
@@ -49,6 +50,12 @@ def _objections(term: Term, names: set[str], structure: Structure) -> Iterator[t
         yield used, f"it enters the added term {term.name}"
     elif isinstance(term, Parameter) and term.name not in names:
         yield used, f"it enters the prior of {term.name}, which is not integrated out"
+    elif isinstance(term, Observation) and term.distribution.family == "MultivariateNormal":
+        yield (
+            used,
+            f"it enters the MultivariateNormal {term.name}; whole rows, with a known covariance or one "
+            "unknown times it, would allow it",
+        )
     elif isinstance(term, Observation) and not is_normal(term):
         kind = term.distribution.family if term.censored is None else f"censored {term.distribution.family}"
         yield (
@@ -65,17 +72,19 @@ def _objections(term: Term, names: set[str], structure: Structure) -> Iterator[t
         if isinstance(term, Observation) and split_scale(scale) is None:
             yield (
                 used,
-                f"the sd of {term.name} has unknowns that vary by row; one sd times data would allow it",
+                f"the sd of {term.name} has unknowns that vary by row; up to {MOST_SDS} sds times data "
+                "would allow it",
             )
+
+
+def is_candidate(parameter: Parameter, work: Reduction) -> bool:
+    normal = parameter.distribution.family in _PRIORS
+    return normal and not parameter.ordered and parameter.name not in work.keep
 
 
 def _candidates(work: Reduction, reasons: dict[str, str]) -> set[str]:
     structure = work.structure
-    names = {
-        name
-        for name, parameter in structure.parameters.items()
-        if parameter.distribution.family in _PRIORS and not parameter.ordered and name not in work.keep
-    }
+    names = {name for name, parameter in structure.parameters.items() if is_candidate(parameter, work)}
     while True:
         found = (pair for term in structure.terms for pair in _objections(term, names, structure) if pair[0])
         if (objection := next(found, None)) is None:

@@ -20,8 +20,8 @@ from conjugo.ir import Array, Expr
 from conjugo.model import Parameter
 from conjugo.model.space import split_columns
 from conjugo.reduce.gaussian.design import triangular
-from conjugo.reduce.gaussian.linear import ONE, TooLarge, effects_form, entries
-from conjugo.reduce.gaussian.scales import degree
+from conjugo.reduce.gaussian.linear import ONE, Linearisation, TooLarge, effects_form, entries
+from conjugo.reduce.gaussian.scales import at_one, degree
 from conjugo.reduce.gaussian.system import System
 from conjugo.reduce.plan import Plan, Step
 
@@ -45,7 +45,7 @@ class CommonScale:
 
     @property
     def unit(self) -> Expr:
-        return self.symbol**self.power
+        return self.symbol.reshape(()) ** self.power
 
 
 class Solution:
@@ -57,9 +57,10 @@ class Solution:
         self.coordinates = ir.variable(None, (system.dense.size,))
         self.dense_noise = ir.variable(None, (system.dense.size,))
         self.group_noise = ir.variable(None, (system.grouping.latents.slots, system.layout.groups))
+        self._scalar_forms = Linearisation()  # shared, since a model built in a loop has hundreds of scalars
 
     def _at_unit_scale(self, expr: Expr) -> Expr:
-        return ir.substitute([expr], {self.common.name: 1.0})[0] if self.common else expr
+        return at_one([expr], self.common.symbol)[0] if self.common else expr
 
     def _rescaled(self, values: Mapping[Expr, Expr], power: int) -> dict[Expr, Expr]:
         """A proper latent at the common scale is its value at unit scale over that scale."""
@@ -103,13 +104,15 @@ class Solution:
 
     def _moments(self, expr: Expr) -> tuple[Array, np.ndarray, np.ndarray, Array] | None:
         """The mean at unit scale, and the element, noise number and size of each coefficient."""
+        shared = self._scalar_forms if expr.op == "variable" and expr.size == 1 else None
         (expr,) = ir.substitute([expr], self.latents.values)
         if self.common and not self.latents.scale_degree(expr, self.common.name) <= {self.common.power}:
             return None
         firsts = {ONE: 0, self.dense_noise: 1, self.group_noise: 1 + self.dense_noise.size}
         width = 1 + self.dense_noise.size + self.group_noise.size
         try:
-            form = effects_form(ir.replace([self._at_unit_scale(expr)], self._in_noise)[0])
+            (in_noise,) = ir.replace([self._at_unit_scale(expr)], self._in_noise)
+            form = effects_form(in_noise, shared)
         except TooLarge:
             return None
         if any(term.leaf not in firsts for term in form):

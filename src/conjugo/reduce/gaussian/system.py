@@ -12,11 +12,13 @@ from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.reduce.gaussian.dense import Dense, Diagonal, Weighted, keeps_products
 from conjugo.reduce.gaussian.design import Effects, Reduced, Rows, reduce_rows, triangular
-from conjugo.reduce.gaussian.grouped import Groups, choose_grouping
+from conjugo.reduce.gaussian.grouped import Groups, choose_grouping, no_grouping
 from conjugo.reduce.gaussian.latents import Latents, Loadings
 from conjugo.reduce.gaussian.linear import Linearisation
 
 _HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
+# The code for a group grows as the cube of its rows, so a small block with many sds is kept dense.
+_MOST_GROUP_ROWS, _FEW_LATENTS = 6, 60
 
 
 def _with_offsets(rows: Rows, latents: Latents) -> Rows:
@@ -48,6 +50,11 @@ class System:
             self.by_scale[rows.scale].append(rows)
         self.loadings = loadings = Loadings.of(self.effects.starts, self.effects.used, latents)
         self.grouping = choose_grouping(self.effects, latents, loadings)
+        if (
+            self.grouping.effects.slots * len(self.by_scale) > _MOST_GROUP_ROWS
+            and latents.size <= _FEW_LATENTS
+        ):
+            self.grouping = no_grouping(self.effects, latents)
         direct, flat = np.full(latents.size, -1), np.zeros(latents.size, dtype=bool)
         for symbol, span in latents.spans.items():
             flat[span] = symbol in latents.flat
