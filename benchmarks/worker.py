@@ -23,7 +23,7 @@ TOOLS = {
 }
 
 
-def _peak_megabytes():
+def peak_megabytes():
     """Linux carries ru_maxrss over from the parent process, but not the high-water mark in /proc."""
     status = Path("/proc/self/status")
     own = int(status.read_text().split("VmHWM:")[1].split()[0]) if status.exists() else 0
@@ -46,7 +46,7 @@ def main(tool, workload, seed, folder, cold=False):
             "finished": time.time(),
             "divergences": divergences,
         }
-        result |= {"megabytes": _peak_megabytes(), "gradient": gradient_seconds() if cold else None}
+        result |= {"megabytes": peak_megabytes(), "gradient": gradient_seconds() if cold else None}
         np.savez(Path(folder, "draws.npz"), **draws)
     Path(folder, "result.json").write_text(json.dumps(result))
 

@@ -50,6 +50,14 @@ def test_code_is_shared_between_data_sets_and_reads_the_rows_once():
     assert small.source.count(".end:") == 3  # the groups, the rows, and the groups again
 
 
+def test_a_matrix_larger_than_the_cache():
+    random = np.random.default_rng(0)
+    matrix, slopes, point = random.normal(size=(20_003, 11)), ir.variable("b", (11,)), random.normal(size=11)
+    value, slope = compile_density(((matrix @ slopes) ** 2).sum(), [slopes]).instance()(point)
+    assert value == pytest.approx(((matrix @ point) ** 2).sum(), rel=1e-12)
+    np.testing.assert_allclose(slope, 2 * matrix.T @ (matrix @ point), rtol=1e-11)
+
+
 def test_a_computed_index_never_leaves_the_array():
     values, index = ir.variable("x", (5,)), ir.variable("k", (3,), 0, 4, integer=True)
     run = compile_density(

@@ -15,6 +15,8 @@ from conjugo.ir import Expr
 
 _INLINE_FROM = 200  # in a shorter loop, a call costs less than the time to compile an inline function
 _UNROLLED_COLUMNS = 8
+# A matrix that outgrows the cache is fetched this many elements ahead, so that reading overlaps arithmetic.
+_PREFETCH_FROM, _PREFETCH_AHEAD = 1 << 17, {"row_dot": 1024, "column_dot": 2048}
 
 
 class LoopEmitter:
@@ -107,7 +109,16 @@ class LoopEmitter:
         )
         block = storage.offset(self.start * self.memory.size(min(shape)))
         for column in self._each_column(product):
-            yield column, block.offset(column * self.width).load("double", self.width)
+            place = block.offset(column * self.width)
+            if values.size >= _PREFETCH_FROM:
+                self._prefetch(place.offset(_PREFETCH_AHEAD[product.op]))
+            yield column, place.load("double", self.width)
+
+    def _prefetch(self, place: Value) -> None:
+        """A hint, which may point past the end, for reading into every level of the cache."""
+        options = [self.builder.literal(option, "i32") for option in (0, 3, 1)]
+        for line in range(0, self.width, 8):
+            self.builder.call("llvm.prefetch.p0", [place.offset(line), *options], "void")
 
     def _row_dot(self, product: Expr) -> Value:
         coefficients, zero = self._buffer(product.args[0]), self.builder.literal(0, "double", self.width)
