@@ -1,0 +1,83 @@
+"""EM from every start. Newton's method on the observed data then checks the best end, and measures it."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from conjugo.distributions import CovarianceMatrix
+from conjugo.engines.optimiser import Summit
+from conjugo.inference.em.completion import Completion
+from conjugo.inference.em.iteration import Run, Settings
+from conjugo.inference.em.steps import Step
+from conjugo.inference.estimates.coordinates import Coordinates
+from conjugo.inference.estimates.search import Mode, Objective
+from conjugo.ir import Array
+from conjugo.model import Structure
+
+_COLLAPSE = 25.0  # a logarithm that has gone this far, and still gains, is not coming back
+_SPIKE_SLOPE = 0.4  # one row that is fitted exactly gives 0.5; a probability nearing 0 gives nothing
+_SINGULAR = 5e5  # an entry of a Cholesky factor over its row's diagonal, at which 1 - r^2 is 4e-12
+_SAME_HEIGHT = 1e-4
+
+
+class Climber(Objective):
+    """`first`, if it is set, replaces the first start."""
+
+    def __init__(self, reduced: Structure, work: Completion, settings: Settings) -> None:
+        space = Coordinates(reduced.parameters.values())
+        super().__init__(space, space.density(reduced.terms))
+        self.step, self._settings = Step(space, work), settings
+        self.first: Array | None = None
+        matrices = [one.name for one in space.parameters if isinstance(one.support, CovarianceMatrix)]
+        self._slopes = space.of(matrices) & ~space.logs
+        self._runs: list[Run] = []
+
+    def singular(self, position: Array) -> list[str]:
+        """The covariance matrices that are singular to rounding."""
+        owners = self.space.owners[self._slopes & (np.abs(position) > _SINGULAR)]
+        return [self.space.parameters[at].name for at in np.unique(owners)]
+
+    def climb(self, start: Array) -> Mode:
+        start = start if self._runs or self.first is None else self.first
+
+        def collapsing(position: Array) -> bool:
+            far = self.space.logs & (np.abs(position - start) > _COLLAPSE)
+            rising = far.any() and (np.abs(self.function(position)[1][far]) > _SPIKE_SLOPE).any()
+            return bool(rising or self.singular(position))
+
+        run = Run(self.step, lambda position: self.function(position)[0], start)
+        run.iterate(self._settings, collapsing)
+        self._runs.append(run)
+        return Mode(Summit.unexamined(run.position, run.trace[-1], True), np.zeros(len(start), bool))
+
+    def _examined(self, run: Run) -> Mode:
+        if self.singular(run.position):
+            return Mode(Summit.unexamined(run.position, math.inf, True), np.zeros(len(run.position), bool))
+        return super().climb(run.position)
+
+    def best(self) -> tuple[Mode, list[float]]:
+        """The highest finite maximum, or failing that a spike, with the trace that led to it."""
+        runs = sorted(self._runs, key=lambda run: (run.collapsed, -run.trace[-1]))
+        found = []
+        for run in runs:
+            mode = self._examined(run)
+            run.collapsed = mode.summit.value == math.inf
+            found.append((mode, run))
+            following = runs[len(found) : len(found) + 1]
+            if mode.summit.converged and (not run.collapsed or all(one.collapsed for one in following)):
+                break
+        mode, run = max(found, key=lambda pair: (pair[0].summit.converged, not pair[1].collapsed))
+        return replace(mode, notes=self._notes(run)), run.trace
+
+    def _notes(self, best: Run) -> list[str]:
+        if len(self._runs) < 2 or best.collapsed:
+            return []
+        gaps = np.array([best.trace[-1] - run.trace[-1] for run in self._runs if not run.collapsed])
+        lower = gaps[gaps > _SAME_HEIGHT]
+        reached = (np.abs(gaps) <= _SAME_HEIGHT).sum()
+        text = f"The best of {len(self._runs)} starts, reached by {reached} of them."
+        text += f" The next ended {lower.min():.3g} lower." if len(lower) else ""
+        if collapsed := len(self._runs) - len(gaps):
+            text += f" In {collapsed} a component collapsed into an endless spike; they were set aside."
+        return [text]

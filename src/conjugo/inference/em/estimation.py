@@ -1,0 +1,168 @@
+"""EM from several starts, ending in an estimate like that of `mle` or `map`."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from conjugo.errors import ConjugoError
+from conjugo.inference.em.climbing import Climber
+from conjugo.inference.em.completion import Completion
+from conjugo.inference.em.iteration import Settings
+from conjugo.inference.em.labels import complete
+from conjugo.inference.em.steps import Step
+from conjugo.inference.estimates import guesses
+from conjugo.inference.estimates.estimate import Estimate, Level
+from conjugo.inference.estimates.findings import as_reported, listed
+from conjugo.inference.estimates.hierarchy import governing
+from conjugo.inference.estimates.joint import (
+    mle,
+    normal_approximation,
+    posterior_mode,
+    prepared,
+    summing_plan,
+)
+from conjugo.inference.estimates.reading import Reading
+from conjugo.inference.estimates.rewriting import fixed_values
+from conjugo.inference.estimates.search import Mode, find_mode
+from conjugo.inference.estimates.unpooling import unpooled
+from conjugo.inference.options import check_count, entropy_of
+from conjugo.ir import Array
+from conjugo.model import Structure
+from conjugo.reduce.discrete.elimination import is_whole
+
+_SAME_HEIGHT = 1e-6
+_TRIES = 100
+
+
+class EMEstimate(Estimate):
+    """`trace` has the objective at the best start and after each step. `hidden` lists what was filled in."""
+
+    trace: Array
+    hidden: list[str]
+    methods: dict[str, list[str]]  # of the M step, each with the parameters that it updates
+
+
+def _first_start(guide: Structure, climber: Climber, start: Any, seed: int) -> Array | None:
+    """The user's values. EM never parts components that start alike, so a mixture's are scattered."""
+    if start is None and not guesses.is_mixture(guide):
+        return None
+    if not isinstance(start, Mapping | None):
+        raise ConjugoError(f"start= takes names and values, such as {{'mu': [2, 4]}}, not {start!r}.")
+    space, given = climber.space, fixed_values(guide, start)
+    for position in itertools.islice(
+        guesses.starts(guide, space, seed + 1), guesses.is_mixture(guide), _TRIES
+    ):
+        values = space.constrain(position[None]) | {name: value[None] for name, value in given.items()}
+        with np.errstate(all="ignore"):
+            position = np.where(space.of(given), space.unconstrain(values, 1)[0], position)
+        if np.isfinite(position).all() and climber.is_finite(position):
+            return position
+    if given:
+        raise ConjugoError(
+            f"EM cannot start from these values of {listed(list(given))}: they are on an edge, which it "
+            "would never leave, or the data are impossible there. Move them inside their range."
+        )
+    return None
+
+
+def _account(model: Structure, work: Completion, step: Step, trace: list[float], height: float) -> list[str]:
+    methods = [f"{listed(as_reported(model, names))} by {method}" for method, names in step.methods.items()]
+    lines = [f"E step: {listed(list(dict.fromkeys(work.hidden)))}.", f"M step: {'; '.join(methods)}."]
+    if work.unfilled:
+        lines.append(
+            f"The censored rows of {work.unfilled[0]} are not filled in, but enter through their tails."
+        )
+    rest = height - trace[-1]
+    ending = f"; Newton's method added the last {rest:.3g}." if _SAME_HEIGHT < rest < math.inf else "."
+    return [*lines, f"EM took {len(trace) - 1:,} step{'s' * (len(trace) != 2)}{ending}"]
+
+
+def _directly(found: Estimate, work: Completion, seed: int) -> EMEstimate:
+    reason = "EM has no E step for censored rows of this family" if work.unfilled else "Nothing is hidden"
+    note = f"{reason}, so the {found.level.height} was maximised directly."
+    estimate = EMEstimate(
+        found.model, found.reading, replace(found.level, account=[*found.level.account, note]), seed
+    )
+    estimate.trace, estimate.hidden, estimate.methods = np.array([found.objective]), [], {}
+    return estimate
+
+
+def _check(priors: Any, settings: Settings) -> None:
+    check_count("max_iterations", settings.max_iterations)
+    if not isinstance(priors, bool):
+        raise ConjugoError(f"map= must be True, for the posterior mode, or False, but it is {priors!r}.")
+    if not (isinstance(settings.tolerance, Real) and settings.tolerance >= 0):
+        raise ConjugoError(f"tolerance must be a small number, such as 1e-10, not {settings.tolerance!r}.")
+
+
+def _climbed(
+    whole: Structure, model: Structure, climber: Climber, start: Any, starts: int | None, seed: int
+) -> tuple[Mode, list[float]]:
+    priors = [whole.parameters[name] for name in model.parameters if name in whole.parameters]
+    guide = model.adding(*(one for one in priors if one.distribution.variables <= model.parameters.keys()))
+    climber.first = _first_start(guide, climber, start, seed)
+    count = 1 if starts is None and start is not None else starts
+    find_mode(guide, climber, count=count, seed=seed)
+    return climber.best()
+
+
+def _described(estimate: EMEstimate, trace: list[float], work: Completion, climber: Climber) -> EMEstimate:
+    height = estimate.objective
+    estimate.trace = np.array(trace + [height] * (trace[-1] + 1e-9 < height < math.inf))
+    estimate.hidden, estimate.methods = list(dict.fromkeys(work.hidden)), climber.step.methods
+    if height == math.inf and (names := climber.singular(estimate.reading.summit.position)):
+        estimate.boundary = names
+        estimate.problems = [
+            f"The {estimate.level.height} is unbounded: it grows without end as {listed(names)} becomes "
+            "singular. A component has collapsed onto rows that lie on one line or plane. Drop a redundant "
+            "column, use fewer components, or use map=True with an InverseWishart prior."
+        ]
+    return estimate
+
+
+def em(
+    structure: Structure,
+    *,
+    map: bool = False,
+    fixed: Mapping[str, Any] | None = None,
+    start: Mapping[str, Any] | None = None,
+    starts: int | None = None,
+    seed: int | None = 0,
+    max_iterations: int = 1000,
+    tolerance: float = 1e-10,
+    accelerate: bool = True,
+) -> EMEstimate:
+    """Maximum likelihood by EM or, with `map`, the posterior mode.
+
+    `start` has values to begin from; there is then one start, unless `starts` asks for more. A climb ends
+    when the gain still to come is projected to be below `tolerance`.
+    """
+    _check(map, settings := Settings(max_iterations, tolerance, accelerate))
+    seed, (whole, held) = entropy_of(seed), prepared(structure, fixed)
+    model = whole if map else unpooled(whole, held).model
+    plan = summing_plan(model, [name for name, one in model.parameters.items() if not is_whole(one)])
+    work = complete(model, [name for step in plan.steps for name in step.names if name in model.parameters])
+    if not work.hidden:
+        return _directly((posterior_mode if map else mle)(structure, fixed, starts, seed), work, seed)
+    if map and (hyper := governing(model)):
+        raise ConjugoError(
+            f"The joint mode of a hierarchy may be an endless spike, which EM would not see. Hold "
+            f"{listed(hyper)} with fixed=, or use map() or map2()."
+        )
+    climber = Climber(plan.reduced, work, settings)
+    mode, trace = _climbed(whole, model, climber, start, starts, seed)
+    reading, height = Reading(climber.space, mode), mode.summit.value
+    level = Level(
+        *(("Posterior mode by EM", "joint density") if map else ("Maximum likelihood by EM", "likelihood")),
+        partial(normal_approximation, plan, reading),
+        account=_account(model, work, climber.step, trace, height),
+        fixed=held,
+        left_out=[name for name in whole.quantities if name not in model.quantities],
+    )
+    return _described(EMEstimate(model, reading, level, seed), trace, work, climber)

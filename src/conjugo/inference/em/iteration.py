@@ -1,0 +1,66 @@
+"""Repeating an EM step until it converges, with the extrapolation SQUAREM (Varadhan and Roland 2008)."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from conjugo.ir import Array
+
+
+def still_to_come(last: float, before: float) -> float:
+    """The sum of a geometric series from `last` on (Aitken). Slow EM's is far more than one step."""
+    return 0.0 if last == 0 else last / (1 - last / before) if last < before else math.inf
+
+
+@dataclass(frozen=True)
+class Settings:
+    max_iterations: int
+    tolerance: float
+    accelerate: bool
+
+
+class Run:
+    """The climb from one start. `trace` has the objective there, and after each step that was kept."""
+
+    def __init__(
+        self, step: Callable[[Array], Array], objective: Callable[[Array], float], start: Array
+    ) -> None:
+        self._step, self._objective = step, objective
+        self.position, self.trace = start, [objective(start)]
+        self.collapsed = False
+        self._longest = 4.0
+
+    def _advance(self, position: Array) -> bool:
+        """Step from a position, and keep the result unless it is lower than the best so far."""
+        value = self._objective(moved := self._step(position))
+        if rises := self.trace[-1] <= value < math.inf:
+            self.position = moved
+            self.trace.append(value)
+        return rises
+
+    def _extrapolate(self, first: Array, second: Array) -> None:
+        change, bend = second - first, self.position - 2 * second + first
+        length = min(float(np.linalg.norm(change) / np.linalg.norm(bend)), self._longest)
+        leap = first + 2 * length * change + length**2 * bend
+        if length > 1 and math.isfinite(self._objective(leap)) and self._advance(leap):
+            self._longest *= 4 if length == self._longest else 1
+        elif length > 1:
+            self._longest = max(length / 2, 2)
+
+    @np.errstate(all="ignore")
+    def iterate(self, settings: Settings, collapsing: Callable[[Array], bool]) -> None:
+        path = [self.position]
+        while len(self.trace) <= settings.max_iterations:
+            if len(path) == 3 and settings.accelerate:
+                self._extrapolate(path[0], path[1])
+                path = [self.position]
+                continue
+            if not self._advance(self.position):
+                return
+            path = [*path[-2:], self.position]
+            gains = np.diff(self.trace[-3:])
+            self.collapsed = gains[-1] > 1 and collapsing(self.position)
+            if self.collapsed or (len(path) == 3 and still_to_come(gains[1], gains[0]) < settings.tolerance):
+                return
