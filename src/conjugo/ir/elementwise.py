@@ -202,9 +202,10 @@ def logaddexp(left: Any, right: Any) -> Expr:
     return where(equal(absolute(larger), np.inf), larger, larger + softplus(gap))
 
 
-def clip(value: Any, low: Any, high: Any) -> Expr:
+def clip(value: Any, low: Any = None, high: Any = None) -> Expr:
     """As numpy.clip, for expressions."""
-    return minimum(maximum(value, low), high)
+    raised = as_expr(value) if low is None else maximum(value, low)
+    return raised if high is None else minimum(raised, high)
 
 
 def sign(value: Any) -> Expr:

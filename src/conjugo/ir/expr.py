@@ -74,6 +74,10 @@ def _operator(name: str, *, flip: bool = False) -> Callable[[Expr, Any], Expr]:
     return apply
 
 
+def _method(name: str) -> Callable[..., Expr]:
+    return lambda *inputs, **options: _library().call_for_numpy(name, inputs, options)
+
+
 class Expr:
     """An array expression. It follows NumPy: operators, comparisons, `@`, indexing and broadcasting.
 
@@ -152,6 +156,13 @@ class Expr:
     def reshape(self, *shape: Any) -> Expr:
         return _library().reshape(self, shape[0] if len(shape) == 1 else shape)
 
+    def transpose(self, *axes: Any) -> Expr:
+        return _library().transpose(self, (axes[0] if len(axes) == 1 and self.ndim > 1 else axes) or None)
+
+    min, max, cumsum, dot = _method("min"), _method("max"), _method("cumsum"), _method("dot")
+    var, std, clip, squeeze = _method("var"), _method("std"), _method("clip"), _method("squeeze")
+    ravel = flatten = _method("ravel")
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError(f"{self!r} is a scalar, so it has no length")
@@ -173,7 +184,8 @@ class Expr:
         if self.variables:
             raise ConjugoError(
                 f"{self!r} has no value until the model is fitted. Use conjugo's functions on it, such as "
-                "cj.exp or cj.stack, and index an array by it with cj.take(array, index)."
+                "cj.exp or cj.stack, and index an array by it with cj.take(array, index). Before @, turn a "
+                "pandas table into an array with .to_numpy()."
             )
         return np.array(self.value, dtype=dtype)
 
@@ -293,6 +305,8 @@ def as_expr(value: Any) -> Expr:
         return constant(value)
     if _holds_expression(value):
         return _library().stack(value)
+    if hasattr(value, "map_partitions") and getattr(value, "ndim", 0):
+        raise ConjugoError("A Dask column would be gathered to serve as a constant. Declare it with m.data.")
     from conjugo.tables import as_numbers
 
     return constant(as_numbers(getattr(value, "name", None) or "a constant", value))
