@@ -107,3 +107,51 @@ def test_a_second_order_recurrence_written_in_a_loop():
         m.observe(f"y{i}", cj.Normal(last, 1), y[i])
     steps = np.eye(count) - 0.5 * np.eye(count, k=-1) - 0.2 * np.eye(count, k=-2)
     assert m.fit()["a40"].mean() == pytest.approx(np.linalg.solve(steps.T @ steps + np.eye(count), y)[40])
+
+
+def test_an_unnamed_axis_takes_its_length_from_the_prior():
+    m = cj.Model()
+    m.group("g", GROUP)
+    assert m.param("u", cj.MultivariateNormal(np.zeros(3), cov=S), dims=("g", None)).shape == (5, 3)
+    with pytest.raises(cj.ConjugoError, match="Axis 1 of v has no length"):
+        m.param("v", cj.Normal(0, 1), dims=("g", None))
+
+
+def hierarchy(prior, sd, centred=True):
+    m = cj.Model()
+    scale, mu = sd(m.param("tau", prior)), m.param("mu", cj.Flat())
+    a = m.param("a", cj.Normal(mu, scale) if centred else cj.Normal(0, 1), shape=5)
+    m.observe("y", cj.Normal((a if centred else mu + scale * a)[GROUP], 1), Y[:, 0] + GROUP)
+    return m
+
+
+@pytest.mark.parametrize("centred", [True, False])
+@pytest.mark.parametrize(
+    ("prior", "sd"),
+    [(cj.PowerLaw(-1), cj.sqrt), (cj.PowerLaw(-1), lambda x: 1 / x), (cj.HalfFlat(), lambda x: x**-0.5)],
+)
+def test_infinite_mass_where_effects_vanish_is_an_error(prior, sd, centred):
+    m = hierarchy(prior, sd, centred)
+    with pytest.raises(cj.ConjugoError, match="posterior of tau is improper"):
+        m.fit()
+    assert m.empirical_bayes(["tau"])["tau"] > 0
+
+
+@pytest.mark.parametrize("prior", [cj.HalfFlat(), cj.PowerLaw(-0.5)])
+def test_finite_mass_there_is_allowed(prior):
+    assert hierarchy(prior, lambda x: x).plan().sampled == ["tau"]
+
+
+def test_a_long_random_walk_is_not_called_nonlinear():
+    m = cj.Model()
+    m.observe("y", cj.Normal(cj.cumsum(m.param("a", cj.Normal(0, 1), shape=2001)), 1), np.zeros(2001))
+    assert "running sum of more than 2,000" in m.plan().explain("a")
+
+
+def test_the_moments_of_an_exact_covariance_are_exact():
+    m = cj.Model()
+    m.observe("y", cj.MultivariateNormal([0, 0], cov=m.param("c", cj.InverseWishart(5, np.eye(2)))), Y)
+    fit, law = m.fit(seed=1), stats.invwishart(5 + N, np.eye(2) + Y.T @ Y)
+    assert fit["c"].mean() == pytest.approx(law.mean())
+    assert fit["c"][0][1].sd() == pytest.approx(law.var()[0, 1] ** 0.5)
+    assert fit.summary()["mean"].to_numpy() == pytest.approx(law.mean().ravel())

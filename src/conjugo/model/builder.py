@@ -61,8 +61,10 @@ class ModelBuilder:
             input_dims={**structure.input_dims, name: dims},
         )
 
-    def _axes(self, name: str, dims: DimsArgument, shape: ir.Shape | None) -> tuple[Dims, ir.Shape]:
-        """The names and lengths of the axes, from either or both of dims and shape."""
+    def _axes(
+        self, name: str, dims: DimsArgument, shape: ir.Shape | None, last: ir.Shape = ()
+    ) -> tuple[Dims, ir.Shape]:
+        """The names and lengths of the axes, from dims and shape, or else from the `last` ones' lengths."""
         entries = [dims] if isinstance(dims, str) else list(dims or [None] * len(shape or ()))
         if shape is not None and len(entries) != len(shape):
             raise ConjugoError(f"{name} has shape {shape} but dims={dims!r}. Name every axis, or put None.")
@@ -72,7 +74,11 @@ class ModelBuilder:
                 hint = unknown_name("dimension", entry, self.structure.dimensions)
                 raise ConjugoError(f"{hint} Declare it before {name}, with m.group or m.dimension.")
             length = len(self.structure.dimensions[entry]) if isinstance(entry, str) else entry
-            if (length is None) if shape is None else length not in (None, shape[axis]):
+            if length is None and shape is None:
+                if len(entries) - axis > len(last):
+                    raise ConjugoError(f"Axis {axis} of {name} has no length. Put a number for None in dims.")
+                length = last[axis - len(entries)]
+            if shape is not None and length not in (None, shape[axis]):
                 raise ConjugoError(
                     f"{name} has shape {shape}, but axis {axis} of dims={dims!r} has length {length}."
                 )
@@ -175,7 +181,8 @@ class ModelBuilder:
             lengths = prior.batch_shape + prior.event_shape
             axes = self._inherited_dims(prior, lengths)
         else:
-            axes, lengths = self._axes(name, dims, None if shape is None else _lengths(name, shape))
+            given = None if shape is None else _lengths(name, shape)
+            axes, lengths = self._axes(name, dims, given, prior.batch_shape + prior.event_shape)
         parameter = Parameter.declare(name, prior, lengths, axes, ordered=bool(ordered))
         checks.check_parameter(parameter)
         self.structure = self.structure.adding(parameter)

@@ -39,6 +39,7 @@ class Marginal:
         self.labels: Labels = labels or (None,) * len(shape)
         self.bounds = bounds or ir.Bounds()
         self._make_draws, self._find_exact = draws, exact
+        self._part_of: tuple[Marginal, tuple[int | slice, ...]] | None = None
 
     @cached_property
     def draws(self) -> np.ndarray:
@@ -68,9 +69,19 @@ class Marginal:
     def _pooled(self) -> np.ndarray:
         return self.draws.reshape(-1, *self.shape)
 
+    def _joint_moment(self, method: str) -> np.ndarray | None:
+        """A covariance matrix has exact moments, though its elements' laws have no closed form."""
+        if self.exact is not None:
+            return np.array(np.broadcast_to(getattr(self.exact, method)(), self.shape))
+        if self._part_of is None or (whole := self._part_of[0]._joint_moment(method)) is None:
+            return None
+        return np.asarray(whole[self._part_of[1]])
+
     def _summary(self, method: str, from_draws: Callable[[np.ndarray], Any]) -> Any:
         if self.elementwise is not None:
             return getattr(self.elementwise, method)()
+        if method != "mode" and (moment := self._joint_moment(method)) is not None:
+            return _plain(moment)
         with np.errstate(invalid="ignore", over="ignore"):
             return _plain(from_draws(self._pooled()))
 
@@ -171,7 +182,7 @@ class Marginal:
         picks = positions + (slice(None),) * (len(self.shape) - len(positions))
         pairs = list(zip(picks, self.labels, strict=True))
         keys = [":" if isinstance(at, slice) else str(labels[at] if labels else at) for at, labels in pairs]
-        return Marginal(
+        part = Marginal(
             f"{self.name}[{','.join(keys)}]",
             np.broadcast_to(0, self.shape)[picks].shape,
             lambda: self.draws[(slice(None), slice(None), *picks)],
@@ -179,6 +190,8 @@ class Marginal:
             labels=tuple(labels and labels[at] for at, labels in pairs if isinstance(at, slice)),
             bounds=self.bounds,
         )
+        part._part_of = self, picks
+        return part
 
     def _exact_at(self, positions: tuple[int | slice, ...]) -> Distribution | None:
         joint = self.exact

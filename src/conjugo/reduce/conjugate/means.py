@@ -11,8 +11,9 @@ from conjugo.ir import Expr
 from conjugo.reduce.conjugate.links import ONE, ZERO, Link, fixed_ratio, raised, trace
 from conjugo.reduce.conjugate.rows import Rows
 from conjugo.reduce.conjugate.scales import PrecisionRemnant
-from conjugo.reduce.conjugate.sums import Groups, split_product
+from conjugo.reduce.conjugate.sums import Groups
 from conjugo.reduce.conjugate.table import Child, Kernel, Match, add_up, built
+from conjugo.reduce.scales import split_product
 
 
 def precision_of(sd: Expr) -> Expr:

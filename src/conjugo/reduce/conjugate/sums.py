@@ -9,7 +9,8 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.ir import Array, Expr, Shape
-from conjugo.reduce.conjugate.links import ONE, ZERO, everywhere, raised, trailing
+from conjugo.reduce.conjugate.links import ONE, ZERO, everywhere, trailing
+from conjugo.reduce.scales import split_product
 
 
 def _masked(weights: Array, values: Array) -> Array:
@@ -25,26 +26,6 @@ def weighted(weights: Array, expr: Expr) -> Expr:
     if expr.shape == weights.shape and (weights == 1).all():
         return expr
     return (ir.multiply if weights.all() else ir.masked_multiply)(ir.constant(weights), expr)
-
-
-def split_product(expr: Expr) -> tuple[Expr, Expr]:
-    """An expression as a factor of data alone, times the rest."""
-    if ir.is_fixed(expr):
-        return expr, ONE
-    if expr.op in ("multiply", "divide") or (expr.op == "masked_multiply" and ir.is_fixed(expr.args[0])):
-        (data, rest), (more_data, more) = map(split_product, expr.args)
-        if expr.op == "divide":
-            return data / more_data, rest / more
-        return data * more_data, rest * more
-    if expr.op == "negative":
-        data, rest = split_product(expr.args[0])
-        return -data, rest
-    if expr.op in ("sqrt", "square"):
-        data, rest = split_product(expr.args[0])
-        if data is not ONE and (expr.op == "square" or (data.value > 0).all()):
-            exponent = 2 if expr.op == "square" else 0.5
-            return raised(data, exponent), raised(rest, exponent)
-    return ONE, expr
 
 
 def _split_sum(expr: Expr) -> tuple[Expr, Expr]:

@@ -95,7 +95,8 @@ def compress_normal_rows(work: Reduction) -> None:
         by_scale: dict[Expr, dict[Observation, Rows]] = defaultdict(dict)
         try:
             for observation in observations:
-                if rows := rows_of(observation, *observation.distribution.terms.values()):
+                mean, scale = observation.distribution.terms.values()
+                if rows := rows_of(observation, mean, scale):
                     by_scale[rows.scale][observation] = rows
             for members in by_scale.values():
                 _compress(work, list(members), list(members.values()))

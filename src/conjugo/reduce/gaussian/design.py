@@ -14,7 +14,7 @@ from conjugo import ir
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation
 from conjugo.reduce.gaussian.linear import MOST_ENTRIES, ONE, Linearisation, Term, TooLarge, effects_form
-from conjugo.reduce.gaussian.scales import split_scale
+from conjugo.reduce.scales import split_scale
 
 LARGEST_GROUP = 6  # effects that are eliminated together, by code that grows as the cube of their number
 _ROWS_AT_ONCE = 1 << 16

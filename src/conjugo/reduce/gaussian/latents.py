@@ -14,7 +14,7 @@ from conjugo import ir
 from conjugo.ir import Array, Expr
 from conjugo.model import Parameter
 from conjugo.reduce.gaussian.linear import ONE, Linearisation, entries
-from conjugo.reduce.gaussian.scales import degree
+from conjugo.reduce.scales import degree
 
 
 class Latents:

@@ -14,7 +14,7 @@ from conjugo import ir
 from conjugo.ir import Array, Expr, Shape
 
 MOST_ENTRIES = 300_000_000
-_LONGEST_CUMSUM = 2000
+LONGEST_CUMSUM = 2000
 
 
 class TooLarge(Exception):
@@ -247,7 +247,7 @@ def linear_arguments(expr: Expr, active: Callable[[Expr], bool]) -> Sequence[Exp
         case "take":
             return None if any(index.variables for index in others) else [first]
         case "cumsum":
-            return [first] if first.shape[expr.attr[0]] <= _LONGEST_CUMSUM else None
+            return [first] if first.shape[expr.attr[0]] <= LONGEST_CUMSUM else None
     return [first] if expr.op in ir.REARRANGEMENTS else None
 
 

@@ -12,7 +12,7 @@ from conjugo.ir import Array, Expr
 from conjugo.model import Factor, Observation
 from conjugo.reduce.gaussian.design import is_normal
 from conjugo.reduce.gaussian.linear import ONE
-from conjugo.reduce.gaussian.scales import exponent_of, split_power, split_scale
+from conjugo.reduce.scales import exponent_of, split_power, split_scale
 
 MOST_SDS = 24
 Pieces = list[Observation | Factor]

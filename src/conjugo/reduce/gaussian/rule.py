@@ -10,12 +10,13 @@ from conjugo.model.structure import depends_on
 from conjugo.reduce.gaussian.design import rows_of
 from conjugo.reduce.gaussian.latents import Latents
 from conjugo.reduce.gaussian.linear import Linearisation, TooLarge
+from conjugo.reduce.gaussian.propriety import check_group_scales
 from conjugo.reduce.gaussian.recasting import recast
-from conjugo.reduce.gaussian.scales import at_one, degree, is_positive_scalar
 from conjugo.reduce.gaussian.selection import Block, find_blocks, is_candidate
 from conjugo.reduce.gaussian.steps import CommonScale, Solution
-from conjugo.reduce.gaussian.system import System
+from conjugo.reduce.gaussian.system import MOST_GROUPED_SDS, System
 from conjugo.reduce.plan import Reduction
+from conjugo.reduce.scales import at_one, degree, is_positive_scalar
 
 LARGEST_DENSE = 4000
 # Sampling a hierarchy takes some 30 times more gradients for each effective draw than sampling its scales,
@@ -71,8 +72,9 @@ def _check_cost(system: System, repeated: bool) -> None:
         )
     if system.layout.columns > LARGEST_DENSE:
         raise TooLarge
-    if system.layout.slots * len(system.by_scale) > 12:
-        raise Declined(f"its groups meet {len(system.by_scale)} unknown sds; with fewer it is integrated out")
+    slots, sds = system.layout.slots, len(system.by_scale)
+    if slots * sds > 12 or (repeated and slots and sds > MOST_GROUPED_SDS):
+        raise Declined(f"its groups meet {sds} unknown sds, so sampling it is quicker than integrating it")
     sampling = sum(
         len(rows.y) * term.width * (_PER_GATHERED_ENTRY if term.columns.shape[1] > 1 else _PER_DENSE_ENTRY)
         for rows in system.effects.sets
@@ -111,6 +113,8 @@ def _integrate(work: Reduction, block: Block) -> None:
     means = ir.substitute(
         [next(iter(o.distribution.terms.values())) for o in block.observations], latents.values
     )
+    if not (work.keep or work.thorough):  # a point estimate or a conditional needs no proper posterior
+        check_group_scales(block, latents, means, work.structure)
     common = _common_scale(block, latents, means, work.structure)
     system = _system(block, latents, means, common)
     unknowns = any(expr.variables - latents.names for expr in (*system.effects.starts, *system.by_scale))

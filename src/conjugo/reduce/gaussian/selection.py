@@ -8,12 +8,17 @@ from conjugo.ir import Expr
 from conjugo.model import Factor, Observation, Parameter, Structure
 from conjugo.model.structure import Term
 from conjugo.reduce.gaussian.design import is_normal
-from conjugo.reduce.gaussian.linear import linear_arguments, normalised
+from conjugo.reduce.gaussian.linear import LONGEST_CUMSUM, linear_arguments, normalised
 from conjugo.reduce.gaussian.recasting import MOST_SDS
-from conjugo.reduce.gaussian.scales import split_scale
 from conjugo.reduce.plan import Reduction
+from conjugo.reduce.scales import split_scale
 
 _PRIORS = ("Normal", "MultivariateNormal", "Flat")
+_OBSTACLES = {
+    None: "is not linear in it",
+    "cumsum": f"is a running sum of more than {LONGEST_CUMSUM:,} elements, too many to factorise",
+    "scan": "depends on it through a scan, which is not searched for linear terms",
+}
 
 
 @dataclass(frozen=True)
@@ -24,8 +29,8 @@ class Block:
     observations: list[Observation]
 
 
-def _nonlinear(mean: Expr, names: set[str], structure: Structure) -> set[str]:
-    """Variables to give up so that the first node that is not linear becomes so."""
+def _nonlinear(mean: Expr, names: set[str], structure: Structure) -> tuple[set[str], str]:
+    """Variables to give up so that the first node that is not linear becomes so, and what is in the way."""
 
     def active(expr: Expr) -> bool:
         return not names.isdisjoint(expr.variables)
@@ -34,11 +39,11 @@ def _nonlinear(mean: Expr, names: set[str], structure: Structure) -> set[str]:
         if expr.args and active(expr) and linear_arguments(expr, active) is None:
             sides = [names & arg.variables for arg in expr.args]
             if expr.op in ("multiply", "matmul"):  # either factor would do, so the larger one stays
-                return min(
-                    sides, key=lambda side: sum(structure.parameters[name].symbol.size for name in side)
-                )
-            return sides[1] if expr.op == "divide" else names & expr.variables
-    return set()
+                sizes = [sum(structure.parameters[name].symbol.size for name in side) for side in sides]
+                return sides[sizes.index(min(sizes))], _OBSTACLES[None]
+            given_up = sides[1] if expr.op == "divide" else names & expr.variables
+            return given_up, _OBSTACLES.get(expr.op, _OBSTACLES[None])
+    return set(), ""
 
 
 def _objections(term: Term, names: set[str], structure: Structure) -> Iterator[tuple[set[str], str]]:
@@ -68,7 +73,8 @@ def _objections(term: Term, names: set[str], structure: Structure) -> Iterator[t
             names & scale.variables,
             f"it enters the spread of {term.name} as well as or instead of its mean",
         )
-        yield _nonlinear(mean, names, structure), f"the mean of {term.name} is not linear in it"
+        bent, obstacle = _nonlinear(mean, names, structure)
+        yield bent, f"the mean of {term.name} {obstacle}"
         if isinstance(term, Observation) and split_scale(scale) is None:
             yield (
                 used,

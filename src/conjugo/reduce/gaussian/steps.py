@@ -21,9 +21,9 @@ from conjugo.model import Parameter
 from conjugo.model.space import split_columns
 from conjugo.reduce.gaussian.design import triangular
 from conjugo.reduce.gaussian.linear import ONE, Linearisation, TooLarge, effects_form, entries
-from conjugo.reduce.gaussian.scales import at_one, degree
 from conjugo.reduce.gaussian.system import System
 from conjugo.reduce.plan import Plan, Step
+from conjugo.reduce.scales import at_one, degree
 
 if TYPE_CHECKING:
     from conjugo.codegen import Program

@@ -18,7 +18,7 @@ from conjugo.reduce.gaussian.linear import Linearisation
 
 _HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 # The code for a group grows as the cube of its rows, so a small block with many sds is kept dense.
-_MOST_GROUP_ROWS, _FEW_LATENTS = 6, 60
+MOST_GROUPED_SDS, _FEW_LATENTS = 4, 60
 
 
 def _with_offsets(rows: Rows, latents: Latents) -> Rows:
@@ -50,10 +50,7 @@ class System:
             self.by_scale[rows.scale].append(rows)
         self.loadings = loadings = Loadings.of(self.effects.starts, self.effects.used, latents)
         self.grouping = choose_grouping(self.effects, latents, loadings)
-        if (
-            self.grouping.effects.slots * len(self.by_scale) > _MOST_GROUP_ROWS
-            and latents.size <= _FEW_LATENTS
-        ):
+        if len(self.by_scale) > MOST_GROUPED_SDS and latents.size <= _FEW_LATENTS:
             self.grouping = no_grouping(self.effects, latents)
         direct, flat = np.full(latents.size, -1), np.zeros(latents.size, dtype=bool)
         for symbol, span in latents.spans.items():

@@ -1,10 +1,11 @@
-"""How a standard deviation depends on the unknowns."""
+"""How a scale depends on the unknowns: its factor of data, and its power of one variable."""
 
 import numpy as np
 
 from conjugo import ir
 from conjugo.ir import Expr
 
+_ONE = ir.constant(1)
 _EXPONENTS = {"sqrt": 0.5, "square": 2.0}
 _ADDITIVE = ("add", "subtract", "concatenate", "negative", "absolute", "sum", "cumsum")
 
@@ -33,24 +34,37 @@ def split_power(scale: Expr) -> tuple[Expr, Expr] | None:
     return symbol.reshape(()) ** power, at_one([scale], symbol)[0]
 
 
+def split_product(expr: Expr) -> tuple[Expr, Expr]:
+    """An expression as a factor of data alone, times the rest."""
+    if ir.is_fixed(expr):
+        return expr, _ONE
+    if expr.op in ("multiply", "divide") or (expr.op == "masked_multiply" and ir.is_fixed(expr.args[0])):
+        (data, rest), (more_data, more) = map(split_product, expr.args)
+        if expr.op == "divide":
+            return data / more_data, rest / more
+        return data * more_data, rest * more
+    if expr.op == "negative":
+        data, rest = split_product(expr.args[0])
+        return -data, rest
+    if (exponent := exponent_of(expr)) is not None:
+        data, rest = split_product(expr.args[0])
+        if data is not _ONE and (expr.op == "square" or (data.value > 0).all()):
+            return data**exponent, rest**exponent
+    return _ONE, expr
+
+
 def split_scale(scale: Expr) -> tuple[Expr, Expr] | None:
     """A scale as (one scalar of the unknowns, positive data), if it is such a product."""
-    one = ir.constant(1)
-    if ir.is_fixed(scale):
-        return (one, scale) if (scale.value > 0).all() else None
     if scale.op.startswith("broadcast"):
         return split_scale(scale.args[0])
-    exponent = exponent_of(scale)
-    if scale.op in ("multiply", "divide") or exponent is not None:
-        first, second = split_scale(scale.args[0]), (one, one) if exponent else split_scale(scale.args[1])
-        if first and second and exponent is None:
-            return ir.apply(scale.op, first[0], second[0]), ir.apply(scale.op, first[1], second[1])
-        if first and exponent:
-            return (one if first[0] is one else first[0] ** exponent), first[1] ** exponent
-    if scale.size == 1:
-        return scale.reshape(()), one
-    split = split_power(scale)
-    return split if split and (split[1].value > 0).all() else None
+    data, rest = split_product(scale)
+    if rest.size > 1 and (
+        split := split_scale(rest) if rest.op.startswith("broadcast") else split_power(rest)
+    ):
+        data, rest = data * split[1], split[0]
+    if rest.size == 1 and (data.value > 0).all():
+        return rest.reshape(()), data
+    return (scale.reshape(()), _ONE) if scale.size == 1 and scale.variables else None
 
 
 def _degree_of_node(expr: Expr, parts: list[float]) -> float | None:

@@ -1,0 +1,38 @@
+"""Improper priors on the scale of group effects that the data cannot make proper."""
+
+from collections.abc import Sequence
+
+from conjugo.errors import ConjugoError
+from conjugo.ir import Expr
+from conjugo.model import Parameter, Structure
+from conjugo.reduce.gaussian.latents import Latents
+from conjugo.reduce.gaussian.selection import Block
+
+
+def _exponent(parameter: Parameter) -> float | None:
+    """The e of a scalar's prior x**e."""
+    prior = parameter.distribution
+    if parameter.symbol.size != 1 or prior.family not in ("HalfFlat", "PowerLaw"):
+        return None
+    return 0.0 if prior.family == "HalfFlat" else prior.terms["exponent"].literal
+
+
+def check_group_scales(block: Block, latents: Latents, means: Sequence[Expr], structure: Structure) -> None:
+    """As effects shrink to nothing the likelihood tends to a positive constant (Gelman 2006, section 2.2).
+
+    The prior of their scale must therefore have finite mass at that end.
+    """
+    inside = {*block.parameters, *block.observations}
+    noises = [list(one.distribution.terms.values())[1] for one in block.observations]
+    for name, parameter in structure.parameters.items():
+        if (exponent := _exponent(parameter)) is None or any(name in sd.variables for sd in noises):
+            continue
+        if not inside.issuperset(structure.children(name)):
+            continue
+        powers = set().union(*(latents.scale_degree(mean, name) for mean in means)) - {0}
+        if len(powers) == 1 and (power := powers.pop()) and power * (exponent + 1) <= 0:
+            raise ConjugoError(
+                f"The posterior of {name} is improper: its prior {parameter.distribution!r} has infinite "
+                "mass where the effects that it scales vanish, and no data can rule that out. Give it a "
+                "proper prior, such as a HalfNormal on their sd."
+            )
