@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from conjugo.model import Structure
 from conjugo.model.partitioned import has_absent_rows, row_source
 from conjugo.reduce.centring import non_centre
-from conjugo.reduce.conjugate import integrate_conjugate
 from conjugo.reduce.discrete import sum_out
 from conjugo.reduce.gaussian import compress_normal_rows, integrate_gaussian
+from conjugo.reduce.integration import integrate_rest
 from conjugo.reduce.objective import resolve_priors, split_pairs
 from conjugo.reduce.objective.priors import PriorFactor
 from conjugo.reduce.plan import Plan, Reduction
@@ -18,7 +18,7 @@ Rule = Callable[[Reduction], None]
 # These shrink the data and keep the likelihood equal at every value of the parameters.
 SUMMARIES: tuple[Rule, ...] = (compress_normal_rows, merge_rows)
 # These remove variables.
-ELIMINATIONS: tuple[Rule, ...] = (split_pairs, integrate_gaussian, integrate_conjugate, sum_out)
+ELIMINATIONS: tuple[Rule, ...] = (split_pairs, integrate_gaussian, integrate_rest, sum_out)
 # These change the coordinates of what is left to sample.
 COORDINATES: tuple[Rule, ...] = (non_centre,)
 
