@@ -48,7 +48,7 @@ def by_hand(frame):
 
 def read_only(folder):
     """Dask reads all three columns into pandas and does nothing with them."""
-    return dd.read_parquet(folder).map_partitions(lambda frame: len(frame), meta=int).sum().compute()
+    return dd.read_parquet(folder).map_partitions(lambda frame: pd.Series([len(frame)])).sum().compute()
 
 
 def peak_megabytes():

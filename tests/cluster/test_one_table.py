@@ -172,6 +172,8 @@ def test_a_fit_saves_predicts_and_updates_without_its_rows(frame, cut, tmp_path)
     updated, expected = loaded.update(new, seed=5), whole.update(new, seed=6)
     assert_same_density(updated.plan.compact, expected.plan.model)
     assert_close(updated, expected)
+    loaded.report(tmp_path / "fit.html")
+    assert f"in partitions: {len(old):,}" in (tmp_path / "fit.html").read_text("utf-8")
     for one in (fit, loaded, updated):
         assert "observed_data" not in one.to_arviz()
         for refused in (one.loo, one.predict):

@@ -7,7 +7,7 @@ without loss, which lets the pass that finds the labels also be the last.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,6 +40,12 @@ class Coding(NamedTuple):
     def examples(self) -> np.ndarray:
         """One row for each code that occurs."""
         return np.asarray(self.rows[self.sizes > 0])
+
+    def spread(self, values: Any) -> np.ndarray:
+        """A value for each row, from one for each code that occurs."""
+        by_code = np.zeros(len(self.sizes), np.asarray(values).dtype)
+        by_code[self.sizes > 0] = values
+        return by_code[self.codes]
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,11 @@ from typing import Any
 
 from conjugo import ir
 from conjugo.cluster import passes
+from conjugo.cluster.cells import Coding
 from conjugo.cluster.connection import current_client
 from conjugo.cluster.partitions import Partition, frame_tasks
 from conjugo.cluster.rows import PartitionedRows, Reader, group_codes, placed
+from conjugo.cluster.tables import PartitionTable, text_columns
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
@@ -27,6 +29,20 @@ def _joined(names: Sequence[str], number: int, *columns: Any) -> Partition:
     return Partition(dict(zip(names, columns, strict=True)), f"partition {number}")
 
 
+def _coded(name: str, column: Any) -> tuple[Coding, list[Label]]:
+    """With the label of each code that occurs."""
+    table = PartitionTable(column.to_frame(name), str, text_columns(column.to_frame(name)))
+    if table.missing(name).any():
+        factorize(name, column)  # which names the row
+    coding = table.coding(name)
+    return coding, table.labels_by_code(name).tolist()
+
+
+def _positions(name: str, column: Any, agreed: Sequence[Label]) -> Array:
+    coding, labels = _coded(name, column)
+    return coding.spread(group_codes(name, labels, agreed))
+
+
 def _read(structure: Structure, partition: Partition) -> dict[str, Array]:
     values = {}
     for name, column in partition.frame.items():
@@ -34,7 +50,7 @@ def _read(structure: Structure, partition: Partition) -> dict[str, Array]:
         values[name] = (
             as_numbers(name, column)
             if dimension is None
-            else group_codes(name, column, structure.dimensions[dimension])
+            else _positions(name, column, structure.dimensions[dimension])
         )
     return values
 
@@ -63,7 +79,7 @@ class ColumnRows(PartitionedRows):
             name: self._columns[expr] for name, expr in ir.leaves(outputs).items() if expr in self._columns
         }
         rows = zip(range(self._partitions), *map(frame_tasks, used.values()), strict=True)
-        return passes.each(partial(_joined, list(used)), list(rows)), _read
+        return [passes.Later(passes.Shared(partial(_joined, list(used))), parts) for parts in rows], _read
 
 
 def declare_column(structure: Structure, name: str, values: Any, dimension: str | None = None) -> Expr:
@@ -76,10 +92,12 @@ def declare_column(structure: Structure, name: str, values: Any, dimension: str 
 
 def _labels(name: str, column: Any, number: int) -> set[Label]:
     with placed(Partition(column, f"partition {number}")):
-        return set(factorize(name, column)[1])
+        return set(_coded(name, column)[1])
 
 
 def distinct_labels(name: str, values: Any) -> list[Label]:
     """The labels that occur in any partition of a column."""
+    if values.ndim != 1:
+        raise ConjugoError(f"{name!r} needs one label per row, but is a data frame. Pass a single column.")
     numbered = [(task, number) for number, task in enumerate(frame_tasks(values))]
     return list(passes.merged(passes.each(partial(_labels, name), numbered), set.union))

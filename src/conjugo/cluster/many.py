@@ -15,7 +15,7 @@ from conjugo.api import Model
 from conjugo.cluster import passes
 from conjugo.cluster.connection import current_client
 from conjugo.cluster.partitions import open_table
-from conjugo.cluster.segments import Batches, Key, Segment, from_memory, from_partitions
+from conjugo.cluster.segments import Key, Segment, from_memory, from_partitions, sendable
 from conjugo.cluster.tables import PartitionTable
 from conjugo.errors import ConjugoError
 from conjugo.formula import DataWarning, regress
@@ -130,20 +130,26 @@ def _by_formula(text: str, settings: dict[str, Any], by: list[str], table: Parti
     return regress(text, table.without(spare), **settings)
 
 
-def _outcomes(job: _Job, batches: Batches) -> list[Outcome]:
+def _outcomes(job: _Job, tasks: list[Any], known: list[list[Segment]] | None) -> list[Outcome]:
+    """A batch that kills every worker which runs it goes again singly, to find the segment that does so."""
     from distributed import KilledWorker
 
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")  # the rows are here, and have to go
+        futures = current_client().compute(passes.each(job, [(task,) for task in tasks]))
     outcomes = []
-    for at, future in enumerate(
-        current_client().compute(passes.each(job, [(task,) for task in batches.tasks]))
-    ):
+    for at, future in enumerate(futures):
         try:
             outcomes += future.result()
         except KilledWorker:
-            if batches.keys is None:
+            if known is None:
                 raise
-            error = "Every worker died that fitted this segment's batch, perhaps for lack of memory."
-            outcomes += [Outcome(key, error=error) for key in batches.keys[at]]
+            if len(known[at]) > 1:
+                singles = [[segment] for segment in known[at]]
+                outcomes += _outcomes(job, list(map(sendable, singles)), singles)
+            else:
+                error = "Every worker that tried this segment died, perhaps for lack of memory."
+                outcomes.append(Outcome(known[at][0].key, rows=len(known[at][0].rows), error=error))
     return outcomes
 
 
@@ -203,7 +209,8 @@ def fit_each(
     Options(seed, **options)
     source = open_table(data) if is_partitioned_table(data) else None
     table = read_table(data if source is None else source.empty)
-    if not (by := list(dict.fromkeys(map(table.find, by if isinstance(by, list | tuple) else [by])))):
+    asked: Sequence[Any] = by if isinstance(by, list | tuple) else [by]
+    if not (by := list(dict.fromkeys(map(table.find, asked)))):
         raise ConjugoError("by= needs the name of a column.")
     build, columns = _builder(model, table, by, {"family": family, "priors": priors, "link": link})
     if source is None and not len(table):
@@ -214,7 +221,8 @@ def fit_each(
         if source is None
         else from_partitions(source, columns, by, threads)
     )
-    if not (outcomes := _outcomes(_Job(build, batches.where, batches.labelled, seed, options), batches)):
+    job = _Job(build, batches.where, batches.labelled, seed, options)
+    if not (outcomes := _outcomes(job, batches.tasks, batches.known)):
         raise ConjugoError("The data have no rows.")
     _warn_of_failures(outcomes)
     result = _tidy(outcomes, by)

@@ -36,7 +36,7 @@ class PartitionedTable(ABC):
 
     @abstractmethod
     def partitions(self, columns: Sequence[str]) -> list[Any]:
-        """A Dask task for each partition, which reads only these columns."""
+        """Each `Partition`, with only these columns, as an argument for `passes.each`."""
 
 
 def frame_tasks(frame: Any) -> list[Any]:
@@ -61,7 +61,7 @@ class FrameTable(PartitionedTable):
 
     def partitions(self, columns: Sequence[str]) -> list[Any]:
         tasks = frame_tasks(self._frame[list(columns)])
-        return passes.each(_numbered, [(task, number) for number, task in enumerate(tasks)])
+        return [passes.Later(passes.Shared(_numbered), (task, number)) for number, task in enumerate(tasks)]
 
 
 @dataclass(frozen=True)
@@ -128,11 +128,6 @@ def _stretches(fragment: Any, folder: Path) -> Iterator[_Stretch]:
             first, start, rows = after, start + rows, 0
 
 
-def _read(columns: Sequence[str], stretch: passes.Shared) -> Partition:
-    partition: Partition = stretch.value.read(columns)
-    return partition
-
-
 class FolderTable(PartitionedTable):
     """Files whose names start with a dot or an underscore are left out, as Arrow and Spark do."""
 
@@ -153,7 +148,7 @@ class FolderTable(PartitionedTable):
         self.empty = _as_frame(files.schema.empty_table().select(named))
 
     def partitions(self, columns: Sequence[str]) -> list[Any]:
-        return passes.each(partial(_read, list(columns)), [(passes.Shared(one),) for one in self._stretches])
+        return [passes.Later(passes.Shared(partial(one.read, list(columns)))) for one in self._stretches]
 
 
 def open_table(data: Any) -> PartitionedTable:

@@ -1,6 +1,7 @@
 """One pass over the partitions: a function of each, and the results merged in a fixed tree."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from conjugo.cluster.connection import current_client
@@ -24,12 +25,23 @@ def shared(value: Any) -> Any:
     return delayed(Shared(value), traverse=False)
 
 
+@dataclass(frozen=True)
+class Later:
+    """An argument that is made within the task that takes it, so that rows never pass between workers."""
+
+    make: Shared
+    parts: tuple[Any, ...] = ()  # values or Dask tasks
+
+    def made(self) -> Any:
+        return self.make.value(*self.parts)
+
+
 def _attempt(function: Shared, *arguments: Any) -> Any:
     """Bad input comes back as a value, so that the earliest partition's is the one reported."""
     if failures := [argument for argument in arguments if isinstance(argument, ConjugoError)]:
         return failures[0]
     try:
-        return function.value(*arguments)
+        return function.value(*(one.made() if isinstance(one, Later) else one for one in arguments))
     except ConjugoError as error:
         return error.with_traceback(None)
 

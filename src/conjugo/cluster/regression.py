@@ -45,9 +45,7 @@ def _read(reading: Reading, structure: Structure, partition: Partition) -> dict[
     values = encoder.encode_numbers(table)
     for group in encoder.parsed.groups:
         name, (coding, labels) = encoder.index_name(group), reading.groups(group.group, table)
-        positions = np.zeros(len(coding.sizes))
-        positions[coding.sizes > 0] = group_codes(name, labels, structure.dimensions[term_name(group.group)])
-        values[name] = positions[coding.codes]
+        values[name] = coding.spread(group_codes(name, labels, structure.dimensions[term_name(group.group)]))
     return {name: values[name] for name in absent_inputs(structure)}
 
 

@@ -33,10 +33,10 @@ class Segment:
 
 @dataclass(frozen=True, eq=False)
 class Batches:
-    """Each task gives a list of segments. `keys` are theirs, where they are known before it runs."""
+    """Each of `tasks` is a list of segments. `known` has them too, if they are in this process."""
 
     tasks: list[Any]
-    keys: list[list[Key]] | None
+    known: list[list[Segment]] | None
     where: Callable[[Any], str]
     labelled: frozenset[str]
 
@@ -46,11 +46,8 @@ def _keys(frame: Any, by: Sequence[str], labelled: frozenset[str]) -> tuple[np.n
     table = PartitionTable(frame[list(by)], str, labelled)
     coding, positions = code_jointly([table.coding(name) for name in by]), dict[Key, int]()
     examples = table.rows(coding.examples)
-    codes = np.zeros(len(coding.sizes), int)
-    codes[coding.sizes > 0] = [
-        positions.setdefault(key, len(positions)) for key in zip(*map(examples.labels, by), strict=True)
-    ]
-    return codes[coding.codes], list(positions)
+    codes = [positions.setdefault(key, len(positions)) for key in zip(*map(examples.labels, by), strict=True)]
+    return coding.spread(np.array(codes, int)), list(positions)
 
 
 def _split(frame: Any, by: Sequence[str], labelled: frozenset[str], rows: np.ndarray) -> list[Segment]:
@@ -73,8 +70,8 @@ def _column(table: Table, name: str) -> Any:
     return numbers if (np.floor(numbers) != numbers).any() else numbers.astype(int)
 
 
-def _unpacked(batch: passes.Shared) -> list[Segment]:
-    return list(batch.value)
+def sendable(batch: list[Segment]) -> passes.Later:
+    return passes.Later(passes.shared(partial(list, batch)))
 
 
 def from_memory(data: Any, table: Table, columns: Sequence[str], by: Sequence[str], threads: int) -> Batches:
@@ -90,14 +87,11 @@ def from_memory(data: Any, table: Table, columns: Sequence[str], by: Sequence[st
     segments = _split(frame, by, labelled, np.arange(len(frame)))
     size = min(_LARGEST_BATCH, math.ceil(len(segments) / (_BATCHES_PER_THREAD * threads)))
     batches = [segments[start : start + size] for start in range(0, len(segments), size)]
-    tasks = passes.each(_unpacked, [(passes.shared(batch),) for batch in batches])
-    return Batches(tasks, [[one.key for one in batch] for batch in batches], table.places(), labelled)
+    return Batches(list(map(sendable, batches)), batches, table.places(), labelled)
 
 
-def _marked(by: Sequence[str], partition: Partition | ConjugoError, number: int) -> Any:
+def _marked(by: Sequence[str], partition: Partition, number: int) -> Any:
     """With each row's segment as text to shuffle by, and its place, so that the order can be restored."""
-    if isinstance(partition, ConjugoError):
-        raise partition
     frame = partition.frame.reset_index(drop=True)
     codes, keys = _keys(frame, by, text_columns(frame))
     marks = {
@@ -125,7 +119,7 @@ def from_partitions(
     import dask.dataframe as dd
     from dask import delayed
 
-    mark, parts = delayed(partial(_marked, by)), source.partitions(columns)
+    mark, parts = delayed(lambda part, number: _marked(by, part.made(), number)), source.partitions(columns)
     marked = dd.from_delayed(
         [mark(part, number) for number, part in enumerate(parts)],
         meta=_marked(by, Partition(source.empty[list(columns)], ""), 0),
@@ -133,5 +127,7 @@ def from_partitions(
     )
     count = max(len(parts), _BATCHES_PER_THREAD * threads)
     shuffled = marked.shuffle(_SEGMENT, npartitions=count, shuffle_method="tasks")
-    tasks = passes.each(partial(_segments_of, by), [(task,) for task in frame_tasks(shuffled)])
+    tasks = [
+        passes.Later(passes.Shared(partial(_segments_of, by)), (task,)) for task in frame_tasks(shuffled)
+    ]
     return Batches(tasks, None, partial(_place, source.origins), frozenset())

@@ -52,9 +52,9 @@ class Reading:
 
     def groups(self, term: Term, table: PartitionTable) -> tuple[Coding, np.ndarray]:
         """With the label of each code that occurs."""
-        coding, plain = self.coding(term, table), len(term) == 1 and term[0].kind == "name"
-        if plain and (labels := table.label_of_code(term[0].value)) is not None:
-            return coding, labels[coding.sizes > 0]
+        coding = self.coding(term, table)
+        if len(term) == 1 and term[0].kind == "name":
+            return coding, table.labels_by_code(term[0].value)
         return coding, group_labels(term, self.encoder.variables, table.rows(coding.examples))
 
     def factors(self, table: PartitionTable) -> list[Node]:

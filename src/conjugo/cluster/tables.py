@@ -88,13 +88,15 @@ class PartitionTable(Table):
         """Whether a column holds numbers that can all be squared, and so needs no check row by row."""
         return self._stores(name) and self.ends(name)[0] > -1e150 and self.ends(name)[1] < 1e150
 
-    def label_of_code(self, name: str) -> np.ndarray | None:
-        """Where that is quick: for whole numbers, and for the `labelled` columns."""
-        if not (self._stores(name, "iu") or self.find(name) in self._labelled):
-            return None
+    def labels_by_code(self, name: str) -> np.ndarray:
+        """The label of each code that occurs, with None for a missing value."""
         if (name := self.find(name)) not in self._words:
-            found = self._series[name].take(self.coding(name).rows).tolist()
-            self._words[name] = np.array(found if self._stores(name) else [*map(_label, found)], dtype=object)
+            examples = self._series[name].take(self.coding(name).examples)
+            if name in self._labelled:
+                self._words[name] = np.array([*map(_label, examples.tolist())], dtype=object)
+            else:
+                whole = self._stores(name, "iu")
+                self._words[name] = examples.to_numpy(object) if whole else Column(name, examples).labels()
         return self._words[name]
 
     def kind(self, name: str) -> Kind:
@@ -104,8 +106,8 @@ class PartitionTable(Table):
 
     def missing(self, name: str) -> np.ndarray:
         if self.find(name) in self._labelled:
-            absent = np.equal(self.label_of_code(name), None)  # type: ignore[call-overload]
-            return np.asarray(absent[self.coding(name).codes] if absent.any() else np.zeros(len(self), bool))
+            absent = [label is None for label in self.labels_by_code(name)]
+            return self.coding(name).spread(absent) if any(absent) else np.zeros(len(self), bool)
         if not self._stores(name):
             return super().missing(name)
         whole = self._stores(name, "iu") or self.is_tame(name)
@@ -118,5 +120,4 @@ class PartitionTable(Table):
         )
 
     def labels(self, name: str) -> np.ndarray:
-        words = self.label_of_code(name)
-        return super().labels(name) if words is None else np.asarray(words[self.coding(name).codes])
+        return self.coding(name).spread(self.labels_by_code(name))

@@ -23,7 +23,8 @@ class _Gathered(Run):
 
 
 def _one_chain(target: Target, settings: dict[str, Any], index: int) -> dict[str, Any]:
-    run = sample(target, **settings | {"progress": False}, only=index)
+    settings = settings | {"progress": False, "only": index}
+    run = sample(target, **settings)
     return {one.name: getattr(run, one.name) for one in fields(run) if not one.name.startswith("_")}
 
 

@@ -18,7 +18,7 @@ from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Parameter, Structure
 from conjugo.model.growth import Growth
 from conjugo.model.new_rows import NewRows
-from conjugo.model.partitioned import require_rows
+from conjugo.model.partitioned import absent_inputs, require_rows
 from conjugo.model.structure import depends_on
 from conjugo.reduce import Plan, make_plan
 from conjugo.results import Marginal, Posterior
@@ -282,6 +282,11 @@ def predict(posterior: Posterior, new: Any, entropy: int) -> Prediction:
         widths = [term.value.size for term in posterior.model.observations]
         return _for_declared_rows(
             _AtFittedRows(posterior, entropy, widths), posterior.model, [], posterior.marginal
+        )
+    summaries = {term.name for term in posterior.model.observations if not ir.is_absent(term.value)}
+    if not summaries.isdisjoint(absent_inputs(posterior.model)):
+        raise ConjugoError(
+            "An estimate from partitioned rows keeps only their summary. Predict from m.fit()."
         )
     rows = NewRows(posterior.model, new, updating=False)
     predictor = _AtNewRows(posterior, entropy, rows)
