@@ -44,8 +44,8 @@ def logistic(rows, columns=25):
     reading = min(_fastest(design.ravel().max), _fastest(lambda: total([0.0])))
     gradient = _fastest(lambda: run(point))
     print(
-        f"logistic, {rows:,} x {columns} ({design.nbytes / 2**20:.1f} MB): compiled in {1e3 * seconds:.0f} ms; "
-        f"gradient {1e6 * gradient:,.0f} us, {gradient / reading:.2f} times one read"
+        f"logistic, {rows:,} x {columns} ({design.nbytes / 2**20:.1f} MB): compiled in {1e3 * seconds:.0f} "
+        f"ms; gradient {1e6 * gradient:,.0f} us, {gradient / reading:.2f} times one read"
         + f"; a fit adds {growth:.0f} MB to a base of {base:.0f}, the caller's data included"
         * (rows <= 100_000)
     )

@@ -45,7 +45,7 @@ def regression(rows):
 
 
 def test_code_is_shared_between_data_sets_and_reads_the_rows_once():
-    small, large = regression(1001), regression(50_003)
+    small, large = regression(1001), regression(40_003)
     assert small.code is large.code
     assert small.source.count(".end:") == 3  # the groups, the rows, and the groups again
 
