@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from itertools import islice, product
+from itertools import accumulate, islice, product
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model import Parameter, Space, Structure
 from conjugo.model.space import split_columns
+from conjugo.reduce.discrete.collapsing import collapse
 from conjugo.reduce.discrete.dependence import Blocks, split_sum
 from conjugo.reduce.discrete.elimination import checked_density, is_whole, operations, value_count
+from conjugo.reduce.discrete.spikes import has_points
 
 _FEW_VALUES = 12  # a slice step takes about half as many evaluations, and moves less freely
 _QUICK_ENUMERATION = 300_000  # operations
@@ -33,6 +35,12 @@ class Unknowns:
     """
 
     def __init__(self, structure: Structure) -> None:
+        for one in structure.parameters.values():
+            if has_points(one) and not is_whole(one):
+                raise ConjugoError(
+                    f"The prior of {one.name} has a point mass, which this sampler cannot move. Use m.fit() "
+                    'or sampler="gibbs", or write it as a Bernoulli indicator times a continuous parameter.'
+                )
         self.structure = structure
         self.discrete = [parameter for parameter in structure.parameters.values() if is_whole(parameter)]
         self.symbols = [parameter.symbol for parameter in self.discrete]
@@ -55,19 +63,33 @@ class Unknowns:
         return [Blocks.finest(s, split_sum(self.log_density, s.attr.name)[0]) for s in self.symbols]
 
     @cached_property
-    def updates(self) -> list[Update]:
-        """One for each discrete variable, which evaluates only the terms that involve it."""
-        updates, offset = [], 0
-        for parameter, blocks in zip(self.discrete, self.blocks, strict=True):
-            symbol, totals, support = parameter.symbol, blocks.totals(), parameter.support
-            program = Program(self.space.free, ir.constant(0), [totals], self.symbols)
+    def _collapsed(self) -> tuple[list[Blocks], list[str]]:
+        few = [one.name for one in self.discrete if not (one.distribution.event_ndim or has_many_values(one))]
+        return collapse(self.log_density, self.blocks, few)
+
+    @property
+    def drawn_jointly(self) -> list[str]:
+        """The variables that are summed out while those linked to them move, and then drawn afresh."""
+        return self._collapsed[1]
+
+    @cached_property
+    def named_updates(self) -> dict[str, Update]:
+        """One for each discrete variable in the order of a sweep. It evaluates only the terms it needs."""
+        offsets = dict(zip(self.symbols, accumulate((s.size for s in self.symbols), initial=0), strict=False))
+        updates = {}
+        for blocks in self._collapsed[0]:
+            symbol, support = blocks.symbol, self.structure.parameters[blocks.symbol.attr.name].support
+            program = Program(self.space.free, ir.constant(0), [blocks.totals()], self.symbols)
             group = symbol.shape[-1] if isinstance(support, Counts) and support.total is not None else 1
             limits = symbol.attr.low, symbol.attr.high
-            updates.append(
-                Update(program, offset, blocks.count, blocks.length, *limits, _enumerated(blocks), group)
+            updates[symbol.attr.name] = Update(
+                program, offsets[symbol], blocks.count, blocks.length, *limits, _enumerated(blocks), group
             )
-            offset += symbol.size
         return updates
+
+    @property
+    def updates(self) -> list[Update]:
+        return list(self.named_updates.values())
 
     @cached_property
     def sweep_operations(self) -> float:
@@ -75,7 +97,7 @@ class Unknowns:
         return sum(
             _pass_operations(blocks)
             * (value_count(blocks.symbol) if _enumerated(blocks) else _SLICE_EVALUATIONS)
-            for blocks in self.blocks
+            for blocks in self._collapsed[0]
         )
 
     @cached_property

@@ -11,6 +11,7 @@ from conjugo.inference.gibbs.moves import Action, Move, Storage, given
 from conjugo.inference.gibbs.sweep import Scheme
 from conjugo.model import Parameter, Structure
 from conjugo.reduce.discrete.elimination import is_whole
+from conjugo.reduce.discrete.spikes import split_spikes
 from conjugo.reduce.gaussian import compress_normal_rows
 from conjugo.reduce.plan import Plan, Reduction
 
@@ -85,13 +86,18 @@ def gibbs_plan(plan: Plan, *, summarise: bool = True) -> GibbsPlan:
     if isinstance(plan, GibbsPlan):
         return plan
     work = Reduction(plan.reduced, rules=dict(plan.rules))
+    split_spikes(work)
+    written, steps = work.structure, (*plan.steps, *work.steps)
     if summarise:
         compress_normal_rows(work)
     structure = work.structure
-    scheme = Scheme(structure, list(_continuous_moves(list(dict.fromkeys([structure, plan.reduced])))))
+    scheme = Scheme(structure, list(_continuous_moves(list(dict.fromkeys([structure, written])))))
     rules = {name: move.text for move in scheme.moves for name in move.stored}
     for name, enumerated in scheme.enumerated.items():
         method = "Categorical(...) by enumeration" if enumerated else "slice steps on whole numbers"
         rules[name] = method + _neighbours(structure, structure.parameters[name])
+        rules[name] += ", summed out while the discrete ones among these move" * (
+            name in scheme.drawn_jointly
+        )
     work.apply(structure, [], rules)
-    return GibbsPlan(plan.model, plan.compact, plan.reduced, plan.steps, work.rules, scheme=scheme)
+    return GibbsPlan(plan.model, plan.compact, written, steps, work.rules, scheme=scheme)

@@ -70,10 +70,12 @@ class Scheme:
     @property
     def enumerated(self) -> dict[str, bool]:
         """Whether all values of each discrete variable are tried."""
-        updates = self._unknowns.updates if self._discrete else []
-        return {
-            name: one.enumerated and one.group == 1 for name, one in zip(self._discrete, updates, strict=True)
-        }
+        updates = self._unknowns.named_updates if self._discrete else {}
+        return {name: one.enumerated and one.group == 1 for name, one in updates.items()}
+
+    @property
+    def drawn_jointly(self) -> list[str]:
+        return self._unknowns.drawn_jointly if self._discrete else []
 
     def _blocks(self, symbol: Expr) -> Blocks:
         name, density = symbol.attr.name, self._continuous_density

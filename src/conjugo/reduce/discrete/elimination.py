@@ -43,6 +43,15 @@ def checked_density(term: Term) -> Expr:
     return term.pointwise
 
 
+def replaced(structure: Structure, name: str, value: Expr, parts: Iterable[Parameter]) -> Structure:
+    """The model with a parameter written as `value`, an expression of `parts`, which take its place."""
+    changed = structure.substitute({name: value})
+    old = changed.parameters.values()
+    return changed.without(old).adding(
+        *(new for one in old for new in (parts if one.name == name else [one]))
+    )
+
+
 def operations(outputs: Iterable[Expr], *, once: bool = False) -> int:
     """About how much arithmetic an evaluation takes. With `once`, that on data alone counts too."""
     total = 0

@@ -13,7 +13,11 @@ from conjugo.reduce.discrete.elimination import (
     operations,
     value_count,
 )
+from conjugo.reduce.discrete.spikes import split_spikes
 from conjugo.reduce.discrete.steps import SummedOut
+from conjugo.reduce.discrete.thresholds import bin_thresholds
+from conjugo.reduce.gaussian import integrate_gaussian
+from conjugo.reduce.integration import integrate_rest
 from conjugo.reduce.plan import Reduction
 
 # A sum is kept if a gradient then takes few operations, or not many times what it took before. Updating the
@@ -35,7 +39,7 @@ def _neighbours(structure: Structure) -> dict[str, set[str]]:
     return linked
 
 
-def _next_variable(structure: Structure, names: list[str]) -> str:
+def next_variable(structure: Structure, names: list[str]) -> str:
     """Rows go before what they share, which would link them; then the one with the smallest table."""
     linked = _neighbours(structure)
     symbols = {name: structure.parameters[name].symbol for name in names}
@@ -46,7 +50,7 @@ def _next_variable(structure: Structure, names: list[str]) -> str:
     return min(names, key=lambda name: (-symbols[name].size, table(name)))
 
 
-def _check_affordable(before: Structure, done: Elimination, budget: float, once: bool) -> None:
+def check_affordable(before: Structure, done: Elimination, budget: float, once: bool) -> None:
     if operations([done.marginal], once=once) > budget:
         raise DeclinedError(f"summing over its {len(done.states):,} states would be slower than sampling it")
     for other in sorted(done.marginal.variables & before.parameters.keys()):
@@ -62,10 +66,10 @@ def _eliminate_all(
 ) -> tuple[list[Elimination], dict[str, str]]:
     done, reasons, waiting = [], {}, list(names)
     while waiting:
-        waiting.remove(name := _next_variable(structure, waiting))
+        waiting.remove(name := next_variable(structure, waiting))
         try:
             elimination = eliminate(structure, name)
-            _check_affordable(structure, elimination, budget, once)
+            check_affordable(structure, elimination, budget, once)
         except DeclinedError as reason:
             reasons[name] = str(reason)
         else:
@@ -90,6 +94,10 @@ def _record(work: Reduction, done: list[Elimination]) -> None:
 
 def sum_out(work: Reduction) -> None:
     """Sum out every finite unknown that is affordable, and say why the others stay."""
+    if split_spikes(work):
+        integrate_gaussian(work)
+        integrate_rest(work)
+    bin_thresholds(work)
     names = [
         name for name, one in work.structure.parameters.items() if is_whole(one) and name not in work.keep
     ]

@@ -1,0 +1,60 @@
+"""Drawing linked discrete unknowns together, since one at a time they can pin each other for ever.
+
+Some are summed out, the others move without them, and they are then drawn afresh in reverse order. That is
+a partially collapsed Gibbs sweep (van Dyk and Park 2008).
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from conjugo import ir
+from conjugo.distributions import Interval
+from conjugo.distributions.finite import Anywhere
+from conjugo.ir import Expr
+from conjugo.model import Factor, Parameter, Structure
+from conjugo.reduce.discrete.dependence import Blocks, split_sum
+from conjugo.reduce.discrete.elimination import DeclinedError, blocks_in, eliminate, operations
+from conjugo.reduce.discrete.rules import check_affordable, next_variable
+
+_FEW_OPERATIONS = 5000
+_LARGEST_GROWTH = 16
+_MOST_NODES = 1000  # in a sum, which is compiled again for each variable that it involves
+
+
+def _model_of(density: Expr, symbols: Sequence[Expr]) -> Structure:
+    """The density as a model of these variables alone, in as many terms as it splits into."""
+    terms: list[Parameter | Factor] = []
+    for symbol in symbols:
+        pieces, density = split_sum(density, symbol.attr.name)
+        terms.append(Parameter(symbol, Anywhere(Interval(*ir.bounds(symbol)), ()), ()))
+        terms += [Factor(symbol.attr.name, piece) for piece in pieces]
+    return Structure().adding(*terms)
+
+
+def _nodes(expr: Expr) -> int:
+    return sum(1 for _ in ir.walk([expr], stop=ir.is_fixed))
+
+
+def collapse(density: Expr, blocks: Sequence[Blocks], few: Sequence[str]) -> tuple[list[Blocks], list[str]]:
+    """The conditionals of a sweep in order, and which of the `few`-valued variables the earlier ones omit.
+
+    `blocks` are the full conditionals.
+    """
+    names = {one.symbol.attr.name for one in blocks}
+    links = {one.symbol.attr.name: names & one.totals().variables for one in blocks}
+    if not (waiting := [name for name in few if len(links[name]) > 1]):
+        return list(blocks), []
+    structure, summed = _model_of(density, [one.symbol for one in blocks]), {}
+    budget = max(_FEW_OPERATIONS, _LARGEST_GROWTH * operations([density]))
+    while waiting:
+        waiting.remove(name := next_variable(structure, waiting))
+        own = blocks_in(structure, name)[0]
+        if own.length > 1 or len(structure.parameters.keys() & own.totals().variables) < 2:
+            continue
+        with suppress(DeclinedError):
+            done = eliminate(structure, name)
+            check_affordable(structure, done, budget, once=False)
+            if _nodes(done.marginal) <= _MOST_NODES:
+                structure, summed[name] = done.structure, done.blocks
+    left = [blocks_in(structure, name)[0] for name in structure.parameters]
+    return [*left, *reversed(summed.values())], list(summed)
