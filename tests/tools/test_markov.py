@@ -141,3 +141,8 @@ def test_ruled_out_moves_and_tiny_concentrations():
 def test_bad_input(action, message):
     with pytest.raises(ConjugoError, match=message):
         action()
+
+
+def test_a_column_is_not_read_as_sequences_with_no_moves():
+    with pytest.raises(ConjugoError, match="ravel"):
+        MarkovChain.learn(np.array([[0], [0], [1], [0]]))

@@ -93,3 +93,14 @@ def test_functions_of_one_point_give_the_same_answer():
 def test_bad_input(run, message):
     with pytest.raises(cj.ConjugoError, match=message):
         run()
+
+
+def test_a_function_of_one_point_is_not_handed_them_all():
+    found = cj.integrate(lambda x: np.sum(x**2) * x, 0, 1, draws=5000, seed=1)
+    assert found.value == pytest.approx(0.25, abs=5 * 0.004)  # 5 standard errors
+
+
+def test_a_point_mass_cannot_be_weighted():
+    spiked = cj.Mixture([0.5, 0.5], [cj.PointMass(1), cj.Normal(0, 1)])
+    with pytest.raises(cj.ConjugoError, match="point mass"):
+        cj.expectation(lambda x: x, spiked, proposal=cj.Normal(0, 3))

@@ -98,6 +98,21 @@ def _standard_error(terms: Array) -> float:
     return unit * float((terms / unit).std(ddof=1)) / math.sqrt(len(terms))
 
 
+def _mixes_points(function: Function, points: Array, values: Any) -> bool:
+    """Whether a value changes with the other points, as np.sum(x) makes it in a function meant for one."""
+    values = np.asarray(values)
+    if len(points) < 2 or values.dtype.kind not in "biuf":
+        return False
+    for at in {0, len(points) - 1, int(values.argmin()), int(values.argmax())}:
+        try:
+            alone = function(points[at : at + 1])
+        except (TypeError, ValueError, IndexError):
+            return False
+        if np.size(alone) == 1 and not np.allclose(alone, values[at], rtol=1e-6, atol=0, equal_nan=True):
+            return np.array_equal(alone, function(points[at : at + 1]))  # or else it is only random
+    return False
+
+
 def _values(name: str, function: Function, points: Array, *, lowest: float = -np.finfo(float).max) -> Array:
     """The function at every point: in one call if it takes arrays, and else one point at a time."""
     if not callable(function):
@@ -108,7 +123,7 @@ def _values(name: str, function: Function, points: Array, *, lowest: float = -np
             values: Any = function(points) if points.shape[1:] != (len(points),) else None
         except (TypeError, ValueError):
             values = None
-        if np.shape(values) != (len(points),):
+        if np.shape(values) != (len(points),) or _mixes_points(function, points, values):
             values = [function(point) for point in points]
     values = as_numbers(name, values)
     if values.ndim != 1:
@@ -255,6 +270,11 @@ def expectation(
             raise ConjugoError(
                 f"The proposal {proposal!r} must have the shape of {distribution!r}, and be discrete only if "
                 "that is."
+            )
+        if not distribution.discrete and (distribution.has_atoms or proposal.has_atoms):
+            raise ConjugoError(
+                f"{distribution!r} cannot be weighted against {proposal!r}, as a point mass has no density. "
+                "Leave the proposal out, or take the expectation under each component."
             )
         _check_cover(f, distribution, proposal, own, self_normalise)
     target = (
