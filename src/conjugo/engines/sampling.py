@@ -1,6 +1,7 @@
 """Running chains on a target, and continuing them."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from numbers import Integral, Real
@@ -69,10 +70,11 @@ def sample(
     progress: bool | None = None,
     between: Callable[[Any], Between] | None = None,
     only: int | None = None,
+    prepare: Callable[[Chain], None] | None = None,
 ) -> Run:
     """Draw from `target`. `steps` is the leapfrog steps (HMC) or proposals (Metropolis) in each draw.
 
-    With `only`, all the chains are set up and that one runs.
+    With `only`, all the chains are set up and that one runs. `prepare` is given each at its start.
     """
     settings = Settings(method, warmup, target_accept, max_depth, steps)
     _check_settings(settings)
@@ -88,6 +90,9 @@ def sample(
         step = None if between is None else between(instance)
         members.append(Chain(instance, step, target.dimension, settings, stream, stop))
     find_starts(members, guesses)
+    if prepare is not None:
+        for chain in members:
+            prepare(chain)
     return _run(_Team(members if only is None else [members[only]], stop, threads, progress), draws)
 
 
@@ -128,11 +133,12 @@ def _streams(seed: int | np.random.SeedSequence | None, chains: int) -> list[np.
 
 
 def _chain_job(chain: Chain, trace: Trace, draws: int) -> Iterator[None]:
-    if not chain.warm:
-        yield from warm_up(chain)
-        chain.record_in(trace)
-        chain.warm = True
-    yield from chain.draw_in_turns(draws)
+    with chain.instance if isinstance(chain.instance, AbstractContextManager) else nullcontext():
+        if not chain.warm:
+            yield from warm_up(chain)
+            chain.record_in(trace)
+            chain.warm = True
+        yield from chain.draw_in_turns(draws)
 
 
 def _status(chains: list[Chain], draws: int) -> tuple[str, int, int]:

@@ -35,6 +35,11 @@ def warm_up(chain: Chain) -> Iterator[None]:
 def _begin(chain: Chain) -> None:
     with np.errstate(all="ignore"):
         chain.normal = approach(chain) and chain.between is None
+    begin_windows(chain)
+
+
+def begin_windows(chain: Chain) -> None:
+    """Start tuning a chain that has its first position and metric."""
     if isinstance(chain.instance, PythonInstance):
         chain.instance.needs_gradient = chain.settings.method != "metropolis"
     chain.real[at.STEP_SIZE] = _normal_step_size(chain)
