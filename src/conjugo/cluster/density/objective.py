@@ -1,0 +1,132 @@
+"""A model's log density as the workers' sum over the rows, plus the other terms once."""
+
+import itertools
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from conjugo.cluster.binding import row_terms
+from conjugo.cluster.density.share import Block
+from conjugo.cluster.density.team import Team
+from conjugo.engines.optimiser import Hessian, Pattern, Summit, maximise
+from conjugo.inference.estimates.coordinates import Coordinates
+from conjugo.inference.estimates.curvature import LARGEST_BORDER
+from conjugo.inference.estimates.search import Mode, Objective
+from conjugo.ir import Array
+from conjugo.model import Structure
+
+_BATCH = 64  # points in one round trip
+_LARGEST_BLOCK = 8
+_MOST_DIFFERENCED = 300  # dimensions
+
+
+class _SpentError(Exception):
+    """A climb has used up its gradients."""
+
+
+def _groups(space: Coordinates, links: Any) -> np.ndarray:
+    """Each coordinate's block of the Hessian, or -1. Arrays join, largest first, while blocks stay small."""
+    from scipy.sparse.csgraph import connected_components
+
+    group = np.full(space.dimension, -1)
+    sizes = np.bincount(space.owners)
+    for owner in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes > 1)]:
+        members = np.flatnonzero((group >= 0) | (space.owners == owner))
+        labels = connected_components(links[members][:, members], directed=False)[1]
+        if np.bincount(labels).max() <= _LARGEST_BLOCK:
+            group[members] = labels
+    return group
+
+
+class RowDensity:
+    def __init__(self, structure: Structure, space: Coordinates, jacobian: bool) -> None:
+        others = structure.without(row_terms(structure)).terms
+        self.space, self.team = space, Team(structure, space)
+        self._others = Block(space.density(others, jacobian=jacobian), space.free)
+
+    def _total(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return self.team.total(method, *arguments) + method(self._others, *arguments)
+
+    def many(self, points: Array) -> tuple[Array, Array]:
+        """The value and the gradient at each row."""
+        batches = (points[start : start + _BATCH] for start in range(0, len(points), _BATCH))
+        found = np.vstack([self._total(Block.gradients, batch) for batch in batches])
+        return found[:, 0], found[:, 1:]
+
+    def __call__(self, position: Array) -> tuple[float, Array]:
+        values, gradients = self.many(position[None])
+        return float(values[0]), gradients[0]
+
+    def _pattern(self) -> Pattern | None:
+        if self._total(Block.oversized):
+            return None
+        links = self._total(Block.curvature, None)
+        links.sort_indices()
+        group = _groups(self.space, links)
+        rows, columns = (places.astype(int) for places in links.nonzero())
+        return None if (group < 0).sum() > LARGEST_BORDER else Pattern(rows, columns, group)
+
+    def hessian(self) -> Hessian:
+        def entries(position: Array) -> Array:
+            assert pattern is not None
+            return np.asarray(self._total(Block.curvature, position)[pattern.rows, pattern.columns])
+
+        pattern = self._pattern()
+        return Hessian(lambda position, vector: self._total(Block.times, position, vector), entries, pattern)
+
+
+class RowObjective(Objective):
+    """Newton's method on exact Hessians needs few round trips, so it is tried first in any dimension."""
+
+    def __init__(self, structure: Structure, space: Coordinates, *, jacobian: bool = False) -> None:
+        self.rows = RowDensity(structure, space, jacobian)
+        super().__init__(space, function=self.rows)
+
+    @cached_property
+    def _exact(self) -> Hessian | None:
+        return self.rows.hessian() if self.space.dimension else None
+
+    def values(self, positions: Array) -> Array:
+        return self.rows.many(positions)[0]
+
+    def newton(self, start: Array, most: float = math.inf) -> Summit:
+        """A climb that is given up after `most` gradients."""
+        calls = itertools.count()
+
+        def counted(position: Array) -> tuple[float, Array]:
+            if next(calls) >= most:
+                raise _SpentError
+            return self.function(position)
+
+        try:
+            return maximise(counted, start, self.space.logs, self._exact)
+        except _SpentError:
+            return Summit.unexamined(start, -math.inf)
+
+    def newton_within(self, start: Array, free: np.ndarray) -> Array:
+        """The best position that differs from `start` only in the `free` coordinates."""
+
+        def restricted(position: Array) -> tuple[float, Array]:
+            value, gradient = self.function(np.where(free, position, start))
+            return value, np.where(free, gradient, 0)
+
+        hessian = self._exact and self._exact.within(free)
+        return np.where(free, maximise(restricted, start, self.space.logs & free, hessian).position, start)
+
+    def _is_peak(self, summit: Summit) -> bool:
+        """Whether the density falls by about a half in one standard deviation, each way along each axis."""
+        axes = np.vstack([summit.spread.shared, -summit.spread.shared])
+        if not (summit.regular and np.isfinite(axes).all()):
+            return False
+        drops = summit.value - self.values(summit.position + axes) if len(axes) else np.empty(0)
+        return bool(((drops > 0.2) & (drops < 2)).all())
+
+    def climb(self, start: Array) -> Mode:
+        summit = self.newton(start)
+        if 0 < len(start) <= _MOST_DIFFERENCED and not self._is_peak(summit):
+            summit = maximise(self.function, start, self.space.logs)  # which tells ridges from escapes
+        return Mode(summit, np.zeros(len(start), bool))
