@@ -107,6 +107,13 @@ class PartitionedRows(ABC):
         tasks, read = self._reading_terms(structure)
         return passes.fold(partial(_summary, read, structure), tasks, partial(summaries.merge, structure))
 
+    def reduces(self, structure: Structure) -> bool:
+        try:
+            self.summary(structure)
+        except summaries.IrreducibleRowsError:
+            return False
+        return True
+
     def summary(self, structure: Structure) -> tuple[Structure, Mapping[str, str]]:
         """The one place where rows that do not reduce are refused, with an `IrreducibleRowsError`."""
         check_separable(structure)

@@ -72,6 +72,7 @@ def sufficient_terms(structure: Structure, summary: Summary) -> Terms:
         raise IrreducibleRowsError(
             f"The {summary.count:,} partitioned rows do not reduce to a few sufficient statistics, as they "
             "do for a normal response with a linear mean, or for counts whose predictors take few values. "
-            "Round or bin the predictors, or fit a sample that fits in memory."
+            "mle(), map() and fit() without a checkpoint still work, by sums over the workers. For anything "
+            "else, round or bin the predictors, or use a sample that fits in memory."
         )
     return summary.terms

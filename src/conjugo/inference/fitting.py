@@ -19,7 +19,7 @@ from conjugo.errors import ConjugoError
 from conjugo.inference.options import Options
 from conjugo.inference.starts import start_error
 from conjugo.model import Structure
-from conjugo.model.partitioned import has_absent_rows
+from conjugo.model.partitioned import cluster, has_absent_rows
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole, operations
 from conjugo.reduce.discrete.steps import SummedOut, check_room
@@ -197,6 +197,8 @@ def _check_possible(plan: Plan, options: Options) -> None:
 
 
 def fit_plan(plan: Plan, options: Options) -> Posterior:
+    if has_absent_rows(plan.compact):
+        return cluster().sample_rows(plan, options)  # type: ignore[no-any-return]
     if has_absent_rows(plan.model):  # starts and checks read the summary in place of the rows
         found = fit_plan(replace(plan, model=plan.compact), options)
         return Posterior(replace(found.plan, model=plan.model), found.sample)

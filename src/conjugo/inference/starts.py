@@ -30,6 +30,7 @@ def _advice(term: Term, position: tuple[int, ...], values: Mapping[str, ir.Array
 def start_error(structure: Structure, values: Mapping[str, ir.Array]) -> ConjugoError:
     """The error that names the first variable and row whose density, or else gradient, is not finite."""
     terms = [term for term in structure.terms if all(expr.variables <= values.keys() for expr in term.inputs)]
+    terms = [term for term in terms if not ir.is_absent(*term.inputs)]
     for term in (term for term in terms if term.pointwise.variables <= values.keys()):
         (density,) = ir.evaluate([term.pointwise], values)
         if not np.isfinite(density).all():

@@ -10,6 +10,7 @@ from conjugo.model import Observation, Structure, checks
 from conjugo.model.alignment import expressions
 from conjugo.model.growth import Growth
 from conjugo.model.new_rows import NewRows
+from conjugo.model.partitioned import has_absent_rows, require_rows
 from conjugo.model.structure import Term
 from conjugo.reduce import Plan, make_plan
 from conjugo.results import Posterior
@@ -95,6 +96,8 @@ def update(posterior: Posterior, new: Any, options: Options) -> Posterior:
     """The posterior given the old rows and `new` together."""
     if new is None:
         raise ConjugoError("update needs new rows: a dict, a data frame or a path.")
+    if has_absent_rows(posterior.plan.compact):
+        require_rows(posterior.model, "With no summary, an update", "Add to the table, and fit again.")
     rows = NewRows(posterior.model, new, updating=True)
     growth, notes = Growth(rows), rows.notes
     try:

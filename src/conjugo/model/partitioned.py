@@ -18,6 +18,9 @@ class RowSource(Protocol):
     def settle(self, structure: Structure, expr: Expr) -> Expr:
         """`expr` with a constant in place of each statistic of the rows, such as `x.mean()`."""
 
+    def reduces(self, structure: Structure) -> bool:
+        """Whether there is a `summary`. If not, the likelihood is evaluated where the rows are."""
+
     def summary(self, structure: Structure) -> tuple[Structure, Mapping[str, str]]:
         """The model with a few rows that have the same likelihood, and what was done to each response."""
 
@@ -51,7 +54,7 @@ def row_source(structure: Structure) -> RowSource:
     source: RowSource | None = next(iter(absent_inputs(structure).values())).attr.source
     if source is None:
         raise AbsentRowsError(
-            "This needs the model's partitioned rows, and a fit that was saved or updated has only their "
+            "This needs the model's partitioned rows, and a fit that was saved or updated has at most their "
             "summary. Build the model again from the table."
         )
     return source

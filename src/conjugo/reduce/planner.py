@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
+from conjugo import ir
+from conjugo.distributions.objective import Objective
+from conjugo.errors import AbsentRowsError
 from conjugo.model import Structure
 from conjugo.model.partitioned import has_absent_rows, row_source
 from conjugo.reduce.centring import non_centre
@@ -37,6 +40,25 @@ def _summarise_partitions(work: Reduction) -> Structure:
     return model.substitute(symbols).adding(*resolved, *priors) if symbols else model
 
 
+def _left_on_workers(model: Structure) -> Plan:
+    """The plan where partitioned rows do not reduce. No rule applies, since each would read them."""
+    reason = "the partitioned rows do not reduce"
+    for name, parameter in model.parameters.items():
+        if parameter.symbol.attr.integer:
+            raise AbsentRowsError(
+                f"{name} is discrete, and {reason}, so it can be neither summed out nor sampled. Use "
+                "cj.Mixture for a choice in each row, or fit once for each value."
+            )
+        if isinstance(parameter.distribution, Objective):
+            raise AbsentRowsError(
+                f"{name} cannot have the prior {parameter.distribution!r}, as {reason}. Give it a prior by "
+                "name, such as cj.Flat() or cj.Normal(0, 10)."
+            )
+    rule = "the rows stay on the workers, which sum their density"
+    rules = {term.name: rule for term in model.observations if ir.is_absent(*term.inputs)}
+    return Plan(model, model, model, (), rules, dict.fromkeys(model.parameters, reason))
+
+
 def make_plan(
     structure: Structure,
     *,
@@ -46,6 +68,8 @@ def make_plan(
     compact: Structure | None = None,
 ) -> Plan:
     """The plan for a model. `compact` stands in for it, if its rows have been summarised already."""
+    if has_absent_rows(compact or structure) and (compact or not row_source(structure).reduces(structure)):
+        return _left_on_workers(structure)
     work = Reduction(structure, frozenset(keep), thorough)
     if compact is None and has_absent_rows(structure):
         model = _summarise_partitions(work)

@@ -15,7 +15,7 @@ from conjugo.inference.evidence.result import METHOD_NAMES, Evidence
 from conjugo.inference.evidence.sampling import by_bridge, fresh, has_draws_of
 from conjugo.inference.evidence.target import Target
 from conjugo.inference.options import entropy_of
-from conjugo.model.partitioned import has_absent_rows
+from conjugo.model.partitioned import has_absent_rows, require_rows
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.results import Posterior
@@ -98,6 +98,8 @@ def evidence(posterior: Posterior, method: str = "auto", seed: int | None = None
     if method not in (methods := ("auto", *METHOD_NAMES)):
         raise unknown_name("evidence method", method, methods)
     entropy = posterior.sample.entropy if seed is None else entropy_of(seed)
+    if has_absent_rows(posterior.plan.compact):
+        require_rows(posterior.model, "With no summary, the evidence")
     check_normalised(posterior.model)
     problems = weighting_problems(posterior.model)
     if has_absent_rows(posterior.model):  # the summary has the same evidence
