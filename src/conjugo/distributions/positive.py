@@ -13,6 +13,7 @@ from conjugo.distributions.algebra import HALF_LOG_TWO_PI, gamma_tail, lgamma, l
 from conjugo.distributions.conditions import guarded, unproved
 from conjugo.distributions.domains import POSITIVE, REAL
 from conjugo.distributions.real import Normal
+from conjugo.distributions.solving import first_true
 from conjugo.distributions.supports import Interval
 from conjugo.distributions.univariate import Univariate
 from conjugo.ir import Array, Expr, Shape, special
@@ -48,12 +49,24 @@ def gamma_quantile(below: Array, above: Array, shape: Array) -> Array:
     return x
 
 
+def _is_past_beta_quantile(x: Array, below: Array, above: Array, a: Array, b: Array) -> Any:
+    from scipy.special import betainc, betaincc
+
+    return np.where(below < above, betainc(a, b, x) >= below, betaincc(a, b, x) <= above)
+
+
 def beta_quantile(below: Array, above: Array, a: Array, b: Array) -> Array:
-    """The quantile of Beta(a, b)."""
+    """The quantile of Beta(a, b). SciPy's is checked, as it is far out at some values, such as a = 1000."""
     from scipy.special import betainccinv, betaincinv
 
     lower = below < above
     x = np.where(lower, betaincinv(a, b, below), betainccinv(a, b, above))
+    early, late = (
+        _is_past_beta_quantile(np.minimum(x * by, 1), below, above, a, b) for by in (1 - 1e-11, 1 + 1e-11)
+    )
+    if (wrong := (early | ~late) & (below > 0) & (above > 0)).any():
+        cases = [np.broadcast_to(values, x.shape)[wrong] for values in (below, above, a, b)]
+        x[wrong] = first_true(lambda at: _is_past_beta_quantile(at, *cases), np.zeros(wrong.sum()), 1.0)
     # Near an end the tail is a power, and SciPy's inverse can give up.
     near_zero = np.exp((np.log(below) + np.log(a) + special.lgamma(a) - special.log_rising(b, a)) / a)
     near_one = np.exp((np.log(above) + np.log(b) + special.lgamma(b) - special.log_rising(a, b)) / b)
