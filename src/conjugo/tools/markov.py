@@ -298,7 +298,7 @@ def _paths(sequences: Any) -> list[Any]:
     several = isinstance(first, Iterable) and not isinstance(first, str | bytes)
     if several and getattr(items, "shape", ())[1:] == (1,):
         raise ConjugoError(
-            f"sequences has one column, so each row would be a sequence with no moves. For one "
+            "sequences has one column, so each row would be a sequence with no moves. For one "
             "sequence, pass sequences.ravel()."
         )
     return list(items) if several else [items]
