@@ -10,6 +10,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.api import Model
 from conjugo.distributions import LKJ, Distribution, MultivariateNormal, Normal
+from conjugo.distributions.objective import Objective
 from conjugo.errors import ConjugoError
 from conjugo.formula.design import Column
 from conjugo.formula.encoder import OFFSET, PREDICTORS, FormulaEncoder
@@ -82,10 +83,12 @@ class Builder:
         low, high, *_ = prior.support.bounds()
         if prior.batch_shape or prior.event_shape or prior.discrete:
             raise ConjugoError(f"{name} is one continuous number, so its prior cannot be {prior!r}.")
-        if low < limits[0] or high > limits[1]:
+        # An objective prior takes its range from the parameter's role.
+        if (low < limits[0] or high > limits[1]) and not isinstance(prior, Objective):
+            above_zero = f"Truncated({prior!r}, low=0) or HalfNormal(1)" if prior.proper else "HalfFlat()"
             raise ConjugoError(
                 f"{name} lies between {limits[0]:g} and {limits[1]:g}, but its prior {prior!r} reaches "
-                f"beyond. Use one such as {'HalfNormal(1) or HalfFlat()' if limits[1] > 1 else 'Beta(1, 1)'}."
+                f"beyond. Use one such as {above_zero if limits[1] > 1 else 'Beta(1, 1)'}."
             )
         self.described[name] = repr(prior)
         return self.model.param(name, prior)

@@ -1,6 +1,7 @@
 """Everything that a formula takes from its data: levels, knots, and the scales of default priors."""
 
 import math
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +20,9 @@ from conjugo.formula.terms import read_formula, term_name
 from conjugo.formula.variables import check_functions, is_factor
 from conjugo.ir import Array
 from conjugo.tables import Table, factorize
+
+# What our reader, pandas and readr call a column with no name, such as the row numbers that an export adds.
+_UNNAMED = re.compile(r"column \d+|Unnamed: \d+|\.\.\.\d+")
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,14 @@ def start_encoder(formula: str, family: str, link: str | None, table: Table) -> 
     if not parsed.response.columns:
         raise ConjugoError(f"The response {parsed.response.text} names no column. Put a name in back quotes.")
     typed = {table.find(name): name for name in left.columns + right.columns}
-    encoder = FormulaEncoder(formula, family, link, [typed.get(name, name) for name in table.columns])
+    unnamed = [name for name in table.columns if name not in typed and _UNNAMED.fullmatch(name)]
+    columns = [typed.get(name, name) for name in table.columns if name not in unnamed]
+    encoder = FormulaEncoder(formula, family, link, columns)
     encoder.notes += table.notes
+    if unnamed and any(node.kind == "." for node in right.walk()):
+        encoder.notes.append(
+            f"The dot leaves out columns with no name, which often hold row numbers: {_listed(unnamed)}."
+        )
     return encoder
 
 
@@ -127,8 +137,12 @@ def describe_column(name: str, kind: str, table: Table) -> dict[str, Any]:
 def _redundancy(columns: list[Column], factor: Array, at: int, redundant: list[int]) -> ConjugoError:
     name, sources = columns[at].name, [columns[other].name for other in made_from(factor, at, redundant)]
     if at - redundant.index(at) >= len(factor):
-        problem = f"There are more coefficients ({len(columns):,}) than rows to estimate them from"
-    elif sources in ([], ["Intercept"]):
+        widest, count = Counter(term_name(column.term) for column in columns[::-1]).most_common(1)[0]
+        return ConjugoError(
+            f"There are more coefficients ({len(columns):,}) than rows to estimate them from. Remove terms "
+            f"such as {widest}, which has {count:,}, or give 'coefficients' a proper prior."
+        )
+    if sources in ([], ["Intercept"]):
         problem = f"{name} is constant in the rows used, so it has no effect to estimate"
     else:
         problem = f"{name} is collinear with {_listed(sources)}, so the data cannot tell their effects apart"

@@ -9,6 +9,7 @@ from typing import Any
 
 from conjugo import distributions as laws
 from conjugo.distributions import Distribution
+from conjugo.distributions.objective import Jeffreys, Reference
 from conjugo.errors import ConjugoError, unknown_name
 
 _ARITHMETIC: dict[type, Callable[..., float]] = {
@@ -22,7 +23,9 @@ _ARITHMETIC: dict[type, Callable[..., float]] = {
 }
 _LONGEST = 2000
 _EXAMPLE = "Write a distribution with numbers, such as Normal(0, 1)."
-_FAMILIES = {name.lower(): name for name in laws.__all__ if name != "Transformed"}
+_LAWS: dict[str, Any] = {name: getattr(laws, name) for name in laws.__all__ if name != "Transformed"}
+_LAWS |= {"Jeffreys": Jeffreys, "Reference": Reference}
+_FAMILIES = {name.lower(): name for name in _LAWS}
 
 
 def _tree(text: str) -> ast.expr | None:
@@ -59,7 +62,7 @@ def _distribution(spelling: str, call: ast.Call, size: int) -> Distribution:
         if "eta" not in keywords:
             raise ConjugoError("A lone number could be LKJ's size or its shape. Write LKJ(eta=2).")
         arguments = [size]
-    built: Distribution = getattr(laws, name)(*arguments, **keywords)
+    built: Distribution = _LAWS[name](*arguments, **keywords)
     return built
 
 

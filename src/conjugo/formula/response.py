@@ -70,7 +70,10 @@ def read_addition(option: str, node: Node, variables: Variables, table: Table) -
             )
         return np.array([np.nan if word is None else _SIDES[word.lower()] for word in words])
     values = variables.numbers(node, table)
-    _check(node.label, values, _ALLOWED[option], f"{option}()", table, "Correct the value.")
+    remedy = "Correct the value."
+    if option == "event":
+        remedy = f"Correct the value or, if 2 marks an event, write event({node.text} == 2)."
+    _check(node.label, values, _ALLOWED[option], f"{option}()", table, remedy)
     return 1 - values if option == "event" else values
 
 

@@ -62,6 +62,10 @@ class _Expander:
             terms = self._summed(part, added == (sign == "+"))
             if sign == "+":
                 found += terms
+            elif offsets := [variable for term in terms for variable in term if variable.calls("offset")]:
+                raise ConjugoError(
+                    f"{offsets[0].text} cannot be subtracted. Put the sign inside, as in + offset(-x)."
+                )
             else:
                 removed = set(map(_key, terms))
                 found = [term for term in found if _key(term) not in removed]
