@@ -48,3 +48,11 @@ def test_a_constant_has_no_spread():
         251.4051,
         0,
     ]
+
+
+def test_exact_rows_are_marked_in_a_column_of_their_own():
+    model = cj.Model()
+    model.observe("y", cj.Binomial(10, model.param("p", cj.Beta(1, 1))), 7)
+    header, row = repr(model.fit()).splitlines()[:2]
+    assert header.split() == ["mean", "sd", "2.5%", "50%", "97.5%"]
+    assert row[len(header) :].strip() == "exact"

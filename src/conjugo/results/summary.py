@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pandas
 
 COLUMNS = ("mean", "sd", "2.5%", "50%", "97.5%", "mcse_mean", "ess_bulk", "ess_tail", "r_hat")
-HEADER = ("", *COLUMNS[:5], *COLUMNS[6:])  # of a table for people
+HEADER = ("", *COLUMNS[:5], *COLUMNS[6:], "")  # of a table for people; the last column marks exact rows
 _ROWS_SHOWN = 20  # of one variable; of a longer one only the first few are printed
 _FIRST_FEW = 5
 _ELEMENTS_RESTORED = 5000  # printing must not set off millions of draws
@@ -72,7 +72,7 @@ def format_number(value: float, scale: float) -> str:
         return "" if math.isnan(value) else f"{value:.6g}"
     decimals = 2 - math.floor(math.log10(scale))
     if -5 < decimals < 8 and abs(value) < 1e12:
-        return f"{value:.{max(decimals, 0)}f}"
+        return f"{value:z.{max(decimals, 0)}f}"
     return f"{value:.{min(max(decimals + math.floor(math.log10(abs(value) or scale)), 2), 15)}e}"
 
 
@@ -80,10 +80,11 @@ def row_cells(name: str, row: np.ndarray) -> list[str]:
     scale = min(np.nan_to_num(row[1], nan=math.inf), (row[4] - row[2]) / 2 or row[1])
     estimates = [format_number(value, scale) for value in row[:5]]
     if np.isnan(row[6]):
-        return [name, *estimates, "exact" if row[5] == 0 and row[1] else "", "", ""]
+        return [name, *estimates, "", "", "", "exact" if row[5] == 0 and row[1] else ""]
     # A label that hardly ever changes has no tails to measure.
-    checks = zip(row[6:], (0, 0, 3), strict=True)
-    return [name, *estimates, *("" if np.isnan(value) else f"{value:.{digits}f}" for value, digits in checks)]
+    pairs = zip(row[6:], (0, 0, 3), strict=True)
+    checks = ["" if np.isnan(value) else f"{value:.{digits}f}" for value, digits in pairs]
+    return [name, *estimates, *checks, ""]
 
 
 def table_cells(marginals: Iterable[Marginal]) -> list[list[str]]:
