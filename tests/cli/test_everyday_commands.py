@@ -57,3 +57,21 @@ def test_bad_input_names_its_place_and_loses_nothing(run, tmp_path, command):
     assert "no folder" in run(command, *COLUMNS, "--out", "absent/o.csv", status=2).err
     assert "not a workbook" in run(command, *COLUMNS, "--sheet", "x", status=2).err
     assert (tmp_path / "d.csv").read_text() == text
+
+
+@pytest.mark.parametrize("command", ["rates", "ab"])
+def test_a_second_column_is_not_silently_taken_for_the_first(run, command):
+    assert "takes one column" in run(command, *COLUMNS, "--by", "n", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("arm", "message"),
+    [("3/10.000", "could be 10 or 10000"), ("1.000/5000", "1 or 1000"), ("3/0,500", "not an arm")],
+)
+def test_typed_counts_that_read_two_ways_are_refused(run, arm, message):
+    assert message in run("ab", arm, "5/100", status=2).err
+
+
+def test_an_arm_that_is_too_small_names_its_lookalike(run, tmp_path):
+    (tmp_path / "d.csv").write_text("g,y\nold,1.5\nold,2\nold,4\nOld,3\nnew,1\nnew,2\nnew,7\n")
+    assert "('Old', 'old')" in run("ab", "d.csv", "--by", "g", "--outcome", "y", status=2).err

@@ -4,9 +4,10 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperCommand
 
 from conjugo import __version__
 from conjugo.cli import output
@@ -20,6 +21,20 @@ from conjugo.cli.show import show
 from conjugo.errors import ConjugoError
 
 COMMANDS = (fit, show, predict, compare, rates, ab, network)
+
+
+class _Command(TyperCommand):
+    """Of two columns given to an option that takes one, Typer would silently keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for option in given:
+            if option.metavar == "COLUMN" and not option.multiple and given.count(option) > 1:
+                raise ConjugoError(
+                    f"{' or '.join(option.opts)} takes one column, but is given more than once. Keep one, "
+                    "or add a column that combines them."
+                )
+        return super().parse_args(ctx, args)
 
 
 def _show_version(asked: bool) -> None:
@@ -49,7 +64,7 @@ def application() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for command in COMMANDS:
-        app.command()(command)
+        app.command(cls=_Command)(command)
     return app
 
 

@@ -18,8 +18,9 @@ from conjugo.tools.grouping import Groups
 
 KINDS = ("binary", "count", "continuous")
 _MOST_ARMS = 1000
-_NUMBER = r"\s*([-+]?(?:\d{1,3}(?:[,_]\d{3})+|\d+)(?:\.\d*)?(?:[eE][-+]?\d+)?)\s*"
+_NUMBER = r"\s*([-+]?(?:[1-9]\d{0,2}(?:[,_]\d{3})+|\d+)(?:\.\d*)?(?:[eE][-+]?\d+)?)\s*"
 TYPED = re.compile(rf"(?:(.*)=)?{_NUMBER}/{_NUMBER}", re.DOTALL)
+_DOTTED_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")
 _FEW_EVENTS = 20  # rows with events; fewer cannot show an arm's own dispersion
 _LEAST_SHAPE = 0.1  # of a prior; below it, mass lies nearer 0 than a float can
 
@@ -111,6 +112,11 @@ def _typed_arm(label: Any, arm: Any) -> tuple[Label, Array]:
     if isinstance(arm, str):
         if not (found := TYPED.fullmatch(arm)):
             raise ConjugoError(f"{arm[:60]!r} is not an arm. Write events/trials, as in 30/200 or A=30/200.")
+        for number in filter(_DOTTED_THOUSANDS.fullmatch, found.groups()[1:]):
+            raise ConjugoError(
+                f"{number} in {arm[:60]!r} could be {number[:-4]} or {number.replace('.', '')}. "
+                "Write it without the point."
+            )
         label = (found[1] or "").strip() or label
         arm = [float(number.replace(",", "")) for number in found.groups()[1:]]
     pair = as_numbers(f"arm {label}", arm)

@@ -176,5 +176,8 @@ def ab(
             "result with outcome."
         )
     groups = Groups(read_table(data[0]), by, **columns)
-    arms = table_arms(groups, kind, prior)
+    try:
+        arms = table_arms(groups, kind, prior)
+    except ConjugoError as error:  # a mistyped label or a dropped row may be why an arm is too small
+        raise ConjugoError(" ".join([str(error), *groups.notes])) from None
     return Experiment(arms, groups.name, control, lower_is_better, level, tuple(groups.notes))
