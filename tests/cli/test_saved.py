@@ -104,3 +104,27 @@ def test_bad_input_is_named(run):
     assert "overwrite" in run("predict", "fit", "new.csv", "--out", "fit", status=2).err
     Path("lacking.csv").write_text("x,z\n1,2\n")
     assert "'g'" in run("predict", "fit", "lacking.csv", status=2).err
+
+
+@pytest.mark.parametrize("option", ["--out", "--report"])
+def test_a_fit_or_a_page_never_takes_the_place_of_a_table(run, option):
+    before = Path("new.csv").read_bytes()
+    assert "not a table" in run("fit", "d.csv", FORMULA, option, "new.csv", status=2).err
+    assert "not a table" in run("show", "fit.nc", "--report", "new.csv", status=2).err
+    assert Path("new.csv").read_bytes() == before
+
+
+def test_ordinal_predictions_give_the_chance_of_each_category(run):
+    counts = {"a": (600, 300, 100), "b": (100, 300, 600)}  # proportional odds fit these nearly exactly
+    levels = ("low", "mid", "high")
+    cells = [f"{arm},{level},{n}" for arm in counts for level, n in zip(levels, counts[arm], strict=True)]
+    Path("d.csv").write_text("\n".join(["arm,y,n", *cells]))
+    Path("new.csv").write_text("arm\nb\na\n")
+    formula = f"factor(y, levels=c{levels}) | weights(n) ~ arm"
+    run("fit", "d.csv", formula, "--family", "ordinal", "--seed", "1", "--out", "fit.nc")
+    answer = json.loads(run("predict", "fit.nc", "new.csv", "--json", "--out", "p.csv").out)
+    for rows in (answer["parameters"].values(), csv.DictReader(Path("p.csv").read_text().splitlines())):
+        chances = [[float(row[f"P({level})"]) for level in levels] for row in rows]
+        # 5 standard errors of a share of 4,000 draws
+        np.testing.assert_allclose(chances, [[0.1, 0.3, 0.6], [0.6, 0.3, 0.1]], atol=0.04)
+    assert run("predict", "fit.nc", "new.csv").out.split()[5:8] == ["P(low)", "P(mid)", "P(high)"]

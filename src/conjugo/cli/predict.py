@@ -13,7 +13,9 @@ from conjugo.cli.spreadsheet import check_destination, write_csv
 from conjugo.errors import ConjugoError
 
 if TYPE_CHECKING:
+    from conjugo.model.encoding import Encoder
     from conjugo.results import Marginal
+    from conjugo.results.prediction import Prediction
     from conjugo.results.summary import Summary
     from conjugo.tables import Table
 
@@ -46,27 +48,47 @@ def predict(
     prediction = fit.predict(table, fit.options.seed if seed is None else seed)
     marginals = [prediction.expected(name) if expected else prediction[name] for name in prediction]
     summary, notes = summarise(marginals), [*table.notes, *prediction.notes]
+    chances = _category_chances(fit.encoder, prediction)
+    if chances:
+        notes.append("The mean and quantiles count the categories from 0. P is the chance of each.")
     for note in notes:
         output.note(f"Note: {note}")
     if out is not None:
-        _write(out, table, marginals, summary)
+        _write(out, table, marginals, summary, chances)
     if as_json:
-        output.show_json({"parameters": summary.to_dict(), "unseen": prediction.unseen, "notes": notes})
+        rows = summary.to_dict()
+        for at, row in enumerate(rows.values()):
+            row |= {title: values[at] for title, values in chances.items()}
+        output.show_json({"parameters": rows, "unseen": prediction.unseen, "notes": notes})
     elif out is None:
-        output.show(*_lines(summary))
+        output.show(*_lines(summary, chances))
     if not fit.diagnostics.ok:
         output.note("Warning: the fit's diagnostics failed, so do not rely on these predictions.")
         raise typer.Exit(output.FAILED_DIAGNOSTICS)
 
 
-def _lines(summary: "Summary") -> list[str]:
+def _category_chances(encoder: "Encoder", prediction: "Prediction") -> dict[str, list[float]]:
+    """For an ordinal formula, each row's chance of each category."""
+    from conjugo.formula.encoder import FormulaEncoder
+
+    if not isinstance(encoder, FormulaEncoder) or encoder.family.name != "ordinal":
+        return {}
+    levels, draws = encoder.variables.levels[encoder.parsed.response.text], prediction[encoder.response].draws
+    return {
+        f"P({level})": (draws == at).mean(axis=(0, 1)).ravel().tolist() for at, level in enumerate(levels)
+    }
+
+
+def _lines(summary: "Summary", chances: dict[str, list[float]]) -> list[str]:
     from conjugo.results.summary import format_number, format_table
 
     rows = [
         [name, *(format_number(value, (row[4] - row[2]) / 4 or row[1]) for value in row[: len(_COLUMNS)])]
         for name, row in zip(summary.names, summary.rows, strict=True)
     ]
-    return format_table([["", *_COLUMNS], *rows]).split("\n") if rows else []
+    for at, cells in enumerate(rows):
+        cells += [f"{values[at]:.3f}" for values in chances.values()]
+    return format_table([["", *_COLUMNS, *chances], *rows]).split("\n") if rows else []
 
 
 def _cell(label: Any) -> Any:
@@ -84,16 +106,26 @@ def _source_rows(marginals: Sequence["Marginal"], count: int) -> Iterator[int | 
         yield from (at * count // size if marginal.shape[:1] == (count,) else None for at in range(size))
 
 
-def _write(path: str, table: "Table", marginals: Sequence["Marginal"], summary: "Summary") -> None:
+def _write(
+    path: str,
+    table: "Table",
+    marginals: Sequence["Marginal"],
+    summary: "Summary",
+    chances: dict[str, list[float]],
+) -> None:
     columns = {}
     for name in table.columns:
         with suppress(ConjugoError):  # a name that two columns share, and that the model did not need
-            title = f"{name} (data)" if name in ("name", *_COLUMNS) else name
+            title = f"{name} (data)" if name in ("name", *_COLUMNS, *chances) else name
             columns[title] = list(map(_cell, table.labels(name)))
     rows = (
-        [name, *("" if row is None else cells[row] for cells in columns.values()), *figures[: len(_COLUMNS)]]
-        for name, row, figures in zip(
-            summary.names, _source_rows(marginals, len(table)), summary.rows.tolist(), strict=True
+        [name, *("" if row is None else cells[row] for cells in columns.values()), *figures, *shares]
+        for name, row, figures, *shares in zip(
+            summary.names,
+            _source_rows(marginals, len(table)),
+            summary.rows[:, : len(_COLUMNS)].tolist(),
+            *chances.values(),
+            strict=True,
         )
     )
-    write_csv(path, ["name", *columns, *_COLUMNS], rows)
+    write_csv(path, ["name", *columns, *_COLUMNS, *chances], rows)

@@ -6,6 +6,7 @@ import typer
 
 from conjugo.cli import output
 from conjugo.cli.posterior import Report, finish
+from conjugo.cli.spreadsheet import check_not_table
 from conjugo.files import check_outputs
 
 SavedFit = Annotated[str, typer.Argument(metavar="FIT", help="A file from conjugo fit --out or fit.save.")]
@@ -17,6 +18,7 @@ def show(path: SavedFit, report: Report = None, as_json: Json = False) -> None:
     from conjugo.tools.loading import load
 
     check_outputs({"--report": report}, [path])
+    check_not_table("--report", report, "a web page", ".html")
     fit = load(path)
     for note in fit.encoder.notes:
         output.note(f"Note: {note}")

@@ -23,6 +23,15 @@ def check_destination(path: str, source: str) -> None:
         raise ConjugoError(f"--out writes CSV, so {path} would not open. End the name with .csv.")
 
 
+def check_not_table(option: str, path: str | None, contents: str, suffix: str) -> None:
+    """A fit or a page under a table's name would not open, and might take the place of data."""
+    if path is not None and path.lower().endswith((".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet")):
+        raise ConjugoError(
+            f"{option} writes {contents}, not a table, so {path} would not open. End the name with "
+            f"{suffix}. For the estimates, use --json."
+        )
+
+
 def _cell(value: Any) -> Any:
     """A leading apostrophe stops text from being taken for a formula."""
     if isinstance(value, str):
