@@ -118,3 +118,18 @@ def test_a_continuous_change_point(before, origin):
     fit = m.fit(seed=1)
     assert fit.evidence().log == pytest.approx(np.log(total), abs=1e-6)
     assert_mean(fit, "change", origin + 2e4 - 2e4 * likelihoods @ np.diff(stats.norm.pdf(edges)) / total)
+
+
+@pytest.mark.parametrize("sampler", ["gibbs", "nuts"])
+def test_indicators_with_a_known_total(sampler):
+    chances, m = np.array([0.9, 0.1, 0.3]), cj.Model()
+    m.observe("one", cj.Bernoulli(m.param("z", cj.Bernoulli(chances)).sum() == 1), 1)
+    m.observe("y", cj.Normal(m.param("mu", cj.Normal(0, 1)), 1), 0)
+    odds = chances / (1 - chances)
+    assert_mean(m.fit(sampler=sampler, seed=1), "z", odds / odds.sum())
+
+
+def test_counts_with_a_known_total():
+    rates, m = np.array([1, 2, 6]), cj.Model()
+    m.observe("total", cj.PointMass(m.param("counts", cj.Poisson(rates)).sum()), 12)
+    assert_mean(m.fit(seed=1), "counts", 12 * rates / 9)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, islice, product
 
@@ -25,6 +26,7 @@ _QUICK_ENUMERATION = 300_000  # operations
 _CALL_OPERATIONS = 200  # the cost of an evaluation that does nothing
 _SLICE_EVALUATIONS = 8
 _MOST_REPAIRS = 1000  # evaluations
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal")
 
 
 class Unknowns:
@@ -87,9 +89,14 @@ class Unknowns:
             )
         return updates
 
-    @property
+    @cached_property
     def updates(self) -> list[Update]:
-        return list(self.named_updates.values())
+        """Elements that a constraint may tie, such as a known total, also trade amounts in pairs."""
+        updates = []
+        for blocks, update in zip(self._collapsed[0], self.named_updates.values(), strict=True):
+            traded = update.group == 1 and _may_be_tied(blocks)
+            updates += [update, replace(update, group=blocks.length)] if traded else [update]
+        return updates
 
     @cached_property
     def sweep_operations(self) -> float:
@@ -184,6 +191,16 @@ class Unknowns:
 
 def has_many_values(parameter: Parameter) -> bool:
     return value_count(parameter.symbol) > _FEW_VALUES and not parameter.distribution.event_ndim
+
+
+def _may_be_tied(blocks: Blocks) -> bool:
+    """Whether some comparison reads several elements at once."""
+    if blocks.length == 1:
+        return False
+    name = blocks.symbol.attr.name
+    nodes = ir.walk(blocks.pieces, stop=lambda expr: name not in expr.variables)
+    tests = [expr for expr in nodes if expr.op in _COMPARISONS and name in expr.variables]
+    return bool(tests) and Blocks.finest(blocks.symbol, tests).length > 1
 
 
 def _pass_operations(blocks: Blocks) -> float:
