@@ -10,7 +10,7 @@ from conjugo.errors import ConjugoError
 from conjugo.tables import spellings
 from conjugo.tables.arrays import as_numbers
 from conjugo.tables.cells import Reading, Sheet, read_cells, read_plain_numbers
-from conjugo.tables.labels import Label, as_label, distinct_values, label_key, library_of
+from conjugo.tables.labels import Label, as_label, distinct_values, is_plain_integer, label_key, library_of
 
 
 class Column:
@@ -47,7 +47,9 @@ class Column:
         labels[self.reading.missing] = None
         return labels
 
-    def _label(self, value: object) -> Label:
+    def _label(self, value: Any) -> Label:
+        if is_plain_integer(value):
+            return int(value)
         key = label_key(value)
         if self.reading.kind == "boolean" and key.lower() in ("true", "false"):
             return key.capitalize()  # as a spreadsheet's or a data frame's own booleans

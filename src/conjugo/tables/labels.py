@@ -23,9 +23,16 @@ _MANY_ROWS = 500_000  # above this, hashing with pandas or Arrow repays the impo
 
 def is_missing(value: object) -> bool:
     """Whether a value is None, NaN, NaT, NA or masked."""
+    if type(value) in (int, str):
+        return False
     if isinstance(value, float | np.floating | np.datetime64 | np.timedelta64 | Decimal):
         return bool(value != value)
     return value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant")
+
+
+def is_plain_integer(value: object) -> bool:
+    """Whether a value is its own label, with no need to go through its text."""
+    return type(value) is int and abs(value) < 1e300
 
 
 def label_key(value: object) -> str:
@@ -62,6 +69,9 @@ def as_label(key: str) -> Label:
 def factorize(name: str, values: Any) -> tuple[np.ndarray, tuple[Label, ...]]:
     """Codes (int64) and the distinct labels they point to, sorted: numbers by value, then text."""
     codes, found = distinct_values(name, values)
+    if all(map(is_plain_integer, found)):
+        ranks = {label: rank for rank, label in enumerate(sorted(set(found)))}
+        return np.array([ranks[label] for label in found], dtype=np.int64)[codes], tuple(ranks)
     keys = ["" if value is None else label_key(value) for value in found]
     if "" in keys:
         rows = np.flatnonzero(np.array([not key for key in keys])[codes])
@@ -129,7 +139,11 @@ def _encode(values: Any) -> tuple[np.ndarray, list[Any]]:
     if len(array) > _MANY_ROWS and array.dtype.kind in "biuf" and array.dtype.isnative:
         return _encode_pandas(array)
     found, codes = np.unique(array, return_inverse=True)
-    return codes, list(found)
+    return codes, _listed(found)
+
+
+def _listed(found: Any) -> list[Any]:
+    return found.tolist() if found.dtype.kind in "iu" else list(found)  # type: ignore[no-any-return]
 
 
 def _encode_objects(values: list[Any]) -> tuple[np.ndarray, list[Any]]:
@@ -166,7 +180,7 @@ def _encode_pandas(values: Any) -> tuple[np.ndarray, list[Any]]:
         found = np.asarray(found)
     if (absent := codes < 0).any():
         return np.where(absent, len(found), codes), [*found, None]
-    return codes, list(found)
+    return codes, _listed(found)
 
 
 def _encode_arrow(values: Any) -> tuple[np.ndarray, list[Any]]:
