@@ -210,6 +210,10 @@ def fit_plan(plan: Plan, options: Options) -> Posterior:
 
         plan = gibbs_plan(plan, summarise=options.reduce)
         return Posterior(plan, gibbs_sample(plan, options))
+    if options.sampler == "laplace":
+        from conjugo.inference.laplace import laplace_sample
+
+        return Posterior(plan, laplace_sample(plan, options))
     if options.proposal is not None:
         from conjugo.inference.proposals import proposal_sample
 

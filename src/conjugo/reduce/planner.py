@@ -10,6 +10,7 @@ from conjugo.model.partitioned import has_absent_rows, row_source
 from conjugo.reduce.centring import non_centre
 from conjugo.reduce.discrete import sum_out
 from conjugo.reduce.gaussian import compress_normal_rows, integrate_gaussian
+from conjugo.reduce.gaussian.selection import find_blocks
 from conjugo.reduce.integration import integrate_rest
 from conjugo.reduce.objective import resolve_priors, split_pairs
 from conjugo.reduce.objective.priors import PriorFactor
@@ -24,6 +25,18 @@ SUMMARIES: tuple[Rule, ...] = (compress_normal_rows, merge_rows)
 ELIMINATIONS: tuple[Rule, ...] = (split_pairs, integrate_gaussian, integrate_rest, sum_out)
 # These change the coordinates of what is left to sample.
 COORDINATES: tuple[Rule, ...] = (non_centre,)
+
+
+def _keep_blocks(work: Reduction) -> None:
+    """Taking one factor out of a linear-Gaussian block helps a sampler, but links all of the next factor."""
+    work.keep |= {one.name for block in find_blocks(work)[0] for one in block.parameters}
+
+
+def _later_rules(sparse: bool) -> list[Rule]:
+    if not sparse:
+        return [*ELIMINATIONS, *COORDINATES]
+    after = ELIMINATIONS.index(integrate_gaussian) + 1
+    return [*ELIMINATIONS[:after], _keep_blocks, *ELIMINATIONS[after:]]
 
 
 def _summarise_partitions(work: Reduction) -> Structure:
@@ -66,8 +79,12 @@ def make_plan(
     keep: Iterable[str] = (),
     thorough: bool = False,
     compact: Structure | None = None,
+    sparse: bool = False,
 ) -> Plan:
-    """The plan for a model. `compact` stands in for it, if its rows have been summarised already."""
+    """The plan for a model. `compact` stands in for it, if its rows have been summarised already.
+
+    `sparse` is for a method that uses the sparsity of what is left, whose coordinates then stay as written.
+    """
     if has_absent_rows(compact or structure) and (compact or not row_source(structure).reduces(structure)):
         return _left_on_workers(structure)
     work = Reduction(structure, frozenset(keep), thorough)
@@ -80,7 +97,7 @@ def make_plan(
     for rule in SUMMARIES if reduce else ():
         rule(work)
     compact = work.structure
-    for rule in ELIMINATIONS + COORDINATES if reduce else ():
+    for rule in _later_rules(sparse) if reduce else ():
         rule(work)
     for name in model.parameters if not reduce else ():
         work.decline(name, "rewrites are off")
