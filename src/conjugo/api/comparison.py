@@ -47,7 +47,9 @@ def _check_fits(fits: Any) -> None:
         )
     for name, fit in fits.items():
         if not isinstance(fit, Fit):
-            raise ConjugoError(f"{name!r} is a {type(fit).__name__}, not a fit. Pass the result of m.fit().")
+            raise ConjugoError(
+                f"{name!r} is of type {type(fit).__name__}, not a fit. Pass the result of m.fit()."
+            )
 
 
 def _prior_weights(names: list[str], prior: Any) -> Array:

@@ -14,6 +14,7 @@ from conjugo.model.partitioned import has_absent_rows, require_rows
 from conjugo.model.structure import Term
 from conjugo.reduce import Plan, make_plan
 from conjugo.results import Posterior
+from conjugo.results.posterior import POINT_ESTIMATE
 
 
 def _new_terms(growth: Growth) -> list[Term]:
@@ -107,5 +108,7 @@ def update(posterior: Posterior, new: Any, options: Options) -> Posterior:
         raise ConjugoError(f"In {place}: {error}") from None
     if not growth.separable:
         notes.append("The model links its rows or groups, so it was fitted again with the new rows last.")
+    if posterior.sample.holds_estimates:
+        notes += [POINT_ESTIMATE, "The hyperparameters keep their estimates from the old rows."]
     updated = fit_plan(make_plan(whole, reduce=options.rewrites, compact=compact), options)
     return Posterior(updated.plan, replace(updated.sample, notes=(*updated.sample.notes, *notes)))

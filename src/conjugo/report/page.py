@@ -5,7 +5,6 @@ from typing import Any
 
 from conjugo.files import PathArgument, check_writable, replacing
 from conjugo.graphs.nodes import printable
-from conjugo.inference.estimates.estimate import FlaggedPosterior
 from conjugo.inference.options import Options
 from conjugo.model.encoding import Encoder
 from conjugo.report.blocks import Section, Text
@@ -13,6 +12,7 @@ from conjugo.report.checks import checks, listed, prior_sensitivity
 from conjugo.report.estimates import estimates
 from conjugo.report.provenance import model_section, plan_section, reproduction
 from conjugo.results import Posterior
+from conjugo.results.posterior import POINT_ESTIMATE
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,9 @@ def _computation(posterior: Posterior) -> str:
     plan = posterior.plan
     if plan.sampled:
         return str(posterior.diagnostics).split("\n")[0]
-    if plan.integrated:
+    if plan.integrated and not posterior.sample.from_point_estimate:
         return "No Markov chain was needed: every draw is independent and comes from the posterior itself."
-    if plan.exact and isinstance(posterior, FlaggedPosterior):
+    if (plan.exact or plan.integrated) and posterior.sample.from_point_estimate:
         return "Given the maximised values, the posterior is exact."
     return "The posterior is exact." if plan.exact else "The model has no unknowns."
 
@@ -40,8 +40,8 @@ def _verdict(posterior: Posterior, judged: list[Section]) -> Verdict:
     if not diagnostics.ok:
         advice = "What follows comes from the same draws, and is shown only to help find the cause."
         return Verdict("bad", "Do not rely on these results.", [*diagnostics.problems, advice])
-    if isinstance(posterior, FlaggedPosterior):
-        findings.insert(0, "This posterior rests on a point estimate, so it may understate the uncertainty.")
+    if posterior.sample.from_point_estimate:
+        findings.insert(0, POINT_ESTIMATE)
     points = [*findings, _computation(posterior), *(one for section in judged for one in section.remarks)]
     blocks = [block for section in judged for block in section.blocks]
     points += [block.text for block in blocks if isinstance(block, Text) and block.style == "missing"]

@@ -9,7 +9,6 @@ from numbers import Number
 import numpy as np
 
 from conjugo import __version__, ir
-from conjugo.inference.estimates.estimate import FlaggedPosterior
 from conjugo.inference.options import Options
 from conjugo.model import Parameter, Structure
 from conjugo.model.encoding import Encoder
@@ -42,6 +41,8 @@ def model_section(model: Structure, encoder: Encoder) -> Section:
         section.blocks += [Text(line, "code") for (line,) in _cut([[line] for line in model_lines(model)])]
     sizes = [
         f"Observed values of {term.name}: {np.count_nonzero(~np.isnan(term.value.value)):,}."
+        if not ir.is_absent(term.value)
+        else f"Rows of {term.name}, in partitions: {len(term.value):,}."
         for term in model.observations[:_MOST_NODES]
     ]
     sizes += [f"Labels of {name}: {len(labels):,}." for name, labels in model.dimensions.items()]
@@ -104,13 +105,13 @@ def reproduction(posterior: Posterior, options: Options, encoder: Encoder) -> Se
         ["Python and NumPy", f"{platform.python_version()} and {np.__version__}"],
         ["settings", _settings(options)],
     ]
-    if has_model(model):
+    if has_model(model) and not ir.is_absent(*model.inputs.values()):
         facts.append(["SHA-256 of the data", data_digest(model)])
     section.blocks.append(Table([["item", "value"], *facts]))
     if state := encoder.to_state():
         call = f"{encoder.formula!r}, data, family={state['family']!r}, link={state['link']!r}, priors=priors"
         section.blocks.append(Text(f"model = cj.regress({call})", "code"))
-    if has_model(model) and not isinstance(posterior, FlaggedPosterior):
+    if has_model(model) and not posterior.sample.from_point_estimate:
         section.blocks.append(Text(f"fit = model.fit({_settings(options)})", "code"))
     advice = "priors holds those that were set by hand, or is None. " * bool(state)
     advice += "The same model, data, settings and versions give the same draws on one kind of processor."

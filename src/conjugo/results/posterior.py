@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,9 @@ from conjugo.results.convergence import convergence
 from conjugo.results.diagnostics import Diagnostics, diagnose, label_switching
 from conjugo.results.marginal import Marginal
 from conjugo.results.restoring import draw_in_blocks
+
+# Saved fits are recognised by these words among their notes.
+POINT_ESTIMATE = "This posterior rests on a point estimate, so it may understate the uncertainty."
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,20 @@ class Sample:
     @property
     def count(self) -> int:
         return self.chains * self.length
+
+    @property
+    def from_point_estimate(self) -> bool:
+        return POINT_ESTIMATE in self.notes
+
+    @property
+    def approximate(self) -> bool:
+        """Whether the draws come from a normal law that only resembles the posterior."""
+        return self.method == "laplace"
+
+    @property
+    def holds_estimates(self) -> bool:
+        """Whether the model has maximised values in place of its hyperparameters."""
+        return self.from_point_estimate and not self.approximate
 
 
 class Posterior:
@@ -97,7 +114,7 @@ class Posterior:
         """Judged on the sampled variables. Each of the others is drawn exactly, given these."""
         sample, marginals = self.sample, [self.marginal(name) for name in self.plan.sampled]
         if not marginals:
-            return Diagnostics.exact()
+            return replace(Diagnostics.exact(), ok=not sample.problems, problems=list(sample.problems))
         names: list[str] = []
         columns, discrete = [], []
         for marginal in marginals:

@@ -14,6 +14,7 @@ _METHODS = {
     "grid": "Metropolis-Hastings from an adaptive grid",
     "nuts": "NUTS",
     "hmc": "HMC",
+    "laplace": "the normal approximation",
     "gibbs": "Gibbs sampling",
     "metropolis": "Metropolis-Hastings",
 }

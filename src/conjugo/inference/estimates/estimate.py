@@ -15,8 +15,9 @@ from conjugo.inference.estimates.reading import Reading
 from conjugo.inference.options import Options
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure, element_names
-from conjugo.results import Diagnostics, Marginal, Posterior
+from conjugo.results import Marginal, Posterior
 from conjugo.results.marginal import Labels
+from conjugo.results.posterior import POINT_ESTIMATE
 from conjugo.results.summary import format_number, format_table
 
 if TYPE_CHECKING:
@@ -55,16 +56,6 @@ def labelled(name: str, values: Any, labels: Labels) -> Any:
     array = plain.view(Labelled)
     array.source = Marginal(name, plain.shape, lambda: plain[None, None], labels=labels)
     return array
-
-
-class FlaggedPosterior(Posterior):
-    """One that fails its diagnostics if its sample has problems, even where nothing was sampled."""
-
-    @cached_property
-    def diagnostics(self) -> Diagnostics:
-        found = super().diagnostics
-        problems = list(dict.fromkeys([*found.problems, *self.sample.problems]))
-        return replace(found, ok=not problems, problems=problems)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,8 +137,8 @@ class Estimate:
     @cached_property
     def _posterior(self) -> Posterior:
         found = self.level.posterior(self.options)
-        sample = replace(found.sample, problems=(*found.sample.problems, *self.problems))
-        return FlaggedPosterior(found.plan, sample)
+        notes, problems = (*found.sample.notes, POINT_ESTIMATE), (*found.sample.problems, *self.problems)
+        return Posterior(found.plan, replace(found.sample, notes=notes, problems=problems))
 
     @cached_property
     def posterior(self) -> Any:
@@ -202,6 +193,9 @@ class Estimate:
     def __iter__(self) -> Iterator[str]:
         reported = self.model.reported
         return iter(dict.fromkeys([*(name for name in self.order if name in reported), *reported]))
+
+    def keys(self) -> list[str]:
+        return list(self)
 
     def __contains__(self, name: object) -> bool:
         return name in self.model.quantities

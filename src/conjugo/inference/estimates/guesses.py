@@ -17,6 +17,8 @@ from conjugo.reduce.gaussian.linear import linear_arguments
 _MIXED = ("Mixture", "HiddenMarkov")
 _HEAVY_TAILED = ("StudentT", "Cauchy", "MultivariateStudentT", "HalfCauchy", "HalfStudentT")
 _LINKS = ("exp", "expit", "ndtr")
+_ARITHMETIC = ("add", "subtract", "multiply", "divide", "power", "matmul")
+_PRODUCTS = ("multiply", "matmul", "cholesky")
 _MOST_ROWS = 2000
 
 
@@ -40,8 +42,21 @@ def _is_linear(expr: Expr) -> bool:
     return all(linear_arguments(node, active) is not None for node in nodes if node.args and node.variables)
 
 
+def _is_curve(expr: Expr) -> bool:
+    """Whether predictors and unknowns meet inside a nonlinear function, as in sin(w * x) or a kernel."""
+    meetings: set[Expr] = set()
+    for node in (node for node in ir.walk([expr], stop=ir.is_fixed) if node.args and node.variables):
+        predictors = node.op in _ARITHMETIC and any(ir.is_fixed(arg) and arg.size > 1 for arg in node.args)
+        if not predictors and meetings.isdisjoint(node.args):
+            continue
+        meetings.add(node)
+        if node.op not in _PRODUCTS and linear_arguments(node, lambda part: bool(part.variables)) is None:
+            return True
+    return False
+
+
 def may_have_several_modes(model: Structure, *, joint: bool) -> bool:
-    """False for generalised linear models. Unless the mode is `joint`, means may be nonlinear too."""
+    """False for generalised linear models. Unless the mode is `joint`, unknowns may multiply each other."""
     laws = [law for term in model.observations for law in _laws(term.distribution)]
     if is_mixture(model) or any(law.family in _HEAVY_TAILED for law in laws):
         return True
@@ -57,6 +72,9 @@ def may_have_several_modes(model: Structure, *, joint: bool) -> bool:
         for name, expr in law.terms.items()
         if name not in ("scale", "chol")
     ]
+    covariances = [law.terms["chol"] for law in (*laws, *priors) if "chol" in law.terms]
+    if any(map(_is_curve, (*means, *covariances))):
+        return True
     unusual = any(law.family in (*_MIXED, *_HEAVY_TAILED) for law in priors) or bool(model.factors)
     return joint and (unusual or not all(map(_is_linear, means)))
 

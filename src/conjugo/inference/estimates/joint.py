@@ -22,11 +22,8 @@ from conjugo.inference.options import Options
 from conjugo.ir import Array
 from conjugo.model import Structure
 from conjugo.model.partitioned import has_absent_rows
+from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole
-from conjugo.reduce.gaussian import integrate_gaussian
-from conjugo.reduce.gaussian.selection import find_blocks
-from conjugo.reduce.plan import Plan, Reduction
-from conjugo.reduce.planner import ELIMINATIONS, make_plan
 from conjugo.results import Posterior, Sample
 
 _DEPTHS = (12.0, 16.0, 20.0)
@@ -45,17 +42,10 @@ def summing_plan(model: Structure, keep: list[str]) -> Plan:
     """The plan that integrates out all that it can, which must include every discrete unknown."""
     if has_absent_rows(model):  # they do not reduce
         return make_plan(model, compact=model)
-    compact = make_plan(model, keep=model.parameters).compact
     # Large crossed factors are quicker by sparse elimination, which `nested` does exactly.
     large = [name for name, one in model.parameters.items() if one.symbol.size > _LARGE and name not in keep]
-    work = Reduction(
-        compact, frozenset(keep), thorough=len(large) < 2 or any(map(is_whole, model.parameters.values()))
-    )
-    for rule in ELIMINATIONS:  # and no more, as coordinates that suit a sampler would hide the sparsity
-        rule(work)
-        if rule is integrate_gaussian:  # taking one factor out of a block would link all of the next
-            work.keep |= {one.name for block in find_blocks(work)[0] for one in block.parameters}
-    plan = Plan(model, compact, work.structure, tuple(work.steps), work.rules, work.reasons)
+    thorough = len(large) < 2 or any(map(is_whole, model.parameters.values()))
+    plan = make_plan(model, keep=keep, thorough=thorough, sparse=True)
     if left := [name for name, parameter in plan.reduced.parameters.items() if is_whole(parameter)]:
         raise ConjugoError(
             f"A point estimate sums over discrete unknowns, but {left[0]} cannot be summed out: "
@@ -74,9 +64,7 @@ def normal_approximation(plan: Plan, reading: Reading, options: Options) -> Post
         raise ConjugoError("There is no normal approximation, as the curvature here is not known. Use fit().")
     generator = np.random.default_rng(options.seed)
     values = reading.draw(options.chains * options.draws, generator)
-    return Posterior(
-        plan, Sample(options.chains, options.draws, options.seed, "the normal approximation", values)
-    )
+    return Posterior(plan, Sample(options.chains, options.draws, options.seed, "laplace", values))
 
 
 def _pure_hyperparameters(model: Structure) -> set[str]:

@@ -62,6 +62,14 @@ class Ladder:
             raise unknown_name("level", level, LEVELS)
         return self.results[level]
 
+    @property
+    def problems(self) -> dict[str, list[str]]:
+        """For each level that has an answer."""
+        return {
+            level: result.problems if isinstance(result, Estimate) else result.diagnostics.problems
+            for level, result in self.results.items()
+        }
+
     def _triple(self, level: str, name: str) -> Array:
         expr, result = self.model.quantity(name), self.results.get(level)
         if level == "full" and result is not None:
@@ -149,8 +157,7 @@ class Ladder:
             names = as_reported(self.model, self.held)
             values = [f"{name} = {ir.describe_numbers(np.asarray(estimate[name]))}" for name in names]
             remarks.append(f"MAP holds the hyperparameters at their prior medians: {listed(values, 12)}.")
-        for level, result in self.results.items():
-            problems = result.problems if isinstance(result, Estimate) else result.diagnostics.problems
+        for level, problems in self.problems.items():
             remarks += [f"{TITLES[level]}: {problem}" for problem in problems]
         return remarks
 

@@ -1,6 +1,7 @@
 """Empirical Bayes and MAP-II, which maximise over some parameters and integrate out the rest."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -22,10 +23,11 @@ from conjugo.model import Structure
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.reduce.plan import Substitution
-from conjugo.results import Posterior
+from conjugo.results import Posterior, Sample
 
 METHODS = ("laplace", "quadrature")
 _MOST_NODES = 100
+_MOST_DENSE = 500  # effects beyond the largest factor
 
 
 def _chosen(structure: Structure, model: Structure, hyper: str | Iterable[str] | None) -> list[str]:
@@ -65,7 +67,19 @@ class _Given:
     def posterior(self, options: Options) -> Posterior:
         from conjugo.inference.fitting import fit_plan
 
-        return fit_plan(make_plan(hold(self.plan.model, self.values), thorough=True), options)
+        model, nested = hold(self.plan.model, self.values), self.nested
+        if nested and nested.exact and len(nested.pattern.border) > _MOST_DENSE and self._reading:
+            return self._drawn(model, self._reading, options)
+        return fit_plan(make_plan(model, thorough=True), options)
+
+    def _drawn(self, model: Structure, reading: Reading, options: Options) -> Posterior:
+        """A normal posterior from the sparse factorisation at hand, as a dense one would read every row."""
+        count = options.chains * options.draws
+        values = reading.draw(count, np.random.default_rng(options.seed))
+        sample = Sample(options.chains, options.draws, options.seed, "direct sampling", values)
+        values = Posterior(self.plan, sample).values(model.parameters)
+        reasons = dict.fromkeys(model.parameters, "drawn independently from its exact posterior")
+        return Posterior(Plan(model, model, model, reasons=reasons), replace(sample, values=values))
 
     @cached_property
     def _reading(self) -> Reading | None:

@@ -146,7 +146,9 @@ class Reading:
     def draw(self, count: int, generator: np.random.Generator) -> dict[str, Array]:
         """From the normal approximation in the free coordinates."""
         steps = self.summit.spread.draw(count, generator)[0]
-        return self.space.constrain(self.summit.position + (self.gauge.apply(steps) if self.gauge else steps))
+        positions = self.summit.position + (self.gauge.apply(steps) if self.gauge else steps)
+        given = {name: np.broadcast_to(one, (count, *one.shape)) for name, one in self._given.items()}
+        return given | self.space.constrain(positions, given)
 
 
 class _Linearised:

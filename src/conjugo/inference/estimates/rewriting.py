@@ -56,6 +56,11 @@ def _through_derived(structure: Structure, name: str, value: Any) -> dict[str, A
     expr = structure.derived[name]
     space = Space(structure.parameters[source] for source in expr.variables)
     if space.dimension != 1 or expr.size != 1:
+        if any(source.startswith("_") for source in expr.variables):
+            raise ConjugoError(
+                f"{name} cannot be fixed alone, as it is one of several numbers that are estimated together. "
+                "For group effects with no correlation, write separate terms, as in (1 | g) + (0 + x | g)."
+            )
         sources = ", ".join(sorted(expr.variables)) or "constants"
         raise ConjugoError(f"{name} is derived from {sources}, so it cannot be fixed. Fix those instead.")
     wanted, ends = as_numbers(f"the fixed value of {name}", value), np.array([-30.0, 30.0])

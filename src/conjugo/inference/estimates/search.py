@@ -22,6 +22,7 @@ _MOST_DIFFERENCED = 60  # dimensions; beyond this, exact second derivatives are 
 _MOST_DENSE = 300
 _TRIES = 200  # for a point where the density is finite
 _MIXTURE_STARTS, _OTHER_STARTS = 20, 8
+_LOOSE, _FAR = 0.15, 5.0  # in the logarithm of a spread: a standard error, and a step
 _EFFORT = 3e8  # for all starts, in elements of the largest array times the dimension times 1,000
 
 
@@ -85,12 +86,45 @@ def _hessian(density: Expr, space: Coordinates) -> Hessian | None:
     return None if dense else curvature.hessian(np.empty(0))
 
 
+def _affordable(model: Structure, objective: Objective) -> float:
+    rows = sum(term.value.size for term in model.observations) + 1
+    return _EFFORT / (rows * min(objective.space.dimension or 1, 100) * 100)
+
+
 def _start_count(model: Structure, objective: Objective, joint: bool) -> int:
     if not objective.space.dimension or not may_have_several_modes(model, joint=joint):
         return 1
     wanted, least = (_MIXTURE_STARTS, 4) if is_mixture(model) else (_OTHER_STARTS, 1)
-    rows = sum(term.value.size for term in model.observations) + 1
-    return int(np.clip(_EFFORT / (rows * min(objective.space.dimension, 100) * 100), least, wanted))
+    return int(np.clip(_affordable(model, objective), least, wanted))
+
+
+def _far_sides(objective: Objective, summit: Summit) -> Iterator[Array]:
+    """Starts well to either side of each spread that the groups determine only loosely."""
+    logs = objective.space.logs
+    if (escape := summit.escape * logs).any():
+        back = summit.position - np.outer(np.arange(60), escape / np.abs(escape).max())
+        # The first point at which the spread matters, and then some way beyond it.
+        for at in np.flatnonzero(objective.values(back[:-5]) < summit.value - 1)[:1]:
+            yield from back[[at + 2, at + 5]]
+    loose = logs & (summit.spread.sd > _LOOSE) & (escape == 0)
+    while loose.any():
+        together = logs * summit.spread.times(np.eye(1, len(logs), first := int(loose.argmax()))[0])
+        together /= np.abs(together).max()
+        yield from summit.position + np.outer([-_FAR, _FAR], together)
+        loose &= np.abs(together) < 0.8
+        loose[first] = False
+
+
+def _highest_side(model: Structure, objective: Objective, best: Mode) -> Mode:
+    """With few groups, a marginal likelihood may peak both at and away from complete pooling."""
+    if not (best.summit.converged and math.isfinite(best.summit.value)):
+        return best
+    count = int(min(_affordable(model, objective) / 20, _OTHER_STARTS))
+    for start in filter(objective.is_finite, itertools.islice(_far_sides(objective, best.summit), count)):
+        other = objective.climb(start)
+        if other.summit.converged and best.summit.value + 1e-5 < other.summit.value < math.inf:
+            best = other
+    return best
 
 
 def _feasible(model: Structure, objective: Objective, seed: int) -> Iterator[Array]:
@@ -134,6 +168,7 @@ def find_mode(
     model: Structure, objective: Objective, *, count: int | None = None, seed: int = 0, joint: bool = True
 ) -> Mode:
     """The highest finite maximum that `count` climbs reach. `model` suggests the starts and their number."""
+    sideways = count is None and not joint
     count = _start_count(model, objective, joint) if count is None else count
     check_count("starts", count)
     points = _feasible(model, objective, seed)
@@ -141,6 +176,8 @@ def find_mode(
     if objective.space.dimension <= _MOST_DIFFERENCED and not any(mode.summit.converged for mode in modes):
         modes += [objective.climb(start) for start in itertools.islice(points, 3)]
     best = max(modes, key=_rank)
+    if sideways and (higher := _highest_side(model, objective, best)) is not best:
+        modes.append(best := higher)
     spikes = [mode.summit.escape != 0 for mode in modes if mode.summit.value == math.inf]
     space = objective.space
     names = [name for name in space.values if any(spike[space.of([name])].any() for spike in spikes)]

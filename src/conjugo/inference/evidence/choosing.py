@@ -102,6 +102,11 @@ def evidence(posterior: Posterior, method: str = "auto", seed: int | None = None
         require_rows(posterior.model, "With no summary, the evidence")
     check_normalised(posterior.model)
     problems = weighting_problems(posterior.model)
+    if posterior.sample.holds_estimates:
+        problems.append(
+            "The hyperparameters are held at values chosen to suit these data, so this overstates the "
+            "model's evidence. Use m.fit().evidence()."
+        )
     if has_absent_rows(posterior.model):  # the summary has the same evidence
         posterior = copy(posterior)
         posterior.model = posterior.plan.compact

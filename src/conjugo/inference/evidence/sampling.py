@@ -126,7 +126,7 @@ def by_bridge(posterior: Posterior, plan: Plan, target: Target, generator: np.ra
             "few. Fit again with m.fit(draws=1000)."
         )
     smaller = set(plan.sampled) < set(posterior.plan.sampled)
-    approximate = sample.method == "laplace"
+    approximate = sample.approximate
     if approximate or not has_draws_of(posterior, plan) or (smaller and not posterior.diagnostics.ok):
         posterior = fresh(plan, generator)
     (found, sound), more = _estimate(posterior, target, generator), _affordable_draws(posterior, target)
