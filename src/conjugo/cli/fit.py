@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from conjugo.cli import output
+from conjugo.cli.levels import Fixed, Hyper, Method, checked_method, fit_level, held_values
 from conjugo.cli.posterior import Report, finish
 from conjugo.cli.segments import Scheduler, fit_segments, mapper_for, open_data, scheduled
+from conjugo.cli.spreadsheet import check_not_table
 from conjugo.errors import ConjugoError
 from conjugo.files import check_outputs
 
@@ -41,6 +43,9 @@ def fit(
     prior: Annotated[
         list[str] | None, typer.Option(metavar="NAME=LAW", help="Such as 'x=Normal(0, 1)'. Repeatable.")
     ] = None,
+    method: Method = "full",
+    hyper: Hyper = None,
+    fixed: Fixed = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Makes the draws repeatable.")] = None,
     draws: Annotated[int, typer.Option(metavar="N", help="Draws in each chain.")] = 1000,
     chains: Annotated[int, typer.Option(metavar="N", help="The number of chains.")] = 4,
@@ -73,6 +78,8 @@ def fit(
     """
     inputs = [source, formula] if formula and source.endswith(".py") else [source]
     check_outputs({"--checkpoint": checkpoint, "--out": out, "--report": report}, inputs)
+    check_not_table("--out", None if by else out, "the whole fit as NetCDF", ".nc")
+    check_not_table("--report", report, "a web page", ".html")
     if source.endswith(".py") and (family or link or prior):
         raise ConjugoError("--family, --link and --prior go with a formula. Set them in the Python file.")
     settings = (
@@ -80,6 +87,10 @@ def fit(
     )
     options: dict[str, Any] = {"draws": draws, "chains": chains, "seed": seed, "sampler": sampler}
     options["target_accept"] = target_accept
+    given: dict[str, Any] = {"--hyper": hyper, "--fixed": fixed, "--by": by, "--checkpoint": checkpoint}
+    given |= {"--draws": draws != 1000, "--chains": chains != 4, "--sampler": sampler != "auto"}
+    method = checked_method(method, given | {"--target-accept": target_accept})
+    held = held_values(fixed or [])
     with scheduled(scheduler):
         if by:
             if formula is None or checkpoint is not None or report is not None:
@@ -94,6 +105,11 @@ def fit(
         )
         for note in model.encoder.notes:
             output.note(f"Note: {note}")
+        if method != "full":
+            fit_level(
+                model, method, hyper, held, draws=draws, seed=seed, out=out, report=report, as_json=as_json
+            )
+            return
         result = model.fit(
             **options, checkpoint=checkpoint, mapper=None if checkpoint else mapper_for(scheduler)
         )
