@@ -8,6 +8,7 @@ import pytest
 from scipy import special, stats
 
 import conjugo as cj
+from support.checks import assert_same_posterior
 
 COUNTS = np.array([2, 1, 3, 2, 1])
 HALF = [0.5, 0.5]
@@ -73,8 +74,13 @@ def test_spike_and_slab(kind, sampler):
 def test_a_point_mass_is_refused_where_it_cannot_be_moved():
     with pytest.raises(cj.ConjugoError):
         spike_and_slab("point").map()
-    with pytest.raises(cj.ConjugoError, match="prior of b has a point mass"):
-        spike_and_slab("point").fit(sampler="nuts")
+
+
+def test_a_point_mass_runs_under_a_named_sampler_and_has_a_leave_one_out_score():
+    model = spike_and_slab("point")
+    fit = model.fit(seed=1)
+    assert_same_posterior(model.fit(seed=2, sampler="nuts"), fit)
+    assert np.isfinite(fit.loo().elpd)
 
 
 def test_many_narrow_spikes():

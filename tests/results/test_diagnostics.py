@@ -39,7 +39,7 @@ def test_healthy_and_exact():
     assert verdict.ok and verdict.divergences == 0 and verdict.max_rhat < 1.01 and verdict.min_ess > 3000
     assert str(verdict).startswith("Diagnostics ok: largest R-hat 1.00")
     assert Diagnostics.exact() == Diagnostics(True, 1.0, math.inf, 0, [])
-    assert "no Monte Carlo error" in str(Diagnostics.exact())
+    assert "no Markov chain" in str(Diagnostics.exact())
 
 
 @pytest.mark.parametrize("columns", [1, 5, 100])
@@ -85,7 +85,7 @@ def test_constant_and_non_finite_columns():
     draws[..., 2] = np.arange(1000) == 17
     assert judge(draws, discrete=discrete).ok
     still = judge(draws[..., 1:2], discrete=discrete[1:2])
-    assert "never move" in still.problems[0] and "no Monte Carlo error" not in str(still)
+    assert "never move" in still.problems[0] and "no Markov chain" not in str(still)
     for value in (np.nan, np.inf, -np.inf):
         draws[1, 5, 2] = value
         assert "x[2] are NaN or infinite" in judge(draws, discrete=discrete).problems[0]

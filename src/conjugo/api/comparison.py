@@ -83,8 +83,8 @@ class Comparison:
         first, models = self.names[0], {name: fit.posterior.model for name, fit in fits.items()}
         self._pairings = {name: pair((first, name), models[first], model) for name, model in models.items()}
         self.problems: list[str] = []
-        self.evidence, self._refusals = self._gather("evidence", Fit.evidence)
-        self.loo, _ = self._gather("leave-one-out", Fit.loo)
+        self.evidence, self._refusals = self._gather("evidence", lambda fit: fit.evidence())
+        self.loo, _ = self._gather("leave-one-out", lambda fit: fit.loo())
         pairings = self._pairings.values()
         if not all(pairing.same_rows for pairing in pairings):
             self.problems.append(

@@ -119,6 +119,8 @@ def _leave_out(logs: Array, share: float, efficiency: float) -> tuple[float, flo
         weights, shape = -share * logs, 0.0
     else:
         weights, shape = array_stats.psislw(share * logs, r_eff=efficiency)
+        if np.isnan(weights).any():  # ties in the tail defeat the Pareto fit, and the row is then flagged
+            weights, shape = -share * logs, math.inf
     return _log_sum(weights + logs) - _log_sum(weights), fitted, np.nan_to_num(shape, nan=math.inf)
 
 

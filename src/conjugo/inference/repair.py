@@ -159,7 +159,7 @@ class _Repair:
         before, aim = 0.0, max(_AIM * self.options.chains * self.options.draws, 2 * ESS_LIMIT)
         while _LEAST_GAIN * before < (effective := self._shortfall()) < math.inf:
             wanted = math.ceil(self.spacing * min(max(aim / effective, 2), 10))
-            if (spacing := min(wanted, self.spacing + self._widest(), _WIDEST_SPACING)) == self.spacing:
+            if (spacing := min(wanted, self.spacing + self._widest(), _WIDEST_SPACING)) <= self.spacing:
                 return
             spent = self.runner.operations(self.run)
             run = self.run.extend((spacing - self.spacing) * self.options.draws)

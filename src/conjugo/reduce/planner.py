@@ -9,6 +9,7 @@ from conjugo.model import Structure
 from conjugo.model.partitioned import has_absent_rows, row_source
 from conjugo.reduce.centring import non_centre
 from conjugo.reduce.discrete import sum_out
+from conjugo.reduce.discrete.spikes import split_spikes
 from conjugo.reduce.gaussian import compress_normal_rows, integrate_gaussian
 from conjugo.reduce.gaussian.selection import find_blocks
 from conjugo.reduce.integration import integrate_rest
@@ -97,6 +98,8 @@ def make_plan(
     for rule in SUMMARIES if reduce else ():
         rule(work)
     compact = work.structure
+    if not reduce:
+        split_spikes(work)  # no sampler can move a point mass as it is written
     for rule in _later_rules(sparse) if reduce else ():
         rule(work)
     for name in model.parameters if not reduce else ():

@@ -36,12 +36,12 @@ class Diagnostics:
 
     @classmethod
     def exact(cls) -> "Diagnostics":
-        """For an answer with no Monte Carlo error."""
+        """For an answer that is exact, or is drawn independently."""
         return cls(ok=True, max_rhat=1.0, min_ess=math.inf, divergences=0)
 
     def __str__(self) -> str:
         if self.min_ess == math.inf:
-            headline = "Diagnostics ok: no Monte Carlo error." if self.ok else "Diagnostics failed."
+            headline = "Diagnostics ok: no Markov chain was needed." if self.ok else "Diagnostics failed."
             return "\n".join([headline, *(f"- {problem}" for problem in self.problems)])
         figures = [f"largest R-hat {self.max_rhat:.3f}"] if not math.isnan(self.max_rhat) else []
         figures += [f"smallest ESS {self.min_ess:,.0f}"] if not math.isnan(self.min_ess) else []

@@ -11,7 +11,6 @@ from conjugo.inference.gibbs.moves import Action, Move, Storage, given
 from conjugo.inference.gibbs.sweep import Scheme
 from conjugo.model import Parameter, Structure
 from conjugo.reduce.discrete.elimination import is_whole
-from conjugo.reduce.discrete.spikes import split_spikes
 from conjugo.reduce.gaussian import compress_normal_rows
 from conjugo.reduce.plan import Plan, Reduction
 
@@ -86,8 +85,7 @@ def gibbs_plan(plan: Plan, *, summarise: bool = True) -> GibbsPlan:
     if isinstance(plan, GibbsPlan):
         return plan
     work = Reduction(plan.reduced, rules=dict(plan.rules))
-    split_spikes(work)
-    written, steps = work.structure, (*plan.steps, *work.steps)
+    written, steps = plan.reduced, plan.steps
     if summarise:
         compress_normal_rows(work)
     structure = work.structure
