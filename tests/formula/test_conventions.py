@@ -1,4 +1,4 @@
-"""What users of R and pandas bring with them: exported row numbers, and objective priors."""
+"""What users of R and pandas bring with them: exported row numbers, categories, indexes and priors."""
 
 import numpy as np
 import pandas
@@ -31,3 +31,45 @@ def test_objective_priors_give_the_classical_interval(prior):
     line = stats.linregress(DATA["x"], DATA["y"])
     wanted = stats.t(4, line.slope, line.stderr).interval(0.95)
     np.testing.assert_allclose(cj.regress("y ~ x", DATA, priors=priors).fit()["x"].interval(0.95), wanted)
+
+
+def test_categories_that_pandas_sorted_are_not_an_ordinal_scale():
+    words = pandas.Series(["low", "high", "mid", "low", "mid", "high"])
+
+    def levels(y, response="y"):
+        model = cj.regress(f"{response} ~ x", {"y": y, "x": DATA["x"]}, family="ordinal")
+        return model.structure.dimensions["cutpoint"]
+
+    with pytest.raises(cj.ConjugoError, match="order of the categories"):
+        levels(words.astype("category"))
+    wanted = ("low|mid", "mid|high")
+    assert levels(pandas.Categorical(words, ["low", "mid", "high"])) == wanted
+    assert levels(words.astype("category"), "factor(y, c('low', 'mid', 'high'))") == wanted
+    assert levels(pandas.Categorical(list("abcabc"), ordered=True)) == ("a|b", "b|c")
+    assert levels(pandas.Categorical([1, 2, 10] * 2)) == ("1|2", "2|10")
+
+
+def test_series_in_different_orders_are_not_paired_by_position():
+    y, x = pandas.Series(DATA["y"]), pandas.Series(DATA["x"])
+    with pytest.raises(cj.ConjugoError, match="same index in different orders"):
+        cj.regress("y ~ x", {"y": y.sort_values(), "x": x})
+    assert cj.regress("y ~ x", {"y": y, "x": x.set_axis(list("abcdef"))}).encoder.predictors["x"]["high"] == 8
+
+
+@pytest.mark.parametrize("labels", [("US", "NA", "DE"), ("Low", "None", "High"), ("a", "missing", "b")])
+@pytest.mark.parametrize("term", ["g", "(1 | g)"])
+def test_a_fitted_label_is_not_missing_in_new_rows(tmp_path, labels, term):
+    pandas.DataFrame({"y": DATA["y"], "g": labels * 2}).to_csv(tmp_path / "d.csv", index=False)
+    (tmp_path / "new.csv").write_text(f"g\n{labels[1]}\n")
+    model = cj.regress(f"y ~ {term}", tmp_path / "d.csv")
+    for new in (tmp_path / "new.csv", {"g": [labels[1]]}):
+        for name, values in model.encoder(new).items():
+            assert values.tolist() == model.encoder(tmp_path / "d.csv")[name][1:2].tolist()
+    with pytest.raises(cj.ConjugoError, match="g is missing"):
+        model.encoder({"g": [labels[1], None]})
+
+
+@pytest.mark.parametrize("term", ["factor(s)", "I(s == 'yes')"])
+def test_two_spellings_of_yes_are_pointed_out_where_they_count_as_different(term):
+    with pytest.warns(DataWarning, match="look alike"):
+        cj.regress(f"y ~ {term}", {"y": DATA["y"], "s": ["yes", "no", "Yes"] * 2})

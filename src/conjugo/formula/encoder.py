@@ -90,11 +90,21 @@ class FormulaEncoder(Encoder):
                     missing = {name: table.missing(name) & observed for name in node.columns} | missing
         return {name: rows for name, rows in missing.items() if rows.any()}
 
+    def _with_known_labels(self, table: Table) -> Table:
+        """A few new rows may not show that NA or None is a label, but the fitted rows did."""
+        known = {name: facts.get("levels") for name, facts in self.predictors.items()}
+        if (response := unwrapped(self.parsed.response)).kind == "name":
+            known[response.value] = self.variables.levels.get(self.parsed.response.text)
+        for name, levels in known.items():
+            if levels and name in table and table.missing(name).any():
+                table = table.keeping(name, set(levels))
+        return table
+
     def __call__(self, new: Any) -> Any:
         """The model's inputs by name. The response, weights and censoring are there if `new` has them."""
         if new is None or (isinstance(new, Integral) and not self.parsed.predictors):
             return new
-        table = read_table(new)
+        table = self._with_known_labels(read_table(new))
         for name, rows in self.incomplete_rows(table).items():
             raise ConjugoError(
                 f"{name} is missing on {rows_text(table, rows)}. Fill it in or remove the row."

@@ -17,7 +17,7 @@ from conjugo.formula.priors import Priors
 from conjugo.formula.response import learn_categories
 from conjugo.formula.syntax import parse
 from conjugo.formula.terms import read_formula, term_name
-from conjugo.formula.variables import check_functions, is_factor
+from conjugo.formula.variables import check_functions, compared_text, is_factor
 from conjugo.ir import Array
 from conjugo.tables import Table, factorize
 
@@ -118,8 +118,14 @@ def learn_variables(encoder: FormulaEncoder, table: Table) -> None:
     for node in sorted(parsed.variables, key=lambda node: node.text in variables.levels):
         kinds |= dict.fromkeys(node.columns, "factor" if node.text in variables.levels else "number")
     encoder.predictors = {name: describe_column(name, kind, table) for name, kind in kinds.items()}
-    for name in kinds:
-        if table.kind(name) == "label" and (alike := table.lookalikes(name)):
+    compared = (compared_text(node) for root in parsed.roots for node in root.walk())
+    as_text = {name for pair in compared if pair for name in pair[0].columns}
+    for name, kind in kinds.items():
+        if (
+            (kind != "number" or name in as_text)
+            and table.kind(name) in ("label", "boolean")
+            and (alike := table.lookalikes(name))
+        ):
             encoder.notes.append(f"{name} has labels that look alike but count as different: {alike[0]}.")
 
 

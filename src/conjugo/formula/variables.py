@@ -140,9 +140,9 @@ class Variables:
         settings = _settings(node, ("ref", "levels")) if node.calls(*_FACTORS) else {}
         source = unwrapped(node)
         levels = self._occurring(source, table)
-        declared = settings.get("levels", table.levels(source.value) if source.kind == "name" else None)
         if isinstance(settings.get("ref"), list):  # factor(x, c("low", "high")), as in R
-            declared = settings.pop("ref")
+            settings["levels"] = settings.pop("ref")
+        declared = settings.get("levels", table.levels(source.value) if source.kind == "name" else None)
         if declared is not None:
             listed = declared if isinstance(declared, list | tuple) else [declared]
             order = {as_label(label_key(label)): at for at, label in enumerate(listed)}
@@ -154,7 +154,9 @@ class Variables:
                 raise unknown_name(f"{source.label} called", reference, levels)
             levels.sort(key=lambda level: level != reference)
         self.levels[node.text] = levels
-        return declared is not None
+        if "levels" in settings or source.kind != "name":
+            return declared is not None
+        return table.is_ordered(source.value)
 
     def labels(self, node: Node, table: Table) -> np.ndarray:
         """An object array, with None where missing."""

@@ -1,5 +1,7 @@
 """One column of a table, interpreted when first used."""
 
+from collections.abc import Container
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -57,6 +59,22 @@ class Column:
             key = label_key(spellings.plain_number(value.strip(), self.reading.mark) or key)
         return as_label(key)
 
+    def keeping(self, labels: Container[Label]) -> "Column":
+        """The same column, in which these labels are values even where they would pass for missing."""
+        codes, found = self._distinct
+        kept = np.array([isinstance(value, str) and value.strip() in labels for value in found], dtype=bool)
+        column = copy(self)
+        column.reading = replace(self.reading, missing=self.reading.missing & ~kept[codes])
+        return column
+
+    def is_ordered(self) -> bool:
+        """Whether the categories were put in order by someone. pandas sorts those that it infers."""
+        if (levels := self.levels()) is None:
+            return False
+        words = [level for level in levels if isinstance(level, str)]
+        inferred = library_of(self._values) == "pandas" and not self._values.dtype.ordered
+        return not (inferred and words and words == sorted(words))
+
     def first_cells(self) -> list[Any]:
         """The top of a column from a file, where a header that was taken for data would be."""
         return self._values[:20].tolist() if self._sheet else []
@@ -97,7 +115,10 @@ class Column:
         if self.reading.kind == "label":
             return "Use the column as a group or a factor, or recode it as numbers or as yes and no."
         units = " If this row holds units or a second header, delete it." if first_row and self._sheet else ""
-        return "Correct the cell, or leave it empty if the value is missing." + units
+        return (
+            "Correct the cell, or leave it empty if the value is missing."
+            f"{units or ' If the column holds categories, use it as a factor.'}"
+        )
 
 
 def _series_type(values: Any) -> Any:

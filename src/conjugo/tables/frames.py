@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Set
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from conjugo.tables.table import Table
 def read_frame(frame: Any, name: str = "the data") -> Table:
     """A table from a mapping of columns or any data frame that narwhals knows."""
     if isinstance(frame, Mapping):
+        _check_aligned(frame)
         return _from_columns(list(frame.items()), name)
     if library_of(frame) == "pandas" and hasattr(frame, "columns"):
         # narwhals refuses repeated names, and ignores the index, where groupby() puts its keys.
@@ -35,6 +37,21 @@ def read_frame(frame: Any, name: str = "the data") -> Table:
             f"The data must be a data frame, a dict of columns or a path, not {type(frame).__name__}."
         )
     return _from_columns([(series.name, series.to_native()) for series in wrapped.iter_columns()], name)
+
+
+def _check_aligned(columns: Mapping[Any, Any]) -> None:
+    """Rows are matched by position, which is not what pandas would do with a Series that was sorted."""
+    series = [
+        (key, values.index)
+        for key, values in columns.items()
+        if library_of(values) == "pandas" and hasattr(values, "iloc")
+    ]
+    for (first, index), (key, other) in pairwise(series):
+        if len(index) == len(other) and not index.equals(other) and other.isin(index).all():
+            raise ConjugoError(
+                f"Columns {first!r} and {key!r} have the same index in different orders. To match rows by "
+                "index, pass pandas.DataFrame(data); to match them by position, pass each column's .values."
+            )
 
 
 def _from_columns(items: list[tuple[Any, Any]], name: str) -> Table:

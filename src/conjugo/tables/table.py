@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -94,6 +94,16 @@ class Table:
     def levels(self, name: str) -> tuple[Label, ...] | None:
         """A categorical column's declared categories in order, unused ones included; else None."""
         return self._column(name).levels()
+
+    def is_ordered(self, name: str) -> bool:
+        """Whether a column's `levels` were put in order, and not merely sorted by the alphabet."""
+        return self._column(name).is_ordered()
+
+    def keeping(self, name: str, labels: Container[Label]) -> "Table":
+        """The table in which these labels of a column, such as NA or None, are not missing values."""
+        chosen = self._column(name)
+        columns = [column.keeping(labels) if column is chosen else column for column in self._columns]
+        return Table(columns, self._rows, self._place, self.notes)
 
     def lookalikes(self, name: str) -> list[tuple[str, ...]]:
         """Sets of labels that differ only in letter case, width, spacing or a final full stop."""

@@ -42,7 +42,7 @@ class Groups:
                 "1 row with a missing value was" if count == 1 else f"{count:,} rows with missing values were"
             )
             self.notes.append(f"{rows} left out, starting at {table.where(int(kept.argmin()))}.")
-        if by is not None and table.kind(by) == "label" and (alike := table.lookalikes(by)):
+        if by is not None and table.kind(by) in ("label", "boolean") and (alike := table.lookalikes(by)):
             self.notes.append(f"{self.name} has labels that look alike but count as different: {alike[0]}.")
 
     def require(self, role: str, valid: np.ndarray, expected: str, remedy: str = "Correct the cell.") -> None:
