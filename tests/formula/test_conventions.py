@@ -20,6 +20,12 @@ def test_a_dot_leaves_out_exported_row_numbers(tmp_path, read):
     assert model.mle()["x"] == pytest.approx(stats.linregress(DATA["x"], DATA["y"]).slope, rel=1e-6)
 
 
+def test_a_dot_leaves_out_the_index_that_parquet_stored(tmp_path):
+    pandas.DataFrame(DATA).sort_values("y").to_parquet(tmp_path / "d.parquet")
+    with pytest.warns(DataWarning, match="columns with no name"):
+        assert cj.regress("y ~ .", tmp_path / "d.parquet").encoder.order == ["Intercept", "x", "sigma"]
+
+
 def test_a_column_with_no_name_can_be_asked_for(tmp_path):
     pandas.DataFrame(DATA).to_csv(tmp_path / "d.csv")
     assert set(cj.regress("y ~ . + `column 1`", tmp_path / "d.csv").encoder.predictors) == {"x", "column 1"}

@@ -21,8 +21,8 @@ from conjugo.formula.variables import check_functions, compared_text, is_factor
 from conjugo.ir import Array
 from conjugo.tables import Table, factorize
 
-# What our reader, pandas and readr call a column with no name, such as the row numbers that an export adds.
-_UNNAMED = re.compile(r"column \d+|Unnamed: \d+|\.\.\.\d+")
+# What our reader, pandas, readr and Arrow call a column with no name, such as an export's row numbers.
+_UNNAMED = re.compile(r"column \d+|Unnamed: \d+|\.\.\.\d+|__index_level_\d+__")
 
 
 @dataclass(frozen=True)

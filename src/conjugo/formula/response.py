@@ -38,7 +38,7 @@ def learn_categories(node: Node, family: Family, variables: Variables, table: Ta
         if is_factor(source := unwrapped(node), table):
             raise ConjugoError(
                 f"The order of the categories of {node.label} is not known. List them from lowest to "
-                f"highest, as in factor({source.text}, levels=c({shown}))."
+                f"highest, by reordering factor({source.text}, levels=c({shown}))."
             )
         variables.numbers(source, table)  # a stray word must not become the top category
 
