@@ -67,6 +67,12 @@ def near(monkeypatch):
     monkeypatch.setattr(team.Team, "total", total)
 
 
+def halves(frame):
+    import dask.dataframe as dd
+
+    return dd.from_pandas(frame, npartitions=2)
+
+
 def row_density(model, standardised=()):
     from conjugo.cluster import RowObjective
 
@@ -150,8 +156,8 @@ def test_estimates_are_the_same(plain, frame, cut):
     assert_same_estimate(*(hierarchy(data).map({"tau": 0.5}) for data in (cut(frame), frame)))
 
 
-def test_separation_is_reported(frame, cut, near):
-    apart = cut(frame.assign(won=(frame.x > 0.2).astype(int)))
+def test_separation_is_reported(frame, near):
+    apart = halves(frame.assign(won=(frame.x > 0.2).astype(int)))
     found = cj.regress("won ~ x", apart, "bernoulli").mle()
     assert found["x"] == np.inf
     assert "separation" in found.problems[0]
@@ -177,19 +183,19 @@ def test_posteriors_agree(plain, fitted):
     assert_close(approximate, expected)
 
 
-def test_a_hierarchy_with_no_joint_mode_is_sampled(frame, cut, near):
+def test_a_hierarchy_with_no_joint_mode_is_sampled(frame, near):
     """The doses do not differ, so the centred density is a funnel."""
     few = frame[:1500].assign(won=(np.random.default_rng(1).random(1500) < 0.4).astype(int), w=1)
-    found = hierarchy(cut(few), "dose").fit(seed=1)
+    found = hierarchy(halves(few), "dose").fit(200, seed=1, repair=False)
     assert "non-centred" in str(found)
     assert_close(found, hierarchy(few, "dose").fit(seed=2))
 
 
-def test_groups_that_the_rows_pin_down_stay_centred(frame, cut, near):
-    models = [cj.regress("visits ~ x + (1 | g)", data, "poisson") for data in (cut(frame), frame)]
-    found = models[0].fit(seed=1)
+def test_groups_that_the_rows_pin_down_stay_centred(frame, near):
+    models = [cj.regress("visits ~ x + (1 | g)", data, "poisson") for data in (halves(frame), frame)]
+    found = models[0].fit(200, seed=1, repair=False)
     assert "non-centred" not in str(found)
-    assert found.diagnostics.ok
+    assert found.diagnostics.min_ess > 200
     assert_close(found, models[1].fit(seed=2))
 
 

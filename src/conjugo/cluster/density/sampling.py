@@ -29,8 +29,8 @@ from conjugo.results import Posterior, Sample
 _LARGEST_DENSE = 1000  # dimensions; a step with a larger dense metric costs more than a round trip
 _PROBES = 32
 _MOST_CENTRED = 60  # gradients; a longer climb in the scales is on its way down a funnel
-# The variance of log(posterior / normal law) under that law: where it is close, and where it is of no use.
-_CLOSE, _USELESS = 0.5, 1e3
+# Limits on the variance of log(posterior / normal law) under that law, which grows with each dimension.
+_CLOSE, _CLOSE_EACH, _USELESS = 0.5, 0.01, 1e3
 _TRIP_OPERATIONS, _ROW_OPERATIONS = 3e6, 30  # for the repair's budget: a chain's part in a trip, and a row
 _SETTINGS = ("chains", "draws", "warmup", "seed", "target_accept", "max_depth", "steps", "progress")
 
@@ -41,6 +41,10 @@ class _Chart(NamedTuple):
     objective: RowObjective
     summit: Summit
     misfit: float
+
+    @property
+    def close(self) -> bool:
+        return self.misfit < _CLOSE + _CLOSE_EACH * len(self.summit.position)
 
 
 def _misfit(objective: RowObjective, summit: Summit) -> float:
@@ -67,7 +71,7 @@ def _charts(model: Structure, options: Options, stack: ExitStack) -> list[tuple[
     """The best first. Group effects that the rows say little about are nearer normal when non-centred."""
     written = ("with the group effects as written", _chart(model, [], stack))
     effects = [name for name, one in model.parameters.items() if parents(one) and location_and_scale(one)]
-    if not (effects and options.rewrites) or written[1].misfit < _CLOSE:
+    if not (effects and options.rewrites) or written[1].close:
         return [written]
     written[1].objective.rows.team.close()  # a worker holds one copy of its rows at a time
     moved = ("with the group effects non-centred", _chart(model, effects, stack))
@@ -90,7 +94,7 @@ def _from_laplace(model: Structure, chart: _Chart, options: Options) -> dict[str
         return {}
     mode, spread = chart.summit.position, chart.summit.spread
     steps = spread.draw(options.chains, np.random.default_rng([options.seed, 0, 1]))[0]
-    normal = NormalFit(_root(spread), chart.misfit < _CLOSE) if len(mode) <= _LARGEST_DENSE else None
+    normal = NormalFit(_root(spread), chart.close) if len(mode) <= _LARGEST_DENSE else None
     return {"starts": mode + steps, "normal": normal}
 
 
