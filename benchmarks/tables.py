@@ -35,6 +35,11 @@ def _table(title, results, cell, extra=None):
     return "\n".join([f"### {title}", "", *(f"| {' | '.join(line)} |" for line in lines), ""])
 
 
+def _overall(leads):
+    mean = statistics.geometric_mean(leads)
+    return f"Geometric mean lead over the best peer on {len(leads)} core workloads: {mean:.1f}x.\n"
+
+
 def markdown(results):
     leads = [lead(row) for name, row in results.items() if name in CORE and lead(row)]
     parts = [
@@ -46,9 +51,7 @@ def markdown(results):
         ),
         "d: divergences. r: R-hat over 1.01. x: a posterior mean disagrees with the first tool's by over "
         f"{AGREEMENT} standard errors.\n",
-        f"Geometric mean lead over the best peer on {len(leads)} core workloads: {statistics.geometric_mean(leads):.1f}x.\n"
-        if leads
-        else "",
+        _overall(leads) if leads else "",
         _table("Seconds for the whole process", results, lambda result: _figure(result["process"])),
         _table(
             "Microseconds per gradient",

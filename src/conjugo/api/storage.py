@@ -1,5 +1,6 @@
 """Saving a fit with its settings."""
 
+from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
@@ -17,7 +18,7 @@ def settings_of(options: Options) -> dict[str, Any]:
     return {name: getattr(options, name) for name in _KEPT}
 
 
-def options_from(settings: dict[str, Any]) -> Options:
+def options_from(settings: Mapping[str, Any]) -> Options:
     return Options(**{name: settings[name] for name in _KEPT if name in settings})
 
 

@@ -198,7 +198,7 @@ def _check_possible(plan: Plan, options: Options) -> None:
 
 def fit_plan(plan: Plan, options: Options) -> Posterior:
     if has_absent_rows(plan.compact):
-        return cluster().sample_rows(plan, options)  # type: ignore[no-any-return]
+        return cluster().sample_rows(plan, options)
     if has_absent_rows(plan.model):  # starts and checks read the summary in place of the rows
         found = fit_plan(replace(plan, model=plan.compact), options)
         return Posterior(replace(found.plan, model=plan.model), found.sample)

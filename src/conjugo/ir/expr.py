@@ -47,7 +47,7 @@ class Absent(Stored):
         self.source = source
 
     @property
-    def values(self) -> Array:  # type: ignore[override]
+    def values(self) -> Array:
         raise AbsentRowsError(
             f"This needs the rows of {self.name}, which are partitioned and never gathered in one place. "
             "Use a model of a sample that fits in memory, such as frame.sample(frac=0.01).compute()."
@@ -305,7 +305,7 @@ def as_expr(value: Any) -> Expr:
         return constant(value)
     if _holds_expression(value):
         return _library().stack(value)
-    if hasattr(value, "map_partitions") and getattr(value, "ndim", 0):
+    if hasattr(value, "map_partitions") and getattr(value, "ndim", 0) > 0:
         raise ConjugoError("A Dask column would be gathered to serve as a constant. Declare it with m.data.")
     from conjugo.tables import as_numbers
 

@@ -45,8 +45,8 @@ class PlainFit(Fit):
     evidence, loo, states = _needs_model("evidence"), _needs_model("loo"), _needs_model("states")
     graph = property(_needs_model("graph"))
 
-    def to_arviz(self, *, log_likelihood: bool = False) -> Any:
-        return _needs_model("A log likelihood")() if log_likelihood else super().to_arviz()
+    def to_arviz(self, *, log_likelihood: bool | None = None) -> Any:
+        return _needs_model("A log likelihood")() if log_likelihood else super().to_arviz(log_likelihood=False)
 
 
 def _as_fit(sample: Sample, options: Options) -> Fit:
