@@ -143,7 +143,7 @@ def _encode(values: Any) -> tuple[np.ndarray, list[Any]]:
 
 
 def _listed(found: Any) -> list[Any]:
-    return found.tolist() if found.dtype.kind in "iu" else list(found)  # type: ignore[no-any-return]
+    return found.tolist() if found.dtype.kind in "iu" else list(found)
 
 
 def _encode_objects(values: list[Any]) -> tuple[np.ndarray, list[Any]]:
