@@ -77,6 +77,11 @@ def test_separation_has_status_three(run):
     assert "x" in answer["boundary"] and answer["parameters"]["x"]["estimate"] is None
 
 
+def test_an_unbounded_mode_writes_no_file(run, tmp_path):
+    printed = run(MIXED, "--method", "map", "--out", "e.nc", status=3)
+    assert "unbounded" in printed and "no file was written" in printed and not (tmp_path / "e.nc").exists()
+
+
 def test_the_ladder(run, rows):
     answer = run(MIXED, "--method", "ladder", "--seed", "1", "--json")
     assert list(answer["levels"]) == ["mle", "map", "empirical-bayes", "map2", "full"]

@@ -92,6 +92,18 @@ def _ladder_object(ladder: "Ladder") -> dict[str, Any]:
     return fit_object(ladder["full"]) | {"levels": levels, "undefined": undefined}
 
 
+def _write(result: Any, method: str, out: str | None, report: str | None) -> None:
+    try:
+        fit = result["full"] if method == "ladder" else result.posterior
+    except ConjugoError as error:
+        output.note(f"Warning: no file was written, as this estimate has no posterior. {error}")
+        raise typer.Exit(output.FAILED_DIAGNOSTICS) from None
+    if out is not None:
+        fit.save(out)
+    if report is not None:
+        fit.report(report)
+
+
 def fit_level(
     model: "Model",
     method: str,
@@ -120,11 +132,7 @@ def fit_level(
         heading = [f"Model: {model.encoder.heading}", ""] if model.encoder.formula else []
         output.show(*heading, *map(output.in_shell_terms, repr(result).split("\n")))
     if out is not None or report is not None:
-        fit = result["full"] if method == "ladder" else result.posterior
-        if out is not None:
-            fit.save(out)
-        if report is not None:
-            fit.report(report)
+        _write(result, method, out, report)
     if not ok:
         fault = "the full fit failed its diagnostics" if method == "ladder" else "the maximum is not ordinary"
         output.note(f"Warning: {fault}, so read its problems before you use these results.")
