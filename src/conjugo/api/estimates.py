@@ -108,7 +108,11 @@ class Estimates(ModelBuilder):
         return climb_ladder(summarised(self.structure), methods, fixed or {}, chosen, p)
 
     def em(self, **options: Any) -> "Estimate":
-        """Maximum likelihood or the posterior mode by the EM algorithm."""
+        """Maximum likelihood by the EM algorithm or, with `map=True`, the posterior mode.
+
+        The other options are `fixed`, `start`, `starts`, `seed`, `max_iterations`, `tolerance` and
+        `accelerate`.
+        """
         from conjugo.inference.em import em
 
         return self._presented(em(summarised(self.structure), **options))
