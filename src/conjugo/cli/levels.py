@@ -83,7 +83,7 @@ def _estimate_object(estimate: "Estimate") -> dict[str, Any]:
 def _ladder_object(ladder: "Ladder") -> dict[str, Any]:
     from conjugo.cli.posterior import fit_object
 
-    table = ladder.to_frame()
+    table: Any = ladder.to_frame()  # a level picks several columns
     levels = {
         level.replace("_", "-"): {"parameters": table[level].to_dict("index"), "problems": problems}
         for level, problems in ladder.problems.items()
