@@ -4,25 +4,16 @@ import json
 import pytest
 
 import conjugo as cj
-from conjugo.cli import main
 
 LABELS = ["=1+1", "+a", "-b", "@c", "<b>d</b>;=2", "007", "é"]
 COLUMNS = ["d.csv", "--events", "y", "--trials", "n", "--by", "g"]
 
 
 @pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
+def run(invoke, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rows = [f"{label},{3 + 2 * at},50" for at, label in enumerate(LABELS)]
     (tmp_path / "d.csv").write_text("\n".join(["g,y,n", *rows]), encoding="utf-8")
-
-    def invoke(*arguments, status=0):
-        with pytest.raises(SystemExit) as ended:
-            main(arguments)
-        printed = capsys.readouterr()
-        assert ended.value.code == status, printed.err
-        return printed
-
     return invoke
 
 

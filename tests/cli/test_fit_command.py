@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import conjugo as cj
-from conjugo.cli import main
 from conjugo.network import Network
 
 LABELS = ["[bold]a[/bold]", "=1+1", "<b>c</b>", "d\x1b[31m", "é"]
@@ -36,14 +35,7 @@ def data(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def run(capsys, data):
-    def invoke(*arguments, status=0):
-        with pytest.raises(SystemExit) as ended:
-            main(arguments)
-        printed = capsys.readouterr()
-        assert ended.value.code == status, printed.err
-        return printed
-
+def run(invoke, data):
     return invoke
 
 

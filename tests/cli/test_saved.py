@@ -6,28 +6,19 @@ import numpy as np
 import pytest
 
 import conjugo as cj
-from conjugo.cli import main
 
 LABELS = ["=1+1", "+a", "-b", "@c", "007"]
 FORMULA = "y ~ x + (1 | g)"
 
 
 @pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
+def run(invoke, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     random = np.random.default_rng(0)
     x = random.normal(size=60).round(3)
     y = (2 * x + np.arange(60) % 5 + random.normal(size=60)).round(3)
     Path("d.csv").write_text("\n".join(["y,x,g", *(f"{y[at]},{x[at]},{LABELS[at % 5]}" for at in range(60))]))
     Path("new.csv").write_text("\n".join(["x,g,mean", *(f"-0.5,{label},1" for label in [*LABELS, "=new"])]))
-
-    def invoke(*arguments, status=0):
-        with pytest.raises(SystemExit) as ended:
-            main(arguments)
-        printed = capsys.readouterr()
-        assert ended.value.code == status, printed.err
-        return printed
-
     return invoke
 
 

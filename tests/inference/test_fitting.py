@@ -120,4 +120,4 @@ def test_ctrl_c_keeps_the_draws_made_so_far():
 )
 def test_bad_settings_are_named(options):
     with pytest.raises(cj.ConjugoError, match=next(iter(options))):
-        logistic().fit(**options)
+        location_and_scale().fit(**options)

@@ -17,7 +17,7 @@ _CONNECT_SECONDS = 10
 
 def require_dask() -> None:
     if find_spec("dask") is None or find_spec("distributed") is None:
-        raise ConjugoError("This runs on Dask, which is not installed. Run: pip install 'conjugo[dask]'")
+        raise ConjugoError("This needs Dask. Install it with: pip install 'dask[distributed,dataframe]'")
 
 
 def _local_cluster(workers: int, memory_limit: Any) -> Any:

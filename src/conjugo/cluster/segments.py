@@ -60,7 +60,7 @@ def _column(table: Table, name: str) -> Any:
     import pandas as pd
 
     if (levels := table.levels(name)) is not None:
-        return pd.Categorical(table.labels(name), levels)
+        return pd.Categorical(table.labels(name), levels, ordered=table.is_ordered(name))
     try:
         numbers = table.numbers(name) if table.kind(name) in ("number", "boolean") else None
     except ConjugoError:  # a stray word fails only the segment that has it, if the model uses the column

@@ -1,7 +1,7 @@
 """The settings of a fit, checked once."""
 
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,12 @@ class Options:
             raise unknown_name("sampler", self.sampler, SAMPLERS)
         check_count("draws", self.draws)
         check_count("chains", self.chains)
+        # An exact fit or a grid would ignore these, and a mistake in them should not depend on the plan.
+        for name, least in {"warmup": 0, "max_depth": 1, "steps": 1, "threads": 1}.items():
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name), least)
+        if (accept := self.target_accept) is not None and not (isinstance(accept, Real) and 0 < accept < 1):
+            raise ConjugoError(f"target_accept must lie between 0 and 1, such as 0.95, but it is {accept!r}.")
         if self.proposal is not None and self.sampler != "metropolis":
             raise ConjugoError('Only Metropolis-Hastings takes a proposal. Add sampler="metropolis".')
 

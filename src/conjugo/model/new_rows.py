@@ -95,10 +95,12 @@ class NewRows(Demands):
         return chosen or ([] if single else tables[:1])
 
     def missing(self, name: str, axis: int) -> ConjugoError:
-        given = f"it has {_listed(self._supplied.columns)}" if self._supplied.columns else "it is empty"
+        # A formula's own inputs start with an underscore, and mean nothing to its user.
+        own = [column for column in self._supplied.columns if not str(column).startswith("_")]
+        given = f"; it has {_listed(own)}" if own else ""
         return ConjugoError(
-            f"The new data lack {name!r}, which has a value for each of {self.subject(axis)}; {given}. Old "
-            "values are never reused: supply what m.data, m.group or m.observe declared, by its name."
+            f"The new data lack {name!r}, which has a value for each of {self.subject(axis)}{given}. Old "
+            "values are never reused: supply it by its name in the formula, m.data, m.group or m.observe."
         )
 
     def _encode(self, name: str, values: Any, dimension: str) -> Array:
