@@ -77,7 +77,7 @@ class PartitionedRows(ABC):
 
     @abstractmethod
     def reading(self, outputs: Sequence[Expr]) -> tuple[list[Any], Reader]:
-        """A Dask task for each partition, and what turns one into the inputs that the outputs need."""
+        """Each partition, for `passes.each`, and what turns one into the inputs that the outputs need."""
 
     def _reading_terms(self, structure: Structure) -> tuple[list[Any], Reader]:
         check_separable(structure)
