@@ -96,9 +96,7 @@ def datasets(posterior: Posterior, *, log_likelihood: bool | None = None) -> dic
         "sample_stats": [
             xarray.DataArray(stat, sampled, tuple(sampled), n) for n, stat in sample.stats.items()
         ],
-        "observed_data": [
-            naming.array(term.name, term.value.value, term.dims) for term in present
-        ],
+        "observed_data": [naming.array(term.name, term.value.value, term.dims) for term in present],
     }
     seen = [term for term in present if term.counts.any()]
     if log_likelihood is None:

@@ -46,7 +46,9 @@ class PlainFit(Fit):
     graph = property(_needs_model("graph"))
 
     def to_arviz(self, *, log_likelihood: bool | None = None) -> Any:
-        return _needs_model("A log likelihood")() if log_likelihood else super().to_arviz(log_likelihood=False)
+        return (
+            _needs_model("A log likelihood")() if log_likelihood else super().to_arviz(log_likelihood=False)
+        )
 
 
 def _as_fit(sample: Sample, options: Options) -> Fit:
