@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 
 from conjugo.engines import PythonTarget, StartError, sample, threads
 from conjugo.engines.kernels import random
+from conjugo.engines.threads import run_in_turns
 from conjugo.errors import ConjugoError
 
 METHODS = ["nuts", "hmc", "metropolis"]
@@ -102,6 +103,27 @@ def test_ctrl_c_keeps_the_draws_and_the_run_can_go_on():
 
     with pytest.raises(KeyboardInterrupt):
         sample(standard_normal(CtrlC(100)), seed=4)
+
+
+def test_ctrl_c_while_a_thread_starts_still_waits_for_it(monkeypatch):
+    stop, begun, ended, start = np.zeros(1, np.int64), threading.Event(), [], threading.Thread.start
+
+    def job():
+        begun.set()
+        while not stop[0]:
+            threading.Event().wait(0.05)
+        ended.append(True)
+        yield
+
+    def interrupted(thread):
+        start(thread)
+        begun.wait()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run_in_turns([job()], 1, stop, False, lambda: ("", 0, 1))
+    assert ended
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -26,29 +26,32 @@ def run_in_turns(
     """Exhaust the jobs. An exception in one, or Ctrl-C, stops them all before it is raised here."""
     waiting = deque(jobs)
     errors: list[BaseException] = []
+    over = threading.Event()
 
-    def work(finished: threading.Event) -> None:
+    def work(busy: threading.Lock, finished: threading.Event) -> None:
         try:
-            with suppress(StoppedError):
-                _take_turns(waiting)
+            with busy, suppress(StoppedError):
+                if not over.is_set():
+                    _take_turns(waiting)
         except BaseException as error:
             errors.append(error)
             stop[0] = 1
         finally:
             finished.set()
 
-    # Events, not joins: a join that Ctrl-C interrupts can mark a running thread as finished.
-    running: list[threading.Event] = []
+    # No joins: one that Ctrl-C interrupts can mark a running thread as finished. After Ctrl-C inside `start`
+    # a thread may or may not exist, so the wait at the end is for its lock, and a late one finds `over` set.
+    workers = [(threading.Lock(), threading.Event()) for _ in range(min(threads, len(jobs)))]
     try:
-        for _ in range(min(threads, len(jobs))):
-            finished = threading.Event()
-            threading.Thread(target=contextvars.copy_context().run, args=(work, finished)).start()
-            running.append(finished)
-        _watch(running, progress, status)
+        for worker in workers:
+            threading.Thread(target=contextvars.copy_context().run, args=(work, *worker)).start()
+        _watch([finished for _, finished in workers], progress, status)
     finally:
         stop[0] = 1
-        for finished in running:
-            finished.wait()
+        over.set()
+        for busy, _ in workers:
+            with busy:
+                pass
     if errors:
         raise errors[0]
 
