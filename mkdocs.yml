@@ -35,6 +35,7 @@ nav:
       - estimates.md
       - em.md
       - dask.md
+      - dask-logistic.md
   - Results:
       - prediction.md
       - pictures.md

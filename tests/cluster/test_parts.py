@@ -77,11 +77,11 @@ def test_a_model_means_the_same_in_another_process():
     assert float(subprocess.check_output([sys.executable, "-c", script], input=packed)) == expected
 
 
-def test_without_dask_the_error_names_the_extra(monkeypatch, tmp_path):
+def test_without_dask_the_error_says_what_to_install(monkeypatch, tmp_path):
     monkeypatch.setattr(connection, "find_spec", lambda name: None)
     for call in (
         lambda: cj.regress("y ~ x", tmp_path),
         lambda: cj.fit_each("y ~ 1", {"y": [1], "g": [1]}, "g"),
     ):
-        with pytest.raises(cj.ConjugoError, match=r"conjugo\[dask\]"):
+        with pytest.raises(cj.ConjugoError, match=r"pip install .dask"):
             call()
