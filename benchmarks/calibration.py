@@ -50,6 +50,11 @@ def merged_rows(m):
     m.observe("y", cj.Bernoulli(logit=b[0] + b[1] * dose + b[2] * sex), np.zeros(300))
 
 
+def many_rows(m):
+    design = np.random.default_rng(0).normal(size=(2000, 4))
+    m.observe("y", cj.Bernoulli(logit=design @ m.param("b", cj.Normal(0, 0.5), shape=4)), np.zeros(2000))
+
+
 def poisson_groups(m):
     group = m.group("group", GROUPS)
     prior = cj.Normal(m.param("mu", cj.Normal(1, 0.7)), m.param("tau", cj.HalfNormal(0.7)))
@@ -111,6 +116,7 @@ KINDS = {
     "regression": (regression, "a Gaussian block; grid", {}),
     "varying-slopes": (varying_slopes, "grouped Gaussian blocks; NUTS", {}),
     "merged-rows": (merged_rows, "row merging; NUTS", {}),
+    "many-rows": (many_rows, "proposals from a normal fit", {}),
     "poisson-groups": (poisson_groups, "non-centring; NUTS", {}),
     "mixture": (mixture, "labels summed out; an ordered vector", {}),
     "change-point": (change_point, "summing out after conjugacy", {}),

@@ -122,6 +122,22 @@ def test_chains_go_on_from_any_write_of_any_call(method, size, tmp_path, monkeyp
         assert (one.gradient_evaluations, one.warmup) == (other.gradient_evaluations, other.warmup)
 
 
+def test_proposals_from_a_normal_fit_go_on_too(tmp_path, monkeypatch):
+    x = ir.variable("x", (3,))
+    target = compile_density((300 * x - ir.exp(x)).sum(), [x])
+
+    def draw():
+        return engines.sample(target, chains=2, draws=300, seed=1, threads=1, independent=True)
+
+    def run():
+        with checkpointing(tmp_path / "run.db"):
+            return draw()
+
+    found, deaths = in_stages(run, monkeypatch, 3)
+    assert deaths > 1 and found.independent == 2
+    np.testing.assert_array_equal(found.positions, draw().positions)
+
+
 def test_discrete_unknowns_go_on_too(tmp_path, monkeypatch):
     options = {"draws": 100, "chains": 2, "seed": 3, "threads": 1}
     found, deaths = in_stages(

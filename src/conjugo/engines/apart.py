@@ -41,6 +41,7 @@ def sample_apart(mapper: Mapper, target: Target, **settings: Any) -> Run:
         metric=max(each["metric"], key=each["metric"].count),
         gradient_evaluations=sum(each["gradient_evaluations"]),
         warmup=max(each["warmup"]),
+        independent=sum(each["independent"]),
         _team=None,  # type: ignore[arg-type]
         _again=partial(sample_apart, mapper, target, **settings),
     )

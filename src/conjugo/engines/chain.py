@@ -23,6 +23,7 @@ class Settings:
     target_accept: float | None
     max_depth: int
     steps: int | None
+    independent: bool = False  # whether a close normal fit may propose the draws instead
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,10 @@ class Chain:
     @property
     def position(self) -> np.ndarray:
         return self.real[at.CURRENT + at.POSITION :][: self.dimension]
+
+    @property
+    def independent(self) -> bool:
+        return bool(self.count[at.METHOD] == at.INDEPENDENT)
 
     @property
     def rows(self) -> int:

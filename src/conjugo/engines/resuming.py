@@ -21,7 +21,7 @@ from conjugo.engines.warmup import window_trace
 SECONDS_BETWEEN = 2.0
 _LARGEST_SHARE = 0.05  # of a chain's time that goes on writing
 _LARGEST_PIECE = 2**23  # numbers in one entry, which SQLite limits to 1 GB
-_COUNTS = [at.STEPS, at.ADAPTING, at.EVALUATIONS]
+_COUNTS = [at.METHOD, at.STEPS, at.ADAPTING, at.EVALUATIONS]
 
 
 def _arrays(record: Trace | Metric) -> dict[str, np.ndarray]:
@@ -31,7 +31,7 @@ def _arrays(record: Trace | Metric) -> dict[str, np.ndarray]:
 
 def _memory(chain: Chain) -> dict[str, np.ndarray]:
     """Views of the arrays that carry over from one draw to the next, and whose sizes never change."""
-    views = {"real": chain.real[: at.CURRENT + at.POSITION + 2 * chain.dimension], "random": chain.random}
+    views = {"real": chain.real[: at.CURRENT + at.POSITION + 3 * chain.dimension], "random": chain.random}
     if isinstance(sweep := chain.between, Sweep):
         views |= {"held": sweep.state, "sweeps": sweep._table[sweep_at.SWEEPS :][:1]}
         views |= {f"work {index}": work[sweep_at.ROWS :] for index, work in enumerate(sweep._work)}

@@ -12,10 +12,11 @@ import numpy as np
 from conjugo.engines.chain import METHODS, Chain, Settings, Trace
 from conjugo.engines.kernels import layout as at
 from conjugo.engines.start import find_starts
-from conjugo.engines.targets import Between, PythonTarget, Target
+from conjugo.engines.targets import Between, PythonInstance, PythonTarget, Target
 from conjugo.engines.threads import available_cores, run_in_turns
 from conjugo.engines.warmup import GENERAL_WINDOWS, warm_up
 from conjugo.errors import ConjugoError, unknown_name
+from conjugo.native import one_blas_thread
 
 if TYPE_CHECKING:
     from conjugo.engines.checkpoints import Checkpoint
@@ -46,7 +47,13 @@ class Run:
     metric: str
     gradient_evaluations: int
     warmup: int  # the most warm-up draws that a chain took
+    independent: int  # how many chains took their proposals from a normal fit
     _team: _Team = field(repr=False)
+
+    def method_name(self, asked: str) -> str:
+        if not self.independent:
+            return asked
+        return "independent" if self.independent == len(self.positions) else f"independent or {asked}"
 
     def extend(self, draws: int) -> "Run":
         """This run with `draws` more per chain: the draws that one longer run would have made."""
@@ -66,6 +73,7 @@ def sample(
     target_accept: float | None = None,
     max_depth: int = 10,
     steps: int | None = None,
+    independent: bool = False,
     threads: int | None = None,
     progress: bool | None = None,
     between: Callable[[Any], Between] | None = None,
@@ -74,9 +82,11 @@ def sample(
 ) -> Run:
     """Draw from `target`. `steps` is the leapfrog steps (HMC) or proposals (Metropolis) in each draw.
 
+    `independent` lets a chain take its proposals from a normal fit, if the target is very near one.
     With `only`, all the chains are set up and that one runs. `prepare` is given each at its start.
     """
-    settings = Settings(method, warmup, target_accept, max_depth, steps)
+    tuned = warmup is not None or target_accept is not None or between is not None
+    settings = Settings(method, warmup, target_accept, max_depth, steps, independent and not tuned)
     _check_settings(settings)
     if threads is None:  # Python functions hold the GIL, and need not be safe on several threads
         threads = 1 if isinstance(target, PythonTarget) else available_cores()
@@ -176,7 +186,8 @@ def _run(team: _Team, draws: int) -> Run:
 
         jobs = resumed(checkpoint, chains, parts, draws, jobs)
     try:
-        run_in_turns(jobs, team.threads, team.stop, team.progress, lambda: _status(chains, draws))
+        with nullcontext() if isinstance(chains[0].instance, PythonInstance) else one_blas_thread():
+            run_in_turns(jobs, team.threads, team.stop, team.progress, lambda: _status(chains, draws))
     except KeyboardInterrupt:
         if not any(chain.warm and chain.rows for chain in chains):
             raise
@@ -195,5 +206,6 @@ def _run(team: _Team, draws: int) -> Run:
         metric=max(names, key=names.count),
         gradient_evaluations=sum(int(chain.count[at.EVALUATIONS]) for chain in chains),
         warmup=max(chain.warmup_draws for chain in kept),
+        independent=sum(chain.independent for chain in kept),
         _team=_Team(kept, team.stop, team.threads, team.progress),
     )

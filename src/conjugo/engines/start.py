@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from conjugo.engines.chain import Chain
+from conjugo.engines.independence import propose_independently
 from conjugo.engines.kernels import layout as at
 from conjugo.engines.metric import DenseMetric, Metric, dense, diagonal
 from conjugo.engines.targets import StartError
@@ -63,6 +64,8 @@ def approach(chain: Chain) -> bool:
     points = mode + whitened @ metric.matrix.T
     values, gradients = chain.evaluate(points)
     misfit = np.mean((gradients @ metric.matrix + whitened) ** 2) if np.isfinite(values).all() else np.inf
+    if misfit < NEARLY_NORMAL and propose_independently(chain, mode, metric):
+        return True
     if misfit < 5 * NEARLY_NORMAL:
         chain.move_to(points[0])
         chain.use_metric(_cheapest(metric))

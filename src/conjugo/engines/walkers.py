@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Protocol
 
 import numpy as np
 
 from conjugo.engines.threads import run_in_turns
+from conjugo.native import one_blas_thread
 
 _SHORT_TURN_SECONDS = 0.01
 
@@ -57,7 +59,10 @@ class Walk:
                 yield
 
         jobs = [job(chain) for chain in range(len(done))]
-        run_in_turns(jobs, self.threads, stop, self.progress, lambda: (text, sum(done), total * len(done)))
+        with nullcontext() if isinstance(self.walkers[0], PythonWalker) else one_blas_thread():
+            run_in_turns(
+                jobs, self.threads, stop, self.progress, lambda: (text, sum(done), total * len(done))
+            )
 
     def _room(self, draws: int) -> np.ndarray:
         return np.empty((len(self.walkers), draws, self.walkers[0].size))

@@ -13,6 +13,7 @@ from conjugo.engines.targets import PythonInstance
 # Draws per window; the last tunes only the step size.
 NORMAL_WINDOWS = (40, 60)
 GENERAL_WINDOWS = (10, 15, 25, 50, 100, 100)
+BURN_IN = 9  # for independent proposals, which need no tuning
 LONGEST_WARMUP = 1500
 SETTLED_CHANGE = 3.0  # a window that moves a scale by more than this factor is run again
 TRUSTED_AFTER = 15  # earlier in a window, a divergence may come from a step size that is still being found
@@ -42,14 +43,16 @@ def begin_windows(chain: Chain) -> None:
     """Start tuning a chain that has its first position and metric."""
     if isinstance(chain.instance, PythonInstance):
         chain.instance.needs_gradient = chain.settings.method != "metropolis"
-    chain.real[at.STEP_SIZE] = _normal_step_size(chain)
-    chain.count[at.ADAPTING] = 1
+    chain.real[at.STEP_SIZE] = 1.0 if chain.independent else _normal_step_size(chain)
+    chain.count[at.ADAPTING] = not chain.independent
     chain.real[at.TARGET_ACCEPT] = _target_accept(chain, chain.normal, None)
     chain.window = 0
     _open_window(chain, _windows(chain, chain.normal))
 
 
 def _windows(chain: Chain, normal: bool) -> list[int]:
+    if chain.independent:
+        return [BURN_IN]
     total = chain.settings.warmup
     if total is None:
         # HMC and Metropolis learn less from a draw than NUTS does.

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from conjugo.inference.repair import Runner
 
 _STEP_OPERATIONS = 1000  # what a leapfrog step costs beyond its gradient
+_DEAR_OPERATIONS = 20_000  # a cheaper gradient leaves nothing to gain over NUTS
 _CAUTIOUS_ACCEPT = 0.95  # one step size must suit every discrete state, and some give narrower targets
 
 
@@ -78,7 +79,7 @@ def _as_sample(run: engines.Run, unknowns: Unknowns, options: Options) -> Sample
     chains, length, dimension = run.positions.shape
     states = np.empty((chains, length, 0)) if run.held is None else run.held
     values = unknowns.constrain(run.positions.reshape(-1, dimension), states.reshape(chains * length, -1))
-    method = "nuts" if options.sampler == "auto" else options.sampler
+    method = run.method_name("nuts" if options.sampler == "auto" else options.sampler)
     return Sample(chains, length, options.seed, method, values, run.stats, run.complete, run.max_depth)
 
 
@@ -99,10 +100,11 @@ def _continuous_runner(plan: Plan, unknowns: Unknowns, options: Options, grid: b
     target = compile_density(density, space.free)
     if starts is None:
         starts = continuous_starts(plan.model, unknowns, target, typical, options.chains, seed)
+    independent = options.rewrites and target.work >= _DEAR_OPERATIONS
 
     def run(**settings: Any) -> engines.Run:
         try:
-            return _sample(target, options, **{"starts": starts, **settings})
+            return _sample(target, options, **{"starts": starts, "independent": independent, **settings})
         except StartError as error:
             cause = _failed_start(plan, space.constrain(error.point[None]), options)
             summed = [name for step in plan.steps if isinstance(step, SummedOut) for name in step.names]

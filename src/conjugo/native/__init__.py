@@ -1,6 +1,15 @@
 """Machine code for this processor: compiling LLVM IR, and kernel libraries cached on disk."""
 
+from conjugo.native.blas import one_blas_thread
 from conjugo.native.library import Library, cached_code, load_library
 from conjugo.native.machine import Code, compile_object, vector_width
 
-__all__ = ["Code", "Library", "cached_code", "compile_object", "load_library", "vector_width"]
+__all__ = [
+    "Code",
+    "Library",
+    "cached_code",
+    "compile_object",
+    "load_library",
+    "one_blas_thread",
+    "vector_width",
+]

@@ -12,6 +12,8 @@ from conjugo.results.summary import format_table, table_cells
 
 _METHODS = {
     "grid": "Metropolis-Hastings from an adaptive grid",
+    "independent": "Metropolis-Hastings from a normal fit",
+    "independent or nuts": "NUTS or, in some chains, Metropolis-Hastings from a normal fit",
     "nuts": "NUTS",
     "hmc": "HMC",
     "laplace": "the normal approximation",

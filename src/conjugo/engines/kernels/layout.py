@@ -4,7 +4,7 @@ A chain is four flat arrays with no addresses in them: `count` (int64), `real` (
 and `random` (uint64). A copy of them is a checkpoint, even in the middle of a trajectory.
 """
 
-NUTS, HMC, METROPOLIS = range(3)
+METROPOLIS, INDEPENDENT, NUTS, HMC = range(4)  # the first two propose a point; the others follow a path
 
 # The `count` array.
 (
@@ -36,7 +36,7 @@ UNSTABLE, OUTSIDE = 1, 2  # the energy error blew up; the path left the support
     TARGET_ACCEPT,
     CROSSINGS,  # how often the acceptance rate has crossed its target
     LAST_MISS,
-    START_ENERGY,
+    START_ENERGY,  # for independent proposals, log(proposal / target) at the chain's own point
     TREE_WEIGHT,
     SUBTREE_WEIGHT,
     ACCEPT_SUM,
@@ -44,7 +44,8 @@ UNSTABLE, OUTSIDE = 1, 2  # the energy error blew up; the path left the support
 ) = range(10)
 POINTS = 4
 
-# A point: two numbers, then position, gradient, whitened gradient and momentum.
+# A point: two numbers, then position, gradient, whitened gradient and momentum. For independent proposals,
+# the chain's own point has their centre in place of its whitened gradient.
 LOG_DENSITY, ENERGY, POSITION = range(3)
 
 STATS = ("lp", "diverging", "energy", "tree_depth", "n_steps", "step_size", "acceptance_rate")

@@ -1,4 +1,4 @@
-"""NUTS, HMC and Metropolis as one state machine that asks for a density and gradient and is handed them.
+"""NUTS, HMC and Metropolis-Hastings as one state machine that asks for a gradient and is handed it.
 
 Momentum lives in whitened space, where the mass matrix is the identity. NUTS is the multinomial form
 (Betancourt 2017) with Stan's checks across subtrees, built leaf by leaf on a stack instead of by recursion.
@@ -95,7 +95,7 @@ def begin(count: Any, real: Any, metric: Any, random: Any) -> None:
     real[at.SUBTREE_WEIGHT] = real[at.ACCEPT_SUM] = 0.0
     current = shifted(real, at.CURRENT)
     current[at.ENERGY] = -current[at.LOG_DENSITY]
-    if count[at.METHOD] == at.METROPOLIS:
+    if count[at.METHOD] < at.NUTS:
         return
     gradient = shifted(current, at.POSITION + size)
     momentum = shifted(gradient, 2 * size)
@@ -115,13 +115,26 @@ def ask(count: Any, real: Any, metric: Any, random: Any) -> None:
     position = shifted(real, count[at.EDGE] + at.POSITION)
     momentum = shifted(position, 3 * size)
     velocity = shifted(real, at.CURRENT + at.POINTS * (at.POSITION + 4 * size))
-    if count[at.METHOD] == at.METROPOLIS:
-        copy(shifted(real, at.CURRENT + at.POSITION), position, size)
+    if count[at.METHOD] < at.NUTS:
+        origin = 2 * size if count[at.METHOD] == at.INDEPENDENT else 0
+        copy(shifted(real, at.CURRENT + at.POSITION + origin), position, size)
         fill_normal(random, momentum, size)
     else:
         add_scaled(momentum, 0.5 * real[at.STRIDE], shifted(position, 2 * size), size)
     apply_metric(metric, count[at.RANK], int64(0), momentum, velocity, size)
     add_scaled(position, real[at.STRIDE], velocity, size)
+
+
+@kernel
+def _judge_independent(real: Any, edge: Any, random: Any, size: int) -> None:
+    """Accept with probability min(1, w' / w), where w is the target's density over the proposal's."""
+    whitened = shifted(edge, at.POSITION + 3 * size)
+    energy = -edge[at.LOG_DENSITY] - 0.5 * dot(whitened, whitened, size)
+    if math.isfinite(energy):
+        real[at.ACCEPT_SUM] = math.exp(min(real[at.START_ENERGY] - energy, 0.0))
+    if uniform(random) < real[at.ACCEPT_SUM]:
+        copy(edge, shifted(real, at.CURRENT), at.POSITION + 2 * size)
+        real[at.START_ENERGY] = energy
 
 
 @kernel
@@ -131,6 +144,9 @@ def tell(count: Any, real: Any, metric: Any, random: Any) -> bool:
     edge, current = shifted(real, count[at.EDGE]), shifted(real, at.CURRENT)
     count[at.TAKEN] += 1
     edge[at.ENERGY] = -edge[at.LOG_DENSITY]
+    if count[at.METHOD] == at.INDEPENDENT:
+        _judge_independent(real, edge, random, size)
+        return True
     if count[at.METHOD] == at.METROPOLIS:
         error = edge[at.ENERGY] - current[at.ENERGY]
     else:
