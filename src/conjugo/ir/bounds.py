@@ -45,7 +45,8 @@ def _of_fixed(expr: Expr) -> Bounds:
     values = expr.value
     if not values.size:
         return Bounds(0, 0, True)
-    return _hull([values.min(), values.max()], bool((values == np.floor(values)).all()))
+    whole = all((part == np.floor(part)).all() for part in (values.flat[:64], values))  # most fail at once
+    return _hull([values.min(), values.max()], whole)
 
 
 def _of_operation(expr: Expr, parts: list[Bounds]) -> Bounds:
