@@ -8,6 +8,7 @@ import timeit
 import numpy as np
 
 import conjugo as cj
+from benchmarks.tools import with_conjugo
 from benchmarks.worker import peak_megabytes
 from conjugo import ir
 from conjugo.codegen import Program, compile_density
@@ -28,26 +29,25 @@ def _logistic_model(rows, columns):
 
 def logistic(rows, columns=25):
     """Compiling, a gradient against one read of the matrix, and the memory of a whole fit."""
-    _logistic_model(50, 3)[0].fit(seed=1)
+    with_conjugo.run("trivial", {}, 100, 1)  # a logistic model would leave its compiled code behind
     base = peak_megabytes()
     m, design = _logistic_model(rows, columns)
-    if rows <= 100_000:
-        m.fit(draws=200, seed=1, progress=False)
-    growth = peak_megabytes() - base
     started = time.perf_counter()
     space = Space(m.structure.parameters.values())
     run = compile_density(space.log_density(m.structure.log_joint), space.free).instance()
     seconds, point = time.perf_counter() - started, np.full(columns, 0.1)
+    gradient = _fastest(lambda: run(point))
+    del run
+    m.fit(seed=1, progress=False)
+    growth = peak_megabytes() - base
     # The quickest read of the same bytes by one core that NumPy or our own code can do.
     scalar = ir.variable(None)
     total = Program([scalar], ir.maximum(scalar, design.ravel()).sum()).instance()
     reading = min(_fastest(design.ravel().max), _fastest(lambda: total([0.0])))
-    gradient = _fastest(lambda: run(point))
     print(
         f"logistic, {rows:,} x {columns} ({design.nbytes / 2**20:.1f} MB): compiled in {1e3 * seconds:.0f} "
-        f"ms; gradient {1e6 * gradient:,.0f} us, {gradient / reading:.2f} times one read"
-        + f"; a fit adds {growth:.0f} MB to a base of {base:.0f}, the caller's data included"
-        * (rows <= 100_000)
+        f"ms; gradient {1e6 * gradient:,.0f} us, {gradient / reading:.2f} times one read; "
+        f"a fit adds {growth:.0f} MB to a base of {base:.0f}, the caller's data included"
     )
 
 

@@ -30,7 +30,9 @@ def rats(d):
 
 
 def radon(d):
-    alpha = pm.Normal("alpha", pm.Normal("mu", 0, 10), pm.HalfNormal("tau", 1), shape=d["county"].max() + 1)
+    alpha = pm.Normal(
+        "alpha", pm.Normal("mu", 0, 10), pm.HalfNormal("tau", 1), shape=int(d["county"].max()) + 1
+    )
     pm.Normal(
         "y",
         alpha[d["county"]] + pm.Normal("beta", 0, 10) * d["floor"],
@@ -67,7 +69,7 @@ def election(d):
     logits = pt.dot(d["X"], pm.Normal("beta", 0, 100, shape=5))
     for name in ELECTION_FACTORS:
         effects = pm.Uniform(f"sd_{name}", 0, 100, initval=1) * pm.Normal(
-            f"z_{name}", shape=d[name].max() + 1
+            f"z_{name}", shape=int(d[name].max()) + 1
         )
         logits += pm.Deterministic(f"u_{name}", effects)[d[name]]
     pm.Binomial("y", d["n"], logit_p=logits, observed=d["y"])
