@@ -91,6 +91,7 @@ class Lowering:
         self._flat = dict(inputs)
         self._whole = {symbol.attr.name for symbol in inputs if symbol.attr.integer}
         self._stretches: dict[tuple[Shape, Shape], Expr] = {}
+        self.largest_routine = 0  # the operations in the largest call to BLAS or LAPACK
 
     def lower(self, outputs: Sequence[Expr]) -> list[Expr]:
         order = ir.walk(outputs, stop=lambda expr: ir.is_fixed(expr) or expr in self._flat)
@@ -194,7 +195,9 @@ class Lowering:
 
     def _matrix_kernel(self, expr: Expr, buffers: list[Expr], sizes: list[int], operations: int) -> Expr:
         """`operations` is 0 for shapes at which plain loops always win."""
-        numbers = [math.prod(expr.shape[:-2]), *sizes, routine_address(expr.op, operations)]
+        if address := routine_address(expr.op, operations):
+            self.largest_routine = max(self.largest_routine, operations)
+        numbers = [math.prod(expr.shape[:-2]), *sizes, address]
         return flat.kernel(_LINEAR_ALGEBRA, expr.op, buffers, numbers, expr.size)
 
     def _matrix_vector(self, matrix: Expr, vector: Expr, vector_first: bool) -> Expr:

@@ -2,7 +2,8 @@
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from conjugo.ir import Array, Expr
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 _WORK_WORTH_WAITING_FOR = 2e8
+_WORTH_THREADS = 1e8  # operations; BLAS takes longer to wake its threads than to do a smaller call
 _ELEMENTS_BETWEEN_INTERRUPTS = 1 << 26
 
 
@@ -70,7 +72,9 @@ class Program:
         self.dimension, self.output_size, self.held_size = (
             sum(expr.size for expr in group) for group in (inputs, outputs, held)
         )
-        scalar, *values = Lowering(_placed(inputs, False) | _placed(held, True)).lower([result, *outputs])
+        lowering = Lowering(_placed(inputs, False) | _placed(held, True))
+        scalar, *values = lowering.lower([result, *outputs])
+        self.small_routines = 0 < lowering.largest_routine < _WORTH_THREADS
         buffers = [
             flat.stored(value, like.size) for value, like in zip(values, outputs, strict=True) if like.size
         ]
@@ -95,11 +99,13 @@ class Instance:
         self._table, self._scratch = program.layout.instance(held)
         self.address, self.context = program.code.address("run"), int(self._table.ctypes.data)
         self._function = _SIGNATURE(self.address)
+        self._threads: Callable[[], Any] = native.one_blas_thread if program.small_routines else nullcontext
 
     def __call__(self, inputs: Any) -> tuple[float, Array]:
         point = np.ascontiguousarray(inputs, dtype=np.float64).reshape(self.program.dimension)
         outputs = np.empty(self.program.output_size)
-        return self._function(point.ctypes.data, outputs.ctypes.data, self.context), outputs
+        with self._threads():
+            return self._function(point.ctypes.data, outputs.ctypes.data, self.context), outputs
 
     def many(self, points: Any) -> tuple[Array, Array]:
         """The result and the outputs at each row of `points`."""
@@ -111,7 +117,8 @@ class Instance:
         for start in range(0, count, step):
             places = (array[start:].ctypes.data for array in (rows, outputs, values))
             sizes = min(step, count - start), program.dimension, program.output_size
-            driver(self.address, self.context, *places, *sizes)
+            with self._threads():
+                driver(self.address, self.context, *places, *sizes)
         return values, outputs
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from conjugo.engines.chain import Chain, Settings
 from conjugo.engines.kernels import layout as at
 from conjugo.engines.targets import Instance
+from conjugo.native import one_blas_thread
 
 RIVAL_GAP = 5.0  # a summit this far below the best in log mass still gets a chain, so R-hat can show it
 _NUDGE = 1e-12
@@ -27,7 +28,8 @@ class Scout:
         rows = work[: at.CLIMB_ROWS * size].reshape(-1, size)
         rows[[at.CLIMB_POSITION, at.BEST_POSITION]] = position
         rows[[at.CLIMB_SCALE, at.BEST_SCALE]] = 1.0
-        rise = chain.call("climb", work, chain.random, memory, 200, 0.1)
+        with one_blas_thread():
+            rise = chain.call("climb", work, chain.random, memory, 200, 0.1)
         summit, scale = rows[at.CLIMB_POSITION].copy(), rows[at.CLIMB_SCALE]
         nudged = summit + _NUDGE * (1 + np.abs(summit))
         (height, beside), (slope, _) = chain.evaluate(np.array([summit, nudged]))
