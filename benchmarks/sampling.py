@@ -21,6 +21,7 @@ import numpy as np
 from benchmarks import tables, workloads
 from benchmarks.worker import TOOLS
 from conjugo.results.convergence import convergence
+from conjugo.results.diagnostics import limits
 
 SLOW_SECONDS = 15  # a fit this slow is not repeated: its loading is then a small part, and so is the noise
 LIMIT_SECONDS = 600
@@ -50,6 +51,7 @@ def _fit(tool, workload, seed, folder, cold):
     result |= {
         "process": result["finished"] - started,
         "rhat": float(found.rhat.max()),
+        "rhat_limit": limits(columns.shape[2], len(columns))[0],
         "ess": float(found.ess_bulk.min()),
     }
     return result | {

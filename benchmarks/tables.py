@@ -1,5 +1,6 @@
 """The results of the sampling benchmark as Markdown tables and a chart."""
 
+import itertools
 import statistics
 
 from benchmarks.workloads import CORE
@@ -12,9 +13,8 @@ def _figure(value):
 
 
 def _cost(result):
-    flaws = (
-        "d" * (result["divergences"] > 0) + "r" * (result["rhat"] > 1.01) + "x" * (result["gap"] > AGREEMENT)
-    )
+    found = result["divergences"] > 0, result["rhat"] > result["rhat_limit"], result["gap"] > AGREEMENT
+    flaws = "".join(itertools.compress("drx", found))
     return _figure(result["cost"]) + (f" ({flaws})" if flaws else "")
 
 
@@ -49,8 +49,8 @@ def markdown(results):
             _cost,
             lambda row: _figure(lead(row)) + "x" * bool(lead(row)),
         ),
-        "d: divergences. r: R-hat over 1.01. x: a posterior mean disagrees with the first tool's by over "
-        f"{AGREEMENT} standard errors.\n",
+        "d: divergences. r: R-hat over 1.01, with allowance for chance among hundreds of parameters. "
+        f"x: a posterior mean disagrees with the first tool's by over {AGREEMENT} standard errors.\n",
         _overall(leads) if leads else "",
         _table("Seconds for the whole process", results, lambda result: _figure(result["process"])),
         _table(
