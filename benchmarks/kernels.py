@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 import timeit
+from functools import partial
 
 import numpy as np
 
@@ -36,7 +37,7 @@ def logistic(rows, columns=25):
     space = Space(m.structure.parameters.values())
     run = compile_density(space.log_density(m.structure.log_joint), space.free).instance()
     seconds, point = time.perf_counter() - started, np.full(columns, 0.1)
-    gradient = _fastest(lambda: run(point))
+    gradient = _fastest(partial(run, point))
     del run
     m.fit(seed=1, progress=False)
     growth = peak_megabytes() - base
