@@ -321,3 +321,78 @@ def test_impossible_data_under_a_conjugate_prior_are_an_error():
     m.observe("y", cj.Poisson(m.param("rate", cj.Gamma(2, rate=1)) * np.array([1.0, 0.0])), [3, 2])
     with pytest.raises(cj.ConjugoError, match=r"y is -inf at row 1"):
         m.fit(seed=1)
+
+
+def with_bystanders(m, count):
+    """Unrelated unknowns that no rule removes, so that neither the grid nor the climbs apply."""
+    z = m.param("z", cj.Normal(0, 1), shape=count)
+    m.observe("passed", cj.Bernoulli(logit=z), np.zeros(count))
+    return m
+
+
+def test_a_far_mode_with_all_the_mass_is_found_in_many_dimensions():
+    random, m = np.random.default_rng(1), cj.Model()
+    y = np.r_[random.normal(0, 1, 40), random.normal(60, 1, 50)]
+    m.observe("y", cj.StudentT(3, m.param("x", cj.Normal(0, 100)), 1), y)
+    grid = np.linspace(-10, 70, 4001)
+    weights = special.softmax(stats.norm(0, 100).logpdf(grid) + stats.t(3, grid[:, None]).logpdf(y).sum(1))
+    mean = weights @ grid
+    fit = with_bystanders(m, 120).fit(seed=1)
+    assert fit.diagnostics.ok and "missed a mode" in repr(fit)
+    assert_moments(fit["x"], mean, math.sqrt(weights @ (grid - mean) ** 2))
+    assert "no chain visited, at other values of x" in m.fit(seed=1, repair=False).diagnostics.problems[0]
+
+
+def test_a_lesser_mode_is_not_lost_in_many_dimensions():
+    m = cj.Model()
+    x = m.param("x", cj.Mixture([0.85, 0.15], [cj.Normal(0, 1), cj.Normal(40, 1)]))
+    m.observe("y", cj.Logistic(x, 1e4), [20.0])
+    fit = with_bystanders(m, 120).fit(seed=1)
+    if fit.diagnostics.ok:
+        assert_chances(fit["x"], [20], [0.85])
+
+
+def test_noise_that_explains_away_a_conflict_with_the_prior_is_not_missed():
+    m, y = cj.Model(), np.random.default_rng(1).normal(1600, 10, 20)
+    m.observe("y", cj.Normal(m.param("mu", cj.Normal(0, 100)), m.param("s", cj.HalfCauchy(100))), y)
+    grid = np.geomspace(1, 1e5, 2000)
+    logs = stats.cauchy(0, 100).logpdf(grid) - 18 * np.log(grid) - 10 * y.var() / grid**2
+    weights = special.softmax(logs + stats.norm(0, np.hypot(100, grid / 20**0.5)).logpdf(y.mean()))
+    assert weights[grid > 100].sum() > 0.999
+    for fit in fits(with_bystanders(m, 3)):
+        assert not fit.diagnostics.ok or (fit["s"].draws > 100).mean() > 0.99
+
+
+@pytest.mark.parametrize(("rates", "total"), [((5, 0.3), 5), ((0.1, 0.1), 1)])
+def test_counts_frozen_by_their_known_sum_are_not_ok(rates, total):
+    m = cj.Model()
+    a, b = (m.param(name, cj.Poisson(rate)) for name, rate in zip("ab", rates, strict=True))
+    m.observe("y", cj.Normal(a + b, 0.01), [total])
+    for fit in fits(with_bystanders(m, 1), range(4)):
+        if fit.diagnostics.ok:
+            share = rates[0] / sum(rates)
+            assert_moments(fit["a"], total * share, math.sqrt(total * share * (1 - share)))
+
+
+def test_counts_that_the_data_determine_may_stand_still():
+    m = cj.Model()
+    a, b = m.param("a", cj.Poisson(3)), m.param("b", cj.Poisson(3))
+    m.observe("y", cj.Normal(cj.stack([a + b, a - b]), 0.2), [7, 1])
+    fit = with_bystanders(m, 1).fit(seed=1)
+    assert fit.diagnostics.ok and (fit["a"].mean(), fit["b"].mean()) == (4, 3)
+
+
+def test_an_added_term_can_make_a_proper_prior_improper():
+    m = cj.Model()
+    tau = m.param("tau", cj.HalfNormal(10))
+    m.add_logp("reference", -cj.log(tau))
+    m.observe("y", cj.Normal(m.param("a", cj.Normal(0, tau), shape=8), 1), np.linspace(-8, 8, 8))
+    assert "improper" in m.fit(seed=1).diagnostics.problems[0]
+
+
+def test_a_decay_that_levels_off_far_away_is_improper():
+    m, x = cj.Model(), np.linspace(0.1, 10, 30)
+    mean = m.param("height", cj.Normal(0, 10)) * cj.exp(-m.param("k", cj.Flat()) * x)
+    y = np.random.default_rng(1).normal(5 * np.exp(-x / 2), 0.1)
+    m.observe("y", cj.Normal(mean, m.param("s", cj.HalfNormal(1))), y)
+    assert "improper" in m.fit(seed=1).diagnostics.problems[0]

@@ -15,6 +15,8 @@ import numpy as np
 
 from conjugo.engines import Run
 from conjugo.errors import ConjugoError
+from conjugo.inference.frozen import frozen_pairs
+from conjugo.inference.modes import UnvisitedMode
 from conjugo.inference.options import Options
 from conjugo.inference.thinning import effective_draws, thinned
 from conjugo.results import Posterior
@@ -29,6 +31,7 @@ _CAREFUL = ((0.97, 2.0), (0.995, 3.0))  # acceptance rates, and about how much d
 _ENOUGH, _AIM = 0.25, 0.5  # effective draws per draw
 _LEAST_GAIN = 1.2
 _WALLED = 0.5
+_MOST_VISITS = 2
 _SEPARATE = 1.4  # one chain of four in a mode of its own gives an R-hat above 1.5
 _NEGLIGIBLE = 30.0  # in log mass
 INTERRUPTED = "Ctrl-C stopped the repair, so these are the draws from before it."
@@ -82,7 +85,7 @@ class _Repair:
     def hopeless(self) -> bool:
         """No sampler can represent an improper posterior."""
         drifts = any(DRIFT in problem for problem in self.posterior.diagnostics.problems)
-        return drifts or bool(self.posterior.sample.problems)
+        return drifts or any(not isinstance(one, UnvisitedMode) for one in self.posterior.sample.problems)
 
     def _widest(self, dearer: float = 1.0) -> int:
         """The widest spacing that the budget and the memory allow."""
@@ -119,6 +122,19 @@ class _Repair:
         if not self.posterior.diagnostics.ok and (found := _healthy_starts(self.run)):
             note = f"{found[1]} of the chains stuck where the posterior has no mass, so all ran again from"
             self.again(f"{note} the others' draws.", 1.0, starts=found[0])
+
+    def visit_modes(self) -> None:
+        """Half of the chains start in a mode that all missed. Those with no mass are then rescued in turn."""
+        for _ in range(_MOST_VISITS):
+            problems = self.posterior.sample.problems
+            if (mode := next((one for one in problems if isinstance(one, UnvisitedMode)), None)) is None:
+                return
+            starts = self.run.positions[:, -1].copy()
+            starts[::2] = mode.position
+            self.again(
+                "The chains missed a mode, so they ran again with half of them in it.", 1.0, starts=starts
+            )
+            self.rescue_strays()
 
     def calm(self, others: Iterable[tuple[str, Runner]]) -> None:
         """Smaller steps, then other coordinates, for as long as there are divergences."""
@@ -172,8 +188,11 @@ class _Repair:
         spaced = (
             f"The chains ran {self.spacing} times as long as asked, and one draw in {self.spacing} was kept."
         )
-        notes = (*self.posterior.sample.notes, *self.notes, *[spaced] * (self.spacing > 1))
-        self.posterior.sample = replace(self.posterior.sample, notes=notes)
+        plan, sample = self.posterior.plan, self.posterior.sample
+        sample = replace(sample, notes=(*sample.notes, *self.notes, *[spaced] * (self.spacing > 1)))
+        if self.run.held is not None and (frozen := frozen_pairs(plan.reduced, sample)):
+            return Posterior(plan, replace(sample, problems=(*sample.problems, *frozen)))
+        self.posterior.sample = sample
         return self.posterior
 
 
@@ -185,10 +204,11 @@ def run_and_repair(runner: Runner, options: Options, others: Iterable[tuple[str,
     """`others` are the same model in other coordinates, each with words that say how it differs."""
     work = _Repair(runner, options)
     if not options.repair or not work.run.complete:
-        return work.posterior
+        return work.result()
     try:
         if _wanted(options):
             work.rescue_strays()
+            work.visit_modes()
             if work.hopeless:
                 return work.result()
             work.calm(others)

@@ -11,6 +11,7 @@ from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.engines.discrete import Sweep
 from conjugo.engines.scouting import Scout, spread_among_best
 from conjugo.inference.discrete import Unknowns, has_many_values, prior_draw
+from conjugo.inference.modes import MOST_CLIMBED, invites_modes
 from conjugo.inference.typical import Typical, typical_points
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
@@ -19,7 +20,6 @@ from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.reduce.plan import Reduction
 
 _CLIMBS = 12
-_MOST_DIMENSIONS = 100
 _MOST_ROWS = 2000  # of the data, when spreading guesses over it
 _POSITION_TRIES = 4
 _WIDTHS = (
@@ -34,10 +34,6 @@ _WIDTHS = (
 )  # of the coordinates tried where the first do not serve
 _WIDE_CLIMBS = 12
 _FAR_BELOW, _MOST_SHRINKINGS = 100.0, 20
-_HEAVY_TAILED = ("StudentT", "Cauchy", "MultivariateStudentT", "Mixture")
-_MONOTONE = ir.REARRANGEMENTS | {"variable", "add", "subtract", "negative", "concatenate", "sum", "cumsum"}
-_MONOTONE |= {"exp", "log", "expit", "sqrt", "softplus", "ndtr", "cholesky"}
-_PRODUCTS = ("multiply", "divide", "matmul")
 _LOCATIONS, _SCALES = ("loc", "rate"), ("scale",)
 
 
@@ -117,7 +113,7 @@ def mixture_starts(
     model: Structure, unknowns: Unknowns, target: Program, chains: int, seed: np.random.SeedSequence
 ) -> Array | None:
     """The best summits of a continuous density that comes from a mixture. None if it has no need of them."""
-    if unknowns.space.dimension > _MOST_DIMENSIONS or next(_components(model), None) is None:
+    if unknowns.space.dimension > MOST_CLIMBED or next(_components(model), None) is None:
         return None
     generator = np.random.default_rng(seed)
     scout = Scout(target.instance(), target.dimension, seed.spawn(1)[0])
@@ -125,21 +121,6 @@ def mixture_starts(
     found = [scout.climb(_candidate(model, unknowns, at % 4, generator)) for at in range(climbs)]
     summits, masses = map(np.array, zip(*found, strict=True))
     return summits[spread_among_best(summits, masses, chains)] if masses.max() > -np.inf else None
-
-
-def _invites_modes(model: Structure) -> bool:
-    """Whether the model is more than linear predictors, links and scales, with light tails."""
-    laws = [term.distribution for term in model.observations]
-    laws += [parameter.distribution for parameter in model.parameters.values()]
-    if model.factors or any(law.family in _HEAVY_TAILED for law in laws):
-        return True
-    for expr in ir.walk([expr for term in model.terms for expr in term.inputs], stop=ir.is_fixed):
-        if expr.op in _PRODUCTS:
-            if all(arg.variables and ir.bounds(arg).low < 0 for arg in expr.args):
-                return True
-        elif expr.variables and expr.op not in _MONOTONE:
-            return True
-    return False
 
 
 def _reined_in(starts: Array, centre: Array, target: Program) -> Array:
@@ -169,7 +150,7 @@ def continuous_starts(
         return summits
     generator = np.random.default_rng(seed)
     starts = _reined_in(typical.starts(chains, generator), typical.centre, target)
-    if target.dimension > _MOST_DIMENSIONS or not _invites_modes(model):
+    if target.dimension > MOST_CLIMBED or not invites_modes(model):
         return starts
     scout = Scout(target.instance(), target.dimension, seed.spawn(1)[0])
     found = [scout.climb(point) for point in (*starts[:4], *typical.far_and_wide(_WIDE_CLIMBS, generator))]
@@ -239,7 +220,7 @@ def discrete_starts(
     generator, (summing, climbing) = np.random.default_rng(seed), seed.spawn(2)
     summits = _summed_starts(unknowns, chains, summing)
     # A count and a rate often trade off along a ridge, which a chain takes long to come down.
-    ridged = summits is None and 0 < unknowns.space.dimension <= _MOST_DIMENSIONS
+    ridged = summits is None and 0 < unknowns.space.dimension <= MOST_CLIMBED
     ridged = ridged and any(map(has_many_values, unknowns.discrete))
     levels = [None] * chains + ([None, None, 1.0, 8.0, 64.0, 512.0] if ridged else [])
     if summits is None and unknowns.space.dimension:

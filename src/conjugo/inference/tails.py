@@ -1,14 +1,15 @@
-"""Finding that a posterior is improper, which chains that stay near a local peak would never show."""
+"""Probing far from the draws, for what chains that stay near a local peak would never show."""
 
 import itertools
-from collections.abc import Callable
 
 import numpy as np
 
+from conjugo.inference.modes import Density, unvisited_mode
 from conjugo.ir import Array
-from conjugo.model import Space, Structure
+from conjugo.model import Parameter, Space, Structure
 
 _DISTANCES = np.array([20.0, 30.0, 40.0])  # in standard deviations, or in units if those are larger
+_FURTHER = 1000.0  # a decay such as exp(-k * x) may level off only far beyond those
 _MOST_AXES, _MOST_PAIRED = 40, 5
 _LEVEL = 1e-6  # a smaller fall in the log density is rounding
 _DEEPEST = 1e6  # further below the draws, rounding could hide a fall
@@ -23,12 +24,15 @@ def _directions(draws: Array) -> Array:
     return np.vstack([rays, -rays])
 
 
-def improper_tails(
-    model: Structure, space: Space, density: Callable[[Array], Array], positions: Array
-) -> tuple[str, ...]:
-    """A problem if the log density stops falling along some ray from the draws, shaped (draw, coordinate)."""
+def _is_unlimited(parameter: Parameter) -> bool:
+    limits = parameter.symbol.attr
+    return bool(np.isinf([limits.low, limits.high]).all())
+
+
+def level_ray(model: Structure, space: Space, density: Density, positions: Array) -> tuple[str, ...]:
+    """A problem if the log density stops falling along some ray from the draws."""
     improper = [name for name, parameter in model.parameters.items() if not parameter.distribution.proper]
-    if not improper or not np.abs(positions[-1]).max() < 1e12:
+    if not (improper or model.factors) or not np.abs(positions[-1]).max() < 1e12:
         return ()
     sizes = np.array([free.size for free in space.free])
     owners = np.repeat(np.arange(len(sizes)), sizes)
@@ -36,6 +40,8 @@ def improper_tails(
     draws = positions[:: 1 + len(positions) // 200]
     with np.errstate(all="ignore"):
         centre, rays = draws.mean(0), _directions(draws[:, chosen])
+        flat = np.array([one.name in improper and _is_unlimited(one) for one in space.parameters])
+        rays = np.vstack([rays, _FURTHER * rays[~rays[:, ~flat[owners[chosen]]].any(1)]])
         floor = density(centre[None])[0] - _DEEPEST
         for block in np.array_split(rays, 1 + rays.size * len(centre) // (len(chosen) << 18)):
             points = np.tile(centre, (len(block), len(_DISTANCES), 1))
@@ -43,10 +49,18 @@ def improper_tails(
             heights = density(points.reshape(-1, len(centre))).reshape(len(block), -1)
             for ray in block[(np.diff(heights) > -_LEVEL).all(1) & (heights > floor).all(1)]:
                 moved = {space.parameters[owner].name for owner in owners[chosen][ray != 0]}
-                names = ", ".join([name for name in improper if name in moved] or improper)
+                suspects = improper or list(model.parameters)
+                names = ", ".join([name for name in suspects if name in moved] or suspects)
                 return (
                     f"The posterior is improper: its density does not fall away at extreme values of "
                     f"{names}, so no draws can represent it. Use a proper prior there, such as a wide Normal "
-                    "or HalfNormal.",
+                    "or HalfNormal" + ", and check the added terms" * bool(model.factors) + ".",
                 )
     return ()
+
+
+def improper_tails(model: Structure, space: Space, density: Density, positions: Array) -> tuple[str, ...]:
+    """A problem if the density stops falling, or rises again, away from draws shaped (draw, coordinate)."""
+    found = level_ray(model, space, density, positions)
+    # In one or two dimensions the search for a grid's peaks has been more thorough.
+    return found if found or space.dimension <= 2 else unvisited_mode(model, space, density, positions)
