@@ -375,3 +375,42 @@ def test_separated_groups_beside_an_intercept(groups):
     assert est["Intercept"] == pytest.approx(0, abs=1e-7) and est["Intercept|g"] == pytest.approx(
         logits, abs=1e-7
     )
+
+
+def on_a_line(count, noise=0.0):
+    random = np.random.default_rng(1)
+    steps = random.normal(size=count)
+    return np.c_[5 + steps, 5 + 2 * steps + noise * random.normal(size=count)]
+
+
+def bivariate(m, tag=""):
+    scales, correlation = m.param(f"s{tag}", cj.HalfNormal(2), shape=2), m.param(f"R{tag}", cj.LKJ(2, 1))
+    mean = m.param(f"mu{tag}", cj.Normal(0, 10), shape=2)
+    return cj.MultivariateNormal(mean, cov=scales[:, None] * correlation * scales)
+
+
+@pytest.mark.parametrize("method", ["mle", "map"])
+def test_a_component_on_a_line_is_never_the_optimum(method):
+    m, y = cj.Model(), np.vstack([on_a_line(10), np.random.default_rng(2).normal(size=(20, 2))])
+    m.observe("y", cj.Mixture(m.param("w", cj.Dirichlet([1, 1])), [bivariate(m, 0), bivariate(m, 1)]), y)
+    estimate = getattr(m, method)(starts=8)
+    if estimate.objective < np.inf:
+        assert max(abs(estimate[name][0, 1]) for name in ("R0", "R1")) < 0.999
+        assert "collapsed, were set aside" in repr(estimate)
+    else:
+        assert "becomes singular" in estimate.problems[0]
+
+
+def test_a_singular_covariance_is_named_and_a_narrow_one_is_found():
+    def estimate(y):
+        m = cj.Model()
+        cov = m.param("S", cj.InverseWishart(4, np.eye(2)))
+        m.observe("y", cj.MultivariateNormal(m.param("mu", cj.Flat(), shape=2), cov=cov), y)
+        return m.mle()
+
+    singular = estimate(on_a_line(10))
+    assert singular.objective == np.inf and singular.boundary == ["S"]
+    assert "S becomes singular" in singular.problems[0]
+    narrow = estimate(y := on_a_line(10, 1e-2))
+    assert narrow.ok
+    np.testing.assert_allclose(narrow["S"], np.cov(y.T, ddof=0), rtol=1e-5)

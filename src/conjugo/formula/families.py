@@ -45,6 +45,9 @@ class Family:
     name: str = ""
     link: str = ""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find_family, (self.name, self.link, self.has_trials)
+
 
 def _chance(predictor: Expr, link: str) -> dict[str, Expr]:
     return {"p": -ir.expm1(-ir.exp(predictor))} if link == "cloglog" else {link: predictor}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,10 @@ from conjugo.model.structure import Change, Parameter, Structure
 from conjugo.tables import Label, factorize
 
 
+def _same_length(_: int | None, length: int) -> int:
+    return length
+
+
 class Rebuilder:
     """Maps expressions, given a rule for leaves and one for lengths. Statistics along `axes` are frozen."""
 
@@ -25,7 +29,7 @@ class Rebuilder:
         alignment: Alignment,
         axes: Container[int],
         leaf: Change,
-        length: Callable[[int | None, int], int] = lambda _, length: length,
+        length: Callable[[int | None, int], int] = _same_length,
         *,
         check: bool = True,
     ) -> None:
@@ -182,16 +186,14 @@ class Growth:
     def part(self, axis: int | None) -> Rebuilder:
         """Maps an expression to its values at the new positions of one axis."""
         if axis not in self._parts:
-
-            def length(other: int | None, old: int) -> int:
-                if axis is not None and other == axis:
-                    return self.rows.extensions[axis].count
-                return self._whole_length(other, old)
-
-            self._parts[axis] = Rebuilder(
-                self.alignment, self.axes, lambda expr: self._part_leaf(expr, axis), length
-            )
+            leaf, length = partial(self._part_leaf, axis=axis), partial(self._part_length, axis)
+            self._parts[axis] = Rebuilder(self.alignment, self.axes, leaf, length)
         return self._parts[axis]
+
+    def _part_length(self, axis: int | None, other: int | None, old: int) -> int:
+        if axis is not None and other == axis:
+            return self.rows.extensions[axis].count
+        return self._whole_length(other, old)
 
     def _part_leaf(self, expr: Expr, axis: int | None) -> Expr:
         axes, name = self.alignment.of(expr), expr.attr.name

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
 
@@ -40,6 +40,11 @@ class Marginal:
         self.bounds = bounds or ir.Bounds()
         self._make_draws, self._find_exact = draws, exact
         self._part_of: tuple[Marginal, tuple[int | slice, ...]] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The draws and the closed form travel, without the fit that they came from."""
+        state = {"labels": self.labels, "bounds": self.bounds, "exact": self.exact, "_part_of": self._part_of}
+        return Marginal, (self.name, self.shape, partial(np.asarray, self.draws)), state
 
     @cached_property
     def draws(self) -> np.ndarray:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -60,6 +61,10 @@ class Posterior:
         self._values = dict(sample.values)
         self._marginals: dict[str, Marginal] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Marginals are made again on demand."""
+        return vars(self) | {"_marginals": {}}
+
     def values(self, names: Iterable[str]) -> dict[str, Array]:
         """Joint draws of variables, shaped (chain * draw, ...)."""
         names = list(names)
@@ -87,7 +92,6 @@ class Posterior:
         if name not in self._marginals:
             # A twin that shares the draws, so that no cycle keeps them once the fit is dropped.
             expr, twin = self.model.quantity(name), copy.copy(self)
-            twin._marginals = {}
             self._marginals[name] = Marginal(
                 name,
                 expr.shape,

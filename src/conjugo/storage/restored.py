@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -107,7 +107,7 @@ class RestoredPosterior(Posterior):
         working: Sequence[Array],
         diagnostics: Diagnostics,
     ) -> None:
-        super().__init__(RecordedPlan(*structures, record, laws, lambda: self._current), sample)
+        super().__init__(RecordedPlan(*structures, record, laws, partial(getattr, self, "_current")), sample)
         self.shown, self.working, self.diagnostics = shown, working, diagnostics
 
     def _planned(self, **options: Any) -> Plan:

@@ -18,7 +18,7 @@ from conjugo.inference.em.labels import complete
 from conjugo.inference.em.steps import Step
 from conjugo.inference.estimates import guesses
 from conjugo.inference.estimates.estimate import Estimate, Level
-from conjugo.inference.estimates.findings import as_reported, listed
+from conjugo.inference.estimates.findings import as_reported, listed, singular_covariance
 from conjugo.inference.estimates.hierarchy import governing
 from conjugo.inference.estimates.joint import (
     mle,
@@ -118,11 +118,7 @@ def _described(estimate: EMEstimate, trace: list[float], work: Completion, climb
     estimate.hidden, estimate.methods = list(dict.fromkeys(work.hidden)), climber.step.methods
     if height == math.inf and (names := climber.singular(estimate.reading.summit.position)):
         estimate.boundary = names
-        estimate.problems = [
-            f"The {estimate.level.height} is unbounded: it grows without end as {listed(names)} becomes "
-            "singular. A component has collapsed onto rows that lie on one line or plane. Drop a redundant "
-            "column, use fewer components, or use map=True with an InverseWishart prior."
-        ]
+        estimate.problems = [singular_covariance(estimate.level.height, names)]
     return estimate
 
 

@@ -1,7 +1,7 @@
 """A point estimate, as users meet it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -43,6 +43,11 @@ class Labelled(np.ndarray):
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else np.asarray(array)
 
+    def __reduce__(self) -> Any:
+        if self.source is None:
+            return np.asarray(self).__reduce__()
+        return labelled, (self.source.name, np.asarray(self), self.source.labels)
+
     def __repr__(self) -> str:
         return repr(np.asarray(self))
 
@@ -70,8 +75,14 @@ class Level:
     problems: Sequence[str] = ()
     fixed: Sequence[str] = ()
     left_out: Sequence[str] = ()
-    inner: Callable[[Expr], tuple[Array, Array] | None] = field(default=lambda expr: None)
-    collapsed: Callable[[str, Array], Any] = field(default=lambda name, sd: False)
+    inner: Callable[[Expr], tuple[Array, Array] | None] | None = None
+    collapsed: Callable[[str, Array], Any] | None = None
+
+    def inner_mode(self, expr: Expr) -> tuple[Array, Array] | None:
+        return self.inner(expr) if self.inner else None
+
+    def has_collapsed(self, name: str, sd: Array) -> Any:
+        return self.collapsed(name, sd) if self.collapsed else False
 
 
 class _Errors(Mapping[str, Any]):
@@ -127,7 +138,7 @@ class Estimate:
         self.notes = [*reading.mode.notes, *findings.notes]
         self.se: Mapping[str, Any] = _Errors(self)
         self.order: Sequence[str] = ()  # names to report first
-        self.present: Callable[[Posterior, Options], Any] = lambda posterior, _: posterior
+        self.present: Callable[[Posterior, Options], Any] | None = None
 
     @property
     def ok(self) -> bool:
@@ -143,7 +154,7 @@ class Estimate:
     @cached_property
     def posterior(self) -> Any:
         """A fit: of the rest given the maximised values, or for a joint mode the normal approximation."""
-        return self.present(self._posterior, self.options)
+        return self.present(self._posterior, self.options) if self.present else self._posterior
 
     def _is_direct(self, expr: Expr) -> bool:
         return expr.variables <= self.reading.space.values.keys()
@@ -163,11 +174,11 @@ class Estimate:
         if self._is_direct(expr := self._expression(name)):
             return self._shaped(name, self.reading.value(expr))
         value, sd = self._moments(name)
-        vanishing = self.level.collapsed(name, sd) & (np.abs(value) < 1e-2 * sd)
+        vanishing = self.level.has_collapsed(name, sd) & (np.abs(value) < 1e-2 * sd)
         return self._shaped(name, np.where(vanishing, 0, value))
 
     def _moments(self, name: str) -> tuple[Array, Array]:
-        if inner := self.level.inner(self.model.quantity(name)):
+        if inner := self.level.inner_mode(self.model.quantity(name)):
             return inner
         marginal = self._posterior.marginal(name)
         return np.asarray(marginal.mean()), np.asarray(marginal.sd())
@@ -176,14 +187,14 @@ class Estimate:
         if self._is_direct(expr := self._expression(name)):
             return self.reading.measure(expr).se if expr.variables else np.zeros(expr.shape)
         sd = self._moments(name)[1]
-        return np.where(self.level.collapsed(name, sd), np.nan, sd)
+        return np.where(self.level.has_collapsed(name, sd), np.nan, sd)
 
     def interval(self, name: str, p: float = 0.95) -> tuple[Any, Any]:
         """From the standard error; for a name that was integrated out exactly, from its posterior."""
         if not 0 < p < 1:
             raise ConjugoError(f"An interval of {name} needs a probability such as 0.95, not {p!r}.")
         expr, se = self._expression(name), self._se(name)
-        if self._is_direct(expr) or self.level.inner(expr):
+        if self._is_direct(expr) or self.level.inner_mode(expr):
             ends = _wald(np.asarray(self[name]), se, ir.bounds(expr), Normal(0, 1).quantile((1 + p) / 2))
         else:
             ends = self._posterior.marginal(name).interval(p)

@@ -31,6 +31,14 @@ def as_reported(model: Structure, names: Collection[str]) -> list[str]:
     return [name for name in model.parameters if name in names and name not in covered] + derived
 
 
+def singular_covariance(height: str, names: Sequence[str]) -> str:
+    return (
+        f"The {height} is unbounded: it grows without end as {listed(names)} becomes singular. A component "
+        "has collapsed onto rows that lie on one line or plane. Drop a redundant column, use fewer "
+        "components, or take the posterior mode with an InverseWishart prior."
+    )
+
+
 class Findings:
     """The names at a limit or not identified, and a sentence on each kind of trouble."""
 
@@ -39,6 +47,7 @@ class Findings:
         usual = reading.summit.regular and not reading.mode.sharp.any()
         self._found = {} if usual else {name: reading.measure(model.quantity(name)) for name in names}
         self.boundary = self._shown([name for name, one in self._found.items() if one.at_limit.any()])
+        self.boundary = self.boundary or as_reported(model, reading.mode.singular)
         self.unidentified = self._shown([name for name, one in self._found.items() if one.unidentified.any()])
 
     @staticmethod
@@ -62,6 +71,8 @@ class Findings:
         )
 
     def _unbounded(self) -> str:
+        if self.reading.mode.singular:
+            return singular_covariance(self.height, self.boundary)
         start = f"The {self.height} is unbounded: it grows without end towards {self._limits()}."
         if hyper := self._hyper():
             return (

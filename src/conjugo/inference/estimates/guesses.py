@@ -22,15 +22,15 @@ _PRODUCTS = ("multiply", "matmul", "cholesky")
 _MOST_ROWS = 2000
 
 
-def _laws(law: Distribution) -> Iterator[Distribution]:
+def laws_within(law: Distribution) -> Iterator[Distribution]:
     yield law
     for value in law.arguments.values():
         for part in value if isinstance(value, tuple) else [value]:
-            yield from _laws(part) if isinstance(part, Distribution) else ()
+            yield from laws_within(part) if isinstance(part, Distribution) else ()
 
 
 def is_mixture(model: Structure) -> bool:
-    families = {law.family for term in model.observations for law in _laws(term.distribution)}
+    families = {law.family for term in model.observations for law in laws_within(term.distribution)}
     return not families.isdisjoint(_MIXED) or any(map(is_whole, model.parameters.values()))
 
 
@@ -57,14 +57,14 @@ def _is_curve(expr: Expr) -> bool:
 
 def may_have_several_modes(model: Structure, *, joint: bool) -> bool:
     """False for generalised linear models. Unless the mode is `joint`, unknowns may multiply each other."""
-    laws = [law for term in model.observations for law in _laws(term.distribution)]
+    laws = [law for term in model.observations for law in laws_within(term.distribution)]
     if is_mixture(model) or any(law.family in _HEAVY_TAILED for law in laws):
         return True
     priors = [
         law
         for term in model.parameters.values()
         if term.symbol.attr.low < 0
-        for law in _laws(term.distribution)
+        for law in laws_within(term.distribution)
     ]
     means = [
         expr.args[0] if expr.op in _LINKS and name != "loc" else expr
@@ -106,7 +106,7 @@ def _guess(role: str, symbol: Expr, rows: Array, generator: np.random.Generator 
 def _from_data(model: Structure, generator: np.random.Generator | None) -> dict[str, Array]:
     guesses = {}
     for term in (term for term in model.observations if not ir.is_absent(term.value)):
-        for law in _laws(term.distribution):
+        for law in laws_within(term.distribution):
             roles = [(role, symbol) for role, expr in law.terms.items() for symbol in _sources(expr)]
             if (
                 not roles

@@ -17,6 +17,7 @@ from conjugo.inference.estimates.hierarchy import parents, variables_of
 from conjugo.inference.estimates.reading import Reading, smallest_effects
 from conjugo.inference.estimates.rewriting import check_held, fixed_values, hold, resolved
 from conjugo.inference.estimates.search import Mode, Objective, find_mode, joint_objective
+from conjugo.inference.estimates.singular import Covariances
 from conjugo.inference.estimates.unpooling import unpooled
 from conjugo.inference.options import Options
 from conjugo.ir import Array
@@ -138,7 +139,9 @@ def _objective(plan: Plan) -> Objective:
         if one.distribution.event_ndim and one.symbol.ndim > 1
     ]
     space = Coordinates(reduced.parameters.values(), pooled + rows)
-    return joint_objective(reduced, space)
+    objective = joint_objective(reduced, space)
+    objective.covariances = Covariances(plan.model, space)
+    return objective
 
 
 def mle(

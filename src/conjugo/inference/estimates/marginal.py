@@ -11,12 +11,14 @@ from conjugo import ir
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.estimate import Estimate, Level
+from conjugo.inference.estimates.guesses import is_mixture
 from conjugo.inference.estimates.hierarchy import default_hyper
 from conjugo.inference.estimates.joint import prepared, summing_plan
 from conjugo.inference.estimates.nested import Laplace, Quadrature
 from conjugo.inference.estimates.reading import Reading
 from conjugo.inference.estimates.rewriting import hold, without_priors
 from conjugo.inference.estimates.search import Mode, Objective, find_mode
+from conjugo.inference.estimates.singular import Covariances
 from conjugo.inference.options import Options, check_count
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
@@ -149,6 +151,8 @@ def marginal_mode(
     objective = (
         Objective(space, function=nested) if nested else Objective(space, space.density(plan.reduced.terms))
     )
+    if is_mixture(whole):  # elsewhere the effects that were integrated out may make up the rank
+        objective.covariances = Covariances(plan.model, space)
     reading = Reading(
         space, find_mode(whole, objective, count=starts, seed=seed, joint=names == list(whole.parameters))
     )
@@ -166,6 +170,6 @@ def marginal_mode(
         [_account(nested)],
         fixed=held,
         inner=given.conditional_mode,
-        collapsed=behind.is_wider if behind else lambda name, sd: False,
+        collapsed=behind.is_wider if behind else None,
     )
     return Estimate(whole, reading, level, seed)

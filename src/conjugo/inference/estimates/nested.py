@@ -7,6 +7,7 @@ Kristensen and others, 2016).
 import itertools
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class Laplace:
     """The log marginal density of the `outer` coordinates, with the other parameters integrated out."""
 
     def __init__(self, reduced: Structure, outer: Coordinates) -> None:
+        self._arguments: tuple[Any, ...] = reduced, outer
         latents = [one for name, one in reduced.parameters.items() if name not in outer.values]
         self.space, self.outer = Coordinates(latents, [one.name for one in latents]), outer
         (density,) = outer.express(self.space.density(reduced.terms, jacobian=True))
@@ -55,6 +57,10 @@ class Laplace:
         self._last: tuple[Array, Arrow] | None = None
         blocks = find_blocks(Reduction(reduced, frozenset(outer.values)))[0]
         self.exact = sum(len(block.parameters) for block in blocks) == len(latents)  # all are linear-Gaussian
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process compiles its own code, and starts from the best inner mode so far."""
+        return type(self), self._arguments, {"_start": self._start, "_best": self._best}
 
     def _step(self, point: Array, value: float, step: Array) -> tuple[Array, float, Array] | None:
         length = min(1.0, 5 / np.abs(step[: self.size]).max(where=self.space.logs, initial=1e-9))
@@ -125,6 +131,7 @@ class Quadrature(Laplace):
 
     def __init__(self, reduced: Structure, outer: Coordinates, nodes: int | None) -> None:
         super().__init__(reduced, outer)
+        self._arguments += (nodes,)
         pattern, curvature = self.pattern, self.curvature
         if self.size == 1:
             self._group, self._slot, self._owners = (

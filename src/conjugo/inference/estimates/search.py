@@ -11,6 +11,7 @@ from conjugo.engines.optimiser import Function, Hessian, Summit, maximise
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.curvature import Curvature, with_gradient
 from conjugo.inference.estimates.guesses import is_mixture, may_have_several_modes, starts
+from conjugo.inference.estimates.singular import CollapseError, Covariances
 from conjugo.inference.estimates.smoothing import climb_softened, kinks, walls
 from conjugo.inference.options import check_count
 from conjugo.inference.starts import start_error
@@ -35,10 +36,13 @@ class Mode:
     walled: bool = False
     notes: list[str] = field(default_factory=list)
     collapsed: list[str] = field(default_factory=list)  # scales that took other climbs to an unbounded spike
+    singular: list[str] = field(default_factory=list)  # the parameters of a covariance that collapsed here
 
 
 class Objective:
     """A function of some coordinates. `density` is its expression, if it has one."""
+
+    covariances: Covariances | None = None  # watched for a collapse
 
     def __init__(
         self, space: Coordinates, density: Expr | None = None, function: Function | None = None
@@ -52,12 +56,22 @@ class Objective:
         self.function: Function = function
 
     def climb(self, start: Array) -> Mode:
+        if self.covariances is None:
+            return self._climb(self.function, start)
+        try:
+            mode = self._climb(self.covariances.watching(self.function), start)
+            position = mode.summit.position
+        except CollapseError as error:
+            position = error.position
+        if not (names := self.covariances.singular(position)):
+            return mode
+        return Mode(Summit.unexamined(position, math.inf, True), np.zeros(len(start), bool), singular=names)
+
+    def _climb(self, function: Function, start: Array) -> Mode:
         if self.density is not None and kinks(self.density):
             mode = Mode(*climb_softened(self.density, self.space, start, []))
         else:
-            mode = Mode(
-                maximise(self.function, start, self.space.logs, self.hessian), np.zeros(len(start), bool)
-            )
+            mode = Mode(maximise(function, start, self.space.logs, self.hessian), np.zeros(len(start), bool))
         if self.density is not None and not mode.summit.converged and (barriers := walls(self.density)):
             return Mode(*climb_softened(self.density, self.space, start, barriers), walled=True)
         return mode
@@ -181,5 +195,8 @@ def find_mode(
     spikes = [mode.summit.escape != 0 for mode in modes if mode.summit.value == math.inf]
     space = objective.space
     names = [name for name in space.values if any(spike[space.of([name])].any() for spike in spikes)]
+    names += [
+        name for name in space.values if name not in names and any(name in one.singular for one in modes)
+    ]
     best = replace(best, collapsed=names)
     return replace(best, notes=_notes(modes, best))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -83,7 +83,7 @@ class Solution:
         dense = dict(
             zip(dense, ir.replace(list(dense.values()), {self.coordinates: coordinates}), strict=True)
         )
-        first = [NormalStep(self, grouped, self.group_noise, lambda: ir.constant(0))] if grouped else []
+        first = [NormalStep(self, grouped, self.group_noise, partial(ir.constant, 0))] if grouped else []
         return [*first, NormalStep(self, dense, self.dense_noise, self._log_conditional)]
 
     def _log_conditional(self) -> Expr:
