@@ -146,3 +146,11 @@ def test_the_state_survives_json_and_encodes_each_partition_alike():
         assert (joined == values).all() if values.dtype == object else np.allclose(joined, values, 1e-12)
     assert encoder.predictors["a"] == {"kind": "factor", "typical": DATA.a.mode()[0], "levels": list("pqr")}
     assert (encoder.predictors["x"]["low"], encoder.predictors["n"]["kind"]) == (DATA.x.min(), "group")
+
+
+def test_b_splines_say_when_they_extrapolate(recwarn):
+    x = np.linspace(0, 8, 40)
+    fit = cj.regress("y ~ bs(x, df=4)", {"x": x, "y": np.sin(x)}).fit(seed=1)
+    assert not fit.predict({"x": [0, 8]}).notes and not recwarn
+    with pytest.warns(DataWarning, match="range 0 to 8, and is extrapolated on .* 1 more"):
+        assert "extrapolated" in repr(fit.predict({"x": [4, 9, -1]}))

@@ -1,5 +1,6 @@
 """Applying what a formula learnt to any table: the rows it was learnt from, new rows, or one partition."""
 
+import warnings
 from copy import deepcopy
 from dataclasses import asdict
 from functools import cached_property
@@ -20,6 +21,16 @@ from conjugo.tables import Table, read_table
 PREDICTORS, OFFSET = "_predictors", "_offset"
 _OF_THE_RESPONSE = {"weights": 1.0, "cens": 0.0, "event": 0.0}  # with the value where the response is missing
 _LEARNT = ("dropped", "notes", "priors", "order", "predictors")
+
+
+class DataWarning(UserWarning):
+    """Something was left out of a regression, or looks wrong. The result's `notes` say it too."""
+
+
+class Inputs(dict[str, np.ndarray]):
+    """New rows as a model's inputs, with `notes` for the prediction or the update to pass on."""
+
+    notes: list[str]
 
 
 class FormulaEncoder(Encoder):
@@ -109,7 +120,13 @@ class FormulaEncoder(Encoder):
             raise ConjugoError(
                 f"{name} is missing on {rows_text(table, rows)}. Fill it in or remove the row."
             )
-        return self.encode_numbers(table) | self.encode_groups(table)
+        inputs = Inputs(self.encode_numbers(table) | self.encode_groups(table))
+        inputs.notes = [
+            note for node in self.parsed.variables if (note := self.variables.extrapolation(node, table))
+        ]
+        for note in inputs.notes:
+            warnings.warn(note, DataWarning, stacklevel=3)
+        return inputs
 
     def encode_groups(self, table: Table) -> dict[str, np.ndarray]:
         return {

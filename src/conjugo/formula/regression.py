@@ -7,6 +7,7 @@ from typing import Any
 from conjugo.api import Model
 from conjugo.errors import ConjugoError
 from conjugo.formula.building import Builder
+from conjugo.formula.encoder import DataWarning
 from conjugo.formula.learning import (
     coding_notes,
     find_losses,
@@ -19,10 +20,6 @@ from conjugo.formula.measures import measure, row_weights
 from conjugo.formula.priors import Priors
 from conjugo.model.partitioned import cluster, is_partitioned_table
 from conjugo.tables import read_table
-
-
-class DataWarning(UserWarning):
-    """Something was left out of a regression, or looks wrong. `model.encoder.notes` says it too."""
 
 
 def regress(

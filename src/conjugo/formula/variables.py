@@ -205,6 +205,19 @@ class Variables:
         with np.errstate(all="ignore"):
             return BASES[node.value].apply(self.numbers(node.parts[0], table), **self.transforms[node.text])
 
+    def extrapolation(self, node: Node, table: Table) -> str | None:
+        """A note if some rows lie beyond the ends of a B-spline, where its last piece soon runs wild."""
+        if not node.calls("bs"):
+            return None
+        low, *_, high = self.transforms[node.text]["knots"]
+        x, slack = self.numbers(node.parts[0], table), 1e-9 * (high - low)
+        if not (outside := (x < low - slack) | (x > high + slack)).any():
+            return None
+        return (
+            f"{node.label} was built on the range {low:g} to {high:g}, and is extrapolated on "
+            f"{rows_text(table, outside)}, where it may be far off. ns() goes on in a straight line."
+        )
+
     def _compute(self, node: Node, table: Table) -> Any:
         if node.kind in ("name", "number"):
             return table.numbers(node.value) if node.kind == "name" else np.float64(node.value)
