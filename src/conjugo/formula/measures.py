@@ -23,8 +23,9 @@ class Moments(NamedTuple):
     def of(cls, values: Array, weights: Array) -> "Moments":
         if not (weight := float(weights.sum())):
             return cls()
-        mean = float(weights @ values / weight)
-        return cls(weight, mean, float(weights @ (values - mean) ** 2))
+        # Not @: a long dot product wakes BLAS's threads, which then spin for longer than a whole fit takes.
+        mean = float((weights * values).sum() / weight)
+        return cls(weight, mean, float((weights * (values - mean) ** 2).sum()))
 
     @property
     def sd(self) -> float:
@@ -81,7 +82,7 @@ def _log_exposure(inputs: dict[str, Array], weights: Array) -> float:
     if not (used := weights > 0).any():
         return -math.inf
     offset = inputs.get(OFFSET, np.zeros(len(weights)))[used]
-    return float(np.log(weights[used] @ np.exp(offset - offset.max())) + offset.max())
+    return float(np.log((weights[used] * np.exp(offset - offset.max())).sum()) + offset.max())
 
 
 def row_weights(encoder: FormulaEncoder, inputs: dict[str, Array]) -> Array:
