@@ -307,3 +307,12 @@ def test_a_constant_with_a_value_for_each_row_is_refused():
     assert fit.predict(3)["y"].shape == (3,)
     with pytest.raises(cj.ConjugoError, match=r"plain array.*m\.data"):
         fit.update({"y": [3, 4]})
+
+
+@pytest.mark.parametrize("prior", [cj.Jeffreys(), cj.Reference()])
+def test_the_plan_still_says_which_prior_was_derived(prior):
+    m = cj.Model()
+    m.observe("y", cj.Poisson(m.param("rate", prior)), [1, 4])
+    fit = m.fit(seed=1).update({"y": [2]}).update({"y": [3]})
+    assert fit["rate"].mean() == pytest.approx(10.5 / 4)
+    assert fit.plan.explain("rate").count(f"{prior.family} prior: PowerLaw(-0.5)") == 1

@@ -13,6 +13,7 @@ from conjugo.model.new_rows import NewRows
 from conjugo.model.partitioned import has_absent_rows, require_rows
 from conjugo.model.structure import Term
 from conjugo.reduce import Plan, make_plan
+from conjugo.reduce.objective.priors import with_prior_rules
 from conjugo.results import Posterior
 from conjugo.results.posterior import POINT_ESTIMATE
 
@@ -110,5 +111,6 @@ def update(posterior: Posterior, new: Any, options: Options) -> Posterior:
         notes.append("The model links its rows or groups, so it was fitted again with the new rows last.")
     if posterior.sample.holds_estimates:
         notes += [POINT_ESTIMATE, "The hyperparameters keep their estimates from the old rows."]
-    updated = fit_plan(make_plan(whole, reduce=options.rewrites, compact=compact), options)
+    plan = make_plan(whole, reduce=options.rewrites, compact=compact)
+    updated = fit_plan(replace(plan, rules=with_prior_rules(plan.rules, posterior.plan.rules)), options)
     return Posterior(updated.plan, replace(updated.sample, notes=(*updated.sample.notes, *notes)))

@@ -1,7 +1,7 @@
 """Replacing `Jeffreys()` and `Reference()` by the priors that they stand for."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -194,6 +194,17 @@ def _rule(
         return f"{title}: {law!r}"
     low, high, _ = support.bounds()
     return f"{title}: sqrt(det(Fisher information)) on ({low:g}, {high:g})"
+
+
+def with_prior_rules(rules: Mapping[str, str], earlier: Mapping[str, str]) -> dict[str, str]:
+    """A plan's rules, led by those of an earlier plan that say how the model's priors were derived."""
+    titles = tuple(f"{kind.__name__} prior{mark}" for kind in (Jeffreys, Reference) for mark in ":,")
+    merged = dict(rules)
+    for name, text in earlier.items():
+        derived = [part for part in text.split("; ") if part.startswith(titles)]
+        if derived and not rules.get(name, "").startswith(titles):
+            merged[name] = "; ".join(filter(None, [derived[0], rules.get(name)]))
+    return merged
 
 
 def resolve_priors(work: Reduction) -> None:
