@@ -4,6 +4,9 @@ import pytest
 from scipy import integrate, stats
 
 import conjugo as cj
+from conjugo.tables import read_table
+from conjugo.tools.ab.arms import table_arms
+from conjugo.tools.grouping import Groups
 
 
 def exceeds(a, b, c, d):
@@ -189,3 +192,23 @@ def rows(y):
 def test_refusals(data, options, message):
     with pytest.raises(cj.ConjugoError, match=message):
         cj.ab(*data, **options)
+
+
+@pytest.mark.parametrize(
+    ("rows", "draw"),
+    [
+        (2, lambda random, size: random.normal(1000, 300, size).clip(0)),
+        (50, lambda random, size: random.lognormal(4, 1, size)),
+        (300, lambda random, size: (random.random(size) < 0.1) * random.lognormal(3.5, 1, size)),
+    ],
+    ids=["measurements", "seconds", "revenue"],
+)
+def test_whole_numbers_from_equal_arms_seldom_show_a_winner(rows, draw):
+    """About 5% should. The bound has a false alarm in 10,000 even at 6%."""
+    random, count, winners = np.random.default_rng(1), 300, 0
+    for _ in range(count):
+        table = read_table({"g": np.arange(2 * rows) % 2, "y": draw(random, 2 * rows).round()})
+        arms = table_arms(Groups(table, "g", events="y"), "count", None)
+        first, second = (law.distribution.sample(2000, seed=random.integers(2**32)) for law in arms.laws)
+        winners += abs((first > second).mean() - 0.5) > 0.475
+    assert winners <= stats.binom(count, 0.06).isf(1e-4)

@@ -155,10 +155,12 @@ def _dispersion(groups: Groups, events: Array, exposure: Array) -> Array | None:
     """The sandwich variance of each arm's total over its Poisson variance, and at least 1.
 
     Dividing by n - 3 gives the posterior mean of a normal variance, which allows for its being estimated.
+    With 2 or 3 rows that mean is infinite, and the sample variance is taken four times over instead.
     """
     rows, totals = groups.total(exposure > 0), groups.total(events)
     rates = totals / np.maximum(groups.total(exposure), 1e-300)
-    squares = groups.total((events - rates[groups.codes] * exposure) ** 2) * rows / np.maximum(rows - 3, 1)
+    divisor = np.maximum(rows - 3, np.maximum(rows - 1, 1) / 4)
+    squares = groups.total((events - rates[groups.codes] * exposure) ** 2) * rows / divisor
     if not (known := (rows > 1) & (totals > 0)).any():
         return None
     pooled = max(squares[known].sum() / totals[known].sum(), 1)
