@@ -75,6 +75,50 @@ def test_a_model_by_hand_has_the_same_density(frame, cut):
     assert_same_density(by_hand(cut(frame)).plan().compact, by_hand(frame).structure)
 
 
+MEANS = {
+    "varying intercept": (True, lambda x, table, level, own, slopes: own + slopes[0] * (x - x.mean()) / 2),
+    "matrix, no group": (True, lambda x, table, level, own, slopes: table @ slopes - x),
+    "its columns": (True, lambda x, table, level, own, slopes: (table * slopes).sum(-1) + table[:, 1] + own),
+    "curved in unknowns": (True, lambda x, table, level, own, slopes: (cj.exp(own) + x) * slopes[0] ** 2),
+    "varying slope": (False, lambda x, table, level, own, slopes: own * x),
+    "varying divisor": (False, lambda x, table, level, own, slopes: x / cj.exp(own)),
+    "square": (False, lambda x, table, level, own, slopes: slopes[0] * x * x),
+    "logarithm": (False, lambda x, table, level, own, slopes: slopes[0] * cj.log(x)),
+    "reciprocal": (False, lambda x, table, level, own, slopes: slopes[0] / x),
+    "column as an index": (False, lambda x, table, level, own, slopes: level[table[:, 0]] + own),
+}
+
+
+def normal_model(frame, mean):
+    model = cj.Model()
+    shop, x = model.group("shop", frame["shop"]), model.data("hours", frame["hours"])
+    table, slopes = model.data("table", frame[["dose", "x"]]), model.param("slopes", cj.Normal(0, 1), shape=2)
+    own = model.param("own", cj.Normal(0, 1), dims="shop")[shop]
+    level, sigma = model.param("level", cj.Normal(0, 1), shape=4), model.param("sigma", cj.HalfNormal(1))
+    model.observe("y", cj.Normal(mean(x, table, level, own, slopes), sigma), frame["y"])
+    return model
+
+
+@pytest.mark.parametrize("name", MEANS)
+def test_only_common_slopes_reduce_by_group_means(frame, cut, name):
+    from conjugo.cluster.affine import has_cells
+
+    common, mean = MEANS[name]
+    model = normal_model(cut(frame), mean)
+    assert has_cells(model.structure) == common
+    if common:
+        assert_same_density(model.plan().compact, normal_model(frame, mean).structure)
+
+
+def test_group_means_leave_missing_values_to_the_general_way(frame, cut):
+    mean, holed = MEANS["matrix, no group"][1], frame.assign(y=frame.y.mask(frame.row % 700 == 1))
+    assert_same_density(normal_model(cut(holed), mean).plan().compact, normal_model(holed, mean).structure)
+    with pytest.raises(cj.ConjugoError, match=r"In partition 6: y uses hours, which is missing .* at row 10"):
+        normal_model(cut(frame.assign(hours=frame.hours.mask(frame.row == 1510))), mean).plan()
+    with pytest.raises(cj.ConjugoError, match="In partition 6: y is inf at row 10"):
+        normal_model(cut(frame.assign(y=frame.y.mask(frame.row == 1510, np.inf))), mean).plan()
+
+
 def test_an_exact_posterior_is_the_same(frame, cut):
     def fit(data):
         model = cj.Model()
@@ -139,6 +183,8 @@ def test_what_needs_all_the_rows_at_once_is_refused(frame, cut):
 
     with pytest.raises(cj.ConjugoError, match="depends on their order"):
         plan(lambda model, x, slope: slope * cj.cumsum(x))
+    with pytest.raises(cj.ConjugoError, match="sums them itself"):
+        plan(lambda model, x, slope: x + cj.exp(slope * x).sum())
     with pytest.raises(cj.ConjugoError, match="picks from them by position"):
         plan(lambda model, x, slope: slope * (x - x[0]))
     with pytest.raises(cj.ConjugoError, match="a value for each of the partitioned rows"):

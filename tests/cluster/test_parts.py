@@ -13,6 +13,16 @@ from conjugo.cluster import connection
 from conjugo.cluster.cells import Coding, merge_cells, reduce_cells
 
 
+def test_what_dask_gives_up_on_is_explained():
+    distributed = pytest.importorskip("distributed")
+    for error, words in [
+        (distributed.KilledWorker("task", None, 3), "lack of memory"),
+        (distributed.client.FutureCancelledError("task", "scheduler-connection-lost"), "lost its scheduler"),
+    ]:
+        with pytest.raises(cj.ConjugoError, match=words), connection.explained_losses():
+            raise error
+
+
 def slow_cells(codes, matrix, weights):
     """The weights, means and scatter, in extended precision where the processor has it."""
     matrix, labels = matrix.astype(np.longdouble), np.unique(codes[weights > 0])

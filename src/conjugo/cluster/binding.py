@@ -29,9 +29,14 @@ def check_nodes(alignment: Alignment, axes: set[int], owners: Iterable[Expr | Te
         name = repr(owner) if isinstance(owner, Expr) else f"the distribution of {owner.name}"
         for _, link in alignment.links(owner, axes):
             if link is not Link.CODES:
+                remedy = (
+                    "m.add_logp takes a term for each row, and sums them itself. Otherwise,"
+                    if link is Link.POOL and isinstance(owner, Expr) and owner.variables
+                    else "Compute that as a column of the Dask data frame, or"
+                )
                 raise ConjugoError(
                     f"The rows are partitioned, so each must enter the model alone, but {name} {link.value}. "
-                    "Compute that as a column of the Dask data frame, or use rows that fit in memory."
+                    f"{remedy} use rows that fit in memory."
                 )
         if isinstance(owner, Expr) and not owner.args and alignment.lies_on(owner, axes):
             if not ir.is_absent(owner):

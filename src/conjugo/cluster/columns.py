@@ -4,12 +4,17 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from conjugo import ir
 from conjugo.cluster import passes
-from conjugo.cluster.cells import Coding
-from conjugo.cluster.connection import current_client
+from conjugo.cluster.affine import has_cells, summary_of_cells
+from conjugo.cluster.binding import row_terms
+from conjugo.cluster.cells import Cells, Coding, merge_cells, reduce_cells
+from conjugo.cluster.connection import current_client, explained_losses
 from conjugo.cluster.partitions import Partition, frame_tasks
 from conjugo.cluster.rows import PartitionedRows, Reader, group_codes, placed
+from conjugo.cluster.summaries import Summary
 from conjugo.cluster.tables import PartitionTable, text_columns
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
@@ -55,9 +60,40 @@ def _read(structure: Structure, partition: Partition) -> dict[str, Array]:
     return values
 
 
+def _columns(name: str, values: Any) -> list[Array]:
+    """Those of a series or a data frame, copied only where they are not floats already."""
+    if values.ndim == 2:
+        return [own for _, column in values.items() for own in _columns(name, column)]
+    return [np.asarray(values) if values.dtype == np.float64 else as_numbers(name, values)]
+
+
+def _cells(group: str | None, numeric: Sequence[str], partition: Partition) -> list[Cells]:
+    """One item, or none for an empty partition."""
+    with placed(partition), np.errstate(all="ignore"):
+        columns = [column for name in numeric for column in _columns(name, partition.frame[name])]
+        if not (count := len(columns[0])):
+            return []
+        if group is None:
+            return [reduce_cells([0], Coding.of(np.zeros(count, np.int64), 1), columns, None)]
+        coding, labels = _coded(group, partition.frame[group])
+        return [reduce_cells(labels, coding, columns, None)]
+
+
+def _are_finite(cells: Cells) -> bool:
+    return bool(np.isfinite(cells.means).all() and np.isfinite(cells.within).all())
+
+
+def _merge_cells(*parts: list[Cells]) -> list[Cells]:
+    found = [cells for part in parts for cells in part]
+    if spoilt := [cells for cells in found if not _are_finite(cells)]:
+        return spoilt[:1]
+    return [merge_cells(*found)] if found else []
+
+
 class ColumnRows(PartitionedRows):
     def __init__(self, first: Any) -> None:
-        super().__init__(int(current_client().compute(first.shape[0]).result()))
+        with explained_losses():
+            super().__init__(int(current_client().compute(first.shape[0]).result()))
         self._partitions = first.npartitions
         self._columns: dict[Expr, Any] = {}
         if not self.count:
@@ -80,6 +116,28 @@ class ColumnRows(PartitionedRows):
         }
         rows = zip(range(self._partitions), *map(frame_tasks, used.values()), strict=True)
         return [passes.Later(passes.Shared(partial(_joined, list(used))), parts) for parts in rows], _read
+
+    def _summarise(self, structure: Structure) -> Summary:
+        if not has_cells(structure):
+            return super()._summarise(structure)
+        used = ir.leaves(row_terms(structure)[0].inputs)
+        inputs = {name: expr for name, expr in used.items() if expr in self._columns}
+        numeric = [name for name, expr in inputs.items() if expr.attr.dimension is None]
+        group = next((name for name in inputs if name not in numeric), None)
+        tasks = self._reading_terms(structure)[0]
+        found = passes.fold(partial(_cells, group, numeric), tasks, _merge_cells)
+        if not (found and _are_finite(cells := found[0])):  # the general way skips or names such rows
+            return super()._summarise(structure)
+        places, table, weights = cells.rows()
+        ends = np.cumsum([inputs[name].size // self.count for name in numeric])
+        values = {
+            name: block.reshape(-1, *inputs[name].shape[1:])
+            for name, block in zip(numeric, np.hsplit(table, ends[:-1]), strict=True)
+        }
+        if group is not None:
+            labels = structure.dimensions[inputs[group].attr.dimension]
+            values[group] = group_codes(group, cells.labels, labels)[places]
+        return summary_of_cells(structure, values, weights, round(cells.weights.sum()))
 
 
 def declare_column(structure: Structure, name: str, values: Any, dimension: str | None = None) -> Expr:

@@ -4,6 +4,9 @@ import atexit
 import logging
 import os
 import sys
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -69,6 +72,27 @@ def current_client() -> Any:
         return get_client()
     except ValueError:
         return _own_client()
+
+
+@contextmanager
+def explained_losses() -> Iterator[None]:
+    """Dask's own errors, where it gives up on a task or loses the scheduler, with what to do about them."""
+    from distributed import KilledWorker
+    from distributed.comm import CommClosedError
+
+    try:
+        yield
+    except KilledWorker as error:
+        raise ConjugoError(
+            "Every worker that tried one piece of the work died, perhaps for lack of memory. Give the "
+            "workers more, or make the partitions or the Parquet row groups smaller."
+        ) from error
+    except (CancelledError, CommClosedError) as error:
+        raise scheduler_error() from error
+
+
+def scheduler_error() -> ConjugoError:
+    return ConjugoError("The Dask client was closed, or lost its scheduler. Connect again, and fit again.")
 
 
 def connect(address: str) -> Any:

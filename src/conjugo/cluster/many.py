@@ -13,7 +13,7 @@ import numpy as np
 
 from conjugo.api import Model
 from conjugo.cluster import passes
-from conjugo.cluster.connection import current_client
+from conjugo.cluster.connection import current_client, explained_losses
 from conjugo.cluster.partitions import open_table
 from conjugo.cluster.segments import Key, Segment, from_memory, from_partitions, sendable
 from conjugo.cluster.tables import PartitionTable
@@ -222,7 +222,9 @@ def fit_each(
         else from_partitions(source, columns, by, threads)
     )
     job = _Job(build, batches.where, batches.labelled, seed, options)
-    if not (outcomes := _outcomes(job, batches.tasks, batches.known)):
+    with explained_losses():
+        outcomes = _outcomes(job, batches.tasks, batches.known)
+    if not outcomes:
         raise ConjugoError("The data have no rows.")
     _warn_of_failures(outcomes)
     result = _tidy(outcomes, by)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from conjugo.cluster.connection import current_client
+from conjugo.cluster.connection import current_client, explained_losses
 from conjugo.errors import ConjugoError
 
 Result = TypeVar("Result")
@@ -58,7 +58,8 @@ def merged(tasks: Sequence[Any], merge: Callable[..., Result]) -> Result:
     """The tree depends only on the number of tasks, so the result is the same whichever worker runs what."""
     while len(tasks) > 1:
         tasks = each(merge, [tasks[start : start + _FAN_IN] for start in range(0, len(tasks), _FAN_IN)])
-    result: Result = current_client().compute(tasks[0]).result()
+    with explained_losses():
+        result: Result = current_client().compute(tasks[0]).result()
     if isinstance(result, ConjugoError):
         raise result
     return result

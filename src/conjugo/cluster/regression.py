@@ -5,7 +5,6 @@ model, whose inputs are then replaced with absent ones.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,8 @@ import numpy as np
 from conjugo import ir
 from conjugo.api import Model
 from conjugo.cluster import passes, summaries
-from conjugo.cluster.binding import partition_model, row_terms, with_inputs
+from conjugo.cluster.affine import summary_of_cells
+from conjugo.cluster.binding import row_terms, with_inputs
 from conjugo.cluster.cells import Cells
 from conjugo.cluster.partitions import Partition, open_table
 from conjugo.cluster.rows import PartitionedRows, Reader, group_codes
@@ -72,9 +72,7 @@ class FormulaRows(PartitionedRows):
             known[name] = group_codes(name, self._cells.labels, labels)[places]
         # The cells have taken in the offset and the weights.
         values = {name: known.get(name, np.zeros(len(weights))) for name in absent_inputs(structure)}
-        part = partition_model(structure, values)
-        weighted = replace(part.observations[0], weights=ir.constant(weights))
-        return summaries.summarise(replace(part, observations=(weighted,)), self.count)
+        return summary_of_cells(structure, values, weights, self.count)
 
 
 def _survey(reading: Reading, tasks: list[Any], can_encode: bool) -> Survey:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from conjugo.api import Fit, Model
 from conjugo.cluster import passes
-from conjugo.cluster.connection import current_client
+from conjugo.cluster.connection import current_client, explained_losses
 from conjugo.errors import ConjugoError
 from conjugo.inference.options import entropy_of
 from conjugo.model.partitioned import absent_inputs
@@ -25,7 +25,8 @@ def mapper(function: Callable[[Any], Result], items: Iterable[Any]) -> list[Resu
     """As `map`, on the cluster. It suits the `mapper=` of `Model.fit` and `Model.calibrate`."""
     client = current_client()
     tasks = passes.each(partial(_apply, function), [(passes.shared(item),) for item in items])
-    results: list[Result] = client.gather(client.compute(tasks))
+    with explained_losses():
+        results: list[Result] = client.gather(client.compute(tasks))
     for result in results:
         if isinstance(result, ConjugoError):
             raise result
