@@ -163,6 +163,19 @@ def test_separation_is_reported(frame, near):
     assert "separation" in found.problems[0]
 
 
+def test_a_wild_start_is_given_up_once_there_is_a_peak(frame, near):
+    from conjugo.cluster import RowObjective
+
+    model = cj.regress("hours ~ x", halves(frame[:1500]), "gamma").structure
+    objective = RowObjective(model, Coordinates(model.parameters.values()))
+    peak = objective.climb(np.zeros(3)).summit
+    before = objective.rows.calls
+    wild = objective.climb(np.array([-0.3, -400.0, 0.2])).summit
+    assert peak.regular
+    assert wild.value < peak.value + 1e-6
+    assert objective.rows.calls - before <= max(10 * before, 300)
+
+
 def assert_close(found, expected):
     """Each mean and sd within 4.5 standard errors of the difference: a false alarm in 1,000 runs of 150."""
     found, expected = found.summary(), expected.summary()
@@ -260,6 +273,21 @@ def test_a_killed_worker_changes_nothing(plain, fitted, client, monkeypatch):
     assert len(set(client.run(os.getpid).values()) - before) == 1
     np.testing.assert_array_equal(again["x"].draws, fitted["x"].draws[:, :30])
     assert np.median(sizes) == 4
+
+
+def test_a_worker_killed_while_it_reads_changes_nothing(frame, client, tmp_path):
+    def fatal(part, marker):
+        if len(part) and part.row.iloc[0] == 0 and os.path.exists(marker):
+            os.remove(marker)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return part
+
+    model = logistic(halves(frame).map_partitions(fatal, str(tmp_path / "armed"), meta=frame[:0]))
+    model.plan()
+    (tmp_path / "armed").touch()
+    assert_same_estimate(model.map(), logistic(frame).map())
+    assert not (tmp_path / "armed").exists()
+    client.wait_for_workers(2)
 
 
 def test_round_trips_leave_nothing_in_the_scheduler(plain, client):

@@ -115,6 +115,29 @@ def test_the_command_line_fits_segments(frame, client, tmp_path, capsys):
     assert "not fitted" in run(capsys, *arguments)[1]
 
 
+def test_the_command_line_samples_rows_that_do_not_reduce(frame, client, tmp_path, capsys):
+    frame.to_parquet(tmp_path / "table", partition_cols=["region"])
+    options = [
+        "--family",
+        "bernoulli",
+        "--draws",
+        10,
+        "--chains",
+        2,
+        "--seed",
+        1,
+        "--out",
+        tmp_path / "fit.nc",
+    ]
+    run(capsys, "fit", tmp_path / "table", "won ~ y", *options, "--scheduler", client.scheduler.address)
+    expected = cj.regress("won ~ y", frame, "bernoulli").fit(seed=1)["y"]
+    found = cj.load(tmp_path / "fit.nc")["y"].mean()
+    assert found == pytest.approx(expected.mean(), abs=4.5 * expected.sd())  # even one draw would be as near
+    status, _, error = run(capsys, "fit", tmp_path / "model.py", tmp_path / "table")
+    assert status == 2
+    assert "dask.dataframe.read_parquet" in error
+
+
 def test_the_command_line_reads_a_folder(frame, client, tmp_path, capsys):
     frame.to_parquet(tmp_path / "table", partition_cols=["region"])
     common = ["--json", "--seed", 1, "--scheduler", client.scheduler.address]

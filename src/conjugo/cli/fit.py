@@ -142,8 +142,14 @@ def _regression(formula: str, data: Any, settings: dict[str, Any]) -> "Model":
 def _from_file(path: Path, data: str | None, sheet: str | None) -> "Model":
     from conjugo.cli.model_file import load_model
     from conjugo.formula import DataWarning
+    from conjugo.model.partitioned import is_partitioned_table
     from conjugo.tables import read_table
 
+    if is_partitioned_table(data):
+        raise ConjugoError(
+            f"{path.name} is given its data in memory, and {data!r} is a folder. Leave the folder out, and "
+            f"build the model in {path.name} from the columns of dask.dataframe.read_parquet({data!r})."
+        )
     table = None if data is None else read_table(data, sheet=sheet)
     for note in () if table is None else table.notes:
         output.note(f"Note: {note}")

@@ -1,6 +1,5 @@
 """A model's log density as the workers' sum over the rows, plus the other terms once."""
 
-import itertools
 import math
 from collections.abc import Callable
 from functools import cached_property
@@ -21,6 +20,7 @@ from conjugo.model import Structure
 _BATCH = 64  # points in one round trip
 _LARGEST_BLOCK = 8
 _MOST_DIFFERENCED = 300  # dimensions
+_LATER_CLIMBS, _LEAST_ALLOWED = 10, 300  # gradients: so many times the highest peak's, and at least these
 
 
 class _SpentError(Exception):
@@ -46,6 +46,7 @@ class RowDensity:
         others = structure.without(row_terms(structure)).terms
         self.space, self.team = space, Team(structure, space)
         self._others = Block(space.density(others, jacobian=jacobian), space.free)
+        self.calls = 0
 
     def _total(self, method: Callable[..., Any], *arguments: Any) -> Any:
         with np.errstate(all="ignore"):
@@ -58,6 +59,7 @@ class RowDensity:
         return found[:, 0], found[:, 1:]
 
     def __call__(self, position: Array) -> tuple[float, Array]:
+        self.calls += 1
         values, gradients = self.many(position[None])
         return float(values[0]), gradients[0]
 
@@ -84,6 +86,7 @@ class RowObjective(Objective):
 
     def __init__(self, structure: Structure, space: Coordinates, *, jacobian: bool = False) -> None:
         self.rows = RowDensity(structure, space, jacobian)
+        self._highest, self._allowed = -math.inf, math.inf
         super().__init__(space, function=self.rows)
 
     @cached_property
@@ -94,16 +97,19 @@ class RowObjective(Objective):
         return self.rows.many(positions)[0]
 
     def newton(self, start: Array, most: float = math.inf) -> Summit:
+        return self._maximise(start, self._exact, most)
+
+    def _maximise(self, start: Array, hessian: Hessian | None, most: float) -> Summit:
         """A climb that is given up after `most` gradients."""
-        calls = itertools.count()
+        last = self.rows.calls + most
 
         def counted(position: Array) -> tuple[float, Array]:
-            if next(calls) >= most:
+            if self.rows.calls >= last:
                 raise _SpentError
             return self.function(position)
 
         try:
-            return maximise(counted, start, self.space.logs, self._exact)
+            return maximise(counted, start, self.space.logs, hessian)
         except _SpentError:
             return Summit.unexamined(start, -math.inf)
 
@@ -126,7 +132,13 @@ class RowObjective(Objective):
         return bool(((drops > 0.2) & (drops < 2)).all())
 
     def climb(self, start: Array) -> Mode:
-        summit = self.newton(start)
+        """Once there is a peak, a start so wild that it would cost thousands of round trips is given up."""
+        before = self.rows.calls
+        summit = self.newton(start, self._allowed)
         if 0 < len(start) <= _MOST_DIFFERENCED and not self._is_peak(summit):
-            summit = maximise(self.function, start, self.space.logs)  # which tells ridges from escapes
+            left = math.inf if summit.value > self._highest else before + self._allowed - self.rows.calls
+            summit = self._maximise(start, None, left)  # differences tell ridges from escapes
+        elif summit.regular and summit.value > self._highest:
+            self._highest = summit.value
+            self._allowed = max(_LATER_CLIMBS * (self.rows.calls - before), _LEAST_ALLOWED)
         return Mode(summit, np.zeros(len(start), bool))

@@ -126,10 +126,11 @@ def _runner(plan: Plan, chart: _Chart, options: Options, notes: tuple[str, ...] 
 
 
 def sample_rows(plan: Plan, options: Options) -> Posterior:
-    if options.sampler == "gibbs" or options.proposal is not None or options.mapper is not None:
+    """A `mapper` goes unused, as every chain runs on all the workers already."""
+    if options.sampler == "gibbs" or options.proposal is not None:
         raise ConjugoError(
             "The partitioned rows do not reduce, so every step is a sum over the workers. That rules out "
-            'sampler="gibbs", proposal= and mapper=. Leave them out.'
+            'sampler="gibbs" and proposal=. Leave them out.'
         )
     if options.sampler == "laplace":
         return Posterior(plan, laplace_sample(plan, options))

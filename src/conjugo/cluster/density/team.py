@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from conjugo.cluster import passes
-from conjugo.cluster.connection import current_client
+from conjugo.cluster.connection import current_client, explained_losses, scheduler_error
 from conjugo.cluster.density.share import Recipe, Share
 from conjugo.cluster.density.sums import grand_total
 from conjugo.cluster.rows import PartitionedRows, changed_error
@@ -52,6 +52,7 @@ class Team:
         self._recipe = passes.shared(Recipe(space.free, space.values, list(absent_inputs(structure))))
         self._futures: list[Any] = []
         self._actors: list[Any] = []
+        self._addresses: set[str] = set()
         self._counted = time.monotonic()
         self.stopped: Callable[[], bool] = lambda: False  # how a thread that waits hears of Ctrl-C
         weakref.finalize(self, _release, self._client, self._futures)
@@ -63,13 +64,19 @@ class Team:
     def _check(self) -> None:
         if self.stopped():
             raise StoppedError
-        if self._client.status in ("closing", "closed"):
-            raise ConjugoError("The Dask client was closed while its workers held the rows. Fit again.")
+        if self._client.status != "running":
+            raise scheduler_error()
+
+    def _threads(self) -> dict[str, int]:
+        try:
+            return dict(self._client.nthreads())
+        except OSError as error:
+            raise scheduler_error() from error
 
     def _workers(self, wanted: int) -> dict[str, int]:
         """The threads of each worker, once there are as many as wanted or, after a while, any at all."""
         deadline = time.monotonic() + _RESTART_SECONDS
-        while len(found := self._client.nthreads()) < (wanted if time.monotonic() < deadline else 1):
+        while len(found := self._threads()) < (wanted if time.monotonic() < deadline else 1):
             self._check()
             time.sleep(0.1)
         return dict(sorted(found.items())[: len(self._partitions)])
@@ -79,8 +86,14 @@ class Team:
             with suppress(TimeoutError):
                 return pending.result(timeout=_POLL_SECONDS)
             self._check()
-            if self._actors and any(future.status != "finished" for future in self._futures):
+            if self._is_short():
                 raise _LostError
+
+    def _is_short(self) -> bool:
+        """Left to itself, Dask would pile an unbuilt share on a worker that has its own."""
+        if self._actors:
+            return any(future.status != "finished" for future in self._futures)
+        return not self._addresses <= self._threads().keys()
 
     def _called(self, call: Callable[[Any], Any]) -> list[Any]:
         try:
@@ -107,7 +120,7 @@ class Team:
         self.close()
         workers = self._workers(wanted)
         ends = np.cumsum([0, *workers.values()]) * len(self._partitions) // sum(workers.values())
-        self._counted = time.monotonic()
+        self._addresses, self._counted = set(workers), time.monotonic()
         self._futures += [
             self._submit(address, threads, int(first), self._partitions[first:last])
             for (address, threads), first, last in zip(workers.items(), ends, ends[1:], strict=False)
@@ -130,7 +143,8 @@ class Team:
         call, cause = methodcaller("answer", passes.Shared((method, arguments))), None
         for attempt in range(_ATTEMPTS):
             try:
-                with self._client.as_current():
+                with self._client.as_current(), explained_losses():
+                    self._check()
                     if attempt or not self._actors or self._has_grown():
                         self._deal(len(self._futures) if attempt else 1)
                     answers = self._called(call)
