@@ -396,3 +396,16 @@ def test_a_decay_that_levels_off_far_away_is_improper():
     y = np.random.default_rng(1).normal(5 * np.exp(-x / 2), 0.1)
     m.observe("y", cj.Normal(mean, m.param("s", cj.HalfNormal(1))), y)
     assert "improper" in m.fit(seed=1).diagnostics.problems[0]
+
+
+@pytest.mark.parametrize("bystanders", [0, 3])
+def test_a_close_fit_far_from_the_prior_is_found(bystanders):
+    m, y = cj.Model(), np.random.default_rng(1).normal(2200, 10, 60)
+    m.observe("y", cj.Logistic(m.param("mu", cj.Normal(0, 100)), m.param("s", cj.HalfCauchy(100))), y)
+    mu, s = np.r_[np.linspace(-500, 2180, 60), np.linspace(2185, 2215, 60)], np.geomspace(1, 1e4, 150)
+    logs = stats.logistic(mu[:, None, None], s[:, None]).logpdf(y).sum(-1) + np.log(s / (1e4 + s**2))
+    weights = special.softmax(logs + (np.log(np.gradient(mu)) - mu**2 / 2e4)[:, None]).sum(1)
+    mean = weights @ mu
+    for fit in fits(with_bystanders(m, bystanders) if bystanders else m):
+        assert fit.diagnostics.ok
+        assert_moments(fit["mu"], mean, math.sqrt(weights @ (mu - mean) ** 2))

@@ -6,6 +6,7 @@ import numpy as np
 
 from conjugo.codegen import Program
 from conjugo.engines.grid import GridRun, sample_from_grid
+from conjugo.inference.modes import UnvisitedMode
 from conjugo.inference.options import Options
 from conjugo.inference.tails import improper_tails
 from conjugo.inference.typical import Typical
@@ -36,14 +37,17 @@ def draw_directly(
 
     low, middle, high = np.sort(typical.draws, axis=0)[np.arange(1, 4) * len(typical.draws) // 4]
     hints = middle + np.sinh(np.linspace(-2.3, 2.3, _HINTS[space.dimension]))[:, None] * (high - low)
-    run = sample_from_grid(density, space.dimension, options.chains, options.draws, options.seed, hints)
-    if not isinstance(run, GridRun):
-        return (
-            np.resize([peak.position for peak in run], (options.chains, space.dimension))
-            if len(run) > 1
-            else None
-        )
+    for _ in range(2):  # the second time with a hint of the peak that the first one missed
+        run = sample_from_grid(density, space.dimension, options.chains, options.draws, options.seed, hints)
+        if not isinstance(run, GridRun):
+            peaks = [peak.position for peak in run]
+            return np.resize(peaks, (options.chains, space.dimension)) if len(peaks) > 1 else None
+        positions = run.positions.reshape(count, -1)
+        problems = improper_tails(model, space, density, positions)
+        if not (problems and isinstance(problems[0], UnvisitedMode)):
+            break
+        hints = np.vstack([hints, problems[0].position])
+    assert isinstance(run, GridRun)
     stats = {"lp": run.log_density, "diverging": np.zeros(run.log_density.shape, dtype=bool)}
-    positions = run.positions.reshape(count, -1)
     sample = Sample(options.chains, options.draws, options.seed, "grid", space.constrain(positions), stats)
-    return replace(sample, problems=improper_tails(model, space, density, positions))
+    return replace(sample, problems=problems)

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from conjugo.inference.modes import Density, unvisited_mode
+from conjugo.inference.modes import Density, closer_fit, unvisited_mode
 from conjugo.ir import Array
 from conjugo.model import Parameter, Space, Structure
 
@@ -61,6 +61,6 @@ def level_ray(model: Structure, space: Space, density: Density, positions: Array
 
 def improper_tails(model: Structure, space: Space, density: Density, positions: Array) -> tuple[str, ...]:
     """A problem if the density stops falling, or rises again, away from draws shaped (draw, coordinate)."""
-    found = level_ray(model, space, density, positions)
+    found = level_ray(model, space, density, positions) or closer_fit(model, space, density, positions)
     # In one or two dimensions the search for a grid's peaks has been more thorough.
     return found if found or space.dimension <= 2 else unvisited_mode(model, space, density, positions)
