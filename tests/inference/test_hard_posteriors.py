@@ -409,3 +409,12 @@ def test_a_close_fit_far_from_the_prior_is_found(bystanders):
     for fit in fits(with_bystanders(m, bystanders) if bystanders else m):
         assert fit.diagnostics.ok
         assert_moments(fit["mu"], mean, math.sqrt(weights @ (mu - mean) ** 2))
+
+
+def test_an_improper_posterior_is_seen_beside_a_sampled_count():
+    m = cj.Model()
+    m.observe(
+        "y", cj.StudentT(m.param("df", cj.HalfFlat()), 0, 1), np.random.default_rng(1).standard_t(2, 300)
+    )
+    m.observe("root", cj.Normal(cj.sqrt(m.param("count", cj.Poisson(50))), 1), [7.0])
+    assert "improper" in m.fit(seed=1).diagnostics.problems[0]

@@ -125,6 +125,7 @@ def _discrete_runner(plan: Plan, unknowns: Unknowns, options: Options) -> Runner
     from conjugo.engines.discrete.sweeps import TUNING_SWEEPS, Sweep
     from conjugo.inference.repair import Runner
     from conjugo.inference.scouting import InfeasibleError, discrete_starts
+    from conjugo.inference.tails import level_ray
 
     check_room(unknowns.symbols, options.chains * options.draws)
     free, density = unknowns.space.free, unknowns.log_density
@@ -157,7 +158,12 @@ def _discrete_runner(plan: Plan, unknowns: Unknowns, options: Options) -> Runner
 
     def posterior(run: engines.Run) -> Posterior:
         sample = _as_sample(run, unknowns, options)
-        return Posterior(plan, replace(sample, method="gibbs", stats={}, max_depth=None) if alone else sample)
+        if alone or run.held is None:
+            return Posterior(plan, replace(sample, method="gibbs", stats={}, max_depth=None))
+        instance = target.instance(np.array(run.held[0, -1], dtype=float))
+        rows = run.positions.reshape(-1, unknowns.space.dimension)
+        problems = level_ray(plan.model, unknowns.space, lambda points: instance.many(points)[0], rows)
+        return Posterior(plan, replace(sample, problems=problems))
 
     return Runner(
         run, posterior, partial(_swept_operations, unknowns.sweep_operations, operations([density]))
