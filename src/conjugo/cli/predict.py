@@ -1,6 +1,7 @@
 """The `predict` command: a saved fit's posterior predictive at the rows of a table."""
 
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
@@ -38,6 +39,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Predict the response at new rows, from a saved fit."""
+    from conjugo.formula import DataWarning
     from conjugo.results.summary import summarise
     from conjugo.tables import read_table
     from conjugo.tools.loading import load
@@ -45,7 +47,8 @@ def predict(
     for source in (data, path) if out is not None else ():
         check_destination(str(out), source)
     fit, table = load(path), read_table(data, sheet=sheet)
-    prediction = fit.predict(table, fit.options.seed if seed is None else seed)
+    with warnings.catch_warnings(action="ignore", category=DataWarning):  # they are in the notes
+        prediction = fit.predict(table, fit.options.seed if seed is None else seed)
     marginals = [prediction.expected(name) if expected else prediction[name] for name in prediction]
     summary, notes = summarise(marginals), [*table.notes, *prediction.notes]
     chances = _category_chances(fit.encoder, prediction)
