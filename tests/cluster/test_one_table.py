@@ -119,6 +119,18 @@ def test_group_means_leave_missing_values_to_the_general_way(frame, cut):
         normal_model(cut(frame.assign(y=frame.y.mask(frame.row == 1510, np.inf))), mean).plan()
 
 
+def test_columns_may_be_attributes_computed_or_used_twice(frame, cut):
+    def build(data, second):
+        model = cj.Model()
+        x, table = model.data("x", data.x), model.data("table", second(data))
+        slopes, own = model.param("slopes", cj.Normal(0, 1), shape=2), model.param("own", cj.Normal(0, 1))
+        model.observe("y", cj.Normal(own * x + table @ slopes, 1), data["y"])
+        return model
+
+    for second in (lambda data: data[["hours", "x"]], lambda data: 2 * data[["hours", "x"]]):
+        assert_same_density(build(cut(frame), second).plan().compact, build(frame, second).structure)
+
+
 def test_an_exact_posterior_is_the_same(frame, cut):
     def fit(data):
         model = cj.Model()
