@@ -251,14 +251,14 @@ def test_other_models_are_refused(frame, cut, prior, shape, words):
 
 
 def count_trips(monkeypatch, act):
-    """Calls `act(number)` before each round trip that asks for gradients."""
+    """Calls `act` before each round trip that asks for gradients."""
     from conjugo.cluster.density.objective import RowDensity
 
     sizes, many = [], RowDensity.many
 
     def counted(self, points):
         sizes.append(len(points))
-        act(len(sizes))
+        act()
         return many(self, points)
 
     monkeypatch.setattr(RowDensity, "many", counted)
@@ -267,12 +267,17 @@ def count_trips(monkeypatch, act):
 
 def test_a_killed_worker_changes_nothing(plain, fitted, client, monkeypatch):
     before = set(client.run(os.getpid).values())
-    sizes = count_trips(monkeypatch, lambda number: number == 200 and os.kill(min(before), signal.SIGKILL))
+
+    def kill_while_the_chains_draw():
+        if sizes[-1] == 4 and sizes.count(4) == 20:
+            os.kill(min(before), signal.SIGKILL)
+
+    sizes = count_trips(monkeypatch, kill_while_the_chains_draw)
     again = plain[0].fit(30, seed=1)
     client.wait_for_workers(2)
     assert len(set(client.run(os.getpid).values()) - before) == 1
     np.testing.assert_array_equal(again["x"].draws, fitted["x"].draws[:, :30])
-    assert np.median(sizes) == 4
+    assert sizes.count(4) >= 30
 
 
 def test_a_worker_killed_while_it_reads_changes_nothing(frame, client, tmp_path):

@@ -28,10 +28,12 @@ def test_the_draws_are_those_of_chains_that_run_alone():
 
 
 def test_a_close_normal_fit_makes_warm_up_short():
-    fit, starts = NormalFit(np.diag(SCALES), close=True), np.outer([1, -1], SCALES)
+    fit, starts = NormalFit(np.zeros(2), np.diag(SCALES), close=True), np.outer([1, -1], SCALES)
     run = BatchedTarget(normal, 2).sample(fit, chains=2, draws=10, seed=1, starts=starts)
     assert run.warmup == 100
     assert run.gradient_evaluations < 2 * 110 * 4
+    run = BatchedTarget(normal, 2).sample(fit, chains=2, draws=100, seed=1, starts=starts, independent=True)
+    assert run.independent == 2 and run.stats["acceptance_rate"] == pytest.approx(1)
 
 
 def test_an_error_stops_every_chain():

@@ -15,6 +15,7 @@ from conjugo.inference.loo import Loo, sum_error
 from conjugo.inference.options import entropy_of
 from conjugo.inference.responses import pair
 from conjugo.ir import Array
+from conjugo.model.partitioned import require_rows
 from conjugo.results.summary import format_table
 
 if TYPE_CHECKING:
@@ -78,6 +79,8 @@ class Comparison:
 
     def __init__(self, fits: Mapping[str, Fit], prior: Prior = None) -> None:
         _check_fits(fits)
+        for fit in fits.values():
+            require_rows(fit.posterior.model, "A comparison")
         self._fits, self.names = dict(fits), list(fits)
         self.prior = dict(zip(self.names, _prior_weights(self.names, prior).tolist(), strict=True))
         first, models = self.names[0], {name: fit.posterior.model for name, fit in fits.items()}

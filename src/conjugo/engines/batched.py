@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from conjugo.engines.chain import Chain, StoppedError
+from conjugo.engines.independence import propose_independently
 from conjugo.engines.metric import DenseMetric
 from conjugo.engines.sampling import Run, sample
 from conjugo.engines.targets import PythonInstance, PythonTarget
@@ -24,15 +25,20 @@ _POLL_SECONDS = 0.1
 
 @dataclass(frozen=True, eq=False)
 class NormalFit:
-    """The covariance `root @ root.T` of a normal law near the target. If it is `close`, warm-up is short."""
+    """A normal law near the target, with covariance `root @ root.T`. If it is `close`, warm-up is short."""
 
+    mode: np.ndarray
     root: np.ndarray
     close: bool
 
     def prepare(self, chain: Chain) -> None:
         scale = np.linalg.norm(self.root, axis=1)
-        chain.use_metric(DenseMetric(self.root, np.linalg.inv(self.root / scale[:, None]) / scale))
+        metric = DenseMetric(self.root, np.linalg.inv(self.root / scale[:, None]) / scale)
+        chain.use_metric(metric)
         chain.normal = self.close
+        if self.close:
+            with np.errstate(all="ignore"):
+                propose_independently(chain, self.mode, metric)
         begin_windows(chain)
 
 

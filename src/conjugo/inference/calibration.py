@@ -19,6 +19,7 @@ from conjugo.inference.repair import INTERRUPTED
 from conjugo.inference.simulation import simulate, with_responses
 from conjugo.ir import Array
 from conjugo.model import Structure, element_names
+from conjugo.model.partitioned import require_rows
 from conjugo.model.structure import total
 from conjugo.results import Posterior
 from conjugo.results.calibration import LOG_LIKELIHOOD, Calibration
@@ -76,6 +77,7 @@ def calibrate(
 ) -> Calibration:
     """`mapper(function, indices)` gives the function's result at each index, in order."""
     check_count("simulations", simulations, 20)
+    require_rows(structure, "Calibration")
     if not structure.parameters:
         raise ConjugoError("The model has no parameters to calibrate. Declare one with m.param.")
     simulate(structure, 1, np.random.default_rng(options.seed))  # refuses a model that has no draws

@@ -179,7 +179,7 @@ def _problems(posterior: Posterior, shapes: Array) -> list[str]:
 
 def loo(posterior: Posterior) -> Loo:
     """On the rows as the user declared them, whatever the plan made of them."""
-    require_rows(posterior.model, "Leave-one-out", "Compare the models by fit.evidence().")
+    require_rows(posterior.model, "Leave-one-out")
     terms = [term for term in posterior.model.observations if term.counts.any()]
     if not terms:
         raise ConjugoError("There are no rows to leave out. Declare a response with m.observe.")

@@ -94,7 +94,7 @@ def _from_laplace(model: Structure, chart: _Chart, options: Options) -> dict[str
         return {}
     mode, spread = chart.summit.position, chart.summit.spread
     steps = spread.draw(options.chains, np.random.default_rng([options.seed, 0, 1]))[0]
-    normal = NormalFit(_root(spread), chart.close) if len(mode) <= _LARGEST_DENSE else None
+    normal = NormalFit(mode, _root(spread), chart.close) if len(mode) <= _LARGEST_DENSE else None
     return {"starts": mode + steps, "normal": normal}
 
 
@@ -104,7 +104,7 @@ def _runner(plan: Plan, chart: _Chart, options: Options, notes: tuple[str, ...] 
     rows.team.stopped = target.stopped
     method = "nuts" if options.sampler == "auto" else options.sampler
     usual = {"method": method, **{name: getattr(options, name) for name in _SETTINGS}}
-    usual |= _from_laplace(model, chart, options)
+    usual |= _from_laplace(model, chart, options) | {"independent": options.rewrites}
     work = _TRIP_OPERATIONS + _ROW_OPERATIONS * sum(term.inputs[-1].size for term in row_terms(model))
 
     def run(**settings: Any) -> Run:
@@ -118,7 +118,8 @@ def _runner(plan: Plan, chart: _Chart, options: Options, notes: tuple[str, ...] 
         chains, length, _ = run.positions.shape
         positions = run.positions.reshape(-1, space.dimension)
         values = space.constrain(positions)
-        sample = Sample(chains, length, options.seed, method, values, run.stats, run.complete, run.max_depth)
+        used = run.method_name(method)
+        sample = Sample(chains, length, options.seed, used, values, run.stats, run.complete, run.max_depth)
         problems = improper_tails(model, space, chart.objective.values, positions) if run.complete else ()
         return Posterior(plan, replace(sample, notes=notes, problems=problems))
 

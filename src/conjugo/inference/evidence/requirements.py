@@ -1,6 +1,7 @@
 """What a model must satisfy to have an evidence."""
 
 from conjugo import ir
+from conjugo.distributions.finite import Anywhere
 from conjugo.errors import ConjugoError
 from conjugo.model import Structure
 from conjugo.reduce.objective.priors import PriorFactor
@@ -12,7 +13,10 @@ def check_normalised(model: Structure) -> None:
     """Refuse a model whose density is known only up to a constant."""
     improper = [one for one in model.parameters.values() if not one.distribution.proper]
     if improper:
-        listed = ", ".join(f"{one.name} ~ {one.distribution!r}" for one in improper)
+        listed = ", ".join(
+            one.name if isinstance(one.distribution, Anywhere) else f"{one.name} ~ {one.distribution!r}"
+            for one in improper
+        )
         raise ConjugoError(
             f"The evidence is undefined with an improper prior: {listed}. Use a proper prior that says what "
             f"values are plausible, {_INSTEAD}"
