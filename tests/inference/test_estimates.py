@@ -414,3 +414,11 @@ def test_a_singular_covariance_is_named_and_a_narrow_one_is_found():
     narrow = estimate(y := on_a_line(10, 1e-2))
     assert narrow.ok
     np.testing.assert_allclose(narrow["S"], np.cov(y.T, ddof=0), rtol=1e-5)
+
+
+def test_a_wild_start_is_not_taken_for_a_spike():
+    random = np.random.default_rng(1)
+    x, z = random.normal(100, 20, 2000), random.normal(size=2000)
+    rows = {"y": random.gamma(3, np.exp(0.01 * x + 0.2 * z) / 3), "x": x, "z": z}
+    estimate = cj.regress("y ~ x + z", rows, family="gamma").mle()
+    assert estimate.ok and "spike" not in str(estimate)

@@ -103,6 +103,12 @@ def unbounded(
     return replace(summit, escape=np.where(held | (escape != 0), escape, rest.escape))
 
 
+def _keeps_gaining(surface: Surface, point: Point, escape: np.ndarray) -> bool:
+    """After a wild start, a scale runs away only to excuse the misfit, and gains less with each step."""
+    gain = surface.at(point.position + escape).value - point.value
+    return not math.isfinite(gain) or gain > max(0.0, 0.5 * float(point.gradient @ escape))
+
+
 def _collapse(surface: Surface, point: Point, spike: np.ndarray, hessian: Hessian | None) -> Summit:
     runaway, signs = surface.runaway(point), np.sign(point.gradient)
     for at in np.flatnonzero(surface.logs & ~spike & (np.abs(point.gradient) > 0.1))[:_MOST_PROBED]:
@@ -115,7 +121,10 @@ def _collapse(surface: Surface, point: Point, spike: np.ndarray, hessian: Hessia
     if not runaway.any():
         return Summit.unexamined(point.position, point.value)
     escape = np.where(runaway, signs * np.where(surface.logs, 10, np.abs(point.position)), 0.0)
-    return unbounded(surface.function, point.position, escape, runaway | spike, surface.logs, hessian)
+    summit = unbounded(surface.function, point.position, escape, runaway | spike, surface.logs, hessian)
+    if spike.any() or _keeps_gaining(surface, end := surface.at(summit.position), escape):
+        return summit
+    return Summit.unexamined(end.position, end.value)
 
 
 def _settle(surface: Surface, point: Point, measure: Measure, hessian: Hessian | None) -> Summit:
