@@ -75,7 +75,8 @@ def _with_imports(sources: list[Path]) -> dict[Path, str]:
 
 def _cache_file(name: str, sources: list[Path]) -> Path:
     digest = hashlib.sha256(repr((host(), llvmlite.__version__)).encode())
-    for _, text in sorted(_with_imports([*sources, *Path(__file__).parent.glob("*.py")]).items()):
+    builders = [Path(__file__).with_name(f"{module}.py") for module in ("library", "machine", "export")]
+    for _, text in sorted(_with_imports([*sources, *builders]).items()):
         digest.update(text.encode())
     return _cache_folder() / f"{name}-{digest.hexdigest()[:24]}.bin"
 
