@@ -63,6 +63,8 @@ def _fit(tool, workload, seed, folder, cold):
 
 def measure(tool, workload, seeds, folder):
     """Medians over seeds, or None if the tool has no such model."""
+    if TOOLS[tool][0] == "conjugo":  # its samplers are compiled once for each installation
+        _fit(tool, workload, 1, folder, cold=True)
     if (cold := _fit(tool, workload, 1, folder, cold=True)) is None:
         return None
     slow = cold["seconds"] > SLOW_SECONDS
