@@ -16,8 +16,14 @@ from conjugo.codegen import Program, compile_density
 from conjugo.model import Space
 
 
-def _fastest(function):
-    return min(timeit.repeat(function, number=1, repeat=300))
+def _fastest(*functions):
+    """They take turns, so that a busy spell of the machine slows them alike."""
+    return np.min([[min(timeit.repeat(one, number=1, repeat=10)) for one in functions] for _ in range(30)], 0)
+
+
+def _compiled(m):
+    space = Space(m.structure.parameters.values())
+    return compile_density(space.log_density(m.structure.log_joint), space.free).instance()
 
 
 def _logistic_model(rows, columns):
@@ -34,17 +40,16 @@ def logistic(rows, columns=25):
     base = peak_megabytes()
     m, design = _logistic_model(rows, columns)
     started = time.perf_counter()
-    space = Space(m.structure.parameters.values())
-    run = compile_density(space.log_density(m.structure.log_joint), space.free).instance()
+    run = _compiled(m)
     seconds, point = time.perf_counter() - started, np.full(columns, 0.1)
-    gradient = _fastest(partial(run, point))
     del run
     m.fit(seed=1, progress=False)
     growth = peak_megabytes() - base
     # The quickest read of the same bytes by one core that NumPy or our own code can do.
     scalar = ir.variable(None)
     total = Program([scalar], ir.maximum(scalar, design.ravel()).sum()).instance()
-    reading = min(_fastest(design.ravel().max), _fastest(lambda: total([0.0])))
+    gradient, *reads = _fastest(partial(_compiled(m), point), design.ravel().max, partial(total, [0.0]))
+    reading = min(reads)
     print(
         f"logistic, {rows:,} x {columns} ({design.nbytes / 2**20:.1f} MB): compiled in {1e3 * seconds:.0f} "
         f"ms; gradient {1e6 * gradient:,.0f} us, {gradient / reading:.2f} times one read; "

@@ -68,7 +68,13 @@ MODELS = {
         }}""",
     ),
 }
-STARTS = {"mixture": {"mu": np.array([-2, 2])}, "election": {f"sd_{name}": 1 for name in ELECTION_FACTORS}}
+
+
+def _starts(name, data):
+    """Left to itself, JAGS puts every row of the mixture in one component, and the labels then switch."""
+    if name == "mixture":
+        return {"mu": np.array([-2, 2]), "z": (data["y"] > 0).astype(int)}
+    return {f"sd_{factor}": 1 for factor in ELECTION_FACTORS} if name == "election" else {}
 
 
 def _dump(fields):
@@ -79,8 +85,8 @@ def _dump(fields):
     return "".join(f'"{name}" <- {text(value)}\n' for name, value in fields.items())
 
 
-def _chain(folder, name, draws, seed):
-    starts = _dump(STARTS.get(name, {}) | {".RNG.seed": seed}) + '".RNG.name" <- "base::Mersenne-Twister"\n'
+def _chain(folder, name, data, draws, seed):
+    starts = _dump(_starts(name, data) | {".RNG.seed": seed}) + '".RNG.name" <- "base::Mersenne-Twister"\n'
     (folder / f"{seed}.starts").write_text(starts)
     commands = [
         "load glm",
@@ -106,7 +112,7 @@ def run(name, data, draws, seed):
         folder = Path(path)
         (folder / "model").write_text(f"model {{ {MODELS[name][1]} }}")
         (folder / "data").write_text(_dump(fields | {"N": len(data.get("y", ()))}))
-        chains = list(pool.map(lambda chain: _chain(folder, name, draws, 10 * seed + chain), range(4)))
+        chains = list(pool.map(lambda chain: _chain(folder, name, data, draws, 10 * seed + chain), range(4)))
     return (
         {variable: np.stack([chain[variable] for chain in chains]) for variable in chains[0]},
         0,
