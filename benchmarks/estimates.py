@@ -2,7 +2,7 @@
 
     python benchmarks/estimates.py [--peer-python PYTHON] [--radon FILE]
 
-The peer runs in its own interpreter, which must have statsmodels. Times are processor times, from a data
+The peer runs in its own interpreter, which must have statsmodels. Times are wall times, from a data
 frame in memory. To leave out imports, each side first fits another model. `--radon` names a CSV file with
 the columns log_radon, floor and county; without it, data of the same size are simulated.
 """
@@ -52,9 +52,9 @@ def timed(side: str, path: str) -> None:
     fit, frame, seconds = {"conjugo": ours, "statsmodels": theirs}[side], pd.read_csv(path), []
     fit(frame[::10], "1")
     for _ in range(1 + REPEATS):
-        start = time.process_time()
+        start = time.perf_counter()
         objective = fit(frame)
-        seconds.append(time.process_time() - start)
+        seconds.append(time.perf_counter() - start)
     print(json.dumps({"first": seconds[0], "again": float(np.median(seconds[1:])), "objective": objective}))
 
 
@@ -82,12 +82,12 @@ def time_crossed() -> None:
 
     frame = crossed(np.random.default_rng(1))
     for response, family in (("y", "normal"), ("passed", "bernoulli")):
-        start = time.process_time()
+        start = time.perf_counter()
         estimate = cj.regress(
             f"{response} ~ x + (1 | student) + (1 | lecturer)", frame, family
         ).empirical_bayes()
         sds = ", ".join(f"{estimate[f'sd(Intercept|{group})']:.3f}" for group in ("student", "lecturer"))
-        print(f"crossed, {family}: {time.process_time() - start:.1f} s, sds {sds}, ok {estimate.ok}")
+        print(f"crossed, {family}: {time.perf_counter() - start:.1f} s, sds {sds}, ok {estimate.ok}")
 
 
 def main() -> None:

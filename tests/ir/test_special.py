@@ -1,5 +1,6 @@
 import math
 
+import mpmath
 import numpy as np
 import pytest
 
@@ -74,3 +75,8 @@ def test_closed_forms_where_the_probabilities_underflow():
     assert special.log_gamma_lower(3, 1e-200) == pytest.approx(3 * math.log(1e-200) - math.log(6), rel=1e-15)
     assert special.log_beta_lower(1e6, 1, 0.5, 0.5) == pytest.approx(1e6 * math.log(0.5), rel=1e-15)
     assert special.log_beta_lower(3, 1, 1.0, 1e-30) == pytest.approx(-3e-30, rel=1e-13, abs=0)
+
+
+def test_lgamma_of_halves():
+    for x in np.arange(0.5, 175, 0.5):
+        assert special.lgamma(x) == pytest.approx(float(mpmath.loggamma(x)), rel=4e-15, abs=0)

@@ -19,6 +19,8 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617
 _STIRLING_SERIES = tuple(number / (2 * k * (2 * k - 1)) for k, number in enumerate(_BERNOULLI, 1))
 _DIGAMMA_SERIES = (0.0, *(number / (2 * k) for k, number in enumerate(_BERNOULLI, 1)))
 _SERIES_START = 10
+# Most normalising constants need only these, and then a fit does not wait for SciPy to load.
+_LGAMMA_OF_HALVES = np.log([math.gamma(twice / 2) for twice in range(1, 341)])
 # Continued fractions are used only in the tails, where they need a few dozen terms.
 _MOST_TERMS = 500
 
@@ -71,14 +73,23 @@ def expit(x: Array) -> Array:
     return np.where(x >= 0, 1, small) / (1 + small)
 
 
-@_elementwise
-def lgamma(x: Array) -> Array:
-    """log |Gamma(x)|, which is +inf at the poles and at both infinities."""
+def _general_lgamma(x: Array) -> Array:
     from scipy.special import gammaln
 
     result = gammaln(x)
     _fill(result, np.abs(x) < 1e-300, lambda tiny: -np.log(np.abs(tiny)), x)  # SciPy overflows in 1 / x
     result[x == -np.inf] = np.inf
+    return result
+
+
+@_elementwise
+def lgamma(x: Array) -> Array:
+    """log |Gamma(x)|, which is +inf at the poles and at both infinities."""
+    listed = (x > 0) & (x <= len(_LGAMMA_OF_HALVES) / 2) & (2 * x == np.floor(2 * x))
+    if not listed.any():
+        return _general_lgamma(x)
+    result = _LGAMMA_OF_HALVES[np.where(listed, 2 * x - 1, 0).astype(np.intp)]
+    _fill(result, ~listed, _general_lgamma, x)
     return result
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from conjugo.engines.optimiser.spread import Spread
+from conjugo.native import one_blas_thread
 
 _SINGULAR = 1e-11  # an eigenvalue this small, where the diagonal is 1, is rounding error
 _MOST_DENSE_LINKS = 200_000
@@ -91,7 +92,8 @@ def _inverse_lower(factor: np.ndarray) -> np.ndarray:
         return np.linalg.inv(factor)
     from scipy.linalg.lapack import dtrtri
 
-    return np.asarray(dtrtri(factor, lower=1)[0])
+    with one_blas_thread():  # SciPy's threads would compete with NumPy's, which spin after their last call
+        return np.asarray(dtrtri(factor, lower=1)[0])
 
 
 class Arrow:
