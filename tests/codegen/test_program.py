@@ -73,3 +73,12 @@ def test_a_computed_index_never_leaves_the_array():
 def test_whole_numbers_divide_exactly():
     count = ir.variable("k", (2,), integer=True)
     assert Program([count], (count // 49).sum()).instance()([49, 98])[0] == 3
+
+
+@pytest.mark.parametrize("columns", [8, 9, 10, 11, 12, 13, 35, 36])
+def test_products_with_any_remainder_of_columns(columns):
+    random, slopes = np.random.default_rng(columns), ir.variable(None, (columns,))
+    matrix, point = random.normal(size=(203, columns)), random.normal(size=columns)
+    value, slope = compile_density(ir.sin(matrix @ slopes).sum(), [slopes]).instance()(point)
+    assert value == pytest.approx(np.sin(matrix @ point).sum(), abs=1e-11)
+    np.testing.assert_allclose(slope, matrix.T @ np.cos(matrix @ point), atol=1e-11)

@@ -1,7 +1,10 @@
 """One fused vector loop: streams computed lane by lane, and the sums, scatters and stores they feed."""
 
+import itertools
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,7 @@ from conjugo.ir import Expr
 
 _INLINE_FROM = 200  # in a shorter loop, a call costs less than the time to compile an inline function
 _UNROLLED_COLUMNS = 8
+_CHAINS = 4  # columns in one turn of a loop, each with a running sum, as a multiply-add takes four cycles
 # A matrix that outgrows the cache is fetched this many elements ahead, so that reading overlaps arithmetic.
 _PREFETCH_FROM, _PREFETCH_AHEAD = 1 << 17, {"row_dot": 1024, "column_dot": 2048}
 
@@ -96,9 +100,11 @@ class LoopEmitter:
         count = min(product.attr[0])
         if count <= _UNROLLED_COLUMNS:
             yield from range(count)
-        else:
-            with self.builder.loop(self.memory.size(count)) as column:
-                yield column
+            return
+        whole = self.memory.size(count - count % _CHAINS)
+        with self.builder.loop(whole, _CHAINS) as first:
+            yield from (first + step for step in range(_CHAINS))
+        yield from (whole + step for step in range(count % _CHAINS))
 
     def _columns(self, product: Expr) -> Iterator[tuple[Value | int, Value]]:
         """Each column's number, and its lanes in the current block of rows."""
@@ -122,11 +128,12 @@ class LoopEmitter:
 
     def _row_dot(self, product: Expr) -> Value:
         coefficients, zero = self._buffer(product.args[0]), self.builder.literal(0, "double", self.width)
-        running = self.builder.variable(zero)
-        for column, lanes in self._columns(product):
+        chains = _CHAINS if min(product.attr[0]) > _UNROLLED_COLUMNS else 1
+        sums = [self.builder.variable(zero) for _ in range(chains)]
+        for (column, lanes), running in zip(self._columns(product), itertools.cycle(sums), strict=False):
             coefficient = coefficients.offset(column).load().splat(self.width)
             running.store(lanes.multiply_add(coefficient, running.load("double", self.width)))
-        return running.load("double", self.width)
+        return reduce(operator.add, (running.load("double", self.width) for running in sums))
 
     def _accumulator(self, key: Any) -> Value:
         return self._once(key, lambda: self.builder.variable(self.builder.literal(0, "double", self.width)))
