@@ -8,7 +8,7 @@ from conjugo.codegen import Program
 from conjugo.engines.grid import GridRun, sample_from_grid
 from conjugo.inference.modes import UnvisitedMode
 from conjugo.inference.options import Options
-from conjugo.inference.tails import improper_tails
+from conjugo.inference.tails import distant_problems
 from conjugo.inference.typical import Typical
 from conjugo.ir import Array, Expr
 from conjugo.model import Space, Structure
@@ -43,7 +43,7 @@ def draw_directly(
             peaks = [peak.position for peak in run]
             return np.resize(peaks, (options.chains, space.dimension)) if len(peaks) > 1 else None
         positions = run.positions.reshape(count, -1)
-        problems = improper_tails(model, space, density, positions)
+        problems = distant_problems(model, space, density, positions)
         if not (problems and isinstance(problems[0], UnvisitedMode)):
             break
         hints = np.vstack([hints, problems[0].position])

@@ -17,6 +17,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.inference.options import Options
+from conjugo.inference.runs import engine_settings, sample_of
 from conjugo.inference.starts import start_error
 from conjugo.model import Structure
 from conjugo.model.partitioned import cluster, has_absent_rows
@@ -59,28 +60,15 @@ def _sample(target: Program, options: Options, **settings: Any) -> engines.Run:
     from conjugo import engines
     from conjugo.engines.apart import sample_apart
 
-    names = (
-        "chains",
-        "draws",
-        "warmup",
-        "seed",
-        "target_accept",
-        "max_depth",
-        "steps",
-        "threads",
-        "progress",
-    )
-    method = "nuts" if options.sampler == "auto" else options.sampler
     sample = engines.sample if options.mapper is None else partial(sample_apart, options.mapper)
-    return sample(target, **{"method": method, **{n: getattr(options, n) for n in names}, **settings})
+    return sample(target, **engine_settings(options) | settings)
 
 
 def _as_sample(run: engines.Run, unknowns: Unknowns, options: Options) -> Sample:
     chains, length, dimension = run.positions.shape
     states = np.empty((chains, length, 0)) if run.held is None else run.held
     values = unknowns.constrain(run.positions.reshape(-1, dimension), states.reshape(chains * length, -1))
-    method = run.method_name("nuts" if options.sampler == "auto" else options.sampler)
-    return Sample(chains, length, options.seed, method, values, run.stats, run.complete, run.max_depth)
+    return sample_of(run, values, options)
 
 
 def _continuous_runner(plan: Plan, unknowns: Unknowns, options: Options, grid: bool) -> Runner | Sample:
@@ -89,7 +77,7 @@ def _continuous_runner(plan: Plan, unknowns: Unknowns, options: Options, grid: b
     from conjugo.inference.direct import draw_directly
     from conjugo.inference.repair import Runner
     from conjugo.inference.scouting import continuous_starts
-    from conjugo.inference.tails import improper_tails
+    from conjugo.inference.tails import distant_problems
     from conjugo.inference.typical import typical_points
 
     space, density, seed = unknowns.space, unknowns.log_density, _start_seed(options)
@@ -111,8 +99,8 @@ def _continuous_runner(plan: Plan, unknowns: Unknowns, options: Options, grid: b
             raise _impossible(summed, cause) if summed else cause from None
 
     def posterior(run: engines.Run) -> Posterior:
-        positions = run.positions.reshape(-1, space.dimension)
-        problems = improper_tails(plan.model, space, lambda rows: target.instance().many(rows)[0], positions)
+        positions, instance = run.positions.reshape(-1, space.dimension), target.instance()
+        problems = distant_problems(plan.model, space, lambda rows: instance.many(rows)[0], positions)
         return Posterior(plan, replace(_as_sample(run, unknowns, options), problems=problems))
 
     return Runner(run, posterior, lambda run: run.gradient_evaluations * (target.work + _STEP_OPERATIONS))

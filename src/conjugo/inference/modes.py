@@ -104,11 +104,9 @@ def _problem(name: str, position: Array) -> tuple[str, ...]:
 
 def _axes(space: Space) -> tuple[np.ndarray, list[str], np.ndarray]:
     """The coordinates, scales and shapes before effects; the owner of each; and whether it is bounded."""
-    sizes = np.array([free.size for free in space.free])
-    owners = np.repeat(np.arange(len(sizes)), sizes)
     limits = [one.symbol.attr for one in space.parameters]
-    limited = np.array([np.isfinite([one.low, one.high]).any() for one in limits])[owners]
-    return np.argsort(sizes[owners], kind="stable"), [limits[owner].name for owner in owners], limited
+    limited = np.array([np.isfinite([one.low, one.high]).any() for one in limits])[space.owners]
+    return space.smallest_first, [limits[owner].name for owner in space.owners], limited
 
 
 def unvisited_mode(model: Structure, space: Space, density: Density, positions: Array) -> tuple[str, ...]:

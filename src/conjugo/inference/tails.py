@@ -34,9 +34,7 @@ def level_ray(model: Structure, space: Space, density: Density, positions: Array
     improper = [name for name, parameter in model.parameters.items() if not parameter.distribution.proper]
     if not (improper or model.factors) or not np.abs(positions[-1]).max() < 1e12:
         return ()
-    sizes = np.array([free.size for free in space.free])
-    owners = np.repeat(np.arange(len(sizes)), sizes)
-    chosen = np.argsort(sizes[owners], kind="stable")[:_MOST_AXES]  # scales and shapes come before effects
+    owners, chosen = space.owners, space.smallest_first[:_MOST_AXES]
     draws = positions[:: 1 + len(positions) // 200]
     with np.errstate(all="ignore"):
         centre, rays = draws.mean(0), _directions(draws[:, chosen])
@@ -59,7 +57,7 @@ def level_ray(model: Structure, space: Space, density: Density, positions: Array
     return ()
 
 
-def improper_tails(model: Structure, space: Space, density: Density, positions: Array) -> tuple[str, ...]:
+def distant_problems(model: Structure, space: Space, density: Density, positions: Array) -> tuple[str, ...]:
     """A problem if the density stops falling, or rises again, away from draws shaped (draw, coordinate)."""
     found = level_ray(model, space, density, positions) or closer_fit(model, space, density, positions)
     # In one or two dimensions the search for a grid's peaks has been more thorough.

@@ -1,6 +1,7 @@
 """The unconstrained coordinates that samplers and optimisers move in."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,16 @@ class Space:
             self.values[parameter.name] = value
             self.log_jacobian += log_jacobian
         self.dimension = sum(symbol.size for symbol in self.free)
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """For each coordinate, the position of its parameter."""
+        return np.repeat(np.arange(len(self.free)), [free.size for free in self.free])
+
+    @cached_property
+    def smallest_first(self) -> np.ndarray:
+        """The coordinates by the size of their parameter, so that scales and shapes come before effects."""
+        return np.argsort(np.bincount(self.owners)[self.owners], kind="stable")
 
     def express(self, *expressions: Expr) -> list[Expr]:
         """Expressions of the parameters, rewritten in the free variables."""

@@ -18,6 +18,7 @@ from conjugo.errors import ConjugoError, unknown_name
 from conjugo.inference.named import Layout, numbers, one_number
 from conjugo.inference.options import Options, entropy_of
 from conjugo.inference.proposals import generators, metropolis_hastings, walk_in_python
+from conjugo.inference.runs import engine_settings, sample_of
 from conjugo.ir import Array
 from conjugo.model import Parameter, Structure
 from conjugo.model.encoding import Encoder
@@ -123,19 +124,14 @@ def _sample(log_density: Function, gradient: Function | None, start: Any, option
         _check_starts(target, layout, starts, options.sampler != "metropolis")
         if options.proposal is not None:
             return _as_fit(metropolis_hastings(target.log_density, layout, starts, options), options)
-        settings = {name: getattr(options, name) for name in ("draws", "chains", "seed", *_SETTINGS)}
         try:
-            run = engines.sample(target, method=options.sampler, starts=starts, **settings)
+            run = engines.sample(target, starts=starts, **engine_settings(options))
         except engines.StartError:
             raise ConjugoError(
                 "The log density is not finite next to the start. Start away from any edge or, for whole "
                 "numbers, give cj.metropolis a proposal."
             ) from None
-    (chains, length, _), values = run.positions.shape, layout.columns(run.positions)
-    sample = Sample(
-        chains, length, options.seed, options.sampler, values, run.stats, run.complete, run.max_depth
-    )
-    return _as_fit(sample, options)
+    return _as_fit(sample_of(run, layout.columns(run.positions), options), options)
 
 
 def nuts(

@@ -20,11 +20,12 @@ from conjugo.inference.estimates.hierarchy import parents
 from conjugo.inference.laplace import laplace_sample
 from conjugo.inference.options import Options
 from conjugo.inference.repair import Runner, run_and_repair
+from conjugo.inference.runs import engine_settings, sample_of
 from conjugo.inference.starts import start_error
-from conjugo.inference.tails import improper_tails
+from conjugo.inference.tails import distant_problems
 from conjugo.model import Structure
 from conjugo.reduce import Plan
-from conjugo.results import Posterior, Sample
+from conjugo.results import Posterior
 
 _LARGEST_DENSE = 1000  # dimensions; a step with a larger dense metric costs more than a round trip
 _PROBES = 32
@@ -32,7 +33,6 @@ _MOST_CENTRED = 60  # gradients; a longer climb in the scales is on its way down
 # Limits on the variance of log(posterior / normal law) under that law, which grows with each dimension.
 _CLOSE, _CLOSE_EACH, _USELESS = 0.5, 0.01, 1e3
 _TRIP_OPERATIONS, _ROW_OPERATIONS = 3e6, 30  # for the repair's budget: a chain's part in a trip, and a row
-_SETTINGS = ("chains", "draws", "warmup", "seed", "target_accept", "max_depth", "steps", "progress")
 
 
 class _Chart(NamedTuple):
@@ -102,9 +102,8 @@ def _runner(plan: Plan, chart: _Chart, options: Options, notes: tuple[str, ...] 
     model, rows, space = plan.model, chart.objective.rows, chart.objective.space
     target = BatchedTarget(rows.many, space.dimension)
     rows.team.stopped = target.stopped
-    method = "nuts" if options.sampler == "auto" else options.sampler
-    usual = {"method": method, **{name: getattr(options, name) for name in _SETTINGS}}
-    usual |= _from_laplace(model, chart, options) | {"independent": options.rewrites}
+    usual = engine_settings(options) | _from_laplace(model, chart, options)
+    usual["independent"] = options.rewrites
     work = _TRIP_OPERATIONS + _ROW_OPERATIONS * sum(term.inputs[-1].size for term in row_terms(model))
 
     def run(**settings: Any) -> Run:
@@ -115,12 +114,9 @@ def _runner(plan: Plan, chart: _Chart, options: Options, notes: tuple[str, ...] 
             raise start_error(model, {name: draws[0] for name, draws in values.items()}) from None
 
     def posterior(run: Run) -> Posterior:
-        chains, length, _ = run.positions.shape
         positions = run.positions.reshape(-1, space.dimension)
-        values = space.constrain(positions)
-        used = run.method_name(method)
-        sample = Sample(chains, length, options.seed, used, values, run.stats, run.complete, run.max_depth)
-        problems = improper_tails(model, space, chart.objective.values, positions) if run.complete else ()
+        sample = sample_of(run, space.constrain(positions), options)
+        problems = distant_problems(model, space, chart.objective.values, positions) if run.complete else ()
         return Posterior(plan, replace(sample, notes=notes, problems=problems))
 
     return Runner(run, posterior, lambda run: run.gradient_evaluations * work)

@@ -8,15 +8,8 @@ from typing import Any
 
 import numba
 
-from conjugo.native.export import export, kernel, pointer_at, shifted, summing_kernel
-
-
-@summing_kernel
-def _dot(left: Any, right: Any, count: int) -> float:
-    total = 0.0
-    for i in range(count):
-        total += left[i] * right[i]
-    return total
+from conjugo.native.export import export, kernel, pointer_at, shifted
+from conjugo.native.sums import dot
 
 
 @kernel
@@ -24,14 +17,14 @@ def _absorb(factor: Any, width: int, block: Any, stride: int, count: int) -> Non
     """The R of `factor` stacked on `count` rows, by a Householder reflection for each column."""
     for j in range(width):
         column, top = shifted(block, j * stride), factor[j * width + j]
-        below = _dot(column, column, count)
+        below = dot(column, column, count)
         if below == 0:
             continue
         length = -math.copysign(math.sqrt(top * top + below), top)
         head = top - length
         for k in range(j + 1, width):
             other = shifted(block, k * stride)
-            share = (head * factor[j * width + k] + _dot(column, other, count)) / length / head
+            share = (head * factor[j * width + k] + dot(column, other, count)) / length / head
             factor[j * width + k] += share * head
             for i in range(count):
                 other[i] += share * column[i]

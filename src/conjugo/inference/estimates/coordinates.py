@@ -70,7 +70,6 @@ class Coordinates(Space):
         self.logs = np.concatenate(
             [np.empty(0, bool), *(_logs(one, free.shape).ravel() for one, free in pairs)]
         )
-        self.owners = np.repeat(np.arange(len(pairs)), [free.size for free in self.free])
 
     def of(self, names: Collection[str]) -> np.ndarray:
         """Flags for the coordinates of these parameters."""

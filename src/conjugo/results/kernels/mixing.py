@@ -4,35 +4,14 @@ The definitions are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2
 A column holds `halves` half chains of `length` draws, then the middle draws that odd chains leave over.
 """
 
-# Numba's type stubs know neither its private options nor how intrinsics are called.
-# mypy: disable-error-code="call-arg, call-overload, var-annotated, arg-type"
-
 import math
 from typing import Any
 
-import numba
-
-from conjugo.native.export import export, kernel, shifted
-
-# Sums vectorise only if they may be reordered. Neither flag assumes that numbers are finite.
-_summing = numba.njit(
-    _nrt=False,
-    error_model="numpy",
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
-    fastmath={"reassoc", "contract"},
-)
+from conjugo.native.export import export, kernel, shifted, summing_kernel
+from conjugo.native.sums import dot
 
 
-@_summing
-def _dot(left: Any, right: Any, count: int) -> float:
-    total = 0.0
-    for i in range(count):
-        total += left[i] * right[i]
-    return total
-
-
-@_summing
+@summing_kernel
 def _sum_about(values: Any, origin: float, count: int) -> float:
     total = 0.0
     for i in range(count):
@@ -57,7 +36,7 @@ def _centre(series: Any, halves: int, length: int) -> tuple[float, float]:
         step = _subtract_mean(shifted(series, half * length), length) - mean
         mean += step / (half + 1)
         squares += step * step * half / (half + 1)
-    return _dot(series, series, halves * length) / (halves * length), squares / (halves - 1)
+    return dot(series, series, halves * length) / (halves * length), squares / (halves - 1)
 
 
 @kernel
@@ -109,7 +88,7 @@ def _effective_size(
             covariance = 0.0
             for half in range(halves):
                 start = shifted(series, half * length)
-                covariance += _dot(start, shifted(start, lag), length - lag) / size
+                covariance += dot(start, shifted(start, lag), length - lag) / size
         even, odd = odd, 1.0 - (unbiased - covariance) / (within + between)
         if lag % 2:
             if lag >= length - 3 or even + odd <= 0.0:
@@ -151,7 +130,7 @@ def _value_series(column: Any, order: Any, total: int, work: Any) -> tuple[float
         squares[i] = values[i] * values[i]
     variance = _subtract_mean(squares, total)
     sd = math.sqrt(variance * total / (total - 1))
-    return unit * sd, unit * math.sqrt(_dot(squares, squares, total) / total / variance / 4.0)
+    return unit * sd, unit * math.sqrt(dot(squares, squares, total) / total / variance / 4.0)
 
 
 @export(
