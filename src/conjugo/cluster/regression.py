@@ -24,12 +24,12 @@ from conjugo.cluster.values import PartitionedValues
 from conjugo.formula.building import Builder
 from conjugo.formula.learning import (
     describe_column,
-    learn_scales,
     learn_variables,
     note_losses,
     start_encoder,
 )
 from conjugo.formula.priors import Priors
+from conjugo.formula.scales import learn_scales
 from conjugo.formula.terms import term_name
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure

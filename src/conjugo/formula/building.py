@@ -15,9 +15,9 @@ from conjugo.errors import ConjugoError
 from conjugo.formula.design import Column
 from conjugo.formula.encoder import OFFSET, PREDICTORS, FormulaEncoder
 from conjugo.formula.families import WIDTH, scale_prior
-from conjugo.formula.learning import Scales
 from conjugo.formula.measures import Moments, row_weights
 from conjugo.formula.priors import Priors
+from conjugo.formula.scales import Scales
 from conjugo.formula.terms import GroupTerm, term_name
 from conjugo.ir import Expr
 

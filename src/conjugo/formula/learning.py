@@ -1,4 +1,4 @@
-"""Everything that a formula takes from its data: levels, knots, and the scales of default priors."""
+"""Everything that a formula takes from its data: its rows, levels, knots and columns."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from conjugo.errors import ConjugoError
 from conjugo.formula.design import Column
 from conjugo.formula.encoder import FormulaEncoder
 from conjugo.formula.geometry import Centring, centre_columns, made_from, redundant_columns
-from conjugo.formula.measures import Measures, typical_predictor
+from conjugo.formula.measures import Measures
 from conjugo.formula.priors import Priors
 from conjugo.formula.response import learn_categories
 from conjugo.formula.syntax import parse
@@ -23,16 +23,6 @@ from conjugo.tables import Table, factorize
 
 # What our reader, pandas, readr and Arrow call a column with no name, such as an export's row numbers.
 _UNNAMED = re.compile(r"column \d+|Unnamed: \d+|\.\.\.\d+|__index_level_\d+__")
-
-
-@dataclass(frozen=True)
-class Scales:
-    """What default priors are made from."""
-
-    centre: float
-    spread: float
-    fixed: Centring
-    measures: Measures
 
 
 def _listed(names: list[str]) -> str:
@@ -155,7 +145,7 @@ def _redundancy(columns: list[Column], factor: Array, at: int, redundant: list[i
     return ConjugoError(f"{problem}. Remove {term_name(columns[at].term)}, or give {name} a proper prior.")
 
 
-def _learn_columns(encoder: FormulaEncoder, measures: Measures, priors: Priors) -> Centring:
+def learn_columns(encoder: FormulaEncoder, measures: Measures, priors: Priors) -> Centring:
     """Drop the columns that empty cells make redundant. Others that are redundant need a prior to stay."""
     columns, counts = encoder.all_columns, measures.counts
     factors = [measures.factor / math.sqrt(measures.weight), measures.plain / math.sqrt(counts["all"])]
@@ -174,27 +164,6 @@ def _learn_columns(encoder: FormulaEncoder, measures: Measures, priors: Priors) 
         names = _listed([columns[at].name for at in encoder.dropped])
         encoder.notes.append(f"Dropped {names}: in these rows they add nothing to the other columns.")
     return centre_columns(encoder.fixed_columns, np.delete(factor, encoder.dropped, axis=1))
-
-
-def _typical_response(encoder: FormulaEncoder, measures: Measures, priors: Priors) -> tuple[float, float]:
-    centre, spread = typical_predictor(encoder.family, measures)
-    if "se" in measures.moments:
-        return centre, max(spread, measures.moments["se"].mean)
-    if spread > 1e-14 * abs(centre):
-        return centre, spread
-    if not priors.is_proper("sigma"):
-        raise ConjugoError(
-            f"{encoder.response} is the same in every row used, so there is no variation to model. "
-            "Check the column, or give sigma a prior."
-        )
-    return centre, abs(centre) or 1.0
-
-
-def learn_scales(encoder: FormulaEncoder, measures: Measures, priors: Priors) -> Scales:
-    if not measures.weight:
-        raise ConjugoError(f"{encoder.response} is missing, or has no weight, in every row used.")
-    centre, spread = _typical_response(encoder, measures, priors)
-    return Scales(centre, spread, _learn_columns(encoder, measures, priors), measures)
 
 
 def coding_notes(encoder: FormulaEncoder, counts: dict[str, int]) -> list[str]:

@@ -11,13 +11,13 @@ from conjugo.formula.encoder import DataWarning
 from conjugo.formula.learning import (
     coding_notes,
     find_losses,
-    learn_scales,
     learn_variables,
     note_losses,
     start_encoder,
 )
 from conjugo.formula.measures import measure, row_weights
 from conjugo.formula.priors import Priors
+from conjugo.formula.scales import learn_scales
 from conjugo.model.partitioned import cluster, is_partitioned_table
 from conjugo.tables import read_table
 
