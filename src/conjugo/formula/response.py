@@ -8,7 +8,7 @@ from conjugo.formula.syntax import Node
 from conjugo.formula.terms import Formula
 from conjugo.formula.variables import Variables, is_factor, rows_text, unwrapped
 from conjugo.ir import Array
-from conjugo.tables import Table
+from conjugo.tables import Label, Table
 
 _SIDES = {"left": -1.0, "none": 0.0, "right": 1.0}
 _ALLOWED = {
@@ -41,6 +41,11 @@ def learn_categories(node: Node, family: Family, variables: Variables, table: Ta
                 f"highest, by reordering factor({source.text}, levels=c({shown}))."
             )
         variables.numbers(source, table)  # a stray word must not become the top category
+
+
+def category_labels(node: Node, variables: Variables) -> list[Label]:
+    """What the codes 0, 1, ... of the response stand for. It is empty if the response is not coded."""
+    return variables.levels.get(node.text) or variables.transforms.get(node.text, {}).get("labels", [])
 
 
 def _check(name: str, values: Array, allowed: Values, who: str, table: Table, remedy: str) -> None:
