@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from conjugo.engines.optimiser import Summit
 from conjugo.errors import ConjugoError
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.findings import listed
 from conjugo.inference.estimates.search import Objective, find_mode, joint_objective
 from conjugo.inference.options import Options
 from conjugo.ir import Array
+from conjugo.numerics.optimiser import Summit
 from conjugo.reduce import Plan
 from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.results import Sample

@@ -10,12 +10,12 @@ import numpy as np
 from conjugo.cluster.binding import row_terms
 from conjugo.cluster.density.share import Block
 from conjugo.cluster.density.team import Team
-from conjugo.engines.optimiser import Hessian, Pattern, Summit, maximise
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.curvature import LARGEST_BORDER
 from conjugo.inference.estimates.search import Mode, Objective
 from conjugo.ir import Array
 from conjugo.model import Structure
+from conjugo.numerics.optimiser import Hessian, Pattern, Summit, maximise
 
 _BATCH = 64  # points in one round trip
 _LARGEST_BLOCK = 8

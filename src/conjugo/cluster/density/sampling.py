@@ -12,7 +12,6 @@ from conjugo.cluster.binding import row_terms
 from conjugo.cluster.density.objective import RowObjective
 from conjugo.engines import Run, StartError
 from conjugo.engines.batched import BatchedTarget, NormalFit
-from conjugo.engines.optimiser import Spread, Summit
 from conjugo.errors import ConjugoError
 from conjugo.inference.estimates.coordinates import Coordinates, location_and_scale
 from conjugo.inference.estimates.guesses import may_have_several_modes
@@ -24,6 +23,7 @@ from conjugo.inference.runs import engine_settings, sample_of
 from conjugo.inference.starts import start_error
 from conjugo.inference.tails import distant_problems
 from conjugo.model import Structure
+from conjugo.numerics.optimiser import Spread, Summit
 from conjugo.reduce import Plan
 from conjugo.results import Posterior
 

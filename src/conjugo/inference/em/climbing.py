@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from conjugo.distributions import CovarianceMatrix
-from conjugo.engines.optimiser import Summit
 from conjugo.inference.em.completion import Completion
 from conjugo.inference.em.iteration import Run, Settings
 from conjugo.inference.em.steps import Step
@@ -14,6 +13,7 @@ from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.search import Mode, Objective
 from conjugo.ir import Array
 from conjugo.model import Structure
+from conjugo.numerics.optimiser import Summit
 
 _COLLAPSE = 25.0  # a logarithm that has gone this far, and still gains, is not coming back
 _SPIKE_SLOPE = 0.4  # one row that is fitted exactly gives 0.5; a probability nearing 0 gives nothing

@@ -15,8 +15,8 @@ import numpy as np
 from conjugo import ir
 from conjugo.codegen import Program
 from conjugo.codegen.program import Instance
-from conjugo.engines.optimiser import Hessian, Pattern
 from conjugo.ir import Array, Expr
+from conjugo.numerics.optimiser import Hessian, Pattern
 from conjugo.reduce.discrete.dependence import NO_TAG, single_tags, span_of, split_sum
 from conjugo.reduce.gaussian.design import connected
 

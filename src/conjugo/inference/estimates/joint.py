@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from conjugo.engines.optimiser import unbounded
 from conjugo.errors import ConjugoError
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.estimate import Estimate, Level
@@ -23,6 +22,7 @@ from conjugo.inference.options import Options
 from conjugo.ir import Array
 from conjugo.model import Structure
 from conjugo.model.partitioned import has_absent_rows
+from conjugo.numerics.optimiser import unbounded
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.results import Posterior, Sample

@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from conjugo import ir
-from conjugo.engines.optimiser import Function
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.curvature import joined, tags_read
 from conjugo.inference.estimates.search import Mode
 from conjugo.ir import Array, Expr
+from conjugo.numerics.optimiser import Function
 
 _INVOLVED = 0.02  # standard errors
 _AT_ONCE = 1 << 22

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from conjugo.engines.optimiser import Function, Hessian, Summit, maximise
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.curvature import Curvature, with_gradient
 from conjugo.inference.estimates.guesses import is_mixture, may_have_several_modes, starts
@@ -18,6 +17,7 @@ from conjugo.inference.starts import start_error
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
 from conjugo.model.partitioned import cluster, has_absent_rows
+from conjugo.numerics.optimiser import Function, Hessian, Summit, maximise
 
 _MOST_DIFFERENCED = 60  # dimensions; beyond this, exact second derivatives are quicker
 _MOST_DENSE = 300

@@ -7,11 +7,11 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import CorrelationMatrix, CovarianceMatrix
 from conjugo.distributions.vectors import Elliptical
-from conjugo.engines.optimiser import Function
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.guesses import laws_within
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
+from conjugo.numerics.optimiser import Function
 
 _SINGULAR = 1e-10  # 1 - r^2 of a column on those before it; beyond this, rounding makes false summits
 

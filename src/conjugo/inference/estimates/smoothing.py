@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from conjugo import ir
-from conjugo.engines.optimiser import Summit, maximise
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.curvature import Curvature, with_gradient
 from conjugo.ir import Array, Expr
+from conjugo.numerics.optimiser import Summit, maximise
 
 _TESTS = ("less", "less_equal", "equal")
 _SOFTNESS = 10.0 ** -np.arange(1, 10)

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from conjugo.engines.optimiser.spread import Spread
-from conjugo.engines.optimiser.surface import Point, Surface
+from conjugo.numerics.optimiser.spread import Spread
+from conjugo.numerics.optimiser.surface import Point, Surface
 
 _CLEAR_DROP = 1e-4
 _INVOLVED = 0.02  # standard deviations

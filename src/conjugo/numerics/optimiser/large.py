@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from conjugo.engines.optimiser.arrow import Hessian
-from conjugo.engines.optimiser.spread import Spread
-from conjugo.engines.optimiser.surface import Point
+from conjugo.numerics.optimiser.arrow import Hessian
+from conjugo.numerics.optimiser.spread import Spread
+from conjugo.numerics.optimiser.surface import Point
 
 _MOST_PRODUCTS = 1000  # for one step
 

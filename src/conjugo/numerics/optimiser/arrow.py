@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from conjugo.engines.optimiser.spread import Spread
 from conjugo.native import one_blas_thread
+from conjugo.numerics.optimiser.spread import Spread
 
 _SINGULAR = 1e-11  # an eigenvalue this small, where the diagonal is 1, is rounding error
 _MOST_DENSE_LINKS = 200_000

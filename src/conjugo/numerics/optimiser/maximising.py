@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from conjugo.engines.optimiser.arrow import Hessian
-from conjugo.engines.optimiser.axes import Axes
-from conjugo.engines.optimiser.escapes import find_escape, look_back, tidied
-from conjugo.engines.optimiser.large import Blocked, Unstructured
-from conjugo.engines.optimiser.spread import Spread
-from conjugo.engines.optimiser.surface import EPSILON, Function, Point, Surface
+from conjugo.numerics.optimiser.arrow import Hessian
+from conjugo.numerics.optimiser.axes import Axes
+from conjugo.numerics.optimiser.large import Blocked, Unstructured
+from conjugo.numerics.optimiser.spread import Spread
+from conjugo.numerics.optimiser.surface import EPSILON, Function, Point, Surface
+from conjugo.numerics.optimiser.unbounded_directions import find_escape, look_back, tidied
 
 Metric = Axes | Blocked | Unstructured
 Measure = Callable[[Point, Any], Metric]

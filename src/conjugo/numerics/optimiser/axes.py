@@ -12,8 +12,8 @@ from functools import cached_property
 
 import numpy as np
 
-from conjugo.engines.optimiser.spread import Spread
-from conjugo.engines.optimiser.surface import EPSILON, Point, Surface
+from conjugo.numerics.optimiser.spread import Spread
+from conjugo.numerics.optimiser.surface import EPSILON, Point, Surface
 
 _STEP = 1e-3  # of the reach
 _LEAST_CURVATURE = 1e-8

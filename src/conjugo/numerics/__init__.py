@@ -1,0 +1,1 @@
+"""The numerical methods that planning, sampling, estimates, evidence, plots and the cluster share."""
