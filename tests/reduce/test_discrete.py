@@ -11,9 +11,9 @@ from conjugo import ir
 from conjugo.codegen import compile_density
 from conjugo.distributions.finite import Finite
 from conjugo.model import Space
+from conjugo.numerics.dependence import Blocks
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete import sum_out
-from conjugo.reduce.discrete.dependence import Blocks
 from conjugo.reduce.discrete.elimination import operations
 from conjugo.reduce.discrete.vectorising import over_states
 from conjugo.reduce.plan import Reduction

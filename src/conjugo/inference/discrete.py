@@ -16,8 +16,8 @@ from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model import Parameter, Space, Structure
 from conjugo.model.space import split_columns
+from conjugo.numerics.dependence import Blocks, split_sum
 from conjugo.reduce.discrete.collapsing import collapse
-from conjugo.reduce.discrete.dependence import Blocks, split_sum
 from conjugo.reduce.discrete.elimination import checked_density, is_whole, operations, value_count
 from conjugo.reduce.discrete.spikes import has_points
 

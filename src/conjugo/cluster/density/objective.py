@@ -11,10 +11,10 @@ from conjugo.cluster.binding import row_terms
 from conjugo.cluster.density.share import Block
 from conjugo.cluster.density.team import Team
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.curvature import LARGEST_BORDER
 from conjugo.inference.estimates.search import Mode, Objective
 from conjugo.ir import Array
 from conjugo.model import Structure
+from conjugo.numerics.hessian import LARGEST_BORDER
 from conjugo.numerics.optimiser import Hessian, Pattern, Summit, maximise
 
 _BATCH = 64  # points in one round trip

@@ -14,10 +14,10 @@ from conjugo.cluster.passes import Shared
 from conjugo.codegen import compile_density
 from conjugo.codegen.program import Instance
 from conjugo.errors import ConjugoError
-from conjugo.inference.estimates.curvature import Curvature
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
 from conjugo.model.structure import total
+from conjugo.numerics.hessian import Curvature
 
 _BLOCK_NUMBERS = 1 << 19  # 4 MB: smaller blocks take longer to compile, and larger ones leave the cache
 _ROWS_PER_UNKNOWN = 8  # each block writes a whole gradient, which must cost little beside its rows

@@ -8,9 +8,9 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import Distribution
 from conjugo.inference.em.completion import Completion, is_flat
-from conjugo.inference.estimates.curvature import tags_read
 from conjugo.ir import Expr
 from conjugo.model import Observation, Structure
+from conjugo.numerics.hessian import tags_read
 from conjugo.reduce.conjugate.rows import Rows
 from conjugo.reduce.discrete.elimination import Elimination, eliminate, is_whole
 

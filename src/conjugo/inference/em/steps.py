@@ -11,9 +11,9 @@ from conjugo.codegen.program import Instance
 from conjugo.inference.em.closed_forms import conjugate_mode, least_squares
 from conjugo.inference.em.completion import Completion, density
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.curvature import joined
 from conjugo.ir import Array, Expr
 from conjugo.model import Parameter
+from conjugo.numerics.hessian import joined
 
 _CALLS = 2000
 _MOST_DENSE = 200  # elements of a block whose whole Hessian is formed

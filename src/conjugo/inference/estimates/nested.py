@@ -15,11 +15,11 @@ from conjugo import ir
 from conjugo.codegen import Program
 from conjugo.errors import ConjugoError
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.curvature import LARGEST_BORDER, Curvature, with_gradient
 from conjugo.inference.estimates.findings import as_reported, listed
 from conjugo.inference.estimates.smoothing import kinks
 from conjugo.ir import Array
 from conjugo.model import Structure
+from conjugo.numerics.hessian import LARGEST_BORDER, Curvature, with_gradient
 from conjugo.numerics.optimiser import Arrow, Summit
 from conjugo.reduce.gaussian.selection import find_blocks
 from conjugo.reduce.plan import Reduction

@@ -9,9 +9,9 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.curvature import joined, tags_read
 from conjugo.inference.estimates.search import Mode
 from conjugo.ir import Array, Expr
+from conjugo.numerics.hessian import joined, tags_read
 from conjugo.numerics.optimiser import Function
 
 _INVOLVED = 0.02  # standard errors

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.curvature import Curvature, with_gradient
 from conjugo.inference.estimates.guesses import is_mixture, may_have_several_modes, starts
 from conjugo.inference.estimates.singular import CollapseError, Covariances
 from conjugo.inference.estimates.smoothing import climb_softened, kinks, walls
@@ -17,6 +16,7 @@ from conjugo.inference.starts import start_error
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
 from conjugo.model.partitioned import cluster, has_absent_rows
+from conjugo.numerics.hessian import Curvature, with_gradient
 from conjugo.numerics.optimiser import Function, Hessian, Summit, maximise
 
 _MOST_DIFFERENCED = 60  # dimensions; beyond this, exact second derivatives are quicker

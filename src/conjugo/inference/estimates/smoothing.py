@@ -11,8 +11,8 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.curvature import Curvature, with_gradient
 from conjugo.ir import Array, Expr
+from conjugo.numerics.hessian import Curvature, with_gradient
 from conjugo.numerics.optimiser import Summit, maximise
 
 _TESTS = ("less", "less_equal", "equal")

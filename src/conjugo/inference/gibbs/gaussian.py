@@ -12,7 +12,7 @@ from conjugo.inference.gibbs.moves import Action, Move, given, listed, of_noise
 from conjugo.ir import Expr
 from conjugo.model import Factor, Observation, Parameter, Structure
 from conjugo.model.structure import Term
-from conjugo.reduce.discrete.dependence import Blocks, split_sum
+from conjugo.numerics.dependence import Blocks, split_sum
 from conjugo.reduce.discrete.vectorising import NotVectorisedError, over_states
 from conjugo.reduce.gaussian import integrate_gaussian
 from conjugo.reduce.gaussian.design import is_normal

@@ -17,7 +17,7 @@ from conjugo.ir import Array, Expr
 from conjugo.model import Factor, Parameter, Structure
 from conjugo.model.space import split_columns
 from conjugo.model.structure import total
-from conjugo.reduce.discrete.dependence import Blocks, split_sum
+from conjugo.numerics.dependence import Blocks, split_sum
 from conjugo.reduce.discrete.elimination import is_whole, operations
 
 _VARIATE_OPERATIONS = 100

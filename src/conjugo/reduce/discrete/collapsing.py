@@ -12,7 +12,7 @@ from conjugo.distributions import Interval
 from conjugo.distributions.finite import Anywhere
 from conjugo.ir import Expr
 from conjugo.model import Factor, Parameter, Structure
-from conjugo.reduce.discrete.dependence import Blocks, split_sum
+from conjugo.numerics.dependence import Blocks, split_sum
 from conjugo.reduce.discrete.elimination import DeclinedError, blocks_in, eliminate, operations
 from conjugo.reduce.discrete.rules import check_affordable, next_variable
 

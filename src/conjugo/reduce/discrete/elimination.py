@@ -13,7 +13,7 @@ from conjugo.distributions.finite import Anywhere
 from conjugo.ir import Array, Expr
 from conjugo.model import Factor, Parameter, Structure
 from conjugo.model.structure import Term
-from conjugo.reduce.discrete.dependence import Blocks, split_sum
+from conjugo.numerics.dependence import Blocks, split_sum
 from conjugo.reduce.discrete.vectorising import NotVectorisedError, over_states
 
 MOST_STATES = 2**21

@@ -6,7 +6,7 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.ir import Array, Expr
-from conjugo.reduce.discrete.dependence import NO_TAG, single_tags, span_of
+from conjugo.numerics.dependence import NO_TAG, single_tags, span_of
 
 
 class NotVectorisedError(Exception):

@@ -10,13 +10,13 @@ from conjugo import ir
 from conjugo.distributions import Normal
 from conjugo.ir import Expr
 from conjugo.model import Factor, Observation
+from conjugo.numerics.dependence import connected
 from conjugo.reduce.gaussian.design import (
     LARGEST_GROUP,
     Effects,
     Layout,
     Reduced,
     Rows,
-    connected,
     is_normal,
     reduce_rows,
     rows_of,

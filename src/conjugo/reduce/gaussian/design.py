@@ -134,21 +134,6 @@ class Effects:
         return ir.concatenate(parts) if parts else ir.zeros((0,))
 
 
-def connected(size: int, links: Sequence[np.ndarray]) -> np.ndarray | None:
-    """The least node joined to each node, where each column of a link is joined; None for long chains."""
-    labels = np.arange(size + 1)  # the last is for the absent node, -1
-    for _ in range(2 * LARGEST_GROUP + 1):
-        before = labels.copy()
-        for link in links:
-            least = labels[link].min(axis=0, initial=size)
-            for nodes in link:
-                np.minimum.at(labels, nodes, least)
-            labels[-1] = size
-        if (labels == before).all():
-            return labels[:-1]
-    return None
-
-
 def slots_within(groups: np.ndarray) -> np.ndarray:
     """Each member's position among those of its group."""
     order = np.argsort(groups, kind="stable")

@@ -12,7 +12,8 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.ir import Array, Expr
-from conjugo.reduce.gaussian.design import LARGEST_GROUP, Effects, Layout, connected, slots_within
+from conjugo.numerics.dependence import connected
+from conjugo.reduce.gaussian.design import LARGEST_GROUP, Effects, Layout, slots_within
 from conjugo.reduce.gaussian.latents import Latents, Loadings
 
 Matrix = list[list[Expr]]  # of vectors over the classes, so that small factorisations are vector code

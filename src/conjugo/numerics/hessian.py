@@ -16,9 +16,8 @@ from conjugo import ir
 from conjugo.codegen import Program
 from conjugo.codegen.program import Instance
 from conjugo.ir import Array, Expr
+from conjugo.numerics.dependence import NO_TAG, connected, single_tags, span_of, split_sum
 from conjugo.numerics.optimiser import Hessian, Pattern
-from conjugo.reduce.discrete.dependence import NO_TAG, single_tags, span_of, split_sum
-from conjugo.reduce.gaussian.design import connected
 
 LARGEST_BORDER = 5000
 _CALLS = 500  # about how often a search runs a program

@@ -1,11 +1,11 @@
-"""Which elements of a discrete array each part of a log density depends on, proved from the graph.
+"""Which elements of an array each part of a log density depends on, proved from the graph.
 
 A *span* is an array with a leading axis of two: the highest tag that an element depends on, and minus the
 lowest. Joining spans is then a maximum, and an element has one tag where the two agree.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -15,6 +15,7 @@ from conjugo import ir
 from conjugo.ir import Expr
 
 NO_TAG = np.iinfo(np.int32).min
+_LONGEST_CHAIN = 13  # links that `connected` follows
 
 
 def span_of(lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
@@ -119,9 +120,24 @@ def split_sum(total: Expr, name: str) -> tuple[list[Expr], Expr]:
     return pieces, rest
 
 
+def connected(size: int, links: Sequence[np.ndarray]) -> np.ndarray | None:
+    """The least node joined to each node, where each column of a link is joined; None for long chains."""
+    labels = np.arange(size + 1)  # the last is for the absent node, -1
+    for _ in range(_LONGEST_CHAIN):
+        before = labels.copy()
+        for link in links:
+            least = labels[link].min(axis=0, initial=size)
+            for nodes in link:
+                np.minimum.at(labels, nodes, least)
+            labels[-1] = size
+        if (labels == before).all():
+            return labels[:-1]
+    return None
+
+
 @dataclass(frozen=True, eq=False)
 class Blocks:
-    """A discrete array cut along its leading axes into blocks that are independent, given all else.
+    """An array cut along its leading axes into blocks that are independent, given all else.
 
     `pieces` are the parts of the log density that involve it, and `owners` has the block of each element.
     """
