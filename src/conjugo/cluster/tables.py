@@ -1,6 +1,6 @@
 """A partition as a `Table`, which reads its columns as every other partition does, and seldom copies them."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -68,6 +68,13 @@ class PartitionTable(Table):
     def without(self, names: Collection[str]) -> "PartitionTable":
         return PartitionTable(self.frame.drop(columns=list(names)), self._place, self._labelled)
 
+    def keeping(self, name: str, labels: Iterable[Label], *, numeric: bool = False) -> "PartitionTable":
+        """The labels that a fit knows came from these very rows."""
+        return self
+
+    def has_numeric_labels(self, name: str) -> bool:
+        return self._stores(name) or super().has_numeric_labels(name)
+
     def coding(self, name: str) -> Coding:
         if (name := self.find(name)) not in self._codings:
             self._codings[name] = code_values(self._series[name])
@@ -102,6 +109,8 @@ class PartitionTable(Table):
     def kind(self, name: str) -> Kind:
         if self.find(name) in self._labelled:
             return "label"
+        if self._series[self.find(name)].dtype.kind == "b":  # even with no rows
+            return "boolean"
         return "number" if self._stores(name) else super().kind(name)
 
     def missing(self, name: str) -> np.ndarray:

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Mapping
-from importlib import import_module
 from typing import Any, Protocol
 
-from conjugo import ir
+from conjugo import backends, ir
 from conjugo.errors import AbsentRowsError
 from conjugo.ir import Expr
 from conjugo.ir.expr import Absent
 from conjugo.model.structure import Structure
+from conjugo.tables import Label
 
 
 class RowSource(Protocol):
@@ -25,6 +25,38 @@ class RowSource(Protocol):
         """The model with a few rows that have the same likelihood, and what was done to each response."""
 
 
+class Backend(Protocol):
+    """What is done where the rows are. `Any` stands for a type of the layer that makes the call."""
+
+    def distinct_labels(self, name: str, values: Any) -> list[Label]:
+        """The labels that occur in any partition of a column."""
+
+    def declare_column(
+        self, structure: Structure, name: str, values: Any, dimension: str | None = None
+    ) -> Expr:
+        """An absent input for a column, or for a matrix of several."""
+
+    def learn_model(self, formula: str, data: Any, family: str, link: str | None, priors: Any) -> Any:
+        """A formula's model, and the counts of its rows."""
+
+    def total_partitions(
+        self, data: Any, events: str, trials: str | None, exposure: str | None, by: str | None
+    ) -> Any:
+        """Events and trials, summed by group."""
+
+    def row_objective(self, structure: Structure, space: Any, *, jacobian: bool) -> Any:
+        """The log density of rows that do not reduce, to be maximised."""
+
+    def sample_rows(self, plan: Any, options: Any) -> Any:
+        """The posterior given rows that do not reduce."""
+
+
+def backend() -> Backend:
+    """The implementation that the package registered. It is imported when it is first needed."""
+    found: Backend = backends.loaders["partitioned"]()
+    return found
+
+
 def is_partitioned(values: object) -> bool:
     """Whether this is a Dask data frame or one of its columns, found without importing Dask."""
     return type(values).__module__.startswith("dask") and hasattr(values, "map_partitions")
@@ -37,8 +69,7 @@ def is_partitioned_table(data: object) -> bool:
 
 
 def cluster() -> Any:
-    """The layer that talks to Dask. It is built on this one, and is loaded only for partitioned data."""
-    return import_module("conjugo.cluster")
+    return backend()
 
 
 def absent_inputs(structure: Structure) -> dict[str, Expr]:

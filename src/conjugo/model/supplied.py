@@ -10,6 +10,7 @@ from conjugo.errors import ConjugoError
 from conjugo.ir import Array
 from conjugo.model.structure import Structure
 from conjugo.tables import Table, as_numbers, label_key, read_table
+from conjugo.tables.matching import match_column
 
 
 def _is_single(values: Any) -> bool:
@@ -36,6 +37,7 @@ class Supplied:
         else:
             columns = (v for v in new.values() if isinstance(v, Sized) and not _is_single(v))
             self.length, self.columns = next(map(len, columns), self.length), tuple(new)
+        self._structure = structure
         names = {*structure.inputs, *structure.dimensions}
         self._keys = {name: key for name in names if (key := self._find(name, names)) is not None}
         for term in structure.observations:
@@ -70,13 +72,17 @@ class Supplied:
             )
 
     def labels(self, name: str) -> tuple[Any, bool]:
-        """A column of labels, and whether it was given as one label for every row."""
+        """A column of labels as the model spells them, and whether one label stands for every row."""
+        key, group = self._keys[name], self._structure.inputs.get(name)
+        dimension = None if group is None else group.attr.dimension
+        known = self._structure.dimensions[dimension or name]
         if isinstance(self._source, Table):
-            return self._source.labels(self._keys[name]), False
-        values = self._source[self._keys[name]]
-        if _is_single(values):
-            return [values[()] if _is_zero_rank(values) else values], True
-        return values, False
+            return self._source.keeping(key, known).labels(key), False
+        values = self._source[key]
+        single = _is_single(values)
+        if single:
+            values = [values[()] if _is_zero_rank(values) else values]
+        return match_column(name, values, known), single
 
     def by_label(self, name: str, rows: Iterable[int]) -> dict[str, Any] | None:
         """Values keyed by label, if that is how they came, and not as a column with one of these lengths."""

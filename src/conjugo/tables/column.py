@@ -1,8 +1,9 @@
 """One column of a table, interpreted when first used."""
 
-from collections.abc import Container
+from collections.abc import Iterable
 from copy import copy
 from dataclasses import replace
+from enum import Enum
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +11,16 @@ import numpy as np
 
 from conjugo.errors import ConjugoError
 from conjugo.tables import spellings
-from conjugo.tables.arrays import as_numbers
+from conjugo.tables.arrays import NUMBER_TYPES, as_numbers
 from conjugo.tables.cells import Reading, Sheet, read_cells, read_plain_numbers
-from conjugo.tables.labels import Label, as_label, distinct_values, is_plain_integer, label_key, library_of
+from conjugo.tables.labels import Label, distinct_values, is_arrow_backed, label_key, label_of, library_of
+from conjugo.tables.matching import (
+    are_formatted_numbers,
+    match_labels,
+    shortest_number,
+    standard_time,
+    value_of,
+)
 
 
 class Column:
@@ -20,8 +28,10 @@ class Column:
 
     def __init__(self, name: str, values: Any, sheet: Sheet | None = None) -> None:
         self.name = name
-        self._values = values
+        self._values = values.array.__arrow_array__() if is_arrow_backed(values) else values
         self._sheet = sheet
+        self._known: frozenset[Label] = frozenset()
+        self._known_are_numbers = False
 
     @cached_property
     def reading(self) -> Reading:
@@ -33,7 +43,7 @@ class Column:
             return plain
         codes, found = self._distinct
         reading = read_cells(found, np.bincount(codes, minlength=len(found)), self._sheet)
-        if _is_categorical(self._values):
+        if _is_categorical(self._values) or _enumeration(found):
             missing = np.array([value is None or not label_key(value) for value in found], dtype=bool)
             reading = replace(reading, kind="label", missing=missing)
         return reading.take(codes)
@@ -42,37 +52,68 @@ class Column:
     def _distinct(self) -> tuple[np.ndarray, list[Any]]:
         return distinct_values(self.name, self._values)
 
+    @cached_property
+    def _written(self) -> list[Label]:
+        """Of each distinct value, the label that keeps the digits which were typed."""
+        return [self._label(value) for value in self._distinct[1]]
+
+    def _label(self, value: Any) -> Label:
+        label = label_of(value)
+        if not isinstance(value, str):
+            return label
+        text = value.strip()
+        if self.reading.kind == "boolean" and text.lower() in ("true", "false"):
+            return text.capitalize()  # as a spreadsheet's or a data frame's own booleans
+        if self.reading.kind == "number" and self.reading.mark:
+            return label_of(spellings.plain_number(text, self.reading.mark) or label)
+        return standard_time(label) if self.reading.kind == "date" else label
+
+    @cached_property
+    def has_numeric_labels(self) -> bool:
+        """Whether the labels stand for numbers, and are not text that may look like them."""
+        if self._sheet is None:
+            return any(isinstance(value, NUMBER_TYPES) for value in self._distinct[1])
+        texts = {label for label in self._written if isinstance(label, str)}
+        distinct = len(set(map(shortest_number, texts))) == len(texts)
+        return self.reading.kind == "number" and distinct and are_formatted_numbers(texts)
+
     def labels(self) -> np.ndarray:
         """An object array of canonical labels, with None where missing."""
         codes, found = self._distinct
-        labels = np.array([self._label(value) for value in found], dtype=object)[codes]
-        labels[self.reading.missing] = None
-        return labels
+        labels = self._written
+        if self._known:
+            labels = [self._exact(value, label) for value, label in zip(found, labels, strict=True)]
+            numbers = self._known_are_numbers or self.has_numeric_labels
+            labels = match_labels(labels, self._known, numbers=numbers)
+        if self._sheet and self.has_numeric_labels:
+            labels = [label if label in self._known else shortest_number(label) for label in labels]
+        by_row = np.array(labels, dtype=object)[codes]
+        by_row[self.reading.missing] = None
+        return by_row
 
-    def _label(self, value: Any) -> Label:
-        if is_plain_integer(value):
-            return int(value)
-        key = label_key(value)
-        if self.reading.kind == "boolean" and key.lower() in ("true", "false"):
-            return key.capitalize()  # as a spreadsheet's or a data frame's own booleans
-        if self.reading.kind == "number" and isinstance(value, str) and self.reading.mark:
-            key = label_key(spellings.plain_number(value.strip(), self.reading.mark) or key)
-        return as_label(key)
+    def _exact(self, value: Any, label: Label) -> Label:
+        """A value's own text if that is known, since a few new rows may not show that it is only text."""
+        if isinstance(value, str | Enum) and label not in self._known:
+            text = label_of(value if isinstance(value, str) else str(value))
+            return text if text in self._known else label
+        return label
 
-    def keeping(self, labels: Container[Label]) -> "Column":
-        """The same column, in which these labels are values even where they would pass for missing."""
-        codes, found = self._distinct
-        kept = np.array([isinstance(value, str) and value.strip() in labels for value in found], dtype=bool)
+    def keeping(self, labels: Iterable[Label], numeric: bool) -> "Column":
+        """See `Table.keeping`."""
         column = copy(self)
-        column.reading = replace(self.reading, missing=self.reading.missing & ~kept[codes])
+        column._known, column._known_are_numbers = frozenset(labels), numeric
+        if self.reading.missing.any():
+            codes, found = self._distinct
+            kept = np.array([isinstance(value, str) and value.strip() in column._known for value in found])
+            column.reading = replace(self.reading, missing=self.reading.missing & ~kept[codes])
         return column
 
     def is_ordered(self) -> bool:
         """Whether the categories were put in order by someone. pandas sorts those that it infers."""
         if (levels := self.levels()) is None:
             return False
-        words = [level for level in levels if isinstance(level, str)]
-        inferred = library_of(self._values) == "pandas" and not self._values.dtype.ordered
+        words = [level for level in levels if isinstance(value_of(level), str)]
+        inferred = not getattr(getattr(self._values, "dtype", None), "ordered", True)
         return not (inferred and words and words == sorted(words))
 
     def first_cells(self) -> list[Any]:
@@ -82,9 +123,11 @@ class Column:
     def levels(self) -> tuple[Label, ...] | None:
         """The declared categories in their order."""
         declared = _declared_categories(self._values)
+        if declared is None and self.reading.kind == "label":
+            declared = _enumeration(self._distinct[1])
         if declared is None:
             return None
-        return tuple(dict.fromkeys(as_label(key) for key in map(label_key, declared) if key))
+        return tuple(dict.fromkeys(label_of(value) for value in declared if label_key(value)))
 
     def not_numbers(self, rows: np.ndarray, place: str) -> ConjugoError:
         """The error for these unreadable rows, the first of which is at `place`."""
@@ -144,12 +187,26 @@ def _is_categorical(values: Any) -> bool:
     return type(_series_type(values)).__name__ in ("Categorical", "Enum")
 
 
+def _enumeration(values: list[Any]) -> list[Enum] | None:
+    """All the members of the Python Enum that these values come from. Those of an IntEnum are numbers."""
+    kinds = {type(value) for value in values if value is not None}
+    if len(kinds) != 1:
+        return None
+    (kind,) = kinds
+    return list(kind) if issubclass(kind, Enum) and not issubclass(kind, NUMBER_TYPES) else None
+
+
+def _in_order(values: Any) -> list[Any]:
+    codes, found = distinct_values("categories", values)
+    return [found[code] for code in codes if found[code] is not None]
+
+
 def _declared_categories(values: Any) -> list[Any] | None:
     if not _is_categorical(values):
         return None
     library = library_of(values)
     if library == "pandas":
-        return list(values.dtype.categories) if hasattr(values.dtype, "categories") else None
+        return _in_order(values.dtype.categories) if hasattr(values.dtype, "categories") else None
     if library == "pyarrow":  # an unordered dictionary is merely in order of appearance
-        return values.combine_chunks().dictionary.to_pylist() if values.type.ordered else None
+        return _in_order(values.combine_chunks().dictionary) if values.type.ordered else None
     return list(values.dtype.categories) if type(values.dtype).__name__ == "Enum" else None

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from conjugo.errors import ConjugoError
+from conjugo.tables.arrow import arrow_columns, flat_name
 from conjugo.tables.column import Column
 from conjugo.tables.labels import library_of
 from conjugo.tables.table import Table
@@ -21,10 +22,11 @@ def read_frame(frame: Any, name: str = "the data") -> Table:
     if library_of(frame) == "pandas" and hasattr(frame, "columns"):
         # narwhals refuses repeated names, and ignores the index, where groupby() puts its keys.
         keys = [key for key in frame.index.names if key is not None and key not in frame.columns]
-        index = [(key, frame.index.get_level_values(key).to_series()) for key in keys]
+        levels = [(key, position) for position, key in enumerate(frame.index.names) if key in keys]
+        index = [(key, frame.index.get_level_values(position).to_series()) for key, position in levels]
         return _from_columns([*index, *frame.items()], name)
     if library_of(frame) == "pyarrow" and hasattr(frame, "columns"):
-        return _from_columns(list(zip(frame.column_names, frame.columns, strict=True)), name)
+        return _from_columns(arrow_columns(frame), name)
     if isinstance(frame, np.ndarray) and frame.dtype.names:
         return _from_columns([(key, frame[key]) for key in frame.dtype.names], name)
     import narwhals as nw
@@ -47,7 +49,8 @@ def _check_aligned(columns: Mapping[Any, Any]) -> None:
         if library_of(values) == "pandas" and hasattr(values, "iloc")
     ]
     for (first, index), (key, other) in pairwise(series):
-        if len(index) == len(other) and not index.equals(other) and other.isin(index).all():
+        alike = (len(index), index.nlevels) == (len(other), other.nlevels)
+        if alike and not index.equals(other) and other.isin(index).all():
             raise ConjugoError(
                 f"Columns {first!r} and {key!r} have the same index in different orders. To match rows by "
                 "index, pass pandas.DataFrame(data); to match them by position, pass each column's .values."
@@ -55,7 +58,7 @@ def _check_aligned(columns: Mapping[Any, Any]) -> None:
 
 
 def _from_columns(items: list[tuple[Any, Any]], name: str) -> Table:
-    items = [(str(key), _as_column(str(key), values)) for key, values in items]
+    items = [(flat_name(key), _as_column(flat_name(key), values)) for key, values in items]
     lengths = [(key, len(values)) for key, values in items if not _is_single(values)]
     first, length = lengths[0] if lengths else ("", min(len(items), 1))
     for key, other in lengths:

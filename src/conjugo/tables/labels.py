@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
 from decimal import Decimal
+from enum import Enum
 from itertools import count
 from typing import Any
 
@@ -50,10 +51,14 @@ def label_key(value: object) -> str:
     if isinstance(value, int | np.integer):
         return str(int(value))
     if isinstance(value, float | np.floating):
-        return str(int(value)) if value.is_integer() else str(value)
+        return str(int(value)) if value.is_integer() else str(float(str(value)))  # a float32 0.1 is 0.1
     if isinstance(value, Decimal):
+        if Decimal(str(float(value))) == value != value.to_integral_value():
+            return label_key(float(value))
         text = format(value, "f")
         return label_key(text.rstrip("0").rstrip(".") if "." in text else text)
+    if isinstance(value, Enum):
+        return label_key(value.value if isinstance(value.value, str) else value.name)
     if isinstance(value, datetime.datetime):
         return value.isoformat(sep=" ").removesuffix(" 00:00:00")
     if isinstance(value, datetime.timedelta):
@@ -64,6 +69,11 @@ def label_key(value: object) -> str:
 def as_label(key: str) -> Label:
     """A canonical text as users see it: an int where it is a plain integer."""
     return int(key) if _WHOLE.fullmatch(key) else key
+
+
+def label_of(value: object) -> Label:
+    """The canonical label of a value."""
+    return value if is_plain_integer(value) else as_label(label_key(value))  # type: ignore[return-value]
 
 
 def factorize(name: str, values: Any) -> tuple[np.ndarray, tuple[Label, ...]]:
@@ -117,6 +127,11 @@ def library_of(values: object) -> str:
     return next((name for name in packages if name in ("pandas", "polars", "pyarrow")), packages[0])
 
 
+def is_arrow_backed(values: Any) -> bool:
+    """Whether this is a pandas column that only wraps an Arrow one."""
+    return type(getattr(values, "dtype", None)).__name__ == "ArrowDtype" and hasattr(values, "array")
+
+
 def _encode(values: Any) -> tuple[np.ndarray, list[Any]]:
     library = library_of(values)
     if library == "narwhals":
@@ -125,6 +140,8 @@ def _encode(values: Any) -> tuple[np.ndarray, list[Any]]:
         return _encode(values.to_list() if values.dtype.is_object() else values.to_arrow())
     if library == "pyarrow":
         return _encode_arrow(values)
+    if is_arrow_backed(values):
+        return _encode_arrow(values.array.__arrow_array__())
     if library == "pandas" and values.dtype != object:
         return _encode_pandas(values)
     if np.ma.isMaskedArray(values):
@@ -176,6 +193,8 @@ def _encode_pandas(values: Any) -> tuple[np.ndarray, list[Any]]:
     import pandas as pd
 
     codes, found = pd.factorize(values)
+    if isinstance(found.dtype, pd.CategoricalDtype):
+        found = found.astype(found.dtype.categories.dtype)
     if found.dtype.kind == "f":  # NumPy scalars, so that a float32 0.1 prints as 0.1
         found = np.asarray(found)
     if (absent := codes < 0).any():
@@ -187,7 +206,13 @@ def _encode_arrow(values: Any) -> tuple[np.ndarray, list[Any]]:
     import pyarrow as pa
 
     if pa.types.is_dictionary(values.type):
-        values = values.cast(values.type.value_type)
+        values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+        codes, found = _encode_arrow(values.indices)
+        entries, listed = _encode_arrow(values.dictionary)
+        return codes, [None if index is None else listed[entries[index]] for index in found]
+    if isinstance(values.type, pa.BaseExtensionType):
+        from_pandas = values.type.extension_name.startswith("pandas.")  # periods and intervals
+        return _encode(values.to_pandas() if from_pandas else values.to_pylist())
     if pa.types.is_floating(values.type):
         return _encode(values.to_numpy(zero_copy_only=False))
     encoded = values.dictionary_encode(null_encoding="encode")

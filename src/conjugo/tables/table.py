@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from conjugo.errors import ConjugoError, UnknownNameError, unknown_name
 from conjugo.tables.cells import Kind
 from conjugo.tables.column import Column
 from conjugo.tables.labels import Label
+from conjugo.tables.matching import value_of
 
 
 def _fold(name: str) -> str:
@@ -99,17 +100,26 @@ class Table:
         """Whether a column's `levels` were put in order, and not merely sorted by the alphabet."""
         return self._column(name).is_ordered()
 
-    def keeping(self, name: str, labels: Container[Label]) -> "Table":
-        """The table in which these labels of a column, such as NA or None, are not missing values."""
+    def has_numeric_labels(self, name: str) -> bool:
+        """Whether a column's labels stand for numbers, and are not text that may look like them."""
+        return self._column(name).has_numeric_labels
+
+    def keeping(self, name: str, labels: Iterable[Label], *, numeric: bool = False) -> "Table":
+        """The table in which a column is read with the labels that a fit knows.
+
+        None of them is a missing value, even NA. A cell that spells one in another way gets that label:
+        0.50 and 0.5 match if this column has numeric labels, or the fit's had, which `numeric` says.
+        """
         chosen = self._column(name)
-        columns = [column.keeping(labels) if column is chosen else column for column in self._columns]
+        kept = chosen.keeping(labels, numeric)
+        columns = [kept if column is chosen else column for column in self._columns]
         return Table(columns, self._rows, self._place, self.notes)
 
     def lookalikes(self, name: str) -> list[tuple[str, ...]]:
-        """Sets of labels that differ only in letter case, width, spacing or a final full stop."""
+        """Sets of labels that differ only in letter case, width, spacing, a final full stop or zeros."""
         alike = defaultdict(list)
         for label in sorted(label for label in set(self.labels(name)) if isinstance(label, str)):
-            alike[_fold(label).rstrip(".")].append(label)
+            alike[value_of(_fold(label).rstrip("."))].append(label)
         return [tuple(labels) for labels in alike.values() if len(labels) > 1]
 
     def take(self, rows: Any) -> "Table":

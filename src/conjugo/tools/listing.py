@@ -9,6 +9,7 @@ import numpy as np
 
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.tables import Label, label_key
+from conjugo.tables.matching import match_label
 
 if TYPE_CHECKING:
     import pandas
@@ -35,6 +36,8 @@ class Listing:
         return {label_key(label): at for at, label in enumerate(self.labels)}
 
     def __getitem__(self, label: Any) -> dict[str, Any]:
+        if label_key(label) not in self._positions:
+            label = match_label(label, self.labels)
         if (at := self._positions.get(label_key(label))) is None:
             raise unknown_name(self.by, label, self.labels)
         return {name: column[at].item() for name, column in self.columns.items()}

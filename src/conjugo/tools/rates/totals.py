@@ -5,7 +5,7 @@ from typing import Any
 
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array
-from conjugo.model.partitioned import cluster, is_partitioned_table
+from conjugo.model.partitioned import backend, is_partitioned_table
 from conjugo.tables import Label, Table, read_table
 from conjugo.tools.grouping import Groups
 
@@ -49,5 +49,5 @@ def total_any_rows(data: Any, *columns: Any) -> Totals:
     """`total_rows` of a table in any form. Partitioned rows are summed where they are."""
     partitioned = is_partitioned_table(data)
     return (
-        cluster().total_partitions(data, *columns) if partitioned else total_rows(read_table(data), *columns)
+        backend().total_partitions(data, *columns) if partitioned else total_rows(read_table(data), *columns)
     )
