@@ -32,7 +32,6 @@ class Builder:
     ) -> None:
         self.encoder, self.scales, self.inputs, self.priors = encoder, scales, inputs, priors
         self.model = Model()
-        self.width = WIDTH * scales.spread
         self.described: dict[str, str] = {}
         self.effects: list[str] = []
         self.reserved = {
@@ -43,7 +42,7 @@ class Builder:
             "cor",
             *encoder.family.parameters,
         }
-        self.reserved |= {"cutpoints"} if encoder.family.name == "ordinal" else set()
+        self.reserved |= {"cutpoints"} if encoder.family.has_cutpoints else set()
 
     def build(self) -> Model:
         encoder, model = self.encoder, self.model
@@ -101,7 +100,7 @@ class Builder:
 
     def _fixed_part(self) -> tuple[Expr, dict[str, Expr]]:
         columns, loadings = self.encoder.fixed_columns, self.scales.fixed.loadings
-        ordinal = self.encoder.family.name == "ordinal"
+        ordinal = self.encoder.family.has_cutpoints
         names = [self._name(column) for column in columns]
         self.described |= dict.fromkeys(["cutpoints", *names[1:]] if ordinal else names, "")
         symbols: dict[int, Expr] = {}
@@ -130,9 +129,7 @@ class Builder:
         wider = [term] * (term not in self.reserved) + ["coefficients"] * bool(column.term)
         if (prior := self.priors.find(name, *wider)) is not None:
             return self._scalar(name, prior)
-        centre, width = self.scales.centre, self.width
-        if not column.is_intercept:
-            centre, width = 0.0, self._slope_width / (self.scales.fixed.spreads[at] or 1.0)
+        centre, width = self.scales.centre if column.is_intercept else 0.0, WIDTH * self.scales.sizes[at]
         if shift is None:
             return self._scalar(name, Normal(centre, width))
         symbol = self._scalar(name, Normal(centre - shift, width))
@@ -145,18 +142,12 @@ class Builder:
         self.described[name] = f"{Normal(centre, width)!r}, {where}"
         return symbol
 
-    @property
-    def _slope_width(self) -> float:
-        """With no intercept, the other terms must reach the response's level as well as its spread."""
-        if any(column.is_intercept for column in self.encoder.all_columns):
-            return self.width
-        return WIDTH * math.hypot(self.scales.centre, self.scales.spread)
-
     def _cutpoints(self, shift: Expr | None) -> Expr:
         levels = self.encoder.variables.levels[self.encoder.parsed.response.text]
         self.model.dimension("cutpoint", [f"{low}|{high}" for low, high in itertools.pairwise(levels)])
-        given, default = self.priors.find("cutpoints"), Normal(-self.scales.centre + 0.0, 2 * self.width)
-        prior = given or (default if shift is None else Normal(shift - self.scales.centre, 2 * self.width))
+        width = 2 * WIDTH * self.scales.sizes[0]
+        given, default = self.priors.find("cutpoints"), Normal(-self.scales.centre + 0.0, width)
+        prior = given or (default if shift is None else Normal(shift - self.scales.centre, width))
         symbol = self.model.param("cutpoints", prior, dims="cutpoint", ordered=True)
         self._mark_top_level("cutpoints")
         self.described["cutpoints"] = f"{given or default!r}, ordered" + ", at the mean of the predictors" * (

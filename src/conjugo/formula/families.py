@@ -42,8 +42,19 @@ class Family:
     distribution: Callable[..., Distribution]
     parameters: Mapping[str, Callable[[float], Distribution]] = field(default_factory=dict)
     has_trials: bool = False
+    has_cutpoints: bool = False
     name: str = ""
     link: str = ""
+
+    @property
+    def has_scale(self) -> bool:
+        """Whether a parameter of its own sets how far a response lies from its predictor, however near."""
+        return self.values in (REAL, POSITIVE, FRACTIONS)
+
+    @property
+    def unit(self) -> float:
+        """The step on the link's scale that is about one logit, or one unit of a logarithm."""
+        return 0.6 if self.link == "probit" else 1.0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return find_family, (self.name, self.link, self.has_trials)
@@ -151,7 +162,7 @@ FAMILIES = {
     "negative_binomial": Family(
         COUNTS, ("log",), _negative_binomial, {"dispersion": lambda _: laws.LogNormal(1, 2.5)}
     ),
-    "ordinal": Family(COUNTS, _CHANCE_LINKS[:2], _ordinal),
+    "ordinal": Family(COUNTS, _CHANCE_LINKS[:2], _ordinal, has_cutpoints=True),
 }
 FAMILIES |= {
     f"zero_inflated_{name}": _zero_inflated(FAMILIES[name])

@@ -3,14 +3,13 @@
 import math
 from dataclasses import dataclass
 from functools import reduce
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
-from conjugo.formula.encoder import OFFSET, PREDICTORS, FormulaEncoder
-from conjugo.formula.families import COUNTS, Family
+from conjugo.formula.encoder import PREDICTORS, FormulaEncoder
 from conjugo.formula.geometry import triangular_factor
+from conjugo.formula.latent import latent_rows
 from conjugo.ir import Array
 
 
@@ -53,7 +52,6 @@ class Measures:
     counts: dict[str, int]  # of rows: all, used, missing, left and right
     heaviest: float
     moments: dict[str, Moments]
-    log_exposure: float
     factor: Array
     plain: Array
 
@@ -65,24 +63,17 @@ class Measures:
 def _response_moments(
     encoder: FormulaEncoder, inputs: dict[str, Array], weights: Array
 ) -> dict[str, Moments]:
-    y, offset = np.nan_to_num(inputs[encoder.response], nan=1.0), inputs.get(OFFSET, np.zeros(len(weights)))
-    family = encoder.family
-    found = {"response": Moments.of(y, weights), "offset": Moments.of(offset, weights)}
-    if family.link == "log":
-        found["linked"] = Moments.of(np.log(np.where(y > 0, y, 1.0)) - offset, weights * (y > 0))
-    elif "sigma" in family.parameters:
-        found["linked"] = Moments.of(y - offset, weights)
+    latent = latent_rows(encoder, inputs, weights, split=0.0)
+    found = {
+        "response": Moments.of(np.nan_to_num(inputs[encoder.response]), weights),
+        "latent": Moments.of(latent.value, latent.weight),
+        "exact": Moments.of(latent.value, latent.weight * (latent.side == 0)),
+        "side": Moments.of(latent.side, latent.weight),
+    }
     for option in ("trials", "se"):
         if option in encoder.parsed.additions:
             found[option] = Moments.of(inputs[encoder.addition_name(option)], weights)
     return found
-
-
-def _log_exposure(inputs: dict[str, Array], weights: Array) -> float:
-    if not (used := weights > 0).any():
-        return -math.inf
-    offset = inputs.get(OFFSET, np.zeros(len(weights)))[used]
-    return float(np.log((weights[used] * np.exp(offset - offset.max())).sum()) + offset.max())
 
 
 def row_weights(encoder: FormulaEncoder, inputs: dict[str, Array]) -> Array:
@@ -109,8 +100,7 @@ def measure(encoder: FormulaEncoder, inputs: dict[str, Array], weights: Array) -
     factor = plain = triangular_factor(inputs[PREDICTORS], weights, intercept)
     if (weights != 1).any():
         plain = triangular_factor(inputs[PREDICTORS], np.ones(len(weights)), intercept)
-    exposure = _log_exposure(inputs, weights) if encoder.family.link == "log" else 0.0
-    return Measures(counts, float(weights.max(initial=0)), moments, exposure, factor, plain)
+    return Measures(counts, float(weights.max(initial=0)), moments, factor, plain)
 
 
 def merge_measures(*parts: Measures) -> Measures:
@@ -119,27 +109,6 @@ def merge_measures(*parts: Measures) -> Measures:
         {name: sum(part.counts[name] for part in parts) for name in first.counts},
         max(part.heaviest for part in parts),
         {name: reduce(Moments.merged, (part.moments[name] for part in parts)) for name in first.moments},
-        float(np.logaddexp.reduce([part.log_exposure for part in parts])),
         np.asarray(np.linalg.qr(np.vstack([part.factor for part in parts]), mode="r")),
         np.asarray(np.linalg.qr(np.vstack([part.plain for part in parts]), mode="r")),
     )
-
-
-def typical_predictor(family: Family, measures: Measures) -> tuple[float, float]:
-    """A centre and a spread for the linear predictor less its offset, which move with the units of y."""
-    moments, weight = measures.moments, measures.weight
-    if "sigma" in family.parameters:
-        return moments["linked"].mean, moments["linked"].sd
-    total = weight * moments["response"].mean
-    if family.link == "log":
-        total += 0.5 * (family.values is COUNTS)
-        return math.log(total or 1) - measures.log_exposure, max(1.0, moments["linked"].sd)
-    trials = weight * moments["trials"].mean if "trials" in moments else weight
-    chance = 0.5 if family.name == "ordinal" else (total + 0.5) / (trials + 1)
-    centres = {
-        "logit": math.log(chance / (1 - chance)),
-        "probit": NormalDist().inv_cdf(chance),
-        "cloglog": math.log(-math.log1p(-chance)),
-    }
-    # A probit is about 0.6 of a logit.
-    return centres[family.link] - moments["offset"].mean, 0.6 if family.link == "probit" else 1.0

@@ -1,41 +1,95 @@
-"""The location and scale of default priors."""
+"""The location and scale of default priors, chosen so that what the data say lies well within them."""
 
+import math
 from dataclasses import dataclass
+
+import numpy as np
 
 from conjugo.errors import ConjugoError
 from conjugo.formula.encoder import FormulaEncoder
 from conjugo.formula.geometry import Centring
 from conjugo.formula.learning import learn_columns
-from conjugo.formula.measures import Measures, typical_predictor
+from conjugo.formula.measures import Measures
+from conjugo.formula.pilot import Pilot, Total, fit_pilot
 from conjugo.formula.priors import Priors
+from conjugo.ir import Array
+
+_COLLINEAR = 1e-7  # of the largest singular value
 
 
 @dataclass(frozen=True)
 class Scales:
-    """What default priors are made from."""
+    """`centre` and `spread` describe the response on the link's scale, less its offset.
+
+    `sizes` has a plausible size for each fixed coefficient, once the columns are centred.
+    """
 
     centre: float
     spread: float
+    sizes: Array
     fixed: Centring
     measures: Measures
 
 
-def _typical_response(encoder: FormulaEncoder, measures: Measures, priors: Priors) -> tuple[float, float]:
-    centre, spread = typical_predictor(encoder.family, measures)
-    if "se" in measures.moments:
-        return centre, max(spread, measures.moments["se"].mean)
-    if spread > 1e-14 * abs(centre):
-        return centre, spread
+def _recorded_spread(encoder: FormulaEncoder, measures: Measures, priors: Priors) -> float:
+    family, moments = encoder.family, measures.moments
+    if "sigma" not in family.parameters:
+        return max(family.unit, moments["exact"].sd)
+    recorded = moments["latent"]
+    if "se" in moments:
+        return max(recorded.sd, moments["se"].mean)
+    if recorded.sd > 1e-14 * abs(recorded.mean):
+        return recorded.sd
     if not priors.is_proper("sigma"):
         raise ConjugoError(
             f"{encoder.response} is the same in every row used, so there is no variation to model. "
             "Check the column, or give sigma a prior."
         )
-    return centre, abs(centre) or 1.0
+    return abs(recorded.mean) or 1.0
 
 
-def learn_scales(encoder: FormulaEncoder, measures: Measures, priors: Priors) -> Scales:
+def _inflations(factor: Array) -> Array:
+    """The roots of the variance inflation factors, for columns of unit length. Exact collinearity adds none.
+
+    A least-squares coefficient is at most its inflation times the sd of the response.
+    """
+    return np.asarray(np.maximum(np.linalg.norm(np.linalg.pinv(factor, _COLLINEAR), axis=1), 1))
+
+
+def _pilot_basis(to_unit: Array, sloped: Array) -> Array:
+    """From [1, predictors] to a constant and the centred columns, whether or not there is an intercept."""
+    basis = np.eye(sloped.sum() + 1)
+    basis[1:, 1:] = to_unit[np.ix_(sloped, sloped)]
+    basis[0, 1:] = to_unit[np.ix_(~sloped, sloped)].sum(axis=0)
+    return basis
+
+
+def learn_scales(
+    encoder: FormulaEncoder, measures: Measures, priors: Priors, total: Total | None = None
+) -> Scales:
+    """`total` is called only if some rows give no more than a bound on their linear predictor."""
     if not measures.weight:
         raise ConjugoError(f"{encoder.response} is missing, or has no weight, in every row used.")
-    centre, spread = _typical_response(encoder, measures, priors)
-    return Scales(centre, spread, learn_columns(encoder, measures, priors), measures)
+    spread, exact = _recorded_spread(encoder, measures, priors), measures.moments["exact"]
+    fixed = learn_columns(encoder, measures, priors)
+    sloped = np.array([not column.is_intercept for column in encoder.fixed_columns], dtype=bool)
+    spreads = np.where(fixed.spreads > 0, fixed.spreads, 1.0)
+    to_unit = np.linalg.inv(fixed.loadings) / spreads
+    factor = np.delete(measures.factor, encoder.dropped, axis=1) @ to_unit / math.sqrt(measures.weight)
+    factor *= fixed.spreads > 0
+
+    sides = measures.moments["side"]
+    pilot = Pilot(measures.moments["latent"].mean, np.zeros(sloped.sum()), 0.0)
+    if total and (sides.mean or sides.sd):
+        pilot = fit_pilot(encoder, measures, _pilot_basis(to_unit, sloped), total)
+    explained = float(np.linalg.norm(factor[:, sloped] @ pilot.slopes))
+    if pilot.noise:
+        spread = max(spread, math.hypot(explained, pilot.noise))
+
+    # The values that were seen can lie far from the pilot's intercept, as when most zeros are extra ones.
+    level = max(spread, explained, abs(exact.mean - pilot.intercept) if exact.weight else 0.0)
+    # With no intercept, the other terms must reach the response's level as well as its spread.
+    least = math.hypot(pilot.intercept, level) if sloped.all() else spread
+    sizes = np.full(len(sloped), level)
+    sizes[sloped] = np.maximum(least * _inflations(factor)[sloped], np.abs(pilot.slopes)) / spreads[sloped]
+    return Scales(pilot.intercept, spread, sizes, fixed, measures)

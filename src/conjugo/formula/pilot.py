@@ -1,0 +1,130 @@
+"""A rough fit that finds how large the effects are where the response does not show it.
+
+Censored values, zero counts and binary outcomes only bound the linear predictor, so their moments say little
+about it. The rows are fitted as a censored regression with logistic errors, which is logistic regression for
+a binary response. Its log likelihood is concave in 1 / scale and coefficients / scale (Olsen 1978).
+
+Each Newton step is one sum over the rows, so partitioned rows give the same fit as any others.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from conjugo.formula.encoder import PREDICTORS, FormulaEncoder
+from conjugo.formula.latent import latent_rows
+from conjugo.formula.measures import Measures, row_weights
+from conjugo.ir import Array, special
+
+# The sum, over all parts of the table, of a function of one part's numeric inputs.
+Total = Callable[[Callable[[dict[str, Array]], Array]], Array]
+
+_BLOCK_ROWS = 16_384
+_MOST_PASSES = 60
+_TOLERANCE = 1e-6  # of the log likelihood. A looser one stops at the plateau that a far-out row makes.
+_LOGISTIC_SD = math.pi / math.sqrt(3)
+_LEAST_SCALE = 1e-3  # in sds of the recorded values: the prior that keeps an exact fit finite
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """On the link's scale. `noise` is the sd of the errors, or 0 if the family fixes their scale."""
+
+    intercept: float
+    slopes: Array
+    noise: float
+
+
+@dataclass(frozen=True)
+class _Problem:
+    """A point is (intercept, slopes, 1) / scale, for a response less `origin` and over `unit`.
+
+    The intercept and slopes multiply [1, predictors] @ `basis`.
+    """
+
+    encoder: FormulaEncoder
+    basis: Array
+    origin: float
+    unit: float
+    split: float
+
+    def sums(self, point: Array, inputs: dict[str, Array]) -> Array:
+        """The information, bordered by the gradient, with the log likelihood in the corner."""
+        rows = latent_rows(self.encoder, inputs, row_weights(self.encoder, inputs), self.split)
+        found = np.zeros((len(point) + 1, len(point) + 1))
+        for start in range(0, len(rows.value), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            value, side, weight = (column[block] for column in rows)
+            columns = np.empty((len(point), len(value)))
+            columns[:-1] = self.basis[1:].T @ inputs[PREDICTORS][block].T + self.basis[0, :, None]
+            columns[-1] = (self.origin - value) / self.unit
+            # The logistic density is the product of its two tails, so an exact value counts as both.
+            above, below, gap = weight * (side >= 0), weight * (side <= 0), point @ columns
+            both, chance = above + below, special.expit(gap)
+            found[:-1, :-1] += (columns * (both * chance * (1 - chance))) @ columns.T
+            found[:-1, -1] += columns @ (above - both * chance)
+            found[-1, -1] += (above * gap - both * special.softplus(gap)).sum()
+        return found
+
+
+def _newton_path(
+    evaluate: Callable[[Array], tuple[float, Array, Array]], start: Array
+) -> list[tuple[float, Array]]:
+    """The rising values of a concave function, with their points. Separated rows have no last one."""
+    path: list[tuple[float, Array]] = []
+    point, step = start, np.zeros(len(start))
+    for _ in range(_MOST_PASSES):
+        value, gradient, information = evaluate(point + step)
+        if path and not value >= path[-1][0]:
+            step = step / 4
+            continue
+        point = point + step
+        path.append((value, point))
+        ridge = np.diag(1e-10 * np.diag(information) + 1e-30)
+        step = np.linalg.solve(information + ridge, gradient)
+        if step @ gradient < _TOLERANCE * (1 + abs(value)):
+            break
+    return path
+
+
+def _with_fixed_scale(problem: _Problem, total: Total, point: Array) -> tuple[float, Array, Array]:
+    sums = total(partial(problem.sums, np.append(point, 1.0)))
+    return float(sums[-1, -1]), sums[:-2, -1], sums[:-2, :-2]
+
+
+def _with_free_scale(
+    problem: _Problem, total: Total, exact: float, point: Array
+) -> tuple[float, Array, Array]:
+    """Each of the `exact` values adds log(1 / scale), and the prior adds one more."""
+    inverse, count = point[-1], exact + 1
+    if inverse <= 0:
+        return -math.inf, point, point
+    sums = total(partial(problem.sums, point))
+    sums[-2, -2] += count / inverse**2
+    sums[-2, -1] += count / inverse - _LEAST_SCALE
+    return sums[-1, -1] + count * math.log(inverse) - _LEAST_SCALE * inverse, sums[:-1, -1], sums[:-1, :-1]
+
+
+def fit_pilot(encoder: FormulaEncoder, measures: Measures, basis: Array, total: Total) -> Pilot:
+    """`basis` turns [1, predictors] into a constant and then columns of unit size."""
+    moments, family = measures.moments, encoder.family
+    recorded, sides = moments["latent"], moments["side"]
+    unit = (recorded.sd or 1.0) if family.has_scale else family.unit
+    problem = _Problem(encoder, basis, recorded.mean, unit, moments["response"].mean)
+    start = np.zeros(basis.shape[1])
+    if not family.has_cutpoints:
+        start[0] = 2 * math.atanh(sides.mean * sides.weight / (sides.weight + 1))
+    if family.has_scale:
+        evaluate = partial(_with_free_scale, problem, total, moments["exact"].weight)
+        path = _newton_path(evaluate, np.append(start, 1.0))
+    else:
+        path = _newton_path(partial(_with_fixed_scale, problem, total), start)
+    # The truth lies about half a unit for each parameter below the maximum. Going no further than that
+    # leaves effects finite under separation, and no larger than the data ask for.
+    point = next(point for value, point in path if value >= path[-1][0] - len(point) / 2)
+    scale = unit / point[-1] if family.has_scale else unit
+    intercept, slopes = recorded.mean + scale * point[0], scale * point[1 : len(start)]
+    return Pilot(float(intercept), slopes, float(scale * _LOGISTIC_SD) if family.has_scale else 0.0)
