@@ -72,9 +72,6 @@ class PartitionTable(Table):
         """The labels that a fit knows came from these very rows."""
         return self
 
-    def has_numeric_labels(self, name: str) -> bool:
-        return self._stores(name) or super().has_numeric_labels(name)
-
     def coding(self, name: str) -> Coding:
         if (name := self.find(name)) not in self._codings:
             self._codings[name] = code_values(self._series[name])

@@ -16,6 +16,7 @@ from conjugo.tables.cells import Reading, Sheet, read_cells, read_plain_numbers
 from conjugo.tables.labels import Label, distinct_values, is_arrow_backed, label_key, label_of, library_of
 from conjugo.tables.matching import (
     are_formatted_numbers,
+    is_fraction,
     match_labels,
     shortest_number,
     standard_time,
@@ -70,12 +71,11 @@ class Column:
 
     @cached_property
     def has_numeric_labels(self) -> bool:
-        """Whether the labels stand for numbers, and are not text that may look like them."""
+        """Whether labels such as 0.5 stand for numbers, and are not text that looks like them."""
         if self._sheet is None:
-            return any(isinstance(value, NUMBER_TYPES) for value in self._distinct[1])
+            return any(map(is_fraction, self._distinct[1]))
         texts = {label for label in self._written if isinstance(label, str)}
-        distinct = len(set(map(shortest_number, texts))) == len(texts)
-        return self.reading.kind == "number" and distinct and are_formatted_numbers(texts)
+        return self.reading.kind == "number" and are_formatted_numbers(texts)
 
     def labels(self) -> np.ndarray:
         """An object array of canonical labels, with None where missing."""

@@ -5,11 +5,11 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
-from conjugo.tables.arrays import NUMBER_TYPES
 from conjugo.tables.labels import Label, distinct_values, label_of
 
 # Neither 007 nor 12E3, which are codes.
@@ -47,9 +47,17 @@ def by_value(labels: Collection[Label]) -> dict[Value, list[Label]]:
     return spellings
 
 
+def is_fraction(value: object) -> bool:
+    """Whether a value is a number whose label is text. That of a whole number has one spelling."""
+    return isinstance(value, float | np.floating | Decimal) and isinstance(label_of(value), str)
+
+
 def are_formatted_numbers(cells: Collection[str]) -> bool:
     """Whether zeros at the end are only padding, as in 0.50 and 1.25, and unlike in versions 1.9 and 1.10."""
-    decimals = [found["decimals"] for found in map(_NUMBER.fullmatch, cells) if found and found["decimals"]]
+    numbers = [found for found in map(_NUMBER.fullmatch, cells) if found]
+    if not numbers or len({float(found[0]) for found in numbers}) < len(numbers):
+        return False
+    decimals = [found["decimals"] for found in numbers if found["decimals"]]
     return len(set(map(len, decimals))) == 1 or not any(digits.endswith("0") for digits in decimals)
 
 
@@ -85,7 +93,7 @@ def match_column(name: str, values: Any, known: Collection[Label]) -> Any:
     codes, found = distinct_values(name, values)
     if any(value is None for value in found):
         return values
-    numbers = any(isinstance(value, NUMBER_TYPES) for value in found)
+    numbers = any(map(is_fraction, found))
     return np.array(match_labels([*map(label_of, found)], known, numbers=numbers), dtype=object)[codes]
 
 

@@ -101,7 +101,7 @@ class Table:
         return self._column(name).is_ordered()
 
     def has_numeric_labels(self, name: str) -> bool:
-        """Whether a column's labels stand for numbers, and are not text that may look like them."""
+        """Whether a column has labels such as 0.5 that stand for numbers, and are not just text."""
         return self._column(name).has_numeric_labels
 
     def keeping(self, name: str, labels: Iterable[Label], *, numeric: bool = False) -> "Table":
