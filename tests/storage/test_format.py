@@ -16,10 +16,8 @@ import conjugo as cj
 from conjugo import distributions, ir, model
 from conjugo.distributions import Distribution, Support
 from conjugo.inference.options import Options
-from conjugo.ir import evaluation, rewriting
 from conjugo.results import Diagnostics, Sample
 from conjugo.storage.families import FAMILIES, SUPPORTS
-from conjugo.storage.operations import BUILDERS
 
 FOLDER = Path(__file__).parent / "version_1"
 NEW_ROWS = {"x": [-0.5, 1.0], "g": [3, 7], "f": ["q/r", "p"]}
@@ -106,10 +104,8 @@ def test_every_family_can_be_stored():
     assert {kind.__name__ for kind in _subclasses(Support)} - {"Ordered", "Sequences"} == SUPPORTS.keys()
 
 
-def test_every_operation_can_be_stored_and_is_in_a_version_1_file():
-    operations = {*ir.NUMPY_FUNCTIONS, *rewriting._BUILDERS, *evaluation._STRUCTURAL}
-    assert operations == {*BUILDERS, "scan"}
-    assert operations <= {
+def test_every_operation_is_in_a_version_1_file():
+    assert ir.OPERATIONS.keys() - {"data"} <= {
         node.op for node in ir.walk([cj.load(FOLDER / "operations.nc").plan.model.derived["all"]])
     }
 

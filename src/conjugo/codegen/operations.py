@@ -1,27 +1,10 @@
 """The instructions for each elementwise operation, on scalars or vectors."""
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+from conjugo import ir
 from conjugo.codegen import vector_math
 from conjugo.codegen.builder import Value
-
-_DIRECT: dict[str, Callable[..., Value]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-    "negative": operator.neg,
-    "absolute": abs,
-    "sqrt": lambda x: x.intrinsic("sqrt"),
-    "floor": lambda x: x.intrinsic("floor"),
-    "maximum": lambda a, b: ((a >= b) | a.differs(a)).select(a, b),
-    "minimum": lambda a, b: ((a <= b) | a.differs(a)).select(a, b),
-    "less": operator.lt,
-    "less_equal": operator.le,
-    "equal": Value.equals,
-    "fill": lambda x: x,
-}
 
 
 def as_double(value: Value) -> Value:
@@ -39,9 +22,13 @@ def emit_operation(op: str, arguments: Sequence[Value], *, inline: bool) -> Valu
         mask = condition if condition.kind == "i1" else condition.differs(0)
         return mask.select(as_double(chosen), as_double(otherwise))
     numbers = [as_double(argument) for argument in arguments]
-    if op in _DIRECT:
-        return _DIRECT[op](*numbers)
-    return vector_math.emit("pow" if op == "power" else op, numbers, inline=inline)
+    if op == "fill":
+        return numbers[0]
+    operation = ir.OPERATIONS.get(op)  # some vector functions occur only in flat graphs
+    instructions = operation.instructions if isinstance(operation, ir.Elementwise) else None
+    if callable(instructions):
+        return instructions(*numbers)
+    return vector_math.emit(instructions or op, numbers, inline=inline)
 
 
 def as_position(index: Value, size: Value) -> Value:

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from conjugo import ir, native
-from conjugo.codegen import flat
 from conjugo.codegen.builder import Builder
 from conjugo.codegen.emission import emit_function
 from conjugo.codegen.lowering import Lowering
-from conjugo.ir import Array, Expr
+from conjugo.ir import Array, Expr, flat
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 _WORK_WORTH_WAITING_FOR = 2e8

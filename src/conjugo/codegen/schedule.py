@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from conjugo import ir
-from conjugo.codegen.flat import SINKS, is_streamed
 from conjugo.ir import Expr
+from conjugo.ir.flat import SINKS, is_streamed
 
 
 @dataclass

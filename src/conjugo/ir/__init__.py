@@ -1,37 +1,29 @@
 """Immutable array expressions, their derivatives, and a NumPy evaluator."""
 
+from conjugo.ir import markov
 from conjugo.ir.arrays import (
     broadcast_arrays,
     broadcast_like,
     broadcast_to,
     broadcasts_to,
     concatenate,
-    cumsum,
     expand_dims,
-    logsumexp,
-    max,
-    mean,
-    min,
     reshape,
-    softmax,
     stack,
-    sum,
     transpose,
     zeros,
 )
-from conjugo.ir.bounds import REARRANGEMENTS, Bounds, bounds
+from conjugo.ir.bounds import Bounds, bounds
 from conjugo.ir.derivatives import gradient, pull_back
 from conjugo.ir.elementwise import (
     NUMPY_FUNCTIONS,
+    Elementwise,
     absolute,
     add,
     apply,
     atan,
-    broadcast_shapes,
     clip,
     cos,
-    digamma,
-    digamma_difference,
     divide,
     equal,
     exp,
@@ -41,15 +33,10 @@ from conjugo.ir.elementwise import (
     floor_divide,
     less,
     less_equal,
-    lgamma,
     log,
     log1mexp,
     log1p,
-    log_beta_lower,
-    log_gamma_lower,
-    log_gamma_upper,
     log_ndtr,
-    log_rising,
     logaddexp,
     logical_and,
     logical_not,
@@ -70,22 +57,22 @@ from conjugo.ir.elementwise import (
     softplus,
     sqrt,
     square,
-    stirling_error,
     stop_gradient,
     subtract,
     tan,
     tanh,
-    trigamma,
     where,
     xlogy,
 )
 from conjugo.ir.evaluation import apply_operation, evaluate, evaluate_draws, fold
 from conjugo.ir.expr import (
+    OPERATIONS,
     Array,
     Expr,
     Shape,
     absent,
     as_expr,
+    broadcast_shapes,
     constant,
     data,
     is_absent,
@@ -93,6 +80,17 @@ from conjugo.ir.expr import (
     node,
     variable,
     walk,
+)
+from conjugo.ir.gamma import (
+    digamma,
+    digamma_difference,
+    lgamma,
+    log_beta_lower,
+    log_gamma_lower,
+    log_gamma_upper,
+    log_rising,
+    stirling_error,
+    trigamma,
 )
 from conjugo.ir.indexing import flat_positions, gather, index, scatter_add, take
 from conjugo.ir.linear_algebra import (
@@ -107,7 +105,9 @@ from conjugo.ir.linear_algebra import (
     solve_triangular,
 )
 from conjugo.ir.numpy_protocol import call_for_numpy
+from conjugo.ir.operation import REARRANGEMENTS, Linear, Operation
 from conjugo.ir.recurrence import Recurrence, check_not_leaked
+from conjugo.ir.reductions import cumsum, logsumexp, max, mean, min, softmax, sum
 from conjugo.ir.rewriting import leaves, rebuild, replace, substitute
 from conjugo.ir.text import describe, describe_numbers
 

@@ -1,16 +1,44 @@
-"""Reshaping, joining and reducing arrays. Axes are stored counted from the front."""
+"""Reshaping, stretching and joining arrays. Axes are stored counted from the front."""
 
-import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from conjugo.errors import ConjugoError
-from conjugo.ir import elementwise
-from conjugo.ir.expr import Expr, Shape, as_expr, constant, node
+from conjugo.ir import flat
+from conjugo.ir.bounds import as_first, union
+from conjugo.ir.evaluation import common_batch, with_rank
+from conjugo.ir.expr import Expr, Shape, as_expr, broadcast_shapes, node
+from conjugo.ir.operation import Linear, Lowering, Operation, Signed
 
-Axes = int | Sequence[int] | None
+
+def _lower_by_positions(lowering: Lowering, expr: Expr) -> Expr:
+    """A gather, by what the operation does to an array of positions."""
+    positions = expr.operation.value(expr, flat.positions_of(expr.args[0].shape)[None])
+    return flat.take(lowering.flat(expr.args[0]), flat.constant(positions))
+
+
+rearrangement = partial(
+    Operation, lower=_lower_by_positions, bounds=as_first, linear=Linear.FIRST, rearranges=True
+)
+_stretching = partial(
+    rearrangement,
+    value=lambda expr, value, *_: np.broadcast_to(with_rank(value, expr.ndim), (len(value), *expr.shape)),
+    lower=lambda lowering, expr: lowering.stretched(expr.args[0], expr.shape),
+    derivative=lambda _, position, adjoint: None if position else adjoint,
+    notation=None,
+    core_ndim=0,
+    broadcasts=True,
+)
+_reshaping = partial(
+    rearrangement,
+    value=lambda expr, value: value.reshape(len(value), *expr.shape),
+    lower=lambda lowering, expr: lowering.flat(expr.args[0]),
+    derivative=lambda result, _, adjoint: adjoint.reshape(result.args[0].shape),
+    notation=None,
+)
 
 
 def checked_axis(value: Expr, axis: int, extra: int = 0) -> int:
@@ -20,14 +48,13 @@ def checked_axis(value: Expr, axis: int, extra: int = 0) -> int:
     return axis % count
 
 
-def _checked_axes(value: Expr, axes: Axes) -> Shape:
-    if axes is None:
-        return tuple(range(value.ndim))
-    return tuple(sorted({checked_axis(value, int(axis)) for axis in np.atleast_1d(axes)}))
-
-
 def zeros(shape: Shape) -> Expr:
     return broadcast_to(0.0, shape)
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(length in (1, wanted) for length, wanted in pairs)
 
 
 def broadcast_to(value: Any, shape: Sequence[int]) -> Expr:
@@ -40,9 +67,22 @@ def broadcast_to(value: Any, shape: Sequence[int]) -> Expr:
     return node("broadcast_to", [value.args[0] if value.op == "broadcast_to" else value], shape, shape)
 
 
-def broadcasts_to(shape: Shape, target: Shape) -> bool:
-    pairs = zip(shape[::-1], target[::-1], strict=False)
-    return len(shape) <= len(target) and all(length in (1, wanted) for length, wanted in pairs)
+def broadcast_like(value: Expr, *others: Expr) -> Expr:
+    """`value` stretched to the shape that it shares with `others`."""
+    shape = broadcast_shapes(value, *others)
+    return value if value.shape == shape else node("broadcast_like", [value, *others], None, shape)
+
+
+def broadcast_arrays(*values: Expr) -> list[Expr]:
+    """The values at one shape, written so that the shape follows the data when it is replaced."""
+    shape = broadcast_shapes(*values)
+    return [value if value.shape == shape else broadcast_like(value, *values) for value in values]
+
+
+BROADCAST_TO = _stretching(
+    "broadcast_to", build=lambda shape, x: broadcast_to(x, shape), attribute=tuple[int, ...]
+)
+BROADCAST_LIKE = _stretching("broadcast_like", build=lambda _, *values: broadcast_like(*values))
 
 
 def reshape(value: Any, shape: int | Sequence[int]) -> Expr:
@@ -62,6 +102,10 @@ def expand_dims(value: Any, axis: int) -> Expr:
     return node("expand_dims", [value], axis, (*value.shape[:axis], 1, *value.shape[axis:]))
 
 
+RESHAPE = _reshaping("reshape", build=lambda shape, x: reshape(x, shape), attribute=tuple[Signed, ...])
+EXPAND_DIMS = _reshaping("expand_dims", build=lambda axis, x: expand_dims(x, axis), attribute=int)
+
+
 def transpose(value: Any, axes: Sequence[int] | None = None) -> Expr:
     """As numpy.transpose, for expressions."""
     value = as_expr(value)
@@ -73,6 +117,15 @@ def transpose(value: Any, axes: Sequence[int] | None = None) -> Expr:
         return transpose(value.args[0], [value.attr[axis] for axis in order])
     shape = tuple(value.shape[axis] for axis in order)
     return value if order == unchanged else node("transpose", [value], order, shape)
+
+
+TRANSPOSE = rearrangement(
+    "transpose",
+    build=lambda axes, x: transpose(x, axes),
+    attribute=tuple[int, ...],
+    value=lambda expr, value: value.transpose(0, *(axis + 1 for axis in expr.attr)),
+    derivative=lambda result, _, adjoint: transpose(adjoint, np.argsort(result.attr).tolist()),
+)
 
 
 def concatenate(values: Sequence[Any], axis: int = 0) -> Expr:
@@ -89,80 +142,33 @@ def concatenate(values: Sequence[Any], axis: int = 0) -> Expr:
     return parts[0] if len(parts) == 1 else node("concatenate", parts, axis, shape)
 
 
+def _part_of_adjoint(result: Expr, position: int, adjoint: Expr) -> Expr:
+    axis = result.attr
+    start = sum(part.shape[axis] for part in result.args[:position])
+    return adjoint[(slice(None),) * axis + (slice(start, start + result.args[position].shape[axis]),)]
+
+
+def _lower_concatenate(lowering: Lowering, expr: Expr) -> Expr:
+    joined = flat.concatenate([(lowering.flat(part), part.size) for part in expr.args])
+    starts = np.cumsum([0, *(part.size for part in expr.args)])
+    places = [flat.positions_of(part.shape) + start for part, start in zip(expr.args, starts, strict=False)]
+    return flat.take(joined, flat.constant(np.concatenate(places, expr.attr)))
+
+
+CONCATENATE = Operation(
+    "concatenate",
+    build=lambda axis, *values: concatenate(values, axis),
+    attribute=int,
+    value=lambda expr, *values: np.concatenate(common_batch(values), expr.attr + 1),
+    lower=_lower_concatenate,
+    derivative=_part_of_adjoint,
+    bounds=lambda _, *parts: union(*parts),
+    linear=Linear.ALL,
+    empty=None,
+)
+
+
 def stack(values: Sequence[Any], axis: int = 0) -> Expr:
     """As numpy.stack, for expressions, which are first broadcast to one shape."""
     parts = [as_expr(value) for value in values]
     return concatenate([expand_dims(part, axis) for part in broadcast_arrays(*parts)], axis)
-
-
-def broadcast_arrays(*values: Expr) -> list[Expr]:
-    """The values at one shape, written so that the shape follows the data when it is replaced."""
-    shape = elementwise.broadcast_shapes(*values)
-    return [value if value.shape == shape else broadcast_like(value, *values) for value in values]
-
-
-def broadcast_like(value: Expr, *others: Expr) -> Expr:
-    """`value` stretched to the shape that it shares with `others`."""
-    shape = elementwise.broadcast_shapes(value, *others)
-    return value if value.shape == shape else node("broadcast_like", [value, *others], None, shape)
-
-
-def _reduce(op: str, value: Any, axis: Axes, keepdims: bool) -> Expr:
-    result = value = as_expr(value)
-    axes = _checked_axes(value, axis)
-    if axes:
-        shape = tuple(length for position, length in enumerate(value.shape) if position not in axes)
-        result = node(op, [value], axes, shape)
-    for position in axes if keepdims else ():
-        result = expand_dims(result, position)
-    return result
-
-
-def sum(value: Any, axis: Axes = None, keepdims: bool = False) -> Expr:
-    """As numpy.sum, for expressions."""
-    return _reduce("sum", value, axis, keepdims)
-
-
-def mean(value: Any, axis: Axes = None, keepdims: bool = False) -> Expr:
-    """As numpy.mean, for expressions."""
-    value = as_expr(value)
-    return sum(value, axis, keepdims) / sum(broadcast_like(constant(1), value), axis, keepdims)
-
-
-def max(value: Any, axis: Axes = None, keepdims: bool = False) -> Expr:
-    """As numpy.max, for expressions. The maximum of nothing is minus infinity."""
-    result = value = as_expr(value)
-    for position in reversed(_checked_axes(value, axis)):
-        result = _reduce("max", result, position, keepdims)
-    return result
-
-
-def min(value: Any, axis: Axes = None, keepdims: bool = False) -> Expr:
-    """As numpy.min, for expressions."""
-    return -max(-as_expr(value), axis, keepdims)
-
-
-def cumsum(value: Any, axis: int | None = None, *, reverse: bool = False) -> Expr:
-    """As numpy.cumsum, for expressions; `reverse` sums from the far end."""
-    value = as_expr(value)
-    if axis is None:
-        value, axis = reshape(value, -1), 0
-    return node("cumsum", [value], (checked_axis(value, axis), reverse), value.shape)
-
-
-def _finite_peak(value: Expr, axis: Axes, keepdims: bool) -> Expr:
-    peak = elementwise.stop_gradient(max(value, axis, keepdims))
-    return elementwise.where(abs(peak) < math.inf, peak, 0)
-
-
-def logsumexp(value: Any, axis: Axes = None, keepdims: bool = False) -> Expr:
-    """log(sum(exp(x))), without overflow."""
-    value = as_expr(value)
-    scaled = elementwise.exp(value - _finite_peak(value, axis, True))
-    return elementwise.log(sum(scaled, axis, keepdims)) + _finite_peak(value, axis, keepdims)
-
-
-def softmax(value: Any, axis: int = -1) -> Expr:
-    """exp(x) scaled to sum to 1 along an axis."""
-    value = as_expr(value)
-    return elementwise.exp(value - logsumexp(value, axis, keepdims=True))

@@ -3,138 +3,32 @@
 Every value here has a leading batch axis, of length 1 where it does not vary between draws.
 """
 
-import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from conjugo.errors import ConjugoError
-from conjugo.ir import markov
-from conjugo.ir.elementwise import NUMPY_FUNCTIONS
-from conjugo.ir.expr import Array, Expr, Shape, Stored, constant, is_fixed, walk
+from conjugo.ir.expr import Array, Expr, Stored, constant, is_fixed, walk
 from conjugo.ir.recurrence import check_not_leaked
 
 _CHUNK_ELEMENTS = 1 << 17  # per intermediate array, so that a chunk of draws stays in the cache
 _SCAN_CHUNK_ELEMENTS = 1 << 23  # a scan pays for Python at every step of every chunk
 
 
-def _with_rank(value: Array, rank: int) -> Array:
+def with_rank(value: Array, rank: int) -> Array:
     return value.reshape(value.shape[:1] + (1,) * (rank + 1 - value.ndim) + value.shape[1:])
 
 
-def _common_batch(values: Sequence[Array]) -> list[Array]:
+def common_batch(values: Sequence[Array]) -> list[Array]:
     batch = max(len(value) for value in values)
     return [np.broadcast_to(value, (batch, *value.shape[1:])) for value in values]
 
 
-def _positions(shape: Shape, axis: int, indices: Sequence[Array]) -> Any:
-    """The flat position in `shape` of each picked element, as (batch, elements)."""
-    rank = max(index.ndim for index in indices) - 1
-    key = (slice(None),) * axis + tuple(_with_rank(index, rank).astype(np.intp) for index in indices)
-    picked = np.moveaxis(np.arange(math.prod(shape)).reshape(shape)[key], axis, 0)
-    return picked.reshape(len(picked), -1)
-
-
-def _take(expr: Expr, value: Array, *indices: Array) -> Array:
-    if all(len(index) == 1 for index in indices):
-        return value[(slice(None),) * (expr.attr + 1) + tuple(index[0].astype(np.intp) for index in indices)]
-    positions = _positions(expr.args[0].shape, expr.attr, indices)
-    return np.take_along_axis(value.reshape(len(value), -1), positions, 1).reshape(-1, *expr.shape)
-
-
-def _scatter_add(expr: Expr, values: Array, *indices: Array) -> Array:
-    values, positions = _common_batch([values, _positions(expr.shape, expr.attr[0], indices)])
-    batch = len(values)
-    positions = positions + expr.size * np.arange(batch)[:, None]
-    totals = np.bincount(positions.ravel(), values.ravel(), minlength=batch * expr.size)
-    return totals.astype(np.float64, copy=False).reshape(batch, *expr.shape)
-
-
-def _cumsum(expr: Expr, value: Array) -> Array:
-    axis, reverse = expr.attr[0] + 1, expr.attr[1]
-    return np.flip(np.flip(value, axis).cumsum(axis), axis) if reverse else value.cumsum(axis)
-
-
-def _matmul(expr: Expr, left: Array, right: Array) -> Array:
-    if right.ndim == 2:
-        return right @ left[0].T if len(left) == 1 else (left @ right[:, :, None])[..., 0]
-    if left.ndim == 2:
-        return left @ right[0] if len(right) == 1 else (left[:, None, :] @ right)[:, 0]
-    return _with_rank(left, expr.ndim) @ _with_rank(right, expr.ndim)
-
-
-def _cholesky(matrices: Array) -> Array:
-    try:
-        factors = np.linalg.cholesky(matrices)
-    except np.linalg.LinAlgError:
-        if matrices.ndim == 2:
-            return np.full_like(matrices, np.nan)
-        return np.stack([_cholesky(matrix) for matrix in matrices])
-    return np.where(np.isfinite(factors).all((-2, -1), keepdims=True), factors, np.nan)
-
-
-def _solve_triangular(expr: Expr, lower: Array, right: Array) -> Array:
-    lower, right = _with_rank(lower, expr.ndim), _with_rank(right, expr.ndim)
-    solution = np.empty((max(len(lower), len(right)), *expr.shape))
-    size = lower.shape[-1]
-    if size > 64 and (np.diagonal(lower, axis1=-2, axis2=-1) != 0).all():
-        from scipy.linalg import solve_triangular
-
-        lower, right = (np.broadcast_to(x, solution.shape[:-2] + x.shape[-2:]) for x in (lower, right))
-        for at in np.ndindex(solution.shape[:-2]):
-            solution[at] = solve_triangular(
-                lower[at], right[at], int(expr.attr), lower=True, check_finite=False
-            )
-        return solution
-    matrix = lower.swapaxes(-1, -2) if expr.attr else lower
-    for row in reversed(range(size)) if expr.attr else range(size):
-        solved = slice(row + 1, None) if expr.attr else slice(row)
-        known = (matrix[..., row, None, solved] @ solution[..., solved, :])[..., 0, :]
-        solution[..., row, :] = (right[..., row, :] - known) / matrix[..., row, row, None]
-    return solution
-
-
-def _stretch(expr: Expr, value: Array, *_others: Array) -> Array:
-    return np.broadcast_to(_with_rank(value, expr.ndim), (len(value), *expr.shape))
-
-
-def _reshape(expr: Expr, value: Array) -> Array:
-    return value.reshape(len(value), *expr.shape)
-
-
-def _markov(expr: Expr, *logs: Array) -> Array:
-    rank = len(markov.Layout.of(*expr.args).batch)
-    aligned = (_with_rank(values, rank + axes) for values, axes in zip(logs, (1, 2, 2), strict=True))
-    return markov.forward_backward(*aligned)[markov.OPERATIONS.index(expr.op)]
-
-
-_STRUCTURAL: dict[str, Callable[..., Array]] = {
-    "reshape": _reshape,
-    "expand_dims": _reshape,
-    "broadcast_to": _stretch,
-    "broadcast_like": _stretch,
-    "transpose": lambda expr, value: value.transpose(0, *(axis + 1 for axis in expr.attr)),
-    "slice": lambda expr, value: value[(slice(None),) * (expr.attr[0] + 1) + (slice(*expr.attr[1]),)],
-    "concatenate": lambda expr, *values: np.concatenate(_common_batch(values), expr.attr + 1),
-    "sum": lambda expr, value: value.sum(tuple(axis + 1 for axis in expr.attr)),
-    "max": lambda expr, value: value.max(expr.attr[0] + 1, initial=-np.inf),
-    "cumsum": _cumsum,
-    "take": _take,
-    "scatter_add": _scatter_add,
-    "matmul": _matmul,
-    "cholesky": lambda _expr, value: _cholesky(value),
-    "solve_triangular": _solve_triangular,
-    **dict.fromkeys(markov.OPERATIONS, _markov),
-}
-
-
 def apply_operation(expr: Expr, values: Sequence[Array]) -> Array:
     """The batched value of one node, given those of its arguments."""
-    if expr.op in _STRUCTURAL:
-        return _STRUCTURAL[expr.op](expr, *values)
-    return np.asarray(NUMPY_FUNCTIONS[expr.op](*(_with_rank(value, expr.ndim) for value in values)))
+    return expr.operation.value(expr, *values)
 
 
 def _scan(loop: Expr, wanted: Sequence[Expr], values: Sequence[Array]) -> dict[Expr, Array]:

@@ -16,8 +16,13 @@ from numpy.typing import NDArray
 
 from conjugo.errors import AbsentRowsError, ConjugoError
 
+if TYPE_CHECKING:
+    from conjugo.ir.operation import Operation
+
 Array = NDArray[np.float64]
 Shape = tuple[int, ...]
+
+OPERATIONS: dict[str, Operation] = {}
 
 
 @dataclass(frozen=True)
@@ -94,6 +99,10 @@ class Expr:
             if not arg.variables <= names:
                 names = arg.variables if names <= arg.variables else names | arg.variables
         self.variables: frozenset[str] = names
+
+    @property
+    def operation(self) -> Operation:
+        return OPERATIONS[self.op]
 
     @property
     def ndim(self) -> int:
@@ -316,6 +325,20 @@ def _holds_expression(value: Any) -> bool:
     return isinstance(value, list | tuple) and any(
         isinstance(item, Expr) or _holds_expression(item) for item in value
     )
+
+
+def broadcast_shapes(*args: Expr) -> Shape:
+    shapes = {arg.shape for arg in args if arg.shape}
+    if len(shapes) <= 1:
+        return next(iter(shapes), ())
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        found = " and ".join(f"{arg!r} with shape {arg.shape}" for arg in args if arg.shape)
+        raise ConjugoError(
+            f"Cannot combine {found}. Give them the same length, or index a group's values by the group, "
+            "as in alpha[county]."
+        ) from None
 
 
 def walk(outputs: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) -> list[Expr]:

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from conjugo.errors import ConjugoError
-from conjugo.ir.arrays import checked_axis, expand_dims, transpose
-from conjugo.ir.bounds import bounds
-from conjugo.ir.elementwise import broadcast_shapes
-from conjugo.ir.expr import Expr, Shape, as_expr, constant, is_absent, node
+from conjugo.ir import flat
+from conjugo.ir.arrays import checked_axis, expand_dims, rearrangement, transpose
+from conjugo.ir.bounds import bounds, sum_of
+from conjugo.ir.evaluation import common_batch, with_rank
+from conjugo.ir.expr import Array, Expr, Shape, as_expr, broadcast_shapes, constant, is_absent, node
+from conjugo.ir.operation import Linear, Lowering, Operation, Signed
 from conjugo.ir.recurrence import is_open
+from conjugo.ir.text import Notation, Show
 
 
 def _check_index(source: object, length: int, index: Expr, *, wraps: bool) -> None:
@@ -43,6 +46,47 @@ def gather(value: Expr, indices: Sequence[Expr], axis: int = 0) -> Expr:
     return node("take", [value, *indices], axis, shape)
 
 
+def _positions(shape: Shape, axis: int, indices: Sequence[Array]) -> Any:
+    """The flat position in `shape` of each picked element, as (batch, elements)."""
+    rank = max(index.ndim for index in indices) - 1
+    key = (slice(None),) * axis + tuple(with_rank(index, rank).astype(np.intp) for index in indices)
+    picked = np.moveaxis(np.arange(math.prod(shape)).reshape(shape)[key], axis, 0)
+    return picked.reshape(len(picked), -1)
+
+
+def _take_value(expr: Expr, value: Array, *indices: Array) -> Array:
+    if all(len(index) == 1 for index in indices):
+        return value[(slice(None),) * (expr.attr + 1) + tuple(index[0].astype(np.intp) for index in indices)]
+    positions = _positions(expr.args[0].shape, expr.attr, indices)
+    return np.take_along_axis(value.reshape(len(value), -1), positions, 1).reshape(-1, *expr.shape)
+
+
+def _lower_take(lowering: Lowering, expr: Expr) -> Expr:
+    (positions,) = lowering.lower([flat_positions(expr.args[0].shape, expr.args[1:], expr.attr)])
+    return flat.take(lowering.flat(expr.args[0]), positions)
+
+
+def _take_derivative(result: Expr, position: int, adjoint: Expr) -> Expr | None:
+    return None if position else scatter_add(adjoint, result.args[1:], result.args[0].shape, result.attr)
+
+
+def _take_text(expr: Expr, show: Show) -> str:
+    key = [":"] * expr.attr + [show(index, 0) for index in expr.args[1:]]
+    return f"{show(expr.args[0], 5)}[{', '.join(key)}]"
+
+
+TAKE = rearrangement(
+    "take",
+    build=lambda axis, x, first, *others: gather(x, [first, *others], axis),
+    attribute=int,
+    value=_take_value,
+    lower=_lower_take,
+    derivative=_take_derivative,
+    notation=Notation(_take_text),
+    masks=True,
+)
+
+
 def take(value: Any, index: Any, axis: int = 0) -> Expr:
     """The elements of `value` at `index`. Unlike brackets, it lets a variable index a NumPy array."""
     value = as_expr(value)
@@ -59,9 +103,55 @@ def scatter_add(values: Expr, indices: Sequence[Expr], shape: Shape, axis: int =
     return node("scatter_add", [values, *indices], (axis, shape), shape)
 
 
+def _scatter_value(expr: Expr, values: Array, *indices: Array) -> Array:
+    values, positions = common_batch([values, _positions(expr.shape, expr.attr[0], indices)])
+    batch = len(values)
+    positions = positions + expr.size * np.arange(batch)[:, None]
+    totals = np.bincount(positions.ravel(), values.ravel(), minlength=batch * expr.size)
+    return totals.astype(np.float64, copy=False).reshape(batch, *expr.shape)
+
+
+def _lower_scatter(lowering: Lowering, expr: Expr) -> Expr:
+    (positions,) = lowering.lower([flat_positions(expr.shape, expr.args[1:], expr.attr[0])])
+    return flat.scatter_add(lowering.flat(expr.args[0]), positions, expr.args[0].size, expr.size)
+
+
+SCATTER_ADD = Operation(
+    "scatter_add",
+    build=lambda attr, x, first, *others: scatter_add(x, [first, *others], attr[1], attr[0]),
+    attribute=tuple[int, tuple[int, ...]],
+    value=_scatter_value,
+    lower=_lower_scatter,
+    derivative=lambda y, position, adjoint: None if position else gather(adjoint, y.args[1:], y.attr[0]),
+    bounds=lambda expr, x, *_: sum_of(x, 0, expr.args[0].size),
+    linear=Linear.FIRST,
+)
+
+
 def sliced(value: Expr, axis: int, limits: tuple[int | None, ...]) -> Expr:
     length = len(range(*slice(*limits).indices(value.shape[axis])))
     return node("slice", [value], (axis, limits), (*value.shape[:axis], length, *value.shape[axis + 1 :]))
+
+
+def _slice_derivative(result: Expr, _position: int, adjoint: Expr) -> Expr:
+    (axis, limits), shape = result.attr, result.args[0].shape
+    return scatter_add(adjoint, [constant(np.arange(shape[axis])[slice(*limits)])], shape, axis)
+
+
+def _slice_text(expr: Expr, show: Show) -> str:
+    limits = ":".join("" if limit is None else str(limit) for limit in expr.attr[1]).removesuffix(":")
+    return f"{show(expr.args[0], 5)}[{':, ' * expr.attr[0]}{limits}]"
+
+
+SLICE = rearrangement(
+    "slice",
+    build=lambda attr, x: sliced(x, *attr),
+    attribute=tuple[int, tuple[Signed | None, Signed | None, Signed | None]],
+    value=lambda expr, value: value[(slice(None),) * (expr.attr[0] + 1) + (slice(*expr.attr[1]),)],
+    derivative=_slice_derivative,
+    notation=Notation(_slice_text),
+    masks=True,
+)
 
 
 def _as_indices(value: Expr, item: Any) -> list[Any]:
@@ -69,7 +159,7 @@ def _as_indices(value: Expr, item: Any) -> list[Any]:
     if item is None or item is Ellipsis or isinstance(item, slice):
         return [item]
     if isinstance(item, Expr):
-        if item.op not in ("less", "less_equal", "equal") or item.variables or not item.shape:
+        if not item.operation.compares or item.variables or not item.shape:
             return [item]
         item = item.value != 0
     elif isinstance(item, list) and any(isinstance(part, Expr) for part in item):

@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 
 from conjugo.errors import ConjugoError
-from conjugo.ir import arrays, elementwise, indexing
-from conjugo.ir.bounds import Bounds, bounds
+from conjugo.ir import arrays, flat, indexing
+from conjugo.ir.bounds import Bounds, bounds, union
 from conjugo.ir.expr import Expr, node, walk
-from conjugo.ir.recurrence import Recurrence, is_open, loop_variable
+from conjugo.ir.operation import Lowering, Operation, by_driver
+from conjugo.ir.recurrence import Recurrence, is_open, loop_variable, scan_output
 from conjugo.ir.rewriting import replace
 
 _EXACT_ROUNDS = 3  # after these, a bound that still moves is given up
@@ -40,9 +41,9 @@ def _for_all_steps(expr: Expr, lifted: Mapping[Expr, Expr], length: int) -> Expr
     """The operation on whole sequences, if it has such a form and that takes no more memory than they do."""
     first, others = expr.args[0], expr.args[1:]
     small = expr.size <= max(arg.size for arg in expr.args if arg in lifted)
-    if expr.op in elementwise.NUMPY_FUNCTIONS and small:
+    if expr.operation.elementwise and small:
         args = [_aligned(lifted[arg], expr.ndim) if arg in lifted else arg for arg in expr.args]
-        return elementwise.apply(expr.op, *args)
+        return expr.operation.build(None, *args)
     if (
         expr.op == "take"
         and first not in lifted
@@ -56,12 +57,8 @@ def _for_all_steps(expr: Expr, lifted: Mapping[Expr, Expr], length: int) -> Expr
     if expr.op == "take":
         return indexing.gather(lifted[first], others, expr.attr + 1)
     if expr.op == "sum":
-        return arrays.sum(lifted[first], [axis + 1 for axis in expr.attr])
+        return lifted[first].sum(tuple(axis + 1 for axis in expr.attr))
     return None
-
-
-def _hull(one: Bounds, other: Bounds) -> Bounds:
-    return Bounds(min(one.low, other.low), max(one.high, other.high), one.integer and other.integer)
 
 
 def _widened(old: Bounds, new: Bounds) -> Bounds:
@@ -77,7 +74,7 @@ def _carry_bounds(
     known, rounds = {carry: bounds(first) for carry, first in carries.items()}, 0
     while True:
         grown = {
-            carry: _hull(known[carry], bounds(after, others | known))
+            carry: union(known[carry], bounds(after, others | known))
             for carry, after in zip(carries, following, strict=True)
         }
         if all(grown[carry] == known[carry] for carry in known):
@@ -160,3 +157,62 @@ def reclose(step: Recurrence, *args: Expr) -> Expr:
     items = {reopened(old, new.shape[1:]): new for old, new in zip(step.items, sequences, strict=True)}
     results = replace(step.results, dict(zip(step.variables, [*carries, *items, *captured], strict=True)))
     return close(carries, items, results[: len(carries)], results[2 * len(carries) :], length, step.reverse)
+
+
+def _lower_scan(lowering: Lowering, expr: Expr) -> Expr:
+    """The step is lowered on its own, with `bound` nodes for the values that the loop supplies."""
+    step, inputs = expr.attr, {}
+    if not step.length:
+        return flat.ZERO
+    groups: list[dict[Expr, Expr]] = [{}, {}, {}]  # carries, items and captured values
+    for position, (symbol, arg) in enumerate(zip(step.variables, expr.args, strict=True)):
+        value, size = lowering.flat(arg), max(symbol.size, 1)
+        if position < len(step.carries):
+            group, value = groups[0], flat.stored(value, size)
+        elif position < len(step.carries) + len(step.items) and value.shape:
+            group, value = groups[1], lowering.buffer(arg)
+        elif value.op == "constant":
+            inputs[symbol] = value
+            continue
+        else:
+            group, value, size = groups[2], flat.stored(value, value.size), value.size
+        inputs[symbol] = node("bound", [], position, flat.shape_of(size))
+        group[inputs[symbol]] = value
+    values = lowering.nested(inputs).lower(step.results)
+    results = [
+        flat.stored(value, max(like.size, 1)) for value, like in zip(values, step.results, strict=True)
+    ]
+    # Carries change all at once, so an array that is handed on as it stands must first be copied.
+    following = tuple(
+        node("store", [value], None, value.shape) if value.op == "bound" and value.shape else value
+        for value in results[: len(step.carries)]
+    )
+    carries, items, captured = map(tuple, groups)
+    outputs = tuple(results[len(following) :])
+    lowered = Recurrence(carries, items, captured, following, outputs, step.length, step.reverse)
+    return node("scan", [value for group in groups for value in group.values()], lowered, ())
+
+
+def _lower_output(lowering: Lowering, expr: Expr) -> Expr:
+    loop = expr.args[0]
+    if not loop.attr.length:
+        return lowering.flat(loop.args[expr.attr])
+    return node("scan_output", [lowering.flat(loop)], expr.attr, flat.shape_of(expr.size))
+
+
+def _output_bounds(expr: Expr, _loop: Bounds) -> Bounds:
+    step = expr.args[0].attr
+    return bounds((*step.carries, *step.outputs)[expr.attr])
+
+
+# A scan has several results, so the passes that evaluate and differentiate a graph run it themselves.
+SCAN = Operation("scan", build=reclose, value=by_driver, lower=_lower_scan, empty=None, masks=True)
+SCAN_OUTPUT = Operation(
+    "scan_output",
+    build=lambda position, loop: scan_output(loop, position),
+    attribute=int,
+    value=by_driver,
+    lower=_lower_output,
+    bounds=_output_bounds,
+    notation=None,
+)

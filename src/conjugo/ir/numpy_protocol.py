@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from conjugo.errors import ConjugoError
-from conjugo.ir import arrays, elementwise, indexing, linear_algebra
+from conjugo.ir import arrays, elementwise, gamma, indexing, linear_algebra, reductions
 from conjugo.ir.expr import Expr, as_expr, constant
 
 
@@ -71,7 +71,7 @@ _OTHER_NAMES: dict[str, Callable[..., Any]] = {
     "bitwise_and": elementwise.logical_and,
     "bitwise_or": elementwise.logical_or,
     "arctan": elementwise.atan,
-    "gammaln": elementwise.lgamma,
+    "gammaln": gamma.lgamma,
     "log10": lambda value: elementwise.log(value) / math.log(10),
     "log2": lambda value: elementwise.log(value) / math.log(2),
     "sinh": lambda value: (elementwise.expm1(value) - elementwise.expm1(-value)) / 2,
@@ -108,7 +108,7 @@ def _accepts(function: Callable[..., Any], inputs: Sequence[Any], options: Mappi
 
 def call_for_numpy(function: Any, inputs: Sequence[Any], options: Mapping[str, Any]) -> Any:
     name = getattr(function, "__name__", function)
-    modules = (elementwise, arrays, linear_algebra, indexing)
+    modules = (elementwise, gamma, arrays, reductions, linear_algebra, indexing)
     found = _OTHER_NAMES.get(name) or next((vars(m)[name] for m in modules if name in vars(m)), None)
     if found is None or "out" in options or (options and not _accepts(found, inputs, options)):
         raise ConjugoError(

@@ -1,19 +1,27 @@
 """Expressions as short text, for plans and messages."""
 
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
 from conjugo.ir.expr import Array, Expr
 
-_INFIX = {
-    "less": (" < ", 0),
-    "less_equal": (" <= ", 0),
-    "equal": (" == ", 0),
-    "add": (" + ", 1),
-    "subtract": (" - ", 1),
-    "multiply": (" * ", 2),
-    "divide": (" / ", 2),
-    "matmul": (" @ ", 2),
-    "power": ("**", 4),
-}
-_UNSEEN = ("broadcast_to", "broadcast_like", "expand_dims", "reshape", "stop_gradient")
+Show = Callable[[Expr, float], str]  # an argument, in brackets if it binds less tightly than this
+
+
+class Notation(NamedTuple):
+    write: Callable[[Expr, Show], str]
+    precedence: float = math.inf
+
+
+CALL = Notation(lambda expr, show: f"{expr.op}({', '.join(show(arg, 0) for arg in expr.args[:4])})")
+
+
+def infix(sign: str, precedence: float) -> Notation:
+    def write(expr: Expr, show: Show) -> str:
+        return show(expr.args[0], precedence) + sign + show(expr.args[1], precedence + 0.5)
+
+    return Notation(write, precedence)
 
 
 def describe_numbers(values: Array) -> str:
@@ -32,24 +40,10 @@ def describe(expr: Expr, depth: int = 6, binding: float = 0) -> str:
         return "..." if name.rfind("\0") == 0 else name.rpartition("\0")[2]
     if expr.op == "constant":
         return describe_numbers(expr.value)
-    if expr.op in _UNSEEN or expr.op == "scan_output":
+    notation = expr.operation.notation
+    if notation is None:
         return describe(expr.args[0], depth, binding)
     if not depth or not expr.args:
         return "..."
-    first, depth = expr.args[0], depth - 1
-    if expr.op in _INFIX:
-        sign, strength = _INFIX[expr.op]
-        text = describe(first, depth, strength) + sign + describe(expr.args[1], depth, strength + 0.5)
-    elif expr.op == "negative":
-        text, strength = "-" + describe(first, depth, 3), 3
-    elif expr.op == "square":
-        text, strength = describe(first, depth, 5) + "**2", 4
-    elif expr.op == "take":
-        key = [":"] * expr.attr + [describe(index, depth) for index in expr.args[1:]]
-        return f"{describe(first, depth, 5)}[{', '.join(key)}]"
-    elif expr.op == "slice":
-        limits = ":".join("" if limit is None else str(limit) for limit in expr.attr[1]).removesuffix(":")
-        return f"{describe(first, depth, 5)}[{':, ' * expr.attr[0]}{limits}]"
-    else:
-        return f"{expr.op}({', '.join(describe(arg, depth) for arg in expr.args[:4])})"
-    return f"({text})" if strength < binding else text
+    text = notation.write(expr, lambda arg, strength: describe(arg, depth - 1, strength))
+    return f"({text})" if notation.precedence < binding else text

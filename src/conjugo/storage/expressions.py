@@ -19,7 +19,7 @@ from conjugo.storage.fields import (
     text,
     whole,
 )
-from conjugo.storage.operations import BUILDERS
+from conjugo.storage.operations import read_node
 
 _STEP_VARIABLES = ("carries", "items", "captured")
 
@@ -119,8 +119,7 @@ class GraphReader:
                 return self.symbols[record["name"]]
             case "scan":
                 return reclose(self._step(record["attr"]), *self._earlier(record["args"]))
-        require(op in BUILDERS, f"a known operation, not {op!r}")
-        return BUILDERS[op](record["attr"], *self._earlier(record["args"], loops=op == "scan_output"))
+        return read_node(op, record["attr"], self._earlier(record["args"], loops=op == "scan_output"))
 
     def _step(self, record: Mapping[str, Any]) -> Recurrence:
         carries, items, captured = (self._earlier(record[name]) for name in _STEP_VARIABLES)

@@ -4,15 +4,21 @@ A scalar may stand for a vector of equal elements. A vector is either *streamed*
 lanes at a time inside whichever loop needs it, or a *buffer* in memory.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from conjugo import ir
-from conjugo.ir import Array, Expr, Shape
+from conjugo.ir.expr import OPERATIONS, Array, Expr, Shape, broadcast_shapes, node
+from conjugo.ir.expr import constant as literal
 
 SINKS = frozenset({"sum", "scatter_add", "column_dot", "store"})  # these end a loop over their first argument
 _BUFFERS = SINKS | {"constant", "input", "concatenate", "kernel", "bound", "scan_output"}
+ZERO, ONE = literal(0), literal(1)
+
+
+def positions_of(shape: Shape) -> Array:
+    return np.arange(math.prod(shape), dtype=np.float64).reshape(shape)
 
 
 def shape_of(size: int) -> Shape:
@@ -25,41 +31,41 @@ def is_streamed(value: Expr) -> bool:
 
 def constant(values: Array) -> Expr:
     if not values.size:
-        return ir.constant(0)
+        return ZERO
     first = values.flat[0]
     uniform = first == values.flat[-1] and (values == first).all()
-    return ir.constant(first if uniform or values.size == 1 else values.reshape(-1))
+    return literal(first if uniform or values.size == 1 else values.reshape(-1))
 
 
 def apply(op: str, *args: Expr) -> Expr:
-    result = ir.node(op, args, None, ir.broadcast_shapes(*args))
-    foldable = op in ir.NUMPY_FUNCTIONS and all(arg.op == "constant" for arg in args)
+    result = node(op, args, None, broadcast_shapes(*args))
+    foldable = op in OPERATIONS and all(arg.op == "constant" for arg in args)
     return constant(result.value) if foldable else result
 
 
 def filled(value: Expr, size: int) -> Expr:
     """A vector with an element in every lane, even if `value` is one number."""
-    return value if value.size == size else ir.node("fill", [value], None, (size,))
+    return value if value.size == size else node("fill", [value], None, (size,))
 
 
 def stored(value: Expr, size: int) -> Expr:
     """The value in memory."""
     value = filled(value, size)
-    return ir.node("store", [value], None, value.shape) if is_streamed(value) else value
+    return node("store", [value], None, value.shape) if is_streamed(value) else value
 
 
 def total(value: Expr, size: int) -> Expr:
     if not value.shape:
-        return apply("multiply", value, ir.constant(size)) if size > 1 else value
+        return apply("multiply", value, literal(size)) if size > 1 else value
     if value.op == "constant":
-        return ir.constant(value.value.sum())
+        return literal(value.value.sum())
     if value.op == "negative":
         return apply("negative", total(value.args[0], size))
     if value.op == "multiply":
         factor, rest = sorted(value.args, key=lambda arg: arg.ndim)
         if not factor.shape:
             return apply("multiply", factor, total(rest, size))
-    return ir.node("sum", [value], None, ())
+    return node("sum", [value], None, ())
 
 
 def _run_start(positions: Expr, count: int) -> int | None:
@@ -83,7 +89,7 @@ def take(source: Expr, positions: Expr) -> Expr:
         if source.op == "take" and source.args[1].op == "constant":
             return take(source.args[0], take(source.args[1], positions))
     if start is None:
-        return ir.node("take", [stored(source, source.size), positions], None, positions.shape)
+        return node("take", [stored(source, source.size), positions], None, positions.shape)
     if source.op == "concatenate":
         offset = 0
         for part in source.args:
@@ -95,7 +101,7 @@ def take(source: Expr, positions: Expr) -> Expr:
 
 def window(source: Expr, start: int, size: int) -> Expr:
     """A run of a buffer's elements."""
-    return ir.node("window", [source], start, shape_of(size))
+    return node("window", [source], start, shape_of(size))
 
 
 def concatenate(parts: Sequence[tuple[Expr, int]]) -> Expr:
@@ -104,7 +110,7 @@ def concatenate(parts: Sequence[tuple[Expr, int]]) -> Expr:
     if len(parts) == 1:
         return parts[0][0]
     buffers = [stored(part, size) for part, size in parts]
-    return ir.node("concatenate", buffers, None, (sum(size for _, size in parts),))
+    return node("concatenate", buffers, None, (sum(size for _, size in parts),))
 
 
 def scatter_add(values: Expr, positions: Expr, count: int, size: int) -> Expr:
@@ -114,18 +120,15 @@ def scatter_add(values: Expr, positions: Expr, count: int, size: int) -> Expr:
     if count > 1 and not positions.shape:
         values, count = total(values, count), 1
     if (start := _run_start(positions, count)) is not None:
-        zero = ir.constant(0)
-        return concatenate([(zero, start), (values, count), (zero, size - start - count)])
+        return concatenate([(ZERO, start), (values, count), (ZERO, size - start - count)])
     if count == 1:
-        return apply(
-            "where", apply("equal", constant(np.arange(float(size))), positions), values, ir.constant(0)
-        )
+        return apply("where", apply("equal", constant(np.arange(float(size))), positions), values, ZERO)
     if values.op == positions.op == "constant":
         weights = np.broadcast_to(values.value, count)
         return constant(np.bincount(positions.value.astype(np.intp), weights, size).astype(np.float64))
-    return ir.node("scatter_add", [filled(values, count), positions], None, (size,))
+    return node("scatter_add", [filled(values, count), positions], None, (size,))
 
 
 def kernel(module: str, name: str, buffers: Sequence[Expr], numbers: Sequence[int], size: int) -> Expr:
     """The result of a precompiled kernel, called as name(result, *buffers, *numbers)."""
-    return ir.node("kernel", buffers, (module, name, tuple(map(int, numbers))), shape_of(size))
+    return node("kernel", buffers, (module, name, tuple(map(int, numbers))), shape_of(size))
