@@ -1,3 +1,4 @@
+import mpmath
 import numpy as np
 import pandas as pd
 import pytest
@@ -98,3 +99,26 @@ def test_arrays_lists_and_series_stand_in_as_constants():
 def test_mistakes_are_named(build, message):
     with pytest.raises(ConjugoError, match=message):
         build(ir.variable("x", (3,)))
+
+
+@pytest.mark.parametrize(
+    ("formula", "at"),
+    [
+        (lambda x, f: 1 - f.exp(x), -1e-30),
+        (lambda x, f: f.exp(x) - 1, 1e-30),
+        (lambda x, f: 1 + f.expm1(x), -100),
+        (lambda x, f: f.expm1(x) + 1, -100),
+        (lambda x, f: f.log1p(f.expm1(x)), -100),
+        (lambda x, f: 1 - (1 - x), 1e-30),
+        (lambda x, f: f.exp(x) / (1 + f.exp(x)), 800),
+        (lambda x, f: f.log(1 + x), 1e-30),
+        (lambda x, f: f.log(f.exp(x) + 1), 800),
+        (lambda x, f: f.log(1 - (1 - f.exp(-f.exp(x)))), 5),
+    ],
+)
+def test_sums_with_one_neither_cancel_nor_overflow(formula, at):
+    expr = formula(ir.variable("x"), ir)
+    for point in (at, 0.3):
+        with mpmath.workdps(100):
+            expected = float(formula(mpmath.mpf(point), mpmath))
+        assert ir.evaluate([expr], {"x": point})[0] == pytest.approx(expected, rel=1e-14, abs=0)

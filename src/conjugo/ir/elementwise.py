@@ -109,6 +109,36 @@ def _simplify(op: str, args: Sequence[Expr]) -> Expr | None:
     return _simplify_arithmetic(op, *args) if len(args) == 2 else None
 
 
+def _less_one(total: Expr) -> Expr | None:
+    """x, if this is 1 + x or x + 1."""
+    for one, other in (total.args, total.args[::-1]) if total.op == "add" else ():
+        if one.literal == 1:
+            return other
+    return None
+
+
+def _simplify_near_one(op: str, left: Expr, right: Expr) -> Expr | None:
+    """Sums and ratios with 1 that cancel or overflow as they are written."""
+    match op, left.literal, right.literal:
+        case "subtract", 1, _ if right.op in ("expit", "ndtr"):
+            return apply(right.op, -right.args[0])
+        case "subtract", 1, _ if right.op == "exp":
+            return -expm1(right.args[0])
+        case "subtract", 1, _ if right.op == "subtract" and right.args[0].literal == 1:
+            return right.args[1]
+        case "subtract", _, 1 if left.op == "exp":
+            return expm1(left.args[0])
+        case "add", 1, _ if right.op == "expm1":
+            return exp(right.args[0])
+        case "add", _, 1 if left.op == "expm1":
+            return exp(left.args[0])
+        case "divide", _, _:
+            odds = _less_one(right)
+            if odds is not None and odds.op == "exp" and (left is odds or left.literal == 1):
+                return expit(odds.args[0] if left is odds else -odds.args[0])
+    return None
+
+
 def _simplify_arithmetic(op: str, left: Expr, right: Expr) -> Expr | None:
     match op, left.literal, right.literal:
         case ("add" | "subtract", _, 0) | ("multiply" | "divide" | "power", _, 1):
@@ -119,12 +149,6 @@ def _simplify_arithmetic(op: str, left: Expr, right: Expr) -> Expr | None:
             return -right
         case "multiply" | "divide", _, -1:
             return -left
-        case "subtract", 1, _ if right.op in ("expit", "ndtr"):
-            return apply(right.op, -right.args[0])
-        case "divide", 1, _ if right.op == "add":
-            for one, other in (right.args, right.args[::-1]):
-                if one.literal == 1 and other.op == "exp":
-                    return expit(-other.args[0])
         case "add" | "subtract", _, _ if right.op == "negative":
             return apply("add" if op == "subtract" else "subtract", left, right.args[0])
         case "multiply", _, _ if left is right:
@@ -143,12 +167,12 @@ def _simplify_arithmetic(op: str, left: Expr, right: Expr) -> Expr | None:
             return left
         case "masked_multiply", float(mask), _ if mask != 0:
             return left * right
-    return None
+    return _simplify_near_one(op, left, right)
 
 
 def _simplify_function(op: str, arg: Expr) -> Expr | None:
     match op, arg.op:
-        case ("negative", "negative") | ("log", "exp"):
+        case ("negative", "negative") | ("log", "exp") | ("log1p", "expm1"):
             return arg.args[0]
         case "absolute" | "square", "negative":
             return apply(op, arg.args[0])
@@ -156,6 +180,8 @@ def _simplify_function(op: str, arg: Expr) -> Expr | None:
             return -softplus(-arg.args[0])
         case "log", "ndtr":
             return log_ndtr(arg.args[0])
+        case "log", "add" if (rest := _less_one(arg)) is not None:
+            return log1p(rest)
         case "log1p", "exp":
             return softplus(arg.args[0])
         case "log1p", "negative" if arg.args[0].op in ("expit", "ndtr"):
