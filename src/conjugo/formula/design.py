@@ -9,28 +9,46 @@ import numpy as np
 from conjugo.errors import ConjugoError
 from conjugo.formula.syntax import Node
 from conjugo.formula.terms import MOST_COLUMNS, Term, term_name
-from conjugo.formula.transforms import BASES
-from conjugo.formula.variables import Variables, rows_text
+from conjugo.formula.transforms import BASES, polynomial_contrasts
+from conjugo.formula.variables import Variables, asks_for_order, rows_text
 from conjugo.ir import Array
 from conjugo.tables import Table
+
+# Of one variable: a level or a basis function by position, a value for each level, or None for a number.
+Piece = int | tuple[float, ...] | None
+
+_MOST_ORDERED = 30  # levels, beyond which the recurrence for their polynomials loses accuracy
 
 
 @dataclass(frozen=True)
 class Column:
-    """A product with one piece of each variable: a level, a basis function, or None for a plain number."""
+    """A product with one piece of each of a term's variables."""
 
     name: str
     term: Term
-    pieces: tuple[int | None, ...]
+    pieces: tuple[Piece, ...]
     is_intercept: bool  # the intercept, or without one, a cell of the first term made of factors alone
     crosses_factor: bool
 
 
-def _pieces(variable: Node, variables: Variables) -> list[tuple[int | None, str]]:
-    if variable.text in variables.levels:
-        return [
-            (at, f"{variable.label}[{level}]") for at, level in enumerate(variables.levels[variable.text])
-        ]
+def _polynomial_pieces(variable: Node, count: int) -> list[tuple[Piece, str]]:
+    if count > _MOST_ORDERED:
+        raise ConjugoError(
+            f"{variable.text} has {count:,} levels, and polynomial contrasts allow {_MOST_ORDERED}. "
+            "Write factor() or poly() in its place."
+        )
+    suffixes = [".L", ".Q", ".C", *(f"^{degree}" for degree in range(4, count))]
+    contrasts = polynomial_contrasts(count).T.tolist()
+    return [(tuple(values), variable.label + suffixes[at]) for at, values in enumerate(contrasts)]
+
+
+def _pieces(variable: Node, variables: Variables, contrasted: bool) -> list[tuple[Piece, str]]:
+    if (levels := variables.levels.get(variable.text)) is not None:
+        if contrasted and variable.text in variables.logicals:
+            return [(1, variable.label)]
+        if contrasted and asks_for_order(variable):
+            return _polynomial_pieces(variable, len(levels))
+        return [(at, f"{variable.label}[{level}]") for at, level in enumerate(levels) if at or not contrasted]
     if variable.calls(*BASES):
         count = BASES[variable.value].apply(np.zeros(0), **variables.transforms[variable.text]).shape[1]
         return [(at, f"{variable.label}[{at + 1}]") for at in range(count)]
@@ -45,7 +63,7 @@ def plan_columns(terms: list[Term], variables: Variables) -> list[Column]:
         factors = {variable.text for variable in term if variable.text in variables.levels}
         met = earlier.setdefault(frozenset(variable.text for variable in term) - factors, [])
         contrasted = {factor for factor in factors if any(factors - {factor} <= other for other in met)}
-        choices = [_pieces(v, variables)[v.text in contrasted :] for v in term]
+        choices = [_pieces(v, variables, v.text in contrasted) for v in term]
         if len(columns) + (count := math.prod(map(len, choices))) > MOST_COLUMNS:
             raise ConjugoError(
                 f"{term_name(term)} has {count:,} coefficients, and a formula may have {MOST_COLUMNS:,} in "
@@ -60,21 +78,30 @@ def plan_columns(terms: list[Term], variables: Variables) -> list[Column]:
     return columns
 
 
+def _read(variable: Node, variables: Variables, table: Table) -> Array:
+    if variable.text in variables.levels:
+        return variables.codes(variable, table)
+    return variables.basis(variable, table) if variable.calls(*BASES) else variables.numbers(variable, table)
+
+
+def _piece_values(values: Array, piece: Piece) -> np.ndarray:
+    if piece is None:
+        return values
+    if isinstance(piece, tuple):
+        return np.array(piece)[values.astype(int)]
+    return values[:, piece] if values.ndim == 2 else values == piece
+
+
 def fill_columns(columns: list[Column], variables: Variables, table: Table) -> Array:
     """The matrix with a row for each of the table's."""
     values: dict[str, Array] = {}
     matrix = np.ones((len(table), len(columns)), order="F")
     for at, column in enumerate(columns):
         for variable, piece in zip(column.term, column.pieces, strict=True):
-            is_factor = variable.text in variables.levels
             if variable.text not in values:
-                read = (
-                    variables.codes if is_factor else variables.numbers if piece is None else variables.basis
-                )
-                values[variable.text] = read(variable, table)
-            value = values[variable.text]
+                values[variable.text] = _read(variable, variables, table)
             with np.errstate(all="ignore"):
-                matrix[:, at] *= value == piece if is_factor else value if piece is None else value[:, piece]
+                matrix[:, at] *= _piece_values(values[variable.text], piece)
         if (wrong := ~(np.abs(matrix[:, at]) < 1e150)).any():
             raise ConjugoError(
                 f"{column.name} is {matrix[wrong.argmax(), at]:g} on {rows_text(table, wrong)}, which is too "

@@ -12,11 +12,11 @@ import numpy as np
 from conjugo.errors import ConjugoError
 from conjugo.formula.design import Column, fill_columns, group_labels, plan_columns
 from conjugo.formula.families import find_family
-from conjugo.formula.response import read_addition, read_response
+from conjugo.formula.response import category_labels, read_addition, read_response
 from conjugo.formula.terms import GroupTerm, read_formula, term_name
 from conjugo.formula.variables import Variables, rows_text, unwrapped
 from conjugo.model.encoding import Encoder
-from conjugo.tables import Table, read_table
+from conjugo.tables import Label, Table, read_table
 
 PREDICTORS, OFFSET = "_predictors", "_offset"
 _OF_THE_RESPONSE = {"weights": 1.0, "cens": 0.0, "event": 0.0}  # with the value where the response is missing
@@ -43,7 +43,8 @@ class FormulaEncoder(Encoder):
         self.parsed = read_formula(formula, columns)
         self.family = find_family(family, link, "trials" in self.parsed.additions)
         self.heading = f"{' '.join(formula.split())}, {self.family.name} family, {self.family.link} link"
-        self.response = unwrapped(self.parsed.response).label
+        response = self.parsed.response
+        self.response = (response if unwrapped(response) is response else response.parts[0]).label
         self.variables = Variables()
         self.dropped: list[int] = []
         self.notes, self.priors, self.order, self.predictors = [], {}, [], {}
@@ -69,6 +70,9 @@ class FormulaEncoder(Encoder):
     @cached_property
     def group_columns(self) -> list[tuple[GroupTerm, list[Column]]]:
         return [(group, plan_columns(group.terms, self.variables)) for group in self.parsed.groups]
+
+    def categories(self, response: str) -> list[Label]:
+        return category_labels(self.parsed.response, self.variables)
 
     def index_name(self, group: GroupTerm) -> str:
         """The input that holds a group's labels. It has the group's name unless that may be taken."""
@@ -176,7 +180,7 @@ def encoder_from_state(state: dict[str, Any] | None) -> Encoder:
     try:
         state = deepcopy(state)
         encoder = FormulaEncoder(state["formula"], state["family"], state["link"], state["columns"])
-        encoder.variables = Variables(state["transforms"], state["levels"])
+        encoder.variables = Variables(state["transforms"], state["levels"], state.get("logicals", []))
         vars(encoder).update({name: state[name] for name in _LEARNT})
     except (KeyError, TypeError) as error:
         raise ConjugoError(f"The saved formula is damaged ({error}). Fit the model again.") from None

@@ -17,12 +17,13 @@ from conjugo.formula.priors import Priors
 from conjugo.formula.response import learn_categories
 from conjugo.formula.syntax import parse
 from conjugo.formula.terms import read_formula, term_name
-from conjugo.formula.variables import check_functions, compared_text, is_factor
+from conjugo.formula.variables import check_functions, compared_text, is_factor, is_logical, unwrapped
 from conjugo.ir import Array
 from conjugo.tables import Table, factorize
 
 # What our reader, pandas, readr and Arrow call a column with no name, such as an export's row numbers.
 _UNNAMED = re.compile(r"column \d+|Unnamed: \d+|\.\.\.\d+|__index_level_\d+__")
+_FEW_VALUES = 12
 
 
 def _listed(names: list[str]) -> str:
@@ -96,34 +97,54 @@ def learn_variables(encoder: FormulaEncoder, table: Table) -> None:
         variables.learn_transforms(node, table)
     learn_categories(parsed.response, encoder.family, variables, table)
     for node in parsed.variables:
-        if is_factor(node, table):
+        if is_logical(node, table):
+            variables.learn_logical(node, table)
+        elif is_factor(node, table):
             variables.learn_levels(node, table)
             if len(levels := variables.levels[node.text]) < 2:
                 raise ConjugoError(
                     f"{node.label} is {levels[0]!r} in every row used, so it has no effect to estimate. "
                     "Remove it from the formula."
                 )
+    _describe_predictors(encoder, table)
+    _note_lookalikes(encoder, table)
+
+
+def _describe_predictors(encoder: FormulaEncoder, table: Table) -> None:
+    parsed, variables = encoder.parsed, encoder.variables
+    factors = [node for node in parsed.variables if node.text in variables.levels]
     kinds = dict.fromkeys(parsed.predictors, "number")
     kinds |= {name: "group" for node in parsed.groupings for name in node.columns}
-    for node in sorted(parsed.variables, key=lambda node: node.text in variables.levels):
-        kinds |= dict.fromkeys(node.columns, "factor" if node.text in variables.levels else "number")
+    kinds |= {name: "number" for node in parsed.variables for name in node.columns}
+    labelled = [node for node in factors if not is_logical(unwrapped(node), table)]
+    kinds |= {name: "factor" for node in labelled for name in node.columns}
+    kinds |= {name: "factor" for node in factors for name in node.columns if table.kind(name) == "boolean"}
     encoder.predictors = {name: describe_column(name, kind, table) for name, kind in kinds.items()}
-    compared = (compared_text(node) for root in parsed.roots for node in root.walk())
-    as_text = {name for pair in compared if pair for name in pair[0].columns}
-    for name, kind in kinds.items():
-        if (
-            (kind != "number" or name in as_text)
-            and table.kind(name) in ("label", "boolean")
-            and (alike := table.lookalikes(name))
-        ):
+
+
+def _note_lookalikes(encoder: FormulaEncoder, table: Table) -> None:
+    """Where a column is read by its labels. As yes and no, "Yes" and "yes" are the same."""
+    parsed = encoder.parsed
+    compared = [pair[0] for root in parsed.roots for node in root.walk() if (pair := compared_text(node))]
+    factors = [node for node in parsed.variables if is_factor(node, table)]
+    by_label = {name for node in [*compared, *factors, *parsed.groupings] for name in node.columns}
+    for name in (name for name in encoder.predictors if name in by_label):
+        if table.kind(name) in ("label", "boolean") and (alike := table.lookalikes(name)):
             encoder.notes.append(f"{name} has labels that look alike but count as different: {alike[0]}.")
 
 
 def describe_column(name: str, kind: str, table: Table) -> dict[str, Any]:
     if kind == "number" and table.kind(name) in ("number", "boolean"):
-        values = table.numbers(name)
-        middle = float(np.partition(values, len(values) // 2)[len(values) // 2])  # a value that occurs
-        return {"kind": kind, "typical": middle, "low": float(values.min()), "high": float(values.max())}
+        values = np.sort(table.numbers(name))
+        distinct = values[np.append(True, values[1:] > values[:-1])]
+        facts = {
+            "kind": kind,
+            "typical": float(values[len(values) // 2]),  # a value that occurs
+            "low": float(values[0]),
+            "high": float(values[-1]),
+            "whole": bool((distinct == distinct.round()).all()),
+        }
+        return facts | {"values": distinct.tolist()} if len(distinct) <= _FEW_VALUES else facts
     counts = Counter(table.labels(name).tolist())
     levels = list(factorize(name, list(counts))[1])
     typical = max(levels, key=counts.__getitem__)
@@ -171,7 +192,10 @@ def coding_notes(encoder: FormulaEncoder, counts: dict[str, int]) -> list[str]:
     name, notes = encoder.response, []
     levels = encoder.variables.levels.get(encoder.parsed.response.text, [])
     if levels != list(range(len(levels))):
-        notes.append(f"{name} is coded {_listed([f'{level} = {at}' for at, level in enumerate(levels)])}.")
+        if encoder.family.name == "ordinal":
+            notes.append(f"The categories of {name} are, in order: {_listed(list(map(str, levels)))}.")
+        else:
+            notes.append(f"The model gives the chance that {name} is {levels[1]}, not {levels[0]}.")
     if count := counts["missing"]:
         notes.append(f"{name} is missing in {count:,} of the rows, which add nothing but can be predicted.")
     for side in ("left", "right"):

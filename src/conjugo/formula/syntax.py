@@ -13,15 +13,15 @@ _TOKEN = re.compile(
     | (?P<name>(?:[^\W0-9]|\.)(?:[\w.]|[^\x00-\x7f\s])*)
     | `(?P<quoted>[^`]+)`
     | (?P<string>"[^"]*"|'[^']*')
-    | (?P<sign>\*\*|\|\||[=!<>]=|[-+*/:^~|&<>()\[\],=])
+    | (?P<sign>\*\*|\|\||%in%|%/?%|[=!<>]=|[-+*/:^~|&!<>()\[\],=])
     | (?P<other>\S)""",
     re.VERBOSE,
 )
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _STRENGTH = {"~": 1, "|": 2, "||": 2, "&": 3, **dict.fromkeys(COMPARISONS, 4)}
-_STRENGTH |= {"+": 5, "-": 5, "*": 6, "/": 6, ":": 7, "^": 9}
+_STRENGTH |= {"+": 5, "-": 5, "*": 6, "/": 6, "%in%": 7, "%%": 7, "%/%": 7, ":": 8, "^": 10}
 _CONSTANTS = {"pi": math.pi, "TRUE": 1.0, "True": 1.0, "FALSE": 0.0, "False": 0.0}
-_UNARY = 8
+_UNARY = 9
 _DEEPEST = 60
 _LONGEST = 100_000
 
@@ -142,12 +142,15 @@ class _Parser:
         return branch("sum", text[2:], signs, *parts)
 
     def operand(self) -> Node:
-        if self.next not in ("+", "-", "(", "[", "number", "string", "quoted", "name"):
+        if self.next not in ("+", "-", "!", "(", "[", "number", "string", "quoted", "name"):
             raise self.error("a column, a number or a bracket")
         kind, text, _ = self.tokens.pop()
         if kind in ("+", "-"):
             inner = self.expression(_UNARY)
             return branch("sum", kind + inner.text, [kind], inner)
+        if kind == "!":
+            inner = self.expression(_STRENGTH["&"])
+            return branch("!", f"!{inner.text}", None, inner)
         if kind == "(":
             inner = self.expression(_STRENGTH["~"])
             self.skip(")", "an operator or a closing bracket")

@@ -81,16 +81,19 @@ class _Expander:
     def _expand(self, node: Node) -> list[Term]:
         if node.kind == ".":
             return [(column(name),) for name in self.others]
-        if node.kind in ("name", "call", "|", "||", *COMPARISONS):
+        if node.kind in ("name", "call", "|", "||", "&", "!", *COMPARISONS):
             return [(node,)]
         if node.kind == "^":
             return self._power(node)
-        if node.kind not in (":", "*", "/"):
+        if node.kind not in (":", "*", "/", "%in%"):
             raise _not_a_term(node)
         left, right = map(self._factor, node.parts)
         if node.kind == "/":
             return _distinct(left + _products([sum(left, ())], right))
-        return _distinct((left + right) * (node.kind == "*") + _products(left, right))
+        if node.kind == "%in%":
+            return _products(left, [sum(right, ())])
+        products = _products(left, right)
+        return _distinct(left + right + products) if node.kind == "*" else products
 
     def _power(self, node: Node) -> list[Term]:
         base, order = self._factor(node.parts[0]), node.parts[1]

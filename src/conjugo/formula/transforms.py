@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from conjugo.errors import ConjugoError
 from conjugo.ir import Array
 
 _MOST_FUNCTIONS = 200
+_MOST_CHECKED = 2000  # values at which a basis is checked for full rank
 
 
 class Values:
@@ -117,29 +118,51 @@ def _polynomials(x: Array, shifts: list[float], norms: list[float] | None) -> Ar
     return np.column_stack(found[2:])
 
 
-def _knots(x: Values, df: Any, knots: Any, smallest: int) -> list[float]:
+def polynomial_contrasts(count: int) -> Array:
+    """Orthonormal polynomials over equally spaced levels, with a column for each degree from 1."""
+    scores = np.arange(float(count))
+    return _polynomials(scores, **_learn_polynomials(Values(scores), count - 1))
+
+
+def _has_full_rank(basis: Array) -> bool:
+    return bool(np.linalg.matrix_rank(basis - basis.mean(axis=0), rtol=1e-7) == basis.shape[1])
+
+
+def _quantile_knots(x: Values, count: int, basis: Callable[[Array, list[float]], Array]) -> list[float]:
+    """Ties may repeat a knot, as in R. If that makes a useless basis, each distinct value counts once."""
+    levels = np.linspace(0, 1, count)
+    knots: list[float] = x.quantiles(levels).tolist()
+    if len(set(knots)) == count:
+        return knots
+    distinct = x.distinct()
+    spread_out = np.quantile(distinct, np.linspace(0, 1, _MOST_CHECKED), method="nearest")
+    if knots[0] < knots[1] and knots[-2] < knots[-1] and _has_full_rank(basis(spread_out, knots)):
+        return knots
+    return list(np.quantile(distinct, levels).tolist())
+
+
+def _knots(
+    x: Values, df: Any, knots: Any, smallest: int, basis: Callable[[Array, list[float]], Array]
+) -> list[float]:
     """The two ends and the knots between, which by default are at evenly spaced quantiles."""
     if knots is None:
         inner = _count("df", smallest if df is None else df, smallest) - smallest
         _need_distinct(x, inner + smallest + 1)
-        placed = x.quantiles(np.linspace(0, 1, inner + 2))
-        if (np.diff(placed) <= 0).any():  # ties put quantiles on top of each other
-            placed = np.quantile(x.distinct(), np.linspace(0, 1, inner + 2))
-        return list(placed.tolist())
+        return _quantile_knots(x, inner + 2, basis)
     low, high = x.ends
     given = knots if isinstance(knots, list) else [knots]
     if df is not None or not all(isinstance(knot, float) and low < knot < high for knot in given):
         raise ConjugoError(f"give either df, or knots strictly between {low:g} and {high:g}.")
-    return [low, *sorted(set(given)), high]
+    return [low, *sorted(given), high]
 
 
 def _learn_b_splines(x: Values, df: Any = None, knots: Any = None, degree: Any = 3) -> dict[str, Any]:
     degree = _count("degree", degree, 1)
-    return {"knots": _knots(x, df, knots, degree), "degree": degree}
+    return {"knots": _knots(x, df, knots, degree, partial(_b_splines, degree=degree)), "degree": degree}
 
 
 def _learn_natural_splines(x: Values, df: Any = None, knots: Any = None) -> dict[str, Any]:
-    return {"knots": _knots(x, df, knots, 1)}
+    return {"knots": _knots(x, df, knots, 1, _natural_splines)}
 
 
 def _basis(knots: list[float], degree: int) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from conjugo.errors import ConjugoError, unknown_name
-from conjugo.formula.syntax import Node
+from conjugo.formula.syntax import COMPARISONS, Node
 from conjugo.formula.transforms import BASES, SCALINGS, Values
 from conjugo.ir import Array
 from conjugo.tables import Label, Table, factorize, label_key
@@ -18,6 +18,9 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "*": np.multiply,
     "/": np.divide,
     "^": np.power,
+    "%%": np.mod,
+    "%/%": np.floor_divide,
+    "!": np.logical_not,
     "==": np.equal,
     "!=": np.not_equal,
     "<": np.less,
@@ -44,7 +47,9 @@ _FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     "pmax": (2, np.maximum),
     "ifelse": (3, np.where),
 }
-_FACTORS = ("factor", "C", "as.factor", "relevel")
+_FACTORS = ("factor", "C", "as.factor", "relevel", "ordered", "as.ordered")
+_FACTOR_SETTINGS = ("ref", "levels", "ordered")
+_TRUTHS = {"TRUE": True, "True": True, "T": True, "FALSE": False, "False": False, "F": False}
 _TRANSFORMS = SCALINGS | BASES
 FUNCTION_NAMES = (*_FUNCTIONS, *_TRANSFORMS, *_FACTORS, "offset")
 
@@ -56,6 +61,8 @@ def rows_text(table: Table, wrong: np.ndarray) -> str:
 
 
 def _literal(node: Node) -> Any:
+    if node.text in _TRUTHS:
+        return _TRUTHS[node.text]
     if node.kind == "list":
         return [_literal(part) for part in node.parts]
     if node.kind == "sum" and node.value == ["-"] and node.parts[0].kind == "number":
@@ -90,21 +97,79 @@ def compared_text(node: Node) -> tuple[Node, str] | None:
     return None
 
 
+def _compared_texts(node: Node) -> list[str]:
+    """The labels that a test such as arm == "A" or arm %in% c("A", "B") names."""
+    if node.kind == "%in%":
+        return [label_key(value) for value in _as_list(_literal(node.parts[1])) if isinstance(value, str)]
+    compared = compared_text(node)
+    return [compared[1]] if compared else []
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _as_level(value: Any, known: Sequence[Label]) -> Label:
+    """TRUE means the label True where there is one, and else 1."""
+    if isinstance(value, bool) and {"True", "False"}.isdisjoint(known):
+        return int(value)
+    return as_label(label_key(value))
+
+
+def _reference(call: Node, given: Any, levels: list[Label]) -> Label:
+    """As in R, a number in relevel() is a position."""
+    if call.calls("relevel") and isinstance(given, float):
+        if given not in range(1, len(levels) + 1):
+            raise ConjugoError(
+                f"In {call.text}, a number is a position from 1 to {len(levels):,}. Put a level's name in "
+                f"quotes, as in ref='{given:g}'."
+            )
+        return levels[int(given) - 1]
+    if (reference := _as_level(given, levels)) not in levels:
+        raise unknown_name(f"{unwrapped(call).label} called", reference, levels)
+    return reference
+
+
 def unwrapped(node: Node) -> Node:
-    """The x of factor(x), and any other node itself."""
-    return node.parts[0] if node.calls(*_FACTORS) and node.parts else node
+    """The x of factor(x) or of relevel(factor(x), 2), and any other node itself."""
+    return unwrapped(node.parts[0]) if node.calls(*_FACTORS) and node.parts else node
 
 
 def is_factor(node: Node, table: Table) -> bool:
+    """Whether it is a column of labels, or a call such as factor(x). For yes and no, see `is_logical`."""
     return node.calls(*_FACTORS) or (node.kind == "name" and table.kind(node.value) == "label")
+
+
+def is_logical(node: Node, table: Table) -> bool:
+    """Whether R would hold it as TRUE and FALSE, and so code it as a factor."""
+    node = node.bare
+    if node.kind == "name":
+        return table.kind(node.value) == "boolean"
+    if node.calls("I", "ifelse"):
+        results = node.parts[1:] if node.calls("ifelse") else node.parts
+        return all(is_logical(part, table) for part in results)
+    return node.kind in (*COMPARISONS, "&", "|", "!", "%in%") or (
+        node.kind == "number" and node.text in _TRUTHS
+    )
+
+
+def asks_for_order(node: Node) -> bool:
+    """Whether it is ordered(x) or factor(x, ordered=TRUE), which have polynomial contrasts."""
+    if not node.calls(*_FACTORS):
+        return False
+    return bool(_settings(node, _FACTOR_SETTINGS).get("ordered", node.calls("ordered", "as.ordered")))
 
 
 @dataclass
 class Variables:
-    """What was learnt, as plain values keyed by each variable's text. Only the `learn` methods change it."""
+    """What was learnt, as plain values keyed by each variable's text. Only the `learn` methods change it.
+
+    `logicals` are the factors whose two `levels` stand for no and yes, however those are spelt.
+    """
 
     transforms: dict[str, dict[str, Any]] = field(default_factory=dict)
     levels: dict[str, list[Label]] = field(default_factory=dict)
+    logicals: list[str] = field(default_factory=list)
 
     def is_unlearnt(self, node: Node) -> bool:
         return node.calls(*_TRANSFORMS) and node.text not in self.transforms
@@ -127,41 +192,60 @@ class Variables:
         for node in root.walk():
             if self.is_unlearnt(node):
                 self.learn_transform(node, lambda part: Values(self.present(part, table)))
-            if compared := compared_text(node):
-                known = [label_key(label) for label in self._occurring(compared[0], table)]
-                if compared[1] not in known:
-                    raise unknown_name(f"{compared[0].label} called", compared[1], known)
+            if texts := _compared_texts(node):
+                variable = next((part for part in node.parts if part.kind != "string"), node.parts[0])
+                known = [label_key(label) for label in self._occurring(variable, table)]
+                if unknown := [text for text in texts if text not in known]:
+                    raise unknown_name(f"{variable.label} called", unknown[0], known)
 
     def _occurring(self, node: Node, table: Table) -> list[Label]:
         return list(factorize(node.label, [v for v in set(self.labels(node, table)) if v is not None])[1])
 
-    def learn_levels(self, node: Node, table: Table) -> bool:
-        """Record the levels that occur, the reference first. True if their order was declared."""
-        settings = _settings(node, ("ref", "levels")) if node.calls(*_FACTORS) else {}
-        source = unwrapped(node)
-        levels = self._occurring(source, table)
+    def _all_levels(self, node: Node, table: Table, occurring: list[Label]) -> tuple[list[Label], bool]:
+        """The levels in order, with declared ones that no row has, and whether someone chose that order."""
+        if not node.calls(*_FACTORS):
+            declared = table.levels(node.value) if node.kind == "name" else None
+            return (occurring, False) if declared is None else (list(declared), table.is_ordered(node.value))
+        settings = _settings(node, _FACTOR_SETTINGS)
+        levels, is_declared = self._all_levels(node.parts[0], table, occurring)
         if isinstance(settings.get("ref"), list):  # factor(x, c("low", "high")), as in R
             settings["levels"] = settings.pop("ref")
-        declared = settings.get("levels", table.levels(source.value) if source.kind == "name" else None)
-        if declared is not None:
-            listed = declared if isinstance(declared, list | tuple) else [declared]
-            order = {as_label(label_key(label)): at for at, label in enumerate(listed)}
-            if unlisted := [level for level in levels if level not in order]:
-                raise ConjugoError(f"The levels of {node.text} leave out {unlisted[0]!r}. List them all.")
-            levels.sort(key=order.__getitem__)
+        if "levels" in settings:
+            listed = (_as_level(value, occurring) for value in _as_list(settings["levels"]))
+            levels, is_declared = list(dict.fromkeys(listed)), True
         if "ref" in settings:
-            if (reference := as_label(label_key(settings["ref"]))) not in levels:
-                raise unknown_name(f"{source.label} called", reference, levels)
-            levels.sort(key=lambda level: level != reference)
+            # R's factor() drops the levels that no row has before relevel() counts them.
+            inner = node.parts[0]
+            counted = set(occurring if inner.calls("factor") and len(inner.parts) == 1 else levels)
+            reference = _reference(node, settings["ref"], [level for level in levels if level in counted])
+            if reference not in occurring:
+                raise ConjugoError(f"No row used has {reference!r}, the reference level of {node.text}.")
+            levels = sorted(levels, key=lambda level: level != reference)
+        return levels, is_declared
+
+    def learn_levels(self, node: Node, table: Table, *, unused: bool = False) -> bool:
+        """Record the levels that occur, or the `unused` declared ones too. True if the order was declared."""
+        occurring = self._occurring(node, table)
+        levels, is_declared = self._all_levels(node, table, occurring)
+        present, listed = set(occurring), set(levels)
+        if unlisted := [level for level in occurring if level not in listed]:
+            raise ConjugoError(f"The levels of {node.text} leave out {unlisted[0]!r}. List them all.")
+        self.levels[node.text] = [level for level in levels if unused or level in present]
+        return is_declared
+
+    def learn_logical(self, node: Node, table: Table) -> None:
+        """Its levels are spelt as in the column. Of several spellings, the first in sorted order is taken."""
+        values, levels = self.numbers(node, table), list[Label](["False", "True"])
+        if node.kind == "name":
+            labels = table.labels(node.value)
+            levels = [min(set(labels[values == at]), key=str, default=levels[at]) for at in range(2)]
         self.levels[node.text] = levels
-        if "levels" in settings or source.kind != "name":
-            return declared is not None
-        return table.is_ordered(source.value)
+        self.logicals = list(dict.fromkeys([*self.logicals, node.text]))
 
     def labels(self, node: Node, table: Table) -> np.ndarray:
         """An object array, with None where missing."""
         if node.calls(*_FACTORS):
-            _settings(node, ("ref", "levels"))
+            _settings(node, _FACTOR_SETTINGS)
             return self.labels(node.parts[0], table)
         if node.kind == "name":
             return table.labels(node.value)
@@ -171,8 +255,13 @@ class Variables:
 
     def codes(self, node: Node, table: Table) -> Array:
         """Positions among the levels that were learnt, with NaN where missing."""
+        is_yes_or_no = node.text in self.logicals
+        if is_yes_or_no and (node.kind != "name" or table.kind(node.value) == "boolean"):
+            return self.numbers(node, table)
         levels, labels = self.levels[node.text], self.labels(node, table)
         positions = {None: np.nan} | {level: at for at, level in enumerate(levels)}
+        if is_yes_or_no:  # a few new rows, such as a lone "N" or 1, may not read as yes and no
+            positions |= {0: 0, 1: 1, "False": 0, "True": 1}
         codes = np.array([positions.get(label, -1) for label in labels], dtype=float)
         if (unseen := codes < 0).any():
             hint = unknown_name("level", labels[unseen.argmax()], levels)
@@ -218,11 +307,19 @@ class Variables:
             f"{rows_text(table, outside)}, where it may be far off. ns() goes on in a straight line."
         )
 
+    def _is_among(self, node: Node, values: list[Any], table: Table) -> Array:
+        if not any(isinstance(value, str) for value in values):
+            return 1.0 * np.isin(self.numbers(node, table), values)
+        wanted = {as_label(label_key(value)) for value in values}
+        return np.array([label in wanted for label in self.labels(node, table)], dtype=float)
+
     def _compute(self, node: Node, table: Table) -> Any:
         if node.kind in ("name", "number"):
             return table.numbers(node.value) if node.kind == "name" else np.float64(node.value)
         if compared := compared_text(node):
             return 1.0 * ((self.labels(compared[0], table) == as_label(compared[1])) == (node.kind == "=="))
+        if node.kind == "%in%":
+            return self._is_among(node.parts[0], _as_list(_literal(node.parts[1])), table)
         if node.calls(*SCALINGS):
             x = self._compute(node.parts[0], table)
             return SCALINGS[node.value].apply(x, **self.transforms[node.text])

@@ -4,6 +4,10 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
+from conjugo.tables import Label
+
 
 class Encoder:
     """For a model written by hand, columns are inputs already. A formula's encoder applies its transforms.
@@ -11,6 +15,7 @@ class Encoder:
     An encoder also holds what a formula knows and the model does not: `notes` on what was left out or
     recoded, the `priors` in words, the `order` in which to report variables, and for each source column in
     `predictors` its `kind` (number, factor or group), a `typical` value, and `low` and `high` or `levels`.
+    A number also says whether it is `whole` and, if they are few, lists its `values`.
     """
 
     formula: str | None = None
@@ -22,6 +27,14 @@ class Encoder:
 
     def __call__(self, new: Any) -> Any:
         return new
+
+    def estimable(self, new: Any) -> np.ndarray | np.bool_:
+        """For each new row or for all, whether the fitted rows determine its prediction."""
+        return np.True_
+
+    def categories(self, response: str) -> Sequence[Label]:
+        """What the codes 0, 1, ... of an ordinal or binary response stand for, if it was coded."""
+        return ()
 
     def to_state(self) -> dict[str, Any] | None:
         """Plain values that JSON can hold, for `conjugo.formula.encoder_from_state`."""
