@@ -1,9 +1,10 @@
-"""The laws that summing over finite unknowns gives rise to."""
+"""Distributions on a list of values, and those that summing over finite unknowns gives rise to."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +13,8 @@ from numpy.random import Generator
 from conjugo import ir
 from conjugo.distributions import regions, variates
 from conjugo.distributions.base import Distribution
-from conjugo.distributions.domains import EXTENDED, INCREASING, SIMPLEX
+from conjugo.distributions.domains import EXTENDED, REAL_VECTOR, SIMPLEX
+from conjugo.distributions.points import Points
 from conjugo.distributions.supports import Interval, Support
 from conjugo.distributions.univariate import Discrete, Univariate
 from conjugo.errors import ConjugoError
@@ -20,27 +22,46 @@ from conjugo.ir import Array, Expr, Shape
 
 
 class Finite(Discrete):
-    """One of the increasing `values`, with the probabilities on the last axis of `p`."""
+    """One of `values`, with the probabilities on the last axis of `p`, or else with equal ones.
 
-    domains: ClassVar = {"values": INCREASING, "p": SIMPLEX}
+    The values are any finite numbers, in any order. The probabilities of a repeated value are added.
+    """
+
+    domains: ClassVar = {"values": REAL_VECTOR, "p": SIMPLEX}
     _unimodal = False
 
-    def __init__(self, values: Any, p: Any) -> None:
+    def __init__(self, values: Any, p: Any = None) -> None:
+        if p is None:
+            count = max(self._convert("values", values).size, 1)
+            p = np.full(count, 1 / count)
         super().__init__(values=values, p=p)
 
     def _check_structure(self) -> None:
         values, p = self.arguments.values()
-        if values.variables or values.shape != p.shape[-1:]:
-            raise ConjugoError(f"Finite needs one number for each of its {p.shape[-1]} probabilities.")
+        if values.variables:
+            raise ConjugoError(
+                f"Finite's values must be numbers, but depend on {', '.join(sorted(values.variables))}. "
+                "Declare a Categorical position, and pick from cj.stack of the values with it."
+            )
+        if values.shape != p.shape[-1:]:
+            raise ConjugoError(
+                f"Finite needs one number for each of its {p.shape[-1]} probabilities, but its values have "
+                f"shape {values.shape}. Give one list of values, which all elements share."
+            )
+
+    def _canonical(self, values: Expr, p: Expr) -> dict[str, Expr]:
+        if (np.diff(values.value) > 0).all():
+            return {"values": values, "p": p}
+        distinct, places = np.unique(values.value, return_inverse=True)
+        merged = ir.scatter_add(p, [ir.constant(places)], (*p.shape[:-1], len(distinct)), p.ndim - 1)
+        return {"values": ir.constant(distinct), "p": merged}
 
     def map(self, function: Callable[[Expr, int], Expr], check: bool = True) -> Self:
         return self.from_arguments({**self.arguments, "p": function(self.arguments["p"], 1)}, check)
 
-    @property
-    def support(self) -> Interval:
-        values = self.terms["values"]
-        hull = ir.bounds(values)
-        return Interval(hull.low, hull.high, hull.integer)
+    @cached_property
+    def support(self) -> Points:
+        return Points(self.terms["values"])
 
     def _log_density(self, x: Expr, values: Expr, p: Expr) -> Expr:
         return ir.log(ir.where(ir.equal(x[..., None], values), p, 0).sum(-1))
@@ -157,6 +178,9 @@ class Averaged(Univariate):
 
         found = elementwise.find_root(miss, (low, high), args=logs, tolerances={"xrtol": 1e-14})
         return found.x if found.success.all() else self._search(*logs)
+
+    def _atoms(self) -> Array:
+        return self._parts._atoms()
 
     def _landmarks(self) -> Array:
         """The weightiest components' own quantiles, which are close together wherever there is mass."""

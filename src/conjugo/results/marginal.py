@@ -11,6 +11,7 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Distribution
+from conjugo.distributions.finite import Finite
 from conjugo.errors import ConjugoError, UnknownNameError, unknown_name
 from conjugo.results import density
 from conjugo.tables import Label, label_key
@@ -34,16 +35,19 @@ class Marginal:
         exact: Callable[[], Distribution | None] = lambda: None,
         labels: Labels | None = None,
         bounds: ir.Bounds | None = None,
+        discrete: bool = False,
     ) -> None:
         self.name, self.shape = name, shape
         self.labels: Labels = labels or (None,) * len(shape)
         self.bounds = bounds or ir.Bounds()
+        self.discrete = discrete or self.bounds.integer  # whether it takes only separate values
         self._make_draws, self._find_exact = draws, exact
         self._part_of: tuple[Marginal, tuple[int | slice, ...]] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The draws and the closed form travel, without the fit that they came from."""
         state = {"labels": self.labels, "bounds": self.bounds, "exact": self.exact, "_part_of": self._part_of}
+        state["discrete"] = self.discrete
         return Marginal, (self.name, self.shape, partial(np.asarray, self.draws)), state
 
     @cached_property
@@ -107,9 +111,18 @@ class Marginal:
 
     def mode(self) -> Any:
         """The mode of each element's own marginal."""
-        return self._summary(
-            "mode", lambda draws: np.apply_along_axis(density.mode, 0, draws, **self._density_options())
-        )
+        return self._summary("mode", lambda draws: np.apply_along_axis(self._mode_of, 0, draws))
+
+    def _mode_of(self, draws: np.ndarray) -> float:
+        listed = self._frequencies(draws)
+        return density.mode(draws, **self._density_options()) if listed is None else float(listed.mode())
+
+    def _frequencies(self, draws: np.ndarray) -> Finite | None:
+        """Separate values that are not whole numbers have no neighbours to smooth over, so are counted."""
+        if self.bounds.integer or not self.discrete or not np.isfinite(draws).all():
+            return None
+        values, counts = np.unique(draws, return_counts=True)
+        return Finite(values, counts / counts.sum())
 
     def quantile(self, q: Any) -> Any:
         """For several probabilities, the first axis runs over them."""
@@ -121,7 +134,7 @@ class Marginal:
         with np.errstate(invalid="ignore"):
             return _plain(
                 np.quantile(
-                    self._pooled(), levels, axis=0, method="inverted_cdf" if self.bounds.integer else "linear"
+                    self._pooled(), levels, axis=0, method="inverted_cdf" if self.discrete else "linear"
                 )
             )
 
@@ -138,6 +151,8 @@ class Marginal:
             return [element.hpd(p) for element in self]
         if self.elementwise is not None:
             return self.elementwise.hpd(p)
+        if (listed := self._frequencies(self._pooled())) is not None:
+            return listed.hpd(p)
         return density.hpd(self._pooled(), p, **self._density_options())
 
     def ranks(self) -> Marginal:
@@ -194,6 +209,7 @@ class Marginal:
             exact=lambda: self._exact_at(positions),
             labels=tuple(labels and labels[at] for at, labels in pairs if isinstance(at, slice)),
             bounds=self.bounds,
+            discrete=self.discrete,
         )
         part._part_of = self, picks
         return part

@@ -12,6 +12,7 @@ from conjugo import ir
 from conjugo.ir import Array, Expr
 from conjugo.model import element_names
 from conjugo.reduce import Plan
+from conjugo.reduce.discrete.elimination import is_discrete
 from conjugo.results.convergence import convergence
 from conjugo.results.diagnostics import Diagnostics, diagnose, label_switching
 from conjugo.results.marginal import Marginal
@@ -99,6 +100,7 @@ class Posterior:
                 exact=lambda: twin.plan.law(expr),
                 labels=self.model.labels(self.model.dims_of(expr)),
                 bounds=ir.bounds(expr),
+                discrete=is_discrete(self.model, expr),
             )
         return self._marginals[name]
 
@@ -128,7 +130,7 @@ class Posterior:
             ].tolist()
             flat = marginal.draws.reshape(sample.chains, sample.length, -1)
             columns.append(flat if np.all(free) else flat[:, :, free])
-            discrete += [marginal.bounds.integer] * columns[-1].shape[2]
+            discrete += [marginal.discrete] * columns[-1].shape[2]
         draws = np.concatenate(columns, axis=2, dtype=float)
         measures = convergence(draws)
         disagree = (measures.rhat > 1.1).any()

@@ -5,6 +5,7 @@ from typing import Any
 
 from conjugo import distributions, ir
 from conjugo.distributions import Distribution, finite, hidden_markov, mixture, objective, supports
+from conjugo.distributions.points import Points
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.ir.recurrence import loop_variable
@@ -42,7 +43,7 @@ SUPPORTS = {
         "CovarianceMatrix",
         "CorrelationMatrix",
     )
-}
+} | {"Points": Points}
 
 
 class Traced:
@@ -69,6 +70,8 @@ def _write_function(function: Callable[[Expr], Any], graph: GraphWriter) -> Reco
 def _support_parts(support: supports.Support) -> tuple[Any, ...]:
     if isinstance(support, supports.Union):
         return (support.parts,)
+    if isinstance(support, Points):
+        return support.values, *support.limits
     if isinstance(support, supports.Interval):
         return support.low, support.high, int(support.integer), support.event_ndim
     return (support.total,) if isinstance(support, supports.Counts) else ()

@@ -181,5 +181,5 @@ class RestoredPosterior(Posterior):
     def marginal(self, name: str) -> Marginal:
         marginal, expr = super().marginal(name), self.model.quantity(name)
         if expr in self.shown and self.shown[expr].dtype.kind == "i":
-            marginal.bounds = marginal.bounds._replace(integer=True)
+            marginal.bounds, marginal.discrete = marginal.bounds._replace(integer=True), True
         return marginal

@@ -1,6 +1,6 @@
 """A point estimate, as users meet it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,12 +9,18 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Normal
+from conjugo.distributions.supports import Union
 from conjugo.errors import ConjugoError
 from conjugo.inference.estimates.findings import Findings, as_reported, listed
 from conjugo.inference.estimates.reading import Reading
+from conjugo.inference.estimates.rewriting import hold
+from conjugo.inference.estimates.support import element_limits, wald_interval
 from conjugo.inference.options import Options
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure, element_names
+from conjugo.reduce import make_plan
+from conjugo.reduce.discrete.elimination import is_discrete
+from conjugo.reduce.discrete.steps import most_probable
 from conjugo.results import Marginal, Posterior
 from conjugo.results.marginal import Labels
 from conjugo.results.posterior import POINT_ESTIMATE
@@ -102,27 +108,15 @@ class _Errors(Mapping[str, Any]):
         return repr(dict(self))
 
 
-def _wald(value: Array, se: Array, bounds: ir.Bounds, reach: float) -> tuple[Array, Array]:
-    """On the log or logit scale where there are limits, so that the interval respects them."""
-    low, high, _ = bounds
-    steps = np.multiply.outer([-reach, reach], se)
-    with np.errstate(all="ignore"):
-        below, above = value - low, high - value
-        if np.isfinite(low) and np.isfinite(high):
-            ends = low + (high - low) / (1 + above / below * np.exp(-steps * (1 / below + 1 / above)))
-        elif np.isfinite(low) or np.isfinite(high):
-            edge = low if np.isfinite(low) else high
-            ends = edge + (value - edge) * np.exp(steps / (value - edge))
-        else:
-            ends = value + steps
-    ends = np.where(se == 0, value, ends)
-    return ends[0], ends[1]
+def highest(estimates: "Iterable[Estimate]") -> "Estimate":
+    return max(estimates, key=lambda estimate: np.nan_to_num(estimate.objective, nan=-np.inf))
 
 
 class Estimate:
     """`est[name]` and `est.se[name]`, for parameters and derived quantities, on the scale they were written.
 
-    For a name that was integrated out they describe its posterior given the maximised values.
+    For a name that was integrated out they describe its posterior given the maximised values. Discrete
+    unknowns are at their most probable values.
     """
 
     def __init__(self, model: Structure, reading: Reading, level: Level, seed: int = 0) -> None:
@@ -173,9 +167,30 @@ class Estimate:
     def __getitem__(self, name: str) -> Any:
         if self._is_direct(expr := self._expression(name)):
             return self._shaped(name, self.reading.value(expr))
+        if is_discrete(self.model, expr):
+            return self._shaped(name, ir.evaluate([expr], self._most_probable)[0])
         value, sd = self._moments(name)
         vanishing = self.level.has_collapsed(name, sd) & (np.abs(value) < 1e-2 * sd)
-        return self._shaped(name, np.where(vanishing, 0, value))
+        return self._shaped(name, self._out_of_gaps(expr, np.where(vanishing, 0, value)))
+
+    def _out_of_gaps(self, expr: Expr, mean: Array) -> Array:
+        """The median in place of a mean that a mixture prior does not allow."""
+        support = self.model.parameters[expr.attr.name].support if expr.op == "variable" else None
+        if not isinstance(support, Union):
+            return mean
+        draws = self._posterior.values(expr.variables)[expr.attr.name]
+        median = np.quantile(draws, 0.5, axis=0, method="inverted_cdf")
+        return np.where(support.fixed().contains(ir.constant(mean)).value, mean, median)
+
+    @cached_property
+    def _most_probable(self) -> dict[str, Array]:
+        """The discrete unknowns given the maximised values: jointly, unless the rest has to be sampled."""
+        plan = make_plan(hold(self.model, self.reading.point), thorough=True)
+        state = {} if plan.reduced.parameters else most_probable(plan)
+        for name, parameter in self.model.parameters.items():
+            if parameter.distribution.discrete and name not in state:
+                state[name] = np.asarray(self._posterior.marginal(name).mode(), dtype=float)
+        return state
 
     def _moments(self, name: str) -> tuple[Array, Array]:
         if inner := self.level.inner_mode(self.model.quantity(name)):
@@ -195,7 +210,9 @@ class Estimate:
             raise ConjugoError(f"An interval of {name} needs a probability such as 0.95, not {p!r}.")
         expr, se = self._expression(name), self._se(name)
         if self._is_direct(expr) or self.level.inner_mode(expr):
-            ends = _wald(np.asarray(self[name]), se, ir.bounds(expr), Normal(0, 1).quantile((1 + p) / 2))
+            known = {} if self._is_direct(expr) else self.reading.point
+            limits = element_limits(self.model.parameters, expr, known)
+            ends = wald_interval(np.asarray(self[name]), se, *limits, Normal(0, 1).quantile((1 + p) / 2))
         else:
             ends = self._posterior.marginal(name).interval(p)
         low, high = (self._shaped(name, np.where(np.isnan(se), np.nan, end)) for end in ends)

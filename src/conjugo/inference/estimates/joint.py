@@ -10,13 +10,14 @@ import numpy as np
 
 from conjugo.errors import ConjugoError
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.estimate import Estimate, Level
+from conjugo.inference.estimates.estimate import Estimate, Level, highest
 from conjugo.inference.estimates.findings import as_reported, listed
 from conjugo.inference.estimates.hierarchy import parents, variables_of
 from conjugo.inference.estimates.reading import Reading, smallest_effects
 from conjugo.inference.estimates.rewriting import check_held, fixed_values, hold, resolved
 from conjugo.inference.estimates.search import Mode, Objective, find_mode, joint_objective
 from conjugo.inference.estimates.singular import Covariances
+from conjugo.inference.estimates.support import without_gaps
 from conjugo.inference.estimates.unpooling import unpooled
 from conjugo.inference.options import Options
 from conjugo.ir import Array
@@ -25,6 +26,7 @@ from conjugo.model.partitioned import has_absent_rows
 from conjugo.numerics.optimiser import unbounded
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole
+from conjugo.reduce.discrete.positions import by_positions
 from conjugo.results import Posterior, Sample
 
 _DEPTHS = (12.0, 16.0, 20.0)
@@ -36,7 +38,7 @@ def prepared(structure: Structure, fixed: Mapping[str, Any] | None) -> tuple[Str
     model = make_plan(structure, reduce=False).compact if has_absent_rows(structure) else resolved(structure)
     values = fixed_values(model, fixed)
     check_held(model, values)
-    return hold(model, values), list(values)
+    return by_positions(hold(model, values)), list(values)
 
 
 def summing_plan(model: Structure, keep: list[str]) -> Plan:
@@ -48,8 +50,9 @@ def summing_plan(model: Structure, keep: list[str]) -> Plan:
     thorough = len(large) < 2 or any(map(is_whole, model.parameters.values()))
     plan = make_plan(model, keep=keep, thorough=thorough, sparse=True)
     if left := [name for name, parameter in plan.reduced.parameters.items() if is_whole(parameter)]:
+        name = [*as_reported(model, left[:1]), *left][0]
         raise ConjugoError(
-            f"A point estimate sums over discrete unknowns, but {left[0]} cannot be summed out: "
+            f"A point estimate sums over discrete unknowns, but {name} cannot be summed out: "
             f"{plan.reasons.get(left[0], 'it has too many values')}. Hold it with fixed=, or use fit()."
         )
     return plan
@@ -151,6 +154,8 @@ def mle(
     whole, held = prepared(structure, fixed)
     found = unpooled(whole, held)
     model = found.model
+    if cases := without_gaps(structure, model.parameters):
+        return highest(mle(case, fixed, starts, seed) for case in cases)
     if not model.observations and not model.factors:
         raise ConjugoError("The model has no likelihood to maximise. Add a response with m.observe.")
     plan = summing_plan(model, _continuous(model))
@@ -178,6 +183,8 @@ def posterior_mode(
 ) -> Estimate:
     """See `Model.map`."""
     model, held = prepared(structure, fixed)
+    if cases := without_gaps(structure, model.parameters):
+        return highest(posterior_mode(case, fixed, starts, seed) for case in cases)
     plan = summing_plan(model, _continuous(model))
     objective = _objective(plan)
     with np.errstate(all="ignore"):

@@ -10,7 +10,8 @@ import numpy as np
 from conjugo import ir
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.estimate import Estimate, Level
+from conjugo.inference.estimates.estimate import Estimate, Level, highest
+from conjugo.inference.estimates.findings import as_reported
 from conjugo.inference.estimates.guesses import is_mixture
 from conjugo.inference.estimates.hierarchy import default_hyper
 from conjugo.inference.estimates.joint import prepared, summing_plan
@@ -19,6 +20,7 @@ from conjugo.inference.estimates.reading import Reading
 from conjugo.inference.estimates.rewriting import hold, without_priors
 from conjugo.inference.estimates.search import Mode, Objective, find_mode
 from conjugo.inference.estimates.singular import Covariances
+from conjugo.inference.estimates.support import without_gaps
 from conjugo.inference.options import Options, check_count
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
@@ -44,9 +46,8 @@ def _chosen(structure: Structure, model: Structure, hyper: str | Iterable[str] |
         for source in model.quantity(name).variables
     }
     if whole := [name for name in names if is_whole(model.parameters[name])]:
-        raise ConjugoError(
-            f"{whole[0]} is discrete, so it is summed out, not maximised. To hold it, use fixed=."
-        )
+        name = as_reported(model, whole)[0]
+        raise ConjugoError(f"{name} is discrete, so it is summed out, not maximised. To hold it, use fixed=.")
     return [name for name in model.parameters if name in names]
 
 
@@ -142,6 +143,9 @@ def marginal_mode(
     """See `Model.empirical_bayes` and, with `priors`, `Model.map2`."""
     whole, held = prepared(structure, fixed)
     names = _chosen(structure, whole, hyper)
+    if cases := without_gaps(structure, names):
+        options: dict[str, Any] = {"method": method, "nodes": nodes, "starts": starts, "seed": seed}
+        return highest(marginal_mode(case, names, priors=priors, fixed=fixed, **options) for case in cases)
     _check_limits(whole, names)
     if not (priors or whole.observations or whole.factors):
         raise ConjugoError("The model has no likelihood to maximise. Add a response with m.observe.")

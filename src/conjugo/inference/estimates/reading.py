@@ -10,6 +10,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.search import Mode
+from conjugo.inference.estimates.support import element_limits
 from conjugo.ir import Array, Expr
 from conjugo.numerics.hessian import joined, tags_read
 from conjugo.numerics.optimiser import Function
@@ -100,7 +101,8 @@ class Reading:
         (free,) = ir.substitute(self.space.express(expr.reshape(-1)), self._given)
         linear = _Linearised(self.space, free, self.summit.position)
         se, summit = np.sqrt(self._variance(linear)), self.summit
-        value, at_limit = self._limit(linear, se, ir.bounds(expr))
+        low, high = element_limits({one.name: one for one in self.space.parameters}, expr, self._given)
+        value, at_limit = self._limit(linear, se, low.ravel(), high.ravel())
         least = _INVOLVED * np.nan_to_num(se) + 1e-11 * np.abs(value)
         unidentified = (np.abs(linear.along(summit.spread.flat)) > least).any(0) & ~at_limit
         sharp = linear.along((self.mode.sharp * np.linspace(1, 2, len(summit.position)))[None])[0] != 0
@@ -125,11 +127,11 @@ class Reading:
             variance += (moves * (covariances @ contrasts.T @ moves - 2 * linear.along(covariances))).sum(0)
         return np.asarray(np.maximum(variance, 0))
 
-    def _limit(self, linear: "_Linearised", se: Array, bounds: ir.Bounds) -> tuple[Array, np.ndarray]:
+    def _limit(self, linear: "_Linearised", se: Array, low: Array, high: Array) -> tuple[Array, np.ndarray]:
         """Further along the escape, a value settles, closes in on an edge, or keeps going."""
         escape = self.summit.escape
         here, nearer, nearest = linear.at(self.summit.position + np.outer([0, 1, 2], escape))
-        edges = np.where(np.abs(here - bounds.low) < np.abs(here - bounds.high), bounds.low, bounds.high)
+        edges = np.where(np.abs(here - low) < np.abs(here - high), low, high)
         behind = linear.at(self.summit.position[None] - 2 * escape)[0]
         gaps = np.abs(np.stack([nearest, here, behind]) - edges)
         on_edge = (

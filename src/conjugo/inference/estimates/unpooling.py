@@ -4,13 +4,16 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from conjugo import ir
-from conjugo.distributions import Flat
+from conjugo.distributions import DiscreteUniform, Flat
+from conjugo.distributions.finite import Finite
 from conjugo.inference.estimates.hierarchy import Spelling, parents, shifts, spellings, variables_of
 from conjugo.inference.estimates.rewriting import leaving_out, without_priors
 from conjugo.ir import Expr
 from conjugo.model import Parameter, Structure
-from conjugo.reduce.discrete.elimination import is_whole
+from conjugo.reduce.discrete.elimination import MOST_STATES, is_whole, value_count
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,12 +91,36 @@ def _centred(structure: Structure) -> tuple[Structure, list[str]]:
     return structure, effects
 
 
+def _equally_likely(parameter: Parameter) -> Parameter:
+    """With the same probability for each whole number that its prior allows."""
+    low, high, _ = ir.bounds(parameter.symbol)
+    values = np.arange(low, high + 1)
+    allowed = values[parameter.distribution.logpdf(values) > -np.inf]
+    prior = DiscreteUniform(low, high) if len(allowed) == len(values) else Finite(allowed)
+    return replace(parameter, distribution=prior)
+
+
 def unpooled(structure: Structure, held: Collection[str]) -> Unpooled:
-    """The prior of a discrete unknown stays, as it is part of the likelihood once that is summed out."""
+    """The distribution of discrete labels stays, as it is part of the likelihood once they are summed out.
+
+    A single discrete unknown whose prior is known has no such role, and keeps only its possible values.
+    """
     priors = [term for term in structure.observations if term.name in held and not term.distribution.discrete]
     model, effects = _centred(structure.without(priors))
     effects += [name for name, one in model.parameters.items() if parents(one) and one.symbol.size > 1]
     continuous = [name for name, parameter in model.parameters.items() if not is_whole(parameter)]
     model = without_priors(model, continuous)
     used = _likelihood_variables(model)
-    return Unpooled(leaving_out(model, [name for name in continuous if name not in used]), effects)
+    unused = [
+        name
+        for name in model.parameters
+        if name not in used and (name in continuous or structure.children(name))
+    ]
+    model = leaving_out(model, unused)
+    single = [
+        one
+        for name, one in model.parameters.items()
+        if name in used and is_whole(one) and not (one.shape or one.distribution.variables)
+    ]
+    listed = (one for one in single if value_count(one.symbol) <= MOST_STATES)
+    return Unpooled(model.adding(*map(_equally_likely, listed)), effects)

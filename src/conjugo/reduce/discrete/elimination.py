@@ -32,6 +32,12 @@ def is_whole(parameter: Parameter) -> bool:
     return bool(parameter.symbol.attr.integer)
 
 
+def is_discrete(structure: Structure, expr: Expr) -> bool:
+    """Whether an expression reads discrete unknowns and no others."""
+    priors = [structure.parameters[name].distribution for name in expr.variables]
+    return bool(priors) and all(prior.discrete for prior in priors)
+
+
 def value_count(symbol: Expr) -> float:
     return float(symbol.attr.high - symbol.attr.low + 1)
 

@@ -9,6 +9,7 @@ from conjugo.distributions import Categorical, Distribution, Mixture, Normal, Po
 from conjugo.ir import Expr
 from conjugo.model import Parameter, Structure
 from conjugo.reduce.discrete.elimination import is_whole, replaced
+from conjugo.reduce.discrete.positions import index_values, listed_values
 from conjugo.reduce.plan import Reduction, Substitution
 
 _NARROW = 30  # the ratio of widths from which one step size cannot serve both
@@ -90,7 +91,7 @@ class _Parts:
 
 
 def split_spikes(work: Reduction) -> bool:
-    """Whether anything was rewritten. Point masses always are, as no sampler can move them.
+    """Whether anything was rewritten. Point masses and lists of values always are: no sampler moves them.
 
     Other spikes are rewritten only in variables that the integrating rules have declined.
     """
@@ -99,6 +100,8 @@ def split_spikes(work: Reduction) -> bool:
         structure, parameter = work.structure, work.structure.parameters[name]
         prior, parts = parameter.distribution, _Parts(parameter, structure)
         if parameter.ordered or prior.event_ndim:
+            continue
+        if isinstance(prior, Mixture) and listed_values(parameter) is not None:
             continue
         declined = name in work.reasons and name not in work.keep
         needed = work.thorough and name in work.keep  # by an estimate, which has no use for its parts
@@ -111,4 +114,5 @@ def split_spikes(work: Reduction) -> bool:
             value = mean + sd * parts.declare("standard", Normal(0, 1))
             log_jacobian = ir.broadcast_to(ir.log(sd), parameter.shape).sum()
             parts.replace(work, value, log_jacobian, "non-centred, as its prior may be a spike")
+    index_values(work)
     return len(work.steps) > before

@@ -53,15 +53,35 @@ def _element_laws(done: Elimination, table: Array) -> Finite:
     return Finite(values, shares.transpose(2, 0, 1).reshape(*symbol.shape, -1))
 
 
+def _joint_model(steps: Sequence[SummedOut]) -> Structure:
+    """The posterior of variables that depend only on each other, as a model."""
+    return Structure().adding(
+        *(Parameter(step.symbol, Anywhere(Interval(*ir.bounds(step.symbol)), ()), ()) for step in steps),
+        *(Factor(step.names[0], step.log_density) for step in steps),
+    )
+
+
+def most_probable(plan: Plan) -> dict[str, Array]:
+    """The joint mode of what a plan with nothing to sample summed out, by max-product (Dawid 1992)."""
+    steps = [step for step in plan.steps if isinstance(step, SummedOut)]
+    structure, done = _joint_model(steps), []
+    for step in steps:
+        done.append(last := eliminate(structure, step.names[0]))
+        sums = [factor for factor in last.structure.factors if factor.pointwise is last.marginal]
+        structure = last.structure.without(sums[-1:]).adding(Factor(step.names[0], ir.max(last.table, 0)))
+    state: dict[str, Array] = {}
+    for step, one in zip(reversed(steps), reversed(done), strict=True):
+        (table,) = ir.evaluate([one.table], state)
+        state[step.names[0]] = one.states[table.argmax(0)].reshape(step.symbol.shape)
+    return state
+
+
 def _exact_marginals(steps: Sequence[SummedOut]) -> dict[str, Finite]:
     """The laws of variables that depend only on each other, from one more sum and its gradient.
 
     A state's probability is the derivative of the log sum by its log weight (Darwiche 2003).
     """
-    structure = Structure().adding(
-        *(Parameter(step.symbol, Anywhere(Interval(*ir.bounds(step.symbol)), ()), ()) for step in steps),
-        *(Factor(step.names[0], step.log_density) for step in steps),
-    )
+    structure = _joint_model(steps)
     done = []
     for step in steps:
         done.append(eliminate(structure, step.names[0], tilted=True))
