@@ -144,7 +144,8 @@ def test_the_state_survives_json_and_encodes_each_partition_alike():
     for name, values in whole.items():
         joined = np.concatenate([part[name] for part in parts])
         assert (joined == values).all() if values.dtype == object else np.allclose(joined, values, 1e-12)
-    assert encoder.predictors["a"] == {"kind": "factor", "typical": DATA.a.mode()[0], "levels": list("pqr")}
+    described = {"kind": "factor", "typical": DATA.a.mode()[0], "levels": list("pqr"), "numeric": False}
+    assert encoder.predictors["a"] == described
     assert (encoder.predictors["x"]["low"], encoder.predictors["n"]["kind"]) == (DATA.x.min(), "group")
 
 

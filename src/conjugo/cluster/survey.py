@@ -16,7 +16,7 @@ from conjugo.formula.learning import Losses, find_losses
 from conjugo.formula.measures import Measures, measure, merge_measures, row_weights
 from conjugo.formula.syntax import Node
 from conjugo.formula.terms import MOST_COLUMNS, Term
-from conjugo.formula.variables import compared_text, is_factor, unwrapped
+from conjugo.formula.variables import compared_text, is_factor, is_logical, unwrapped
 from conjugo.ir import Array
 
 _SAMPLE_ROWS = 500
@@ -61,6 +61,7 @@ class Reading:
         """The variables whose levels must be known before any row can be encoded."""
         parsed = self.encoder.parsed
         found = [node for node in (parsed.response, *parsed.variables) if is_factor(node, table)]
+        found += [node for node in parsed.variables if is_logical(node, table)]
         return [parsed.response, *found] if self.encoder.family.name == "ordinal" else found
 
     def _telling_rows(self, table: PartitionTable) -> Iterator[Sequence[int] | np.ndarray]:

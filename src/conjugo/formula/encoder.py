@@ -106,13 +106,15 @@ class FormulaEncoder(Encoder):
         return {name: rows for name, rows in missing.items() if rows.any()}
 
     def _with_known_labels(self, table: Table) -> Table:
-        """A few new rows may not show that NA or None is a label, but the fitted rows did."""
+        """New rows spelt as the fitted ones were, which may have shown that NA or None is a label."""
         known = {name: facts.get("levels") for name, facts in self.predictors.items()}
         if (response := unwrapped(self.parsed.response)).kind == "name":
             known[response.value] = self.variables.levels.get(self.parsed.response.text)
         for name, levels in known.items():
-            if levels and name in table and table.missing(name).any():
-                table = table.keeping(name, set(levels))
+            if levels and name in table:
+                table = table.keeping(
+                    name, levels, numeric=self.predictors.get(name, {}).get("numeric", False)
+                )
         return table
 
     def __call__(self, new: Any) -> Any:

@@ -129,7 +129,7 @@ def _note_lookalikes(encoder: FormulaEncoder, table: Table) -> None:
     factors = [node for node in parsed.variables if is_factor(node, table)]
     by_label = {name for node in [*compared, *factors, *parsed.groupings] for name in node.columns}
     for name in (name for name in encoder.predictors if name in by_label):
-        if table.kind(name) in ("label", "boolean") and (alike := table.lookalikes(name)):
+        if alike := table.lookalikes(name):
             encoder.notes.append(f"{name} has labels that look alike but count as different: {alike[0]}.")
 
 
@@ -148,7 +148,8 @@ def describe_column(name: str, kind: str, table: Table) -> dict[str, Any]:
     counts = Counter(table.labels(name).tolist())
     levels = list(factorize(name, list(counts))[1])
     typical = max(levels, key=counts.__getitem__)
-    return {"kind": "group" if kind == "group" else "factor", "typical": typical, "levels": levels}
+    kind = "group" if kind == "group" else "factor"
+    return {"kind": kind, "typical": typical, "levels": levels, "numeric": table.has_numeric_labels(name)}
 
 
 def _redundancy(columns: list[Column], factor: Array, at: int, redundant: list[int]) -> ConjugoError:

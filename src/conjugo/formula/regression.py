@@ -18,7 +18,7 @@ from conjugo.formula.learning import (
 from conjugo.formula.measures import measure, row_weights
 from conjugo.formula.priors import Priors
 from conjugo.formula.scales import learn_scales
-from conjugo.model.partitioned import cluster, is_partitioned_table
+from conjugo.model.partitioned import backend, is_partitioned_table
 from conjugo.tables import read_table
 
 
@@ -38,7 +38,7 @@ def regress(
     """
     if not isinstance(formula, str):
         raise ConjugoError(f"The formula comes first, as text such as 'y ~ x', not {type(formula).__name__}.")
-    learn = cluster().learn_model if is_partitioned_table(data) else _learn_model
+    learn = backend().learn_model if is_partitioned_table(data) else _learn_model
     model, counts = learn(formula, data, family, link, Priors(priors))
     encoder: Any = model.encoder
     for note in encoder.notes:
@@ -58,6 +58,6 @@ def _learn_model(
     learn_variables(encoder, table)
     inputs = encoder.encode_numbers(table)
     measures = measure(encoder, inputs, row_weights(encoder, inputs))
-    scales = learn_scales(encoder, measures, priors)
-    inputs = encoder.without_dropped(inputs) | encoder.encode_groups(table)
-    return Builder(encoder, scales, inputs, priors).build(), measures.counts
+    scales = learn_scales(encoder, measures, priors, lambda sums: sums(encoder.without_dropped(inputs)))
+    kept_inputs = encoder.without_dropped(inputs) | encoder.encode_groups(table)
+    return Builder(encoder, scales, kept_inputs, priors).build(), measures.counts

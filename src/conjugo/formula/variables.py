@@ -11,7 +11,8 @@ from conjugo.formula.syntax import COMPARISONS, Node
 from conjugo.formula.transforms import BASES, SCALINGS, Values
 from conjugo.ir import Array
 from conjugo.tables import Label, Table, factorize, label_key
-from conjugo.tables.labels import as_label
+from conjugo.tables.labels import label_of
+from conjugo.tables.matching import match_label
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "()": np.positive,
@@ -113,7 +114,7 @@ def _as_level(value: Any, known: Sequence[Label]) -> Label:
     """TRUE means the label True where there is one, and else 1."""
     if isinstance(value, bool) and {"True", "False"}.isdisjoint(known):
         return int(value)
-    return as_label(label_key(value))
+    return match_label(value, known)
 
 
 def _reference(call: Node, given: Any, levels: list[Label]) -> Label:
@@ -194,8 +195,8 @@ class Variables:
                 self.learn_transform(node, lambda part: Values(self.present(part, table)))
             if texts := _compared_texts(node):
                 variable = next((part for part in node.parts if part.kind != "string"), node.parts[0])
-                known = [label_key(label) for label in self._occurring(variable, table)]
-                if unknown := [text for text in texts if text not in known]:
+                known = self._occurring(variable, table)
+                if unknown := [text for text in texts if match_label(text, known) not in known]:
                     raise unknown_name(f"{variable.label} called", unknown[0], known)
 
     def _occurring(self, node: Node, table: Table) -> list[Label]:
@@ -250,7 +251,7 @@ class Variables:
         if node.kind == "name":
             return table.labels(node.value)
         distinct, codes = np.unique(self.numbers(node, table), return_inverse=True)
-        found = [None if np.isnan(value) else as_label(label_key(value)) for value in distinct]
+        found = [None if np.isnan(value) else label_of(value) for value in distinct]
         return np.array(found, dtype=object)[codes]
 
     def codes(self, node: Node, table: Table) -> Array:
@@ -310,14 +311,17 @@ class Variables:
     def _is_among(self, node: Node, values: list[Any], table: Table) -> Array:
         if not any(isinstance(value, str) for value in values):
             return 1.0 * np.isin(self.numbers(node, table), values)
-        wanted = {as_label(label_key(value)) for value in values}
-        return np.array([label in wanted for label in self.labels(node, table)], dtype=float)
+        wanted = set(map(label_of, values))
+        if (source := unwrapped(node)).kind == "name":
+            table = table.keeping(source.value, wanted)
+        labels = self.labels(node, table)
+        return 1.0 * np.any([labels == label for label in wanted], axis=0)
 
     def _compute(self, node: Node, table: Table) -> Any:
         if node.kind in ("name", "number"):
             return table.numbers(node.value) if node.kind == "name" else np.float64(node.value)
         if compared := compared_text(node):
-            return 1.0 * ((self.labels(compared[0], table) == as_label(compared[1])) == (node.kind == "=="))
+            return 1.0 * (self._is_among(compared[0], [compared[1]], table) == (node.kind == "=="))
         if node.kind == "%in%":
             return self._is_among(node.parts[0], _as_list(_literal(node.parts[1])), table)
         if node.calls(*SCALINGS):
