@@ -143,6 +143,11 @@ SCALARS = [
         cj.OrderedLogistic(0.4, [-1, 0.5, 2]),
         Masses(np.diff(special.expit(np.array([-np.inf, -1, 0.5, 2, np.inf]) - 0.4))),
     ),
+    Case(
+        cj.OrderedProbit(0.4, [-1, 0.5, 2]),
+        Masses(np.diff(special.ndtr(np.array([-np.inf, -1, 0.5, 2, np.inf]) - 0.4))),
+    ),
+    Case(cj.Binomial(9, cloglog=-0.5), stats.binom(9, 1 - np.exp(-np.exp(-0.5)))),
     Case(cj.DiscreteUniform(-2, 4), stats.randint(-2, 5)),
     Case(cj.PointMass(3), Masses([0, 0, 0, 1])),
     Case(cj.Truncated(cj.Normal(1, 2), -1, 2), stats.truncnorm(-1, 0.5, 1, 2)),

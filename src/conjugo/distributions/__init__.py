@@ -2,7 +2,13 @@
 
 from conjugo.distributions.base import Distribution
 from conjugo.distributions.bounded import Beta, Uniform
-from conjugo.distributions.categories import Categorical, DiscreteUniform, OrderedLogistic, PointMass
+from conjugo.distributions.categories import (
+    Categorical,
+    DiscreteUniform,
+    OrderedLogistic,
+    OrderedProbit,
+    PointMass,
+)
 from conjugo.distributions.counts import Bernoulli, Binomial, NegativeBinomial, Poisson
 from conjugo.distributions.halves import HalfCauchy, HalfFlat, HalfNormal, HalfStudentT
 from conjugo.distributions.matrices import LKJ, InverseWishart, Wishart
@@ -76,6 +82,7 @@ __all__ = [
     "Normal",
     "NormalInverseGamma",
     "OrderedLogistic",
+    "OrderedProbit",
     "Pareto",
     "PointMass",
     "Poisson",

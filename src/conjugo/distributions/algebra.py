@@ -47,10 +47,6 @@ def log(value: Expr) -> Expr:
     )
 
 
-def log_complement(p: Expr) -> Expr:
-    return per_group(lambda value: ir.log1p(-value), p)
-
-
 def times(weight: Expr | float, logarithm: Expr) -> Expr:
     """weight * logarithm, which is 0 where the weight is, even at the logarithm of 0."""
     return ir.masked_multiply(weight, logarithm)
@@ -89,21 +85,3 @@ def pad(vector: Expr, first: float | None = None, last: float | None = None) -> 
         [] if end is None else [ir.broadcast_like(ir.constant(end), column)] for end in (first, last)
     )
     return ir.concatenate([*before, vector, *after], -1)
-
-
-def past_underflow(tail: Expr, x: Expr, leading: Expr, upper: bool) -> Expr:
-    """A tail at x, mended by the lower tail's `leading` term where x = exp(y) is too small for a float."""
-    if x.op not in ("exp", "expit"):
-        return tail
-    return ir.where(x < 1e-280, ir.log1mexp(leading) if upper else leading, tail)
-
-
-def gamma_tail(shape: Expr, rate: Expr, x: Expr, upper: bool) -> Expr:
-    tail = (ir.log_gamma_upper if upper else ir.log_gamma_lower)(shape, rate * x)
-    return past_underflow(tail, x, shape * (ir.log(x) + ir.log(rate)) - ir.lgamma(shape + 1), upper)
-
-
-def beta_tail(a: Expr, b: Expr, x: Expr, y: Expr) -> Expr:
-    """The lower tail at x, where y = 1 - x."""
-    tail = past_underflow(ir.log_beta_lower(a, b, x, y), x, a * ir.log(x) - ir.log(a) - log_beta(a, b), False)
-    return past_underflow(tail, y, b * ir.log(y) - ir.log(b) - log_beta(a, b), True)

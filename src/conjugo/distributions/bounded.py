@@ -8,9 +8,10 @@ from numpy.random import Generator
 
 from conjugo import ir
 from conjugo.distributions import eliciting, saddle
-from conjugo.distributions.algebra import beta_tail, lgamma, log, times
+from conjugo.distributions.algebra import lgamma, log, times
 from conjugo.distributions.conditions import unproved
 from conjugo.distributions.domains import FRACTION, POSITIVE, REAL, check_order, first_failure, position, show
+from conjugo.distributions.links import beta_tail, complement, floored
 from conjugo.distributions.positive import at_edge, beta_quantile
 from conjugo.distributions.supports import Interval
 from conjugo.distributions.univariate import Univariate
@@ -106,7 +107,9 @@ class Beta(Univariate):
         self, a: Any = None, b: Any = None, mean: Any = None, concentration: Any = None
     ) -> dict[str, Expr]:
         return (
-            {"a": a, "b": b} if mean is None else {"a": mean * concentration, "b": (1 - mean) * concentration}
+            {"a": a, "b": b}
+            if mean is None
+            else {"a": mean * concentration, "b": complement(mean) * concentration}
         )
 
     def _other_spellings(self, a: Expr, b: Expr) -> dict[str, Expr]:
@@ -122,7 +125,9 @@ class Beta(Univariate):
 
     def _log_density(self, x: Expr, a: Expr, b: Expr) -> Expr:
         total = self.arguments.get("concentration", a + b)
-        return times(a - 1, ir.log(x)) + times(b - 1, ir.log1p(-x)) - lgamma(a) - lgamma(b) + lgamma(total)
+        kernel = times(a - 1, ir.log(x)) + times(b - 1, ir.log1p(-x))
+        (a, a_shortfall), (b, b_shortfall) = floored(a), floored(b)
+        return kernel - lgamma(a) - lgamma(b) + lgamma(total) + a_shortfall + b_shortfall
 
     def _logpdf(self, x: Array, a: Array, b: Array) -> Array:
         inner = saddle.log_beta_kernel(a, b, x, 1 - x) - np.log(x) - np.log1p(-x)

@@ -11,9 +11,12 @@ from conjugo.distributions import variates
 from conjugo.distributions.algebra import is_gathered, log, pad, pick
 from conjugo.distributions.conditions import unproved
 from conjugo.distributions.domains import INCREASING, LOGITS, REAL, SIMPLEX, WHOLE, check_order
+from conjugo.distributions.links import is_linked, log_between, log_chance
 from conjugo.distributions.supports import Interval
 from conjugo.distributions.univariate import Discrete
 from conjugo.ir import Array, Expr, Shape
+
+_BEYOND = 1e50
 
 
 class Tabulated(Discrete):
@@ -57,6 +60,8 @@ class Categorical(Tabulated):
                 return pick(ir.rebuild(logit, [ir.log(ir.softmax(logit.args[0])), *logit.args[1:]]), x)
             return pick(logit, x) - ir.logsumexp(logit, -1)
         shared = p.ndim == 1 or p.op in ("exp", "variable") or is_gathered(p)
+        if p.op == "concatenate" and is_linked(p):
+            return pick(log_chance(p), x)
         return pick(log(p), x) if shared else ir.log(pick(p, x))
 
     def _log_cdf(self, x: Expr, p: Expr) -> Expr:
@@ -72,10 +77,11 @@ class Categorical(Tabulated):
         return variates.categorical(generator, p, size)
 
 
-class OrderedLogistic(Tabulated):
-    """Ordered categories 0 to len(cutpoints), with P(X <= k) = expit(cutpoints[k] - predictor)."""
+class Cumulative(Tabulated):
+    """Ordered categories 0 to len(cutpoints), with P(X <= k) = F(cutpoints[k] - predictor)."""
 
     domains: ClassVar = {"predictor": REAL, "cutpoints": INCREASING}
+    _cdf: ClassVar[str]  # the operation F, which is symmetric about 0
 
     def __init__(self, predictor: Any, cutpoints: Any) -> None:
         super().__init__(predictor=predictor, cutpoints=cutpoints)
@@ -84,25 +90,51 @@ class OrderedLogistic(Tabulated):
     def support(self) -> Interval:
         return Interval(0, self.terms["cutpoints"].shape[-1], integer=True)
 
+    def _log_cdf(self, x: Expr, predictor: Expr, cutpoints: Expr) -> Expr:
+        return ir.log(ir.apply(self._cdf, pick(cutpoints, x) - predictor))
+
+    def _log_survival(self, x: Expr, predictor: Expr, cutpoints: Expr) -> Expr:
+        return ir.log(ir.apply(self._cdf, predictor - pick(cutpoints, x)))
+
+    def _table(self, predictor: Array, cutpoints: Array) -> Array:
+        categories = np.arange(cutpoints.shape[-1] + 1.0).reshape(-1, *(1,) * len(self.batch_shape))
+        return np.moveaxis(self.pdf(categories), 0, -1)
+
+    def _latent(self, generator: Generator, size: Shape, predictor: Array) -> Array:
+        raise NotImplementedError
+
+    def _draw(self, generator: Generator, size: Shape, predictor: Array, cutpoints: Array) -> Any:
+        latent = self._latent(generator, size, predictor)
+        return sum(latent > cutpoint for cutpoint in np.moveaxis(cutpoints, -1, 0))
+
+
+class OrderedLogistic(Cumulative):
+    """Ordered categories 0 to len(cutpoints), with P(X <= k) = expit(cutpoints[k] - predictor)."""
+
+    _cdf = "expit"
+
     def _log_density(self, x: Expr, predictor: Expr, cutpoints: Expr) -> Expr:
         # expit(u) - expit(l) = expit(u) expit(-l) (1 - exp(l - u)), and the last factor is per category.
         lower, upper = pad(cutpoints, first=-math.inf), pad(cutpoints, last=math.inf)
         tails = ir.softplus(predictor - pick(upper, x)) + ir.softplus(pick(lower, x) - predictor)
         return pick(ir.log(-ir.expm1(lower - upper)), x) - tails
 
-    def _log_cdf(self, x: Expr, predictor: Expr, cutpoints: Expr) -> Expr:
-        return -ir.softplus(predictor - pick(cutpoints, x))
+    def _latent(self, generator: Generator, size: Shape, predictor: Array) -> Array:
+        return generator.logistic(predictor, 1, size)
 
-    def _log_survival(self, x: Expr, predictor: Expr, cutpoints: Expr) -> Expr:
-        return -ir.softplus(pick(cutpoints, x) - predictor)
 
-    def _table(self, predictor: Array, cutpoints: Array) -> Array:
-        categories = np.arange(cutpoints.shape[-1] + 1.0).reshape(-1, *(1,) * len(self.batch_shape))
-        return np.moveaxis(self.pdf(categories), 0, -1)
+class OrderedProbit(Cumulative):
+    """Ordered categories 0 to len(cutpoints), with P(X <= k) = Phi(cutpoints[k] - predictor)."""
 
-    def _draw(self, generator: Generator, size: Shape, predictor: Array, cutpoints: Array) -> Any:
-        latent = generator.logistic(predictor, 1, size)
-        return sum(latent > cutpoint for cutpoint in np.moveaxis(cutpoints, -1, 0))
+    _cdf = "ndtr"
+
+    def _log_density(self, x: Expr, predictor: Expr, cutpoints: Expr) -> Expr:
+        # Finite outer cutpoints, since an infinite one would give a slope of 0 times infinity.
+        lower, upper = pad(cutpoints, first=-_BEYOND), pad(cutpoints, last=_BEYOND)
+        return log_between("ndtr", pick(lower, x) - predictor, pick(upper, x) - predictor)
+
+    def _latent(self, generator: Generator, size: Shape, predictor: Array) -> Array:
+        return generator.normal(predictor, 1, size)
 
 
 class DiscreteUniform(Discrete):

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from conjugo import ir
 from conjugo.distributions import saddle, variates
-from conjugo.distributions.algebra import is_gathered, log, log_choose, log_complement, times
+from conjugo.distributions.algebra import is_gathered, log, log_choose, times
 from conjugo.distributions.domains import (
     COUNT,
     EXTENDED,
@@ -18,24 +18,39 @@ from conjugo.distributions.domains import (
     POSITIVE_PROBABILITY,
     PROBABILITY,
 )
+from conjugo.distributions.links import (
+    beta_tail,
+    complement,
+    gamma_tail,
+    is_linked,
+    log_chance,
+    log_complement,
+    log_failure,
+)
 from conjugo.distributions.supports import Interval
 from conjugo.distributions.univariate import Discrete
 from conjugo.ir import Array, Expr, Shape
 
-_CHANCE = {"p": PROBABILITY, "logit": EXTENDED, "probit": EXTENDED}
+_CHANCE = {"p": PROBABILITY, "logit": EXTENDED, "probit": EXTENDED, "cloglog": EXTENDED}
 
 
-def _chance(p: Any = None, logit: Any = None, probit: Any = None) -> Expr:
-    return p if p is not None else ir.ndtr(probit) if logit is None else ir.expit(logit)
+def _chance(p: Any = None, logit: Any = None, probit: Any = None, cloglog: Any = None) -> Expr:
+    if logit is not None:
+        return ir.expit(logit)
+    if probit is not None:
+        return ir.ndtr(probit)
+    return p if cloglog is None else -ir.expm1(-ir.exp(cloglog))
 
 
 class Bernoulli(Discrete):
-    """1 with probability `p`, which may be given as `logit=` or `probit=`, and otherwise 0."""
+    """1 with probability `p`, which may be given as `logit=`, `probit=` or `cloglog=`, and otherwise 0."""
 
     domains: ClassVar = _CHANCE
 
-    def __init__(self, p: Any = None, *, logit: Any = None, probit: Any = None) -> None:
-        super().__init__(**self._one_spelling({"p": p}, {"logit": logit}, {"probit": probit}))
+    def __init__(self, p: Any = None, *, logit: Any = None, probit: Any = None, cloglog: Any = None) -> None:
+        super().__init__(
+            **self._one_spelling({"p": p}, {"logit": logit}, {"probit": probit}, {"cloglog": cloglog})
+        )
 
     def _canonical(self, **chance: Expr) -> dict[str, Expr]:
         return {"p": _chance(**chance)}
@@ -49,21 +64,22 @@ class Bernoulli(Discrete):
             return -ir.softplus((1 - 2 * x) * p.args[0])
         if p.size >= x.size and p.op == "ndtr":
             return ir.log_ndtr((2 * x - 1) * p.args[0])
-        if p.size < x.size or not p.shape or p.op == "variable" or ir.is_fixed(p) or is_gathered(p):
-            return times(x, log(p)) + times(1 - x, log_complement(p))
+        shared = p.size < x.size or not p.shape or p.op == "variable" or ir.is_fixed(p) or is_gathered(p)
+        if shared or is_linked(p):
+            return times(x, log_chance(p)) + times(1 - x, log_complement(p))
         return ir.log(ir.where(x, p, 1 - p))
 
     def _log_cdf(self, x: Expr, p: Expr) -> Expr:
         return log_complement(p)
 
     def _log_survival(self, x: Expr, p: Expr) -> Expr:
-        return log(p)
+        return log_chance(p)
 
     def _mean(self, p: Array) -> Array:
         return p
 
     def _var(self, p: Array) -> Array:
-        return p * (1 - self.terms["p"]).value
+        return p * complement(self.terms["p"]).value
 
     def _mode(self, p: Array) -> Any:
         return p > 0.5
@@ -73,12 +89,16 @@ class Bernoulli(Discrete):
 
 
 class Binomial(Discrete):
-    """Successes in `n` trials of probability `p`, which may be given as `logit=` or `probit=`."""
+    """Successes in `n` trials of probability `p`, which may be given as `logit=`, `probit=` or `cloglog=`."""
 
     domains: ClassVar = {"n": COUNT, **_CHANCE}
 
-    def __init__(self, n: Any, p: Any = None, *, logit: Any = None, probit: Any = None) -> None:
-        super().__init__(n=n, **self._one_spelling({"p": p}, {"logit": logit}, {"probit": probit}))
+    def __init__(
+        self, n: Any, p: Any = None, *, logit: Any = None, probit: Any = None, cloglog: Any = None
+    ) -> None:
+        super().__init__(
+            n=n, **self._one_spelling({"p": p}, {"logit": logit}, {"probit": probit}, {"cloglog": cloglog})
+        )
 
     def _canonical(self, n: Expr, **chance: Expr) -> dict[str, Expr]:
         return {"n": n, "p": _chance(**chance)}
@@ -94,24 +114,24 @@ class Binomial(Discrete):
             rising = odds > 0
             folded = ir.where(rising, -odds, odds)
             return times(ir.where(rising, n - x, x), folded) - n * ir.softplus(folded) + log_choose(n, x)
-        return times(x, log(p)) + times(n - x, log_complement(p)) + log_choose(n, x)
+        return times(x, log_chance(p)) + times(n - x, log_complement(p)) + log_choose(n, x)
 
     def _logpdf(self, x: Array, n: Array, p: Array) -> Array:
-        precise = saddle.log_binomial(x, n - x, p, q := (1 - self.terms["p"]).value)
+        precise = saddle.log_binomial(x, n - x, p, q := complement(self.terms["p"]).value)
         underflowed = np.minimum(p, q) < 1e-290
         return np.where(underflowed, super()._logpdf(x), precise) if underflowed.any() else precise
 
     def _log_cdf(self, x: Expr, n: Expr, p: Expr) -> Expr:
-        return ir.log_beta_lower(n - x, x + 1, 1 - p, p)
+        return beta_tail(n - x, x + 1, complement(p), p)
 
     def _log_survival(self, x: Expr, n: Expr, p: Expr) -> Expr:
-        return ir.log_beta_lower(x + 1, n - x, p, 1 - p)
+        return beta_tail(x + 1, n - x, p, complement(p))
 
     def _mean(self, n: Array, p: Array) -> Array:
         return n * p
 
     def _var(self, n: Array, p: Array) -> Array:
-        return n * p * (1 - self.terms["p"]).value
+        return n * p * complement(self.terms["p"]).value
 
     def _mode(self, n: Array, p: Array) -> Array:
         return np.maximum(np.ceil((n + 1) * p) - 1, 0)
@@ -142,10 +162,10 @@ class Poisson(Discrete):
         return np.where((rate > 10) & np.isfinite(precise), precise, super()._logpdf(x))
 
     def _log_cdf(self, x: Expr, rate: Expr) -> Expr:
-        return -rate if x.literal == 0 else ir.log_gamma_upper(x + 1, rate)
+        return -rate if x.literal == 0 else gamma_tail(x + 1, rate, upper=True)
 
     def _log_survival(self, x: Expr, rate: Expr) -> Expr:
-        return ir.log1mexp(-rate) if x.literal == 0 else ir.log_gamma_lower(x + 1, rate)
+        return log_failure(rate) if x.literal == 0 else gamma_tail(x + 1, rate, upper=False)
 
     def _mean(self, rate: Array) -> Array:
         return rate
@@ -185,24 +205,34 @@ class NegativeBinomial(Discrete):
     def _failure(self) -> Expr:
         """1 - p, which the mean gives with more digits."""
         mean = self.arguments.get("mean")
-        return 1 - self.terms["p"] if mean is None else mean / (self.terms["r"] + mean)
+        return complement(self.terms["p"]) if mean is None else mean / (self.terms["r"] + mean)
 
     def _log_density(self, x: Expr, r: Expr, p: Expr) -> Expr:
         ways = ir.log_rising(r, x) - ir.lgamma(x + 1)
         if (mean := self.arguments.get("mean")) is None:
-            return times(x, log_complement(p)) + r * log(p) + ways
-        return times(x, log(mean)) - (r + x) * ir.log1p(mean * (1 / r)) - x * log(r) + ways
+            return times(x, log_complement(p)) + r * log_chance(p) + ways
+        growth = ir.softplus(log(mean) - log(r)) if mean.op == "exp" else ir.log1p(mean * (1 / r))
+        return times(x, log(mean)) - (r + x) * growth - x * log(r) + ways
+
+    @cached_property
+    def _chances(self) -> tuple[Expr, Expr]:
+        """p and 1 - p, in a form whose logarithms can be read."""
+        mean = self.arguments.get("mean")
+        if mean is None or not is_linked(mean):
+            return self.terms["p"], self._failure
+        odds = log(self.terms["r"]) - log_chance(mean)
+        return ir.expit(odds), ir.expit(-odds)
 
     def _logpdf(self, x: Array, r: Array, p: Array) -> Array:
         return saddle.log_binomial(r, x, p, self._failure.value) - np.log1p(x / r)
 
     def _log_cdf(self, x: Expr, r: Expr, p: Expr) -> Expr:
-        return self._log_density(x, r, p) if x.literal == 0 else ir.log_beta_lower(r, x + 1, p, self._failure)
+        return self._log_density(x, r, p) if x.literal == 0 else beta_tail(r, x + 1, *self._chances)
 
     def _log_survival(self, x: Expr, r: Expr, p: Expr) -> Expr:
         if x.literal == 0:
             return ir.log1mexp(self._log_density(x, r, p))
-        return ir.log_beta_lower(x + 1, r, self._failure, p)
+        return beta_tail(x + 1, r, *self._chances[::-1])
 
     def _mean(self, r: Array, p: Array) -> Array:
         return self.arguments["mean"].value if "mean" in self.arguments else r * self._failure.value / p

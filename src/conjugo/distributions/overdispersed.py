@@ -8,8 +8,9 @@ from numpy.random import Generator
 
 from conjugo import ir
 from conjugo.distributions import saddle, variates
-from conjugo.distributions.algebra import log_choose
+from conjugo.distributions.algebra import log_choose, times
 from conjugo.distributions.domains import COUNT, POSITIVE
+from conjugo.distributions.links import floored
 from conjugo.distributions.supports import Interval
 from conjugo.distributions.univariate import Discrete
 from conjugo.ir import Array, Expr, Shape, special
@@ -76,6 +77,12 @@ def _log_mixed(successes: Array, failures: Array, a: Array, b: Array) -> Array:
     return saddle.log_binomial(successes, failures, p, q) + saddle.log_beta_kernel(a, b, p, q) - posterior
 
 
+def _log_rising(shape: Expr, count: Expr) -> Expr:
+    shape, shortfall = floored(shape)
+    rising = ir.log_rising(shape, count)
+    return rising if shortfall.literal == 0 else rising + times(count > 0, shortfall)
+
+
 class BetaBinomial(BetaMixed):
     """Successes in `n` trials that share a probability drawn from Beta(a, b)."""
 
@@ -91,7 +98,7 @@ class BetaBinomial(BetaMixed):
         return bool((np.maximum(*self._numbers[1:]) >= 1).all())
 
     def _log_density(self, x: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
-        return ir.log_rising(a, x) + ir.log_rising(b, n - x) - ir.log_rising(a + b, n) + log_choose(n, x)
+        return _log_rising(a, x) + _log_rising(b, n - x) - ir.log_rising(a + b, n) + log_choose(n, x)
 
     def _logpdf(self, x: Array, n: Array, a: Array, b: Array) -> Array:
         return _log_mixed(x, n - x, a, b)

@@ -9,9 +9,10 @@ from numpy.random import Generator
 
 from conjugo import ir
 from conjugo.distributions import eliciting, saddle, variates
-from conjugo.distributions.algebra import HALF_LOG_TWO_PI, gamma_tail, lgamma, log, log_beta, times
+from conjugo.distributions.algebra import HALF_LOG_TWO_PI, lgamma, log, log_beta, times
 from conjugo.distributions.conditions import guarded, unproved
 from conjugo.distributions.domains import POSITIVE, REAL
+from conjugo.distributions.links import gamma_tail, log_failure
 from conjugo.distributions.real import Normal
 from conjugo.distributions.solving import first_true
 from conjugo.distributions.supports import Interval
@@ -115,10 +116,10 @@ class Gamma(Positive):
         return np.where((shape > 10) & np.isfinite(precise), precise, super()._logpdf(x))
 
     def _log_cdf(self, x: Expr, shape: Expr, rate: Expr) -> Expr:
-        return gamma_tail(shape, rate, x, upper=False)
+        return gamma_tail(shape, rate * x, upper=False)
 
     def _log_survival(self, x: Expr, shape: Expr, rate: Expr) -> Expr:
-        return gamma_tail(shape, rate, x, upper=True)
+        return gamma_tail(shape, rate * x, upper=True)
 
     def _quantile(self, below: Array, above: Array, shape: Array, rate: Array) -> Array:
         return gamma_quantile(below, above, shape) / rate
@@ -152,6 +153,9 @@ class Exponential(Positive):
 
     def _log_density(self, x: Expr, rate: Expr) -> Expr:
         return log(rate) - rate * x
+
+    def _log_cdf(self, x: Expr, rate: Expr) -> Expr:
+        return log_failure(rate * x)
 
     def _log_survival(self, x: Expr, rate: Expr) -> Expr:
         return -(rate * x)
@@ -190,10 +194,10 @@ class InverseGamma(Positive):
         return np.where((shape > 10) & np.isfinite(precise), precise, super()._logpdf(x))
 
     def _log_cdf(self, x: Expr, shape: Expr, scale: Expr) -> Expr:
-        return gamma_tail(shape, scale, _reciprocal(x), upper=True)
+        return gamma_tail(shape, scale * _reciprocal(x), upper=True)
 
     def _log_survival(self, x: Expr, shape: Expr, scale: Expr) -> Expr:
-        return gamma_tail(shape, scale, _reciprocal(x), upper=False)
+        return gamma_tail(shape, scale * _reciprocal(x), upper=False)
 
     def _quantile(self, below: Array, above: Array, shape: Array, scale: Array) -> Array:
         return scale / gamma_quantile(above, below, shape)
@@ -278,8 +282,7 @@ class Weibull(Positive):
         return guarded(-ir.exp(shape * (ir.log(x) - log(scale))), unproved([x > 0]), 0)
 
     def _log_cdf(self, x: Expr, shape: Expr, scale: Expr) -> Expr:
-        power = shape * (ir.log(x) - log(scale))
-        return ir.where(power < -40, power, ir.log1mexp(-ir.exp(power)))
+        return log_failure(ir.exp(shape * (ir.log(x) - log(scale))))
 
     def _quantile(self, below: Array, above: Array, shape: Array, scale: Array) -> Array:
         return scale * hazard(below, above) ** (1 / shape)

@@ -60,10 +60,6 @@ class Family:
         return find_family, (self.name, self.link, self.has_trials)
 
 
-def _chance(predictor: Expr, link: str) -> dict[str, Expr]:
-    return {"p": -ir.expm1(-ir.exp(predictor))} if link == "cloglog" else {link: predictor}
-
-
 def _normal(predictor: Expr, link: str, sigma: Expr) -> Distribution:
     return laws.Normal(predictor, sigma)
 
@@ -89,11 +85,11 @@ def _exponential(predictor: Expr, link: str) -> Distribution:
 
 
 def _bernoulli(predictor: Expr, link: str) -> Distribution:
-    return laws.Bernoulli(**_chance(predictor, link))
+    return laws.Bernoulli(**{link: predictor})
 
 
 def _binomial(predictor: Expr, link: str, trials: Expr) -> Distribution:
-    return laws.Binomial(trials, **_chance(predictor, link))
+    return laws.Binomial(trials, **{link: predictor})
 
 
 def _shapes(predictor: Expr, link: str, concentration: Expr) -> tuple[Expr, Expr]:
@@ -118,13 +114,7 @@ def _negative_binomial(predictor: Expr, link: str, dispersion: Expr) -> Distribu
 
 
 def _ordinal(predictor: Expr, link: str, cutpoints: Expr) -> Distribution:
-    if link == "logit":
-        return laws.OrderedLogistic(predictor, cutpoints)
-    gaps = cutpoints - predictor[..., None]
-    # Above the mean, a difference of upper tails keeps its digits.
-    below, above = ir.ndtr(gaps), ir.ndtr(-gaps)
-    between = ir.where(gaps[..., :-1] > 0, above[..., :-1] - above[..., 1:], below[..., 1:] - below[..., :-1])
-    return laws.Categorical(ir.concatenate([below[..., :1], between, above[..., -1:]], axis=-1))
+    return (laws.OrderedLogistic if link == "logit" else laws.OrderedProbit)(predictor, cutpoints)
 
 
 def _zero_inflated(base: Family) -> Family:
