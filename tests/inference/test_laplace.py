@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import conjugo as cj
-from conjugo.inference.laplace import laplace_log_evidence, laplace_sample, pareto_shape
+from conjugo.inference.laplace import laplace_log_evidence, laplace_sample
 from conjugo.inference.options import Options
 
 
@@ -64,9 +64,3 @@ def test_no_peak_is_an_error():
     m.observe("y", cj.Bernoulli(logit=m.param("b", cj.Flat())), [1, 1, 1])
     with pytest.raises(cj.ConjugoError, match="no smooth peak in b"):
         approximate(m)
-
-
-@pytest.mark.parametrize("shape", [-0.3, 0.3, 0.9])
-def test_the_tail_index_of_a_pareto_sample(shape):
-    ratios = stats.genpareto.rvs(shape, size=100_000, random_state=0)
-    assert pareto_shape(np.log(ratios)) == pytest.approx(shape, abs=5 * (1 + abs(shape)) / 949**0.5)

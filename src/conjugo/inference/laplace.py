@@ -10,12 +10,12 @@ from conjugo.inference.estimates.findings import listed
 from conjugo.inference.estimates.search import Objective, find_mode, joint_objective
 from conjugo.inference.options import Options
 from conjugo.ir import Array
+from conjugo.numerics.importance import PARETO_LIMIT, normalised, pareto_k
 from conjugo.numerics.optimiser import Summit
 from conjugo.reduce import Plan
 from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.results import Sample
 
-PARETO_LIMIT = 0.7
 _LEAST_CHECKED = 4000  # draws
 _MOST_SHIFT, _MOST_STRETCH = 0.5, 1.5  # of a coordinate's mean, in sds, and of its sd
 
@@ -52,26 +52,9 @@ def laplace_log_evidence(plan: Plan, seed: int = 0) -> float:
     return _log_mass(_mode(plan, seed)[1])
 
 
-def pareto_shape(log_ratios: Array) -> float:
-    """The tail index k of importance ratios (Vehtari and others 2024; Zhang and Stephens 2009)."""
-    count = math.ceil(min(0.2 * len(log_ratios), 3 * math.sqrt(len(log_ratios))))
-    top = np.sort(log_ratios)[-count - 1 :]
-    if top[-1] - top[0] < 1e-6:  # the ratios are equal but for rounding
-        return -math.inf
-    excess = np.exp(top[1:] - top[-1]) - math.exp(top[0] - top[-1])
-    if (quartile := excess[int(count / 4 + 0.5) - 1]) < 1e-200:
-        return math.inf
-    points = 30 + int(math.sqrt(count))
-    rates = 1 / excess[-1] + (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * quartile)
-    shapes = np.log1p(-np.outer(rates, excess)).mean(1)
-    profile = count * (np.log(-rates / shapes) - shapes - 1)
-    rate = rates @ np.exp(profile - np.logaddexp.reduce(profile))
-    return float((count * np.log1p(-rate * excess).mean() + 5) / (count + 10))  # shrunk a little towards 0.5
-
-
 def _is_displaced(steps: Array, log_ratios: Array, sd: Array) -> bool:
     """Whether reweighting moves some mean or sd far. Tail indices miss an approximation that is too wide."""
-    weights = np.exp(log_ratios - np.logaddexp.reduce(log_ratios))
+    weights = normalised(log_ratios)
     shift = weights @ steps
     stretch = np.sqrt(np.maximum(weights @ steps**2 - shift**2, 0)) / sd
     return bool(
@@ -88,7 +71,7 @@ def laplace_sample(plan: Plan, options: Options) -> Sample:
     positions = summit.position + steps
     log_ratios = objective.values(positions) + squares / 2
     log_ratios = np.where(np.isfinite(log_ratios), log_ratios, -np.inf)
-    shape = pareto_shape(log_ratios) if np.isfinite(log_ratios).any() else math.inf
+    shape = pareto_k(log_ratios)
     problems = []
     if not shape <= PARETO_LIMIT:
         problems.append(f"its Pareto k is {shape:.2f}, above {PARETO_LIMIT}")

@@ -12,6 +12,7 @@ from conjugo.graphs.nodes import printable
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Structure
 from conjugo.model.partitioned import require_rows
+from conjugo.numerics.importance import PARETO_LIMIT, log_sum, pareto_smoothed
 from conjugo.reduce.objective.priors import PriorFactor
 from conjugo.results import Posterior
 from conjugo.results.convergence import convergence
@@ -100,28 +101,13 @@ def _blocks(posterior: Posterior, term: Observation) -> Iterator[Array]:
             yield posterior.evaluate(part)[:, :, kept]
 
 
-def _log_sum(values: Array) -> float:
-    top = values.max()
-    return float(top + np.log(np.exp(values - top).sum()))
-
-
 def _leave_out(logs: Array, share: float, efficiency: float) -> tuple[float, float, float]:
     """A row's log density given the others, the same given all rows, and the Pareto shape of its weights."""
-    from arviz_stats.base import array_stats
-
-    fitted = _log_sum(logs) - math.log(len(logs))
+    fitted = log_sum(logs) - math.log(len(logs))
     if not np.isfinite(logs).all():
         return -math.inf, fitted, math.inf
-    if np.ptp(logs) < 1e-9:
-        return fitted, fitted, 0.0
-    tail = np.sort(logs)[: len(logs) // 100 + 5]
-    if tail[-1] - tail[0] < 1e-12:  # the greatest weight is a common one, so there is no tail to smooth
-        weights, shape = -share * logs, 0.0
-    else:
-        weights, shape = array_stats.psislw(share * logs, r_eff=efficiency)
-        if np.isnan(weights).any():  # ties in the tail defeat the Pareto fit, and the row is then flagged
-            weights, shape = -share * logs, math.inf
-    return _log_sum(weights + logs) - _log_sum(weights), fitted, np.nan_to_num(shape, nan=math.inf)
+    weights, shape = pareto_smoothed(-share * logs, efficiency)
+    return log_sum(weights + logs) - log_sum(weights), fitted, shape if shape > -math.inf else 0.0
 
 
 def _efficiency(posterior: Posterior, block: Array) -> float:
@@ -159,7 +145,7 @@ def _problems(posterior: Posterior, shapes: Array) -> list[str]:
     model, problems = posterior.model, []
     if not posterior.diagnostics.ok:
         problems.append("The fit failed its diagnostics, so its draws may mislead. See fit.diagnostics.")
-    limit = min(0.7, 1 - 1 / math.log10(posterior.sample.count))
+    limit = min(PARETO_LIMIT, 1 - 1 / math.log10(posterior.sample.count))
     if poor := int((shapes > limit).sum()):
         problems.append(
             f"For {poor:,} of {len(shapes):,} rows the estimate is unreliable (Pareto k above {limit:.2g}). "
