@@ -126,7 +126,7 @@ def test_nested_labels_that_hold_colons_stay_apart():
 def test_an_empty_cell_is_dropped_with_a_note():
     with pytest.warns(DataWarning, match=r"Dropped a\[r\]:b\[v\]"):
         model = cj.regress("y ~ a*b", DATA[(DATA.a != "r") | (DATA.b != "v")])
-    assert list(design(model, DATA)) == ["Intercept", "a[q]", "a[r]", "b[v]", "a[q]:b[v]"]
+    assert model.encoder.order == ["Intercept", "a[q]", "a[r]", "b[v]", "a[q]:b[v]", "sigma"]
 
 
 def test_groups_are_indices_not_matrices():

@@ -73,7 +73,8 @@ class Fit:
         from conjugo.inference.updating import update
 
         options = self.options if seed is None else replace(self.options, seed=entropy_of(seed))
-        return Fit(update(self.posterior, self.encoder(new), options), options, self.encoder)
+        posterior, encoder = update(self.posterior, self.encoder, new, options)
+        return Fit(posterior, options, encoder)
 
     def evidence(self, method: str = "auto", seed: int | None = None) -> "Evidence":
         """The log marginal likelihood of the data, with its error and the method that gave it."""

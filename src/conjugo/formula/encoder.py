@@ -11,6 +11,7 @@ import numpy as np
 
 from conjugo.errors import ConjugoError
 from conjugo.formula.design import Column, fill_columns, group_labels, plan_columns
+from conjugo.formula.estimability import Alias
 from conjugo.formula.families import find_family
 from conjugo.formula.response import category_labels, read_addition, read_response
 from conjugo.formula.terms import GroupTerm, read_formula, term_name
@@ -20,7 +21,11 @@ from conjugo.tables import Label, Table, read_table
 
 PREDICTORS, OFFSET = "_predictors", "_offset"
 _OF_THE_RESPONSE = {"weights": 1.0, "cens": 0.0, "event": 0.0}  # with the value where the response is missing
-_LEARNT = ("dropped", "notes", "priors", "order", "predictors")
+_LEARNT = ("dropped", "given", "notes", "priors", "order", "predictors")
+_CELLS_UNKNOWN = (
+    "This fit dropped coefficients, and its file does not say which cells had rows. It knows nothing of a "
+    "cell that had none, and treats it as if it were another. Fit the model again to have such rows checked."
+)
 
 
 class DataWarning(UserWarning):
@@ -34,7 +39,11 @@ class Inputs(dict[str, np.ndarray]):
 
 
 class FormulaEncoder(Encoder):
-    """`columns` are the names in the first table. `dropped` lists redundant columns by position."""
+    """`columns` are the names in the first table.
+
+    `dropped` lists redundant columns by position, and `aliases` what each was equal to, if that is known.
+    Where any were dropped, `given` has the user's priors for the fixed terms, as text by parameter.
+    """
 
     notes: list[str]
 
@@ -47,12 +56,15 @@ class FormulaEncoder(Encoder):
         self.response = (response if unwrapped(response) is response else response.parts[0]).label
         self.variables = Variables()
         self.dropped: list[int] = []
+        self.aliases: list[Alias] | None = []
+        self.given: dict[str, str] = {}
         self.notes, self.priors, self.order, self.predictors = [], {}, [], {}
 
     def to_state(self) -> dict[str, Any]:
         state = {"formula": self.formula, "family": self.family.name, "link": self.family.link}
         learnt = {name: getattr(self, name) for name in ("columns", *_LEARNT)}
-        return state | deepcopy(learnt) | asdict(self.variables)
+        aliases = self.aliases and [asdict(alias) for alias in self.aliases]
+        return state | deepcopy(learnt) | asdict(self.variables) | {"aliases": aliases}
 
     @cached_property
     def all_columns(self) -> list[Column]:
@@ -66,6 +78,12 @@ class FormulaEncoder(Encoder):
     def fixed_columns(self) -> list[Column]:
         dropped = set(self.dropped)
         return [column for at, column in enumerate(self.all_columns) if at not in dropped]
+
+    @property
+    def slope_positions(self) -> list[int]:
+        """Where the columns of the predictors' matrix are among `all_columns`."""
+        dropped = set(self.dropped)
+        return [at for at, column in enumerate(self.all_columns) if column.term and at not in dropped]
 
     @cached_property
     def group_columns(self) -> list[tuple[GroupTerm, list[Column]]]:
@@ -117,21 +135,63 @@ class FormulaEncoder(Encoder):
                 )
         return table
 
-    def __call__(self, new: Any) -> Any:
-        """The model's inputs by name. The response, weights and censoring are there if `new` has them."""
-        if new is None or (isinstance(new, Integral) and not self.parsed.predictors):
-            return new
+    def takes_rows(self, new: Any) -> bool:
+        """Whether `new` is a table, and not None or a count of rows."""
+        return new is not None and not (isinstance(new, Integral) and not self.parsed.predictors)
+
+    def read_rows(self, new: Any) -> Table:
         table = self._with_known_labels(read_table(new))
         for name, rows in self.incomplete_rows(table).items():
             raise ConjugoError(
                 f"{name} is missing on {rows_text(table, rows)}. Fill it in or remove the row."
             )
+        return table
+
+    def _failed_aliases(self, table: Table) -> np.ndarray:
+        """For each row and each dropped column, whether the row breaks what held in the fitted ones."""
+        if not self.aliases:
+            return np.zeros((len(table), 0), dtype=bool)
+        design = fill_columns(self.all_columns, self.variables, table)
+        pairs = zip(self.dropped, self.aliases, strict=True)
+        return ~np.column_stack([alias.holds(design, at) for at, alias in pairs])
+
+    def estimable(self, new: Any) -> np.ndarray:
+        return np.asarray(~self._failed_aliases(self.read_rows(new)).any(axis=1))
+
+    def _check_estimable(self, table: Table) -> None:
+        failed = self._failed_aliases(table)
+        if not (rows := failed.any(axis=1)).any():
+            return
+        assert self.aliases is not None
+        row = int(rows.argmax())
+        first = int(failed[row].argmax())
+        involved = [self.all_columns[at] for at in [self.dropped[first], *self.aliases[first].sources]]
+        names = dict.fromkeys(name for column in involved for node in column.term for name in node.columns)
+        cell = ", ".join(f"{name} = {table.labels(name)[row]}" for name in names)
+        raise ConjugoError(
+            f"The fitted rows do not determine a prediction for {cell}, on {rows_text(table, rows)}: they "
+            f"have none like it to estimate {involved[0].name} from. Leave it out, add such rows with "
+            f"update, or fit again with a proper prior for {term_name(involved[0].term)}."
+        )
+
+    def __call__(self, new: Any) -> Any:
+        """The inputs of rows to predict."""
+        if not self.takes_rows(new):
+            return new
+        table = self.read_rows(new)
+        self._check_estimable(table)
+        return self.encode(table)
+
+    def encode(self, table: Table) -> Inputs:
+        """The model's inputs by name. The response, weights and censoring are there if `table` has them."""
         inputs = Inputs(self.encode_numbers(table) | self.encode_groups(table))
         inputs.notes = [
             note for node in self.parsed.variables if (note := self.variables.extrapolation(node, table))
         ]
+        if self.aliases is None:
+            inputs.notes.append(_CELLS_UNKNOWN)
         for note in inputs.notes:
-            warnings.warn(note, DataWarning, stacklevel=3)
+            warnings.warn(note, DataWarning, stacklevel=4)
         return inputs
 
     def encode_groups(self, table: Table) -> dict[str, np.ndarray]:
@@ -182,8 +242,9 @@ def encoder_from_state(state: dict[str, Any] | None) -> Encoder:
     try:
         state = deepcopy(state)
         encoder = FormulaEncoder(state["formula"], state["family"], state["link"], state["columns"])
-        encoder.variables = Variables(state["transforms"], state["levels"], state.get("logicals", []))
+        encoder.variables = Variables(state["transforms"], state["levels"], state["logicals"])
         vars(encoder).update({name: state[name] for name in _LEARNT})
+        encoder.aliases = state["aliases"] and [Alias(**alias) for alias in state["aliases"]]
     except (KeyError, TypeError) as error:
         raise ConjugoError(f"The saved formula is damaged ({error}). Fit the model again.") from None
     return encoder

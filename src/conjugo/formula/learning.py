@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from conjugo.errors import ConjugoError
 from conjugo.formula.design import Column
 from conjugo.formula.encoder import FormulaEncoder
+from conjugo.formula.estimability import learn_aliases
 from conjugo.formula.geometry import Centring, centre_columns, made_from, redundant_columns
 from conjugo.formula.measures import Measures
 from conjugo.formula.priors import Priors
@@ -152,6 +154,20 @@ def describe_column(name: str, kind: str, table: Table) -> dict[str, Any]:
     return {"kind": kind, "typical": typical, "levels": levels, "numeric": table.has_numeric_labels(name)}
 
 
+def merge_descriptions(name: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    """What `describe_column` says of two sets of rows together. The typical value stays."""
+    merged = dict(old)
+    if old["kind"] == "group" and not set(new["levels"]) <= set(old["levels"]):
+        merged["levels"] = list(factorize(name, [*old["levels"], *new["levels"]])[1])
+    if old["kind"] == new["kind"] == "number":
+        merged |= {"low": min(old["low"], new["low"]), "high": max(old["high"], new["high"])}
+        merged["whole"] = old.get("whole", False) and new["whole"]
+        values = sorted({*merged.pop("values", []), *new.get("values", [])})
+        if "values" in old and "values" in new and len(values) <= _FEW_VALUES:
+            merged["values"] = values
+    return merged
+
+
 def _redundancy(columns: list[Column], factor: Array, at: int, redundant: list[int]) -> ConjugoError:
     name, sources = columns[at].name, [columns[other].name for other in made_from(factor, at, redundant)]
     if at - redundant.index(at) >= len(factor):
@@ -165,6 +181,20 @@ def _redundancy(columns: list[Column], factor: Array, at: int, redundant: list[i
     else:
         problem = f"{name} is collinear with {_listed(sources)}, so the data cannot tell their effects apart"
     return ConjugoError(f"{problem}. Remove {term_name(columns[at].term)}, or give {name} a proper prior.")
+
+
+def dropped_note(encoder: FormulaEncoder) -> str:
+    names = _listed([encoder.all_columns[at].name for at in encoder.dropped])
+    return f"Dropped {names}: in these rows they add nothing to the other columns."
+
+
+def _given_priors(encoder: FormulaEncoder, priors: Priors) -> dict[str, str]:
+    intercept = "cutpoints" if encoder.family.has_cutpoints else "Intercept"
+    keys = [
+        (column.name, term_name(column.term), "coefficients") if column.term else (intercept,)
+        for column in encoder.all_columns
+    ]
+    return {names[0]: repr(prior) for names in keys if (prior := priors.find(*names)) is not None}
 
 
 def learn_columns(encoder: FormulaEncoder, measures: Measures, priors: Priors) -> Centring:
@@ -183,8 +213,9 @@ def learn_columns(encoder: FormulaEncoder, measures: Measures, priors: Priors) -
                 raise _redundancy(columns, factor, at, redundant)
             encoder.dropped.append(at)
     if encoder.dropped:
-        names = _listed([columns[at].name for at in encoder.dropped])
-        encoder.notes.append(f"Dropped {names}: in these rows they add nothing to the other columns.")
+        encoder.aliases = learn_aliases(measures.plain, encoder.dropped, redundant)
+        encoder.given = _given_priors(encoder, priors)
+        encoder.notes.append(dropped_note(encoder))
     return centre_columns(encoder.fixed_columns, np.delete(factor, encoder.dropped, axis=1))
 
 

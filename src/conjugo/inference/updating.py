@@ -1,13 +1,15 @@
 """A posterior given more rows."""
 
 from dataclasses import replace
-from typing import Any
+from functools import singledispatch
+from typing import Any, NamedTuple
 
 from conjugo.errors import ConjugoError
 from conjugo.inference.fitting import fit_plan
 from conjugo.inference.options import Options
 from conjugo.model import Observation, Structure, checks
 from conjugo.model.alignment import expressions
+from conjugo.model.encoding import Encoder
 from conjugo.model.growth import Growth
 from conjugo.model.new_rows import NewRows
 from conjugo.model.partitioned import has_absent_rows, require_rows
@@ -16,6 +18,20 @@ from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.objective.priors import with_prior_rules
 from conjugo.results import Posterior
 from conjugo.results.posterior import POINT_ESTIMATE
+
+
+class Addition(NamedTuple):
+    """New rows as `inputs`, with the encoder and the model of the old rows that can take them."""
+
+    encoder: Encoder
+    model: Structure
+    inputs: Any
+
+
+@singledispatch
+def prepare_addition(encoder: Encoder, model: Structure, new: Any) -> Addition:
+    """A model written by hand takes new rows as it is. A formula's may need more coefficients."""
+    return Addition(encoder, model, encoder(new))
 
 
 def _new_terms(growth: Growth) -> list[Term]:
@@ -94,16 +110,18 @@ def _extended(plan: Plan, growth: Growth) -> tuple[Structure, Structure | None]:
     return whole, replace(compact, inputs=whole.inputs, input_dims=whole.input_dims, derived=whole.derived)
 
 
-def update(posterior: Posterior, new: Any, options: Options) -> Posterior:
-    """The posterior given the old rows and `new` together."""
+def update(posterior: Posterior, encoder: Encoder, new: Any, options: Options) -> tuple[Posterior, Encoder]:
+    """The posterior given the old rows and `new` together, and its encoder."""
     if new is None:
         raise ConjugoError("update needs new rows: a dict, a data frame or a path.")
     if has_absent_rows(posterior.plan.compact):
         require_rows(posterior.model, "With no summary, an update", "Add to the table, and fit again.")
-    rows = NewRows(posterior.model, new, updating=True)
+    encoder, model, inputs = prepare_addition(encoder, posterior.model, new)
+    earlier = posterior.plan if model is posterior.model else Plan(model, model, model)
+    rows = NewRows(model, inputs, updating=True)
     growth, notes = Growth(rows), rows.notes
     try:
-        whole, compact = _extended(posterior.plan, growth)
+        whole, compact = _extended(earlier, growth)
     except ConjugoError as error:
         place = "the new rows" if growth.separable else "the old and new rows, counted together"
         raise ConjugoError(f"In {place}: {error}") from None
@@ -113,4 +131,4 @@ def update(posterior: Posterior, new: Any, options: Options) -> Posterior:
         notes += [POINT_ESTIMATE, "The hyperparameters keep their estimates from the old rows."]
     plan = make_plan(whole, reduce=options.rewrites, compact=compact)
     updated = fit_plan(replace(plan, rules=with_prior_rules(plan.rules, posterior.plan.rules)), options)
-    return Posterior(updated.plan, replace(updated.sample, notes=(*updated.sample.notes, *notes)))
+    return Posterior(updated.plan, replace(updated.sample, notes=(*updated.sample.notes, *notes))), encoder

@@ -5,6 +5,7 @@ from conjugo.api.storage import options_from
 from conjugo.errors import ConjugoError
 from conjugo.files import PathArgument
 from conjugo.formula import encoder_from_state
+from conjugo.formula.migration import migrated
 from conjugo.model.encoding import Encoder
 from conjugo.storage import read_fit
 
@@ -14,7 +15,7 @@ def load(path: PathArgument) -> Fit:
     posterior, settings, state = read_fit(path)
     try:
         options = options_from(settings)
-        encoder = Encoder() if state is None else encoder_from_state(state)
+        encoder = Encoder() if state is None else encoder_from_state(migrated(state, posterior.model))
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise ConjugoError(f"{path} is damaged: {error}") from None
     return Fit(posterior, options, encoder)
