@@ -101,11 +101,11 @@ def normal_model(frame, mean):
 
 @pytest.mark.parametrize("name", MEANS)
 def test_only_common_slopes_reduce_by_group_means(frame, cut, name):
-    from conjugo.cluster.affine import has_cells
+    from conjugo.cluster.columns import reduces_to_scatter
 
     common, mean = MEANS[name]
     model = normal_model(cut(frame), mean)
-    assert has_cells(model.structure) == common
+    assert reduces_to_scatter(model.structure) == common
     if common:
         assert_same_density(model.plan().compact, normal_model(frame, mean).structure)
 

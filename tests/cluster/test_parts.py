@@ -10,7 +10,7 @@ import pytest
 import conjugo as cj
 from conjugo import ir
 from conjugo.cluster import connection
-from conjugo.cluster.cells import Coding, merge_cells, reduce_cells
+from conjugo.numerics.scatter import Coding, merge_scatters, scatter_by_group
 
 
 def test_what_dask_gives_up_on_is_explained():
@@ -23,7 +23,7 @@ def test_what_dask_gives_up_on_is_explained():
             raise error
 
 
-def slow_cells(codes, matrix, weights):
+def slow_scatter(codes, matrix, weights):
     """The weights, means and scatter, in extended precision where the processor has it."""
     matrix, labels = matrix.astype(np.longdouble), np.unique(codes[weights > 0])
     totals = np.array([weights[codes == label].sum() for label in labels])
@@ -34,9 +34,9 @@ def slow_cells(codes, matrix, weights):
     return labels, totals, means.astype(float), np.linalg.qr(left.astype(float), mode="r")
 
 
-def fast_cells(codes, matrix, weights):
+def fast_scatter(codes, matrix, weights):
     labels = np.unique(codes).tolist()
-    return reduce_cells(
+    return scatter_by_group(
         labels, Coding.of(codes, 40), list(matrix.T), None if (weights == 1).all() else weights
     )
 
@@ -50,15 +50,15 @@ def test_the_native_reduction_and_its_merge_match_the_slow_twin(seed):
     matrix[:, 0] += 1e4
     weights = generator.integers(0, 3, count) * (codes != 5) * 0.7 if seed % 2 else np.ones(count)
     parts = [
-        fast_cells(codes[rows], matrix[rows], weights[rows]) for rows in np.array_split(np.arange(count), 5)
+        fast_scatter(codes[rows], matrix[rows], weights[rows]) for rows in np.array_split(np.arange(count), 5)
     ]
-    labels, totals, means, within = slow_cells(codes, matrix, weights)
-    for cells in (fast_cells(codes, matrix, weights), merge_cells(*parts)):
-        order = [cells.labels.index(label) for label in labels]
-        np.testing.assert_allclose(cells.weights[order], totals, rtol=1e-12)
-        np.testing.assert_allclose(cells.means[order], means, rtol=1e-13, atol=1e-13)
-        np.testing.assert_allclose(abs(cells.within.diagonal()), abs(within.diagonal()), rtol=1e-9)
-        np.testing.assert_allclose(cells.within.T @ cells.within, within.T @ within, atol=1e-9 * count)
+    labels, totals, means, within = slow_scatter(codes, matrix, weights)
+    for scatter in (fast_scatter(codes, matrix, weights), merge_scatters(*parts)):
+        order = [scatter.labels.index(label) for label in labels]
+        np.testing.assert_allclose(scatter.weights[order], totals, rtol=1e-12)
+        np.testing.assert_allclose(scatter.means[order], means, rtol=1e-13, atol=1e-13)
+        np.testing.assert_allclose(abs(scatter.within.diagonal()), abs(within.diagonal()), rtol=1e-9)
+        np.testing.assert_allclose(scatter.within.T @ scatter.within, within.T @ within, atol=1e-9 * count)
 
 
 def test_a_deep_graph_pickles_and_its_variables_keep_their_identity():

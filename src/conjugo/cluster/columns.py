@@ -8,18 +8,18 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.cluster import passes
-from conjugo.cluster.affine import has_cells, summary_of_cells
 from conjugo.cluster.binding import row_terms
-from conjugo.cluster.cells import Cells, Coding, merge_cells, reduce_cells
 from conjugo.cluster.connection import current_client, explained_losses
 from conjugo.cluster.partitions import Partition, frame_tasks
-from conjugo.cluster.rows import PartitionedRows, Reader, group_codes, placed
-from conjugo.cluster.summaries import Summary
+from conjugo.cluster.rows import PartitionedRows, Reader, group_codes, naming_partition
+from conjugo.cluster.summaries import Summary, summary_of_scatter
 from conjugo.cluster.tables import PartitionTable, text_columns
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
-from conjugo.model import Structure
+from conjugo.model import Observation, Structure
 from conjugo.model.partitioned import absent_inputs, row_source
+from conjugo.numerics.scatter import Coding, Scatter, merge_scatters, scatter_by_group
+from conjugo.reduce.gaussian.linear import linear_arguments
 from conjugo.tables import Label, as_numbers, factorize
 
 _ONE_FRAME = "Take every column from one Dask data frame, after any filtering or merging."
@@ -45,7 +45,7 @@ def _coded(name: str, column: Any) -> tuple[Coding, list[Label]]:
 
 def _positions(name: str, column: Any, agreed: Sequence[Label]) -> Array:
     coding, labels = _coded(name, column)
-    return coding.spread(group_codes(name, labels, agreed))
+    return coding.per_row(group_codes(name, labels, agreed))
 
 
 def _read(structure: Structure, partition: Partition) -> dict[str, Array]:
@@ -67,27 +67,54 @@ def _columns(name: str, values: Any) -> list[Array]:
     return [np.asarray(values) if values.dtype == np.float64 else as_numbers(name, values)]
 
 
-def _cells(group: str | None, numeric: Sequence[str], partition: Partition) -> list[Cells]:
+def _has_common_slopes(node: Expr) -> bool:
+    """Whether a node is linear in every argument that varies by row, so that no coefficient does."""
+    linear = linear_arguments(node, ir.is_absent) or ()
+    return sum(map(ir.is_absent, linear)) == sum(map(ir.is_absent, node.args))
+
+
+def reduces_to_scatter(structure: Structure) -> bool:
+    """Whether the rows are normal with one scale, and a mean of a group's own level plus common slopes."""
+    term, *others = row_terms(structure)
+    if others or not isinstance(term, Observation) or term.distribution.family != "Normal":
+        return False
+    mean, scale = term.distribution.terms.values()
+    if term.weights is not None or term.censored is not None or term.value.ndim != 1 or ir.is_absent(scale):
+        return False
+    nodes = ir.walk([mean, term.value])
+    inputs = {node for node in nodes if not node.args and ir.is_absent(node)}
+    numeric = {node for node in inputs if node.attr.dimension is None}
+    if not numeric or len(inputs - numeric) > 1:
+        return False
+    for node in nodes:
+        if not numeric.isdisjoint(node.args):
+            if not _has_common_slopes(node):
+                return False
+            numeric.add(node)
+    return True
+
+
+def _scatter(group: str | None, numeric: Sequence[str], partition: Partition) -> list[Scatter]:
     """One item, or none for an empty partition."""
-    with placed(partition), np.errstate(all="ignore"):
+    with naming_partition(partition), np.errstate(all="ignore"):
         columns = [column for name in numeric for column in _columns(name, partition.frame[name])]
         if not (count := len(columns[0])):
             return []
         if group is None:
-            return [reduce_cells([0], Coding.of(np.zeros(count, np.int64), 1), columns, None)]
+            return [scatter_by_group([0], Coding.one_group(count), columns, None)]
         coding, labels = _coded(group, partition.frame[group])
-        return [reduce_cells(labels, coding, columns, None)]
+        return [scatter_by_group(labels, coding, columns, None)]
 
 
-def _are_finite(cells: Cells) -> bool:
-    return bool(np.isfinite(cells.means).all() and np.isfinite(cells.within).all())
+def _are_finite(scatter: Scatter) -> bool:
+    return bool(np.isfinite(scatter.means).all() and np.isfinite(scatter.within).all())
 
 
-def _merge_cells(*parts: list[Cells]) -> list[Cells]:
-    found = [cells for part in parts for cells in part]
-    if spoilt := [cells for cells in found if not _are_finite(cells)]:
-        return spoilt[:1]
-    return [merge_cells(*found)] if found else []
+def _merge_scatters(*parts: list[Scatter]) -> list[Scatter]:
+    found = [scatter for part in parts for scatter in part]
+    if not_finite := [scatter for scatter in found if not _are_finite(scatter)]:
+        return not_finite[:1]
+    return [merge_scatters(*found)] if found else []
 
 
 class ColumnRows(PartitionedRows):
@@ -115,20 +142,20 @@ class ColumnRows(PartitionedRows):
             name: self._columns[expr] for name, expr in ir.leaves(outputs).items() if expr in self._columns
         }
         rows = zip(range(self._partitions), *map(frame_tasks, used.values()), strict=True)
-        return [passes.Later(passes.Shared(partial(_joined, list(used))), parts) for parts in rows], _read
+        return [passes.Deferred(passes.Shared(partial(_joined, list(used))), parts) for parts in rows], _read
 
     def _summarise(self, structure: Structure) -> Summary:
-        if not has_cells(structure):
+        if not reduces_to_scatter(structure):
             return super()._summarise(structure)
         used = ir.leaves(row_terms(structure)[0].inputs)
         inputs = {name: expr for name, expr in used.items() if expr in self._columns}
         numeric = [name for name, expr in inputs.items() if expr.attr.dimension is None]
         group = next((name for name in inputs if name not in numeric), None)
         tasks = self._reading_terms(structure)[0]
-        found = passes.fold(partial(_cells, group, numeric), tasks, _merge_cells)
-        if not (found and _are_finite(cells := found[0])):  # the general way skips or names such rows
+        found = passes.fold(partial(_scatter, group, numeric), tasks, _merge_scatters)
+        if not (found and _are_finite(scatter := found[0])):  # the general way skips or names such rows
             return super()._summarise(structure)
-        places, table, weights = cells.rows()
+        places, table, weights = scatter.rows()
         ends = np.cumsum([inputs[name].size // self.count for name in numeric])
         values = {
             name: block.reshape(-1, *inputs[name].shape[1:])
@@ -136,8 +163,8 @@ class ColumnRows(PartitionedRows):
         }
         if group is not None:
             labels = structure.dimensions[inputs[group].attr.dimension]
-            values[group] = group_codes(group, cells.labels, labels)[places]
-        return summary_of_cells(structure, values, weights, round(cells.weights.sum()))
+            values[group] = group_codes(group, scatter.labels, labels)[places]
+        return summary_of_scatter(structure, values, weights, round(scatter.weights.sum()))
 
 
 def declare_column(structure: Structure, name: str, values: Any, dimension: str | None = None) -> Expr:
@@ -149,7 +176,7 @@ def declare_column(structure: Structure, name: str, values: Any, dimension: str 
 
 
 def _labels(name: str, column: Any, number: int) -> set[Label]:
-    with placed(Partition(column, f"partition {number}")):
+    with naming_partition(Partition(column, f"partition {number}")):
         return set(_coded(name, column)[1])
 
 

@@ -3,16 +3,23 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from conjugo.cluster import passes
 from conjugo.cluster.connection import require_dask
 from conjugo.errors import ConjugoError
 from conjugo.model.partitioned import is_partitioned
+from conjugo.tables.arrow import as_frame, column_names
+from conjugo.tables.frames import with_flat_columns
+from conjugo.tables.labels import label_of
+from conjugo.tables.matching import are_formatted_numbers, value_of
 
+_NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 _ROWS_AT_ONCE = 1 << 20  # a file is cut at the first row group that ends past this
 
 
@@ -52,20 +59,21 @@ class FrameTable(PartitionedTable):
     def __init__(self, frame: Any) -> None:
         if frame.ndim != 2:
             raise ConjugoError("The data must be a Dask data frame, not one column of it.")
-        if frame.index.name is not None and frame.index.name not in frame.columns:
-            frame = frame.reset_index()
-        if not all(isinstance(name, str) for name in frame.columns):
-            frame = frame.rename(columns={name: str(name) for name in frame.columns})
+        flat = with_flat_columns(frame._meta)
+        if list(flat.columns) != list(frame.columns):
+            frame = frame.map_partitions(with_flat_columns, meta=flat, clear_divisions=True)
         self._frame, self.empty = frame, frame._meta
         self.origins = [_numbered(None, number) for number in range(frame.npartitions)]
 
     def partitions(self, columns: Sequence[str]) -> list[Any]:
         tasks = frame_tasks(self._frame[list(columns)])
-        return [passes.Later(passes.Shared(_numbered), (task, number)) for number, task in enumerate(tasks)]
+        return [
+            passes.Deferred(passes.Shared(_numbered), (task, number)) for number, task in enumerate(tasks)
+        ]
 
 
 @dataclass(frozen=True)
-class _Stretch:
+class _RowGroups:
     """Some row groups of one file. `keys` are the columns that its folder's name gives, as in year=2024."""
 
     path: str
@@ -80,25 +88,17 @@ class _Stretch:
 
         try:
             with parquet.ParquetFile(self.path) as file:
-                stored = [name for name in columns if name not in self.keys]
-                if absent := [name for name in stored if name not in file.schema_arrow.names]:
+                stored = dict(zip(column_names(file.schema_arrow), file.schema_arrow.names, strict=True))
+                if absent := [name for name in columns if name not in stored and name not in self.keys]:
                     raise ConjugoError(f"{self.name} has no column {absent[0]!r}, which other files have.")
-                table = file.read_row_groups(self.groups, stored, use_threads=False)
-            for name in (name for name in columns if name in self.keys):
+                fields = [stored[name] for name in columns if name in stored]
+                table = file.read_row_groups(self.groups, fields, use_threads=False)
+                table = table.replace_schema_metadata(file.schema_arrow.metadata)
+            for name in (name for name in columns if name not in stored):
                 table = table.append_column(name, pa.repeat(self.keys[name], table.num_rows))
-            return Partition(_as_frame(table.select(columns)), self.name, self.start)
+            return Partition(as_frame(table)[list(columns)], self.name, self.start)
         except (pa.ArrowException, OSError) as error:
             raise _unreadable(self.name, error) from None
-
-
-def _as_frame(table: Any) -> Any:
-    """Whole numbers stay so beside a missing value, since a long label would lose digits as a float."""
-    import pandas as pd
-    import pyarrow as pa
-
-    exact = any(column.null_count and column.type == pa.int64() for column in table.columns)
-    types = {pa.int64(): pd.Int64Dtype()} if exact else {}
-    return table.to_pandas(ignore_metadata=True, split_blocks=True, use_threads=False, types_mapper=types.get)
 
 
 def _unreadable(name: str, error: Exception) -> ConjugoError:
@@ -108,14 +108,34 @@ def _unreadable(name: str, error: Exception) -> ConjugoError:
     )
 
 
-def _stretches(fragment: Any, folder: Path) -> Iterator[_Stretch]:
+def _key_column(texts: list[str | None]) -> Any:
+    """Numbers where a file's cells would be, so that 007 and 07 stay two labels, as do 1.1 and 1.10."""
     import pyarrow as pa
-    from pyarrow.dataset import get_partition_keys
 
-    name, keys = (
-        os.path.relpath(fragment.path, folder.parent),
-        get_partition_keys(fragment.partition_expression),
-    )
+    labels = {text: label_of(text) for text in texts if text is not None}
+    words = {label for label in labels.values() if isinstance(label, str)}
+    if not words:
+        with suppress(OverflowError):
+            return pa.array([None if text is None else labels[text] for text in texts], pa.int64())
+    elif all(isinstance(value_of(word), float) for word in words) and are_formatted_numbers(words):
+        return pa.array([None if text is None else float(text) for text in texts])
+    return pa.array(texts, pa.string())
+
+
+def _folder_keys(paths: list[str], folder: Path) -> dict[str, Any]:
+    """For each name in folders such as year=2024, an Arrow column with its value for each file."""
+    by_file = []
+    for path in paths:
+        pairs = (part.split("=", 1) for part in Path(path).relative_to(folder).parent.parts if "=" in part)
+        by_file.append({unquote(name): None if text == _NULL_KEY else unquote(text) for name, text in pairs})
+    names = dict.fromkeys(name for keys in by_file for name in keys)
+    return {name: _key_column([keys.get(name) for keys in by_file]) for name in names}
+
+
+def _split_file(fragment: Any, folder: Path, keys: dict[str, Any]) -> Iterator[_RowGroups]:
+    import pyarrow as pa
+
+    name = os.path.relpath(fragment.path, folder.parent)
     try:
         sizes = [group.num_rows for group in fragment.row_groups]
     except (pa.ArrowException, OSError) as error:
@@ -124,7 +144,7 @@ def _stretches(fragment: Any, folder: Path) -> Iterator[_Stretch]:
     for after, size in enumerate(sizes, 1):
         rows += size
         if rows >= 0.9 * _ROWS_AT_ONCE or (rows and after == len(sizes)):
-            yield _Stretch(fragment.path, name, tuple(range(first, after)), start, keys)
+            yield _RowGroups(fragment.path, name, tuple(range(first, after)), start, keys)
             first, start, rows = after, start + rows, 0
 
 
@@ -137,18 +157,25 @@ class FolderTable(PartitionedTable):
 
         folder = Path(path).expanduser().resolve()
         try:
-            files = dataset(folder, format="parquet", partitioning="hive")
+            files = dataset(folder, format="parquet")
         except (pa.ArrowException, OSError) as error:
             raise _unreadable(folder.name, error) from None
-        self._stretches = [one for part in files.get_fragments() for one in _stretches(part, folder)]
-        if not self._stretches:
+        fragments = list(files.get_fragments())
+        keys = _folder_keys([fragment.path for fragment in fragments], folder)
+        self._parts: list[_RowGroups] = []
+        for position, fragment in enumerate(fragments):
+            self._parts += _split_file(fragment, folder, {name: keys[name][position] for name in keys})
+        if not self._parts:
             raise ConjugoError(f"The folder {os.fspath(path)!r} has no Parquet file with rows in it.")
-        self.origins = [Partition(None, one.name, one.start) for one in self._stretches]
-        named = [name for name in files.schema.names if not name.startswith("__index_level_")]
-        self.empty = _as_frame(files.schema.empty_table().select(named))
+        self.origins = [Partition(None, one.name, one.start) for one in self._parts]
+        schema = files.schema
+        for name in (name for name in keys if name not in schema.names):
+            schema = schema.append(pa.field(name, keys[name].type))
+        empty = as_frame(schema.empty_table())
+        self.empty = empty[[name for name in empty if not name.startswith("__index_level_")]]
 
     def partitions(self, columns: Sequence[str]) -> list[Any]:
-        return [passes.Later(passes.Shared(partial(one.read, list(columns)))) for one in self._stretches]
+        return [passes.Deferred(passes.Shared(partial(one.read, list(columns)))) for one in self._parts]
 
 
 def open_table(data: Any) -> PartitionedTable:

@@ -26,7 +26,7 @@ def shared(value: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Later:
+class Deferred:
     """An argument that is made within the task that takes it, so that rows never pass between workers."""
 
     make: Shared
@@ -41,7 +41,7 @@ def _attempt(function: Shared, *arguments: Any) -> Any:
     if failures := [argument for argument in arguments if isinstance(argument, ConjugoError)]:
         return failures[0]
     try:
-        return function.value(*(one.made() if isinstance(one, Later) else one for one in arguments))
+        return function.value(*(one.made() if isinstance(one, Deferred) else one for one in arguments))
     except ConjugoError as error:
         return error.with_traceback(None)
 

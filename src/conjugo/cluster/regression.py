@@ -4,7 +4,7 @@ Workers send a few rows that have every label and level. The ordinary code learn
 model, whose inputs are then replaced with absent ones.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,12 +13,15 @@ import numpy as np
 from conjugo import ir
 from conjugo.api import Model
 from conjugo.cluster import passes, summaries
-from conjugo.cluster.affine import summary_of_cells
 from conjugo.cluster.binding import row_terms, with_inputs
-from conjugo.cluster.cells import Cells
+from conjugo.cluster.formula_summaries import (
+    FormulaReader,
+    FormulaSummary,
+    merge_summaries,
+    summarise_partition,
+)
 from conjugo.cluster.partitions import Partition, open_table
 from conjugo.cluster.rows import PartitionedRows, Reader, group_codes
-from conjugo.cluster.survey import Reading, Survey, merge_surveys, survey
 from conjugo.cluster.tables import text_columns
 from conjugo.cluster.values import PartitionedValues
 from conjugo.formula.building import Builder
@@ -35,71 +38,86 @@ from conjugo.ir import Array, Expr
 from conjugo.model import Structure
 from conjugo.model.partitioned import absent_inputs
 from conjugo.model.structure import Term
+from conjugo.numerics.scatter import Scatter
 from conjugo.tables import read_table
 
 
-def _read(reading: Reading, structure: Structure, partition: Partition) -> dict[str, Array]:
-    table, encoder = reading.complete(partition)[0], reading.encoder
+def _read(reader: FormulaReader, structure: Structure, partition: Partition) -> dict[str, Array]:
+    table, encoder = reader.complete(partition)[0], reader.encoder
     if not len(table):
         return {name: np.empty((0, *expr.shape[1:])) for name, expr in absent_inputs(structure).items()}
     values = encoder.encode_numbers(table)
     for group in encoder.parsed.groups:
-        name, (coding, labels) = encoder.index_name(group), reading.groups(group.group, table)
-        values[name] = coding.spread(group_codes(name, labels, structure.dimensions[term_name(group.group)]))
+        name, (coding, labels) = encoder.index_name(group), reader.groups(group.group, table)
+        values[name] = coding.per_row(group_codes(name, labels, structure.dimensions[term_name(group.group)]))
     return {name: values[name] for name in absent_inputs(structure)}
 
 
 class FormulaRows(PartitionedRows):
-    """`cells`, if there are any, have all that the formula's own `terms` need of the rows."""
+    """`scatter`, if there is one, has all that the formula's own `terms` need of the rows."""
 
     terms: Sequence[Term] = ()
 
-    def __init__(self, count: int, tasks: list[Any], reading: Reading, cells: Cells | None) -> None:
+    def __init__(self, count: int, tasks: list[Any], reader: FormulaReader, scatter: Scatter | None) -> None:
         super().__init__(count)
-        self._tasks, self._reading, self._cells = tasks, reading, cells
+        self._tasks, self._reader, self._scatter = tasks, reader, scatter
 
     def reading(self, outputs: Sequence[Expr]) -> tuple[list[Any], Reader]:
-        return self._tasks, partial(_read, self._reading)
+        return self._tasks, partial(_read, self._reader)
 
     def _summarise(self, structure: Structure) -> summaries.Summary:
-        if self._cells is None or row_terms(structure) != self.terms:
+        if self._scatter is None or row_terms(structure) != self.terms:
             return super()._summarise(structure)
-        encoder = self._reading.encoder
-        known, places, weights = self._reading.cell_inputs(self._cells)
+        encoder = self._reader.encoder
+        known, places, weights = self._reader.scatter_inputs(self._scatter)
         known = encoder.without_dropped(known)
         for group in encoder.parsed.groups:
             name, labels = encoder.index_name(group), structure.dimensions[term_name(group.group)]
-            known[name] = group_codes(name, self._cells.labels, labels)[places]
-        # The cells have taken in the offset and the weights.
+            known[name] = group_codes(name, self._scatter.labels, labels)[places]
+        # The scatter has taken in the offset and the weights.
         values = {name: known.get(name, np.zeros(len(weights))) for name in absent_inputs(structure)}
-        return summary_of_cells(structure, values, weights, self.count)
+        return summaries.summary_of_scatter(structure, values, weights, self.count)
 
 
-def _survey(reading: Reading, tasks: list[Any], can_encode: bool) -> Survey:
-    return passes.fold(partial(survey, reading, can_encode), tasks, partial(merge_surveys, reading))
+def _summarise_table(reader: FormulaReader, tasks: list[Any], can_encode: bool) -> FormulaSummary:
+    return passes.fold(
+        partial(summarise_partition, reader, can_encode), tasks, partial(merge_summaries, reader)
+    )
 
 
-def _first_survey(reading: Reading, tasks: list[Any], empty: Any) -> Survey:
-    variables = reading.encoder.variables
+def _first_pass(reader: FormulaReader, tasks: list[Any], empty: Any) -> FormulaSummary:
+    variables = reader.encoder.variables
     variables.transforms.clear()
-    for node in (node for root in reading.encoder.parsed.roots for node in root.walk()):
+    for node in (node for root in reader.encoder.parsed.roots for node in root.walk()):
         if variables.is_unlearnt(node):
-            variables.learn_transform(node, partial(PartitionedValues, tasks, reading))
-    return _survey(reading, tasks, not reading.factors(reading.table(empty)))
+            variables.learn_transform(node, partial(PartitionedValues, tasks, reader))
+    return _summarise_table(reader, tasks, not reader.factors(reader.table(empty)))
 
 
-def _misread(reading: Reading, witnesses: Any) -> set[str]:
+def _misread(reader: FormulaReader, representatives: Any) -> set[str]:
     """Text that was taken for labels, but that one table of all the rows reads as numbers or yes and no."""
-    whole, taken, parsed = read_table(witnesses), reading.table(witnesses), reading.encoder.parsed
+    whole, taken, parsed = read_table(representatives), reader.table(representatives), reader.encoder.parsed
     others = {
         whole.find(name) for node in parsed.roots if node not in parsed.groupings for name in node.columns
     }
     return {
         name
-        for name in reading.labelled
+        for name in reader.labelled
         if whole.kind(name) != "label"
         and (name in others or (whole.labels(name) != taken.labels(name)).any())
     }
+
+
+def _partition_sum(
+    reader: FormulaReader, sums: Callable[[dict[str, Array]], Array], partition: Partition
+) -> Any:
+    table = reader.complete(partition)[0]
+    return sums(reader.encoder.encode_numbers(table)) if len(table) else 0.0
+
+
+def _total(reader: FormulaReader, tasks: list[Any], sums: Callable[[dict[str, Array]], Array]) -> Array:
+    """A function of the encoded rows, added up over the partitions."""
+    return np.asarray(passes.fold(partial(_partition_sum, reader, sums), tasks, lambda *parts: sum(parts)))
 
 
 def _make_absent(model: Model, rows: FormulaRows) -> None:
@@ -120,21 +138,21 @@ def learn_model(
     encoder = start_encoder(formula, family, link, names)
     columns = list(dict.fromkeys(names.find(name) for node in encoder.parsed.roots for name in node.columns))
     tasks, empty = source.partitions(columns), source.empty[columns]
-    reading = Reading(encoder, text_columns(empty))
-    found = _first_survey(reading, tasks, empty)
-    if found.rows and (misread := _misread(reading, found.witnesses)):
-        reading = Reading(encoder, reading.labelled - misread)
-        found = _first_survey(reading, tasks, found.witnesses)
+    reader = FormulaReader(encoder, text_columns(empty))
+    found = _first_pass(reader, tasks, empty)
+    if found.rows and (misread := _misread(reader, found.representatives)):
+        reader = FormulaReader(encoder, reader.labelled - misread)
+        found = _first_pass(reader, tasks, found.representatives)
     note_losses(encoder, found.losses)
-    witnesses, sample = reading.table(found.witnesses), reading.table(found.sample)
-    learn_variables(encoder, witnesses)
+    representatives, sample = reader.table(found.representatives), reader.table(found.sample)
+    learn_variables(encoder, representatives)
     encoder.predictors = {
         name: {**known, "typical": describe_column(name, known["kind"], sample)["typical"]}
         for name, known in encoder.predictors.items()
     }
-    found = found if found.measures else _survey(reading, tasks, True)
+    found = found if found.measures else _summarise_table(reader, tasks, True)
     assert found.measures is not None
-    scales = learn_scales(encoder, found.measures, priors)
-    model = Builder(encoder, scales, encoder(witnesses), priors).build()
-    _make_absent(model, FormulaRows(found.rows, tasks, reading, found.cells))
+    scales = learn_scales(encoder, found.measures, priors, partial(_total, reader, tasks))
+    model = Builder(encoder, scales, encoder(representatives), priors).build()
+    _make_absent(model, FormulaRows(found.rows, tasks, reader, found.scatter))
     return model, found.measures.counts

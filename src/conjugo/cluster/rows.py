@@ -23,7 +23,7 @@ Reader = Callable[[Structure, Partition], dict[str, Array]]
 
 
 @contextmanager
-def placed(partition: Partition) -> Iterator[None]:
+def naming_partition(partition: Partition) -> Iterator[None]:
     """Say which partition a row's number belongs to, unless the message does."""
     try:
         yield
@@ -47,7 +47,7 @@ def changed_error(sign: str) -> ConjugoError:
 
 
 def _bound(read: Reader, structure: Structure, partition: Partition) -> tuple[Structure, int]:
-    with placed(partition):
+    with naming_partition(partition):
         values = read(structure, partition)
         if not (count := len(next(iter(values.values())))):
             return Structure(parameters=structure.parameters), 0
@@ -63,7 +63,7 @@ def _summary(read: Reader, structure: Structure, partition: Partition) -> Summar
 
 
 def _statistics(read: Reader, held: Structure, partition: Partition) -> list[Array]:
-    with placed(partition):
+    with naming_partition(partition):
         return statistics.of_partition(held, read(held, partition))
 
 

@@ -47,7 +47,7 @@ def _keys(frame: Any, by: Sequence[str], labelled: frozenset[str]) -> tuple[np.n
     coding, positions = code_jointly([table.coding(name) for name in by]), dict[Key, int]()
     examples = table.rows(coding.examples)
     codes = [positions.setdefault(key, len(positions)) for key in zip(*map(examples.labels, by), strict=True)]
-    return coding.spread(np.array(codes, int)), list(positions)
+    return coding.per_row(np.array(codes, int)), list(positions)
 
 
 def _split(frame: Any, by: Sequence[str], labelled: frozenset[str], rows: np.ndarray) -> list[Segment]:
@@ -70,8 +70,8 @@ def _column(table: Table, name: str) -> Any:
     return numbers if (np.floor(numbers) != numbers).any() else numbers.astype(int)
 
 
-def sendable(batch: list[Segment]) -> passes.Later:
-    return passes.Later(passes.shared(partial(list, batch)))
+def sendable(batch: list[Segment]) -> passes.Deferred:
+    return passes.Deferred(passes.shared(partial(list, batch)))
 
 
 def from_memory(data: Any, table: Table, columns: Sequence[str], by: Sequence[str], threads: int) -> Batches:
@@ -128,6 +128,6 @@ def from_partitions(
     count = max(len(parts), _BATCHES_PER_THREAD * threads)
     shuffled = marked.shuffle(_SEGMENT, npartitions=count, shuffle_method="tasks")
     tasks = [
-        passes.Later(passes.Shared(partial(_segments_of, by)), (task,)) for task in frame_tasks(shuffled)
+        passes.Deferred(passes.Shared(partial(_segments_of, by)), (task,)) for task in frame_tasks(shuffled)
     ]
     return Batches(tasks, None, partial(_place, source.origins), frozenset())

@@ -1,9 +1,13 @@
 """A partition's rows as a few that have the same likelihood, and such summaries merged."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from conjugo import ir
+from conjugo.cluster.binding import partition_model
 from conjugo.errors import ConjugoError
+from conjugo.ir import Array
 from conjugo.model import Factor, Observation, Structure
 from conjugo.reduce.plan import Reduction
 from conjugo.reduce.planner import SUMMARIES
@@ -57,6 +61,15 @@ def summarise(part: Structure, count: int) -> Summary:
         rule(work)
     terms: Terms = (*work.structure.observations, *work.structure.factors)
     return Summary(count, terms if _is_small(work.structure, count, _FEW_ROWS_SO_FAR) else None)
+
+
+def summary_of_scatter(
+    structure: Structure, values: Mapping[str, Array], weights: Array, count: int
+) -> Summary:
+    """From the inputs and the weights of the few rows that stand for a `Scatter`."""
+    part = partition_model(structure, values)
+    weighted = replace(part.observations[0], weights=ir.constant(weights))
+    return summarise(replace(part, observations=(weighted,)), count)
 
 
 def merge(structure: Structure, *summaries: Summary) -> Summary:

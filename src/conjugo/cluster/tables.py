@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from conjugo.cluster.cells import Coding
+from conjugo.numerics.scatter import Coding
 from conjugo.tables import Label, Table, label_key
 from conjugo.tables.cells import Kind
 from conjugo.tables.column import Column
@@ -20,6 +20,34 @@ def text_columns(frame: Any) -> frozenset[str]:
     return frozenset(name for name, dtype in frame.dtypes.items() if dtype.kind not in "biufmM")
 
 
+def _common_categories(columns: list[Any]) -> Any:
+    """The declared order, if one partition lists every category and the others agree with it.
+
+    Otherwise each partition inferred its own, and they are sorted as pandas sorts those of a whole column.
+    """
+    import pandas as pd
+
+    listed = [column.dtype for column in columns if isinstance(column.dtype, pd.CategoricalDtype)]
+    longest = max(listed, key=lambda dtype: len(dtype.categories))
+    values = [column.astype("category").cat.categories for column in columns]
+    places = (longest.categories.get_indexer(own) for own in values)
+    if all((np.diff(own, prepend=-1) > 0).all() for own in places):
+        return longest
+    first, *others = (own for own in values if len(own))
+    return pd.Categorical(first.append(others)).dtype
+
+
+def stack_frames(frames: list[Any]) -> Any:
+    """Rows of several partitions, with categories that do not depend on where the table was cut."""
+    import pandas as pd
+
+    names = {name for frame in frames for name in frame.select_dtypes("category")}
+    types = {name: _common_categories([frame[name] for frame in frames]) for name in names}
+    # Through objects, since pandas takes two orders of the same unordered categories for one type.
+    alike = [frame.astype(dict.fromkeys(names, object)) for frame in frames]
+    return pd.concat(alike, ignore_index=True).astype(types)
+
+
 def code_values(values: Any) -> Coding:
     """Equal codes for equal values of a column or an array, missing ones included."""
     if isinstance(values.dtype, np.dtype) and values.dtype.kind == "i" and len(values):
@@ -28,7 +56,7 @@ def code_values(values: Any) -> Coding:
         low = 0 if 0 <= low <= high < _DENSE_RANGE else low
         if high - low < _DENSE_RANGE:
             return Coding.of(np.subtract(array, low, dtype=np.int64) if low else array, high - low + 1)
-    if values.dtype == object:  # where True and 1 are different labels
+    if values.dtype.kind == "O":  # where True and 1 are different labels
         codes, found = distinct_values(str(values.name), values)
         return Coding.of(codes, len(found))
     import pandas as pd
@@ -58,7 +86,7 @@ class PartitionTable(Table):
         super().__init__([Column(*item) for item in self._series.items()], np.arange(len(frame)), place)
         self.frame, self._labelled = frame, labelled
         self._codings: dict[str, Coding] = {}
-        self._words: dict[str, np.ndarray] = {}
+        self._labels: dict[str, np.ndarray] = {}
         self._ends: dict[str, tuple[float, float]] = {}
 
     def rows(self, chosen: np.ndarray) -> "PartitionTable":
@@ -88,20 +116,21 @@ class PartitionTable(Table):
             self._ends[name] = (float(numbers.min()), float(numbers.max())) if len(numbers) else (0.0, 0.0)
         return self._ends[name]
 
-    def is_tame(self, name: str) -> bool:
+    def is_safe_to_square(self, name: str) -> bool:
         """Whether a column holds numbers that can all be squared, and so needs no check row by row."""
         return self._stores(name) and self.ends(name)[0] > -1e150 and self.ends(name)[1] < 1e150
 
     def labels_by_code(self, name: str) -> np.ndarray:
         """The label of each code that occurs, with None for a missing value."""
-        if (name := self.find(name)) not in self._words:
+        if (name := self.find(name)) not in self._labels:
             examples = self._series[name].take(self.coding(name).examples)
             if name in self._labelled:
-                self._words[name] = np.array([*map(_label, examples.tolist())], dtype=object)
+                codes, found = distinct_values(name, examples)
+                self._labels[name] = np.array([*map(_label, found)], dtype=object)[codes]
             else:
                 whole = self._stores(name, "iu")
-                self._words[name] = examples.to_numpy(object) if whole else Column(name, examples).labels()
-        return self._words[name]
+                self._labels[name] = examples.to_numpy(object) if whole else Column(name, examples).labels()
+        return self._labels[name]
 
     def kind(self, name: str) -> Kind:
         if self.find(name) in self._labelled:
@@ -113,10 +142,10 @@ class PartitionTable(Table):
     def missing(self, name: str) -> np.ndarray:
         if self.find(name) in self._labelled:
             absent = [label is None for label in self.labels_by_code(name)]
-            return self.coding(name).spread(absent) if any(absent) else np.zeros(len(self), bool)
+            return self.coding(name).per_row(absent) if any(absent) else np.zeros(len(self), bool)
         if not self._stores(name):
             return super().missing(name)
-        whole = self._stores(name, "iu") or self.is_tame(name)
+        whole = self._stores(name, "iu") or self.is_safe_to_square(name)
         return np.zeros(len(self), bool) if whole else np.isnan(self.numbers(name))
 
     def numbers(self, name: str) -> np.ndarray:
@@ -126,4 +155,4 @@ class PartitionTable(Table):
         )
 
     def labels(self, name: str) -> np.ndarray:
-        return self.coding(name).spread(self.labels_by_code(name))
+        return self.coding(name).per_row(self.labels_by_code(name))

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from conjugo.cluster import passes
+from conjugo.cluster.formula_summaries import FormulaReader
 from conjugo.cluster.partitions import Partition
-from conjugo.cluster.survey import Reading
 from conjugo.errors import ConjugoError
 from conjugo.formula.syntax import Node
 from conjugo.formula.transforms import Values
@@ -18,9 +18,9 @@ _BINS = 1 << 14
 _MOST_DISTINCT = 1_000_000
 
 
-def _apply(reading: Reading, node: Node, function: Callable[[Array], Any], partition: Partition) -> Any:
+def _apply(reader: FormulaReader, node: Node, function: Callable[[Array], Any], partition: Partition) -> Any:
     with np.errstate(all="ignore"):
-        return function(reading.encoder.variables.present(node, reading.complete(partition)[0]))
+        return function(reader.encoder.variables.present(node, reader.complete(partition)[0]))
 
 
 def _histograms(brackets: list[tuple[float, float]], x: Array) -> Array:
@@ -44,11 +44,11 @@ def _merge_histograms(*parts: Array) -> Array:
 class PartitionedValues(Values):
     """Each question is a pass over the rows."""
 
-    def __init__(self, tasks: list[Any], reading: Reading, node: Node) -> None:
-        self._tasks, self._reading, self._node = tasks, reading, node
+    def __init__(self, tasks: list[Any], reader: FormulaReader, node: Node) -> None:
+        self._tasks, self._reader, self._node = tasks, reader, node
 
     def fold(self, function: Callable[[Array], Any], merge: Callable[..., Any]) -> Any:
-        return passes.fold(partial(_apply, self._reading, self._node, function), self._tasks, merge)
+        return passes.fold(partial(_apply, self._reader, self._node, function), self._tasks, merge)
 
     def _order_statistics(self, ranks: list[int]) -> Array:
         """Each rank's bracket narrows to one bin in a pass, until it holds a single value."""

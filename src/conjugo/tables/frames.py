@@ -20,11 +20,7 @@ def read_frame(frame: Any, name: str = "the data") -> Table:
         _check_aligned(frame)
         return _from_columns(list(frame.items()), name)
     if library_of(frame) == "pandas" and hasattr(frame, "columns"):
-        # narwhals refuses repeated names, and ignores the index, where groupby() puts its keys.
-        keys = [key for key in frame.index.names if key is not None and key not in frame.columns]
-        levels = [(key, position) for position, key in enumerate(frame.index.names) if key in keys]
-        index = [(key, frame.index.get_level_values(position).to_series()) for key, position in levels]
-        return _from_columns([*index, *frame.items()], name)
+        return _from_columns(list(with_flat_columns(frame).items()), name)  # narwhals refuses repeated names
     if library_of(frame) == "pyarrow" and hasattr(frame, "columns"):
         return _from_columns(arrow_columns(frame), name)
     if isinstance(frame, np.ndarray) and frame.dtype.names:
@@ -39,6 +35,16 @@ def read_frame(frame: Any, name: str = "the data") -> Table:
             f"The data must be a data frame, a dict of columns or a path, not {type(frame).__name__}."
         )
     return _from_columns([(series.name, series.to_native()) for series in wrapped.iter_columns()], name)
+
+
+def with_flat_columns(frame: Any) -> Any:
+    """A pandas frame with text for its names, and with its index's named levels, where groupby puts keys."""
+    flat = frame.copy(deep=False)
+    flat.columns = names = [flat_name(name) for name in frame.columns]
+    for level, name in reversed(list(enumerate(frame.index.names))):
+        if name is not None and flat_name(name) not in names:
+            flat.insert(0, flat_name(name), frame.index.get_level_values(level), allow_duplicates=True)
+    return flat
 
 
 def _check_aligned(columns: Mapping[Any, Any]) -> None:

@@ -90,12 +90,12 @@ def factorize(name: str, values: Any) -> tuple[np.ndarray, tuple[Label, ...]]:
             f"{name!r} has no label in row {rows[0]} (counting from 0){more}. "
             "Drop such rows, or give them a label such as 'unknown'."
         )
-    labels = sorted(map(as_label, set(keys)), key=_sort_key)
+    labels = sorted(map(as_label, set(keys)), key=sort_key)
     position = {str(label): index for index, label in enumerate(labels)}
     return np.array([position[key] for key in keys], dtype=np.int64)[codes], tuple(labels)
 
 
-def _sort_key(label: Label) -> tuple[int, float, str]:
+def sort_key(label: Label) -> tuple[int, float, str]:
     if isinstance(label, int):
         return 0, label, ""
     return (0, float(label), label) if _DECIMAL.fullmatch(label) else (1, 0, label)

@@ -7,24 +7,37 @@ from typing import Any
 
 import numpy as np
 
-from conjugo.cluster.cells import Cells, Coding, merge_cells, reduce_cells
 from conjugo.cluster.partitions import Partition
-from conjugo.cluster.tables import PartitionTable, code_jointly, code_values, text_columns
+from conjugo.cluster.tables import PartitionTable, code_jointly, code_values, stack_frames, text_columns
 from conjugo.formula.design import group_labels
 from conjugo.formula.encoder import OFFSET, PREDICTORS, FormulaEncoder
-from conjugo.formula.learning import Losses, find_losses
+from conjugo.formula.learning import _FEW_VALUES, Losses, find_losses
 from conjugo.formula.measures import Measures, measure, merge_measures, row_weights
 from conjugo.formula.syntax import Node
 from conjugo.formula.terms import MOST_COLUMNS, Term
 from conjugo.formula.variables import compared_text, is_factor, is_logical, unwrapped
 from conjugo.ir import Array
+from conjugo.numerics.scatter import Coding, Scatter, merge_scatters, scatter_by_group
 
 _SAMPLE_ROWS = 500
 _MOST_LEVELS = 2 * MOST_COLUMNS  # enough to show that a factor has too many
 
 
+def _describing_rows(numbers: Array) -> np.ndarray:
+    """The extremes, a fraction if there is one, and each value unless there are too many to list."""
+    import pandas as pd
+
+    start = numbers[:_SAMPLE_ROWS]  # which settles both questions for most columns
+    varied = start if len(np.unique(start)) > _FEW_VALUES else numbers
+    firsts = np.flatnonzero(~pd.Series(varied, copy=False).duplicated())[: _FEW_VALUES + 1]
+    fractional = start if (start != start.round()).any() else numbers
+    return np.append(
+        firsts, [numbers.argmin(), numbers.argmax(), (fractional != fractional.round()).argmax()]
+    )
+
+
 @dataclass(frozen=True)
-class Reading:
+class FormulaReader:
     """How every worker reads its partitions: the formula, and the columns that hold labels."""
 
     encoder: FormulaEncoder
@@ -64,7 +77,7 @@ class Reading:
         found += [node for node in parsed.variables if is_logical(node, table)]
         return [parsed.response, *found] if self.encoder.family.name == "ordinal" else found
 
-    def _telling_rows(self, table: PartitionTable) -> Iterator[Sequence[int] | np.ndarray]:
+    def _representative_rows(self, table: PartitionTable) -> Iterator[Sequence[int] | np.ndarray]:
         parsed, texts = self.encoder.parsed, text_columns(table.frame)
         compared = [pair[0] for root in parsed.roots for node in root.walk() if (pair := compared_text(node))]
         yield from (self.coding(group.group, table).examples for group in parsed.groups)
@@ -79,21 +92,21 @@ class Reading:
             if name in texts:
                 yield table.coding(name).examples[:_MOST_LEVELS]
             if name in map(table.find, measured) and table.kind(name) in ("number", "boolean"):
-                yield [int((table.numbers(name) == end).argmax()) for end in table.ends(name)]
+                yield _describing_rows(table.numbers(name))
 
-    def witnesses(self, table: PartitionTable) -> Any:
+    def representatives(self, table: PartitionTable) -> Any:
         """A few rows that between them have every label and level, and the extremes of every predictor."""
-        return table.frame.take(np.unique(np.concatenate([[0], *self._telling_rows(table)])))
+        return table.frame.take(np.unique(np.concatenate([[0], *self._representative_rows(table)])))
 
     @property
-    def has_cells(self) -> bool:
+    def reduces_to_scatter(self) -> bool:
         parsed = self.encoder.parsed
         intercepts = [group.terms for group in parsed.groups] in ([], [[()]])
         return self.encoder.family.name == "normal" and intercepts and parsed.additions.keys() <= {"weights"}
 
-    def cell_inputs(self, cells: Cells) -> tuple[dict[str, Array], np.ndarray, Array]:
-        """The numeric inputs, the cell and the weight of rows that stand for all those in `cells`."""
-        places, values, weights = cells.rows()
+    def scatter_inputs(self, scatter: Scatter) -> tuple[dict[str, Array], np.ndarray, Array]:
+        """The numeric inputs, the cell and the weight of rows that stand for all those in `scatter`."""
+        places, values, weights = scatter.rows()
         inputs = {PREDICTORS: values[:, :-1], self.encoder.response: values[:, -1]}
         return inputs, places, weights
 
@@ -103,40 +116,44 @@ class Reading:
         terms = [*filter(None, parsed.fixed), (parsed.response,)]
         names = [term[0].value for term in terms if len(term) == 1 and term[0].kind == "name"]
         plain = len(names) == len(terms) and not (parsed.offsets or parsed.additions)
-        return [table.numbers(name) for name in names] if plain and all(map(table.is_tame, names)) else None
+        return (
+            [table.numbers(name) for name in names]
+            if plain and all(map(table.is_safe_to_square, names))
+            else None
+        )
 
-    def _cells(self, table: PartitionTable, columns: list[Array], weights: Array | None) -> Cells:
+    def _scatter(self, table: PartitionTable, columns: list[Array], weights: Array | None) -> Scatter:
         if not (groups := self.encoder.parsed.groups):
-            return reduce_cells([0], Coding.of(np.zeros(len(table), np.int64), 1), columns, weights)
+            return scatter_by_group([0], Coding.one_group(len(table)), columns, weights)
         coding, labels = self.groups(groups[0].group, table)
-        return reduce_cells(labels.tolist(), coding, columns, weights)
+        return scatter_by_group(labels.tolist(), coding, columns, weights)
 
-    def measured(self, table: PartitionTable) -> tuple[Measures, Cells | None]:
+    def measured(self, table: PartitionTable) -> tuple[Measures, Scatter | None]:
         encoder = self.encoder
-        if not self.has_cells or (columns := self._as_stored(table)) is None:
+        if not self.reduces_to_scatter or (columns := self._as_stored(table)) is None:
             inputs = encoder.encode_numbers(table)
             weights = row_weights(encoder, inputs)
-            if not self.has_cells:
+            if not self.reduces_to_scatter:
                 return measure(encoder, inputs, weights), None
             columns = [*inputs[PREDICTORS].T, np.nan_to_num(inputs[encoder.response] - inputs.get(OFFSET, 0))]
             if (weights != 1).any():
-                return measure(encoder, inputs, weights), self._cells(table, columns, weights)
-        cells = self._cells(table, columns, None)
-        few, _, weights = self.cell_inputs(cells)
+                return measure(encoder, inputs, weights), self._scatter(table, columns, weights)
+        scatter = self._scatter(table, columns, None)
+        few, _, weights = self.scatter_inputs(scatter)
         found = measure(encoder, few, weights)
         counts = found.counts | {"all": len(table), "used": len(table)}
-        return replace(found, counts=counts, heaviest=1.0, plain=found.factor), cells
+        return replace(found, counts=counts, heaviest=1.0, plain=found.factor), scatter
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
-    """`witnesses` and `sample` are small data frames. All but `losses` are None if no row is complete."""
+class FormulaSummary:
+    """`representatives` and `sample` are small data frames. With no complete row, only `losses` is set."""
 
     losses: Losses
-    witnesses: Any = None
+    representatives: Any = None
     sample: Any = None
     measures: Measures | None = None
-    cells: Cells | None = None
+    scatter: Scatter | None = None
 
     @property
     def rows(self) -> int:
@@ -148,30 +165,26 @@ def _evenly(frame: Any, count: int) -> Any:
     return frame.take(((np.arange(count) + 0.5) * len(frame) / max(count, 1)).astype(int))
 
 
-def survey(reading: Reading, can_encode: bool, partition: Partition) -> Survey:
-    table, losses = reading.complete(partition)
+def summarise_partition(reader: FormulaReader, can_encode: bool, partition: Partition) -> FormulaSummary:
+    table, losses = reader.complete(partition)
     if not len(table):
-        return Survey(losses)
-    measured = reading.measured(table) if can_encode else ()
-    return Survey(losses, reading.witnesses(table), _evenly(table.frame, _SAMPLE_ROWS), *measured)
+        return FormulaSummary(losses)
+    measured = reader.measured(table) if can_encode else ()
+    return FormulaSummary(
+        losses, reader.representatives(table), _evenly(table.frame, _SAMPLE_ROWS), *measured
+    )
 
 
-def _stacked(frames: list[Any]) -> Any:
-    from dask.dataframe.dispatch import concat  # which joins the categories of categorical columns
-
-    return concat([frame.reset_index(drop=True) for frame in frames]).reset_index(drop=True)
-
-
-def merge_surveys(reading: Reading, *surveys: Survey) -> Survey:
-    losses = reduce(Losses.merged, (one.losses for one in surveys))
-    if not (parts := [one for one in surveys if one.rows]):
-        return Survey(losses)
+def merge_summaries(reader: FormulaReader, *summaries: FormulaSummary) -> FormulaSummary:
+    losses = reduce(Losses.merged, (one.losses for one in summaries))
+    if not (parts := [one for one in summaries if one.rows]):
+        return FormulaSummary(losses)
     rows = losses.rows - losses.dropped
-    measures, cells = [p.measures for p in parts if p.measures], [p.cells for p in parts if p.cells]
-    return Survey(
+    measures, scatter = [p.measures for p in parts if p.measures], [p.scatter for p in parts if p.scatter]
+    return FormulaSummary(
         losses,
-        reading.witnesses(reading.table(_stacked([part.witnesses for part in parts]))),
-        _stacked([_evenly(part.sample, -(-_SAMPLE_ROWS * part.rows // rows)) for part in parts]),
+        reader.representatives(reader.table(stack_frames([part.representatives for part in parts]))),
+        stack_frames([_evenly(part.sample, -(-_SAMPLE_ROWS * part.rows // rows)) for part in parts]),
         merge_measures(*measures) if measures else None,
-        merge_cells(*cells) if cells else None,
+        merge_scatters(*scatter) if scatter else None,
     )

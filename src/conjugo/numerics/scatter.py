@@ -1,11 +1,11 @@
-"""Normal rows with at most one varying intercept, reduced before the labels or the priors are known.
+"""The sufficient statistics of rows of numbers: each group's weight and means, and the scatter about those.
 
-Their likelihood needs only each group's weight and means, and the scatter about those means. These merge
-without loss, which lets the pass that finds the labels also be the last.
+Sums of products are held as triangular factors, which lose no digits to collinear columns. The statistics of
+two sets of rows merge into those of both.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,13 +13,30 @@ import numpy as np
 
 from conjugo.ir import Array
 from conjugo.native import Library, load_library
-from conjugo.tables import Label
 
 _BLOCK_ROWS = 512  # a block of a few columns stays in the first-level cache
+_LAPACK_BLOCK_ROWS = 16_384
 
 
 def _kernels() -> Library:
-    return load_library("conjugo.cluster.kernels.scatter")
+    return load_library("conjugo.numerics.kernels.scatter")
+
+
+def merge_factors(*blocks: Array) -> Array:
+    """A triangular R for which R'R is the sum of each block's B'B."""
+    return np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))
+
+
+def triangular_factor(matrix: Array, weights: Array, intercept: bool) -> Array:
+    """R such that R'R holds the weighted sums of the columns' products. An intercept comes first.
+
+    With one, R is the `Scatter` of a single group: sqrt(weight) * (1, means) on top of `within`.
+    """
+    roots, factor = np.sqrt(weights)[:, None], np.empty((0, intercept + matrix.shape[1]))
+    for start in range(0, len(matrix), _LAPACK_BLOCK_ROWS):
+        rows = slice(start, start + _LAPACK_BLOCK_ROWS)
+        factor = merge_factors(factor, np.hstack([roots[rows, : int(intercept)], roots[rows] * matrix[rows]]))
+    return factor
 
 
 class Coding(NamedTuple):
@@ -36,12 +53,16 @@ class Coding(NamedTuple):
         _kernels().call("tally", len(codes), codes, sizes, rows)
         return cls(codes, sizes, rows)
 
+    @classmethod
+    def one_group(cls, rows: int) -> "Coding":
+        return cls.of(np.zeros(rows, np.int64), 1)
+
     @property
     def examples(self) -> np.ndarray:
         """One row for each code that occurs."""
         return np.asarray(self.rows[self.sizes > 0])
 
-    def spread(self, values: Any) -> np.ndarray:
+    def per_row(self, values: Any) -> np.ndarray:
         """A value for each row, from one for each code that occurs."""
         by_code = np.zeros(len(self.sizes), np.asarray(values).dtype)
         by_code[self.sizes > 0] = values
@@ -49,35 +70,35 @@ class Coding(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class Scatter:
     """`means` has a row for each label. `within` is an R for which R'R is the scatter about the means."""
 
-    labels: Sequence[Label]
+    labels: Sequence[Any]
     weights: Array
     means: Array
     within: Array
 
     def rows(self) -> tuple[np.ndarray, Array, Array]:
-        """The cell, the values and the weight of a few rows that have the same means and scatter.
+        """The group, the values and the weight of a few rows that have the same means and scatter.
 
-        Half of the heaviest cell's weight is moved to pairs of rows, on either side of its mean.
+        Half of the heaviest group's weight is moved to pairs of rows, on either side of its mean.
         """
         heaviest, count = int(self.weights.argmax()), 2 * len(self.within)
         share = self.weights[heaviest] / 2 / count
         steps = self.within / math.sqrt(2 * share) if share else self.within
         weights = np.concatenate([self.weights, np.full(count, share)])
         weights[heaviest] /= 2
-        cells = np.concatenate([np.arange(len(self.labels)), np.full(count, heaviest)])
+        groups = np.concatenate([np.arange(len(self.labels)), np.full(count, heaviest)])
         return (
-            cells,
+            groups,
             np.vstack([self.means, self.means[heaviest] + steps, self.means[heaviest] - steps]),
             weights,
         )
 
 
-def reduce_cells(
-    labels: Sequence[Label], coding: Coding, columns: Sequence[Array], weights: Array | None
-) -> Cells:
+def scatter_by_group(
+    labels: Sequence[Hashable], coding: Coding, columns: Sequence[Array], weights: Array | None
+) -> Scatter:
     """Of finite columns. `labels` has one entry for each code that occurs."""
     kernels, (codes, sizes, rows) = _kernels(), coding
     columns = [np.ascontiguousarray(column, float) for column in columns]
@@ -97,14 +118,14 @@ def reduce_cells(
     kernels.call(
         "factor_within", len(codes), codes, *roots, len(columns), addresses, means, within, block, _BLOCK_ROWS
     )
-    return Cells(labels, totals[sizes > 0], means[sizes > 0], within)
+    return Scatter(labels, totals[sizes > 0], means[sizes > 0], within)
 
 
-def merge_cells(*parts: Cells) -> Cells:
+def merge_scatters(*parts: Scatter) -> Scatter:
     """The parts' means are rows of their own. A label may occur twice in a part, spelt in two ways."""
-    positions: dict[Label, int] = {}
+    positions: dict[Hashable, int] = {}
     codes = np.array([positions.setdefault(label, len(positions)) for part in parts for label in part.labels])
     means, weights = np.vstack([part.means for part in parts]), np.concatenate([p.weights for p in parts])
-    between = reduce_cells(list(positions), Coding.of(codes, len(positions)), list(means.T), weights)
-    within = np.linalg.qr(np.vstack([between.within, *(part.within for part in parts)]), mode="r")
-    return Cells(between.labels, between.weights, between.means, np.asarray(within))
+    between = scatter_by_group(list(positions), Coding.of(codes, len(positions)), list(means.T), weights)
+    within = merge_factors(between.within, *(part.within for part in parts))
+    return Scatter(between.labels, between.weights, between.means, within)
