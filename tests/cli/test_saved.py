@@ -118,4 +118,15 @@ def test_ordinal_predictions_give_the_chance_of_each_category(run):
         chances = [[float(row[f"P({level})"]) for level in levels] for row in rows]
         # 5 standard errors of a share of 4,000 draws
         np.testing.assert_allclose(chances, [[0.1, 0.3, 0.6], [0.6, 0.3, 0.1]], atol=0.04)
-    assert run("predict", "fit.nc", "new.csv").out.split()[5:8] == ["P(low)", "P(mid)", "P(high)"]
+    assert run("predict", "fit.nc", "new.csv").out.split()[:4] == ["P(low)", "P(mid)", "P(high)", "y[0]"]
+
+
+def test_an_ordinal_number_is_predicted_on_its_own_scale(run):
+    Path("d.csv").write_text("y,n\n0,1000\n10,2000\n25,1000\n")
+    run("fit", "d.csv", "y | weights(n) ~ 1", "--family", "ordinal", "--seed", "1", "--out", "fit.nc")
+    row = json.loads(run("predict", "fit.nc", "d.csv", "--json", "--expected").out)["parameters"][
+        "mean(y)[0]"
+    ]
+    assert [row["mean"], row["P(10)"]] == pytest.approx([11.25, 0.5], rel=0.01)
+    row = json.loads(run("predict", "fit.nc", "d.csv", "--json").out)["parameters"]["y[0]"]
+    assert [row["2.5%"], row["50%"], row["97.5%"]] == [0, 10, 25]

@@ -84,7 +84,10 @@ class Comparison:
         self._fits, self.names = dict(fits), list(fits)
         self.prior = dict(zip(self.names, _prior_weights(self.names, prior).tolist(), strict=True))
         first, models = self.names[0], {name: fit.posterior.model for name, fit in fits.items()}
-        self._pairings = {name: pair((first, name), models[first], model) for name, model in models.items()}
+        self._pairings = {
+            name: pair((first, name), (models[first], models[name]), (fits[first].encoder, fit.encoder))
+            for name, fit in fits.items()
+        }
         self.problems: list[str] = []
         self.evidence, self._refusals = self._gather("evidence", lambda fit: fit.evidence())
         self.loo, _ = self._gather("leave-one-out", lambda fit: fit.loo())
@@ -189,6 +192,11 @@ class Comparison:
         from conjugo.inference.averaging import average
 
         weights = {name: weight for name, weight in self.probabilities.items() if weight}
+        if recoded := [name for name in weights if not self._pairings[name].same_scale]:
+            raise ConjugoError(
+                f"{self.names[0]!r} and {recoded[0]!r} write the categories of the response as different "
+                "numbers, so their predictions cannot be averaged. Write the response alike in both."
+            )
         entropy = entropy_of(seed)
         seeds = np.random.default_rng(entropy).integers(2**53, size=len(weights)).tolist()
         predictions = [self._fits[name].predict(new, own) for name, own in zip(weights, seeds, strict=True)]

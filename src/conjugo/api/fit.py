@@ -66,7 +66,7 @@ class Fit:
         """The posterior predictive of each response, at the fitted rows or at `new`, a dict or data frame."""
         from conjugo.inference.prediction import predict
 
-        return predict(self.posterior, self.encoder(new), entropy_of(seed))
+        return predict(self.posterior, self.encoder(new), entropy_of(seed), self.encoder)
 
     def update(self, new: Any, seed: int | None = None) -> "Fit":
         """The fit given the old and the new rows together. This fit is not changed."""
@@ -116,7 +116,7 @@ class Fit:
         """The draws, sampler statistics and responses in ArviZ's format, with dimensions and labels."""
         from conjugo.results.export import datasets, to_arviz
 
-        return to_arviz(datasets(self.posterior, log_likelihood=log_likelihood))
+        return to_arviz(datasets(self.posterior, self.encoder, log_likelihood=log_likelihood))
 
     def __repr__(self) -> str:
         return describe_posterior(self.posterior, self.encoder)

@@ -107,7 +107,7 @@ class Model(Estimates):
         """Draws of the parameters, derived quantities and responses before any data are seen."""
         from conjugo.inference.prediction import prior_predictive
 
-        return prior_predictive(self.structure, draws, entropy_of(seed))
+        return prior_predictive(self.structure, draws, entropy_of(seed), self.encoder)
 
     def __repr__(self) -> str:
         return describe_model(self.structure)

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -14,13 +14,21 @@ from conjugo.cli.spreadsheet import check_destination, write_csv
 from conjugo.errors import ConjugoError
 
 if TYPE_CHECKING:
-    from conjugo.model.encoding import Encoder
-    from conjugo.results import Marginal
     from conjugo.results.prediction import Prediction
-    from conjugo.results.summary import Summary
     from conjugo.tables import Table
 
 _COLUMNS = ("mean", "sd", "2.5%", "50%", "97.5%")
+
+
+class _Row(NamedTuple):
+    """One predicted element, and the row of the table that it belongs to."""
+
+    name: str
+    source: int | None
+    figures: dict[str, float]
+
+    def number(self, title: str) -> float:
+        return self.figures.get(title, math.nan)
 
 
 def predict(
@@ -40,7 +48,6 @@ def predict(
 ) -> None:
     """Predict the response at new rows, from a saved fit."""
     from conjugo.formula import DataWarning
-    from conjugo.results.summary import summarise
     from conjugo.tables import read_table
     from conjugo.tools.loading import load
 
@@ -49,49 +56,56 @@ def predict(
     fit, table = load(path), read_table(data, sheet=sheet)
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # they are in the notes
         prediction = fit.predict(table, fit.options.seed if seed is None else seed)
-    marginals = [prediction.expected(name) if expected else prediction[name] for name in prediction]
-    summary, notes = summarise(marginals), [*table.notes, *prediction.notes]
-    chances = _category_chances(fit.encoder, prediction)
-    if chances:
-        notes.append("The mean and quantiles count the categories from 0. P is the chance of each.")
+    rows, notes = list(_predicted_rows(prediction, expected, len(table))), [*table.notes, *prediction.notes]
     for note in notes:
         output.note(f"Note: {note}")
     if out is not None:
-        _write(out, table, marginals, summary, chances)
+        _write(out, table, rows)
     if as_json:
-        rows = summary.to_dict()
-        for at, row in enumerate(rows.values()):
-            row |= {title: values[at] for title, values in chances.items()}
-        output.show_json({"parameters": rows, "unseen": prediction.unseen, "notes": notes})
+        figures = {row.name: row.figures for row in rows}
+        output.show_json({"parameters": figures, "unseen": prediction.unseen, "notes": notes})
     elif out is None:
-        output.show(*_lines(summary, chances))
+        output.show(*_lines(rows))
     if not fit.diagnostics.ok:
         output.note("Warning: the fit's diagnostics failed, so do not rely on these predictions.")
         raise typer.Exit(output.FAILED_DIAGNOSTICS)
 
 
-def _category_chances(encoder: "Encoder", prediction: "Prediction") -> dict[str, list[float]]:
-    """For an ordinal formula, each row's chance of each category."""
-    from conjugo.formula.encoder import FormulaEncoder
+def _predicted_rows(prediction: "Prediction", expected: bool, count: int) -> Iterator[_Row]:
+    """A response with no mean has only chances, and a plain 0 or 1 needs none beside its mean."""
+    from conjugo.model import element_names
+    from conjugo.results.summary import COLUMNS, summarise
 
-    if not isinstance(encoder, FormulaEncoder) or encoder.family.name != "ordinal":
-        return {}
-    levels, draws = encoder.variables.levels[encoder.parsed.response.text], prediction[encoder.response].draws
-    return {
-        f"P({level})": (draws == at).mean(axis=(0, 1)).ravel().tolist() for at, level in enumerate(levels)
-    }
+    for name in prediction:
+        marginal, chances = prediction[name], prediction.chances.get(name)
+        names = element_names(name, marginal.shape, marginal.labels)
+        figures: dict[str, dict[str, float]] = {element: {} for element in names}
+        if chances is None or chances.categories.has_mean:
+            summary = summarise([prediction.expected(name) if expected else marginal])
+            pairs = zip(summary.names, summary.rows.tolist(), strict=True)
+            figures = {element: dict(zip(COLUMNS, row, strict=True)) for element, row in pairs}
+        if chances is not None and not (chances.categories.has_mean and chances.categories.labels == (0, 1)):
+            titles = [f"P({label})" for label in chances.categories.labels]
+            for row, shares in zip(figures.values(), chances.table().reshape(len(names), -1), strict=True):
+                row.update(zip(titles, shares.tolist(), strict=True))
+        for at, (element, row) in enumerate(figures.items()):
+            yield _Row(element, at * count // len(names) if marginal.shape[:1] == (count,) else None, row)
 
 
-def _lines(summary: "Summary", chances: dict[str, list[float]]) -> list[str]:
+def _titles(rows: Sequence[_Row]) -> list[str]:
+    found = dict.fromkeys(title for row in rows for title in row.figures)
+    return [title for title in _COLUMNS if title in found] + [t for t in found if t.startswith("P(")]
+
+
+def _lines(rows: Sequence[_Row]) -> list[str]:
     from conjugo.results.summary import format_number, format_table
 
-    rows = [
-        [name, *(format_number(value, (row[4] - row[2]) / 4 or row[1]) for value in row[: len(_COLUMNS)])]
-        for name, row in zip(summary.names, summary.rows, strict=True)
-    ]
-    for at, cells in enumerate(rows):
-        cells += [f"{values[at]:.3f}" for values in chances.values()]
-    return format_table([["", *_COLUMNS, *chances], *rows]).split("\n") if rows else []
+    titles, lines = _titles(rows), []
+    for row in rows:
+        scale = (row.number("97.5%") - row.number("2.5%")) / 4 or row.number("sd")
+        cells = (format_number(row.number(title), scale if title in _COLUMNS else 0.1) for title in titles)
+        lines.append([row.name, *cells])
+    return format_table([["", *titles], *lines]).split("\n") if lines else []
 
 
 def _cell(label: Any) -> Any:
@@ -102,33 +116,18 @@ def _cell(label: Any) -> Any:
     return "" if label is None else label
 
 
-def _source_rows(marginals: Sequence["Marginal"], count: int) -> Iterator[int | None]:
-    """For each predicted element, the row of the table that it belongs to."""
-    for marginal in marginals:
-        size = math.prod(marginal.shape)
-        yield from (at * count // size if marginal.shape[:1] == (count,) else None for at in range(size))
-
-
-def _write(
-    path: str,
-    table: "Table",
-    marginals: Sequence["Marginal"],
-    summary: "Summary",
-    chances: dict[str, list[float]],
-) -> None:
-    columns = {}
+def _write(path: str, table: "Table", rows: Sequence[_Row]) -> None:
+    titles, columns = _titles(rows), {}
     for name in table.columns:
         with suppress(ConjugoError):  # a name that two columns share, and that the model did not need
-            title = f"{name} (data)" if name in ("name", *_COLUMNS, *chances) else name
+            title = f"{name} (data)" if name in ("name", *titles) else name
             columns[title] = list(map(_cell, table.labels(name)))
-    rows = (
-        [name, *("" if row is None else cells[row] for cells in columns.values()), *figures, *shares]
-        for name, row, figures, *shares in zip(
-            summary.names,
-            _source_rows(marginals, len(table)),
-            summary.rows[:, : len(_COLUMNS)].tolist(),
-            *chances.values(),
-            strict=True,
-        )
+    lines = (
+        [
+            row.name,
+            *("" if row.source is None else cells[row.source] for cells in columns.values()),
+            *map(row.number, titles),
+        ]
+        for row in rows
     )
-    write_csv(path, ["name", *columns, *_COLUMNS, *chances], rows)
+    write_csv(path, ["name", *columns, *titles], lines)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions.supports import Interval
-from conjugo.ir import Expr
+from conjugo.distributions.supports import Interval, Support, Union
+from conjugo.ir import Array, Expr
 
 
 class Points(Interval):
@@ -38,3 +38,15 @@ class Points(Interval):
         else:
             listed = ir.max(ir.equal(x[..., None], self.values), -1)
         return [*super()._element_tests(x), listed]
+
+
+def listed_values(support: Support) -> Array | None:
+    """The values of a Finite distribution, of fixed point masses, or of a mixture or truncation of such."""
+    if isinstance(support, Points):
+        return support.values.value
+    if isinstance(support, Union):
+        parts = [values for part in support.parts if (values := listed_values(part)) is not None]
+        return np.unique(np.concatenate(parts)) if len(parts) == len(support.parts) else None
+    if isinstance(support, Interval) and support.low is not None and support.low is support.high:
+        return None if support.low.variables else np.unique(support.low.value)
+    return None

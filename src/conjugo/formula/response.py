@@ -6,8 +6,9 @@ from conjugo.errors import ConjugoError
 from conjugo.formula.families import BINARY, COUNTS, NON_NEGATIVE, POSITIVE, Family, Values
 from conjugo.formula.syntax import Node
 from conjugo.formula.terms import Formula
-from conjugo.formula.variables import Variables, is_factor, rows_text, unwrapped
+from conjugo.formula.variables import Variables, is_factor, is_logical, rows_text, unwrapped
 from conjugo.ir import Array
+from conjugo.results.categories import as_numbers
 from conjugo.tables import Label, Table
 
 _SIDES = {"left": -1.0, "none": 0.0, "right": 1.0}
@@ -22,10 +23,15 @@ _MOST_CATEGORIES = 200
 
 
 def learn_categories(node: Node, family: Family, variables: Variables, table: Table) -> None:
-    """Fix the order of an ordinal response, or of a binary one that is written in words."""
+    """Fix the labels and order of an ordinal response, or of a binary one that is not written 0 and 1."""
+    if family.name == "bernoulli" and is_logical(node, table):
+        variables.learn_logical(node, table)
+        return
     if family.name != "ordinal" and not (family.name == "bernoulli" and is_factor(node, table)):
         return
-    declared = variables.learn_levels(node, table)
+    declared = variables.learn_levels(node, table, unused=True)
+    if family.name == "bernoulli" and len(variables.levels[node.text]) > 2:
+        variables.learn_levels(node, table)  # rows that were filtered to two of the declared levels
     levels = variables.levels[node.text]
     shown = ", ".join(map(repr, levels[:6])) + ", ..." * (len(levels) > 6)
     most = _MOST_CATEGORIES if family.name == "ordinal" else 2
@@ -41,11 +47,13 @@ def learn_categories(node: Node, family: Family, variables: Variables, table: Ta
                 f"highest, by reordering factor({source.text}, levels=c({shown}))."
             )
         variables.numbers(source, table)  # a stray word must not become the top category
+        if numbers := as_numbers(tuple(levels)):  # an unordered categorical column lists them in any order
+            levels.sort(key=dict(zip(levels, numbers, strict=True)).__getitem__)
 
 
 def category_labels(node: Node, variables: Variables) -> list[Label]:
     """What the codes 0, 1, ... of the response stand for. It is empty if the response is not coded."""
-    return variables.levels.get(node.text) or variables.transforms.get(node.text, {}).get("labels", [])
+    return variables.levels.get(node.text, [])
 
 
 def _check(name: str, values: Array, allowed: Values, who: str, table: Table, remedy: str) -> None:

@@ -1,29 +1,35 @@
 """The posterior predictive at old or new rows, and the prior predictive."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions import Distribution
+from conjugo.distributions import Categorical, Distribution
+from conjugo.distributions.finite import Finite
 from conjugo.errors import ConjugoError
 from conjugo.inference.imputation import complete, has_missing_parts
 from conjugo.inference.options import check_count
 from conjugo.inference.simulation import draw, draw_parameters, generative
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Parameter, Structure
+from conjugo.model.encoding import Encoder
 from conjugo.model.growth import Growth
 from conjugo.model.new_rows import NewRows
 from conjugo.model.partitioned import absent_inputs, require_rows
 from conjugo.model.structure import depends_on
 from conjugo.reduce import Plan, make_plan
+from conjugo.reduce.discrete.elimination import is_discrete
 from conjugo.results import Marginal, Posterior
+from conjugo.results.categories import Categories, CategoryMarginal, categories_of, no_mean
 from conjugo.results.marginal import Labels
-from conjugo.results.prediction import Predicted, Prediction
+from conjugo.results.prediction import Chances, Predicted, Prediction
+from conjugo.tables import Label
 
 _BLOCK = 1 << 21  # numbers in a block of draws
 # A fit with the same seed must not share its random numbers.
@@ -47,6 +53,19 @@ def _family_mean(term: Observation, values: dict[str, Array], count: int) -> Arr
             "draws. Use the median of the prediction."
         )
     return np.broadcast_to(means, (count, *term.shape))
+
+
+def _category_mean(term: Observation, numbers: Array, values: dict[str, Array], count: int) -> Array:
+    numeric = term.distribution.at_draws(values, count, term.shape)
+    return np.asarray(sum(number * numeric.pdf(code) for code, number in enumerate(numbers)))
+
+
+def _table(law: Distribution, count: int) -> Array:
+    return np.stack([law.pdf(code) for code in range(count)], axis=-1)
+
+
+def _on_values(coded: Distribution | None, categories: Categories) -> Distribution | None:
+    return None if coded is None else Finite(categories.array, _table(coded, len(categories.values)))
 
 
 Ask = Callable[[Plan], Distribution | None]
@@ -84,6 +103,12 @@ class _Predictor(ABC):
     def _exact(self, ask: Ask, names: frozenset[str]) -> Distribution | None:
         return None
 
+    def _blocks(self, names: frozenset[str]) -> Iterator[tuple[dict[str, Array], range]]:
+        count = math.prod(self._layout)
+        for start in range(0, count, self._block):
+            rows = range(start, min(start + self._block, count))
+            yield self._values(names, rows, {}), rows
+
     def _marginal(
         self,
         name: str,
@@ -93,28 +118,56 @@ class _Predictor(ABC):
         ask: Ask,
         **options: Any,
     ) -> Marginal:
-        count = math.prod(self._layout)
-
         def blocks() -> Iterator[Array]:
-            for start in range(0, count, self._block):
-                rows = range(start, min(start + self._block, count))
-                yield compute(self._values(names, rows, {}), rows)
+            return itertools.starmap(compute, self._blocks(names))
 
         return Predicted(name, shape, self._layout, blocks, exact=partial(self._exact, ask, names), **options)
 
-    def response(self, term: Observation, labels: Labels) -> Marginal:
-        law = term.distribution
-        return self._marginal(
-            term.name,
-            term.shape,
-            law.variables,
-            lambda values, rows: self._draw(term.name, law, term.shape, rows, values),
-            lambda plan: plan.predictive(law),
-            labels=labels,
+    def _response_draws(self, term: Observation, values: dict[str, Array], rows: range) -> Array:
+        return self._draw(term.name, term.distribution, term.shape, rows, values)
+
+    def response(self, term: Observation, labels: Labels, categories: Categories | None = None) -> Marginal:
+        law, draws = term.distribution, partial(self._response_draws, term)
+        make = partial(
+            self._marginal, term.name, term.shape, law.variables, labels=labels, discrete=law.discrete
+        )
+        if categories is not None and categories.has_mean and not categories.are_codes:
+            return make(
+                lambda values, rows: categories.decode(draws(values, rows)),
+                lambda plan: _on_values(plan.predictive(law), categories),
+                bounds=ir.bounds(ir.constant(categories.array)),
+            )
+        coded = make(
+            draws,
+            lambda plan: None if has_missing_parts(term) else plan.predictive(law),
             bounds=law.support.bounds(),
         )
+        return coded if categories is None or categories.has_mean else CategoryMarginal(coded, categories)
 
-    def expression(self, name: str, expr: Expr, labels: Labels, shape: ir.Shape | None = None) -> Marginal:
+    def probabilities(self, term: Observation, count: int) -> Array:
+        """The chance of each of `count` codes, on a last axis: exact, or else averaged over the draws."""
+        law = term.distribution
+        if (exact := self._exact(lambda plan: plan.predictive(law), law.variables)) is not None:
+            return np.broadcast_to(_table(exact, count), (*term.shape, count)).copy()
+        total = np.zeros((*term.shape, count))
+        for values, rows in self._blocks(law.variables):
+            numeric = law.at_draws(values, len(rows), term.shape)
+            for code in range(count):
+                total[..., code] += numeric.pdf(code).sum(0)
+        return total / math.prod(self._layout)
+
+    def probability(self, term: Observation, labels: Labels, categories: Categories, code: int) -> Marginal:
+        law = term.distribution
+        chance = (
+            law.terms["p"][..., code] if isinstance(law, Categorical) else ir.exp(law.log_probability(code))
+        )
+        marginal = self.expression(f"P({term.name}={categories.labels[code]})", chance, labels, term.shape)
+        marginal.bounds = ir.Bounds(0, 1)
+        return marginal
+
+    def expression(
+        self, name: str, expr: Expr, labels: Labels, shape: ir.Shape | None = None, *, discrete: bool = False
+    ) -> Marginal:
         spread = expr if shape is None else ir.broadcast_to(expr, shape)
         return self._marginal(
             name,
@@ -124,10 +177,23 @@ class _Predictor(ABC):
             lambda plan: plan.law(expr),
             labels=labels,
             bounds=ir.bounds(expr),
+            discrete=discrete,
         )
 
-    def expected(self, term: Observation, labels: Labels) -> Marginal:
+    def expected(self, term: Observation, labels: Labels, categories: Categories | None = None) -> Marginal:
         name, law = f"mean({term.name})", term.distribution
+        if categories is not None and not categories.has_mean:
+            raise no_mean(term.name, categories)
+        if categories is not None and not categories.are_codes:
+            return self._marginal(
+                name,
+                term.shape,
+                law.variables,
+                lambda values, rows: _category_mean(term, categories.array, values, len(rows)),
+                lambda plan: None,
+                labels=labels,
+                bounds=ir.Bounds(categories.array.min(), categories.array.max()),
+            )
         if law.family in _MEANS:
             return self.expression(name, _MEANS[law.family](law.terms), labels, term.shape)
         _family_mean(term, self._values(law.variables, range(1), {}), 1)  # a family with none says so now
@@ -166,19 +232,12 @@ class _AtFittedRows(_Predictor):
     def _exact(self, ask: Ask, names: frozenset[str]) -> Distribution | None:
         return ask(self.posterior.plan)
 
-    def response(self, term: Observation, labels: Labels) -> Marginal:
+    def _response_draws(self, term: Observation, values: dict[str, Array], rows: range) -> Array:
+        drawn = super()._response_draws(term, values, rows)
         if not has_missing_parts(term):
-            return super().response(term, labels)
-        law = term.distribution
-
-        def completed(values: dict[str, Array], rows: range) -> Array:
-            generator = np.random.default_rng(
-                [self._entropy, _MISSING_STREAM, self._streams[term.name], rows.start]
-            )
-            return complete(term, values, self._draw(term.name, law, term.shape, rows, values), generator)
-
-        options = {"labels": labels, "bounds": law.support.bounds()}
-        return self._marginal(term.name, term.shape, law.variables, completed, lambda plan: None, **options)
+            return drawn
+        stream = [self._entropy, _MISSING_STREAM, self._streams[term.name], rows.start]
+        return complete(term, values, drawn, np.random.default_rng(stream))
 
 
 class _AtNewRows(_AtFittedRows):
@@ -260,29 +319,67 @@ class _AtNewRows(_AtFittedRows):
         rows.check_links([*nodes, *priors], self.growth.axes)
         rebuilt = self.growth.part(table)(expr)
         self._check_population()
-        return self.expression(name, rebuilt, self.labels(expr, table))
-
-
-def _for_declared_rows(
-    predictor: _Predictor, model: Structure, names: list[str], quantity: Callable[[str], Marginal]
-) -> Prediction:
-    labelled = [(term, model.labels(term.dims or (None,) * term.value.ndim)) for term in model.observations]
-    makers = {name: partial(quantity, name) for name in model.quantities}
-    makers |= {term.name: partial(predictor.response, term, labels) for term, labels in labelled}
-    expected = {term.name: partial(predictor.expected, term, labels) for term, labels in labelled}
-    return Prediction([*names, *expected], makers, expected)
-
-
-def predict(posterior: Posterior, new: Any, entropy: int) -> Prediction:
-    """The posterior predictive at the fitted rows, at the rows in `new`, or at that many new rows."""
-    if not posterior.model.observations:
-        raise ConjugoError("The model has no response to predict. Declare one with m.observe.")
-    if new is None:
-        require_rows(posterior.model, "Prediction at the fitted rows", "Pass the rows to predict as new=.")
-        widths = [term.value.size for term in posterior.model.observations]
-        return _for_declared_rows(
-            _AtFittedRows(posterior, entropy, widths), posterior.model, [], posterior.marginal
+        return self.expression(
+            name, rebuilt, self.labels(expr, table), discrete=is_discrete(rows.structure, expr)
         )
+
+
+Response = tuple[Observation, Labels, Categories | None]
+
+
+def _assembled(
+    predictor: _Predictor,
+    responses: Iterable[Response],
+    quantities: Mapping[str, Callable[[], Marginal]],
+    listed: Sequence[str] = (),
+    unseen: Mapping[str, tuple[Label, ...]] | None = None,
+    notes: Sequence[str] = (),
+) -> Prediction:
+    """`listed` are the quantities to show before the responses."""
+    makers, expected, chances, notes = dict(quantities), {}, {}, list(notes)
+    for term, labels, categories in responses:
+        makers[term.name] = partial(predictor.response, term, labels, categories)
+        expected[term.name] = partial(predictor.expected, term, labels, categories)
+        if categories is None:
+            continue
+        table = partial(predictor.probabilities, term, len(categories.labels))
+        chances[term.name] = Chances(
+            categories, table, partial(predictor.probability, term, labels, categories)
+        )
+        if categories.values == (0, 1) != categories.labels and categories.has_mean:
+            notes.append(
+                f"{term.name} is given as 1 for {categories.labels[1]} and 0 for {categories.labels[0]}."
+            )
+    return Prediction([*listed, *expected], makers, expected, unseen, notes, chances)
+
+
+def _declared(model: Structure, encoder: Encoder | None) -> dict[str, tuple[Labels, Categories | None]]:
+    return {
+        term.name: (model.labels(term.dims or (None,) * term.value.ndim), categories_of(model, term, encoder))
+        for term in model.observations
+    }
+
+
+def predict(posterior: Posterior, new: Any, entropy: int, encoder: Encoder | None = None) -> Prediction:
+    """The posterior predictive at the fitted rows, at the rows in `new`, or at that many new rows.
+
+    `new` is encoded already. The `encoder` only says what coded responses stand for.
+    """
+    model = posterior.model
+    if not model.observations:
+        raise ConjugoError("The model has no response to predict. Declare one with m.observe.")
+    if new is not None:
+        return _at_new_rows(posterior, new, entropy, encoder)
+    require_rows(model, "Prediction at the fitted rows", "Pass the rows to predict as new=.")
+    predictor = _AtFittedRows(posterior, entropy, [term.value.size for term in model.observations])
+    declared = _declared(model, encoder)
+    responses = [(term, *declared[term.name]) for term in model.observations]
+    return _assembled(
+        predictor, responses, {name: partial(posterior.marginal, name) for name in model.quantities}
+    )
+
+
+def _at_new_rows(posterior: Posterior, new: Any, entropy: int, encoder: Encoder | None) -> Prediction:
     summaries = {term.name for term in posterior.model.observations if not ir.is_absent(term.value)}
     if not summaries.isdisjoint(absent_inputs(posterior.model)):
         raise ConjugoError(
@@ -293,25 +390,33 @@ def predict(posterior: Posterior, new: Any, entropy: int) -> Prediction:
     makers: dict[str, Callable[[], Marginal]] = {
         name: partial(predictor.quantity, name, expr) for name, expr in rows.structure.quantities.items()
     }
-    expected = {}
-    for old, term in zip(rows.responses, predictor.terms, strict=True):
-        labels = predictor.labels(old.value, rows.alignment.rows(old))
-        makers[term.name] = partial(predictor.response, term, labels)
-        expected[term.name] = partial(predictor.expected, term, labels)
+    declared = _declared(posterior.model, encoder)
+    responses = [
+        (term, predictor.labels(old.value, rows.alignment.rows(old)), declared[term.name][1])
+        for old, term in zip(rows.responses, predictor.terms, strict=True)
+    ]
     left_out = [term.name for term in rows.structure.observations if term not in rows.responses]
     notes = [f"{name} is not predicted, as none of its inputs were supplied." for name in left_out]
-    return Prediction(list(expected), makers, expected, rows.unseen, [*rows.notes, *notes])
+    return _assembled(predictor, responses, makers, (), rows.unseen, [*rows.notes, *notes])
 
 
-def prior_predictive(structure: Structure, draws: int, entropy: int) -> Prediction:
+def prior_predictive(
+    structure: Structure, draws: int, entropy: int, encoder: Encoder | None = None
+) -> Prediction:
     """Joint draws of the parameters, derived quantities and responses, as one chain."""
     check_count("draws", draws)
     require_rows(structure, "The prior predictive")
-    model = generative(structure)
+    model, declared = generative(structure), _declared(structure, encoder)
     predictor = _FromPrior(model, draws, entropy)
 
     def quantity(name: str) -> Marginal:
-        labels = structure.labels(structure.dims_of(structure.quantity(name)))
-        return predictor.expression(name, model.quantity(name), labels)
+        written, expr = structure.quantity(name), model.quantity(name)
+        discrete = expr is written and is_discrete(structure, written)
+        return predictor.expression(
+            name, expr, structure.labels(structure.dims_of(written)), discrete=discrete
+        )
 
-    return _for_declared_rows(predictor, model, model.reported, quantity)
+    responses = [(term, *declared[term.name]) for term in model.observations]
+    return _assembled(
+        predictor, responses, {name: partial(quantity, name) for name in model.quantities}, model.reported
+    )

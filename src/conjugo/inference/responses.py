@@ -1,13 +1,18 @@
 """Whether two models describe the same data, so that their probabilities can be compared."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array
 from conjugo.model import Observation, Structure
+from conjugo.model.encoding import Encoder
+from conjugo.results.categories import observed_numbers
 
 _KINDS = ("a density", "a density with point masses", "a probability mass")
 _VALUE, _CENSORED, _COUNT, _KIND = range(4)
@@ -116,6 +121,7 @@ class Pairing:
     names: dict[str, str]
     same_rows: bool
     order: np.ndarray | None
+    same_scale: bool = True  # False if categories agree in their order alone, as 1 and 2 do with no and yes
 
 
 def _row_order(model: Structure, responses: Responses) -> np.ndarray:
@@ -124,7 +130,7 @@ def _row_order(model: Structure, responses: Responses) -> np.ndarray:
     return np.concatenate([np.empty(0, int), *(places[term] for term in responses.terms)])
 
 
-def pair(labels: tuple[str, str], reference: Structure, model: Structure) -> Pairing:
+def _pair(labels: tuple[str, str], reference: Structure, model: Structure) -> Pairing:
     """Refuse models of different data. Names play no part."""
     first = Responses(labels[0], reference.observations)
     second = _matched(first, Responses(labels[1], model.observations))
@@ -144,3 +150,21 @@ def pair(labels: tuple[str, str], reference: Structure, model: Structure) -> Pai
     raise ConjugoError(
         f"The fits {first} and {second} are of different data, so they cannot be compared: {difference}"
     )
+
+
+def _decoded(model: Structure, encoder: Encoder) -> Structure:
+    terms = (
+        replace(term, value=ir.constant(observed_numbers(model, term, encoder)))
+        for term in model.observations
+    )
+    return replace(model, observations=tuple(terms))
+
+
+def pair(labels: tuple[str, str], models: Sequence[Structure], encoders: Sequence[Encoder]) -> Pairing:
+    """Two models' data must agree on their own scale or, for categories, in their codes."""
+    try:
+        return _pair(labels, *map(_decoded, models, encoders))
+    except ConjugoError:
+        with suppress(ConjugoError):
+            return replace(_pair(labels, *models), same_scale=False)
+        raise

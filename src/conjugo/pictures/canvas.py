@@ -18,6 +18,7 @@ from conjugo.graphs.nodes import printable
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999933")
 BLUE, ORANGE, GREY, INK = *COLOURS[:2], "#777777", "#222222"
 SMALL, WIDE = (3.3, 2.2), (5.6, 3.6)  # inches
+_MOST_TICKS = 40
 
 STYLE: Any = {
     "font.size": 9,
@@ -50,6 +51,15 @@ def plain(label: object, longest: int = 40) -> str:
     if len(text) > longest:
         text = f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"
     return text.replace("$", r"\$")
+
+
+def name_ticks(axes: Axes, labels: Sequence[object]) -> None:
+    """Name the places 0, 1, ... along the x axis: all of them, or as many as fit."""
+    places = range(0, len(labels), math.ceil(len(labels) / _MOST_TICKS))
+    names = [plain(labels[at], 16) for at in places]
+    crowded = len(names) * (max(map(len, names)) + 1) > 75
+    axes.set_xticks(places, names, rotation=90 if crowded else 0)
+    axes.set_xlim(-0.5, len(labels) - 0.5)
 
 
 def percent(probability: Any) -> str:

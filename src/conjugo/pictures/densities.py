@@ -9,10 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from conjugo import ir
+from conjugo.distributions.points import listed_values
+from conjugo.distributions.supports import Union
 from conjugo.errors import ConjugoError
 from conjugo.inference.simulation import draw_parameters
 from conjugo.model import Structure
-from conjugo.pictures.canvas import BLUE, GREY, SMALL, Picture, percent, plain
+from conjugo.pictures.canvas import BLUE, GREY, ORANGE, SMALL, Picture, percent, plain
 from conjugo.pictures.selection import NUMBERS, affordable, element, elements, generator, has_model, size_of
 from conjugo.results import Marginal, Posterior
 from conjugo.results.density import density
@@ -61,11 +63,24 @@ def _limits(posterior: Marginal, prior: Marginal | None) -> tuple[float, float]:
     return max(low - margin, posterior.bounds.low), min(high + margin, posterior.bounds.high)
 
 
-def _curve(marginal: Marginal, grid: np.ndarray) -> np.ndarray:
+def _spikes(prior: Marginal | None) -> np.ndarray:
+    """The point masses that a prior has beside its density."""
+    support = prior.elementwise.support if prior is not None and prior.elementwise is not None else None
+    parts = map(listed_values, support.parts if isinstance(support, Union) else ())
+    return np.unique(np.concatenate([[], *(values for values in parts if values is not None)]))
+
+
+def _curve(marginal: Marginal, grid: np.ndarray, spikes: np.ndarray) -> np.ndarray:
+    """The density of the part that is not at the `spikes`."""
     if marginal.elementwise is not None:
         return np.asarray(marginal.elementwise.pdf(grid))
-    points, heights = density(marginal.draws.ravel(), low=marginal.bounds.low, high=marginal.bounds.high)
-    return np.interp(grid, points, heights, left=0, right=0) if len(points) else np.zeros(len(grid))
+    rest = marginal.draws[~np.isin(marginal.draws, spikes)]
+    points, heights = (
+        density(rest, low=marginal.bounds.low, high=marginal.bounds.high) if rest.size else ((), ())
+    )
+    if not len(points):
+        return np.zeros(len(grid))
+    return np.interp(grid, points, heights, left=0, right=0) * rest.size / marginal.draws.size
 
 
 def _masses(marginal: Marginal, points: np.ndarray) -> np.ndarray:
@@ -79,24 +94,32 @@ def _inside(points: np.ndarray, pieces: Sequence[tuple[float, float]]) -> np.nda
     return np.any([(low <= points) & (points <= high) for low, high in pieces], axis=0)
 
 
-def _atoms(marginal: Marginal, low: float, high: float) -> np.ndarray | None:
+def _atoms(marginal: Marginal, prior: Marginal | None, low: float, high: float) -> np.ndarray | None:
     """The values to draw as bars, or None for a curve."""
+    for law in (marginal.elementwise, prior and prior.elementwise):
+        listed = listed_values(law.support) if law is not None else None
+        if listed is not None and not (marginal.bounds.integer and np.ptp(listed) < len(listed)):
+            return listed if len(listed) <= _MOST_BARS else listed[(low <= listed) & (listed <= high)]
     if marginal.bounds.integer:
         return np.arange(math.floor(low), math.ceil(high) + 1.0) if high - low <= _MOST_BARS else None
     if marginal.elementwise is not None and not marginal.elementwise.discrete and low < high:
         return None
     values = np.unique(marginal.draws)
-    return values if low == high or len(values) <= min(_MOST_BARS, marginal.draws.size // 50) else None
+    few = len(values) <= min(_MOST_BARS, marginal.draws.size // 50)
+    return values if marginal.discrete or low == high or few else None
 
 
 def _bars(axes: Axes, marginal: Marginal, prior: Marginal | None, points: np.ndarray, p: float) -> None:
     masses, width = _masses(marginal, points), 0.8 * (np.diff(points).min() if len(points) > 1 else 0.1)
     inside = _inside(points, marginal.hpd(p)) if len(points) > 1 else np.array([True])
-    axes.bar(points, masses, width, color="none", edgecolor=BLUE, linewidth=0.8)
+    axes.bar(points, masses, width, color="none", edgecolor=BLUE, linewidth=min(0.8, 30 / len(points)))
     label = f"{percent(p)} HPD region"
     axes.bar(points[inside], masses[inside], width, color=BLUE, alpha=0.3, label=label)
     if prior is not None and (marginal.bounds.integer or len(points) > 1):
-        axes.plot(points, _masses(prior, points), ".--", color=GREY, linewidth=0.8, label="prior")
+        size = min(6, 200 / len(points))
+        axes.plot(
+            points, _masses(prior, points), ".--", color=GREY, linewidth=0.8, markersize=size, label="prior"
+        )
     axes.set(
         ylabel="probability", xlim=(points[0] - 4 * width, points[0] + 4 * width) * (len(points) == 1) or None
     )
@@ -109,10 +132,18 @@ def _curves(
     pieces = marginal.hpd(p)
     grid = np.union1d(np.linspace(*ends, 300), np.clip(np.ravel(pieces), *ends))
     grid = np.unique(grid.round()) if marginal.bounds.integer else grid
-    heights = _curve(marginal, grid)
+    spikes = _spikes(prior)
+    grid = np.setdiff1d(grid, spikes)
+    for value, mass in zip(spikes, _masses(marginal, spikes), strict=True):
+        axes.axvline(value, color=ORANGE, label="point mass")
+        place = axes.get_xaxis_transform()
+        axes.text(
+            value, 1, f" {mass:.0%} at {value:g}", color=ORANGE, va="top", transform=place, clip_on=True
+        )
+    heights = _curve(marginal, grid, spikes)
     top = np.max(heights, where=np.isfinite(heights), initial=0)
     if prior is not None:
-        before = _curve(prior, grid)
+        before = _curve(prior, grid, spikes)
         axes.plot(grid, before, "--", color=GREY, linewidth=1.1, label="prior")
         top = max(top, min(2 * top, np.max(before, where=np.isfinite(before), initial=0)))
     heights = np.minimum(heights, 2 * top)
@@ -135,7 +166,7 @@ def _panel(marginal: Marginal, prior: Marginal | None, remark: str, p: float, ax
     if not math.isfinite(high - low):
         axes.text(0.5, 0.5, "No density: some of\nits values are not finite.", ha="center", va="center")
         axes.set_axis_off()
-    elif (points := _atoms(marginal, low, high)) is None:
+    elif (points := _atoms(marginal, prior, low, high)) is None:
         _curves(axes, marginal, prior, (low, high), p)
     else:
         _bars(axes, marginal, prior, points, p)

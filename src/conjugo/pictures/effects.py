@@ -1,106 +1,155 @@
 """How the response moves with one predictor, with bands."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.ir import Array
 from conjugo.model import Observation, Structure
 from conjugo.model.encoding import Encoder
 from conjugo.pictures import selection
-from conjugo.pictures.canvas import COLOURS, GREY, WIDE, Picture, percent, plain
-from conjugo.pictures.replicates import CATEGORIES
-from conjugo.pictures.scenarios import Predictors, Scenario, counts_trials, predictors_of, scenario, shown
-from conjugo.results import Posterior
+from conjugo.pictures.canvas import COLOURS, GREY, WIDE, Picture, name_ticks, percent, plain
+from conjugo.pictures.scenarios import (
+    Predictors,
+    Scenario,
+    counts_trials,
+    describe_numbers,
+    fitted_column,
+    predictors_of,
+    scenario,
+    shown,
+)
+from conjugo.results import Marginal, Posterior
+from conjugo.results.prediction import Chances
 
 _POINTS = 60
 _MOST_LEVELS = 40
 _MOST_DOTS = 1500
+_MOST_CURVES = 4  # of a second predictor that is a number
+_MOST_TICKS = 7
+_NEW_ROW = "a new {}"
 
 
 @dataclass(frozen=True)
 class Effect:
-    """`means` and `rows` are shaped (low, median or high; curve; value). `rows` is for a new observation."""
+    """`means` and `rows` are shaped (low, median or high; curve; value), with NaN where nothing is known.
+
+    `rows` is for a new observation. A number that has few values is `separate`, and is marked at each.
+    """
 
     name: str
     values: Sequence[Any]
     is_number: bool
+    separate: bool
     curves: Sequence[str]
     title: str
     means: Array
-    rows: Array | None
-    dots: tuple[Array, Array] | None
+    rows: Array | None = None
+    dots: tuple[Array, Array] | None = None
+    heading: str = ""
+    of_new_rows: bool = False  # in place of a mean that the family lacks
 
 
-def _values(term: Observation, name: str, predictor: Mapping[str, Any], points: int, most: int) -> list[Any]:
+def _values(name: str, predictor: Mapping[str, Any], points: int, most: int) -> list[Any]:
+    """Only values that the predictor can take: its own if they are few, and whole numbers for a count."""
     if predictor["kind"] == "matrix":
         raise ConjugoError(f"{name} has several columns. Declare the one to draw with an m.data of its own.")
-    if "low" in predictor:
-        grid = np.linspace(predictor["low"], predictor["high"], points)
-        return np.unique(grid.round() if counts_trials(term, name) else grid).tolist()
-    return list(predictor["levels"] if "levels" in predictor else predictor["values"].tolist())[:most]
+    if "levels" in predictor:
+        return list(predictor["levels"])[:most]
+    if values := predictor.get("values"):
+        count = len(values) if len(values) <= max(points, _MOST_CURVES) else points
+        return [values[round(at)] for at in np.linspace(0, len(values) - 1, count)]
+    grid = np.linspace(predictor["low"], predictor["high"], points)
+    return np.unique(grid.round() if predictor.get("whole") else grid).tolist()
+
+
+def _described(
+    posterior: Posterior, encoder: Encoder, term: Observation, name: str, predictor: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    """A number from a version-1 file has only its range, so its values are looked for in the model."""
+    if predictor["kind"] != "number" or "whole" in predictor:
+        return predictor
+    ends = [predictor["low"], predictor["typical"], predictor["high"]]
+    made = scenario(posterior, encoder, term, {name: ends}, {})
+    column = fitted_column(posterior.model, made.inputs, list(compress(ends, made.kept)))
+    if column is not None:
+        return describe_numbers(column)
+    return {**predictor, "whole": all(end == round(end) for end in ends)}
 
 
 def _dots(
     model: Structure, term: Observation, made: Scenario, grid: Sequence[Any]
 ) -> tuple[Array, Array] | None:
-    """The data, if the model holds the predictor untransformed: as an input, or a column of one."""
     if term.distribution.support.bounds() == (0, 1, True) or term.censored is not None:
         return None
-    for name, given in made.inputs.items():
-        if name not in model.inputs or model.inputs[name].attr.dimension or not model.inputs[name].shape:
-            continue
-        for at, column in enumerate(np.reshape(given, (len(grid), -1)).T):
-            if np.array_equal(column, grid):
-                rows = np.flatnonzero(term.counts)
-                rows = np.random.default_rng(0).permutation(rows)[:_MOST_DOTS]
-                trials = np.broadcast_to(
-                    term.distribution.terms["n"].value if made.per_trial else 1, term.shape
-                )
-                x = model.inputs[name].value[rows].reshape(len(rows), -1)[:, at]
-                return x, term.value.value[rows] / np.maximum(trials[rows], 1)
-    return None
+    if (x := fitted_column(model, made.inputs, list(compress(grid, made.kept)))) is None:
+        return None
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(term.counts))[:_MOST_DOTS]
+    y = term.value.value[rows]
+    if chances := made.typical.chances.get(term.name):
+        return x[rows], chances.categories.decode(y)
+    trials = np.broadcast_to(term.distribution.terms["n"].value if made.per_trial else 1, term.shape)
+    return x[rows], y / np.maximum(trials[rows], 1)
 
 
-def _bands(term: Observation, made: Scenario, p: float) -> tuple[str, Array, Array | None]:
-    levels, law = [(1 - p) / 2, 0.5, (1 + p) / 2], term.distribution
+def _ends(marginal: Marginal, kept: np.ndarray, p: float) -> Array:
+    ends = np.full((3, len(kept)), np.nan)
+    ends[:, kept] = marginal.quantile([(1 - p) / 2, 0.5, (1 + p) / 2])
+    return ends
+
+
+def _bands(term: Observation, made: Scenario, p: float, *, rows: bool) -> tuple[str, Array, Array | None]:
+    """A title, the band for what it names and, if `rows` asks and that adds anything, that for a new row."""
+    name, chances = term.name, made.typical.chances.get(term.name)
+    if chances and len(labels := chances.categories.labels) == 2:
+        title = f"chance of {name}" if labels == (0, 1) else f"chance that {name} is {labels[1]}"
+        return title, _ends(chances.marginal(1), made.kept, p), None
     try:
-        means = made.prediction.expected(term.name).quantile(levels)
+        means = _ends(made.typical.expected(name), made.kept, p)
     except ConjugoError:  # the family has no mean
-        return f"a new {term.name}", made.prediction[term.name].quantile(levels), None
-    if made.per_trial or law.support.bounds() == (0, 1, True):
-        return f"chance of {term.name}", means, None
-    if law.family in CATEGORIES:
-        return f"mean category of {term.name}, counted from 0", means, None
-    return term.name, means, made.prediction[term.name].quantile(levels)
+        return _NEW_ROW.format(name), _ends(made.new_rows[name], made.kept, p), None
+    if made.per_trial:
+        return f"chance of {name}", means, None
+    if chances or not rows:
+        return f"mean of {name}", means, None
+    return name, means, _ends(made.new_rows[name], made.kept, p)
 
 
 def _panel(effect: Effect, p: float, axes: Axes) -> None:
-    several = len(effect.curves) > 1
+    several, joined = len(effect.curves) > 1, effect.is_number and len(effect.values) > 2
+    places = np.array(effect.values) if effect.is_number else np.arange(len(effect.values))
+    gap = np.ptp(places) or 1.0 if effect.is_number else 1.0
     if effect.dots is not None:
         axes.plot(
             *effect.dots, ".", color=GREY, alpha=0.35, markersize=4, mew=0, label="data", rasterized=True
         )
     for at, curve in enumerate(effect.curves):
         colour, (low, middle, high) = COLOURS[at], effect.means[:, at]
-        shift = 0.6 * ((at + 0.5) / len(effect.curves) - 0.5)
-        x = np.array(effect.values) if effect.is_number else np.arange(len(effect.values)) + shift
-        band: Any = partial(axes.fill_between, lw=0) if effect.is_number else partial(axes.vlines, lw=7)
-        if effect.rows is not None and not several:
+        # Levels stand side by side, but a number's place on the axis is its value.
+        x = places if effect.is_number else places + 0.6 * ((at + 0.5) / len(effect.curves) - 0.5)
+        band: Any = partial(axes.fill_between, lw=0) if joined else partial(axes.vlines, lw=7)
+        if effect.rows is not None:
             band(x, *effect.rows[::2, at], color=colour, alpha=0.12, label=f"{percent(p)} of new rows")
         band(x, low, high, color=colour, alpha=0.35, label=None if several else f"{percent(p)} interval")
+        style = "o" if not joined else ".-" if effect.separate else "-"
         # Matplotlib leaves out of a legend any label that starts with an underscore.
-        axes.plot(x, middle, "-" if effect.is_number else "o", color=colour, label=f" {curve}")
+        axes.plot(x, middle, style, color=colour, label=f" {curve}")
     if not effect.is_number:
-        names = [plain(value, 16) for value in effect.values]
-        axes.set_xticks(range(len(names)), names, rotation=90 * (sum(map(len, names)) + len(names) > 60))
-        axes.set_xlim(-0.5, len(names) - 0.5)
-    axes.set(xlabel=plain(effect.name), ylabel=plain(effect.title, 56))
+        name_ticks(axes, effect.values)
+    elif effect.separate and np.diff(places).min(initial=gap) >= gap / _MOST_TICKS:
+        axes.set_xticks(places, [shown(value) for value in effect.values])
+    elif (places == places.round()).all():
+        axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+    if effect.is_number and not joined:
+        axes.set_xlim(places[0] - gap / 2, places[-1] + gap / 2)
+    axes.set(xlabel=plain(effect.name), ylabel=plain(effect.title, 56), title=effect.heading)
 
 
 def _checked_names(
@@ -125,6 +174,43 @@ def _checked_names(
     return names
 
 
+def _notes(made: Scenario, drawn: Effect, p: float) -> Iterator[str]:
+    effects = "a new {}" if drawn.of_new_rows else "{} effects at zero"
+    if held := [*made.held, *map(effects.format, made.pooled)]:
+        yield f"With {', '.join(held[:8])}{', ...' if len(held) > 8 else ''}."
+    if drawn.rows is not None:
+        yield f"The darker interval and its median are for the mean of {drawn.title}."
+    if made.pooled and drawn.rows is not None:
+        yield f"New rows are from a new {' and a new '.join(made.pooled)}, with its own effects."
+    if len(drawn.curves) > 1:
+        yield f"Medians, with {percent(p)} intervals."
+    if not made.kept.all():
+        yield "Points that the fitted rows cannot determine, such as cells with no rows, are left out."
+
+
+def _by_category(chances: Chances, made: Scenario, frame: Effect, p: float) -> tuple[list[Effect], list[str]]:
+    """A curve for each category, and so a panel for each value of a second predictor."""
+    labels = chances.categories.labels
+    curves = [plain(label, 20) for label in labels[: len(COLOURS)]]
+    ends = np.stack([_ends(chances.marginal(code), made.kept, p) for code in range(len(curves))], axis=1)
+    headings = frame.curves if len(frame.curves) > 1 else [""]
+    panels = [
+        replace(frame, curves=curves, title=f"chance of each {frame.title}", means=part, heading=heading)
+        for heading, part in zip(headings, np.split(ends, len(headings), axis=2), strict=True)
+    ]
+    cut = len(curves) < len(labels)
+    return panels, [f"{len(curves)} of the {len(labels):,} categories are shown."] if cut else []
+
+
+def _by_mean(model: Structure, term: Observation, made: Scenario, frame: Effect, p: float) -> Effect:
+    alone, shape = len(frame.curves) == 1, (3, len(frame.curves), len(frame.values))
+    title, means, rows = _bands(term, made, p, rows=alone)
+    dots = _dots(model, term, made, frame.values) if frame.is_number and alone else None
+    rows = None if rows is None else rows.reshape(shape)
+    drawn = replace(frame, title=title, means=means.reshape(shape), rows=rows, dots=dots)
+    return replace(drawn, of_new_rows=title == _NEW_ROW.format(term.name))
+
+
 def effect(
     posterior: Posterior,
     encoder: Encoder,
@@ -141,19 +227,23 @@ def effect(
     term, at = selection.response(posterior.model, response), dict(at or {})
     predictors = predictors_of(posterior.model, encoder, term)
     names = _checked_names(term, predictors, names, at)
-    found = [predictors[name] for name in names]
-    values = _values(term, names[0], found[0], _POINTS, _MOST_LEVELS)
-    others = _values(term, names[1], found[1], 3, len(COLOURS)) if names[1:] else [None]
+    found = [_described(posterior, encoder, term, name, predictors[name]) for name in names]
+    values = _values(names[0], found[0], _POINTS, _MOST_LEVELS)
+    others = _values(names[1], found[1], 3, len(COLOURS)) if names[1:] else [None]
     varied = {names[0]: values * len(others)} | {n: [o for o in others for _ in values] for n in names[1:]}
     made = scenario(posterior, encoder, term, varied, at)
-    title, means, rows = _bands(term, made, p)
-    is_number, shape = found[0]["kind"] == "number", (3, len(others), len(values))
     curves = [f"{plain(n, 20)} = {plain(shown(other), 20)}" for n in names[1:] for other in others]
-    dots = _dots(posterior.model, term, made, varied[names[0]]) if is_number and not curves else None
-    bands = means.reshape(shape), None if rows is None else rows.reshape(shape)
-    drawn = Effect(names[0], values, is_number, curves or ["median"], title, *bands, dots)
-    notes = [f"With {', '.join(made.held[:8])}{', ...' * (len(made.held) > 8)}."] * bool(made.held)
+    is_number, separate = found[0]["kind"] == "number", "values" in found[0] or len(values) <= 2
+    frame = Effect(names[0], values, is_number, separate, curves or ["median"], term.name, np.empty(0))
+    chances = made.typical.chances.get(term.name)
+    if chances and not chances.categories.has_mean and len(chances.categories.labels) > 2:
+        drawn, notes = _by_category(chances, made, frame, p)
+    else:
+        drawn, notes = [_by_mean(posterior.model, term, made, frame, p)], []
     for name, predictor, kept in zip(names, found, (values, others), strict=False):
         if len(levels := predictor.get("levels", ())) > len(kept):
             notes.append(f"{len(kept)} of the {len(levels):,} levels of {name} are shown.")
-    return Picture([partial(_panel, drawn, p)], WIDE, 1, " ".join(notes))
+    size = WIDE if len(drawn) == 1 else (4.0, 3.0)
+    return Picture(
+        [partial(_panel, one, p) for one in drawn], size, 2, " ".join([*_notes(made, drawn[0], p), *notes])
+    )

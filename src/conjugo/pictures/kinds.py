@@ -43,7 +43,9 @@ def _kind_for(posterior: Posterior, encoder: Encoder, names: Sequence[str]) -> s
     if names and all(name in {term.name for term in posterior.model.observations} for name in names):
         return "predictive"
     if names and all(
-        name in posterior.model.inputs and name not in posterior.model.quantities for name in names
+        (name in posterior.model.inputs or name in encoder.predictors)
+        and name not in posterior.model.quantities
+        for name in names
     ):
         return "effect"
     if names:
@@ -66,18 +68,20 @@ def compose(posterior: Posterior, encoder: Encoder, kind: str | None, *names: st
         if not isinstance(name, str):
             raise ConjugoError(f'Give each name as text, as in fit.plot("forest", "a", "b"), not {name!r}.')
     if kind is not None and kind not in KINDS:
-        known = [*KINDS, *model.quantities, *model.inputs, *(term.name for term in model.observations)]
+        known = [*KINDS, *model.quantities, *model.inputs, *encoder.predictors]
+        known += [term.name for term in model.observations]
         if kind not in known and "[" not in kind:
             raise unknown_name("kind of plot or variable", kind, known)
         names = (kind, *names)
         kind = None
     kind = kind or _kind_for(posterior, encoder, names)
-    allowed = [p.name for p in signature(KINDS[kind]).parameters.values() if p.kind is p.KEYWORD_ONLY]
+    parameters = signature(KINDS[kind]).parameters
+    allowed = [p.name for p in parameters.values() if p.kind is p.KEYWORD_ONLY]
     for option in options:
         if option not in allowed:
             raise unknown_name(f"option of a {kind} plot called", option, allowed)
     chosen = list(dict.fromkeys(names)) or _default_names(posterior, encoder, kind)
-    return KINDS[kind](posterior, *([encoder] if kind == "effect" else []), chosen, **options)
+    return KINDS[kind](posterior, *([encoder] if "encoder" in parameters else []), chosen, **options)
 
 
 def plot(posterior: Posterior, encoder: Encoder, kind: str | None, *names: str, **options: Any) -> Figure:

@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from conjugo.ir import Array
-from conjugo.pictures.canvas import BLUE, INK, ORANGE, SMALL, WIDE, Picture, percent, plain
-from conjugo.pictures.replicates import CATEGORIES, Replicates, Statistic, replicate, statistics
+from conjugo.model.encoding import Encoder
+from conjugo.pictures.canvas import BLUE, INK, ORANGE, SMALL, WIDE, Picture, name_ticks, percent, plain
+from conjugo.pictures.replicates import Replicates, Statistic, replicate, statistics
 from conjugo.pictures.selection import response
 from conjugo.results import Posterior
 
@@ -40,7 +41,8 @@ def _histogram(found: Replicates, p: float, axes: Axes) -> None:
     law = found.term.distribution
     whole = law.support.bounds().integer
     typical = found.completed[0] if len(found.completed) == 1 else np.median(found.completed, axis=0)
-    edges = _edges(typical, found.draws[:50], whole)
+    labels = found.categories.labels if found.categories else ()
+    edges = np.arange(len(labels) + 1) - 0.5 if labels else _edges(typical, found.draws[:50], whole)
     seen, made = (
         np.array([np.histogram(row, len(edges) - 1, (edges[0], edges[-1]))[0] for row in rows])
         for rows in (found.completed, found.draws)
@@ -50,14 +52,17 @@ def _histogram(found: Replicates, p: float, axes: Axes) -> None:
     axes.stairs(high, edges, baseline=low, fill=True, color=BLUE, alpha=0.3, label=label)
     axes.stairs(middle, edges, baseline=None, color=BLUE, label="their median")
     centres = (edges[1:] + edges[:-1]) / 2
-    axes.plot(centres, seen.mean(axis=0), "o", color=INK, markersize=4, label="observed", clip_on=False)
+    label = "observed, censored values filled in" if found.censored.any() else "observed"
+    axes.plot(centres, seen.mean(axis=0), "o", color=INK, markersize=4, label=label, clip_on=False)
     # On this scale a count's noise is the same size everywhere, so the tails can be read (Tukey's rootogram).
     axes.set_yscale("function", functions=(lambda count: np.sqrt(np.maximum(count, 0)), np.square))
     top = max(high.max(), seen.max())
     roots = MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]).tick_values(0, np.sqrt(top))
     axes.set(yticks=np.square(roots), ylim=(0, 1.1 * top), ylabel="count, on a square-root scale")
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=whole, steps=[1, 2, 5, 10]))
-    axes.set_xlabel(plain(found.term.name) + ", as categories counted from 0" * (law.family in CATEGORIES))
+    axes.set_xlabel(plain(found.term.name))
+    if labels:
+        name_ticks(axes, labels)
 
 
 def _rows(found: Replicates, p: float, axes: Axes) -> None:
@@ -80,8 +85,8 @@ def _calibration(found: Replicates, p: float, axes: Axes) -> None:
     axes.vlines(centres, low, high, color=BLUE, alpha=0.3, linewidth=7, label=f"{percent(p)} of replicates")
     axes.axline((centres[0], centres[0]), slope=1, color=BLUE, linewidth=0.8)
     axes.plot(centres, [found.observed[rows].mean() for rows in bins], "o", color=INK, ms=4, label="observed")
-    name = plain(found.term.name)
-    axes.set(xlabel=f"predicted chance that {name} is 1, in bins of rows", ylabel="share of ones")
+    event = f"{plain(found.term.name)} is {plain(found.success, 20)}"
+    axes.set(xlabel=f"predicted chance that {event}, in bins of rows", ylabel=plain(found.share_name))
 
 
 def kaplan_meier(times: Array, censored: Array) -> tuple[Array, Array]:
@@ -117,7 +122,11 @@ def _statistic(name: str, statistic: Statistic, axes: Axes) -> None:
     axes.axvline(
         seen, color=ORANGE if statistic.fails else INK, label="observed" + ", extreme" * statistic.fails
     )
-    axes.set(title=f"p = {statistic.p_value:.3f}", xlabel=f"{statistic.name} of {plain(name, 20)}", yticks=[])
+    axes.set(
+        title=f"p = {statistic.p_value:.3f}",
+        xlabel=f"{plain(statistic.name)} of {plain(name, 20)}",
+        yticks=[],
+    )
     axes.spines["left"].set_visible(False)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
 
@@ -131,7 +140,7 @@ def _overlay(found: Replicates, p: float, axes: Axes) -> None:
     elif found.is_binary:
         _calibration(found, p, axes)
     else:
-        few = len(found.observed) <= _FEW_VALUES and found.term.distribution.family not in CATEGORIES
+        few = len(found.observed) <= _FEW_VALUES and not found.categories
         (_rows if few else _histogram)(found, p, axes)
 
 
@@ -141,17 +150,20 @@ def overlays(checks: Sequence[Replicates], p: float = 0.95) -> Picture:
     return Picture([partial(_overlay, found, p) for found in checks], size, 2, notes)
 
 
-def predictive(posterior: Posterior, names: Sequence[str], *, p: float = 0.95) -> Picture:
+def predictive(posterior: Posterior, encoder: Encoder, names: Sequence[str], *, p: float = 0.95) -> Picture:
     percent(p)
     model = posterior.model
     observed = [term for term in model.observations if term.counts.any()][:_MOST_RESPONSES]
     terms = [response(model, name) for name in names] or observed or [response(model, None)]
-    return overlays([replicate(posterior, term) for term in terms], p)
+    return overlays([replicate(posterior, term, encoder) for term in terms], p)
 
 
-def checks(posterior: Posterior, names: Sequence[str]) -> Picture:
+def checks(posterior: Posterior, encoder: Encoder, names: Sequence[str]) -> Picture:
     """Test statistics of each named response, or of the last."""
     terms = [response(posterior.model, name) for name in names] or [response(posterior.model, None)]
-    found = [replicate(posterior, term) for term in terms]
+    found = [replicate(posterior, term, encoder) for term in terms]
     panels = [partial(_statistic, one.term.name, each) for one in found for each in statistics(one)]
-    return Picture(panels, SMALL, 3, " ".join(dict.fromkeys(one.note for one in found if one.note)))
+    notes = [one.note for one in found if one.note]
+    if any(one.censored.any() for one in found):
+        notes.append("In the observed statistics, censored values are filled in from the model.")
+    return Picture(panels, SMALL, 3, " ".join(dict.fromkeys(notes)))

@@ -11,13 +11,15 @@ from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Structure
 from conjugo.model.alignment import Alignment
+from conjugo.model.encoding import Encoder
 from conjugo.model.growth import Rebuilder
 from conjugo.pictures.selection import generator, with_draws
 from conjugo.results import Posterior
+from conjugo.results.categories import Categories, categories_of
+from conjugo.tables import Label
 
 MOST_ROWS = 20_000
 EXTREME = 0.005  # in either tail
-CATEGORIES = ("Categorical", "OrderedLogistic")
 _MOST_VALUES = 200_000
 _NUMBERS = 10_000_000
 _BLOCK = 1 << 20
@@ -29,7 +31,7 @@ class Replicates:
     """`observed` and `censored` have one entry a value, and the others a row of them for each replicate.
 
     In `completed`, each censored value is drawn from beyond its limit (Gelman et al. 2005). With no
-    censoring it has one row.
+    censoring it has one row. Categories are held as their codes.
     """
 
     term: Observation
@@ -38,10 +40,20 @@ class Replicates:
     completed: Array
     draws: Array
     note: str
+    categories: Categories | None
 
     @property
     def is_binary(self) -> bool:
         return self.term.distribution.support.bounds() == (0, 1, True)
+
+    @property
+    def success(self) -> Label:
+        """What a binary response's 1 stands for."""
+        return self.categories.labels[1] if self.categories else 1
+
+    @property
+    def share_name(self) -> str:
+        return "share of ones" if self.success == 1 else f"share of {self.success}"
 
 
 @dataclass(frozen=True)
@@ -122,7 +134,7 @@ def _completed(law: Distribution, term: Observation, censored: Array, random: np
     return result
 
 
-def replicate(posterior: Posterior, term: Observation) -> Replicates:
+def replicate(posterior: Posterior, term: Observation, encoder: Encoder | None = None) -> Replicates:
     random = generator(posterior)
     part, note = _cases(posterior.model, term, random)
     if (size := part.value.size) > _MOST_VALUES:
@@ -147,7 +159,8 @@ def replicate(posterior: Posterior, term: Observation) -> Replicates:
             completed.append(_completed(numeric, part, censored, random)[:, kept])
     observed = part.value.value[kept]
     filled = np.concatenate(completed) if completed else observed[None]
-    return Replicates(term, observed, censored[kept], filled, np.concatenate(draws), note)
+    categories = categories_of(posterior.model, term, encoder)
+    return Replicates(term, observed, censored[kept], filled, np.concatenate(draws), note, categories)
 
 
 def _standardised(values: Array) -> Array:
@@ -171,14 +184,14 @@ def _share(value: float) -> Callable[[Array], Array]:
 def _measures(found: Replicates) -> dict[str, Callable[[Array], Array]]:
     law = found.term.distribution
     series = {"lag-1 autocorrelation": _autocorrelation} if law.family == "HiddenMarkov" else {}
-    if len(found.observed) == 1:
+    if len(found.observed) == 1 and not found.categories:
         return {"value": lambda values: values[:, 0]}
     if found.is_binary:
-        return {"share of ones": _share(1), **series}
-    if law.family in CATEGORIES:
+        return {found.share_name: _share(1), **series}
+    if found.categories:
         values, counts = np.unique(found.observed, return_counts=True)
         return {
-            f"share of category {value:g}": _share(value)
+            f"share of category {found.categories.labels[int(value)]}": _share(value)
             for value in np.sort(values[np.argsort(-counts)[:6]])
         }
     counted = law.support.bounds().integer and law.support.bounds().low == 0

@@ -1,6 +1,8 @@
 """Rows made up to show one predictor's effect, with every other input held at a typical value."""
 
+import itertools
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.inference.prediction import predict
+from conjugo.ir import Array
 from conjugo.model import Observation, Structure
 from conjugo.model.alignment import Alignment
 from conjugo.model.encoding import Encoder
@@ -21,16 +24,37 @@ Predictors = Mapping[str, Mapping[str, Any]]  # as in `Encoder.predictors`
 
 _UNSEEN = "(a new group)"
 _FEW_VALUES = 12
+_MOST_CELLS = 500
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """`inputs` are what the model was given, and `held` says in words what did not vary."""
+    """Predictions at the rows that the fit determines, which `kept` flags.
 
-    prediction: Prediction
+    A formula's `pooled` groups have no effects in `typical`, and are new groups in `new_rows`. `inputs` are
+    what the model was given, and `held` says in words what else did not vary.
+    """
+
+    typical: Prediction
+    new_rows: Prediction
+    kept: np.ndarray
     inputs: Mapping[str, Any]
     held: list[str]
+    pooled: list[str]
     per_trial: bool
+
+
+def describe_numbers(values: Array) -> dict[str, Any]:
+    """As `Encoder.predictors` describes a column."""
+    distinct = np.unique(values[~np.isnan(values)])
+    facts = {
+        "kind": "number",
+        "typical": np.nanquantile(values, 0.5, method="higher"),  # a value that occurs
+        "low": distinct[0],
+        "high": distinct[-1],
+        "whole": (distinct == distinct.round()).all(),
+    }
+    return facts | {"values": distinct.tolist()} if len(distinct) <= _FEW_VALUES else facts
 
 
 def _describe_input(model: Structure, expr: ir.Expr) -> dict[str, Any]:
@@ -42,12 +66,9 @@ def _describe_input(model: Structure, expr: ir.Expr) -> dict[str, Any]:
             "typical": labels[np.bincount(values.astype(int).ravel()).argmax()],
             "levels": labels,
         }
-    typical = np.nanquantile(values, 0.5, axis=0, method="higher")  # a value that occurs
     if expr.ndim > 1:
-        return {"kind": "matrix", "typical": typical}
-    if len(distinct := np.unique(values)) <= _FEW_VALUES and (distinct == distinct.round()).all():
-        return {"kind": "number", "typical": typical, "values": distinct}  # it may be an index or a count
-    return {"kind": "number", "typical": typical, "low": np.nanmin(values), "high": np.nanmax(values)}
+        return {"kind": "matrix", "typical": np.nanquantile(values, 0.5, axis=0, method="higher")}
+    return describe_numbers(values)
 
 
 def predictors_of(model: Structure, encoder: Encoder, term: Observation) -> Predictors:
@@ -61,6 +82,18 @@ def predictors_of(model: Structure, encoder: Encoder, term: Observation) -> Pred
         for name, expr in model.inputs.items()
         if name in used and rows is not None and alignment.of(expr)[:1] == (rows,)
     }
+
+
+def fitted_column(model: Structure, inputs: Mapping[str, Any], values: Sequence[Any]) -> Array | None:
+    """A predictor in the fitted rows, if the model holds it untransformed. `inputs` encode these `values`."""
+    for name, given in inputs.items():
+        expr = model.inputs.get(name)
+        if expr is None or expr.attr.dimension or not expr.shape or ir.is_absent(expr):
+            continue
+        for at, column in enumerate(np.reshape(given, (len(values), -1)).T):
+            if np.array_equal(column, values):
+                return expr.value.reshape(expr.shape[0], -1)[:, at]
+    return None
 
 
 def trials_of(term: Observation) -> str | None:
@@ -87,21 +120,50 @@ def _without_effects(posterior: Posterior, term: Observation, dimensions: set[st
     return Posterior(Plan(model, model, model), replace(posterior.sample, values=values))
 
 
-def _of_formula(
-    posterior: Posterior, term: Observation, inputs: dict[str, Any], pooled: Sequence[str]
-) -> Posterior:
-    """Group terms that involve a `pooled` column are left out, and `inputs` gets a fitted label for them."""
-    model, dimensions = posterior.model, set()
-    for name, expr in model.inputs.items():
-        dimension = expr.attr.dimension
-        if dimension is not None and not {dimension, *dimension.split(":")}.isdisjoint(pooled):
-            dimensions.add(dimension)
-            inputs[name] = [model.dimensions[dimension][0]] * len(inputs[name])
-    return _without_effects(posterior, term, dimensions) if dimensions else posterior
+def _pooled_indices(model: Structure, groups: Sequence[str]) -> dict[str, str]:
+    """The input and dimension of each of a formula's group terms that involves one of these columns."""
+    dimensions = {name: expr.attr.dimension for name, expr in model.inputs.items() if expr.attr.dimension}
+    return {name: one for name, one in dimensions.items() if not {one, *one.split(":")}.isdisjoint(groups)}
+
+
+def _table(held: Mapping[str, Any], varied: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
+    count = len(next(iter(varied.values())))
+    return {name: [value] * count for name, value in held.items()} | dict(varied)
+
+
+def _estimable(
+    encoder: Encoder, typical: dict[str, Any], at: Mapping[str, Any], varied: Mapping[str, Sequence[Any]]
+) -> tuple[dict[str, Any], np.ndarray]:
+    """Values to hold, and the rows that the fit determines there. The commonest levels may never meet."""
+    count = len(next(iter(varied.values())))
+    factors = {n: one for n, one in encoder.predictors.items() if n in typical and one["kind"] == "factor"}
+    choices = [dict.fromkeys([one["typical"], *one["levels"]]) for one in factors.values()]
+    for levels in itertools.islice(itertools.product(*choices), _MOST_CELLS):
+        held = typical | dict(zip(factors, levels, strict=True)) | dict(at)
+        if (kept := np.broadcast_to(encoder.estimable(_table(held, varied)), count)).any():
+            return held, kept
+    raise ConjugoError(
+        f"The fitted rows determine no prediction along {' and '.join(varied)} at the values held. "
+        "Choose levels that occur together, with at=."
+    )
 
 
 def shown(value: Any) -> str:
     return "its medians" if np.ndim(value) else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _predictions(
+    posterior: Posterior, encoder: Encoder, term: Observation, inputs: dict[str, Any], indices: dict[str, str]
+) -> tuple[Prediction, Prediction]:
+    """With the effects of these indices at zero, and with those of new groups."""
+    entropy, dimensions = posterior.sample.entropy, posterior.model.dimensions
+    unseen = {name: [_UNSEEN] * len(inputs[name]) for name in indices}
+    new_rows = predict(posterior, inputs | unseen, entropy, encoder)
+    if not indices:
+        return new_rows, new_rows
+    fitted = {name: [dimensions[dimension][0]] * len(inputs[name]) for name, dimension in indices.items()}
+    without = _without_effects(posterior, term, set(indices.values()))
+    return predict(without, inputs | fitted, entropy, encoder), new_rows
 
 
 def scenario(
@@ -111,33 +173,30 @@ def scenario(
     varied: Mapping[str, Sequence[Any]],
     at: Mapping[str, Any],
 ) -> Scenario:
-    """A group that is not named has no effects in a formula. Otherwise it is new, or else the largest."""
-    model, count = posterior.model, len(next(iter(varied.values())))
-    predictors = predictors_of(model, encoder, term)
-    fixed = {name: one["typical"] for name, one in predictors.items() if name not in varied} | dict(at)
-    groups = [name for name in fixed if predictors[name]["kind"] == "group" and name not in at]
-    trials = trials_of(term)
-    per_trial = trials is not None and trials not in {*varied, *at}
+    """A group that is not named is pooled in a formula. Otherwise it is new, or else the largest."""
+    model, predictors = posterior.model, predictors_of(posterior.model, encoder, term)
+    typical = {name: one["typical"] for name, one in predictors.items() if name not in {*varied, *at}}
+    held, kept = _estimable(encoder, typical, at, varied)
+    varied = {name: list(itertools.compress(values, kept)) for name, values in varied.items()}
+    groups = [name for name in typical if predictors[name]["kind"] == "group"]
+    pooled = groups if encoder.formula else []
+    per_trial = trials_of(term) is not None and trials_of(term) not in {*varied, *at}
     posterior = affordable(
         posterior, sum(model.parameters[n].symbol.size for n in term.distribution.variables)
     )
 
     def attempt(values: dict[str, Any]) -> Scenario:
-        inputs = dict(encoder({name: [value] * count for name, value in values.items()} | dict(varied)))
+        inputs = dict(encoder(_table(values, varied)))
         words = {n: f"a new {n}" if v is _UNSEEN else f"{n} = {shown(v)}" for n, v in values.items()}
+        words = {name: text for name, text in words.items() if name not in pooled}
         if per_trial:
-            inputs[trials] = np.ones(count)
+            inputs[str(trials_of(term))] = np.ones(kept.sum())
             words = {name: text for name, text in words.items() if not counts_trials(term, name)}
-        if encoder.formula:
-            words |= {name: f"{name} effects at zero" for name in groups}
-        source = _of_formula(posterior, term, inputs, groups) if encoder.formula else posterior
-        return Scenario(
-            predict(source, inputs, posterior.sample.entropy), inputs, [*words.values()], per_trial
-        )
+        predictions = _predictions(posterior, encoder, term, inputs, _pooled_indices(model, pooled))
+        return Scenario(*predictions, kept, inputs, [*words.values()], pooled, per_trial)
 
-    if groups and not encoder.formula:
-        try:
-            return attempt(fixed | dict.fromkeys(groups, _UNSEEN))
-        except ConjugoError:
-            pass  # there is no population to draw from, or a new group needs inputs of its own
-    return attempt(fixed)
+    if groups and not pooled:
+        # There may be no population to draw from, or a new group may need inputs of its own.
+        with suppress(ConjugoError):
+            return attempt(held | dict.fromkeys(groups, _UNSEEN))
+    return attempt(held)

@@ -45,8 +45,10 @@ def _statistic_row(statistic: Statistic) -> list[str]:
     return [statistic.name, verdict, seen, f"{start} to {end}", f"{statistic.p_value:.3f}"]
 
 
-def _predictive(posterior: Posterior, term: Observation, section: Section) -> Iterator[Block]:
-    found = replicate(posterior, term)
+def _predictive(
+    posterior: Posterior, encoder: Encoder, term: Observation, section: Section
+) -> Iterator[Block]:
+    found = replicate(posterior, term, encoder)
     measured = statistics(found)
     caption = f"{term.name} against {len(found.draws):,} data sets drawn from the fitted model."
     if found.censored.any():
@@ -68,7 +70,7 @@ def listed(names: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def checks(posterior: Posterior) -> Section:
+def checks(posterior: Posterior, encoder: Encoder) -> Section:
     section, responses = Section("checks", "Checks"), posterior.model.observations
     section.blocks.append(Text("Convergence", "heading"))
     if posterior.plan.sampled:
@@ -78,7 +80,7 @@ def checks(posterior: Posterior) -> Section:
         section.blocks.append(Text("No Markov chain was run, so there is no convergence to check."))
     section.blocks.append(Text("Predictive checks", "heading"))
     made = [
-        section.attempt(f"check of {term.name}", partial(_predictive, posterior, term, section))
+        section.attempt(f"check of {term.name}", partial(_predictive, posterior, encoder, term, section))
         for term in responses[:_MOST_RESPONSES]
     ]
     if any(made):

@@ -66,7 +66,7 @@ def _shrinkage(posterior: Posterior, name: str) -> Iterator[Block]:
 
 
 def _effect(posterior: Posterior, encoder: Encoder, name: str) -> Iterator[Block]:
-    yield images(effect(posterior, encoder, [name]), f"The expected response against {name}.")
+    yield images(effect(posterior, encoder, [name]), f"What the model predicts against {name}.")
 
 
 def _add_effects(section: Section, posterior: Posterior, encoder: Encoder) -> None:

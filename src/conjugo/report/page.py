@@ -69,7 +69,7 @@ def _render(**values: Any) -> str:
 def write_report(posterior: Posterior, options: Options, encoder: Encoder, path: PathArgument) -> None:
     check_writable(path)
     model = posterior.model
-    judged = [checks(posterior), prior_sensitivity(posterior, encoder)]
+    judged = [checks(posterior, encoder), prior_sensitivity(posterior, encoder)]
     subjects = [term.name for term in model.observations] or model.reported or ["an empty model"]
     page = _render(
         title=encoder.formula or f"A fit of {listed(subjects)}",

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from conjugo.model import Dims, Observation, Structure
+from conjugo.model.encoding import Encoder
 from conjugo.model.partitioned import absent_inputs, require_rows
+from conjugo.results.categories import observed_values
 from conjugo.results.posterior import Posterior
 
 _MOST_UNASKED = 1 << 25  # numbers in a log likelihood
@@ -79,7 +81,9 @@ def _log_likelihood(posterior: Posterior, term: Observation, naming: _Naming) ->
     return naming.array(term.name, draws, term.dims[: present.ndim], ("chain", "draw"))
 
 
-def datasets(posterior: Posterior, *, log_likelihood: bool | None = None) -> dict[str, Any]:
+def datasets(
+    posterior: Posterior, encoder: Encoder | None = None, *, log_likelihood: bool | None = None
+) -> dict[str, Any]:
     """ArviZ's groups. With None, the log likelihood is among them if it takes little memory."""
     import xarray
 
@@ -96,7 +100,9 @@ def datasets(posterior: Posterior, *, log_likelihood: bool | None = None) -> dic
         "sample_stats": [
             xarray.DataArray(stat, sampled, tuple(sampled), n) for n, stat in sample.stats.items()
         ],
-        "observed_data": [naming.array(term.name, term.value.value, term.dims) for term in present],
+        "observed_data": [
+            naming.array(term.name, observed_values(model, term, encoder), term.dims) for term in present
+        ],
     }
     seen = [term for term in present if term.counts.any()]
     if log_likelihood is None:

@@ -15,6 +15,7 @@ from conjugo.distributions.finite import Finite
 from conjugo.errors import ConjugoError, UnknownNameError, unknown_name
 from conjugo.results import density
 from conjugo.tables import Label, label_key
+from conjugo.tables.matching import match_label
 
 Labels = tuple[tuple[Label, ...] | None, ...]
 
@@ -179,8 +180,11 @@ class Marginal:
         if isinstance(key, slice):
             return key
         labels, length = self.labels[axis], self.shape[axis]
-        if labels is not None and label_key(key) in self._label_positions[axis]:
-            return self._label_positions[axis][label_key(key)]
+        if labels is not None:
+            positions = self._label_positions[axis]
+            spelling = label_key(key if label_key(key) in positions else match_label(key, labels))
+            if spelling in positions:
+                return positions[spelling]
         # A number is a position only where it cannot be mistaken for a label.
         if isinstance(key, Integral) and all(isinstance(label, str) for label in labels or ()):
             if -length <= int(key) < length:

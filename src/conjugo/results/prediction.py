@@ -1,7 +1,8 @@
 """Predictions: a marginal for each response, drawn only when asked for."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +11,12 @@ import numpy as np
 from conjugo import ir
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.graphs.nodes import printable
+from conjugo.model import element_names
+from conjugo.results.categories import Categories, CategoryMarginal, as_numbers
 from conjugo.results.marginal import Marginal
 from conjugo.results.summary import format_table, summarise, table_cells
 from conjugo.tables import Label
+from conjugo.tables.matching import match_label
 
 if TYPE_CHECKING:
     import pandas
@@ -72,6 +76,19 @@ class Predicted(Marginal):
         return self._moments[1].copy() if self._is_streamed() else super().sd()
 
 
+@dataclass(frozen=True)
+class Chances:
+    """The chances of a response's categories.
+
+    `table` gives the predictive ones, with a last axis of categories. `marginal` gives one code's chance
+    given the parameters.
+    """
+
+    categories: Categories
+    table: Callable[[], np.ndarray]
+    marginal: Callable[[int], Marginal]
+
+
 class Prediction(Mapping[str, Marginal]):
     """A mapping from each response to its marginal. Derived quantities can be looked up by name too.
 
@@ -85,10 +102,12 @@ class Prediction(Mapping[str, Marginal]):
         expected: Mapping[str, Callable[[], Marginal]],
         unseen: Mapping[str, tuple[Label, ...]] | None = None,
         notes: Sequence[str] = (),
+        chances: Mapping[str, Chances] | None = None,
     ) -> None:
         self._names, self._makers, self._expected = tuple(names), makers, expected
         self._made: dict[Callable[[], Marginal], Marginal] = {}
         self.unseen, self.notes = dict(unseen or {}), tuple(notes)
+        self.chances = dict(chances or {})
 
     def _find(self, kind: str, name: str, makers: Mapping[str, Callable[[], Marginal]]) -> Marginal:
         if name not in makers:
@@ -113,10 +132,46 @@ class Prediction(Mapping[str, Marginal]):
         """The marginal of a response's mean given the parameters, which leaves out the noise of a new row."""
         return self._find("predicted response", name, self._expected)
 
+    def _chances_of(self, name: str) -> Chances:
+        if name not in self._expected:
+            raise unknown_name("predicted response", name, self._expected)
+        if name not in self.chances:
+            raise ConjugoError(
+                f"{name} is not binary, ordinal or Categorical, so it has no categories to give chances for. "
+                f"Use predicted[{name!r}].interval() or its draws."
+            )
+        return self.chances[name]
+
+    def probabilities(self, name: str) -> "pandas.DataFrame":
+        """The chances of a response's categories: a row for each element, and a column for each label."""
+        import pandas
+
+        chances, marginal = self._chances_of(name), self[name]
+        labels = chances.categories.labels
+        columns = (False, True) if labels == ("False", "True") else as_numbers(labels) or labels
+        rows = element_names(name, marginal.shape, marginal.labels)
+        return pandas.DataFrame(chances.table().reshape(len(rows), -1), rows, list(columns))
+
+    def probability(self, name: str, label: Any) -> Marginal:
+        """The marginal of one category's chance given the parameters, which shows how well that is known."""
+        chances = self._chances_of(name)
+        labels = chances.categories.labels
+        if (found := match_label(label, labels)) not in labels:
+            raise unknown_name(f"category of {name} called", label, labels)
+        return chances.marginal(labels.index(found))
+
+    def _summarised(self, names: Iterable[str]) -> Iterator[Marginal]:
+        """A response that has no mean is described by the chance of each category."""
+        for name in names:
+            if isinstance(marginal := self[name], CategoryMarginal):
+                yield from map(self.chances[name].marginal, range(len(marginal.categories.labels)))
+            else:
+                yield marginal
+
     def summary(self, names: str | Sequence[str] | None = None) -> "pandas.DataFrame":
         """A row for each element of the named quantities, or of all that the mapping lists."""
         chosen = [names] if isinstance(names, str) else self if names is None else names
-        return summarise(self[name] for name in chosen).to_frame()
+        return summarise(self._summarised(chosen)).to_frame()
 
     def __repr__(self) -> str:
-        return "\n".join([format_table(table_cells(self.values())), *map(printable, self.notes)])
+        return "\n".join([format_table(table_cells(self._summarised(self))), *map(printable, self.notes)])

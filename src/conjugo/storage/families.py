@@ -19,7 +19,7 @@ _NAMES = {
         Normal StudentT Cauchy Laplace Logistic Flat HalfNormal HalfCauchy HalfStudentT HalfFlat LogNormal
         Gamma Exponential InverseGamma ScaledInverseChi2 Pareto Lomax BetaPrime Weibull Uniform Beta
         Bernoulli Binomial Poisson NegativeBinomial BetaBinomial BetaNegativeBinomial Categorical
-        OrderedLogistic DiscreteUniform PointMass Dirichlet Multinomial DirichletMultinomial
+        OrderedLogistic OrderedProbit DiscreteUniform PointMass Dirichlet Multinomial DirichletMultinomial
         MultivariateNormal MultivariateStudentT NormalInverseGamma LKJ Wishart InverseWishart
         Truncated Mixture Transformed
     """,

@@ -14,8 +14,10 @@ from conjugo.errors import ConjugoError
 from conjugo.files import PathArgument, check_writable
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
+from conjugo.model.encoding import Encoder
 from conjugo.reduce import Plan
 from conjugo.results import Diagnostics, Posterior, Sample
+from conjugo.results.categories import observed_numbers
 from conjugo.storage import netcdf
 from conjugo.storage.expressions import GraphReader, GraphWriter
 from conjugo.storage.families import read_distribution, write_distribution
@@ -152,7 +154,10 @@ def _read_structures(
     return (model, compact), laws
 
 
-def write_fit(saved: Saved, path: PathArgument, *, all_draws: bool = False) -> None:
+def write_fit(
+    saved: Saved, path: PathArgument, *, all_draws: bool = False, encoder: Encoder | None = None
+) -> None:
+    """With the `encoder`, other programs find coded responses on the data's own scale."""
     check_writable(path)
     posterior = saved.posterior
     model, sample = posterior.model, posterior.sample
@@ -170,7 +175,7 @@ def write_fit(saved: Saved, path: PathArgument, *, all_draws: bool = False) -> N
     }
     stats = {name: (np.asarray(values), ()) for name, values in sample.stats.items()}
     responses = {
-        term.name: (term.value.value, term.dims)
+        term.name: (observed_numbers(model, term, encoder), term.dims)
         for term in model.observations
         if not ir.is_absent(term.value)
     }

@@ -5,30 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions import Categorical, Distribution, Interval, Support
+from conjugo.distributions import Categorical, Distribution
 from conjugo.distributions.finite import Finite
-from conjugo.distributions.points import Points
-from conjugo.distributions.supports import Union
-from conjugo.ir import Array, Expr
+from conjugo.distributions.points import listed_values
+from conjugo.ir import Expr
 from conjugo.model import Parameter, Structure
 from conjugo.reduce.discrete.elimination import replaced
 from conjugo.reduce.plan import Plan, Reduction, Substitution
 
 
-def _listed(support: Support) -> Array | None:
-    if isinstance(support, Points):
-        return support.values.value
-    if isinstance(support, Union):
-        parts = [values for part in support.parts if (values := _listed(part)) is not None]
-        return np.unique(np.concatenate(parts)) if len(parts) == len(support.parts) else None
-    if isinstance(support, Interval) and support.low is not None and support.low is support.high:
-        return None if support.low.variables else np.unique(support.low.value)
-    return None
-
-
-def listed_values(parameter: Parameter) -> Expr | None:
-    """The values of a Finite prior, of fixed point masses, or of a mixture or truncation of such."""
-    values = _listed(parameter.distribution.support)
+def values_of(parameter: Parameter) -> Expr | None:
+    values = listed_values(parameter.distribution.support)
     return None if values is None else ir.constant(values)
 
 
@@ -48,7 +35,7 @@ def by_positions(structure: Structure) -> Structure:
     """The same model, in which each unknown with a list of values is derived from its position."""
     for name in list(structure.parameters):
         parameter = structure.parameters[name]
-        if (values := listed_values(parameter)) is not None:
+        if (values := values_of(parameter)) is not None:
             position = _position_of(parameter, values, structure)
             structure = replaced(structure, name, values[position.symbol], [position])
             structure = replace(structure, derived={name: values[position.symbol], **structure.derived})
@@ -81,7 +68,7 @@ def index_values(work: Reduction) -> None:
     """Sums and samplers run over whole numbers, so this is done even when rewrites are off."""
     for name in list(work.structure.parameters):
         structure, parameter = work.structure, work.structure.parameters[name]
-        if (values := listed_values(parameter)) is not None:
+        if (values := values_of(parameter)) is not None:
             position = _position_of(parameter, values, structure)
             work.apply(
                 replaced(structure, name, values[position.symbol], [position]),

@@ -9,7 +9,7 @@ from conjugo.distributions import Categorical, Distribution, Mixture, Normal, Po
 from conjugo.ir import Expr
 from conjugo.model import Parameter, Structure
 from conjugo.reduce.discrete.elimination import is_whole, replaced
-from conjugo.reduce.discrete.positions import index_values, listed_values
+from conjugo.reduce.discrete.positions import index_values, values_of
 from conjugo.reduce.plan import Reduction, Substitution
 
 _NARROW = 30  # the ratio of widths from which one step size cannot serve both
@@ -101,7 +101,7 @@ def split_spikes(work: Reduction) -> bool:
         prior, parts = parameter.distribution, _Parts(parameter, structure)
         if parameter.ordered or prior.event_ndim:
             continue
-        if isinstance(prior, Mixture) and listed_values(parameter) is not None:
+        if isinstance(prior, Mixture) and values_of(parameter) is not None:
             continue
         declined = name in work.reasons and name not in work.keep
         needed = work.thorough and name in work.keep  # by an estimate, which has no use for its parts
