@@ -83,6 +83,17 @@ def _method(name: str) -> Callable[..., Expr]:
     return lambda *inputs, **options: _library().call_for_numpy(name, inputs, options)
 
 
+def _variables_of(args: tuple[Expr, ...]) -> frozenset[str]:
+    """The union, which is an argument's own set wherever that holds the others."""
+    names: frozenset[str] = frozenset()
+    for position, arg in enumerate(args):
+        if names is arg.variables or names <= arg.variables:
+            names = arg.variables
+        elif not arg.variables <= names:
+            return names.union(*(other.variables for other in args[position:]))
+    return names
+
+
 class Expr:
     """An array expression. It follows NumPy: operators, comparisons, `@`, indexing and broadcasting.
 
@@ -94,11 +105,7 @@ class Expr:
 
     def __init__(self, op: str, args: tuple[Expr, ...], attr: Any, shape: Shape) -> None:
         self.op, self.args, self.attr, self.shape = op, args, attr, shape
-        names = frozenset([attr.name]) if op == "variable" else frozenset()
-        for arg in args:
-            if not arg.variables <= names:
-                names = arg.variables if names <= arg.variables else names | arg.variables
-        self.variables: frozenset[str] = names
+        self.variables: frozenset[str] = frozenset([attr.name]) if op == "variable" else _variables_of(args)
 
     @property
     def operation(self) -> Operation:

@@ -1,7 +1,7 @@
 """Sums and maxima along axes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -16,6 +16,7 @@ from conjugo.ir.operation import Linear, Lowering, Operation
 Axes = int | Sequence[int] | None
 
 _SHORT_AXIS = 8  # up to this length, reducing an axis is unrolled
+_LONGEST_CHAIN = 32
 
 
 def _checked_axes(value: Expr, axes: Axes) -> Shape:
@@ -145,6 +146,14 @@ CUMSUM = Operation(
     bounds=lambda expr, x: sum_of(x, 0, expr.args[0].size),
     linear=Linear.FIRST,
 )
+
+
+def add_all(terms: Iterable[Expr]) -> Expr:
+    """The sum, as a shallow tree. Each node lists its variables, so one long chain takes quadratic memory."""
+    parts = list(terms)
+    while len(parts) > _LONGEST_CHAIN:
+        parts = [add_all(parts[at : at + _LONGEST_CHAIN]) for at in range(0, len(parts), _LONGEST_CHAIN)]
+    return reduce(elementwise.add, parts, constant(0))
 
 
 def mean(value: Any, axis: Axes = None, keepdims: bool = False) -> Expr:

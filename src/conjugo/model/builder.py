@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -14,9 +13,12 @@ from conjugo.errors import AbsentRowsError, ConjugoError, unknown_name
 from conjugo.ir import Expr
 from conjugo.model import checks
 from conjugo.model.dimensions import Dims, broadcast_dims
+from conjugo.model.draft import Draft, Editor
 from conjugo.model.partitioned import cluster, is_partitioned, settled
 from conjugo.model.structure import Factor, Observation, Parameter, Structure
-from conjugo.tables import Label, as_numbers, factorize, label_key
+from conjugo.tables import as_numbers, factorize, label_key
+from conjugo.tables.labels import label_of
+from conjugo.tables.matching import match_labels
 
 DimsArgument = str | Sequence[str | int | None] | None
 
@@ -38,28 +40,18 @@ def _lengths(name: str, shape: Any) -> ir.Shape:
     return tuple(map(int, lengths))
 
 
-class ModelBuilder:
-    """Each declaration is checked, then replaces `structure` with a larger one."""
+class ModelBuilder(Editor):
+    """Each declaration is checked, then added to `structure`."""
 
     def __init__(self, structure: Structure | None = None) -> None:
-        self.structure = structure or Structure()
+        super().__init__(structure or Structure())
         self._flags: set[Expr] = set()  # inputs that came as booleans
 
     def _check_name(self, name: str, *, shared_with: Any = None) -> None:
         if not isinstance(name, str) or not name.strip() or "\0" in name:
             raise ConjugoError(f"A name must be text, such as 'mu', but got {name!r}. The name comes first.")
-        structure = self.structure
-        taken = name in structure.inputs and structure.inputs[name] is not shared_with
-        if taken or name in structure.derived or any(term.name == name for term in structure.terms):
+        if self._draft.inputs.get(name, shared_with) is not shared_with or self._draft.defines(name):
             raise ConjugoError(f"The model already has something called {name!r}. Choose another name.")
-
-    def _with_input(self, expr: Expr, dims: Dims) -> Structure:
-        name, structure = expr.attr.name, self.structure
-        return replace(
-            structure,
-            inputs={**structure.inputs, name: expr},
-            input_dims={**structure.input_dims, name: dims},
-        )
 
     def _axes(
         self, name: str, dims: DimsArgument, shape: ir.Shape | None, last: ir.Shape = ()
@@ -70,10 +62,10 @@ class ModelBuilder:
             raise ConjugoError(f"{name} has shape {shape} but dims={dims!r}. Name every axis, or put None.")
         lengths = []
         for axis, entry in enumerate(entries):
-            if isinstance(entry, str) and entry not in self.structure.dimensions:
-                hint = unknown_name("dimension", entry, self.structure.dimensions)
+            if isinstance(entry, str) and entry not in self._draft.dimensions:
+                hint = unknown_name("dimension", entry, self._draft.dimensions)
                 raise ConjugoError(f"{hint} Declare it before {name}, with m.group or m.dimension.")
-            length = len(self.structure.dimensions[entry]) if isinstance(entry, str) else entry
+            length = len(self._draft.dimensions[entry]) if isinstance(entry, str) else entry
             if length is None and shape is None:
                 if len(entries) - axis > len(last):
                     raise ConjugoError(f"Axis {axis} of {name} has no length. Put a number for None in dims.")
@@ -87,7 +79,7 @@ class ModelBuilder:
 
     def dimension(self, name: str, labels: Any) -> None:
         """Declare a named axis with these labels, in this order. A number gives 0, 1, 2 and so on."""
-        if name in self.structure.dimensions:
+        if name in self._draft.dimensions:
             raise ConjugoError(f"The model already has a dimension called {name!r}.")
         codes, distinct = factorize(name, range(labels) if isinstance(labels, int) else labels)
         if len(distinct) < len(codes):
@@ -95,10 +87,11 @@ class ModelBuilder:
             raise ConjugoError(
                 f"The dimension {name} has the label {repeated!r} twice. For rows, use m.group."
             )
-        self._set_labels(name, tuple(distinct[code] for code in codes))
+        self._draft.set_labels(name, tuple(distinct[code] for code in codes))
 
-    def _set_labels(self, name: str, labels: tuple[Label, ...]) -> None:
-        self.structure = replace(self.structure, dimensions={**self.structure.dimensions, name: labels})
+    def _is_in_use(self, dimension: str) -> bool:
+        parameters = [parameter.dims for parameter in self._draft.parameters.values()]
+        return any(dimension in dims for dims in (*parameters, *self._draft.input_dims.values()))
 
     def group(self, name: str, labels: Any, *, dimension: str | None = None) -> Expr:
         """An index from one label per row. It declares a dimension of that name, or shares `dimension`."""
@@ -106,31 +99,31 @@ class ModelBuilder:
         dimension = dimension or name
         partitioned = is_partitioned(labels)
         codes, distinct = factorize(name, cluster().distinct_labels(name, labels) if partitioned else labels)
-        known = self.structure.dimensions.get(dimension, ())
+        known = self._draft.dimensions.get(dimension, ())
         positions = {label: position for position, label in enumerate(known)}
         if unseen := [label for label in distinct if label not in positions]:
-            parameters = [parameter.dims for parameter in self.structure.parameters.values()]
-            if any(dimension in dims for dims in (*parameters, *self.structure.input_dims.values())):
+            if dimension in self._draft.dimensions and self._is_in_use(dimension):
                 raise ConjugoError(
                     f"{name} has the label {unseen[0]!r}, which the dimension {dimension} lacks. "
                     "Declare every group before the variables that use its dimension."
                 )
             positions |= {label: position for position, label in enumerate(unseen, len(known))}
-        self._set_labels(dimension, tuple(positions))
+        self._draft.set_labels(dimension, tuple(positions))
         index: Expr = (
             cluster().declare_column(self.structure, name, labels, dimension)
             if partitioned
             else ir.data(name, np.array([positions[label] for label in distinct], float)[codes], dimension)
         )
-        self.structure = self._with_input(index, (None,) * index.ndim)
+        self._draft.add_input(index, (None,) * index.ndim)
         return index
 
     def _by_label(self, name: str, values: Any, dims: DimsArgument) -> Any:
         """A mapping or a labelled Series put in the order of its dimension."""
-        labels = self.structure.dimensions.get(dims, ()) if isinstance(dims, str) else ()
+        labels = self._draft.dimensions.get(dims, ()) if isinstance(dims, str) else ()
         if not labels or not hasattr(values, "items"):
             return values
-        keyed = {label_key(key): value for key, value in values.items()}
+        keys = match_labels([label_of(key) for key, _ in values.items()], labels)
+        keyed = {str(key): value for key, (_, value) in zip(keys, values.items(), strict=True)}
         if not (absent := [label for label in labels if label_key(label) not in keyed]):
             return [keyed[label_key(label)] for label in labels]
         if isinstance(values, Mapping) or list(keyed) != list(map(str, range(len(labels)))):
@@ -149,7 +142,7 @@ class ModelBuilder:
         """A named input, which `predict` and `update` can replace."""
         self._check_name(name)
         expr, axes = self._input(name, values, dims)
-        self.structure = self._with_input(expr, axes)
+        self._draft.add_input(expr, axes)
         if not isinstance(values, Mapping) and _is_boolean(values):
             self._flags.add(expr)
         return expr
@@ -160,7 +153,7 @@ class ModelBuilder:
         fitting = [
             expr for expr in distribution.inputs if ir.broadcasts_to(expr.shape, distribution.batch_shape)
         ]
-        return broadcast_dims([(expr, self.structure.dims_of(expr)) for expr in fitting], shape)
+        return broadcast_dims([(expr, self._draft.dims_of(expr)) for expr in fitting], shape)
 
     def param(
         self,
@@ -174,7 +167,7 @@ class ModelBuilder:
         """An unknown with its prior. `dims` or `shape` give its full shape; `ordered` makes it increase."""
         self._check_name(name)
         checks.check_distribution(name, prior)
-        checks.check_inputs(name, prior.inputs, self.structure)
+        checks.check_inputs(name, prior.inputs, self._draft)
         if ir.is_absent(*prior.inputs):
             prior = prior.map(lambda expr, _: settled(self.structure, expr))
         if shape is None and dims is None:
@@ -185,7 +178,7 @@ class ModelBuilder:
             axes, lengths = self._axes(name, dims, given, prior.batch_shape + prior.event_shape)
         parameter = Parameter.declare(name, prior, lengths, axes, ordered=bool(ordered))
         checks.check_parameter(parameter)
-        self.structure = self.structure.adding(parameter)
+        self._draft.add(parameter)
         return parameter.symbol
 
     def observe(
@@ -210,34 +203,37 @@ class ModelBuilder:
             weights = self.data(f"weights({name})", weights)
         if is_partitioned(censored):
             censored = self.data(f"censored({name})", censored)
-        structure = self.structure
         if isinstance(values, Expr):
-            value, axes = values, self._axes(name, dims or structure.dims_of(values), values.shape)[0]
+            value, axes = values, self._axes(name, dims or self._draft.dims_of(values), values.shape)[0]
         else:
             value, axes = self._input(name, values, dims)
-            structure = self._with_input(value, axes)
         weights, censored = (None if extra is None else ir.as_expr(extra) for extra in (weights, censored))
-        checks.check_inputs(name, distribution.inputs, structure)
+        checks.check_inputs(name, distribution.inputs, self._draft)
         observation = Observation(name, distribution, value, axes, weights, censored)
         if ir.is_absent(*observation.inputs):
-            observation = observation.map(lambda expr: settled(structure, expr))
+            trial = Draft(self.structure)
+            if value is not values:
+                trial.add_input(value, axes)
+            observation = observation.map(lambda expr: settled(trial.structure, expr))
         with suppress(AbsentRowsError):  # each partition's values are checked where they are
             checks.check_observation(observation)
-        self.structure = structure.adding(observation)
+        if value is not values:
+            self._draft.add_input(value, axes)
+        self._draft.add(observation)
         return value
 
     def _expression(self, name: str, expression: Any) -> Expr:
         self._check_name(name)
         expr = ir.as_expr(expression)
-        checks.check_inputs(name, [expr], self.structure)
-        return settled(self.structure, expr)
+        checks.check_inputs(name, [expr], self._draft)
+        return settled(self.structure, expr) if ir.is_absent(expr) else expr
 
     def derive(self, name: str, expression: Any) -> Expr:
         """Record a quantity computed from others, to be reported with them."""
         expr = self._expression(name, expression)
-        self.structure = replace(self.structure, derived={**self.structure.derived, name: expr})
+        self._draft.derive(name, expr)
         return expr
 
     def add_logp(self, name: str, expression: Any, *, normalised: bool = False) -> None:
         """Add the sum of a term to the log density. Call it `normalised` only if it keeps every constant."""
-        self.structure = self.structure.adding(Factor(name, self._expression(name, expression), normalised))
+        self._draft.add(Factor(name, self._expression(name, expression), normalised))

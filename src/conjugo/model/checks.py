@@ -10,7 +10,7 @@ from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.model.likelihood import filled, partly_missing
-from conjugo.model.structure import Observation, Parameter, Structure
+from conjugo.model.structure import Declarations, Observation, Parameter
 
 
 def first_place(wrong: np.ndarray) -> tuple[tuple[int, ...], str]:
@@ -25,14 +25,17 @@ def check_distribution(name: str, distribution: object) -> None:
         raise ConjugoError(f"{name} needs a distribution such as cj.Normal(0, 1), but got {distribution!r}.")
 
 
-def check_inputs(name: str, expressions: Iterable[Expr], structure: Structure) -> None:
+def check_inputs(name: str, expressions: Iterable[Expr], structure: Declarations) -> None:
     """Every variable belongs to this model, no number is missing, and groups index their own dimension."""
     expressions = list(expressions)
     for expr in ir.walk(expressions):
         if expr.op in ("variable", "data"):
             ir.check_not_leaked(expr)
-            own = structure.quantities if expr.op == "variable" else structure.inputs
-            if own.get(expr.attr.name) is not expr:
+            parameter = structure.parameters.get(expr.attr.name)
+            own = (
+                structure.inputs.get(expr.attr.name) if expr.op == "data" else parameter and parameter.symbol
+            )
+            if own is not expr:
                 raise ConjugoError(f"{name} uses {expr!r} from another model. Declare it on this one.")
         is_here = expr.op in ("constant", "data") and not ir.is_absent(expr)
         if is_here and (missing := np.isnan(expr.value)).any():
@@ -47,7 +50,7 @@ def check_inputs(name: str, expressions: Iterable[Expr], structure: Structure) -
         structure.dims_of(expr)
 
 
-def _check_group_length(expr: Expr, structure: Structure) -> None:
+def _check_group_length(expr: Expr, structure: Declarations) -> None:
     for axis, index in enumerate(expr.args[1:], expr.attr):
         group, source = index.attr.dimension if index.op == "data" else None, expr.args[0]
         if group is not None and source.shape[axis] != len(structure.dimensions[group]):

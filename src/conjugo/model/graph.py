@@ -1,6 +1,7 @@
 """A model's dependency graph, with plates and captions."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 
 from conjugo import ir
 from conjugo.graphs import Graph, Node
@@ -14,24 +15,28 @@ def _inputs(term: Term) -> tuple[ir.Expr, ...]:
     return term.inputs if isinstance(term, Factor) else term.distribution.inputs
 
 
-def _responses_in(expressions: Iterable[ir.Expr], structure: Structure) -> list[str]:
-    """The responses that are read, either whole or through the data that they are made from."""
-    values = {observation.value for observation in structure.observations}
-    reached = set(ir.walk(expressions, stop=values.__contains__))
-    return [
-        observation.name
-        for observation in structure.observations
-        if observation.value in reached or not reached.isdisjoint(ir.leaves([observation.value]).values())
-    ]
+def _responses_read(structure: Structure) -> dict[Term, list[str]]:
+    """The responses that each term reads, either whole or through the data that they are made from."""
+    values, owners = {observation.value for observation in structure.observations}, defaultdict(list)
+    for position, observation in enumerate(structure.observations):
+        for expr in {observation.value, *ir.leaves([observation.value]).values()}:
+            owners[expr].append(position)
+    read = {}
+    for term in structure.terms:
+        reached = ir.walk(_inputs(term), stop=values.__contains__)
+        positions = {position for expr in reached for position in owners.get(expr, ())}
+        read[term] = [structure.observations[position].name for position in sorted(positions)]
+    return read
 
 
 def _parents(structure: Structure) -> dict[str, list[str]]:
-    parents = {}
+    parents, order = {}, {name: position for position, name in enumerate(structure.parameters)}
     for term in structure.terms:
-        used = frozenset().union(*(expr.variables for expr in _inputs(term)))
-        parents[term.name] = [name for name in structure.parameters if name in used]
-    for term in reversed(structure.terms):  # responses before priors, which may only borrow their numbers
-        for response in _responses_in(_inputs(term), structure):
+        used = {name for expr in _inputs(term) for name in expr.variables if name in order}
+        parents[term.name] = sorted(used, key=order.__getitem__)
+    # Responses go before priors, which may only borrow their numbers.
+    for term, responses in reversed(_responses_read(structure).items()):
+        for response in responses:
             if term.name not in ancestors(parents, [response]):
                 parents[term.name].append(response)
             elif isinstance(term, Observation):
@@ -48,11 +53,10 @@ def _share_parameters(parents: dict[str, list[str]], one: str, other: str, struc
             parents[name] = list(dict.fromkeys([*parents[name], *shared]))
 
 
-def _plates(term: Term, structure: Structure) -> tuple[str, ...]:
+def _plates(term: Term, rows: set[int]) -> tuple[str, ...]:
     if isinstance(term, Factor):
         return ()
     lengths = term.shape[: len(term.shape) - term.distribution.event_ndim]
-    rows = {child.shape[0] for child in structure.observations if child.shape}
     plates = []
     for axis, (length, dimension) in enumerate(
         zip(lengths, term.dims or (None,) * len(lengths), strict=False)
@@ -62,22 +66,19 @@ def _plates(term: Term, structure: Structure) -> tuple[str, ...]:
     return tuple(plates)
 
 
-def _node(term: Term, structure: Structure, roles: Mapping[str, str]) -> Node:
+def _node(term: Term, rows: set[int], roles: Mapping[str, str]) -> Node:
     if isinstance(term, Factor):
         return Node("factor")
     caption = repr(term.distribution)
     if len(caption) > _LONGEST_CAPTION:
         caption = term.distribution.family
     if isinstance(term, Observation):
-        return Node(
-            "observed", _plates(term, structure), caption + ", censored" * (term.censored is not None)
-        )
-    return Node(
-        roles.get(term.name, "latent"), _plates(term, structure), caption + ", ordered" * term.ordered
-    )
+        return Node("observed", _plates(term, rows), caption + ", censored" * (term.censored is not None))
+    return Node(roles.get(term.name, "latent"), _plates(term, rows), caption + ", ordered" * term.ordered)
 
 
 def model_graph(structure: Structure, roles: Mapping[str, str] | None = None) -> Graph:
     """A node for each parameter, response and added term. `roles` marks exact, integrated and sampled."""
-    nodes = {term.name: _node(term, structure, roles or {}) for term in structure.terms}
+    rows = {observation.shape[0] for observation in structure.observations if observation.shape}
+    nodes = {term.name: _node(term, rows, roles or {}) for term in structure.terms}
     return Graph(_parents(structure), nodes=nodes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -147,12 +148,34 @@ def depends_on(term: Term, name: str) -> bool:
     return any(name in expr.variables for expr in term.inputs)
 
 
+def variables_of(term: Term) -> frozenset[str]:
+    """The parameters that a term depends on, other than its own."""
+    return frozenset().union(*(expr.variables for expr in term.inputs))
+
+
 def total(terms: Iterable[Term]) -> Expr:
-    return sum((term.pointwise.sum() for term in terms), ir.constant(0))
+    return ir.add_all(term.pointwise.sum() for term in terms)
+
+
+class Declarations:
+    """What is looked up by name, in a finished `Structure` or in a `Draft` of one."""
+
+    dimensions: Mapping[str, tuple[Label, ...]]
+    inputs: Mapping[str, Expr]
+    input_dims: Mapping[str, Dims]
+    parameters: Mapping[str, Parameter]
+
+    def dims_of(self, expr: Expr) -> Dims:
+        own = {name: self.parameters[name].dims for name in expr.variables if name in self.parameters}
+        inputs = {name: self.input_dims[name] for name in ir.leaves([expr]) if name in self.input_dims}
+        return infer_dims(expr, inputs | own)
+
+    def labels(self, dims: Dims) -> tuple[tuple[Label, ...] | None, ...]:
+        return tuple(None if name is None else self.dimensions[name] for name in dims)
 
 
 @dataclass(frozen=True, eq=False)
-class Structure(_Part):
+class Structure(_Part, Declarations):
     """A whole model. Parameters come after those that their priors depend on."""
 
     dimensions: Mapping[str, tuple[Label, ...]] = field(default_factory=dict)
@@ -189,14 +212,15 @@ class Structure(_Part):
 
     def children(self, name: str) -> list[Term]:
         """The terms, other than its own prior, that depend on a parameter."""
-        return [term for term in self.terms if depends_on(term, name)]
+        return list(self._children.get(name, ()))
 
-    def dims_of(self, expr: Expr) -> Dims:
-        declared = {name: parameter.dims for name, parameter in self.parameters.items()}
-        return infer_dims(expr, {**self.input_dims, **declared})
-
-    def labels(self, dims: Dims) -> tuple[tuple[Label, ...] | None, ...]:
-        return tuple(None if name is None else self.dimensions[name] for name in dims)
+    @cached_property
+    def _children(self) -> dict[str, list[Term]]:
+        found = defaultdict(list)
+        for term in self.terms:
+            for name in variables_of(term):
+                found[name].append(term)
+        return found
 
     def without(self, terms: Iterable[Term]) -> Structure:
         gone = set(terms)

@@ -24,6 +24,7 @@ def integrate_rest(work: Reduction) -> None:
     if len(other.steps) > before:
         integrate_conjugate(other)
         if _unknowns(other) < _unknowns(work):
-            vars(work).update(vars(other))
+            work.structure, work.steps = other.structure, other.steps
+            work.rules, work.reasons = other.rules, other.reasons
     else:
         work.reasons |= other.reasons

@@ -13,6 +13,8 @@ from conjugo import ir
 from conjugo.distributions import Distribution
 from conjugo.ir import Array, Expr
 from conjugo.model import Parameter, Structure, notebook
+from conjugo.model.draft import Draft, Editor
+from conjugo.model.structure import Term
 
 
 class Step(ABC):
@@ -87,27 +89,45 @@ class Substitution(Step):
         return -self._log_jacobian
 
 
-@dataclass
-class Reduction:
+class Reduction(Editor):
     """A plan in the making. Rules change `structure`, and never remove the variables in `keep`.
 
     With `thorough`, they integrate whatever they can, even where sampling it would be quicker.
     """
 
-    structure: Structure
-    keep: frozenset[str] = frozenset()
-    thorough: bool = False
-    steps: list[Step] = field(default_factory=list)
-    rules: dict[str, str] = field(default_factory=dict)
-    reasons: dict[str, str] = field(default_factory=dict)
-    model: Structure = field(init=False)  # as the user wrote it
+    def __init__(
+        self,
+        structure: Structure,
+        keep: frozenset[str] = frozenset(),
+        thorough: bool = False,
+        rules: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(structure)
+        self.model = structure  # as the user wrote it
+        self.keep, self.thorough = keep, thorough
+        self.steps: list[Step] = []
+        self.rules: dict[str, str] = dict(rules or {})
+        self.reasons: dict[str, str] = {}
 
-    def __post_init__(self) -> None:
-        self.model = self.structure
+    @property
+    def draft(self) -> Draft:
+        """The model so far. A rule that goes variable by variable reads this, as `structure` is a copy."""
+        return self._draft
 
     def apply(self, structure: Structure, steps: Iterable[Step], rules: Mapping[str, str]) -> None:
         """Record a rewrite. `rules` says, for each variable or response that it touched, what was done."""
         self.structure = structure
+        self._record(steps, rules)
+
+    def exchange(
+        self, old: Iterable[Term], new: Iterable[Term], steps: Iterable[Step], rules: Mapping[str, str]
+    ) -> None:
+        """The same for a rewrite of a few terms, in a time that does not grow with the model."""
+        self.draft.remove(old)
+        self.draft.add(*new)
+        self._record(steps, rules)
+
+    def _record(self, steps: Iterable[Step], rules: Mapping[str, str]) -> None:
         self.steps += steps
         for name, rule in rules.items():
             self.rules[name] = f"{self.rules[name]}; {rule}" if name in self.rules else rule
@@ -135,6 +155,15 @@ class Plan:
     @cached_property
     def _step_of(self) -> dict[str, Step]:
         return {name: step for step in self.steps for name in step.names}
+
+    @cached_property
+    def _first_removal(self) -> dict[str, int]:
+        return {name: at for at, step in reversed(list(enumerate(self.steps))) for name in step.names}
+
+    def first_step(self, names: Iterable[str]) -> Step | None:
+        """The first step that removed one of these variables."""
+        positions = [self._first_removal[name] for name in names if name in self._first_removal]
+        return self.steps[min(positions)] if positions else None
 
     def step_of(self, name: str) -> Step | None:
         return self._step_of.get(name)
@@ -212,10 +241,10 @@ class Plan:
         )
 
     def _exact_step(self, names: frozenset[str]) -> Step | None:
-        """The first step that removed one of these variables, provided that all of them are exact."""
+        """The first step, provided that all of these variables are exact."""
         if any(self._status.get(name) != "exact" for name in names):
             return None
-        return next((step for step in self.steps if not names.isdisjoint(step.names)), None)
+        return self.first_step(names)
 
     def explain(self, name: str) -> str:
         """What was done to a variable and by which rule or, if it is sampled, why."""

@@ -58,7 +58,7 @@ def _left_on_workers(model: Structure) -> Plan:
     """The plan where partitioned rows do not reduce. No rule applies, since each would read them."""
     reason = "the partitioned rows do not reduce"
     for name, parameter in model.parameters.items():
-        if parameter.symbol.attr.integer:
+        if parameter.distribution.discrete:
             raise AbsentRowsError(
                 f"{name} is discrete, and {reason}, so it can be neither summed out nor sampled. Use "
                 "cj.Mixture for a choice in each row, or fit once for each value."

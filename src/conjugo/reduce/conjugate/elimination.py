@@ -1,6 +1,7 @@
 """Integrating out each variable that the table matches, and saying why the others stay."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,13 +10,13 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import Distribution, InverseGamma, InverseWishart
 from conjugo.ir import Expr, Shape
-from conjugo.model import Factor, Observation, Parameter, Structure
+from conjugo.model import Factor, Observation, Parameter
 from conjugo.reduce.conjugate import matching
 from conjugo.reduce.conjugate.links import ZERO, NotConjugateError
 from conjugo.reduce.conjugate.rows import Remnant, Rows
 from conjugo.reduce.conjugate.step import Conjugate, Restored
 from conjugo.reduce.conjugate.table import Kernel, Match, add_up
-from conjugo.reduce.plan import Conditional, Reduction
+from conjugo.reduce.plan import Reduction, Step
 
 _LONGEST_LAW = 80  # characters of a distribution that the plan will print
 _CANCELLATION = 1e4  # terms this much larger than their sum have lost digits that matter
@@ -24,7 +25,7 @@ _CANCELLATION = 1e4  # terms this much larger than their sum have lost digits th
 def _described(distribution: Distribution) -> str:
     nodes = ir.walk(distribution.inputs, ir.is_fixed)
     plain = all(
-        node.op in ir.NUMPY_FUNCTIONS or node.op == "broadcast_like" or not node.args
+        node.operation.elementwise or node.op == "broadcast_like" or not node.args
         for node in nodes
         if node.variables
     )
@@ -59,11 +60,41 @@ def _factors(name: str, terms: Sequence[Expr]) -> list[Factor]:
     return [Factor(f"marginal of {name}", term) for term in by_shape.values()]
 
 
+class _Pending:
+    """Rows that updates have left, in order and by the variables that they read."""
+
+    def __init__(self) -> None:
+        self.rows: dict[Rows, None] = {}
+        self.reading: dict[str, dict[Rows, None]] = defaultdict(dict)
+        self.in_spread = Counter[str]()
+
+    def add(self, rows: Rows) -> None:
+        self.rows[rows] = None
+        self.in_spread.update(_spread_variables(rows))
+        for name in rows.variables:
+            self.reading[name][rows] = None
+
+    def remove(self, rows: Rows) -> None:
+        del self.rows[rows]
+        self.in_spread.subtract(_spread_variables(rows))
+        for name in rows.variables:
+            del self.reading[name][rows]
+
+
+def _spread_variables(rows: Rows) -> frozenset[str]:
+    """A remnant's last argument is its precision or covariance, which may yet be conjugate."""
+    return rows.distribution.inputs[-1].variables if isinstance(rows.distribution, Remnant) else frozenset()
+
+
 class _Elimination:
-    """`pending` holds rows that updates have left, until they are used up or go back into the model."""
+    """`pending` holds rows until they are used up or go back into the model."""
 
     def __init__(self, work: Reduction) -> None:
-        self.work, self.pending = work, list[Rows]()
+        self.work, self.pending = work, _Pending()
+        self.families = {one.name: one.distribution.family for one in reversed(work.model.observations)}
+        self.positions = {name: position for position, name in enumerate(work.model.parameters)}
+        self.steps_given: dict[str, list[Step]] = defaultdict(list)
+        self._index(work.steps)
         self.reasons: dict[str, str] = {}
         self.labels = {
             name
@@ -71,12 +102,25 @@ class _Elimination:
             if parameter.distribution.discrete and parameter.symbol.size > 1
         }
 
+    def _index(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            for name in step.given:
+                self.steps_given[name].append(step)
+
+    def _remove(
+        self, parameter: Parameter, observations: list[Observation], terms: list[Expr], step: Step, rule: str
+    ) -> None:
+        self.work.exchange(
+            [parameter, *observations], _factors(parameter.name, terms), [step], {parameter.name: rule}
+        )
+        self._index([step])
+
     def _children(self, parameter: Parameter) -> tuple[list[Observation], list[Rows]]:
         name, observations = parameter.name, []
         if name in self.work.keep:
             raise NotConjugateError("it is kept, to be estimated or sampled as written")
         matching.check_unconstrained(parameter)
-        for term in self.work.structure.children(name):
+        for term in self.work.draft.children(name):
             if isinstance(term, Parameter):
                 raise NotConjugateError(
                     f"it is a hyperparameter of {term.name}, which is not observed and is not integrated out"
@@ -84,21 +128,21 @@ class _Elimination:
             if isinstance(term, Factor):
                 raise self._in_factor(name, term)
             observations.append(term)
-        return observations, [rows for rows in self.pending if name in rows.variables]
+        return observations, list(self.pending.reading[name])
 
     def _rows(self, observation: Observation) -> Rows:
         """Merged rows may be of another family than the user wrote, and the plan names the user's."""
         rows = Rows.of(observation)
-        written = [one.distribution.family for one in self.work.model.observations if one.name == rows.name]
-        return replace(rows, label=" ".join(["the", *written[:1], rows.name]))
+        written = [self.families[rows.name]] if rows.name in self.families else []
+        return replace(rows, label=" ".join(["the", *written, rows.name]))
 
     def _in_factor(self, name: str, factor: Factor) -> NotConjugateError:
-        removed = {one for step in self.work.steps if name in step.given for one in step.names}
-        gone = [one for one in self.work.model.parameters if one in removed]
+        removed = {one for step in self.steps_given[name] for one in step.names if one in self.positions}
+        gone = sorted(removed, key=self.positions.__getitem__)
         if not gone or not factor.normalised:
             return matching.in_factor(factor)
         reason = f"with {', '.join(gone)} integrated out, its posterior has no closed form"
-        if isinstance(self.work.structure.parameters[name].distribution, InverseGamma | InverseWishart):
+        if isinstance(self.work.draft.parameters[name].distribution, InverseGamma | InverseWishart):
             reason += "; a variance is exact with a mean only if the mean's prior is flat or scales with it"
         return NotConjugateError(reason)
 
@@ -108,17 +152,16 @@ class _Elimination:
             observations, _ = self._children(parameter)
         except NotConjugateError:
             return
-        prior, structure = parameter.distribution, self.work.structure
+        prior = parameter.distribution
         if any(term.counts.any() for term in observations):
             return
         if not prior.proper:
-            raise matching.improper(parameter, structure, np.asarray(True), "no row informs it")
+            raise matching.improper(parameter, self.work.draft, np.asarray(True), "no row informs it")
         if observations and matching.kernels_of(parameter):
             return  # the table also gives it a predictive
         guards = [ir.where(test, 0, -math.inf) for test in prior._conditions()]
-        reduced = structure.without([parameter, *observations]).adding(*_factors(parameter.name, guards))
         rule = f"{_described(prior)}, its prior, as no row informs it"
-        self.work.apply(reduced, [Restored(parameter.symbol, prior)], {parameter.name: rule})
+        self._remove(parameter, observations, guards, Restored(parameter.symbol, prior), rule)
 
     def integrate(self, parameter: Parameter) -> None:
         observations, pending = self._children(parameter)
@@ -129,31 +172,30 @@ class _Elimination:
                 raise NotConjugateError(
                     f"{rows.label} depends on the labels {labels[0]}, which integrating it would tie together"
                 )
-        kernel, matches = matching.update(parameter, children, self.work.structure)
+        kernel, matches = matching.update(parameter, children, self.work.draft)
         left = [matching.leftover(type(kernel), parameter.symbol, match) for match in matches]
         terms, remnants = self._marginal(kernel, matches)
-        self.pending = [rows for rows in self.pending if rows not in pending]
-        self.pending += [*remnants, *filter(None, left)]
-        reduced = self.work.structure.without([parameter, *observations])
-        self._record(parameter, children, Conjugate(kernel), reduced.adding(*_factors(parameter.name, terms)))
-
-    def _record(
-        self, parameter: Parameter, children: list[Rows], step: Conditional, reduced: Structure
-    ) -> None:
-        prior, sources = parameter.distribution, " and ".join(dict.fromkeys(rows.label for rows in children))
-        rule = f"{_described(prior)} to {_described(step.distribution)}, conjugate to {sources}"
-        self.work.apply(reduced, [step], {parameter.name: rule})
-        for name in prior.variables:  # an earlier rule may have said that this variable is in the way
-            self.work.reasons.pop(name, None)
-        # A remnant's last argument is its precision or covariance, which may yet be conjugate.
-        spreads = (
-            rows.distribution.inputs[-1] for rows in self.pending if isinstance(rows.distribution, Remnant)
+        for rows in pending:
+            self.pending.remove(rows)
+        for rows in [*remnants, *filter(None, left)]:
+            self.pending.add(rows)
+        step, sources = Conjugate(kernel), " and ".join(dict.fromkeys(rows.label for rows in children))
+        rule = (
+            f"{_described(parameter.distribution)} to {_described(step.distribution)}, conjugate to {sources}"
         )
-        for name in prior.variables.difference(*(spread.variables for spread in spreads)):
-            self.reasons[name] = (
-                f"it is a hyperparameter of {parameter.name}, and no prior is conjugate to what is left once "
-                "that is integrated out; a fixed value in its place needs no sampling"
-            )
+        self._remove(parameter, observations, terms, step, rule)
+        self._explain_hyperparameters(parameter)
+
+    def _explain_hyperparameters(self, parameter: Parameter) -> None:
+        for name in parameter.distribution.variables:
+            self.work.reasons.pop(
+                name, None
+            )  # an earlier rule may have said that this variable is in the way
+            if not self.pending.in_spread[name]:
+                self.reasons[name] = (
+                    f"it is a hyperparameter of {parameter.name}, and no prior is conjugate to what is left "
+                    "once that is integrated out; a fixed value in its place needs no sampling"
+                )
 
     def _marginal(self, kernel: Kernel, matches: Sequence[Match]) -> tuple[list[Expr], list[Rows]]:
         parts = kernel.marginal(matches)
@@ -189,8 +231,7 @@ def integrate_conjugate(work: Reduction) -> None:
             state.integrate(parameter)
         except NotConjugateError as error:
             state.reasons.setdefault(parameter.name, str(error))
-    if state.pending:
-        work.apply(work.structure.adding(*(rows.as_term() for rows in state.pending)), [], {})
+    work.draft.add(*(rows.as_term() for rows in state.pending.rows))
     for parameter in continuous:
         if parameter.name in work.structure.parameters:
             work.decline(parameter.name, state.reasons[parameter.name])

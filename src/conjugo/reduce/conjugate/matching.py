@@ -10,6 +10,7 @@ from conjugo.distributions import Distribution, Truncated
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.model import Factor, Parameter, Structure
+from conjugo.model.structure import Declarations
 from conjugo.reduce.conjugate.links import ONE, ZERO, Link, NotConjugateError, everywhere, removed, trace
 from conjugo.reduce.conjugate.means import NormalKernel
 from conjugo.reduce.conjugate.multivariate import VectorMeanKernel, WishartKernel
@@ -113,7 +114,7 @@ def _other_prior(parameter: Parameter, children: Sequence[Rows]) -> NotConjugate
     return NotConjugateError(f"{problem}, nor is any other as it enters there")
 
 
-def improper(parameter: Parameter, structure: Structure, wrong: np.ndarray, problem: str) -> ConjugoError:
+def improper(parameter: Parameter, structure: Declarations, wrong: np.ndarray, problem: str) -> ConjugoError:
     position = np.unravel_index(wrong.argmax(), wrong.shape)
     labels = structure.labels(parameter.dims)
     key = ",".join(
@@ -127,7 +128,7 @@ def improper(parameter: Parameter, structure: Structure, wrong: np.ndarray, prob
 
 
 def update(
-    parameter: Parameter, children: Sequence[Rows], structure: Structure
+    parameter: Parameter, children: Sequence[Rows], structure: Declarations
 ) -> tuple[Kernel, list[Match]]:
     """The conjugate update of a variable by all of its children."""
     if not (candidates := kernels_of(parameter)):

@@ -86,7 +86,7 @@ class Conjugate(Restored):
 def _continued(rows: Rows, plan: Plan) -> Distribution | None:
     """Go on to the first removed of the variables that the rows still read."""
     names = rows.distribution.variables
-    step = next((step for step in plan.steps if not names.isdisjoint(step.names)), None)
+    step = plan.first_step(names)
     if isinstance(step, Conjugate):
         return step._averaged(rows, plan)
     return plan.predictive(rows.distribution) if not names or np.all(rows.weights.value) else None
