@@ -14,7 +14,7 @@ from conjugo.ir import Expr
 from conjugo.model import checks
 from conjugo.model.dimensions import Dims, broadcast_dims
 from conjugo.model.draft import Draft, Editor
-from conjugo.model.partitioned import cluster, is_partitioned, settled
+from conjugo.model.partitioned import backend, is_partitioned, settled
 from conjugo.model.structure import Factor, Observation, Parameter, Structure
 from conjugo.tables import as_numbers, factorize, label_key
 from conjugo.tables.labels import label_of
@@ -98,7 +98,7 @@ class ModelBuilder(Editor):
         self._check_name(name)
         dimension = dimension or name
         partitioned = is_partitioned(labels)
-        codes, distinct = factorize(name, cluster().distinct_labels(name, labels) if partitioned else labels)
+        codes, distinct = factorize(name, backend().distinct_labels(name, labels) if partitioned else labels)
         known = self._draft.dimensions.get(dimension, ())
         positions = {label: position for position, label in enumerate(known)}
         if unseen := [label for label in distinct if label not in positions]:
@@ -110,7 +110,7 @@ class ModelBuilder(Editor):
             positions |= {label: position for position, label in enumerate(unseen, len(known))}
         self._draft.set_labels(dimension, tuple(positions))
         index: Expr = (
-            cluster().declare_column(self.structure, name, labels, dimension)
+            backend().declare_column(self.structure, name, labels, dimension)
             if partitioned
             else ir.data(name, np.array([positions[label] for label in distinct], float)[codes], dimension)
         )
@@ -132,7 +132,7 @@ class ModelBuilder(Editor):
 
     def _input(self, name: str, values: Any, dims: DimsArgument) -> tuple[Expr, Dims]:
         expr = (
-            cluster().declare_column(self.structure, name, values)
+            backend().declare_column(self.structure, name, values)
             if is_partitioned(values)
             else ir.data(name, as_numbers(name, self._by_label(name, values, dims)))
         )

@@ -10,7 +10,7 @@ from conjugo.distributions import Flat, Interval
 from conjugo.distributions.conditions import guarded
 from conjugo.ir import Expr
 from conjugo.model import Factor, Parameter, Space, Structure
-from conjugo.model.structure import Term, total
+from conjugo.model.structure import Term, total, variables_of
 from conjugo.reduce.centring.coordinates import Chart, Coordinates, Strength, Unknowns
 from conjugo.reduce.centring.effects import Effects, find_effects
 from conjugo.reduce.centring.scales import stretch_scales
@@ -137,8 +137,12 @@ def _rewrite(
 def non_centre(work: Reduction) -> None:
     """Sample group effects in coordinates that have no funnel, however much or little the data say."""
     structure, keep = work.structure, work.keep
+    read = frozenset().union(*map(variables_of, structure.observations))
     while (movable := _movable(structure, keep))[0]:
         effects, shared = movable
+        if len(observed := read & {one.name for one in effects}) > MOST_SETS:
+            keep |= observed
+            continue
         shapes = {one.name: one.support.free_shape(one.shape) for one in shared}
         shapes |= {one.name: one.shape for one in effects}
         coordinates = Coordinates({name: ir.variable(None, shape) for name, shape in shapes.items()})

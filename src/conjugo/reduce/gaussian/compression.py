@@ -81,8 +81,7 @@ def _compress(work: Reduction, observations: Sequence[Observation], sets: Sequen
     summary = _observation(name, sets, effects, layout, reduce_rows(sets, effects, layout))
     constant = sum(rows.constant for rows in sets) + count * math.log(2 * math.pi) / 2
     rule = f"{sum(len(rows.y) for rows in sets):,} rows reduced to {summary.value.size:,} that are sufficient"
-    structure = work.structure.without(observations).adding(summary, Factor(name, ir.constant(constant)))
-    work.apply(structure, [], {name: rule})
+    work.exchange(observations, [summary, Factor(name, ir.constant(constant))], [], {name: rule})
 
 
 def compress_normal_rows(work: Reduction) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
-from conjugo.model import Parameter, Structure
+from conjugo.model import Parameter
+from conjugo.model.draft import Draft
 from conjugo.reduce.gaussian.latents import Latents
 from conjugo.reduce.gaussian.selection import Block
 
@@ -17,14 +18,16 @@ def _exponent(parameter: Parameter) -> float | None:
     return 0.0 if prior.family == "HalfFlat" else prior.terms["exponent"].literal
 
 
-def check_group_scales(block: Block, latents: Latents, means: Sequence[Expr], structure: Structure) -> None:
+def check_group_scales(block: Block, latents: Latents, means: Sequence[Expr], structure: Draft) -> None:
     """As effects shrink to nothing the likelihood tends to a positive constant (Gelman 2006, section 2.2).
 
     The prior of their scale must therefore have finite mass at that end.
     """
     inside = {*block.parameters, *block.observations}
     noises = [list(one.distribution.terms.values())[1] for one in block.observations]
-    for name, parameter in structure.parameters.items():
+    used = frozenset().union(*(mean.variables for mean in means))
+    for name in sorted(name for name in used if name in structure.parameters):
+        parameter = structure.parameters[name]
         if (exponent := _exponent(parameter)) is None or any(name in sd.variables for sd in noises):
             continue
         if not inside.issuperset(structure.children(name)):

@@ -5,8 +5,9 @@ from itertools import chain
 
 from conjugo import ir
 from conjugo.distributions import Normal
-from conjugo.model import Factor, Observation, Parameter, Structure
-from conjugo.model.structure import depends_on
+from conjugo.model import Factor, Observation, Parameter
+from conjugo.model.draft import Draft
+from conjugo.model.structure import variables_of
 from conjugo.reduce.gaussian.design import rows_of
 from conjugo.reduce.gaussian.latents import Latents
 from conjugo.reduce.gaussian.linear import Linearisation, TooLarge
@@ -30,7 +31,7 @@ class Declined(Exception):
 
 
 def _common_scale(
-    block: Block, latents: Latents, means: list[ir.Expr], structure: Structure
+    block: Block, latents: Latents, means: list[ir.Expr], structure: Draft
 ) -> CommonScale | None:
     """The one unknown, if there is one, of which every sd in the block is the same power."""
     scales = [list(observation.distribution.terms.values())[1] for observation in block.observations]
@@ -81,10 +82,28 @@ def _check_cost(system: System, repeated: bool) -> None:
         for term in rows.terms
     )
     if repeated and system.operations > max(_ALWAYS_AFFORDABLE, sampling):
-        raise Declined(
-            f"it could be integrated out, but {system.layout.columns:,} effects would remain linked, and "
-            "sampling them is quicker than factorising their matrix at every step"
-        )
+        raise _too_many_linked(system.layout.columns)
+
+
+def _check_cost_of_scalars(block: Block) -> None:
+    """Scalars form no groups, so their cost is known without the design, which for a chain is quadratic."""
+    size = len(block.parameters)
+    if any(parameter.symbol.size > 1 for parameter in block.parameters):
+        return
+    read = frozenset().union(*map(variables_of, block.observations))
+    terms: list[Parameter | Observation] = [one for one in block.parameters if one.name in read]
+    laws = [term.distribution for term in terms + block.observations if term.distribution.proper]
+    repeated = len({list(law.terms.values())[1].variables for law in laws}) > 1  # no scale is common to all
+    sampling = _PER_DENSE_ENTRY * size * sum(observation.value.size for observation in block.observations)
+    if repeated and 3 * size**3 > max(_ALWAYS_AFFORDABLE, sampling):
+        raise _too_many_linked(size)
+
+
+def _too_many_linked(count: int) -> Declined:
+    return Declined(
+        f"it could be integrated out, but {count:,} effects would remain linked, and "
+        "sampling them is quicker than factorising their matrix at every step"
+    )
 
 
 def _marginal_terms(name: str, system: System, common: CommonScale | None) -> list[Factor | Observation]:
@@ -109,23 +128,25 @@ def _rule(parameter: Parameter, block: Block) -> str:
 
 
 def _integrate(work: Reduction, block: Block) -> None:
+    if not work.thorough:
+        _check_cost_of_scalars(block)
     latents = Latents(block.parameters)
     means = ir.substitute(
         [next(iter(o.distribution.terms.values())) for o in block.observations], latents.values
     )
     if not (work.keep or work.thorough):  # a point estimate or a conditional needs no proper posterior
-        check_group_scales(block, latents, means, work.structure)
-    common = _common_scale(block, latents, means, work.structure)
+        check_group_scales(block, latents, means, work.draft)
+    common = _common_scale(block, latents, means, work.draft)
     system = _system(block, latents, means, common)
     unknowns = any(expr.variables - latents.names for expr in (*system.effects.starts, *system.by_scale))
     _check_cost(system, repeated=unknowns and not work.thorough)
     system.solve()
     name = (block.observations or block.parameters)[0].name
-    structure = work.structure.without([*block.parameters, *block.observations]).adding(
-        *_marginal_terms(name, system, common)
-    )
-    work.apply(
-        structure, Solution(system, common).steps(), {p.name: _rule(p, block) for p in block.parameters}
+    work.exchange(
+        [*block.parameters, *block.observations],
+        _marginal_terms(name, system, common),
+        Solution(system, common).steps(),
+        {p.name: _rule(p, block) for p in block.parameters},
     )
 
 
@@ -151,15 +172,15 @@ def integrate_recast(work: Reduction) -> None:
     pieces = {
         observation: found
         for observation in work.structure.observations
-        if any(depends_on(observation, name) for name in normal) and (found := recast(observation))
+        if not normal.isdisjoint(variables_of(observation)) and (found := recast(observation))
     }
     if not pieces:
         return
-    work.structure = work.structure.without(pieces).adding(*chain(*pieces.values()))
+    work.exchange(pieces, chain(*pieces.values()), [], {})
     earlier, work.reasons = work.reasons, {}
     integrate_gaussian(work)
     work.reasons = earlier | work.reasons
     left = set(work.structure.observations)
     for observation, found in pieces.items():
         if all(piece in left for piece in found if isinstance(piece, Observation)):
-            work.structure = work.structure.without(found).adding(observation)
+            work.exchange(found, [observation], [], {})

@@ -1,12 +1,14 @@
 """Which variables are jointly normal given the others, and why the rest of the normal ones are not."""
 
+import heapq
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from conjugo import ir
 from conjugo.ir import Expr
 from conjugo.model import Factor, Observation, Parameter, Structure
-from conjugo.model.structure import Term
+from conjugo.model.structure import Term, variables_of
 from conjugo.reduce.gaussian.design import is_normal
 from conjugo.reduce.gaussian.linear import LONGEST_CUMSUM, linear_arguments, normalised
 from conjugo.reduce.gaussian.recasting import MOST_SDS
@@ -48,7 +50,7 @@ def _nonlinear(mean: Expr, names: set[str], structure: Structure) -> tuple[set[s
 
 def _objections(term: Term, names: set[str], structure: Structure) -> Iterator[tuple[set[str], str]]:
     """Sets of variables that this term rules out, each with the reason."""
-    used = names & frozenset().union(*(expr.variables for expr in term.inputs))
+    used = names & variables_of(term)
     if not used:
         return
     if isinstance(term, Factor):
@@ -91,12 +93,20 @@ def is_candidate(parameter: Parameter, work: Reduction) -> bool:
 def _candidates(work: Reduction, reasons: dict[str, str]) -> set[str]:
     structure = work.structure
     names = {name for name, parameter in structure.parameters.items() if is_candidate(parameter, work)}
-    while True:
-        found = (pair for term in structure.terms for pair in _objections(term, names, structure) if pair[0])
-        if (objection := next(found, None)) is None:
-            return names
-        names -= objection[0]
-        reasons |= dict.fromkeys(objection[0], objection[1])
+    terms = structure.terms
+    positions = {term: position for position, term in enumerate(terms)}
+    waiting = list(range(len(terms)))  # a heap, so that the first term with an objection gives the reason
+    while waiting:
+        term = terms[heapq.heappop(waiting)]
+        objections = (pair for pair in _objections(term, names, structure) if pair[0])
+        given_up, reason = next(objections, (set(), ""))
+        names -= given_up
+        reasons |= dict.fromkeys(given_up, reason)
+        for affected in {
+            one for name in given_up for one in [structure.parameters[name], *structure.children(name)]
+        }:
+            heapq.heappush(waiting, positions[affected])
+    return names
 
 
 def find_blocks(work: Reduction) -> tuple[list[Block], dict[str, str]]:
@@ -104,17 +114,18 @@ def find_blocks(work: Reduction) -> tuple[list[Block], dict[str, str]]:
     reasons: dict[str, str] = {}
     structure, names = work.structure, _candidates(work, reasons)
     linked = {name: {name} for name in names}
-    uses: dict[Term, set[str]] = {}
     for term in structure.terms:
-        uses[term] = names & frozenset().union(*(expr.variables for expr in term.inputs))
-        uses[term] |= names & {term.name} if isinstance(term, Parameter) else set()
-        joined = set().union(*(linked[name] for name in uses[term]))
-        linked |= dict.fromkeys(joined, joined)
-    blocks = {frozenset(linked[name]): None for name in structure.parameters if name in names}
-    return [
-        Block(
-            [parameter for name, parameter in structure.parameters.items() if name in members],
-            [observation for observation in structure.observations if uses[observation] & members],
-        )
-        for members in blocks
-    ], reasons
+        own = {term.name} if isinstance(term, Parameter) else set()
+        used = sorted(names & (variables_of(term) | own), key=lambda name: -len(linked[name]))
+        for name in used[1:]:  # each smaller set joins the largest
+            if linked[name] is not linked[used[0]]:
+                linked[used[0]] |= linked[name]
+                linked |= dict.fromkeys(linked[name], linked[used[0]])
+    blocks: dict[int, Block] = defaultdict(lambda: Block([], []))
+    for name, parameter in structure.parameters.items():
+        if name in names:
+            blocks[id(linked[name])].parameters.append(parameter)
+    for observation in structure.observations:
+        if members := names & variables_of(observation):
+            blocks[id(linked[members.pop()])].observations.append(observation)
+    return list(blocks.values()), reasons

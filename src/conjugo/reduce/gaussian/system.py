@@ -23,12 +23,12 @@ MOST_GROUPED_SDS, _FEW_LATENTS = 4, 60
 
 def _with_offsets(rows: Rows, latents: Latents) -> Rows:
     """Where a leaf is linear in the latents but not zero with them, that part becomes a leaf of its own."""
-    zeros = {symbol.attr.name: ir.zeros(symbol.shape) for symbol in latents.symbols}
     linearisation, terms = Linearisation(latents.names), list(rows.terms)
     for term in (term for term in rows.terms if term.leaf.variables & latents.names):
         rest = [part for part in linearisation.form(term.leaf) if part.leaf not in latents.spans]
         if any(part.values.any() for part in rest):
-            terms.append(replace(term, leaf=ir.substitute([term.leaf], zeros)[0]))
+            zeros = {z: ir.zeros(z.shape) for z in ir.walk([term.leaf]) if z in latents.spans}
+            terms.append(replace(term, leaf=ir.replace([term.leaf], zeros)[0]))
     return replace(rows, terms=terms)
 
 
