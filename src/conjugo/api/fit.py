@@ -96,7 +96,7 @@ class Fit:
 
     def plot(self, kind: str | None = None, *names: str, **options: Any) -> Any:
         """A Matplotlib figure of the named variables. With no `kind`, the view that suits the model."""
-        from conjugo.pictures import plot
+        from conjugo.plots import plot
 
         return plot(self.posterior, self.encoder, kind, *names, **options)
 

@@ -11,7 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from conjugo.errors import ConjugoError
-from conjugo.pictures.canvas import SMALL, Picture, lay_out
+from conjugo.plots.layout import SMALL, Plot, lay_out
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def svg_source(svg: bytes) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
 
 
-def _render(picture: Picture, legend: bool) -> str:
+def _render(drawing: Plot, legend: bool) -> str:
     figure, file = Figure(), io.BytesIO()
     # Text stays text, for the browser to set in any script; the salt makes the same fit give the same bytes.
     with (
@@ -85,13 +85,13 @@ def _render(picture: Picture, legend: bool) -> str:
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        lay_out(picture, figure, legend=legend)
+        lay_out(drawing, figure, legend=legend)
         figure.savefig(file, format="svg", dpi=110, metadata={"Date": None, "Creator": None})
     return svg_source(file.getvalue())
 
 
-def images(picture: Picture, caption: str) -> Images:
+def images(drawing: Plot, caption: str) -> Images:
     """An image for each panel, so that they rearrange on a narrow screen. Small ones have no legend."""
-    small = picture.size == SMALL
-    sources = [_render(replace(picture, panels=[panel], note=""), not small) for panel in picture.panels]
-    return Images(sources, f"{caption} {picture.note}".strip(), "small" if small else "wide")
+    small = drawing.size == SMALL
+    sources = [_render(replace(drawing, panels=[panel], note=""), not small) for panel in drawing.panels]
+    return Images(sources, f"{caption} {drawing.note}".strip(), "small" if small else "wide")

@@ -10,10 +10,10 @@ import numpy as np
 from conjugo.errors import ConjugoError
 from conjugo.model import Observation
 from conjugo.model.encoding import Encoder
-from conjugo.pictures.chains import ranks, traces, worth_watching
-from conjugo.pictures.predictive import overlays
-from conjugo.pictures.replicates import EXTREME, Statistic, replicate, statistics
-from conjugo.pictures.selection import has_model
+from conjugo.plots.chains import ranks, traces, worst_mixing
+from conjugo.plots.predictive import overlays
+from conjugo.plots.replicates import EXTREME, Statistic, replicate, statistics
+from conjugo.plots.selection import has_model
 from conjugo.report.blocks import Block, Section, Table, Text, images
 from conjugo.report.sensitivity import NOTABLE, Sensitivity, sensitivities
 from conjugo.results import Posterior
@@ -31,7 +31,7 @@ def _chains(posterior: Posterior) -> Iterator[Block]:
         traces: "Traces, a colour for each chain. They should overlap, and ticks below mark divergences.",
         ranks: "The ranks of each chain's draws among all draws. Bars should be level with the dashed line.",
     }
-    names, note = worth_watching(posterior, _MOST_CHAIN_PANELS)
+    names, note = worst_mixing(posterior, _MOST_CHAIN_PANELS)
     for draw, caption in captions.items():
         yield images(replace(draw(posterior, names), note=note), caption)
 
@@ -75,7 +75,7 @@ def checks(posterior: Posterior, encoder: Encoder) -> Section:
     section.blocks.append(Text("Convergence", "heading"))
     if posterior.plan.sampled:
         section.blocks.append(Text(str(replace(posterior.diagnostics, problems=[]))))
-        section.attempt("pictures of the chains", partial(_chains, posterior))
+        section.attempt("plots of the chains", partial(_chains, posterior))
     else:
         section.blocks.append(Text("No Markov chain was run, so there is no convergence to check."))
     section.blocks.append(Text("Predictive checks", "heading"))

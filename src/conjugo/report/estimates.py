@@ -1,4 +1,4 @@
-"""The section of estimates: tables and pictures that stay short however many groups there are."""
+"""The section of estimates: tables and plots that stay short however many groups there are."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 
 from conjugo.model.encoding import Encoder
-from conjugo.pictures import selection
-from conjugo.pictures.densities import densities
-from conjugo.pictures.effects import effect
-from conjugo.pictures.forest import forest
-from conjugo.pictures.kinds import short_ones
-from conjugo.pictures.scenarios import counts_trials
-from conjugo.pictures.shrinkage import group_effects, shrinkage
+from conjugo.plots import selection
+from conjugo.plots.densities import densities
+from conjugo.plots.effects import effect
+from conjugo.plots.forest import forest
+from conjugo.plots.kinds import small_variables
+from conjugo.plots.reference_grid import counts_trials
+from conjugo.plots.shrinkage import group_effects, shrinkage
 from conjugo.report.blocks import Block, Section, Table, Text, images
 from conjugo.results import Posterior
 from conjugo.results.summary import HEADER, row_cells, summarise
@@ -55,7 +55,7 @@ def _array_table(posterior: Posterior, name: str) -> Table:
 
 
 def _array(posterior: Posterior, name: str) -> Iterator[Block]:
-    posterior = selection.affordable(posterior, posterior.model.quantity(name).size)
+    posterior = selection.thinned(posterior, posterior.model.quantity(name).size)
     yield images(forest(posterior, [name]), f"Medians and central intervals of {name}.")
     yield _array_table(posterior, name)
 
@@ -77,7 +77,7 @@ def _add_effects(section: Section, posterior: Posterior, encoder: Encoder) -> No
     ]
     section.blocks += [Text("Effects of predictors", "heading")] * bool(names)
     for name in names[:_MOST_EFFECTS]:
-        section.attempt(f"picture of the effect of {name}", partial(_effect, posterior, encoder, name))
+        section.attempt(f"plot of the effect of {name}", partial(_effect, posterior, encoder, name))
     if rest := names[_MOST_EFFECTS:]:
         section.blocks.append(Text(f'fit.plot("effect", name) draws the other {len(rest):,}.'))
 
@@ -86,7 +86,7 @@ def estimates(posterior: Posterior, encoder: Encoder) -> Section:
     section, names = Section("estimates", "Estimates"), reported(posterior.model, encoder)
     if not names:
         section.blocks.append(Text("No estimates. The model has no unknowns.", "missing"))
-    if short := short_ones(posterior, names):
+    if short := small_variables(posterior, names):
         section.attempt("table", partial(_scalars, posterior, short))
     if varying := [name for name in short if posterior.model.quantity(name).variables]:
         section.attempt("densities", partial(_densities, posterior, varying))

@@ -14,7 +14,7 @@ from conjugo.model import Parameter, Structure
 from conjugo.model.encoding import Encoder
 from conjugo.model.graph import model_graph
 from conjugo.model.text import model_lines
-from conjugo.pictures.selection import has_model
+from conjugo.plots.selection import has_model
 from conjugo.report.blocks import Images, Section, Table, Text, svg_source
 from conjugo.report.checks import NO_MODEL
 from conjugo.results import Posterior

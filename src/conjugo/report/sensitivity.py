@@ -13,7 +13,7 @@ from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array
 from conjugo.model import Factor, Parameter, Structure, element_names
-from conjugo.pictures.selection import affordable, with_draws
+from conjugo.plots.selection import thinned, with_draws
 from conjugo.reduce.objective.priors import PriorFactor
 from conjugo.results import Posterior
 
@@ -94,7 +94,7 @@ def sensitivities(posterior: Posterior, names: list[str]) -> list[Sensitivity]:
     long = [prior.name for prior in priors if prior.name in names and prior.name not in short]
     size = sum(parameter.symbol.size for parameter in model.parameters.values())
     effective = posterior.diagnostics.min_ess
-    posterior = affordable(with_draws(posterior, max(_EXACT_DRAWS, posterior.sample.count)), size // 4)
+    posterior = thinned(with_draws(posterior, max(_EXACT_DRAWS, posterior.sample.count)), size // 4)
     if (count := posterior.sample.count) < _FEWEST_DRAWS:
         raise ConjugoError(f"Weighting needs at least {_FEWEST_DRAWS} draws, and there are {count}.")
     with np.errstate(all="ignore"):

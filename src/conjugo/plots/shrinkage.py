@@ -9,8 +9,8 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from conjugo.errors import ConjugoError
 from conjugo.model import Structure
-from conjugo.pictures.canvas import BLUE, GREY, ORANGE, WIDE, Picture, plain
-from conjugo.pictures.unpooled import Unpooled, effects_behind, unpooled
+from conjugo.plots.layout import BLUE, GREY, ORANGE, WIDE, Plot, drawable
+from conjugo.plots.unpooled import Unpooled, effects_behind, unpooled
 from conjugo.results import Posterior
 
 _MOST_GROUPS = 250
@@ -54,7 +54,7 @@ def _panel(name: str, labels: Sequence[object], found: Unpooled, shown: np.ndarr
         places = order + 1
         axes.set_xlabel("groups, in the order of their unpooled estimates")
         if len(shown) <= _MOST_NAMED:
-            names = [plain(labels[at], 14) for at in shown]
+            names = [drawable(labels[at], 14) for at in shown]
             axes.set_xticks(places, names, rotation=90 * (sum(map(len, names)) + len(names) > 50))
     size = 4.5 if len(shown) < 100 else 3
     axes.axhline(found.pooled.mean(), color=GREY, linestyle="--", linewidth=0.8, label="mean of the groups")
@@ -64,10 +64,10 @@ def _panel(name: str, labels: Sequence[object], found: Unpooled, shown: np.ndarr
         if which.any():
             axes.plot(places[which], drawn[which], marker, color=ORANGE, mfc="white", ms=size, label=label)
     axes.plot(places, pooled, "o", color=BLUE, markersize=size, label="partially pooled")
-    axes.set_title(plain(name))
+    axes.set_title(drawable(name))
 
 
-def shrinkage(posterior: Posterior, names: Sequence[str]) -> Picture:
+def shrinkage(posterior: Posterior, names: Sequence[str]) -> Plot:
     if not names:
         raise ConjugoError(
             "The model has no pooled group effects. Add a term such as (1 | g), or name a vector parameter."
@@ -86,4 +86,4 @@ def shrinkage(posterior: Posterior, names: Sequence[str]) -> Picture:
             notes.append(f"{len(places)} of {len(usable):,} groups are shown, evenly spaced by size.")
     notes += [f"{_MOST_PANELS} of {len(names)} effects are shown."] * (len(names) > _MOST_PANELS)
     size = (WIDE[0] if len(panels) == 1 else 5.0, 3.6)
-    return Picture(panels, size, 2, " ".join(dict.fromkeys(notes)))
+    return Plot(panels, size, 2, " ".join(dict.fromkeys(notes)))

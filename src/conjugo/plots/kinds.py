@@ -1,4 +1,4 @@
-"""The kinds of picture by name, and what each shows when no variable is named."""
+"""The kinds of plot by name, and what each shows when no variable is named."""
 
 from collections.abc import Callable, Sequence
 from inspect import signature
@@ -8,18 +8,18 @@ from matplotlib.figure import Figure
 
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.model.encoding import Encoder
-from conjugo.pictures.canvas import Picture, ShownOnce, lay_out
-from conjugo.pictures.chains import ranks, traces
-from conjugo.pictures.densities import densities
-from conjugo.pictures.effects import effect
-from conjugo.pictures.forest import forest
-from conjugo.pictures.predictive import checks, predictive
-from conjugo.pictures.selection import locate
-from conjugo.pictures.shrinkage import group_effects, shrinkage
+from conjugo.plots.chains import ranks, traces
+from conjugo.plots.densities import densities
+from conjugo.plots.effects import effect
+from conjugo.plots.forest import forest
+from conjugo.plots.layout import NotebookFigure, Plot, lay_out
+from conjugo.plots.predictive import checks, predictive
+from conjugo.plots.selection import locate
+from conjugo.plots.shrinkage import group_effects, shrinkage
 from conjugo.results import Posterior
 from conjugo.results.text import reported
 
-KINDS: dict[str, Callable[..., Picture]] = {
+KINDS: dict[str, Callable[..., Plot]] = {
     "posterior": densities,
     "trace": traces,
     "rank": ranks,
@@ -32,7 +32,7 @@ KINDS: dict[str, Callable[..., Picture]] = {
 _SHORT = 6  # elements; a longer array is better seen as a forest
 
 
-def short_ones(posterior: Posterior, names: Sequence[str]) -> list[str]:
+def small_variables(posterior: Posterior, names: Sequence[str]) -> list[str]:
     places = {name: locate(posterior.model, name) for name in names}
     return [
         n for n, (key, at) in places.items() if at is not None or posterior.model.quantity(key).size <= _SHORT
@@ -49,20 +49,20 @@ def _kind_for(posterior: Posterior, encoder: Encoder, names: Sequence[str]) -> s
     ):
         return "effect"
     if names:
-        return "posterior" if len(short_ones(posterior, names)) == len(set(names)) else "forest"
-    return "posterior" if short_ones(posterior, reported(posterior.model, encoder)) else "forest"
+        return "posterior" if len(small_variables(posterior, names)) == len(set(names)) else "forest"
+    return "posterior" if small_variables(posterior, reported(posterior.model, encoder)) else "forest"
 
 
 def _default_names(posterior: Posterior, encoder: Encoder, kind: str) -> list[str]:
     names = reported(posterior.model, encoder)
     if kind == "posterior":
-        return short_ones(posterior, names) or names
+        return small_variables(posterior, names) or names
     if kind == "forest":
         return [name for name in names if posterior.model.quantity(name).shape] or names
     return group_effects(posterior.model, names) if kind == "shrinkage" else []
 
 
-def compose(posterior: Posterior, encoder: Encoder, kind: str | None, *names: str, **options: Any) -> Picture:
+def compose(posterior: Posterior, encoder: Encoder, kind: str | None, *names: str, **options: Any) -> Plot:
     model = posterior.model
     for name in ("" if kind is None else kind, *names):
         if not isinstance(name, str):
@@ -88,10 +88,10 @@ def plot(posterior: Posterior, encoder: Encoder, kind: str | None, *names: str, 
     """A figure that pyplot knows, so that `plt.show()` and a notebook display it."""
     from matplotlib import pyplot
 
-    picture = compose(posterior, encoder, kind, *names, **options)
-    figure = pyplot.figure(FigureClass=ShownOnce)
+    drawing = compose(posterior, encoder, kind, *names, **options)
+    figure = pyplot.figure(FigureClass=NotebookFigure)
     try:
-        lay_out(picture, figure)
+        lay_out(drawing, figure)
     except BaseException:
         pyplot.close(figure)
         raise

@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 import conjugo as cj
-from conjugo.pictures.predictive import kaplan_meier
-from conjugo.pictures.replicates import MOST_ROWS, replicate, statistics
+from conjugo.plots.predictive import kaplan_meier
+from conjugo.plots.replicates import MOST_ROWS, replicate, statistics
 from support.pictured import coin, newcomb
 
 

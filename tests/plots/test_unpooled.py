@@ -3,7 +3,7 @@ import pytest
 from scipy.special import logit
 
 import conjugo as cj
-from conjugo.pictures.unpooled import unpooled
+from conjugo.plots.unpooled import unpooled
 from support.pictured import sleep, sleep_data
 
 

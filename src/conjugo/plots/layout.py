@@ -1,4 +1,4 @@
-"""What every picture shares: its colours, its text, and how its panels are laid on a figure."""
+"""What every plot shares: its colours, its text, and how its panels are laid on a figure."""
 
 import io
 import math
@@ -36,7 +36,7 @@ Panel = Callable[[Axes], None]
 
 
 @dataclass(frozen=True)
-class Picture:
+class Plot:
     """Panels of one `size`. The `note` says what a reader could not tell from them."""
 
     panels: Sequence[Panel]
@@ -45,7 +45,7 @@ class Picture:
     note: str = ""
 
 
-def plain(label: object, longest: int = 40) -> str:
+def drawable(label: object, longest: int = 40) -> str:
     """A label that Matplotlib draws as it is written, cut in the middle if it is long."""
     text = printable(str(label))
     if len(text) > longest:
@@ -56,7 +56,7 @@ def plain(label: object, longest: int = 40) -> str:
 def name_ticks(axes: Axes, labels: Sequence[object]) -> None:
     """Name the places 0, 1, ... along the x axis: all of them, or as many as fit."""
     places = range(0, len(labels), math.ceil(len(labels) / _MOST_TICKS))
-    names = [plain(labels[at], 16) for at in places]
+    names = [drawable(labels[at], 16) for at in places]
     crowded = len(names) * (max(map(len, names)) + 1) > 75
     axes.set_xticks(places, names, rotation=90 if crowded else 0)
     axes.set_xlim(-0.5, len(labels) - 0.5)
@@ -68,29 +68,29 @@ def percent(probability: Any) -> str:
     return f"{100 * probability:g}%"
 
 
-def lay_out(picture: Picture, figure: Figure, *, legend: bool = True) -> None:
+def lay_out(drawing: Plot, figure: Figure, *, legend: bool = True) -> None:
     """Draw the panels in a grid, with one legend above them and the note below."""
-    columns = min(picture.columns, len(picture.panels))
-    rows = math.ceil(len(picture.panels) / columns)
-    alone = legend and columns * picture.size[0] < 4  # a small panel needs more room under a legend
-    width, height = (4.8, 3.0) if alone else picture.size
+    columns = min(drawing.columns, len(drawing.panels))
+    rows = math.ceil(len(drawing.panels) / columns)
+    alone = legend and columns * drawing.size[0] < 4  # a small panel needs more room under a legend
+    width, height = (4.8, 3.0) if alone else drawing.size
     handles: dict[str, Any] = {}
     with matplotlib.rc_context(STYLE):
         figure.set_layout_engine("constrained")
-        for at, panel in enumerate(picture.panels):
+        for at, panel in enumerate(drawing.panels):
             axes = figure.add_subplot(rows, columns, at + 1)
             panel(axes)
             handles |= {label: one for one, label in zip(*axes.get_legend_handles_labels(), strict=True)}
         if legend and handles:
             across = max(1, int(columns * width / (0.6 + 0.065 * max(map(len, handles)))))
             figure.legend(handles.values(), handles, loc="outside upper right", ncols=across)
-        note = fill(plain(picture.note, 1000), int(15 * columns * width))
+        note = fill(drawable(drawing.note, 1000), int(15 * columns * width))
         if note:
             figure.supxlabel(note, x=0.01, ha="left", fontsize=8, color="#555555")
     figure.set_size_inches(columns * width, rows * height + 0.25 * legend + 0.14 * len(note.splitlines()))
 
 
-class ShownOnce(Figure):
+class NotebookFigure(Figure):
     """A notebook shows a cell's value and then every open figure, so one that is the value closes itself."""
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, bytes]:

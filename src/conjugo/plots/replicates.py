@@ -13,7 +13,7 @@ from conjugo.model import Observation, Structure
 from conjugo.model.alignment import Alignment
 from conjugo.model.encoding import Encoder
 from conjugo.model.growth import Rebuilder
-from conjugo.pictures.selection import generator, with_draws
+from conjugo.plots.selection import generator, with_draws
 from conjugo.results import Posterior
 from conjugo.results.categories import Categories, categories_of
 from conjugo.tables import Label
@@ -120,12 +120,14 @@ def _cases(model: Structure, term: Observation, random: np.random.Generator) -> 
     return replace(part, weights=None if part.weights is None else ir.minimum(part.weights, 1)), note
 
 
-def _completed(law: Distribution, term: Observation, censored: Array, random: np.random.Generator) -> Array:
+def _completed(
+    distribution: Distribution, term: Observation, censored: Array, random: np.random.Generator
+) -> Array:
     """By inverting the distribution function over the part that lies beyond each limit."""
-    limits, count = term.value.value, law.batch_shape[0]
+    limits, count = term.value.value, distribution.batch_shape[0]
     result, where = np.repeat(limits[None], count, axis=0), (censored != 0) & ~np.isnan(limits)
-    part, right, limit = law[(slice(None), *np.nonzero(where))], censored[where] > 0, limits[where]
-    edge = part.cdf(limit - (right & law.discrete))
+    part, right, limit = distribution[(slice(None), *np.nonzero(where))], censored[where] > 0, limits[where]
+    edge = part.cdf(limit - (right & distribution.discrete))
     share = random.random((count, len(limit)))
     drawn = part.quantile(
         np.clip(np.where(right, edge + share * (1 - edge), share * edge), 1e-300, 1 - 1e-16)
@@ -142,16 +144,16 @@ def replicate(posterior: Posterior, term: Observation, encoder: Encoder | None =
             f"{term.name} has {size:,} values that must be replicated together, and the limit is "
             f"{_MOST_VALUES:,}. Check a fit to part of the series."
         )
-    law, spare = part.distribution, (1,) * part.distribution.event_ndim
-    width = max(size, sum(posterior.model.parameters[name].symbol.size for name in law.variables))
+    distribution, spare = part.distribution, (1,) * part.distribution.event_ndim
+    width = max(size, sum(posterior.model.parameters[name].symbol.size for name in distribution.variables))
     posterior = with_draws(posterior, int(np.clip(_NUMBERS // width, _FEWEST, _MOST)))
-    values, count = posterior.values(law.variables), posterior.sample.count
+    values, count = posterior.values(distribution.variables), posterior.sample.count
     kept = ~np.isnan(part.value.value) & (part.counts > 0).reshape(part.counts.shape + spare)
     censored = np.broadcast_to(0.0 if part.censored is None else part.censored.value, part.shape)
     draws, completed, step = [], [], max(1, _BLOCK // size)
     for start in range(0, count, step):
         length = min(step, count - start)
-        numeric = law.at_draws(
+        numeric = distribution.at_draws(
             {name: v[start : start + step] for name, v in values.items()}, length, part.shape
         )
         draws.append(numeric.draw(random, (length, *part.shape))[:, kept])
@@ -182,8 +184,8 @@ def _share(value: float) -> Callable[[Array], Array]:
 
 
 def _measures(found: Replicates) -> dict[str, Callable[[Array], Array]]:
-    law = found.term.distribution
-    series = {"lag-1 autocorrelation": _autocorrelation} if law.family == "HiddenMarkov" else {}
+    distribution = found.term.distribution
+    series = {"lag-1 autocorrelation": _autocorrelation} if distribution.family == "HiddenMarkov" else {}
     if len(found.observed) == 1 and not found.categories:
         return {"value": lambda values: values[:, 0]}
     if found.is_binary:
@@ -194,7 +196,7 @@ def _measures(found: Replicates) -> dict[str, Callable[[Array], Array]]:
             f"share of category {found.categories.labels[int(value)]}": _share(value)
             for value in np.sort(values[np.argsort(-counts)[:6]])
         }
-    counted = law.support.bounds().integer and law.support.bounds().low == 0
+    counted = distribution.support.bounds().integer and distribution.support.bounds().low == 0
     return {
         "mean": lambda values: values.mean(axis=1),
         "sd": lambda values: values.std(axis=1, ddof=1),

@@ -9,9 +9,9 @@ from matplotlib.ticker import MaxNLocator
 
 from conjugo.ir import Array
 from conjugo.model.encoding import Encoder
-from conjugo.pictures.canvas import BLUE, INK, ORANGE, SMALL, WIDE, Picture, name_ticks, percent, plain
-from conjugo.pictures.replicates import Replicates, Statistic, replicate, statistics
-from conjugo.pictures.selection import response
+from conjugo.plots.layout import BLUE, INK, ORANGE, SMALL, WIDE, Plot, drawable, name_ticks, percent
+from conjugo.plots.replicates import Replicates, Statistic, replicate, statistics
+from conjugo.plots.selection import response
 from conjugo.results import Posterior
 
 _MOST_BARS = 40
@@ -38,8 +38,8 @@ def _edges(observed: Array, replicated: Array, whole: bool) -> Array:
 
 
 def _histogram(found: Replicates, p: float, axes: Axes) -> None:
-    law = found.term.distribution
-    whole = law.support.bounds().integer
+    distribution = found.term.distribution
+    whole = distribution.support.bounds().integer
     typical = found.completed[0] if len(found.completed) == 1 else np.median(found.completed, axis=0)
     labels = found.categories.labels if found.categories else ()
     edges = np.arange(len(labels) + 1) - 0.5 if labels else _edges(typical, found.draws[:50], whole)
@@ -60,7 +60,7 @@ def _histogram(found: Replicates, p: float, axes: Axes) -> None:
     roots = MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]).tick_values(0, np.sqrt(top))
     axes.set(yticks=np.square(roots), ylim=(0, 1.1 * top), ylabel="count, on a square-root scale")
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=whole, steps=[1, 2, 5, 10]))
-    axes.set_xlabel(plain(found.term.name))
+    axes.set_xlabel(drawable(found.term.name))
     if labels:
         name_ticks(axes, labels)
 
@@ -71,7 +71,7 @@ def _rows(found: Replicates, p: float, axes: Axes) -> None:
     axes.vlines(places, low, high, color=BLUE, alpha=0.3, linewidth=7, label=f"{percent(p)} of replicates")
     axes.plot(places, middle, "_", color=BLUE, markersize=7, label="their median")
     axes.plot(places, found.observed, "o", color=INK, markersize=4, label="observed")
-    axes.set(xlabel="observed values, in order", ylabel=plain(found.term.name))
+    axes.set(xlabel="observed values, in order", ylabel=drawable(found.term.name))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
@@ -85,8 +85,8 @@ def _calibration(found: Replicates, p: float, axes: Axes) -> None:
     axes.vlines(centres, low, high, color=BLUE, alpha=0.3, linewidth=7, label=f"{percent(p)} of replicates")
     axes.axline((centres[0], centres[0]), slope=1, color=BLUE, linewidth=0.8)
     axes.plot(centres, [found.observed[rows].mean() for rows in bins], "o", color=INK, ms=4, label="observed")
-    event = f"{plain(found.term.name)} is {plain(found.success, 20)}"
-    axes.set(xlabel=f"predicted chance that {event}, in bins of rows", ylabel=plain(found.share_name))
+    event = f"{drawable(found.term.name)} is {drawable(found.success, 20)}"
+    axes.set(xlabel=f"predicted chance that {event}, in bins of rows", ylabel=drawable(found.share_name))
 
 
 def kaplan_meier(times: Array, censored: Array) -> tuple[Array, Array]:
@@ -107,7 +107,7 @@ def _survival(found: Replicates, p: float, axes: Axes) -> None:
     axes.fill_between(grid, low, high, color=BLUE, alpha=0.3, lw=0, label=f"{percent(p)} of replicates")
     axes.plot(grid, middle, color=BLUE, linewidth=1, label="their median")
     axes.step([start, *times], [1, *lasting], color=INK, where="post", label="observed (Kaplan-Meier)")
-    axes.set(xlabel=plain(found.term.name), ylabel="share above", ylim=(0, 1.02))
+    axes.set(xlabel=drawable(found.term.name), ylabel="share above", ylim=(0, 1.02))
 
 
 def _statistic(name: str, statistic: Statistic, axes: Axes) -> None:
@@ -124,7 +124,7 @@ def _statistic(name: str, statistic: Statistic, axes: Axes) -> None:
     )
     axes.set(
         title=f"p = {statistic.p_value:.3f}",
-        xlabel=f"{plain(statistic.name)} of {plain(name, 20)}",
+        xlabel=f"{drawable(statistic.name)} of {drawable(name, 20)}",
         yticks=[],
     )
     axes.spines["left"].set_visible(False)
@@ -144,13 +144,13 @@ def _overlay(found: Replicates, p: float, axes: Axes) -> None:
         (_rows if few else _histogram)(found, p, axes)
 
 
-def overlays(checks: Sequence[Replicates], p: float = 0.95) -> Picture:
+def overlays(checks: Sequence[Replicates], p: float = 0.95) -> Plot:
     notes = " ".join(dict.fromkeys(found.note for found in checks if found.note))
     size = (WIDE[0] if len(checks) == 1 else 5.0, 3.4)
-    return Picture([partial(_overlay, found, p) for found in checks], size, 2, notes)
+    return Plot([partial(_overlay, found, p) for found in checks], size, 2, notes)
 
 
-def predictive(posterior: Posterior, encoder: Encoder, names: Sequence[str], *, p: float = 0.95) -> Picture:
+def predictive(posterior: Posterior, encoder: Encoder, names: Sequence[str], *, p: float = 0.95) -> Plot:
     percent(p)
     model = posterior.model
     observed = [term for term in model.observations if term.counts.any()][:_MOST_RESPONSES]
@@ -158,7 +158,7 @@ def predictive(posterior: Posterior, encoder: Encoder, names: Sequence[str], *, 
     return overlays([replicate(posterior, term, encoder) for term in terms], p)
 
 
-def checks(posterior: Posterior, encoder: Encoder, names: Sequence[str]) -> Picture:
+def checks(posterior: Posterior, encoder: Encoder, names: Sequence[str]) -> Plot:
     """Test statistics of each named response, or of the last."""
     terms = [response(posterior.model, name) for name in names] or [response(posterior.model, None)]
     found = [replicate(posterior, term, encoder) for term in terms]
@@ -166,4 +166,4 @@ def checks(posterior: Posterior, encoder: Encoder, names: Sequence[str]) -> Pict
     notes = [one.note for one in found if one.note]
     if any(one.censored.any() for one in found):
         notes.append("In the observed statistics, censored values are filled in from the model.")
-    return Picture(panels, SMALL, 3, " ".join(dict.fromkeys(notes)))
+    return Plot(panels, SMALL, 3, " ".join(dict.fromkeys(notes)))

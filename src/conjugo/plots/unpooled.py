@@ -8,7 +8,7 @@ from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Parameter, Space, Structure
-from conjugo.pictures.selection import affordable
+from conjugo.plots.selection import affordable
 from conjugo.results import Posterior
 
 _ITERATIONS, _HALVINGS = 25, 30

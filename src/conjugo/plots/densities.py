@@ -14,8 +14,8 @@ from conjugo.distributions.supports import Union
 from conjugo.errors import ConjugoError
 from conjugo.inference.simulation import draw_parameters
 from conjugo.model import Structure
-from conjugo.pictures.canvas import BLUE, GREY, ORANGE, SMALL, Picture, percent, plain
-from conjugo.pictures.selection import NUMBERS, affordable, element, elements, generator, has_model, size_of
+from conjugo.plots.layout import BLUE, GREY, ORANGE, SMALL, Plot, drawable, percent
+from conjugo.plots.selection import NUMBERS, element, elements, generator, has_model, size_of, thinned
 from conjugo.results import Marginal, Posterior
 from conjugo.results.density import density
 
@@ -96,8 +96,8 @@ def _inside(points: np.ndarray, pieces: Sequence[tuple[float, float]]) -> np.nda
 
 def _atoms(marginal: Marginal, prior: Marginal | None, low: float, high: float) -> np.ndarray | None:
     """The values to draw as bars, or None for a curve."""
-    for law in (marginal.elementwise, prior and prior.elementwise):
-        listed = listed_values(law.support) if law is not None else None
+    for distribution in (marginal.elementwise, prior and prior.elementwise):
+        listed = listed_values(distribution.support) if distribution is not None else None
         if listed is not None and not (marginal.bounds.integer and np.ptp(listed) < len(listed)):
             return listed if len(listed) <= _MOST_BARS else listed[(low <= listed) & (listed <= high)]
     if marginal.bounds.integer:
@@ -158,7 +158,7 @@ def _curves(
 
 
 def _panel(marginal: Marginal, prior: Marginal | None, remark: str, p: float, axes: Axes) -> None:
-    axes.set_title(plain(marginal.name, 30))
+    axes.set_title(drawable(marginal.name, 30))
     remarks = ["exact"] * (marginal.elementwise is not None) + [remark] * bool(remark)
     axes.set_xlabel(", ".join(remarks) or " ", loc="right", color=GREY, fontsize=8)
     with np.errstate(all="ignore"):
@@ -172,12 +172,12 @@ def _panel(marginal: Marginal, prior: Marginal | None, remark: str, p: float, ax
         _bars(axes, marginal, prior, points, p)
 
 
-def densities(posterior: Posterior, names: Sequence[str], *, p: float = 0.95) -> Picture:
+def densities(posterior: Posterior, names: Sequence[str], *, p: float = 0.95) -> Plot:
     percent(p)
     chosen, note = elements(posterior, names, _MOST_PANELS)
     panels = []
     for name in dict.fromkeys(name for name, _ in chosen):
-        marginal = affordable(posterior, size_of(posterior.marginal(name))).marginal(name)
+        marginal = thinned(posterior, size_of(posterior.marginal(name))).marginal(name)
         found = prior_of(posterior, name)
         prior, remark = (None, found) if isinstance(found, str) else (found, "")
         panels += [
@@ -185,4 +185,4 @@ def densities(posterior: Posterior, names: Sequence[str], *, p: float = 0.95) ->
             for variable, at in chosen
             if variable == name
         ]
-    return Picture(panels, SMALL, 2 if len(panels) == 4 else 3, note)
+    return Plot(panels, SMALL, 2 if len(panels) == 4 else 3, note)

@@ -9,8 +9,8 @@ from matplotlib.colors import to_rgb
 
 from conjugo.errors import ConjugoError
 from conjugo.model import element_names
-from conjugo.pictures.canvas import BLUE, GREY, INK, WIDE, Panel, Picture, percent, plain
-from conjugo.pictures.selection import affordable, element, locate, size_of
+from conjugo.plots.layout import BLUE, GREY, INK, WIDE, Panel, Plot, drawable, percent
+from conjugo.plots.selection import element, locate, size_of, thinned
 from conjugo.results import Marginal, Posterior
 
 _MOST_LABELLED = 40
@@ -30,8 +30,8 @@ def _labelled(title: str, labels: Sequence[str], ends: np.ndarray, p: float, axe
     axes.hlines(rows, ends[0], ends[4], color=BLUE, alpha=0.4, linewidth=2.5, label=f"{percent(p)} interval")
     axes.hlines(rows, ends[1], ends[3], color=BLUE, linewidth=2.5, label="50% interval")
     axes.plot(ends[2], rows, "o", color=INK, markersize=3.5, label="median")
-    axes.set_yticks(rows, [plain(label, 28) for label in labels])
-    axes.set(title=plain(title), ylim=(len(labels) - 0.4, -0.6))
+    axes.set_yticks(rows, [drawable(label, 28) for label in labels])
+    axes.set(title=drawable(title), ylim=(len(labels) - 0.4, -0.6))
     axes.tick_params(axis="y", length=0)
 
 
@@ -44,14 +44,14 @@ def _crowded(title: str, labels: Sequence[str], ends: np.ndarray, p: float, sort
         axes.vlines(places, ends[low], ends[high], colour[None], linewidth=width, rasterized=True)
         axes.plot([], [], color=colour, linewidth=2.5, label=f"{label} interval")
     axes.plot(places, ends[2], "o", color=INK, markersize=max(width, 1), label="median", rasterized=True)
-    axes.set_title(plain(title))
+    axes.set_title(drawable(title))
     axes.margins(x=0.01)
     if not sort:
         ticks = np.linspace(0, count - 1, 6).round().astype(int)
-        axes.set_xticks(ticks, [plain(labels[at], 14) for at in ticks])
+        axes.set_xticks(ticks, [drawable(labels[at], 14) for at in ticks])
         return
     lowest, highest = (
-        ", ".join(plain(label, 20) for label in side[:_NAMED_EXTREMES]) for side in (labels, labels[::-1])
+        ", ".join(drawable(label, 20) for label in side[:_NAMED_EXTREMES]) for side in (labels, labels[::-1])
     )
     axes.set_xlabel(
         f"{count:,} elements, in the order of their medians\nlowest: {lowest}\nhighest: {highest}"
@@ -71,14 +71,12 @@ def _array_panel(marginal: Marginal, p: float, sort: bool | None) -> Panel:
     return partial(_labelled, marginal.name, labels, ends, p)
 
 
-def forest(
-    posterior: Posterior, names: Sequence[str], *, p: float = 0.95, sort: bool | None = None
-) -> Picture:
+def forest(posterior: Posterior, names: Sequence[str], *, p: float = 0.95, sort: bool | None = None) -> Plot:
     """Scalars share a panel, and each array has its own."""
     percent(p)
     scalars, arrays = [], []
     for name, at in (locate(posterior.model, name) for name in names):
-        marginal = affordable(posterior, posterior.model.quantity(name).size).marginal(name)
+        marginal = thinned(posterior, posterior.model.quantity(name).size).marginal(name)
         if at is not None or not marginal.shape:
             scalars.append(element(marginal, at or 0))
         elif size_of(marginal):
@@ -96,4 +94,4 @@ def forest(
     lengths = [*map(len, groups), *map(size_of, arrays)]
     height = max(WIDE[1] if length > _MOST_LABELLED else 0.9 + 0.17 * length for length in lengths)
     note = f"{len(panels)} of {total:,} panels are shown." * (len(panels) < total)
-    return Picture(panels, (WIDE[0] if len(panels) == 1 else 5.0, height), 2, note)
+    return Plot(panels, (WIDE[0] if len(panels) == 1 else 5.0, height), 2, note)

@@ -8,9 +8,9 @@ from matplotlib import pyplot
 from scipy import stats
 
 import conjugo as cj
-from conjugo.pictures.chains import rank_counts
-from conjugo.pictures.densities import prior_of
-from conjugo.pictures.kinds import KINDS
+from conjugo.plots.chains import rank_counts
+from conjugo.plots.densities import prior_of
+from conjugo.plots.kinds import KINDS
 from support.pictured import AWKWARD, awkward, coin, crowd, sleep, sleep_data
 
 

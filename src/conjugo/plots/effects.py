@@ -14,17 +14,17 @@ from conjugo.errors import ConjugoError, unknown_name
 from conjugo.ir import Array
 from conjugo.model import Observation, Structure
 from conjugo.model.encoding import Encoder
-from conjugo.pictures import selection
-from conjugo.pictures.canvas import COLOURS, GREY, WIDE, Picture, name_ticks, percent, plain
-from conjugo.pictures.scenarios import (
+from conjugo.plots import selection
+from conjugo.plots.layout import COLOURS, GREY, WIDE, Plot, drawable, name_ticks, percent
+from conjugo.plots.reference_grid import (
     Predictors,
-    Scenario,
+    ReferenceGrid,
     counts_trials,
     describe_numbers,
     fitted_column,
+    format_value,
     predictors_of,
-    scenario,
-    shown,
+    reference_grid,
 )
 from conjugo.results import Marginal, Posterior
 from conjugo.results.prediction import Chances
@@ -77,7 +77,7 @@ def _described(
     if predictor["kind"] != "number" or "whole" in predictor:
         return predictor
     ends = [predictor["low"], predictor["typical"], predictor["high"]]
-    made = scenario(posterior, encoder, term, {name: ends}, {})
+    made = reference_grid(posterior, encoder, term, {name: ends}, {})
     column = fitted_column(posterior.model, made.inputs, list(compress(ends, made.kept)))
     if column is not None:
         return describe_numbers(column)
@@ -85,7 +85,7 @@ def _described(
 
 
 def _dots(
-    model: Structure, term: Observation, made: Scenario, grid: Sequence[Any]
+    model: Structure, term: Observation, made: ReferenceGrid, grid: Sequence[Any]
 ) -> tuple[Array, Array] | None:
     if term.distribution.support.bounds() == (0, 1, True) or term.censored is not None:
         return None
@@ -105,7 +105,9 @@ def _ends(marginal: Marginal, kept: np.ndarray, p: float) -> Array:
     return ends
 
 
-def _bands(term: Observation, made: Scenario, p: float, *, rows: bool) -> tuple[str, Array, Array | None]:
+def _bands(
+    term: Observation, made: ReferenceGrid, p: float, *, rows: bool
+) -> tuple[str, Array, Array | None]:
     """A title, the band for what it names and, if `rows` asks and that adds anything, that for a new row."""
     name, chances = term.name, made.typical.chances.get(term.name)
     if chances and len(labels := chances.categories.labels) == 2:
@@ -144,12 +146,12 @@ def _panel(effect: Effect, p: float, axes: Axes) -> None:
     if not effect.is_number:
         name_ticks(axes, effect.values)
     elif effect.separate and np.diff(places).min(initial=gap) >= gap / _MOST_TICKS:
-        axes.set_xticks(places, [shown(value) for value in effect.values])
+        axes.set_xticks(places, [format_value(value) for value in effect.values])
     elif (places == places.round()).all():
         axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
     if effect.is_number and not joined:
         axes.set_xlim(places[0] - gap / 2, places[-1] + gap / 2)
-    axes.set(xlabel=plain(effect.name), ylabel=plain(effect.title, 56), title=effect.heading)
+    axes.set(xlabel=drawable(effect.name), ylabel=drawable(effect.title, 56), title=effect.heading)
 
 
 def _checked_names(
@@ -174,7 +176,7 @@ def _checked_names(
     return names
 
 
-def _notes(made: Scenario, drawn: Effect, p: float) -> Iterator[str]:
+def _notes(made: ReferenceGrid, drawn: Effect, p: float) -> Iterator[str]:
     effects = "a new {}" if drawn.of_new_rows else "{} effects at zero"
     if held := [*made.held, *map(effects.format, made.pooled)]:
         yield f"With {', '.join(held[:8])}{', ...' if len(held) > 8 else ''}."
@@ -188,10 +190,12 @@ def _notes(made: Scenario, drawn: Effect, p: float) -> Iterator[str]:
         yield "Points that the fitted rows cannot determine, such as cells with no rows, are left out."
 
 
-def _by_category(chances: Chances, made: Scenario, frame: Effect, p: float) -> tuple[list[Effect], list[str]]:
+def _by_category(
+    chances: Chances, made: ReferenceGrid, frame: Effect, p: float
+) -> tuple[list[Effect], list[str]]:
     """A curve for each category, and so a panel for each value of a second predictor."""
     labels = chances.categories.labels
-    curves = [plain(label, 20) for label in labels[: len(COLOURS)]]
+    curves = [drawable(label, 20) for label in labels[: len(COLOURS)]]
     ends = np.stack([_ends(chances.marginal(code), made.kept, p) for code in range(len(curves))], axis=1)
     headings = frame.curves if len(frame.curves) > 1 else [""]
     panels = [
@@ -202,7 +206,7 @@ def _by_category(chances: Chances, made: Scenario, frame: Effect, p: float) -> t
     return panels, [f"{len(curves)} of the {len(labels):,} categories are shown."] if cut else []
 
 
-def _by_mean(model: Structure, term: Observation, made: Scenario, frame: Effect, p: float) -> Effect:
+def _by_mean(model: Structure, term: Observation, made: ReferenceGrid, frame: Effect, p: float) -> Effect:
     alone, shape = len(frame.curves) == 1, (3, len(frame.curves), len(frame.values))
     title, means, rows = _bands(term, made, p, rows=alone)
     dots = _dots(model, term, made, frame.values) if frame.is_number and alone else None
@@ -219,7 +223,7 @@ def effect(
     p: float = 0.95,
     at: Mapping[str, Any] | None = None,
     response: str | None = None,
-) -> Picture:
+) -> Plot:
     """The first name runs along the axis, and a second gives a curve for each of its values."""
     percent(p)
     if not isinstance(at, Mapping | None):
@@ -231,8 +235,10 @@ def effect(
     values = _values(names[0], found[0], _POINTS, _MOST_LEVELS)
     others = _values(names[1], found[1], 3, len(COLOURS)) if names[1:] else [None]
     varied = {names[0]: values * len(others)} | {n: [o for o in others for _ in values] for n in names[1:]}
-    made = scenario(posterior, encoder, term, varied, at)
-    curves = [f"{plain(n, 20)} = {plain(shown(other), 20)}" for n in names[1:] for other in others]
+    made = reference_grid(posterior, encoder, term, varied, at)
+    curves = [
+        f"{drawable(n, 20)} = {drawable(format_value(other), 20)}" for n in names[1:] for other in others
+    ]
     is_number, separate = found[0]["kind"] == "number", "values" in found[0] or len(values) <= 2
     frame = Effect(names[0], values, is_number, separate, curves or ["median"], term.name, np.empty(0))
     chances = made.typical.chances.get(term.name)
@@ -244,6 +250,6 @@ def effect(
         if len(levels := predictor.get("levels", ())) > len(kept):
             notes.append(f"{len(kept)} of the {len(levels):,} levels of {name} are shown.")
     size = WIDE if len(drawn) == 1 else (4.0, 3.0)
-    return Picture(
+    return Plot(
         [partial(_panel, one, p) for one in drawn], size, 2, " ".join([*_notes(made, drawn[0], p), *notes])
     )

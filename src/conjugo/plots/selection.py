@@ -1,4 +1,4 @@
-"""Choosing what to draw, and making no more draws than a picture needs."""
+"""Choosing what to draw, and making no more draws than a plot needs."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -26,7 +26,7 @@ def with_draws(posterior: Posterior, count: int) -> Posterior:
     return Posterior(posterior.plan, replace(sample, chains=1, length=count, values=values, stats={}))
 
 
-def affordable(posterior: Posterior, size: int) -> Posterior:
+def thinned(posterior: Posterior, size: int) -> Posterior:
     """With few enough draws to restore so many elements quickly."""
     return with_draws(posterior, min(posterior.sample.count, max(_FEWEST_DRAWS, NUMBERS // max(size, 1))))
 
@@ -83,5 +83,5 @@ def response(model: Structure, name: str | None) -> Observation:
 
 
 def generator(posterior: Posterior) -> np.random.Generator:
-    """The same fit always gives the same picture, from numbers that the fit itself did not use."""
+    """The same fit always gives the same plot, from numbers that the fit itself did not use."""
     return np.random.default_rng([posterior.sample.entropy, 21])

@@ -15,7 +15,7 @@ from conjugo.ir import Array
 from conjugo.model import Observation, Structure
 from conjugo.model.alignment import Alignment
 from conjugo.model.encoding import Encoder
-from conjugo.pictures.selection import affordable
+from conjugo.plots.selection import thinned
 from conjugo.reduce import Plan
 from conjugo.results import Posterior
 from conjugo.results.prediction import Prediction
@@ -28,7 +28,7 @@ _MOST_CELLS = 500
 
 
 @dataclass(frozen=True)
-class Scenario:
+class ReferenceGrid:
     """Predictions at the rows that the fit determines, which `kept` flags.
 
     A formula's `pooled` groups have no effects in `typical`, and are new groups in `new_rows`. `inputs` are
@@ -148,7 +148,7 @@ def _estimable(
     )
 
 
-def shown(value: Any) -> str:
+def format_value(value: Any) -> str:
     return "its medians" if np.ndim(value) else f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
@@ -166,13 +166,13 @@ def _predictions(
     return predict(without, inputs | fitted, entropy, encoder), new_rows
 
 
-def scenario(
+def reference_grid(
     posterior: Posterior,
     encoder: Encoder,
     term: Observation,
     varied: Mapping[str, Sequence[Any]],
     at: Mapping[str, Any],
-) -> Scenario:
+) -> ReferenceGrid:
     """A group that is not named is pooled in a formula. Otherwise it is new, or else the largest."""
     model, predictors = posterior.model, predictors_of(posterior.model, encoder, term)
     typical = {name: one["typical"] for name, one in predictors.items() if name not in {*varied, *at}}
@@ -181,19 +181,17 @@ def scenario(
     groups = [name for name in typical if predictors[name]["kind"] == "group"]
     pooled = groups if encoder.formula else []
     per_trial = trials_of(term) is not None and trials_of(term) not in {*varied, *at}
-    posterior = affordable(
-        posterior, sum(model.parameters[n].symbol.size for n in term.distribution.variables)
-    )
+    posterior = thinned(posterior, sum(model.parameters[n].symbol.size for n in term.distribution.variables))
 
-    def attempt(values: dict[str, Any]) -> Scenario:
+    def attempt(values: dict[str, Any]) -> ReferenceGrid:
         inputs = dict(encoder(_table(values, varied)))
-        words = {n: f"a new {n}" if v is _UNSEEN else f"{n} = {shown(v)}" for n, v in values.items()}
+        words = {n: f"a new {n}" if v is _UNSEEN else f"{n} = {format_value(v)}" for n, v in values.items()}
         words = {name: text for name, text in words.items() if name not in pooled}
         if per_trial:
             inputs[str(trials_of(term))] = np.ones(kept.sum())
             words = {name: text for name, text in words.items() if not counts_trials(term, name)}
         predictions = _predictions(posterior, encoder, term, inputs, _pooled_indices(model, pooled))
-        return Scenario(*predictions, kept, inputs, [*words.values()], pooled, per_trial)
+        return ReferenceGrid(*predictions, kept, inputs, [*words.values()], pooled, per_trial)
 
     if groups and not pooled:
         # There may be no population to draw from, or a new group may need inputs of its own.

@@ -9,8 +9,8 @@ from matplotlib.ticker import MaxNLocator
 
 from conjugo.errors import ConjugoError
 from conjugo.model import element_names
-from conjugo.pictures.canvas import COLOURS, GREY, INK, SMALL, Picture, plain
-from conjugo.pictures.selection import element, elements
+from conjugo.plots.layout import COLOURS, GREY, INK, SMALL, Plot, drawable
+from conjugo.plots.selection import element, elements
 from conjugo.results import Marginal, Posterior
 from conjugo.results.convergence import convergence
 
@@ -34,7 +34,7 @@ def _trace(posterior: Posterior, marginal: Marginal, axes: Axes) -> None:
         axes.plot(
             places, 0 * places + 0.02, "|", color=INK, transform=height, label="divergence", rasterized=True
         )
-    axes.set(title=plain(marginal.name, 30), xlabel="draw")
+    axes.set(title=drawable(marginal.name, 30), xlabel="draw")
     axes.margins(x=0)
 
 
@@ -45,18 +45,18 @@ def _ranks(posterior: Posterior, marginal: Marginal, axes: Axes) -> None:
         colour = COLOURS[(at - 1) % len(COLOURS)]
         axes.stairs(at + unit * chain, edges, baseline=at, fill=True, color=colour, alpha=0.7)
         axes.axhline(at + unit * chain.mean(), color=GREY, linestyle="--", linewidth=0.7, label="if mixed")
-    axes.set(title=plain(marginal.name, 30), xlabel="rank", ylabel="chain", xlim=(0, edges[-1]))
+    axes.set(title=drawable(marginal.name, 30), xlabel="rank", ylabel="chain", xlim=(0, edges[-1]))
     axes.set_ylim(1, len(counts) + 0.95)
     axes.yaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
 
 
-def _picture(
+def _chain_plot(
     panel: Callable[[Posterior, Marginal, Axes], None], posterior: Posterior, names: Sequence[str]
-) -> Picture:
-    names, remark = (names, "") if names else worth_watching(posterior, _MOST_PANELS)
+) -> Plot:
+    names, remark = (names, "") if names else worst_mixing(posterior, _MOST_PANELS)
     chosen, note = elements(posterior, names, _MOST_PANELS)
     panels = [partial(panel, posterior, element(posterior.marginal(name), at)) for name, at in chosen]
-    return Picture(panels, SMALL, 2 if len(panels) == 4 else 3, note or remark)
+    return Plot(panels, SMALL, 2 if len(panels) == 4 else 3, note or remark)
 
 
 def _sampled(posterior: Posterior) -> list[str]:
@@ -69,7 +69,7 @@ def _sampled(posterior: Posterior) -> list[str]:
     return [*(name for name in sampled if name not in helpers), *derived] or sampled
 
 
-def worth_watching(posterior: Posterior, most: int) -> tuple[list[str], str]:
+def worst_mixing(posterior: Posterior, most: int) -> tuple[list[str], str]:
     """The sampled elements, or of too many those that mix worst; and a note of that choice."""
     if not posterior.plan.sampled:
         raise ConjugoError('Nothing was sampled, so there are no chains to draw. Try fit.plot("posterior").')
@@ -82,9 +82,9 @@ def worth_watching(posterior: Posterior, most: int) -> tuple[list[str], str]:
     return [names[at] for at in worst], f"Of {len(names):,} elements, these have the fewest effective draws."
 
 
-def traces(posterior: Posterior, names: Sequence[str]) -> Picture:
-    return _picture(_trace, posterior, names)
+def traces(posterior: Posterior, names: Sequence[str]) -> Plot:
+    return _chain_plot(_trace, posterior, names)
 
 
-def ranks(posterior: Posterior, names: Sequence[str]) -> Picture:
-    return _picture(_ranks, posterior, names)
+def ranks(posterior: Posterior, names: Sequence[str]) -> Plot:
+    return _chain_plot(_ranks, posterior, names)
