@@ -177,3 +177,94 @@ def test_new_rows_mean_the_same_by_every_route(kinds, tmp_path):
         assert found.unseen == expected.unseen, route
         np.testing.assert_allclose(found["y"].draws, expected["y"].draws, rtol=1e-9, err_msg=route)
         assert_same_model(fit.update(data, seed=1).plan.model, updated, route)
+
+
+def assert_same_formula(formula, partitioned, whole, family="normal"):
+    found, expected = cj.regress(formula, partitioned, family), cj.regress(formula, whole, family)
+    assert found.encoder.variables.levels == expected.encoder.variables.levels
+    assert_same_model(found.plan().compact, expected.structure, formula)
+    return found
+
+
+@pytest.fixture(scope="module")
+def table():
+    return random_table(np.random.default_rng(3), "ordered", "whole")
+
+
+@pytest.mark.parametrize(
+    "inferred",
+    [
+        lambda parts: parts.astype({"out": "category"}),
+        lambda parts: parts.categorize(["out"]),
+        lambda parts: parts.set_index("g").categorize(),
+    ],
+    ids=["unknown", "categorize", "categorize with an index"],
+)
+def test_inferred_categories_do_not_depend_on_the_order_of_the_rows(table, inferred):
+    halves = [part for _, part in table.groupby(table.out == "churned")]
+    found = assert_same_formula("out ~ t", inferred(from_parts(halves)), table, "bernoulli")
+    assert found.encoder.variables.levels["out"] == ["churned", "stayed"]
+
+
+def test_declared_categories_survive_when_dask_does_not_know_them(table, tmp_path):
+    parts = [table[:5].assign(f=table.f[:5].cat.remove_unused_categories()), table[5:]]
+    for number, part in enumerate(parts):
+        part.to_parquet(tmp_path / f"{number}.parquet")
+    for data in (tmp_path, dd.read_parquet(tmp_path)):
+        assert assert_same_formula("y ~ f", data, table).encoder.variables.levels["f"] == WORDS
+
+
+def test_the_dictionaries_of_polars_files_declare_an_order_only_for_an_enum(table, tmp_path):
+    frame = as_polars(table).cast({"f": pl.Enum(WORDS), "out": pl.Categorical})
+    frame.write_parquet(tmp_path / "table", partition_by="f")
+    assert_same_formula("y ~ f + out", tmp_path / "table", table)
+    assert_same_formula(
+        "y ~ f + out", cut(table.assign(f=[*map(Size, table.f)]), np.random.default_rng(0)), frame
+    )
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [[2020, 2021, 2023], [0.5, 1.0, -2.25], [True, False, True], ["a", None, "b"], [1.5, None, 4.0]],
+    ids=str,
+)
+def test_folder_keys_have_the_kind_of_their_column(table, tmp_path, keys):
+    frame = table.assign(key=keys * (len(table) // 3))
+    frame.to_parquet(tmp_path / "table", partition_cols=["key"])
+    assert_same_formula("y ~ key", tmp_path / "table", frame)
+
+
+def test_a_folder_of_categories_that_are_numbers_has_a_factor(table, tmp_path):
+    frame = table.assign(g=table.g.astype("category"), dose=pd.Categorical([1, 2, 4] * (len(table) // 3)))
+    frame.to_parquet(tmp_path / "table", partition_cols=["dose"])
+    assert len(assert_same_formula("y ~ g + dose", tmp_path / "table", frame).encoder.variables.levels) == 2
+
+
+def test_yes_and_no_are_a_factor_in_any_type(table):
+    frame = table.assign(
+        maybe=table.t.astype("boolean").mask(table.x > 1), said=np.where(table.x > 0, "Yes", "No")
+    )
+    for formula in ("y ~ 0 + maybe", "y ~ said/x", "y ~ 0 + I(x > 0)"):
+        assert_same_formula(formula, cut(frame.sort_values("x"), np.random.default_rng(0)), frame)
+
+
+def test_the_keys_of_a_grouped_dask_frame_are_columns(table):
+    def means(frame):
+        return frame.groupby(["g", "out", "t"]).agg({"y": ["mean", "max"]})
+
+    assert_same_formula(
+        "y_mean ~ out + t + (1 | g)", means(dd.from_pandas(table, npartitions=2)), means(table)
+    )
+
+
+def test_a_group_by_hand_and_segments_have_the_same_labels(tmp_path):
+    frame = random_table(np.random.default_rng(4), "codes", "float32").astype({"g": "category"})
+    frame.to_parquet(tmp_path / "table", partition_cols=["f"])
+    expected = ("0.001", "0.1", "0.7", 2)
+    for column in (frame.g, cut(frame, np.random.default_rng(0)).g, pl.Series(frame.g.astype("float32"))):
+        model = cj.Model()
+        model.group("g", column)
+        assert model.structure.dimensions["g"] == expected
+    for data in (frame, tmp_path / "table"):
+        assert list(cj.fit_each("y ~ 1", data, by="f", seed=1).f.unique()) == [0, 7, "007", "07"]
+        assert cj.rates(data, events="t", by="f", seed=1).totals.labels == (0, 7, "007", "07")
