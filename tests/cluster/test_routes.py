@@ -22,11 +22,7 @@ pytestmark = [
 ]
 
 
-class Size(enum.Enum):
-    SMALL, MEDIUM, LARGE, HUGE = "small", "medium", "large", "huge"
-
-
-WORDS = [size.value for size in Size]
+WORDS = ["small", "medium", "large", "huge"]
 DAYS = [datetime.date(2024, 1, day) for day in (5, 6, 17, 28)]
 # Four values of each kind, and the routes that have no way to store them.
 LABELS = {
@@ -215,11 +211,12 @@ def test_declared_categories_survive_when_dask_does_not_know_them(table, tmp_pat
 
 
 def test_the_dictionaries_of_polars_files_declare_an_order_only_for_an_enum(table, tmp_path):
+    size = enum.Enum("Size", {word.upper(): word for word in WORDS})
     frame = as_polars(table).cast({"f": pl.Enum(WORDS), "out": pl.Categorical})
     frame.write_parquet(tmp_path / "table", partition_by="f")
     assert_same_formula("y ~ f + out", tmp_path / "table", table)
     assert_same_formula(
-        "y ~ f + out", cut(table.assign(f=[*map(Size, table.f)]), np.random.default_rng(0)), frame
+        "y ~ f + out", cut(table.assign(f=[*map(size, table.f)]), np.random.default_rng(0)), frame
     )
 
 
@@ -268,3 +265,14 @@ def test_a_group_by_hand_and_segments_have_the_same_labels(tmp_path):
     for data in (frame, tmp_path / "table"):
         assert list(cj.fit_each("y ~ 1", data, by="f", seed=1).f.unique()) == [0, 7, "007", "07"]
         assert cj.rates(data, events="t", by="f", seed=1).totals.labels == (0, 7, "007", "07")
+
+
+def test_a_model_by_hand_takes_categorized_columns(table):
+    def build(frame):
+        model = cj.Model()
+        out = model.group("out", frame["out"])
+        model.observe("y", cj.Normal(model.param("level", cj.Normal(0, 9), dims="out")[out], 1), frame["y"])
+        return model
+
+    found = build(dd.from_pandas(table, npartitions=3).categorize()).plan().compact
+    assert_same_model(found, build(table).structure, "categorize")

@@ -10,7 +10,7 @@ from conjugo import ir
 from conjugo.cluster import passes
 from conjugo.cluster.binding import row_terms
 from conjugo.cluster.connection import current_client, explained_losses
-from conjugo.cluster.partitions import Partition, frame_tasks
+from conjugo.cluster.partitions import Partition, frame_tasks, simplified
 from conjugo.cluster.rows import PartitionedRows, Reader, group_codes, naming_partition
 from conjugo.cluster.summaries import Summary, summary_of_scatter
 from conjugo.cluster.tables import PartitionTable, text_columns
@@ -120,7 +120,7 @@ def _merge_scatters(*parts: list[Scatter]) -> list[Scatter]:
 class ColumnRows(PartitionedRows):
     def __init__(self, first: Any) -> None:
         with explained_losses():
-            super().__init__(int(current_client().compute(first.shape[0]).result()))
+            super().__init__(int(current_client().compute(simplified(first).shape[0]).result()))
         self._partitions = first.npartitions
         self._columns: dict[Expr, Any] = {}
         if not self.count:

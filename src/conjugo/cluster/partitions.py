@@ -46,9 +46,19 @@ class PartitionedTable(ABC):
         """Each `Partition`, with only these columns, as an argument for `passes.each`."""
 
 
+def simplified(frame: Any) -> Any:
+    """The same partitions, from a graph that reads only the columns which they need, where Dask can tell."""
+    import dask.dataframe as dd
+
+    try:
+        return frame.simplify()
+    except (KeyError, ValueError):  # Dask's rule for moving a choice of columns past categorize() is faulty
+        return dd.from_delayed(frame.to_delayed(optimize_graph=False), frame._meta, verify_meta=False)
+
+
 def frame_tasks(frame: Any) -> list[Any]:
     """Dask's full optimiser would join partitions, which then differ from those that the user knows."""
-    return list(frame.simplify().to_delayed(optimize_graph=False))
+    return list(simplified(frame).to_delayed(optimize_graph=False))
 
 
 def _numbered(frame: Any, number: int) -> Partition:

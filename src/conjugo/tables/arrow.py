@@ -77,8 +77,9 @@ def _as_series(column: Any) -> Any:
     if getattr(column.type, "extension_name", None) == "arrow.uuid":
         return pd.Series(column.to_pylist(), dtype=object)
     # Whole numbers stay so beside a missing value, since a long label would lose digits as a float.
-    exact = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()} if column.null_count else {}
-    return column.to_pandas(use_threads=False, types_mapper=exact.get)
+    if pa.types.is_integer(column.type) and column.null_count:
+        return column.to_pandas(types_mapper=pd.ArrowDtype).convert_dtypes()
+    return column.to_pandas(use_threads=False)
 
 
 def as_frame(table: Any) -> Any:
