@@ -20,6 +20,7 @@ _LEAST_CURVATURE = 1e-8
 _LONGEST_RIDGE = 1e10  # in reaches of the coordinates; rounding hides the curvature of a longer one
 _LONGEST_LOG, _LONGEST_PLAIN = 60.0, 1e30
 _TURNS = 4
+_STEEP = 300.0  # reaches from the maximum
 
 
 def _drop(point: Point) -> float:
@@ -103,7 +104,9 @@ class Axes:
         axes, flat = (units * reaches)[live], units[~live]
         matrix = _curvature(surface, point, axes, _STEP)
         best, ridged = surface.best, False
-        for turn in range(_TURNS):
+        # On a steep slope, the first steps need no long axes, and rounding would send them along any ridge.
+        steep = np.linalg.norm(axes @ point.gradient) > _STEEP * drop
+        for turn in range(0 if steep else _TURNS):
             if _conjugate(matrix / drop, 0.05 if turn else 1e-3):
                 break
             scaled = _whitening(matrix, axes, _LEAST_CURVATURE * drop)[:, live] / reaches[live]
@@ -112,7 +115,8 @@ class Axes:
             pairs = zip(axes, sizes * math.sqrt(2 * drop), strict=True)
             lengths = np.array([_reach(surface, point, axis, size, _LONGEST_RIDGE) for axis, size in pairs])
             endless, ridged = lengths >= _LONGEST_RIDGE, ridged or lengths.max() > 1e4
-            axes, flat = (axes * lengths[:, None])[~endless], np.vstack([flat, axes[endless]])
+            axes = axes * lengths[:, None]
+            axes, flat = axes[~endless], np.vstack([flat, axes[endless]])
             matrix = _curvature(surface, point, axes, _STEP)
         surface.best = (
             best if ridged else surface.best

@@ -19,6 +19,7 @@ Measure = Callable[[Point, Any], Metric]
 
 _MOST_ROUNDS = 150
 _MOST_PROBED = 100
+_FAR = 1e3  # standard deviations
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +56,10 @@ def _higher_probe(surface: Surface, point: Point) -> Point | None:
     return best if best is not None and best.value > point.value + 1e4 * point.tolerance else None
 
 
-def _climb(surface: Surface, point: Point, measure: Measure, metric: Metric | None) -> tuple[Point, Metric]:
+def _climb(surface: Surface, point: Point, measure: Measure, metric: Metric) -> tuple[Point, Metric]:
+    """`metric` is the one measured at `point`."""
     for _ in range(_MOST_ROUNDS):
-        metric, before = measure(point, metric), point
+        before = point
         if _spike(point, metric).any() and point.value > surface.path[0].value:
             break
         point = surface.ascend(point, metric.solve, metric.steps)
@@ -67,7 +69,7 @@ def _climb(surface: Surface, point: Point, measure: Measure, metric: Metric | No
             if (higher := _higher_probe(surface, point)) is None:
                 break
             surface.path.append(point := higher)
-    assert metric is not None
+        metric = measure(point, metric)
     return point, metric
 
 
@@ -84,6 +86,19 @@ def _polished(surface: Surface, point: Point, metric: Metric) -> Point:
     return point
 
 
+def _maximise_rest(
+    function: Function, position: np.ndarray, held: np.ndarray, logs: np.ndarray, hessian: Hessian | None
+) -> Summit:
+    """Over the coordinates that are not `held`."""
+
+    def restricted(point: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = function(np.where(held, position, point))
+        return value, np.where(held, 0, gradient)
+
+    rest = maximise(restricted, position, logs & ~held, hessian and hessian.within(~held))
+    return replace(rest, position=np.where(held, position, rest.position))
+
+
 def unbounded(
     function: Function,
     position: np.ndarray,
@@ -93,13 +108,8 @@ def unbounded(
     hessian: Hessian | None,
 ) -> Summit:
     """The limit of a function that grows without bound along `escape`, at its best in what is not `held`."""
-
-    def restricted(point: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = function(np.where(held, position, point))
-        return value, np.where(held, 0, gradient)
-
-    rest = maximise(restricted, position, logs & ~held, hessian and hessian.within(~held))
-    summit = Summit.unexamined(np.where(held, position, rest.position), math.inf, converged=True)
+    rest = _maximise_rest(function, position, held, logs, hessian)
+    summit = Summit.unexamined(rest.position, math.inf, converged=True)
     return replace(summit, escape=np.where(held | (escape != 0), escape, rest.escape))
 
 
@@ -128,7 +138,13 @@ def _collapse(surface: Surface, point: Point, spike: np.ndarray, hessian: Hessia
 
 
 def _settle(surface: Surface, point: Point, measure: Measure, hessian: Hessian | None) -> Summit:
-    metric = None
+    metric, logs = measure(point, None), surface.logs
+    if logs.any() and (np.abs(point.gradient) * metric.reaches > _FAR)[~logs].any():
+        # Scales would grow to excuse the misfit, and lead into curved valleys. So locations move first.
+        located = _maximise_rest(surface.function, point.position, logs, logs, hessian)
+        if math.isfinite(located.value):
+            surface.path.append(point := surface.at(located.position))
+            metric = measure(point, None)
     for _ in range(5):
         point, metric = _climb(surface, point, measure, metric)
         if surface.runaway(point).any() or _spike(point, metric).any():
@@ -142,6 +158,7 @@ def _settle(surface: Surface, point: Point, measure: Measure, hessian: Hessian |
         if (higher := _higher_probe(surface, point)) is None:
             break
         surface.path.append(point := higher)
+        metric = measure(point, metric)
     escape = find_escape(surface, point, spread)
     limit = surface.at(point.position + escape).value if escape.any() else point.value
     return Summit(point.position, max(limit, point.value), spread, escape, smooth)
