@@ -8,7 +8,7 @@ from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Parameter, Space, Structure
-from conjugo.plots.selection import affordable
+from conjugo.plots.selection import thinned
 from conjugo.results import Posterior
 
 _ITERATIONS, _HALVINGS = 25, 30
@@ -169,7 +169,7 @@ def unpooled(posterior: Posterior, name: str) -> Unpooled:
     needed = needed.union(*(limit.variables for effect in effects for limit in effect.inputs))
     if whole := [key for key in needed if model.parameters[key].distribution.discrete]:
         raise _refusal(name, f"the model has the discrete unknown {min(whole)}")
-    posterior = affordable(posterior, sum(model.parameters[key].symbol.size for key in needed))
+    posterior = thinned(posterior, sum(model.parameters[key].symbol.size for key in needed))
     draws = posterior.values(needed)
     held = {key: values.mean(axis=0) for key, values in draws.items()}
     likelihood = _Likelihood(name, model, effects, held)
