@@ -96,7 +96,7 @@ def _inside(points: np.ndarray, pieces: Sequence[tuple[float, float]]) -> np.nda
 
 def _atoms(marginal: Marginal, prior: Marginal | None, low: float, high: float) -> np.ndarray | None:
     """The values to draw as bars, or None for a curve."""
-    for distribution in (marginal.elementwise, prior and prior.elementwise):
+    for distribution in (marginal.elementwise, prior.elementwise if prior else None):
         listed = listed_values(distribution.support) if distribution is not None else None
         if listed is not None and not (marginal.bounds.integer and np.ptp(listed) < len(listed)):
             return listed if len(listed) <= _MOST_BARS else listed[(low <= listed) & (listed <= high)]

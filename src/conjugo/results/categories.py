@@ -158,4 +158,4 @@ class CategoryMarginal(Marginal):
     def __repr__(self) -> str:
         if self.shape or self.exact is not None:
             return super().__repr__()
-        return f"{self.name}: a category, most often {self.mode()!r}"
+        return f"{self.name}: a category, most often {self.mode()}"

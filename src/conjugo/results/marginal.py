@@ -47,7 +47,12 @@ class Marginal:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The draws and the closed form travel, without the fit that they came from."""
-        state = {"labels": self.labels, "bounds": self.bounds, "exact": self.exact, "_part_of": self._part_of}
+        state: dict[str, Any] = {
+            "labels": self.labels,
+            "bounds": self.bounds,
+            "exact": self.exact,
+            "_part_of": self._part_of,
+        }
         state["discrete"] = self.discrete
         return Marginal, (self.name, self.shape, partial(np.asarray, self.draws)), state
 
