@@ -12,6 +12,7 @@ from conjugo import ir
 from conjugo.distributions import regions
 from conjugo.distributions.base import Distribution, exponential, probabilities
 from conjugo.distributions.conditions import guarded, unproved
+from conjugo.distributions.points import Points
 from conjugo.distributions.solving import blocks, first_true, integrate_quantiles
 from conjugo.distributions.supports import Interval
 from conjugo.errors import ConjugoError
@@ -190,7 +191,9 @@ class Univariate(Distribution):
         """The values that carry mass of their own, but for a negligible remainder."""
         found = [np.empty(0)]
         for _, law in self._pieces():
-            if law.discrete:
+            if isinstance(law.support, Points):
+                found.append(law.support.values.value)
+            elif law.discrete:
                 low, high = law._between(1e-18, 1.0), law._between(1.0, 1e-18)
                 found.append(regions.whole_numbers(law, low, high) if law.support.integer else np.ravel(low))
         return np.unique(np.concatenate(found))

@@ -52,6 +52,7 @@ class Builder:
         if OFFSET in self.inputs:
             predictor = predictor + self._data(OFFSET)
         given = {option: self._data(encoder.addition_name(option)) for option in encoder.parsed.additions}
+        self._check_weights()
         own |= self._family_parameters(given)
         self.priors.check_all_used()
         if not model.structure.parameters:
@@ -268,7 +269,7 @@ class Builder:
             reported[0], moved = matrix @ to_zero[0], to_zero @ factor
             lengths = ir.sqrt(ir.square(moved).sum(-1))
             model.derive(f"sd({names[0]})", lengths[0])
-            correlations = moved @ ir.matrix_transpose(moved) / (lengths[:, None] * lengths)
+            correlations = ir.clip(moved @ ir.matrix_transpose(moved) / (lengths[:, None] * lengths), -1, 1)
         for (row, column), name in pairs.items():
             model.derive(name, correlations[row, column])
             self.described[name] = repr(prior) + ", at the mean of the predictors" * bool(origin.any())
@@ -277,6 +278,20 @@ class Builder:
         return effects
 
     # The family
+
+    def _check_weights(self) -> None:
+        """R takes trials and precisions as weights. Given both ways, they would count twice."""
+        additions, moments = self.encoder.parsed.additions, self.scales.measures.moments
+        for option, what in {"trials": "the trials", "se": "the precisions that se() gives"}.items():
+            if (ratio := moments.get(f"weights/{option}")) is None or not ratio.is_constant:
+                continue
+            equal = option == "trials" and math.isclose(ratio.mean, 1) and moments[option].mean > 1
+            if equal or not moments[option].is_constant:
+                raise ConjugoError(
+                    f"weights({additions['weights'].text}) repeats {what}, which the model already counts, "
+                    "so the intervals would be far too narrow. Remove weights(): it says how many times a "
+                    "whole row occurred."
+                )
 
     def _family_parameters(self, given: dict[str, Expr]) -> dict[str, Expr]:
         family = self.encoder.family
@@ -287,7 +302,7 @@ class Builder:
             own["sigma"] = given["se"]
         for name, default in family.parameters.items():
             if name not in own:
-                prior = default(self.scales.spread)
+                prior = default(self.scales.centre, self.scales.spread)
                 own[name] = self._scalar(name, self.priors.find(name) or prior, prior.support.bounds()[:2])
         return own
 

@@ -15,6 +15,9 @@ from conjugo.ir import Array, Expr
 
 WIDTH = 2.5  # of default priors, in units of the spread of the response on the scale of the link
 
+# From the response's centre and spread on the scale of the link.
+DefaultPrior = Callable[[float, float], Distribution]
+
 
 class Values(NamedTuple):
     description: str
@@ -34,13 +37,13 @@ _CHANCE_LINKS = ("logit", "probit", "cloglog")
 class Family:
     """`distribution(predictor, link, **own)` is given `trials` too if the family has them.
 
-    `parameters` maps the name of each of its own to its default prior, given the response's spread.
+    `parameters` maps the name of each of its own to its default prior.
     """
 
     values: Values
     links: tuple[str, ...]
     distribution: Callable[..., Distribution]
-    parameters: Mapping[str, Callable[[float], Distribution]] = field(default_factory=dict)
+    parameters: Mapping[str, DefaultPrior] = field(default_factory=dict)
     has_trials: bool = False
     has_cutpoints: bool = False
     name: str = ""
@@ -124,7 +127,7 @@ def _zero_inflated(base: Family) -> Family:
         )
 
     return replace(
-        base, distribution=distribution, parameters={**base.parameters, "zi": lambda _: laws.Beta(1, 1)}
+        base, distribution=distribution, parameters={**base.parameters, "zi": _fixed(laws.Beta(1, 1))}
     )
 
 
@@ -133,24 +136,37 @@ def scale_prior(spread: float) -> Distribution:
     return laws.HalfStudentT(3, spread)
 
 
-_SIGMA = {"sigma": scale_prior}
-_SHAPE = {"shape": lambda _: laws.LogNormal(0, 2.5)}
-_CONCENTRATION = {"concentration": lambda _: laws.LogNormal(2.5, 2.5)}
+def _fixed(prior: Distribution) -> DefaultPrior:
+    return lambda centre, spread: prior
+
+
+def _concentration_prior(centre: float, spread: float) -> Distribution:
+    """The same relative spread about a rare chance p needs a concentration that grows as 1 / p."""
+    return laws.LogNormal(max(2.5, abs(centre)), 2.5)
+
+
+_SIGMA: dict[str, DefaultPrior] = {"sigma": lambda centre, spread: scale_prior(spread)}
+# A Weibull's shape goes as 1 / (relative spread). A gamma's, and a beta's concentration, go as its square.
+_WEIBULL_SHAPE = {"shape": _fixed(laws.LogNormal(0, 2.5))}
+_GAMMA_SHAPE = {"shape": _fixed(laws.LogNormal(0, 5))}
+_CONCENTRATION = {"concentration": _fixed(laws.LogNormal(2.5, 5))}
 FAMILIES = {
     "normal": Family(REAL, ("identity",), _normal, _SIGMA),
     # The prior on nu is from Juarez and Steel (2010).
-    "student": Family(REAL, ("identity",), _student, {**_SIGMA, "nu": lambda _: laws.Gamma(2, rate=0.1)}),
+    "student": Family(REAL, ("identity",), _student, {**_SIGMA, "nu": _fixed(laws.Gamma(2, rate=0.1))}),
     "lognormal": Family(POSITIVE, ("log",), _lognormal, _SIGMA),
-    "gamma": Family(POSITIVE, ("log",), _gamma, _SHAPE),
-    "weibull": Family(POSITIVE, ("log",), _weibull, _SHAPE),
+    "gamma": Family(POSITIVE, ("log",), _gamma, _GAMMA_SHAPE),
+    "weibull": Family(POSITIVE, ("log",), _weibull, _WEIBULL_SHAPE),
     "exponential": Family(NON_NEGATIVE, ("log",), _exponential),
     "beta": Family(FRACTIONS, _CHANCE_LINKS[:2], _beta, _CONCENTRATION),
     "bernoulli": Family(BINARY, _CHANCE_LINKS, _bernoulli),
     "binomial": Family(COUNTS, _CHANCE_LINKS, _binomial, has_trials=True),
-    "beta_binomial": Family(COUNTS, _CHANCE_LINKS[:2], _beta_binomial, _CONCENTRATION, has_trials=True),
+    "beta_binomial": Family(
+        COUNTS, _CHANCE_LINKS[:2], _beta_binomial, {"concentration": _concentration_prior}, has_trials=True
+    ),
     "poisson": Family(COUNTS, ("log",), _poisson),
     "negative_binomial": Family(
-        COUNTS, ("log",), _negative_binomial, {"dispersion": lambda _: laws.LogNormal(1, 2.5)}
+        COUNTS, ("log",), _negative_binomial, {"dispersion": _fixed(laws.LogNormal(1, 2.5))}
     ),
     "ordinal": Family(COUNTS, _CHANCE_LINKS[:2], _ordinal, has_cutpoints=True),
 }

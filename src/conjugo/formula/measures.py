@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conjugo.formula.encoder import PREDICTORS, FormulaEncoder
-from conjugo.formula.geometry import triangular_factor
+from conjugo.formula.encoder import OFFSET, PREDICTORS, FormulaEncoder
 from conjugo.formula.latent import latent_rows
 from conjugo.ir import Array
+from conjugo.numerics.scatter import merge_factors, triangular_factor
 
 
 class Moments(NamedTuple):
@@ -29,6 +29,10 @@ class Moments(NamedTuple):
     @property
     def sd(self) -> float:
         return math.sqrt(self.squares / self.weight) if self.weight else 0.0
+
+    @property
+    def is_constant(self) -> bool:
+        return self.sd <= 1e-12 * abs(self.mean)
 
     def merged(self, other: "Moments") -> "Moments":
         """By the formulas of Chan, Golub and LeVeque (1983)."""
@@ -66,13 +70,19 @@ def _response_moments(
     latent = latent_rows(encoder, inputs, weights, split=0.0)
     found = {
         "response": Moments.of(np.nan_to_num(inputs[encoder.response]), weights),
+        "offset": Moments.of(inputs.get(OFFSET, np.zeros(len(weights))), weights),
         "latent": Moments.of(latent.value, latent.weight),
         "exact": Moments.of(latent.value, latent.weight * (latent.side == 0)),
         "side": Moments.of(latent.side, latent.weight),
     }
     for option in ("trials", "se"):
         if option in encoder.parsed.additions:
-            found[option] = Moments.of(inputs[encoder.addition_name(option)], weights)
+            values = inputs[encoder.addition_name(option)]
+            found[option] = Moments.of(values, weights)
+            if "weights" in encoder.parsed.additions:
+                information = values if option == "trials" else values**-2.0
+                used = (weights > 0) & (information > 0)
+                found[f"weights/{option}"] = Moments.of(weights[used] / information[used], weights[used])
     return found
 
 
@@ -109,6 +119,6 @@ def merge_measures(*parts: Measures) -> Measures:
         {name: sum(part.counts[name] for part in parts) for name in first.counts},
         max(part.heaviest for part in parts),
         {name: reduce(Moments.merged, (part.moments[name] for part in parts)) for name in first.moments},
-        np.asarray(np.linalg.qr(np.vstack([part.factor for part in parts]), mode="r")),
-        np.asarray(np.linalg.qr(np.vstack([part.plain for part in parts]), mode="r")),
+        merge_factors(*(part.factor for part in parts)),
+        merge_factors(*(part.plain for part in parts)),
     )

@@ -15,6 +15,7 @@ from conjugo.formula.priors import Priors
 from conjugo.ir import Array
 
 _COLLINEAR = 1e-7  # of the largest singular value
+_WITHIN_GROUPS = 2.5  # an effect within groups can be several times the one seen across all rows
 
 
 @dataclass(frozen=True)
@@ -64,32 +65,40 @@ def _pilot_basis(to_unit: Array, sloped: Array) -> Array:
     return basis
 
 
-def learn_scales(
-    encoder: FormulaEncoder, measures: Measures, priors: Priors, total: Total | None = None
-) -> Scales:
+def _reach(encoder: FormulaEncoder, measures: Measures, centre: float) -> float:
+    """How far the intercept may be from the centre, where extra zeros or outliers pull the two apart."""
+    moments, landmarks = measures.moments, [centre]
+    if moments["exact"].weight:
+        landmarks.append(moments["exact"].mean)
+    if encoder.family.link == "log" and "sigma" not in encoder.family.parameters and moments["response"].mean:
+        landmarks.append(math.log(moments["response"].mean) - moments["offset"].mean)
+    return max(abs(landmark - centre) for landmark in landmarks)
+
+
+def learn_scales(encoder: FormulaEncoder, measures: Measures, priors: Priors, total: Total) -> Scales:
     """`total` is called only if some rows give no more than a bound on their linear predictor."""
     if not measures.weight:
         raise ConjugoError(f"{encoder.response} is missing, or has no weight, in every row used.")
-    spread, exact = _recorded_spread(encoder, measures, priors), measures.moments["exact"]
+    spread, sides = _recorded_spread(encoder, measures, priors), measures.moments["side"]
     fixed = learn_columns(encoder, measures, priors)
-    sloped = np.array([not column.is_intercept for column in encoder.fixed_columns], dtype=bool)
+    sloped = np.array([bool(column.term) for column in encoder.fixed_columns], dtype=bool)
+    intercepts = np.array([column.is_intercept for column in encoder.fixed_columns], dtype=bool)
     spreads = np.where(fixed.spreads > 0, fixed.spreads, 1.0)
     to_unit = np.linalg.inv(fixed.loadings) / spreads
     factor = np.delete(measures.factor, encoder.dropped, axis=1) @ to_unit / math.sqrt(measures.weight)
     factor *= fixed.spreads > 0
 
-    sides = measures.moments["side"]
     pilot = Pilot(measures.moments["latent"].mean, np.zeros(sloped.sum()), 0.0)
-    if total and (sides.mean or sides.sd):
+    if sides.mean or sides.sd:
         pilot = fit_pilot(encoder, measures, _pilot_basis(to_unit, sloped), total)
     explained = float(np.linalg.norm(factor[:, sloped] @ pilot.slopes))
     if pilot.noise:
         spread = max(spread, math.hypot(explained, pilot.noise))
 
-    # The values that were seen can lie far from the pilot's intercept, as when most zeros are extra ones.
-    level = max(spread, explained, abs(exact.mean - pilot.intercept) if exact.weight else 0.0)
+    level = max(spread, explained, _reach(encoder, measures, pilot.intercept))
     # With no intercept, the other terms must reach the response's level as well as its spread.
-    least = math.hypot(pilot.intercept, level) if sloped.all() else spread
-    sizes = np.full(len(sloped), level)
-    sizes[sloped] = np.maximum(least * _inflations(factor)[sloped], np.abs(pilot.slopes)) / spreads[sloped]
+    least = spread if intercepts.any() else math.hypot(pilot.intercept, level)
+    sizes = np.where(intercepts, level, least) * _inflations(factor)
+    sizes[sloped] = np.maximum(sizes[sloped], np.abs(pilot.slopes))
+    sizes *= (_WITHIN_GROUPS if encoder.parsed.groups else 1) / spreads
     return Scales(pilot.intercept, spread, sizes, fixed, measures)

@@ -1,0 +1,197 @@
+"""Default priors leave the answer to the data, however awkward those are.
+
+Each of about 80 true values must lie in a 99.99% interval, so a false alarm has a chance under 1%.
+"""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from scipy.special import expit, ndtr
+
+import conjugo as cj
+from conjugo import ir
+from conjugo.formula.measures import measure, row_weights
+from conjugo.formula.pilot import fit_pilot
+from conjugo.model.structure import total
+
+ROWS = 400
+random = np.random.default_rng(11)
+x = random.normal(size=ROWS)
+eta, few, LINE = 10 + 0.7 * x, x[:12], {"Intercept": 10, "x": 0.7}
+CASES = {}
+
+
+def case(name, formula, family, truth, **columns):
+    CASES[name] = (formula, family, truth, pd.DataFrame({"x": x} | columns))
+
+
+def happens(chances):
+    return (random.random(ROWS) < chances) * 1
+
+
+def overdispersed(means, dispersion):
+    return random.poisson(random.gamma(dispersion, means / dispersion))
+
+
+for family, y, own in [
+    ("normal", random.normal(eta, 1.5), {"sigma": 1.5}),
+    ("lognormal", random.lognormal(eta, 1.5), {"sigma": 1.5}),
+    ("weibull", np.exp(eta) * random.weibull(0.5, ROWS), {"shape": 0.5}),
+    ("exponential", random.exponential(np.exp(eta)), {}),
+]:
+    low, high = np.quantile(y, [0.04, 0.96])
+    case(f"{family}, right", "y | event(e) ~ x", family, LINE | own, y=np.minimum(y, low), e=y < low)
+    case(f"{family}, left", "y | cens(c) ~ x", family, LINE | own, y=np.maximum(y, high), c=-1 * (y < high))
+
+visit = random.uniform(7, 9, ROWS)
+sides = np.sign(random.normal(eta, 1.5) - visit)
+case("no exact value", "y | cens(c) ~ x", "normal", LINE | {"sigma": 1.5}, y=visit, c=sides)
+
+for link, inverse, rare in [
+    ("logit", expit, -12),
+    ("probit", ndtr, -4.4),
+    ("cloglog", lambda z: -np.expm1(-np.exp(z)), -12),
+]:
+    case(f"steep {link}", "y ~ x", link, {"Intercept": 3, "x": 20}, y=happens(inverse(3 + 20 * x)))
+    counts = random.binomial(10_000, inverse(rare + 0.2 * x))
+    case(f"rare {link}", "y/n ~ x", f"binomial({link})", {"Intercept": rare}, y=counts, n=10_000)
+
+far, dose, offset = np.append(1e4, x[1:]), random.uniform(0, 100, ROWS), random.uniform(-60, 60, ROWS)
+case("one far row", "y ~ x", "logit", {"x": 1}, x=far, y=happens(expit(far)))
+case("quick decay", "y ~ x", "poisson", {"x": -1}, x=dose, y=random.poisson(np.exp(2 - dose)))
+y = happens(expit(offset + 40))
+case("wide offsets", "y ~ 1 + offset(o)", "logit", {"Intercept": 40}, y=y, o=offset)
+y = np.digitize(20 * x + random.logistic(size=ROWS), [-20, 0, 15])
+case("steep ordinal", "y ~ x", "ordinal", {"x": 20}, y=y)
+
+z = x + 0.01 * random.normal(size=ROWS)
+case("collinear", "y ~ x + z", "normal", {"x": 100, "z": -100}, z=z, y=random.normal(100 * (x - z)))
+level = np.append("a", np.resize(list("bcdefghijk"), ROWS - 1))
+y = random.normal(-20.0 * (level == "a"))
+case("rare reference", "y ~ f", "normal", {"Intercept": -20, "f[b]": 20}, y=y, f=level)
+case("rare cell", "y ~ 0 + f", "normal", {"f[a]": -20}, y=y, f=level)
+
+y = overdispersed(np.exp(eta), 0.7) * happens(0.05)
+case("extra zeros", "y ~ x", "zero_inflated_negative_binomial", LINE | {"zi": 0.95}, y=y)
+y = random.gamma(1e8, np.exp(1 + few) / 1e8)
+case("tight gamma", "y ~ x", "gamma", {"x": 1, "shape": 1e8}, x=few, y=y)
+y = random.beta(1e8 * expit(few - 14), 1e8)
+case("tiny fractions", "y ~ x", "beta", {"x": 1, "concentration": 1e8}, x=few, y=y)
+y = random.binomial(10**9, random.beta(1e7 * expit(few - 14), 1e7))
+case("rare and overdispersed", "y/n ~ x", "beta_binomial", {"concentration": 1e7}, x=few, y=y, n=1e9)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_posterior_follows_the_likelihood_and_holds_the_truth(name):
+    formula, family, truth, data = CASES[name]
+    model = cj.regress(formula, data, family)
+    fit, best = model.fit(seed=1), model.mle()
+    assert fit.diagnostics.ok, fit.diagnostics
+    for parameter, value in truth.items():
+        low, high = fit[parameter].interval(0.9)
+        assert low < best[parameter] < high, parameter
+        is_scale = parameter in ("sigma", "shape", "concentration")  # whose Wald interval suits its logarithm
+        width = best[parameter] * np.log(high / low) if is_scale else high - low
+        assert width > 0.8 * 3.29 * best.se[parameter], parameter
+        low, high = fit[parameter].interval(0.9999)
+        assert low < value < high, parameter
+
+
+def test_ten_failures_among_five_hundred_agree_with_survreg():
+    life = np.exp(10 + 1.5 * stats.norm.ppf((np.arange(500) + 0.5) / 500))
+    stop = (life[9] + life[10]) / 2
+    fit = cj.regress("t | event(e) ~ 1", {"t": np.minimum(life, stop), "e": life < stop}, "lognormal").fit(
+        seed=1
+    )
+    for name, value in {"Intercept": 9.883, "sigma": 1.444}.items():
+        low, high = fit[name].interval(0.6)
+        assert low < value < high, name
+
+
+def test_an_outlier_moves_the_mean_as_far_as_the_likelihood_says():
+    y = np.append(1e12, np.exp(x[1:]))
+    model = cj.regress("y ~ 1", {"y": y}, "gamma")
+    assert model.map()["Intercept"] == pytest.approx(np.log(y.mean()), abs=0.1 * model.mle().se["Intercept"])
+
+
+def test_large_group_effects_do_not_hide_the_effects_within_groups():
+    g = np.arange(ROWS) % 50
+    effects = 10 * stats.norm.ppf((np.arange(50) + 0.5) / 50)
+    y = (np.random.default_rng(1).random(ROWS) < expit(-8 + 5 * x + effects[g])) * 1
+    data, flat = {"y": y, "x": x, "g": g}, {"Intercept": cj.Flat(), "x": cj.Flat()}
+    found, free = (cj.regress("y ~ x + (1 | g)", data, "logit", given).fit(seed=1) for given in (None, flat))
+    for name in flat:
+        low, high = found[name].interval(0.8)
+        assert low < free[name].median() < high, name
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "poisson"])
+def test_a_level_with_no_events_keeps_a_moderate_prior(family):
+    data = {"y": [0] * 20 + [0, 1] * 10, "x": [1] * 20 + [0] * 20}
+    fit = cj.regress("y ~ x", data, family).fit(seed=1)
+    low, high = fit["x"].interval(0.95)
+    assert fit.diagnostics.ok and -25 < low < high < -1
+
+
+@pytest.mark.parametrize("family", ["normal", "weibull"])
+def test_censored_priors_move_with_the_units(family):
+    formula, _, _, data = CASES[f"{family}, right"]
+    stretch, shift = (3600, 0) if family == "normal" else (1, np.log(3600))
+    one, other = (
+        cj.regress(formula, rows, family).structure.parameters
+        for rows in (data, data.assign(y=data.y * 3600, x=data.x / 1000 + 2000))
+    )
+    assert other["x"].distribution.sd() == pytest.approx(1000 * stretch * one["x"].distribution.sd(), 1e-6)
+    centre = one["Intercept"].distribution.terms["loc"], other["Intercept"].distribution.terms["loc"]
+    before, after = ir.evaluate(centre, {"x": 0.0})
+    assert after == pytest.approx(stretch * before + shift, 1e-6)
+
+
+def test_censored_rows_count_by_their_weights():
+    data = CASES["lognormal, left"][3].assign(w=np.arange(ROWS) % 3)
+    weighted = cj.regress("y | cens(c) + weights(w) ~ x", data, "lognormal")
+    repeated = cj.regress("y | cens(c) ~ x", data.loc[data.index.repeat(data.w)], "lognormal")
+    priors = [total(model.structure.parameters.values()) for model in (weighted, repeated)]
+    assert np.ptp(ir.evaluate(priors, LINE | {"sigma": 1.0})) < 1e-8
+
+
+def test_the_pilot_is_near_the_maximum_and_the_same_from_any_parts():
+    formula, family, _, data = CASES["steep logit"]
+    model = cj.regress(formula, data, family)
+    inputs = model.encoder(data)
+    measures = measure(model.encoder, inputs, row_weights(model.encoder, inputs))
+    parts = [model.encoder(data[start : start + 150]) for start in range(0, ROWS, 150)]
+    whole = fit_pilot(model.encoder, measures, np.eye(2), lambda sums: sums(inputs))
+    pieces = fit_pilot(model.encoder, measures, np.eye(2), lambda sums: sum(map(sums, parts)))
+    np.testing.assert_allclose([pieces.intercept, *pieces.slopes], [whole.intercept, *whole.slopes], 1e-9)
+    point = {"Intercept": whole.intercept, "x": whole.slopes[0]}
+    assert model.mle().objective - ir.evaluate([total(model.structure.observations)], point)[0] < 1
+
+
+TRIALS = pd.DataFrame({"k": [1, 4, 2], "n": [5, 9, 7], "size": [5, 9, 7], "s": [0.5, 1, 2], "w": [2, 1, 3]})
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("k/n | weights(n) ~ 1", "binomial"),
+        ("k/n | weights(size) ~ 1", "beta_binomial"),
+        ("k | trials(n) + weights(n / 7) ~ 1", "binomial(probit)"),
+        ("cbind(k, n - k) | weights(n) ~ 1", "zero_inflated_binomial"),
+        ("k | trials(10) + weights(10) ~ 1", "binomial"),
+        ("k | se(s) + weights(1 / s^2) ~ 1", "normal"),
+    ],
+)
+def test_weights_that_repeat_the_trials_or_the_precisions_are_refused(formula, family):
+    with pytest.raises(cj.ConjugoError, match=r"already counts.*Remove weights"):
+        cj.regress(formula, TRIALS, family)
+
+
+@pytest.mark.parametrize("left", ["k/n | weights(w)", "k/n | weights(2)", "k | trials(10) + weights(w)"])
+def test_other_weights_repeat_whole_rows(left):
+    model = cj.regress(f"{left} ~ 1", TRIALS, "binomial")
+    weights, trials = TRIALS.w if "(w)" in left else 2, 10 if "10" in left else TRIALS.n
+    chance = (weights * TRIALS.k).sum() / (weights * trials).sum()
+    error = ((weights * trials).sum() * chance * (1 - chance)) ** -0.5
+    assert model.mle().se["Intercept"] == pytest.approx(error, 1e-6)
