@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from conjugo.cluster.partitions import Partition
-from conjugo.cluster.tables import PartitionTable, code_jointly, code_values, stack_frames, text_columns
+from conjugo.cluster.tables import PartitionTable, code_jointly, code_values, text_columns
 from conjugo.formula.design import group_labels
 from conjugo.formula.encoder import OFFSET, PREDICTORS, FormulaEncoder
 from conjugo.formula.learning import _FEW_VALUES, Losses, find_losses
@@ -18,6 +18,7 @@ from conjugo.formula.terms import MOST_COLUMNS, Term
 from conjugo.formula.variables import compared_text, is_factor, is_logical, unwrapped
 from conjugo.ir import Array
 from conjugo.numerics.scatter import Coding, Scatter, merge_scatters, scatter_by_group
+from conjugo.tables.frames import stack_frames
 
 _SAMPLE_ROWS = 500
 _MOST_LEVELS = 2 * MOST_COLUMNS  # enough to show that a factor has too many

@@ -20,34 +20,6 @@ def text_columns(frame: Any) -> frozenset[str]:
     return frozenset(name for name, dtype in frame.dtypes.items() if dtype.kind not in "biufmM")
 
 
-def _common_categories(columns: list[Any]) -> Any:
-    """The declared order, if one partition lists every category and the others agree with it.
-
-    Otherwise each partition inferred its own, and they are sorted as pandas sorts those of a whole column.
-    """
-    import pandas as pd
-
-    listed = [column.dtype for column in columns if isinstance(column.dtype, pd.CategoricalDtype)]
-    longest = max(listed, key=lambda dtype: len(dtype.categories))
-    values = [column.astype("category").cat.categories for column in columns]
-    places = (longest.categories.get_indexer(own) for own in values)
-    if all((np.diff(own, prepend=-1) > 0).all() for own in places):
-        return longest
-    first, *others = (own for own in values if len(own))
-    return pd.Categorical(first.append(others)).dtype
-
-
-def stack_frames(frames: list[Any]) -> Any:
-    """Rows of several partitions, with categories that do not depend on where the table was cut."""
-    import pandas as pd
-
-    names = {name for frame in frames for name in frame.select_dtypes("category")}
-    types = {name: _common_categories([frame[name] for frame in frames]) for name in names}
-    # Through objects, since pandas takes two orders of the same unordered categories for one type.
-    alike = [frame.astype(dict.fromkeys(names, object)) for frame in frames]
-    return pd.concat(alike, ignore_index=True).astype(types)
-
-
 def code_values(values: Any) -> Coding:
     """Equal codes for equal values of a column or an array, missing ones included."""
     if isinstance(values.dtype, np.dtype) and values.dtype.kind == "i" and len(values):

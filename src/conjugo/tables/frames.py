@@ -47,6 +47,34 @@ def with_flat_columns(frame: Any) -> Any:
     return flat
 
 
+def _common_categories(columns: list[Any]) -> Any:
+    """The declared order, if one partition lists every category and the others agree with it.
+
+    Otherwise each partition inferred its own, and they are sorted as pandas sorts those of a whole column.
+    """
+    import pandas as pd
+
+    listed = [column.dtype for column in columns if isinstance(column.dtype, pd.CategoricalDtype)]
+    longest = max(listed, key=lambda dtype: len(dtype.categories))
+    values = [column.astype("category").cat.categories for column in columns]
+    places = (longest.categories.get_indexer(own) for own in values)
+    if all((np.diff(own, prepend=-1) > 0).all() for own in places):
+        return longest
+    first, *others = (own for own in values if len(own))
+    return pd.Categorical(first.append(others)).dtype
+
+
+def stack_frames(frames: list[Any]) -> Any:
+    """Rows of several partitions, with categories that do not depend on where the table was cut."""
+    import pandas as pd
+
+    names = {name for frame in frames for name in frame.select_dtypes("category")}
+    types = {name: _common_categories([frame[name] for frame in frames]) for name in names}
+    # Through objects, since pandas takes two orders of the same unordered categories for one type.
+    alike = [frame.astype(dict.fromkeys(names, object)) for frame in frames]
+    return pd.concat(alike, ignore_index=True).astype(types)
+
+
 def _check_aligned(columns: Mapping[Any, Any]) -> None:
     """Rows are matched by position, which is not what pandas would do with a Series that was sorted."""
     series = [
