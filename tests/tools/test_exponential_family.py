@@ -179,3 +179,10 @@ def test_in_a_model():
     rate = m.param("rate", cj.Gamma(4, rate=2))
     m.add_logp("y", POISSON.log_likelihood([3, 0, 5, 2], rate), normalised=True)
     assert_moments(m.fit(seed=1)["rate"], 14 / 6, math.sqrt(14) / 6)
+
+
+@pytest.mark.parametrize("shape", [0.5, 30, 1e4])
+def test_far_tails_keep_their_digits(shape):
+    chances = np.array([1e-12, 1e-6])
+    found = POISSON.prior(2, shape - 1).cdf(stats.gamma.ppf(chances, shape, scale=1 / 2))
+    assert found == pytest.approx(chances, rel=1e-4, abs=0)

@@ -13,13 +13,14 @@ from conjugo import ir
 from conjugo.distributions.base import exponential, finished
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
+from conjugo.numerics.quadrature import Integrand
 from conjugo.tables import as_numbers
-from conjugo.tools.numerical_law import NumericalLaw, highest
-from conjugo.tools.quadrature import Integrals, Integrand, Line, integrals
+from conjugo.tools.numerical_distribution import NumericalDistribution
+from conjugo.tools.ranges import Line, RangeIntegrals, integrate_range, maximise_range
 
 Function = Callable[..., Any]
 
-_MOST_DOUBT = 1e-4  # the relative error of an integral
+_LARGEST_ERROR = 1e-4  # of an integral, relative to it
 _INNER_REACH = 300.0  # so that one parameter can follow the other's square to the end of its range
 _BLOCK = 2000  # integrals computed together
 
@@ -102,47 +103,43 @@ class ExponentialFamily:
             for weight, c in zip(np.moveaxis(exponents, -1, 0), self.c, strict=True)
         ]
         logs = sum(terms, np.zeros(np.broadcast_shapes(*(part.shape for part in theta))))
-        doubts = np.fmin(2.0**-52 * sum(map(np.abs, terms), np.zeros_like(logs)), 1)
-        return np.where(logs < math.inf, logs, -math.inf), doubts
+        errors = np.fmin(2.0**-52 * sum(map(np.abs, terms), np.zeros_like(logs)), 1)
+        return np.where(logs < math.inf, logs, -math.inf), errors
 
     def _integrand(self, exponents: Array, axis: int) -> Integrand:
         """For rows of exponents, the log density along one line, with any other integrated out."""
         line = self.lines[axis]
 
-        def across(rows: np.ndarray, x: Array) -> Integrals:
+        def across(rows: np.ndarray, x: Array) -> RangeIntegrals:
             other = Line(self.lines[1 - axis].low, self.lines[1 - axis].high, _INNER_REACH)
 
-            def inner(owners: np.ndarray, at: Array) -> tuple[Array, Array]:
-                pair = x[owners], other.back(at)
-                logs, doubts = self._kernel(exponents[rows[owners]], pair[::-1] if axis else pair)
-                return logs + other.log_jacobian(pair[1]), doubts
+            def inner(problems: np.ndarray, at: Array) -> tuple[Array, Array]:
+                pair = x[problems], other.back(at)
+                logs, errors = self._kernel(exponents[rows[problems]], pair[::-1] if axis else pair)
+                return logs + other.log_jacobian(pair[1]), errors
 
-            return integrals(inner, other, len(x), thorough=False)
+            return integrate_range(inner, other, len(x), thorough=False)
 
-        def integrand(owners: np.ndarray, at: Array) -> tuple[Array, Array]:
+        def integrand(problems: np.ndarray, at: Array) -> tuple[Array, Array]:
             x = line.back(at)
             if len(self.lines) == 1:
-                logs, doubts = self._kernel(exponents[owners], [x])
+                logs, errors = self._kernel(exponents[problems], [x])
             else:
-                rows, logs, doubts = (
-                    np.broadcast_to(owners, x.shape).ravel(),
-                    np.empty(x.shape),
-                    np.empty(x.shape),
-                )
+                rows = np.broadcast_to(problems, x.shape).ravel()
+                logs, errors = np.empty(x.shape), np.empty(x.shape)
                 for start in range(0, x.size, _BLOCK):
                     block = slice(start, start + _BLOCK)
                     found = across(rows[block], x.ravel()[block])
-                    logs.flat[block], doubts.flat[block] = found.logs, found.doubt
-            return logs + line.log_jacobian(x), doubts
+                    logs.flat[block], errors.flat[block] = found.logs, found.errors
+            return logs + line.log_jacobian(x), errors
 
         return integrand
 
-    def _integrals(self, exponents: Array, axis: int = -1) -> Integrals:
+    def _integrals(self, exponents: Array, axis: int = -1) -> RangeIntegrals:
         axis %= len(self.lines)
-        with np.errstate(all="ignore"):
-            return integrals(
-                self._integrand(exponents, axis), self.lines[axis], len(exponents), thorough=True
-            )
+        return integrate_range(
+            self._integrand(exponents, axis), self.lines[axis], len(exponents), thorough=True
+        )
 
 
 class ConjugateLaw:
@@ -154,7 +151,7 @@ class ConjugateLaw:
     def __init__(self, family: ExponentialFamily, exponents: Array, offset: float | None = None) -> None:
         self.family, self._exponents = family, exponents
         self._found = family._integrals(exponents[None])
-        if not self._found.doubt[0] < _MOST_DOUBT:
+        if not self._found.errors[0] < _LARGEST_ERROR:
             raise ConjugoError(
                 f"The {'prior' if offset is None else 'posterior'} with {self._numbers()} is improper, or "
                 "its integral is lost to rounding. Check the exponents, and that c0 and c are finite "
@@ -187,7 +184,7 @@ class ConjugateLaw:
         normalisers, step = np.empty(len(distinct)), _BLOCK // 10
         for start in range(0, len(distinct), step):
             found = self.family._integrals(distinct[start : start + step])
-            normalisers[start : start + step] = np.where(found.doubt < 0.1, found.logs, math.nan)
+            normalisers[start : start + step] = np.where(found.errors < 0.1, found.logs, math.nan)
         logs = np.where(table[:, 0] == 0, math.nan, -math.inf)
         logs[valid] = normalisers[which.ravel()] - self.log_normaliser + table[valid, -1]
         return logs if values.ndim else float(logs[0])
@@ -213,12 +210,12 @@ class ConjugateLaw:
         return exponential(self.logpdf(*theta))
 
     @cached_property
-    def marginals(self) -> tuple[NumericalLaw, ...]:
+    def marginals(self) -> tuple[NumericalDistribution, ...]:
         """The distribution of each parameter."""
         family, exponents = self.family, self._exponents[None]
         found = [*(family._integrals(exponents, axis) for axis in range(len(family.lines) - 1)), self._found]
         return tuple(
-            NumericalLaw(family._integrand(exponents, axis), line, found[axis])
+            NumericalDistribution(family._integrand(exponents, axis), line, found[axis])
             for axis, line in enumerate(family.lines)
         )
 
@@ -261,13 +258,17 @@ class ConjugateLaw:
             return self.marginals[0].mode()
         first, second = self.family.lines
 
-        def best_second(at: Array) -> tuple[Array, Array]:
+        def best_second(x: Array) -> Array:
+            return maximise_range(lambda rows, at: self.logpdf(x[rows], second.back(at)), second, x.size)
+
+        def profile(_: np.ndarray, at: Array) -> Array:
             x = first.back(at).ravel()
-            return highest(lambda rows, along: self.logpdf(x[rows], second.back(along)), second, x.size)
+            return self.logpdf(x, second.back(np.clip(best_second(x), *second.scan(2)))).reshape(at.shape)
 
         with np.errstate(all="ignore"):
-            place, _ = highest(lambda _, at: best_second(at)[1].reshape(at.shape), first, 1)
-            return np.append(first.back(place), second.back(best_second(np.clip(place, *first.scan(2)))[0]))
+            place = maximise_range(profile, first, 1)
+            inside = first.back(np.clip(place, *first.scan(2)))
+            return np.append(first.back(place), second.back(best_second(inside)))
 
     def _numbers(self) -> str:
         return f"e0 = {self.e0:g} and e = ({', '.join(f'{value:g}' for value in self.e)})"

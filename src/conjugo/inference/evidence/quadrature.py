@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from conjugo.inference.evidence.modes import prior_points, summits
-from conjugo.inference.evidence.panels import integrate
 from conjugo.inference.evidence.result import Evidence
 from conjugo.inference.evidence.target import Target
 from conjugo.ir import Array
 from conjugo.model import Structure
+from conjugo.numerics.quadrature import log_integrate
 
 _HALF = np.array([0, 1, 2, 3, 4, 6, 9, 13, 20, 40, 100, 300.0])
 _KNOTS = np.r_[-_HALF[:0:-1], _HALF]
@@ -77,12 +77,13 @@ def _one(watched: _Watched, draws: Array, hints: Array, height: float) -> tuple[
     scan, knots = line.scan(np.r_[hints[:, 0], draws[:: 1 + len(draws) // 64, 0]], 32)
     knots[::4] = True
 
-    def integrand(_: np.ndarray, places: Array) -> Array:
-        return watched(line.back(places)[:, None], line.log_slope(places))
+    def integrand(_: np.ndarray, places: Array) -> tuple[Array, float]:
+        logs = watched(line.back(places).reshape(-1, 1), line.log_slope(places).ravel())
+        return logs.reshape(places.shape), 0.0
 
     floor = height + math.log(line.scale) - _FLOOR
-    (log,), (error,) = integrate(integrand, 1, scan, knots, floor=floor, tolerance=1e-10, most_panels=20_000)
-    return log, math.exp(error - log)
+    found = log_integrate(integrand, 1, scan, knots, floor=floor, tolerance=1e-10, most_panels=20_000)
+    return found.logs[0], found.errors[0]
 
 
 def _two(watched: _Watched, draws: Array, hints: Array, height: float) -> tuple[float, float]:
@@ -98,22 +99,21 @@ def _two(watched: _Watched, draws: Array, hints: Array, height: float) -> tuple[
     inner = _Line.through(draws[:, 1] - shift(draws[:, 0]))
     lines = inner.scan(hints[:, 1] - shift(hints[:, 0]), 2)
     floor = height + math.log(outer.scale) + math.log(inner.scale) - _FLOOR
-    worst = np.full(2, -np.inf)  # the greatest inner integral, and the greatest error of one
 
-    def across(_: np.ndarray, places: Array) -> Array:
-        first, log_slopes = outer.back(places), outer.log_slope(places)
+    def across(_: np.ndarray, places: Array) -> tuple[Array, Array]:
+        first, log_slopes = outer.back(places).ravel(), outer.log_slope(places).ravel()
 
-        def integrand(problems: np.ndarray, at: Array) -> Array:
-            points = np.column_stack([first[problems], inner.back(at) + shift(first[problems])])
-            return watched(points, log_slopes[problems] + inner.log_slope(at))
+        def integrand(problems: np.ndarray, at: Array) -> tuple[Array, float]:
+            pairs = np.broadcast_arrays(first[problems], inner.back(at) + shift(first[problems]))
+            slopes = log_slopes[problems] + inner.log_slope(at)
+            return watched(np.stack(pairs, -1).reshape(-1, 2), slopes.ravel()).reshape(at.shape), 0.0
 
-        found = integrate(integrand, len(places), *lines, floor=floor, tolerance=1e-6, most_panels=300)
-        np.maximum(worst, np.max(found, axis=1), out=worst)
-        return found[0]
+        found = log_integrate(integrand, places.size, *lines, floor=floor, tolerance=1e-6, most_panels=300)
+        return found.logs.reshape(places.shape), found.errors.reshape(places.shape)
 
     scan = outer.scan(np.r_[hints[:, 0], np.quantile(draws[:, 0], np.linspace(0, 1, 9))], 2)
-    (log,), (error,) = integrate(across, 1, *scan, floor=floor, tolerance=3e-6, most_panels=150)
-    return log, math.exp(error - log) + math.exp(worst[1] - worst[0])
+    found = log_integrate(across, 1, *scan, floor=floor, tolerance=3e-6, most_panels=150)
+    return found.logs[0], found.errors[0] + found.noise[0]
 
 
 def _hints(model: Structure, target: Target, draws: Array, generator: np.random.Generator) -> Array:

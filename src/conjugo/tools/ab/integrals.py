@@ -1,42 +1,32 @@
-"""Comparisons of independent laws by Gauss-Legendre quadrature between their knots."""
+"""Comparisons of independent laws by quadrature between their knots."""
 
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from numpy.polynomial import legendre
 from scipy.interpolate import CubicHermiteSpline
 from scipy.optimize import brentq
 
 from conjugo.ir import Array
+from conjugo.numerics.quadrature import Panels
 from conjugo.tools.ab.laws import Law, Mean
 
-_NODES, _WEIGHTS = legendre.leggauss(16)
-# A function's values at the nodes, times this, are its integrals from -1 to each node.
-_RUNNING = legendre.legval(_NODES, legendre.legint(np.linalg.inv(legendre.legvander(_NODES, 15)), lbnd=-1))
 _NEGLIGIBLE = 1e-3  # the chance of a control below 0 at which a relative lift loses its meaning
 
 
-class _Panels:
-    """Nodes and weights, with a row for each gap between knots."""
+def _between(knots: Array) -> Panels:
+    return Panels(knots[:-1], knots[1:])
 
-    def __init__(self, knots: Array) -> None:
-        self.halves = np.diff(knots)[:, None] / 2
-        self.z, self.weights = knots[:-1, None] + self.halves * (1 + _NODES), self.halves * _WEIGHTS
 
-    def density(self, law: Law) -> Array:
-        logs = law.log_density(self.z)
-        values = np.exp(logs - logs.max())
-        return values / (values * self.weights).sum()
+def _density(law: Law, panels: Panels) -> Array:
+    logs = law.log_density(panels.nodes)
+    values = np.exp(logs - logs.max())
+    return values / (values * panels.weights).sum()
 
-    def tails(self, density: Array) -> tuple[Array, Array]:
-        """The chances below and above each node. Each is summed from its own end, to keep its digits."""
-        masses = (density * self.weights).sum(1, keepdims=True)
-        before = np.vstack([0, np.cumsum(masses, 0)[:-1]])
-        after = np.vstack([np.cumsum(masses[::-1], 0)[::-1][1:], 0])
-        below = before + self.halves * (density @ _RUNNING)
-        above = after + self.halves * (density @ _RUNNING[::-1, ::-1])
-        return np.clip(below, 1e-300, 1), np.clip(above, 1e-300, 1)
+
+def _tails(density: Array, panels: Panels) -> Array:
+    """The chances below and above each node."""
+    return np.clip(panels.running_integrals(density), 1e-300, 1)
 
 
 def _shared_knots(laws: Sequence[Law]) -> Array:
@@ -64,20 +54,20 @@ def contest(laws: Sequence[Law], lower_is_better: bool) -> tuple[Array, Array]:
     integrals of f G and of F (1 - G). Neither subtracts large numbers.
     """
     knots = _shared_knots(laws)
-    panels = _Panels(knots)
+    panels = _between(knots)
 
     def tabulated(law: Law) -> tuple[slice, Array, Array]:
         span = _span(law, knots)
-        own = _Panels(knots[span.start : span.stop + 1])
-        density = own.density(law)
-        worse, better = own.tails(density)[:: -1 if lower_is_better else 1]
-        logs = np.zeros(panels.z.shape)
+        own = _between(knots[span.start : span.stop + 1])
+        density = _density(law, own)
+        worse, better = _tails(density, own)[:: -1 if lower_is_better else 1]
+        logs = np.zeros(panels.nodes.shape)
         logs[slice(span.stop, None) if lower_is_better else slice(span.start)] = math.log(1e-300)
         logs[span] = np.where(worse < 0.5, np.log(worse), np.log1p(-better))
         return span, density * own.weights, logs
 
     total = sum(tabulated(law)[2] for law in laws)
-    widths = panels.weights * laws[0].slope(panels.z)
+    widths = panels.weights * laws[0].slope(panels.nodes)
     chances, losses = np.empty((2, len(laws)))
     for at, (span, masses, logs) in enumerate(map(tabulated, laws)):
         others = np.minimum(total - logs, 0)
@@ -89,10 +79,11 @@ def contest(laws: Sequence[Law], lower_is_better: bool) -> tuple[Array, Array]:
 @np.errstate(all="ignore")
 def _distribution_function(law: Law) -> CubicHermiteSpline:
     """Of z, between the outermost nodes."""
-    panels = _Panels(law.knots)
-    density = panels.density(law)
-    z, first = np.unique(panels.z, return_index=True)
-    return CubicHermiteSpline(z, panels.tails(density)[0].ravel()[first], density.ravel()[first])
+    panels = _between(law.knots)
+    density = _density(law, panels)
+    z, first = np.unique(panels.nodes[:, :-1], return_index=True)  # a panel ends where the next starts
+    below = _tails(density, panels)[0]
+    return CubicHermiteSpline(z, below[:, :-1].ravel()[first], density[:, :-1].ravel()[first])
 
 
 def quantiles(law: Law, levels: Sequence[float]) -> Array:
@@ -112,9 +103,9 @@ class Pair:
         arm, control = self.arm, self.control
         bends = control.z((arm.x(arm.knots[::4]) - shift) / slope)
         bends = bends[(bends > control.knots[0]) & (bends < control.knots[-1])]
-        panels = _Panels(np.union1d(np.r_[control.knots[::2], control.knots[-1]], bends))
-        at = np.clip(arm.z(slope * control.x(panels.z) + shift), *self._spline.x[[0, -1]])
-        return float((panels.density(control) * panels.weights * self._spline(at)).sum())
+        panels = _between(np.union1d(np.r_[control.knots[::2], control.knots[-1]], bends))
+        at = np.clip(arm.z(slope * control.x(panels.nodes) + shift), *self._spline.x[[0, -1]])
+        return float((_density(control, panels) * panels.weights * self._spline(at)).sum())
 
     @np.errstate(all="ignore")
     def difference(self, level: float) -> float:

@@ -9,37 +9,14 @@ import numpy as np
 from conjugo.distributions import Interval, Univariate
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
-from conjugo.tools.quadrature import (
-    FLATTEST,
-    NODES,
-    WEIGHTS,
-    Integrals,
-    Integrand,
-    Line,
-    Panels,
-    climb,
-    nodes,
-)
-
-_TO_COEFFICIENTS = np.linalg.inv(np.polynomial.legendre.legvander(NODES, len(NODES) - 1))
+from conjugo.numerics.quadrature import FLATTEST, Integrand, Panels
+from conjugo.tools.ranges import Line, RangeIntegrals, maximise_range
 
 
-def highest(function: Any, line: Line, count: int) -> tuple[Array, Array]:
-    """The place on the line and the height of the maximum of each of `count` functions."""
-    grid = line.scan(201)
-    heights = function(np.arange(count)[:, None], np.broadcast_to(grid, (count, len(grid))))
-    owners, places, tops = climb(function, grid, heights, 4)
-    order = np.lexsort((-tops, owners))
-    best = order[np.searchsorted(owners[order], np.arange(count))]
-    at_end = heights[:, [0, -1]] >= tops[best, None] - 1e-13
-    flat = at_end.all(1) & (heights.min(1) >= tops[best] - 1e-13)
-    return np.select([flat, *at_end.T], [0, -math.inf, math.inf], places[best]), tops[best]
-
-
-class NumericalLaw(Univariate):
+class NumericalDistribution(Univariate):
     """`integrand` is its unnormalised log density along `line`, and `found` is the integral of that."""
 
-    def __init__(self, integrand: Integrand, line: Line, found: Integrals) -> None:
+    def __init__(self, integrand: Integrand, line: Line, found: RangeIntegrals) -> None:
         super().__init__(integrand=integrand, line=line, found=found)
 
     def __repr__(self) -> str:
@@ -57,37 +34,41 @@ class NumericalLaw(Univariate):
     def _logpdf(self, x: Array) -> Array:
         scan = self.line.scan(2)
         at = np.nan_to_num(self.line.forward(x), posinf=scan[1], neginf=scan[0])
-        logs = self.integrand(np.zeros(1, int), at.reshape(-1))[0].reshape(at.shape)
+        logs = self.integrand(np.zeros((1, 1), int), at.reshape(1, -1))[0].reshape(at.shape)
         return logs - self.line.log_jacobian(self.line.back(at)) - self.found.logs[0]
 
     @cached_property
+    def _order(self) -> np.ndarray:
+        return np.argsort(self.found.body.panels.starts)
+
+    @cached_property
     def _panels(self) -> Panels:
-        return self.found.panels[np.argsort(self.found.panels.starts)]
+        return self.found.body.panels[self._order]
+
+    @cached_property
+    def _logs(self) -> Array:
+        """The normalised log density along the line, at each panel's nodes."""
+        return self.found.body.log_values[self._order] - self.found.logs[0]
 
     @cached_property
     def _masses(self) -> Array:
-        return self._panels.masses(self.found.logs)
+        return np.exp(self._logs) * self._panels.weights
 
     @cached_property
     def _points(self) -> Array:
-        return self.line.back(nodes(self._panels.starts, self._panels.stops))
+        return self.line.back(self._panels.nodes)
 
     @cached_property
     def _unimodal(self) -> bool:
-        heights = (self._panels.logs - self.line.log_jacobian(self._points))[self._masses > 1e-30]
+        heights = (self._logs - self.line.log_jacobian(self._points))[self._masses > 1e-30]
         rims = np.minimum(np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1])
         return bool((rims - heights).max() < 1e-3)
 
     def _part(self, panel: np.ndarray, starts: Array, stops: Array) -> Array:
         """The probability of part of a panel, from the polynomial through its log densities."""
-        panels = self._panels[panel]
-        logs = np.maximum(panels.logs - self.found.logs[0], -1e4)
-        within = (
-            2 * (nodes(starts, stops) - panels.starts[:, None]) / (panels.stops - panels.starts)[:, None] - 1
-        )
-        heights = np.polynomial.legendre.legval(within.T, _TO_COEFFICIENTS @ logs.T, tensor=False).T
-        part = np.exp(heights) @ WEIGHTS * (stops - starts) / 2
-        return np.fmin(part, self._masses[panel].sum(1))
+        part = Panels(starts, stops)
+        logs = self._panels[panel].interpolate(np.maximum(self._logs[panel], -1e4), part.nodes)
+        return np.fmin((np.exp(logs) * part.weights).sum(1), self._masses[panel].sum(1))
 
     def _tail(self, x: Array, upper: bool) -> Array:
         at = self.line.forward(np.clip(np.ravel(x), self.line.low, self.line.high))
@@ -122,7 +103,7 @@ class NumericalLaw(Univariate):
         return float(total / (self._masses.sum() + self.found.tails.sum()))
 
     def _mode(self) -> float:
-        places, _ = highest(lambda _, at: self._logpdf(self.line.back(at)), self.line, 1)
+        places = maximise_range(lambda _, at: self._logpdf(self.line.back(at)), self.line, 1)
         return float(self.line.back(places)[0])
 
     def _draw(self, generator: np.random.Generator, size: tuple[int, ...]) -> Array:
