@@ -190,3 +190,11 @@ def test_ordered_values_and_limits_that_are_unknown():
 def test_an_integrated_unknown_is_not_reported_in_a_gap():
     found = located(GAPS, [1.45]).empirical_bayes(hyper=[])
     assert 1 < found.posterior["a"].mean() < 2 and not 1 < found["a"] < 2
+
+
+def test_truncations_and_mixtures_of_a_list_know_all_its_values():
+    assert cj.Truncated(cj.Finite([2.5, 0.5, 1.5]), high=2).mean() == pytest.approx(1)
+    mixed = cj.Mixture([0.5, 0.5], [cj.Finite([0.5, 1.5]), cj.PointMass(3)])
+    assert mixed.hpd(0.99) == [(0.5, 0.5), (1.5, 1.5), (3, 3)]
+    beside = cj.Mixture([0.5, 0.5], [cj.Finite([0.5, 1.5]), cj.Normal(0, 1)])
+    assert beside.pdf([0.5, 1]) == pytest.approx([0.25, stats.norm.pdf(1) / 2])
