@@ -23,11 +23,12 @@ def on_a_grid(result):
     draws = (special.logit if binomial else np.log)(result.mean.draws)
     axes = (
         np.linspace(draws.min() - 2 * draws.std(), draws.max() + 2 * draws.std(), 60),
-        np.linspace(-6, 3, 60),
+        np.linspace(-6, 6, 80),
     )
     z, s = (axis.ravel() for axis in np.meshgrid(axes[0], np.exp(axes[1])))
     mean = special.expit(z) if binomial else np.exp(z)
-    logs = result.priors["mean"].logpdf(mean) + np.log(mean * (1 - binomial * mean)) - s + np.log(s)
+    logs = result.priors["mean"].logpdf(mean) + np.log(mean * (1 - binomial * mean)) + np.log(s)
+    logs += stats.lomax.logpdf(s, 3, scale=3)
     b = 1 / (s**2 * mean)
     if binomial:
         a = b * mean / (1 - mean)
@@ -161,3 +162,13 @@ def test_a_given_prior_is_used():
 def test_refusals(events, sizes, options, message):
     with pytest.raises(cj.ConjugoError, match=message):
         fit(events, sizes, **options)
+
+
+def test_the_default_prior_yields_to_a_vast_spread():
+    data = {"y": [5000, 200, 90_000] + [0] * 997, "t": [1e6] * 1000}
+    found, free = (
+        cj.rates(data, events="y", exposure="t", priors=priors, seed=1).spread
+        for priors in (None, {"spread": cj.LogNormal(0, 10)})
+    )
+    low, high = found.interval(0.9)
+    assert low < free.median() < high

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from conjugo.api import Model
-from conjugo.distributions import Beta, Binomial, Distribution, Exponential, Gamma, Poisson
+from conjugo.distributions import Beta, Binomial, Distribution, Gamma, Lomax, Poisson
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.formula.priors import read_prior
 from conjugo.tools.rates.totals import Totals
@@ -30,7 +30,8 @@ def _default_mean(totals: Totals) -> Distribution:
 
 
 def hyperpriors(totals: Totals, given: Mapping[str, Any] | None) -> dict[str, Distribution]:
-    priors = {"mean": _default_mean(totals), "spread": Exponential(rate=1)}
+    # Near 0 the spread's prior is like Exponential(1), but its tail is a power, which data can outweigh.
+    priors = {"mean": _default_mean(totals), "spread": Lomax(3, 3)}
     if not isinstance(given, Mapping | None):
         raise ConjugoError('priors must be a dict, such as {"spread": cj.HalfNormal(0.5)}.')
     for name, prior in (given or {}).items():
