@@ -22,7 +22,7 @@ from conjugo.ir import Array, special
 # The sum, over all parts of the table, of a function of one part's numeric inputs.
 Total = Callable[[Callable[[dict[str, Array]], Array]], Array]
 
-_BLOCK_ROWS = 16_384
+_BLOCK_ROWS = 4096  # so that a block stays in the cache
 _MOST_PASSES = 60
 _TOLERANCE = 1e-6  # of the log likelihood. A looser one stops at the plateau that a far-out row makes.
 _LOGISTIC_SD = math.pi / math.sqrt(3)
@@ -53,20 +53,23 @@ class _Problem:
 
     def sums(self, point: Array, inputs: dict[str, Array]) -> Array:
         """The information, bordered by the gradient, with the log likelihood in the corner."""
-        rows = latent_rows(self.encoder, inputs, row_weights(self.encoder, inputs), self.split)
         found = np.zeros((len(point) + 1, len(point) + 1))
-        for start in range(0, len(rows.value), _BLOCK_ROWS):
-            block = slice(start, start + _BLOCK_ROWS)
-            value, side, weight = (column[block] for column in rows)
+        for start in range(0, len(inputs[PREDICTORS]), _BLOCK_ROWS):
+            block = {name: values[start : start + _BLOCK_ROWS] for name, values in inputs.items()}
+            value, side, weight = latent_rows(
+                self.encoder, block, row_weights(self.encoder, block), self.split
+            )
             columns = np.empty((len(point), len(value)))
-            columns[:-1] = self.basis[1:].T @ inputs[PREDICTORS][block].T + self.basis[0, :, None]
+            columns[:-1] = self.basis[1:].T @ block[PREDICTORS].T + self.basis[0, :, None]
             columns[-1] = (self.origin - value) / self.unit
             # The logistic density is the product of its two tails, so an exact value counts as both.
-            above, below, gap = weight * (side >= 0), weight * (side <= 0), point @ columns
-            both, chance = above + below, special.expit(gap)
-            found[:-1, :-1] += (columns * (both * chance * (1 - chance))) @ columns.T
-            found[:-1, -1] += columns @ (above - both * chance)
-            found[-1, -1] += (above * gap - both * special.softplus(gap)).sum()
+            above, both = weight * (side >= 0), weight * (2 - np.abs(side))
+            gap = point @ columns
+            log_below = -special.softplus(gap)
+            below = np.exp(log_below)
+            found[:-1, :-1] += (columns * (both * below * (1 - below))) @ columns.T
+            found[:-1, -1] += columns @ (above - both * (1 - below))
+            found[-1, -1] += (above * gap + both * log_below).sum()
         return found
 
 
