@@ -67,7 +67,7 @@ def test_expected_counts_against_the_whole_joint_table(random_network, monkeypat
         cells = np.moveaxis(np.indices(joint.shape), 0, -1)
         tables = [joint * ((cells == row) | (row < 0)).all(axis=-1) for row in codes]
         families = {name: (*parents, name) for name, parents in network.parents.items()}
-        rows = learning.Rows(families, dict(zip(families, joint.shape, strict=True)), codes)
+        rows = learning.IncompleteRows(families, dict(zip(families, joint.shape, strict=True)), codes)
         counts, log_likelihood = rows.expect(network.tables)
         assert log_likelihood == pytest.approx(sum(log(table.sum()) for table in tables))
         total = sum(table / table.sum() for table in tables)

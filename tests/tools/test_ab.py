@@ -6,7 +6,7 @@ from scipy import integrate, stats
 import conjugo as cj
 from conjugo.tables import read_table
 from conjugo.tools.ab.arms import table_arms
-from conjugo.tools.grouping import Groups
+from conjugo.tools.grouping import GroupedTable
 
 
 def exceeds(a, b, c, d):
@@ -208,7 +208,9 @@ def test_whole_numbers_from_equal_arms_seldom_show_a_winner(rows, draw):
     random, count, winners = np.random.default_rng(1), 300, 0
     for _ in range(count):
         table = read_table({"g": np.arange(2 * rows) % 2, "y": draw(random, 2 * rows).round()})
-        arms = table_arms(Groups(table, "g", events="y"), "count", None)
-        first, second = (law.distribution.sample(2000, seed=random.integers(2**32)) for law in arms.laws)
+        arms = table_arms(GroupedTable(table, "g", events="y"), "count", None)
+        first, second = (
+            arm.distribution.sample(2000, seed=random.integers(2**32)) for arm in arms.posteriors
+        )
         winners += abs((first > second).mean() - 0.5) > 0.475
     assert winners <= stats.binom(count, 0.06).isf(1e-4)

@@ -6,7 +6,7 @@ from scipy import special, stats
 
 import conjugo as cj
 from conjugo.tools.rates import Totals, summaries
-from conjugo.tools.rates.conditionals import Conditionals, beta_below
+from conjugo.tools.rates.conditionals import RateConditionals, beta_below
 from conjugo.tools.rates.hierarchy import hierarchy, hyperpriors
 from support.checks import assert_moments
 
@@ -33,23 +33,25 @@ def on_a_grid(result):
     if binomial:
         a = b * mean / (1 - mean)
         logs += (special.betaln(a + y, b + n - y) - special.betaln(a, b)).sum(0)
-        laws = stats.beta(a + y, b + n - y)
+        conditionals = stats.beta(a + y, b + n - y)
     else:
         logs += stats.nbinom.logpmf(y, b * mean, b / (b + n)).sum(0)
-        laws = stats.gamma(b * mean + y, scale=1 / (b + n))
-    return special.softmax(logs), laws, s
+        conditionals = stats.gamma(b * mean + y, scale=1 / (b + n))
+    return special.softmax(logs), conditionals, s
 
 
 def check_against_quadrature(result):
-    weights, laws, spread = on_a_grid(result)
-    columns, mean = result.columns, laws.mean() @ weights
-    sd = np.sqrt((laws.var() + laws.mean() ** 2) @ weights - mean**2)
+    weights, conditionals, spread = on_a_grid(result)
+    columns, mean = result.columns, conditionals.mean() @ weights
+    sd = np.sqrt((conditionals.var() + conditionals.mean() ** 2) @ weights - mean**2)
     assert result.fit.diagnostics.ok
     assert_moments(result.spread, spread @ weights, mean_error=0.003)
     assert np.all(np.abs(columns["rate"] - mean) < ERROR * sd)
     for name, level in {"low": 0.025, "high": 0.975}.items():
-        assert np.abs(laws.cdf(columns[name][:, None]) @ weights - level).max() < ERROR * np.sqrt(0.025)
-    assert np.abs(laws.sf(result.threshold) @ weights - columns["p_above"]).max() < ERROR / 2
+        assert np.abs(conditionals.cdf(columns[name][:, None]) @ weights - level).max() < ERROR * np.sqrt(
+            0.025
+        )
+    assert np.abs(conditionals.sf(result.threshold) @ weights - columns["p_above"]).max() < ERROR / 2
 
 
 @pytest.mark.parametrize(
@@ -115,18 +117,18 @@ def test_the_shortcuts_for_many_groups_keep_the_answer(monkeypatch, concentratio
     posterior = hierarchy(totals, hyperpriors(totals, None)).fit(seed=1)
     draws = posterior["mean"].draws.ravel(), posterior["spread"].draws.ravel()
     full = summaries.rate_columns(few, *draws, 0.95, None)
-    monkeypatch.setattr(summaries, "_LAWS", 0)
+    monkeypatch.setattr(summaries, "_MOST_CONDITIONALS", 0)
     for name, values in summaries.rate_columns(few, *draws, 0.95, None).items():
         assert np.all(np.abs(values - full[name]) < 0.1 * full["sd"])
 
 
 @pytest.mark.parametrize("binomial", [True, False])
-def test_quantiles_of_an_average_of_laws(binomial):
+def test_quantiles_of_an_average_of_conditionals(binomial):
     a, b = np.random.default_rng(2).lognormal(2, 2, (2, 20, 6)) + 0.2
     for level in (0.005, 0.9):
-        for row, found in enumerate(Conditionals(binomial, a, b).quantile(level)):
-            laws = stats.beta(a[row], b[row]) if binomial else stats.gamma(a[row], scale=1 / b[row])
-            assert laws.cdf(found).mean() == pytest.approx(level, abs=0.02 * min(level, 1 - level))
+        for row, found in enumerate(RateConditionals(binomial, a, b).quantile(level)):
+            conditionals = stats.beta(a[row], b[row]) if binomial else stats.gamma(a[row], scale=1 / b[row])
+            assert conditionals.cdf(found).mean() == pytest.approx(level, abs=0.02 * min(level, 1 - level))
 
 
 @pytest.mark.parametrize(("a", "b"), [(1e3, 1e3), (1e3, 1e10), (1e7, 2e3), (999, 4)])

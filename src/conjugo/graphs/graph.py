@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from conjugo.errors import ConjugoError, unknown_name
-from conjugo.graphs import markup
+from conjugo.graphs import markup, svg
 from conjugo.graphs.nodes import Node
 
 Names = str | Iterable[str]
@@ -64,7 +64,8 @@ class Graph:
             if name in ends:
                 return _trace(previous, state)
             steps = [] if name in known else [(child, True) for child in self.children[name]]
-            if name in open_colliders if entered else name not in known:
+            may_ascend = name in open_colliders if entered else name not in known
+            if may_ascend:
                 steps += [(parent, False) for parent in self.parents[name]]
             for step in steps:
                 if step not in previous:
@@ -91,9 +92,7 @@ class Graph:
 
     def to_svg(self) -> str:
         """A drawing with plates, and a key to the roles."""
-        from conjugo.graphs.svg import draw
-
-        return draw(self.nodes, self.edges)
+        return svg.draw(self.nodes, self.edges)
 
     def to_dot(self) -> str:
         """The drawing as Graphviz source."""

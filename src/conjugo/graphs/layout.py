@@ -18,14 +18,14 @@ MAX_POINTS = 10_000
 
 
 @dataclass(eq=False)
-class Point:
+class Vertex:
     """A node, or (with no width) the place where a long arc crosses a row."""
 
     row: int
     width: float = 0
     plates: frozenset[str] = frozenset()
-    above: list["Point"] = field(default_factory=list)
-    below: list["Point"] = field(default_factory=list)
+    above: list["Vertex"] = field(default_factory=list)
+    below: list["Vertex"] = field(default_factory=list)
     x: float = 0
     band: float = 0
 
@@ -38,14 +38,14 @@ class Plate:
     bands: range
     rows: range
     level: int = 1
-    left: Point = field(default_factory=lambda: Point(0))
-    right: Point = field(default_factory=lambda: Point(0))
+    left: Vertex = field(default_factory=lambda: Vertex(0))
+    right: Vertex = field(default_factory=lambda: Vertex(0))
 
 
 @dataclass
-class Layout:
-    nodes: dict[str, Point]
-    arcs: list[list[Point]]
+class GraphLayout:
+    nodes: dict[str, Vertex]
+    arcs: list[list[Vertex]]
     plates: list[Plate]
 
 
@@ -54,7 +54,7 @@ def arrange(
     plates: Mapping[str, Sequence[str]],
     edges: Sequence[tuple[str, str]],
     label_widths: Mapping[str, float],
-) -> Layout:
+) -> GraphLayout:
     """Place the nodes of `widths`, which lists parents before children, as `edges` lists its children."""
     depth = _depths(list(widths), edges)
     size = len(widths) + sum(depth[child] - depth[parent] for parent, child in edges)
@@ -63,16 +63,16 @@ def arrange(
             f"This graph is too large to lay out ({size:,} nodes and arc segments; the limit is "
             f"{MAX_POINTS:,}). Save it as .dot and draw that with Graphviz."
         )
-    nodes = {name: Point(depth[name], width, frozenset(plates[name])) for name, width in widths.items()}
+    nodes = {name: Vertex(depth[name], width, frozenset(plates[name])) for name, width in widths.items()}
     arcs = [_route(nodes[parent], nodes[child]) for parent, child in edges]
-    rows: list[list[Point]] = [[] for _ in range(max(depth.values(), default=-1) + 1)]
+    rows: list[list[Vertex]] = [[] for _ in range(max(depth.values(), default=-1) + 1)]
     for point in [*nodes.values(), *(bend for arc in arcs for bend in arc[1:-1])]:
         rows[point.row].append(point)
     _untangle(rows)
     boxes = _gather(rows)
     if nodes:
         _position(rows, boxes, label_widths)
-    return Layout(nodes, arcs, boxes)
+    return GraphLayout(nodes, arcs, boxes)
 
 
 def _depths(names: Sequence[str], edges: Sequence[tuple[str, str]]) -> dict[str, int]:
@@ -88,30 +88,31 @@ def _depths(names: Sequence[str], edges: Sequence[tuple[str, str]]) -> dict[str,
     return depth
 
 
-def _route(parent: Point, child: Point) -> list[Point]:
+def _route(parent: Vertex, child: Vertex) -> list[Vertex]:
     shared = parent.plates if parent.plates == child.plates else frozenset()
-    arc = [parent, *(Point(row, plates=shared) for row in range(parent.row + 1, child.row)), child]
+    arc = [parent, *(Vertex(row, plates=shared) for row in range(parent.row + 1, child.row)), child]
     for upper, lower in pairwise(arc):
         upper.below.append(lower)
         lower.above.append(upper)
     return arc
 
 
-def _untangle(rows: list[list[Point]]) -> None:
+def _untangle(rows: list[list[Vertex]]) -> None:
     """Sweep down and up, sorting each row by the mean place of its neighbours. Sets `x` to that place."""
     for sweep in range(13):
         for row in rows[::-1] if sweep % 2 else rows:
             for point in row:
-                if sweep and (neighbours := point.below if sweep % 2 else point.above):
+                neighbours = point.below if sweep % 2 else point.above
+                if sweep and neighbours:
                     point.x = fmean(neighbour.x for neighbour in neighbours)
             row.sort(key=lambda point: point.x)
             for place, point in enumerate(row):
                 point.x = (place + 0.5) / len(row)
 
 
-def _gather(rows: list[list[Point]]) -> list[Plate]:
+def _gather(rows: list[list[Vertex]]) -> list[Plate]:
     """Sort each row into bands, with loose nodes between them and outside every plate."""
-    members: dict[frozenset[str], list[Point]] = {}
+    members: dict[frozenset[str], list[Vertex]] = {}
     for point in (point for row in rows for point in row if point.plates):
         members.setdefault(point.plates, []).append(point)
     centres = {plates: fmean(point.x for point in points) for plates, points in members.items()}
@@ -133,11 +134,11 @@ def _pieces(bands: Sequence[frozenset[str]]) -> int:
     return sum(len(band - before) for before, band in pairwise([frozenset[str](), *bands]))
 
 
-def _covering(plates: Sequence[Plate], point: Point) -> Plate | None:
+def _covering(plates: Sequence[Plate], point: Vertex) -> Plate | None:
     return next((p for p in plates if point.row in p.rows and p.bands[0] < point.band < p.bands[-1]), None)
 
 
-def _plates(bands: Sequence[frozenset[str]], members: Mapping[frozenset[str], list[Point]]) -> list[Plate]:
+def _plates(bands: Sequence[frozenset[str]], members: Mapping[frozenset[str], list[Vertex]]) -> list[Plate]:
     plates = []
     for name in sorted({name for band in bands for name in band}):
         for inside, run in groupby(range(len(bands)), key=[name in band for band in bands].__getitem__):
@@ -156,8 +157,8 @@ def _overlap(first: range, second: range) -> bool:
 
 
 def _separations(
-    rows: list[list[Point]], plates: list[Plate], label_widths: Mapping[str, float]
-) -> list[tuple[Point, Point, float]]:
+    rows: list[list[Vertex]], plates: list[Plate], label_widths: Mapping[str, float]
+) -> list[tuple[Vertex, Vertex, float]]:
     """(left, right, least distance). Each agrees with the order of the bands, so all can hold at once."""
     apart = [(a, b, (a.width + b.width) / 2 + GAP) for row in rows for a, b in pairwise(row)]
     for plate in plates:
@@ -181,7 +182,7 @@ def _separations(
     return apart
 
 
-def _wishes(points: list[Point], plates: list[Plate]) -> list[tuple[Point, list[Point], float]]:
+def _wishes(points: list[Vertex], plates: list[Plate]) -> list[tuple[Vertex, list[Vertex], float]]:
     """(point, others, weight): the point would like to be at the mean position of the others."""
     wishes = [(plate.left, [plate.right], 1.0) for plate in plates]
     for point in points:
@@ -190,7 +191,7 @@ def _wishes(points: list[Point], plates: list[Plate]) -> list[tuple[Point, list[
     return wishes
 
 
-def _position(rows: list[list[Point]], plates: list[Plate], label_widths: Mapping[str, float]) -> None:
+def _position(rows: list[list[Vertex]], plates: list[Plate], label_widths: Mapping[str, float]) -> None:
     """Minimise the weighted distances from the wishes, subject to the separations."""
     from scipy.optimize import linprog
     from scipy.sparse import coo_array

@@ -20,7 +20,8 @@ def dot(nodes: Mapping[str, Node], edges: Sequence[tuple[str, str]]) -> str:
         else:
             style = STYLES[nodes[name].role]
             label = "\\n".join(map(_dot_text, _label(name, nodes[name])))
-            outline = "filled" + ",rounded" * style.rounded + ",dashed" * style.dashed
+            flags = {"filled": True, "rounded": style.rounded, "dashed": style.dashed}
+            outline = ",".join(flag for flag, is_set in flags.items() if is_set)
             lines.append(
                 f'{indent}{ids[name]} [label="{label}", style="{outline}", fillcolor="{style.fill}", '
                 f'color="{style.stroke}", penwidth={style.width}]'
@@ -47,12 +48,13 @@ def mermaid(nodes: Mapping[str, Node], edges: Sequence[tuple[str, str]]) -> str:
     for role in dict.fromkeys(node.role for node in nodes.values()):
         style = STYLES[role]
         paint = f"fill:{style.fill},stroke:{style.stroke},stroke-width:{style.width}px,color:#111111"
-        lines.append(f"  classDef {role} {paint}" + ",stroke-dasharray:5 3" * style.dashed)
+        dashes = ",stroke-dasharray:5 3" if style.dashed else ""
+        lines.append(f"  classDef {role} {paint}{dashes}")
     return "\n".join([*lines, ""])
 
 
 def _label(name: str, node: Node) -> list[str]:
-    """The lines of a label. These formats have no key, so the role is spelt out."""
+    """The lines of a label. These formats have no key, so the role is written out."""
     role = "" if node.role == "latent" else f"({STYLES[node.role].meaning})"
     return [name, *filter(None, (node.caption, role))]
 

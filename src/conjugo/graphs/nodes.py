@@ -46,7 +46,7 @@ class Node:
 
 
 def printable(text: str) -> str:
-    """The text on one line, with the characters that XML or a terminal cannot hold spelt as escapes."""
+    """The text on one line, with the characters that XML or a terminal cannot hold written as escapes."""
     return "".join(
         ascii(character)[1:-1] if unicodedata.category(character) in ("Cc", "Cs", "Cn") else character
         for character in text

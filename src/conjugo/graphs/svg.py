@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from itertools import pairwise
 
-from conjugo.graphs.layout import PADDING, Layout, Point, arrange
+from conjugo.graphs.layout import PADDING, GraphLayout, Vertex, arrange
 from conjugo.graphs.nodes import STYLES, Node, Style, printable
 
 MARGIN = 12
@@ -50,7 +50,7 @@ def _width(text: str, size: int) -> float:
     )
 
 
-def _row_tops(layout: Layout, height: int) -> tuple[list[float], float]:
+def _row_tops(layout: GraphLayout, height: int) -> tuple[list[float], float]:
     """Where each row starts and where the last ends, with room for the plates that open or close there."""
     reach: dict[int, float] = {}
     for upper, lower in (step for arc in layout.arcs for step in pairwise(arc)):
@@ -65,7 +65,7 @@ def _row_tops(layout: Layout, height: int) -> tuple[list[float], float]:
     return tops, y
 
 
-def _plates(layout: Layout, tops: Sequence[float], height: int) -> list[str]:
+def _plates(layout: GraphLayout, tops: Sequence[float], height: int) -> list[str]:
     parts = []
     for plate in layout.plates:
         top = tops[plate.rows[0]] - PADDING * plate.level
@@ -79,14 +79,14 @@ def _plates(layout: Layout, tops: Sequence[float], height: int) -> list[str]:
     return parts
 
 
-def _port(point: Point, other: Point, neighbours: Sequence[Point]) -> float:
+def _port(point: Vertex, other: Vertex, neighbours: Sequence[Vertex]) -> float:
     """Where an arc meets a node: arcs spread along its side in the order of their far ends."""
     place = sum(neighbour.x < other.x for neighbour in neighbours)
     spacing = min(14, max(point.width - 24, 0) / len(neighbours))
     return point.x + spacing * (place - (len(neighbours) - 1) / 2)
 
 
-def _arc(arc: Sequence[Point], tops: Sequence[float], height: int) -> str:
+def _arc(arc: Sequence[Vertex], tops: Sequence[float], height: int) -> str:
     """Arcs bend only between rows and run straight down through them, so they never cross a node."""
     path = ""
     for upper, lower in pairwise(arc):
@@ -101,7 +101,7 @@ def _arc(arc: Sequence[Point], tops: Sequence[float], height: int) -> str:
     )
 
 
-def _node(name: str, node: Node, point: Point, top: float, height: int) -> str:
+def _node(name: str, node: Node, point: Vertex, top: float, height: int) -> str:
     middle = top + height / 2
     label = _text(name, point.x, middle + (-2 if node.caption else 5), NAME_SIZE)
     if node.caption:

@@ -21,7 +21,7 @@ ONE = np.ones(())
 LOG_TINY = -690.0  # exp of this is still a normal float
 
 
-class Step(NamedTuple):
+class Elimination(NamedTuple):
     """One variable's removal: the table formed, whose first axis it is, and what was left of that table."""
 
     scope: list[str]
@@ -29,7 +29,7 @@ class Step(NamedTuple):
     message: np.ndarray
 
     def conditional(self) -> np.ndarray:
-        """The variable's law given the rest of the scope; zeros where the rest is impossible."""
+        """The variable's distribution given the rest of the scope; zeros where the rest is impossible."""
         ratios = _ratios(self.table, self.message)
         return np.multiply(ratios, self.table > -np.inf, out=ratios)
 
@@ -54,7 +54,7 @@ def eliminate(
     keep: Sequence[str],
     sizes: Mapping[str, int],
     remove: Callable[[np.ndarray], np.ndarray] = log_sum,
-    steps: list[Step] | None = None,
+    steps: list[Elimination] | None = None,
 ) -> np.ndarray:
     """Remove the variables of `order` from the product of the factors, leaving a table over `keep`.
 
@@ -80,7 +80,7 @@ def eliminate(
         message = remove(table)
         store(scope_places[1:], message)
         if steps is not None:
-            steps.append(Step([names[axis] for axis in scope_places], table, message))
+            steps.append(Elimination([names[axis] for axis in scope_places], table, message))
     return _product(buckets[last], lengths)[1] if buckets[last] else np.zeros(())
 
 
@@ -132,7 +132,7 @@ def contract(factors: Sequence[Factor], keep: Sequence[str], sizes: Mapping[str,
     )
 
 
-def posteriors(steps: Sequence[Step], weights: np.ndarray) -> dict[str, tuple[list[str], np.ndarray]]:
+def posteriors(steps: Sequence[Elimination], weights: np.ndarray) -> dict[str, tuple[list[str], np.ndarray]]:
     """For each removed variable, its step's scope and the posterior over it, weighted on the kept axis."""
     found: dict[str, tuple[list[str], np.ndarray]] = {}
     for step in reversed(steps):

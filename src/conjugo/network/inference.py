@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from conjugo.graphs.graph import ancestors
-from conjugo.network.elimination import LETTERS, LOG_TINY, Factor, Step, contract, eliminate, log_sum
+from conjugo.network.elimination import LETTERS, LOG_TINY, Elimination, Factor, contract, eliminate, log_sum
 from conjugo.network.ordering import elimination_order, too_large
 from conjugo.network.variable import MAX_ENTRIES, Variable
 
@@ -43,7 +43,7 @@ class Inference:
     def most_probable(self, evidence: Mapping[str, int]) -> tuple[dict[str, int], float]:
         """The most probable states of all variables, and the log of their joint probability."""
         known = {**self.constants, **evidence}
-        factors, steps = self._factors(self.variables, known), list[Step]()
+        factors, steps = self._factors(self.variables, known), list[Elimination]()
         order = self._order(factors, (), MAX_KEPT)
         best = eliminate(factors, order, (), self.sizes, partial(np.max, axis=0), steps)
         for (name, *rest), table, _ in reversed(steps):
@@ -58,7 +58,7 @@ class Inference:
         The evidence's ancestors are drawn in the reverse order of their elimination, then the rest forwards.
         """
         known = {**self.constants, **evidence}
-        factors, steps = self._factors(ancestors(self.parents, evidence), known), list[Step]()
+        factors, steps = self._factors(ancestors(self.parents, evidence), known), list[Elimination]()
         order = self._order(factors, (), MAX_KEPT)
         total = eliminate(factors, order, (), self.sizes, log_sum, steps)
         draws = {name: np.broadcast_to(code, size) for name, code in known.items()}

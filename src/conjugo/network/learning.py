@@ -9,7 +9,7 @@ import numpy as np
 
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.graphs import Graph
-from conjugo.network.elimination import Factor, Step, eliminate, marginal, posteriors
+from conjugo.network.elimination import Elimination, Factor, eliminate, marginal, posteriors
 from conjugo.network.inference import MAX_KEPT
 from conjugo.network.ordering import elimination_order
 from conjugo.network.states import MISSING, States, concentrations, draw_rows, states_in
@@ -39,7 +39,7 @@ def columns_of(data: Any) -> Mapping[str, Any]:
 
 
 def proportions(counts: np.ndarray) -> np.ndarray:
-    """Rows divided by their sums. A row of zeros becomes uniform."""
+    """IncompleteRows divided by their sums. A row of zeros becomes uniform."""
     filled = np.where(counts.any(axis=-1, keepdims=True), counts, 1.0)
     return filled / filled.sum(axis=-1, keepdims=True)
 
@@ -56,7 +56,7 @@ class Batch:
     order: list[str]
 
 
-class Rows:
+class IncompleteRows:
     """Rows with gaps, arranged for repeated E steps. `sizes` has the order of the columns of `codes`."""
 
     def __init__(self, families: Families, sizes: Mapping[str, int], codes: np.ndarray):
@@ -113,7 +113,7 @@ class Rows:
             axes = sorted(range(len(family)), key=[member in place for member in family].__getitem__)
             factors.append(([ROW, *hidden] if index else hidden, logs[name].transpose(axes)[index]))
             parts.append((counts[name].transpose(axes), index, hidden))
-        steps: list[Step] = []
+        steps: list[Elimination] = []
         by_row = eliminate(factors, batch.order, [ROW], {**self.sizes, ROW: len(batch.weights)}, steps=steps)
         found = posteriors(steps, batch.weights)
         for cells, index, hidden in parts:
@@ -137,7 +137,7 @@ class Climb:
 
 
 def climb(
-    rows: Rows,
+    rows: IncompleteRows,
     tables: Tables,
     trace: list[float],
     priors: Tables | None,
@@ -215,7 +215,8 @@ class Problem:
     def counts(self) -> Tables:
         """How often each cell occurs, in data with no gaps."""
         for name, codes in self.codes.items():
-            if (gaps := codes == MISSING).any():
+            gaps = codes == MISSING
+            if gaps.any():
                 raise ConjugoError(
                     f"{name!r} is missing in row {gaps.argmax()} (counting from 0). Network.learn needs "
                     "complete rows; Network.em uses incomplete ones too."
@@ -234,7 +235,9 @@ class Problem:
                     "unbounded. Use 1 or more (2 adds one to each count), or prior=None."
                 )
         codes = np.column_stack(list(self.codes.values()))
-        rows = Rows(self.families, {name: len(labels) for name, labels in self.labels.items()}, codes)
+        rows = IncompleteRows(
+            self.families, {name: len(labels) for name, labels in self.labels.items()}, codes
+        )
         guess = first or {name: proportions(counts + 1) for name, counts in self._seen().items()}
         rng, runs = np.random.default_rng(seed), []
         for start in range(starts if (codes == MISSING).any() else 1):

@@ -40,9 +40,10 @@ class States:
             return self._codes[state]
         key = label_key(state)
         # CSV readers turn the states TRUE and FALSE into booleans.
-        for spelling in (key, key.upper(), key.lower()) if isinstance(state, bool | np.bool_) else (key,):
-            if spelling in self._codes:
-                return self._codes[spelling]
+        candidates = [key, key.upper(), key.lower()] if isinstance(state, bool | np.bool_) else [key]
+        for candidate in candidates:
+            if candidate in self._codes:
+                return self._codes[candidate]
         raise unknown_name(f"{self.name!r} state", state, self.labels)
 
     def encode(self, values: Any, where: str) -> np.ndarray:
@@ -65,7 +66,8 @@ class States:
 
     def in_order(self, row: Any) -> Any:
         """A row in the order of the states. If it maps states to numbers, those left out get 0."""
-        if not isinstance(labelled := by_label(row), Mapping):
+        labelled = by_label(row)
+        if not isinstance(labelled, Mapping):
             return labelled
         found = {self.code(state): value for state, value in labelled.items()}
         return [found.get(code, 0.0) for code in range(len(self))]
@@ -103,7 +105,8 @@ def normalised_rows(values: np.ndarray, describe: Callable[[tuple[int, ...]], st
         *row, _ = place = tuple(map(int, np.argwhere(~valid)[0]))
         raise ConjugoError(f"{describe(tuple(row))} holds {values[place]:g}. A probability lies in [0, 1].")
     sums = values.sum(axis=-1, keepdims=True)
-    if (wrong := abs(sums - 1) > ROUNDING).any():
+    wrong = abs(sums - 1) > ROUNDING
+    if wrong.any():
         *row, _ = place = tuple(map(int, np.argwhere(wrong)[0]))
         raise ConjugoError(
             f"{describe(tuple(row))} sums to {sums[place]:.6g}, but must sum to 1. "

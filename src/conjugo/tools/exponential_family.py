@@ -56,14 +56,14 @@ class ExponentialFamily:
             )
         self.lines = tuple(Line(low, high) for low, high in limits.reshape(-1, 2).tolist())
 
-    def prior(self, e0: float, e: Any) -> ConjugateLaw:
+    def prior(self, e0: float, e: Any) -> ConjugateDistribution:
         """The conjugate prior, proportional to exp(e0 * c0(theta) + sum of e[j] * c[j](theta))."""
         exponents = np.append(as_numbers("e0", e0), as_numbers("e", e))
         if np.ndim(e0) or len(exponents) != len(self.c) or not np.isfinite(exponents).all():
             raise ConjugoError(
                 f"The prior needs a finite e0, and {len(self.c) - 1} in e, but got {e0!r} and {e!r}."
             )
-        return ConjugateLaw(self, exponents)
+        return ConjugateDistribution(self, exponents)
 
     def statistics(self, y: Array) -> Array:
         """A row (1, k..., h) for each observation, and zeros for one that is missing."""
@@ -83,7 +83,8 @@ class ExponentialFamily:
         """The number of observations, and the sums of each k and of h."""
         rows = np.atleast_1d(as_numbers("y", y))
         table = self.statistics(rows)
-        if not (valid := np.isfinite(table).all(1)).all():
+        valid = np.isfinite(table).all(1)
+        if not valid.all():
             row = valid.argmin()
             raise ConjugoError(
                 f"y is {ir.describe_numbers(rows[row])} at row {row} (counting from 0), where k or h is not "
@@ -142,10 +143,10 @@ class ExponentialFamily:
         )
 
 
-class ConjugateLaw:
+class ConjugateDistribution:
     """A conjugate prior or posterior. With two parameters, each summary has an entry for each.
 
-    `log_evidence` is the log probability of all the observations that led from the first prior to this law.
+    `log_evidence` is the log probability of all the observations that led from the first prior to this one.
     """
 
     def __init__(self, family: ExponentialFamily, exponents: Array, offset: float | None = None) -> None:
@@ -169,10 +170,12 @@ class ConjugateLaw:
     def e(self) -> tuple[float, ...]:
         return tuple(self._exponents[1:].tolist())
 
-    def update(self, y: Any) -> ConjugateLaw:
+    def update(self, y: Any) -> ConjugateDistribution:
         """The posterior after these observations, one to a row. NaN is missing."""
         totals = self.family.totals(y)
-        return ConjugateLaw(self.family, self._exponents + totals[:-1], self._offset + float(totals[-1]))
+        return ConjugateDistribution(
+            self.family, self._exponents + totals[:-1], self._offset + float(totals[-1])
+        )
 
     def log_predictive(self, y: Any) -> Any:
         """The log density, or log probability, of each of `y` as the next observation."""
@@ -221,7 +224,7 @@ class ConjugateLaw:
 
     def _each(self, summary: str, *arguments: Any) -> Any:
         """The parameters run along the last axis."""
-        results = [getattr(law, summary)(*arguments) for law in self.marginals]
+        results = [getattr(marginal, summary)(*arguments) for marginal in self.marginals]
         return results[0] if len(results) == 1 else np.stack(results, -1)
 
     def mean(self) -> Any:
@@ -249,7 +252,7 @@ class ConjugateLaw:
 
     def hpd(self, p: float = 0.95) -> list[Any]:
         """The highest-density region as (low, high) pieces; with two parameters, such a list for each."""
-        regions = [law.hpd(p) for law in self.marginals]
+        regions = [marginal.hpd(p) for marginal in self.marginals]
         return regions[0] if len(regions) == 1 else regions
 
     def mode(self) -> Any:
@@ -276,4 +279,4 @@ class ConjugateLaw:
     def __repr__(self) -> str:
         mean, sd = (ir.describe_numbers(np.asarray(value)) for value in (self.mean(), self.sd()))
         summary = f"mean {mean}, sd {sd}, log evidence {self.log_evidence:.6g}"
-        return f"Conjugate law with {self._numbers()}: {summary}"
+        return f"Conjugate distribution with {self._numbers()}: {summary}"

@@ -12,7 +12,7 @@ _LARGEST = 1e15  # counts above this are not exact as floats
 _LARGEST_AMOUNT = 1e100
 
 
-class Groups:
+class GroupedTable:
     """The complete rows of some columns, which `columns` names by their roles.
 
     Without `by`, each row is a group, numbered from 1.
@@ -29,7 +29,7 @@ class Groups:
         labelled = np.ones(len(table), dtype=bool) if by is None else ~table.missing(by)
         kept = labelled & ~np.any([np.isnan(values) for values in numbers.values()], axis=0)
         if not kept.any():
-            wanted = ", ".join([*[self.name] * (by is not None), *self.names.values()])
+            wanted = ", ".join(self.names.values() if by is None else [self.name, *self.names.values()])
             raise ConjugoError(f"No row has a value for all of {wanted}. Check the column names.")
         labels = np.arange(1, len(table) + 1) if by is None else table.labels(by)
         codes, found = factorize(self.name, labels[labelled])
@@ -42,7 +42,9 @@ class Groups:
                 "1 row with a missing value was" if count == 1 else f"{count:,} rows with missing values were"
             )
             self.notes.append(f"{rows} left out, starting at {table.where(int(kept.argmin()))}.")
-        if by is not None and table.kind(by) in ("label", "boolean") and (alike := table.lookalikes(by)):
+        is_text = by is not None and table.kind(by) in ("label", "boolean")
+        alike = table.lookalikes(self.name) if is_text else []
+        if alike:
             self.notes.append(f"{self.name} has labels that look alike but count as different: {alike[0]}.")
 
     def require(self, role: str, valid: np.ndarray, expected: str, remedy: str = "Correct the cell.") -> None:

@@ -33,19 +33,19 @@ def _logarithms(what: str, names: list[Any], values: list[Any], already: bool = 
         return numbers if already else np.log(numbers)
 
 
-def _log_densities(laws: list[Any], observed: Any) -> list[float]:
-    if observed is None or not all(isinstance(law, Distribution) for law in laws):
+def _log_densities(distributions: list[Any], observed: Any) -> list[float]:
+    if observed is None or not all(isinstance(distribution, Distribution) for distribution in distributions):
         raise ConjugoError(
             "Give either a likelihood for each hypothesis, or a distribution for each with the value "
             "observed, as in update({'fair': cj.Bernoulli(0.5), 'bent': cj.Bernoulli(0.9)}, observed=1)."
         )
-    if len({law.discrete for law in laws}) > 1:
+    if len({distribution.discrete for distribution in distributions}) > 1:
         raise ConjugoError(
             "A probability cannot be weighed against a density. Use only discrete "
             "distributions, or only continuous ones."
         )
     values = as_numbers("observed", observed)
-    return [float(np.nansum(law.logpdf(values))) for law in laws]
+    return [float(np.nansum(distribution.logpdf(values))) for distribution in distributions]
 
 
 class Hypotheses(Mapping[Any, float]):
@@ -80,7 +80,8 @@ class Hypotheses(Mapping[Any, float]):
         if observed is not None or any(isinstance(value, Distribution) for value in values):
             values, log = _log_densities(values, observed), True
         logs = _logarithms("log likelihood" if log else "likelihood", names, values, already=log)
-        if (peak := (self._logs + logs).max()) == -math.inf:
+        peak = (self._logs + logs).max()
+        if peak == -math.inf:
             raise ConjugoError(
                 "This evidence is impossible: it has probability 0 under every hypothesis that remains. "
                 "Check it, or add a hypothesis that allows it."
@@ -157,5 +158,6 @@ class Hypotheses(Mapping[Any, float]):
         ]
         width = max(len(row[0]) for row in rows)
         lines = [f"{name:<{width}}  {prior:>10}  {posterior:>10}" for name, prior, posterior in rows]
-        lines += [f"and {len(self) - len(shown):,} less probable"] * (len(shown) < len(self))
+        if len(shown) < len(self):
+            lines.append(f"and {len(self) - len(shown):,} less probable")
         return "\n".join([*lines, f"log evidence {self._log_evidence:.6g}"])

@@ -40,7 +40,7 @@ class Shrinkage:
 def _require(name: str, numbers: Array, valid: Any, expected: str) -> None:
     if not np.all(valid):
         row = int(np.argmin(valid))
-        place = f" at row {row} (counting from 0)" * (numbers.size > 1)
+        place = f" at row {row} (counting from 0)" if numbers.size > 1 else ""
         raise ConjugoError(f"{name} is {numbers.flat[row]:g}{place}, but must be {expected}.")
 
 

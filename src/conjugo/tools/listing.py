@@ -38,7 +38,8 @@ class Listing:
     def __getitem__(self, label: Any) -> dict[str, Any]:
         if label_key(label) not in self._positions:
             label = match_label(label, self.labels)
-        if (at := self._positions.get(label_key(label))) is None:
+        at = self._positions.get(label_key(label))
+        if at is None:
             raise unknown_name(self.by, label, self.labels)
         return {name: column[at].item() for name, column in self.columns.items()}
 

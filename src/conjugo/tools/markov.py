@@ -70,7 +70,8 @@ class MarkovChain:
         while remaining:
             if remaining % 2:
                 result = result @ power
-            if remaining := remaining // 2:
+            remaining //= 2
+            if remaining:
                 power = power @ power
                 power /= power.sum(axis=1, keepdims=True)  # each squaring would double the rounding error
         return result
@@ -161,7 +162,8 @@ class MarkovChain:
         for number, path in enumerate(paths):
             codes = known.encode(path, f"sequence {number}")
             present = np.flatnonzero(codes != MISSING)
-            if (gaps := np.diff(present) > 1).any():
+            gaps = np.diff(present) > 1
+            if gaps.any():
                 raise ConjugoError(
                     f"Sequence {number} has a gap at position {present[gaps.argmax()] + 1} (counting from "
                     "0), so the posterior is not Dirichlet. Split it there, to ignore moves across the gap."

@@ -130,7 +130,8 @@ def _values(name: str, function: Function, points: Array, *, lowest: float = -np
         raise ConjugoError(
             f"{name} must give one number for each point, not an array of shape {values.shape[1:]}."
         )
-    if not (valid := (values >= lowest) & (values < math.inf)).all():
+    valid = (values >= lowest) & (values < math.inf)
+    if not valid.all():
         at = valid.argmin()
         raise ConjugoError(
             f"{name} is {values[at]:g} at {describe_numbers(np.asarray(points[at], float))}. Define it "
@@ -147,23 +148,25 @@ def _count(draws: Any, size: int) -> int:
     return int(draws)
 
 
-def _sample(name: str, law: Any, draws: int, generator: np.random.Generator) -> Array:
-    if not isinstance(law, Distribution):
-        raise ConjugoError(f"{name} must be a distribution such as cj.StudentT(4, 0, 1), but is {law!r}.")
-    shape = law.batch_shape + law.event_shape
-    return law.draw(generator, (_count(draws, math.prod(shape) or 1), *shape))
+def _sample(name: str, distribution: Any, draws: int, generator: np.random.Generator) -> Array:
+    if not isinstance(distribution, Distribution):
+        raise ConjugoError(
+            f"{name} must be a distribution such as cj.StudentT(4, 0, 1), but is {distribution!r}."
+        )
+    shape = distribution.batch_shape + distribution.event_shape
+    return distribution.draw(generator, (_count(draws, math.prod(shape) or 1), *shape))
 
 
-def _joint(law: Distribution, points: Array) -> Array:
+def _joint(distribution: Distribution, points: Array) -> Array:
     """The log density of each point, whose coordinates are independent across the batch."""
-    return np.asarray(law.logpdf(points)).reshape(len(points), -1).sum(1)
+    return np.asarray(distribution.logpdf(points)).reshape(len(points), -1).sum(1)
 
 
 def _estimate(
     function: Function, points: Array, log_weights: Array, self_normalise: bool = False
 ) -> MonteCarlo:
-    inside = log_weights > -math.inf
-    if not inside.any() or not (peak := log_weights.max()) < math.inf:
+    inside, peak = log_weights > -math.inf, log_weights.max()
+    if not inside.any() or not peak < math.inf:
         raise ConjugoError(
             "The proposal's draws have no usable weights: the density is 0 at all of them, or infinite at "
             "one. Choose a proposal that covers the same values."

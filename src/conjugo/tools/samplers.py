@@ -203,7 +203,7 @@ def gibbs(
     seed: int | None = None,
     **settings: Any,
 ) -> Fit:
-    """Gibbs sampling. In turn, each `conditionals[name](values, generator)` gives a draw or a law."""
+    """Gibbs sampling. Each `conditionals[name](values, generator)` in turn gives a draw or distribution."""
     options = _options("gibbs", draws, chains, seed, settings)
     layout, starts = _starts(start, options)
     if not isinstance(conditionals, Mapping) or conditionals.keys() != layout.shapes.keys():

@@ -13,8 +13,8 @@ from conjugo.formula.priors import read_prior
 from conjugo.ir import Array
 from conjugo.tables import Label, as_numbers, label_key
 from conjugo.tables.labels import as_label
-from conjugo.tools.ab.laws import Law, Mean, Proportion, Rate
-from conjugo.tools.grouping import Groups
+from conjugo.tools.ab.posteriors import ArmPosterior, Mean, Proportion, Rate
+from conjugo.tools.grouping import GroupedTable
 
 KINDS = ("binary", "count", "continuous")
 _MOST_ARMS = 1000
@@ -31,7 +31,7 @@ class Arms:
 
     labels: tuple[Label, ...]
     kind: str
-    laws: list[Law]
+    posteriors: list[ArmPosterior]
     columns: dict[str, np.ndarray]
     model: str
 
@@ -50,21 +50,25 @@ def _require(labels: Sequence[Label], valid: np.ndarray, complaint: str) -> None
 
 
 def _prior(prior: Any, family: type, example: str) -> tuple[float, float]:
-    law = read_prior("each arm", prior)
-    if type(law) is not family or law.batch_shape or law.variables:
-        raise ConjugoError(f"The prior for this outcome must be like {example}, but it is {law!r}.")
-    first, second = (float(term.value) for term in law.terms.values())
+    given = read_prior("each arm", prior)
+    if type(given) is not family or given.batch_shape or given.variables:
+        raise ConjugoError(f"The prior for this outcome must be like {example}, but it is {given!r}.")
+    first, second = (float(term.value) for term in given.terms.values())
     if min(first, second if family is Beta else first) < _LEAST_SHAPE:
-        raise ConjugoError(f"{law!r} is all but improper. Use shapes of at least {_LEAST_SHAPE}.")
+        raise ConjugoError(f"{given!r} is all but improper. Use shapes of at least {_LEAST_SHAPE}.")
     return first, second
 
 
 def binary(labels: tuple[Label, ...], events: Array, trials: Array, prior: Any) -> Arms:
     a, b = (1.0, 1.0) if prior is None else _prior(prior, Beta, "Beta(2, 40)")
     _require(labels, (trials > 0) | (prior is not None), "has no trials. Leave it out, or give a prior.")
-    laws: list[Law] = [Proportion(a + y, b + (n - y)) for y, n in zip(events, trials, strict=True)]
+    posteriors: list[ArmPosterior] = [
+        Proportion(a + y, b + (n - y)) for y, n in zip(events, trials, strict=True)
+    ]
     columns = {"events": events.astype(np.int64), "trials": trials.astype(np.int64)}
-    return Arms(labels, "binary", laws, columns, f"binomial, with the prior {Beta(a, b)!r} on each rate")
+    return Arms(
+        labels, "binary", posteriors, columns, f"binomial, with the prior {Beta(a, b)!r} on each rate"
+    )
 
 
 def counts(
@@ -74,13 +78,13 @@ def counts(
     shape, rate = (0.5, 0.0) if prior is None else _prior(prior, Gamma, "Gamma(2, rate=10)")
     _require(labels, exposure + rate > 1e-100, "has no exposure, so its posterior is improper. Leave it out.")
     scale = np.ones(len(labels)) if dispersion is None else dispersion
-    laws: list[Law] = [
+    posteriors: list[ArmPosterior] = [
         Rate(shape + y, rate + e) for y, e in zip(events / scale, exposure / scale, strict=True)
     ]
     columns = {"events": events.astype(np.int64), "exposure": exposure, "dispersion": scale}
     model = "Poisson" if dispersion is None else "quasi-Poisson, with each arm's own dispersion"
     named = "Jeffreys' prior" if prior is None else f"the prior {Gamma(shape, rate=rate)!r}"
-    return Arms(labels, "count", laws, columns, f"{model}, and {named} on each rate")
+    return Arms(labels, "count", posteriors, columns, f"{model}, and {named} on each rate")
 
 
 def continuous(labels: tuple[Label, ...], n: Array, mean: Array, sd: Array, prior: Any) -> Arms:
@@ -96,11 +100,11 @@ def continuous(labels: tuple[Label, ...], n: Array, mean: Array, sd: Array, prio
     )
     errors = sd / np.sqrt(n)
     origin = mean[errors.argmin()]
-    laws: list[Law] = [
+    posteriors: list[ArmPosterior] = [
         Mean(size - 1, centre, error, origin) for size, centre, error in zip(n, mean, errors, strict=True)
     ]
     model = "normal, with each arm's own variance, and the reference prior 1/sd"
-    return Arms(labels, "continuous", laws, {"n": n.astype(np.int64), "sample_sd": sd}, model)
+    return Arms(labels, "continuous", posteriors, {"n": n.astype(np.int64), "sample_sd": sd}, model)
 
 
 def _letters(position: int) -> str:
@@ -110,7 +114,8 @@ def _letters(position: int) -> str:
 
 def _typed_arm(label: Any, arm: Any) -> tuple[Label, Array]:
     if isinstance(arm, str):
-        if not (found := TYPED.fullmatch(arm)):
+        found = TYPED.fullmatch(arm)
+        if not found:
             raise ConjugoError(f"{arm[:60]!r} is not an arm. Write events/trials, as in 30/200 or A=30/200.")
         for number in filter(_DOTTED_THOUSANDS.fullmatch, found.groups()[1:]):
             raise ConjugoError(
@@ -134,7 +139,8 @@ def typed_arms(given: Sequence[Any], kind: str | None, prior: Any) -> Arms:
     if len(given) == 1 and isinstance(given[0], Mapping):
         named = given[0].items()
     arms = [_typed_arm(label, arm) for label, arm in named]
-    check_arms(labels := tuple(label for label, _ in arms))
+    labels = tuple(label for label, _ in arms)
+    check_arms(labels)
     _require(labels, np.array([labels.count(x) == 1 for x in labels]), "is given twice. Name each arm once.")
     events, sizes = np.array([pair for _, pair in arms]).T
     with np.errstate(invalid="ignore"):
@@ -151,7 +157,7 @@ def typed_arms(given: Sequence[Any], kind: str | None, prior: Any) -> Arms:
     return binary(labels, events, sizes, prior)
 
 
-def _dispersion(groups: Groups, events: Array, exposure: Array) -> Array | None:
+def _dispersion(groups: GroupedTable, events: Array, exposure: Array) -> Array | None:
     """The sandwich variance of each arm's total over its Poisson variance, and at least 1.
 
     Dividing by n - 3 gives the posterior mean of a normal variance, which allows for its being estimated.
@@ -161,14 +167,15 @@ def _dispersion(groups: Groups, events: Array, exposure: Array) -> Array | None:
     rates = totals / np.maximum(groups.total(exposure), 1e-300)
     divisor = np.maximum(rows - 3, np.maximum(rows - 1, 1) / 4)
     squares = groups.total((events - rates[groups.codes] * exposure) ** 2) * rows / divisor
-    if not (known := (rows > 1) & (totals > 0)).any():
+    known = (rows > 1) & (totals > 0)
+    if not known.any():
         return None
     pooled = max(squares[known].sum() / totals[known].sum(), 1)
     least = np.where(groups.total(events > 0) < _FEW_EVENTS, pooled, 1)
     return np.maximum(squares / np.maximum(totals, 1), least)
 
 
-def _pooled(groups: Groups, n: Array, mean: Array, sd: Array) -> tuple[Array, Array, Array]:
+def _pooled(groups: GroupedTable, n: Array, mean: Array, sd: Array) -> tuple[Array, Array, Array]:
     """Each arm's size, mean and sd from those of its rows."""
     sizes = groups.total(n)
     centres = groups.total(n * mean) / np.maximum(sizes, 1)
@@ -177,7 +184,7 @@ def _pooled(groups: Groups, n: Array, mean: Array, sd: Array) -> tuple[Array, Ar
     return sizes, centres, np.sqrt(squares / np.maximum(sizes - 1, 1))
 
 
-def _kind_of(groups: Groups) -> str:
+def _kind_of(groups: GroupedTable) -> str:
     """Whole numbers that vary less than a Poisson's, as ratings do, are measurements and not counts."""
     if "trials" in groups.names or "exposure" in groups.names:
         return "binary" if "trials" in groups.names else "count"
@@ -198,8 +205,9 @@ def check_kind(kind: str | None) -> None:
         raise unknown_name("kind of outcome", kind, KINDS)
 
 
-def table_arms(groups: Groups, kind: str | None, prior: Any) -> Arms:
-    check_arms(labels := groups.labels)
+def table_arms(groups: GroupedTable, kind: str | None, prior: Any) -> Arms:
+    labels = groups.labels
+    check_arms(labels)
     roles = set(groups.names)
     possible = {
         "binary": ({"events"}, {"events", "trials"}),

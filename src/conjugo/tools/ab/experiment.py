@@ -10,9 +10,9 @@ from conjugo.errors import ConjugoError, unknown_name
 from conjugo.results.summary import format_number, format_table
 from conjugo.tables import Label, label_key, read_table
 from conjugo.tools.ab.arms import TYPED, Arms, check_kind, table_arms, typed_arms
-from conjugo.tools.ab.integrals import Pair, contest, quantiles
-from conjugo.tools.ab.laws import Law
-from conjugo.tools.grouping import Groups
+from conjugo.tools.ab.integrals import Contrast, compare_arms, quantiles
+from conjugo.tools.ab.posteriors import ArmPosterior
+from conjugo.tools.grouping import GroupedTable
 from conjugo.tools.listing import Listing, check_level, format_chance
 
 _CONTROLS = ("control", "ctrl", "baseline", "placebo", "original")
@@ -36,16 +36,18 @@ def _control(labels: tuple[Label, ...], name: Any) -> int:
     return keys.index(label_key(name))
 
 
-def _against(arm: Law, control: Law, ends: list[float], lower_is_better: bool) -> list[float]:
+def _against(
+    arm: ArmPosterior, control: ArmPosterior, ends: list[float], lower_is_better: bool
+) -> list[float]:
     """The entries of `_AGAINST`. A ratio may have no mean, so the lift is a median."""
     if arm is control:
         return [math.nan] * len(_AGAINST)
-    pair = Pair(arm, control)
-    lifts = [pair.lift(level) for level in (0.5, *ends)]
+    contrast = Contrast(arm, control)
+    lifts = [contrast.lift(level) for level in (0.5, *ends)]
     return [
-        contest([arm, control], lower_is_better)[0][0],
+        compare_arms([arm, control], lower_is_better)[0][0],
         arm.distribution.mean() - control.distribution.mean(),
-        *map(pair.difference, ends),
+        *map(contrast.difference, ends),
         *([math.nan] * 3 if np.isnan(lifts).any() else lifts),
     ]
 
@@ -57,10 +59,10 @@ class Experiment(Listing):
         self, arms: Arms, by: str, control: Any, lower_is_better: bool, level: float, notes: tuple[str, ...]
     ) -> None:
         base, ends = _control(arms.labels, control), [(1 - level) / 2, (1 + level) / 2]
-        chances, losses = contest(arms.laws, lower_is_better)
-        laws = [law.distribution for law in arms.laws]
-        own = np.array([[law.distribution.mean(), *quantiles(law, ends)] for law in arms.laws])
-        against = np.array([_against(law, arms.laws[base], ends, lower_is_better) for law in arms.laws])
+        posteriors = arms.posteriors
+        chances, losses = compare_arms(posteriors, lower_is_better)
+        own = np.array([[arm.distribution.mean(), *quantiles(arm, ends)] for arm in posteriors])
+        against = np.array([_against(arm, posteriors[base], ends, lower_is_better) for arm in posteriors])
         columns = {
             **arms.columns,
             **dict(zip(("mean", "low", "high"), own.T, strict=True)),
@@ -72,7 +74,7 @@ class Experiment(Listing):
         self.kind, self.model, self.control = arms.kind, arms.model, arms.labels[base]
         self.level, self.lower_is_better, self.notes = level, lower_is_better, notes
         self.best = self.labels[losses.argmin()]
-        self.posterior = dict(zip(self.labels, laws, strict=True))
+        self.posterior = dict(zip(self.labels, (arm.distribution for arm in posteriors), strict=True))
         self.p_best, self.expected_loss, self.lift = (
             dict(zip(self.labels, columns[name].tolist(), strict=True))
             for name in ("p_best", "expected_loss", "lift")
@@ -175,7 +177,7 @@ def ab(
             "Give arms, as in 30/200 45/200; or one table, naming its column of arms with by and its "
             "result with outcome."
         )
-    groups = Groups(read_table(data[0]), by, **columns)
+    groups = GroupedTable(read_table(data[0]), by, **columns)
     try:
         arms = table_arms(groups, kind, prior)
     except ConjugoError as error:  # a mistyped label or a dropped row may be why an arm is too small

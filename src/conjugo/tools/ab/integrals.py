@@ -1,4 +1,4 @@
-"""Comparisons of independent laws by quadrature between their knots."""
+"""Comparisons of independent posteriors by quadrature between their knots."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 
 from conjugo.ir import Array
 from conjugo.numerics.quadrature import Panels
-from conjugo.tools.ab.laws import Law, Mean
+from conjugo.tools.ab.posteriors import ArmPosterior, Mean
 
 _NEGLIGIBLE = 1e-3  # the chance of a control below 0 at which a relative lift loses its meaning
 
@@ -18,8 +18,8 @@ def _between(knots: Array) -> Panels:
     return Panels(knots[:-1], knots[1:])
 
 
-def _density(law: Law, panels: Panels) -> Array:
-    logs = law.log_density(panels.nodes)
+def _density(arm: ArmPosterior, panels: Panels) -> Array:
+    logs = arm.log_density(panels.nodes)
     values = np.exp(logs - logs.max())
     return values / (values * panels.weights).sum()
 
@@ -29,10 +29,10 @@ def _tails(density: Array, panels: Panels) -> Array:
     return np.clip(panels.running_integrals(density), 1e-300, 1)
 
 
-def _shared_knots(laws: Sequence[Law]) -> Array:
-    """As few knots as leave no panel reaching past two of any one law's own."""
-    knots = np.concatenate([law.knots for law in laws])
-    limits = np.concatenate([np.r_[law.knots[1:], math.inf] for law in laws])
+def _shared_knots(posteriors: Sequence[ArmPosterior]) -> Array:
+    """As few knots as leave no panel reaching past two of any one arm's own."""
+    knots = np.concatenate([arm.knots for arm in posteriors])
+    limits = np.concatenate([np.r_[arm.knots[1:], math.inf] for arm in posteriors])
     order = np.argsort(knots)
     knots, limits = knots[order], np.minimum.accumulate(limits[order][::-1])[::-1]
     kept = [knots[0]]
@@ -41,35 +41,36 @@ def _shared_knots(laws: Sequence[Law]) -> Array:
     return np.array(kept)
 
 
-def _span(law: Law, knots: Array) -> slice:
-    """The panels that hold a law."""
-    return slice(np.searchsorted(knots, law.knots[0], "right") - 1, np.searchsorted(knots, law.knots[-1]))
+def _span(arm: ArmPosterior, knots: Array) -> slice:
+    """The panels that hold an arm's posterior."""
+    return slice(np.searchsorted(knots, arm.knots[0], "right") - 1, np.searchsorted(knots, arm.knots[-1]))
 
 
 @np.errstate(all="ignore")
-def contest(laws: Sequence[Law], lower_is_better: bool) -> tuple[Array, Array]:
-    """Each law's chance of being best, and its expected shortfall from the best.
+def compare_arms(posteriors: Sequence[ArmPosterior], lower_is_better: bool) -> tuple[Array, Array]:
+    """Each arm's chance of being best, and its expected shortfall from the best.
 
     With F the chance that an arm is worse than x, and G the product of the others' F, these are the
     integrals of f G and of F (1 - G). Neither subtracts large numbers.
     """
-    knots = _shared_knots(laws)
+    knots = _shared_knots(posteriors)
     panels = _between(knots)
 
-    def tabulated(law: Law) -> tuple[slice, Array, Array]:
-        span = _span(law, knots)
+    def tabulated(arm: ArmPosterior) -> tuple[slice, Array, Array]:
+        span = _span(arm, knots)
         own = _between(knots[span.start : span.stop + 1])
-        density = _density(law, own)
-        worse, better = _tails(density, own)[:: -1 if lower_is_better else 1]
+        density = _density(arm, own)
+        below, above = _tails(density, own)
+        worse, better = (above, below) if lower_is_better else (below, above)
         logs = np.zeros(panels.nodes.shape)
         logs[slice(span.stop, None) if lower_is_better else slice(span.start)] = math.log(1e-300)
         logs[span] = np.where(worse < 0.5, np.log(worse), np.log1p(-better))
         return span, density * own.weights, logs
 
-    total = sum(tabulated(law)[2] for law in laws)
-    widths = panels.weights * laws[0].slope(panels.nodes)
-    chances, losses = np.empty((2, len(laws)))
-    for at, (span, masses, logs) in enumerate(map(tabulated, laws)):
+    total = sum(tabulated(arm)[2] for arm in posteriors)
+    widths = panels.weights * posteriors[0].slope(panels.nodes)
+    chances, losses = np.empty((2, len(posteriors)))
+    for at, (span, masses, logs) in enumerate(map(tabulated, posteriors)):
         others = np.minimum(total - logs, 0)
         chances[at] = (masses * np.exp(others[span])).sum()
         losses[at] = -(widths * np.exp(logs) * np.expm1(others)).sum()
@@ -77,25 +78,25 @@ def contest(laws: Sequence[Law], lower_is_better: bool) -> tuple[Array, Array]:
 
 
 @np.errstate(all="ignore")
-def _distribution_function(law: Law) -> CubicHermiteSpline:
+def _distribution_function(arm: ArmPosterior) -> CubicHermiteSpline:
     """Of z, between the outermost nodes."""
-    panels = _between(law.knots)
-    density = _density(law, panels)
+    panels = _between(arm.knots)
+    density = _density(arm, panels)
     z, first = np.unique(panels.nodes[:, :-1], return_index=True)  # a panel ends where the next starts
     below = _tails(density, panels)[0]
     return CubicHermiteSpline(z, below[:, :-1].ravel()[first], density[:, :-1].ravel()[first])
 
 
-def quantiles(law: Law, levels: Sequence[float]) -> Array:
-    below = _distribution_function(law)
+def quantiles(arm: ArmPosterior, levels: Sequence[float]) -> Array:
+    below = _distribution_function(arm)
     found = [below.solve(level, extrapolate=False)[0] for level in levels]
-    return law.x(np.array(found)) + law.origin
+    return arm.x(np.array(found)) + arm.origin
 
 
-class Pair:
-    """The laws of the difference and of the ratio between an arm and the control."""
+class Contrast:
+    """The distributions of the difference and of the ratio between an arm and the control."""
 
-    def __init__(self, arm: Law, control: Law) -> None:
+    def __init__(self, arm: ArmPosterior, control: ArmPosterior) -> None:
         self.arm, self.control, self._spline = arm, control, _distribution_function(arm)
 
     def _below(self, slope: float, shift: float) -> float:
@@ -109,7 +110,7 @@ class Pair:
 
     @np.errstate(all="ignore")
     def difference(self, level: float) -> float:
-        arm, control = (law.x(_middle(law)) for law in (self.arm, self.control))
+        arm, control = (one.x(_middle(one)) for one in (self.arm, self.control))
         width = max(np.ptp(arm) + np.ptp(control), np.spacing(abs(arm[0])))
         return _root(lambda shift: self._below(1, shift) - level, arm.mean() - control.mean(), width)
 
@@ -126,9 +127,9 @@ class Pair:
         return _root(lambda lift: self._below(1 + lift, lift * origin) - level, 0.0, width / control.median())
 
 
-def _middle(law: Law) -> Array:
+def _middle(arm: ArmPosterior) -> Array:
     """Two values of z about one sd to each side."""
-    return np.quantile(law.knots, [0.46, 0.54])
+    return np.quantile(arm.knots, [0.46, 0.54])
 
 
 def _root(excess: Callable[[float], float], start: float, width: float) -> float:

@@ -37,13 +37,14 @@ def hyperpriors(totals: Totals, given: Mapping[str, Any] | None) -> dict[str, Di
     for name, prior in (given or {}).items():
         if name not in priors:
             raise unknown_name("hyperparameter", name, priors)
-        priors[name] = law = read_prior(name, prior)
-        low, high, _ = law.support.bounds()
+        priors[name] = chosen = read_prior(name, prior)
+        low, high, _ = chosen.support.bounds()
         top = 1 if name == "mean" and totals.binomial else math.inf
-        if low < 0 or high > top or law.discrete or law.batch_shape + law.event_shape or not law.proper:
+        is_scalar = not chosen.batch_shape + chosen.event_shape
+        if low < 0 or high > top or chosen.discrete or not is_scalar or not chosen.proper:
             raise ConjugoError(
                 f"The prior of {name} must be a proper density of one number from 0 to {top}, but it is "
-                f"{law!r}. The default here is {hyperpriors(totals, None)[name]!r}."
+                f"{chosen!r}. The default here is {hyperpriors(totals, None)[name]!r}."
             )
     return priors
 

@@ -50,9 +50,9 @@ def shrink(
     """`rates` for rows that have been totalled already."""
     check_level(level)
     _check(totals, threshold)
-    laws = hyperpriors(totals, priors)
-    fit = hierarchy(totals, laws).fit(seed=seed)
-    mean, spread = (fit[name].draws.ravel() for name in laws)
+    chosen = hyperpriors(totals, priors)
+    fit = hierarchy(totals, chosen).fit(seed=seed)
+    mean, spread = (fit[name].draws.ravel() for name in chosen)
     generator = np.random.default_rng([fit.options.seed, 2])
     columns: dict[str, np.ndarray] = {
         "events": totals.events.astype(np.int64),
@@ -61,7 +61,7 @@ def shrink(
         **rate_columns(totals, mean, spread, level, threshold),
         **rank_columns(totals, mean, spread, level, generator),
     }
-    return Rates(totals, columns, fit, laws, level, threshold, (*totals.notes, *_cautions(totals)))
+    return Rates(totals, columns, fit, chosen, level, threshold, (*totals.notes, *_cautions(totals)))
 
 
 def rates(

@@ -1,24 +1,25 @@
 """The table of groups, in memory and time that are bounded for each group.
 
-Means, intervals and chances average the exact conditional laws over draws of the population, so groups with
+Means, intervals and chances average the exact conditionals over draws of the population, so groups with
 the same totals get the same answer. Ranks need joint draws.
 """
 
 import numpy as np
 
 from conjugo.ir import Array
-from conjugo.tools.rates.conditionals import Conditionals
+from conjugo.tools.rates.conditionals import RateConditionals
 from conjugo.tools.rates.hierarchy import population
 from conjugo.tools.rates.totals import Totals
 
 _BLOCK = 1 << 18
-_LAWS, _FEWEST_POPULATIONS = 1_000_000, 25  # the more groups, the less the populations drawn differ
+_MOST_CONDITIONALS = 1_000_000
+_FEWEST_POPULATIONS = 25  # the more groups, the less the populations drawn differ
 _RANKS, _FEWEST_RANKINGS = 30_000_000, 200
 
 
-def _given(binomial: bool, events: Array, sizes: Array, mean: Array, spread: Array) -> Conditionals:
+def _given(binomial: bool, events: Array, sizes: Array, mean: Array, spread: Array) -> RateConditionals:
     a, b = population(binomial, mean, spread)
-    return Conditionals(binomial, a + events[:, None], b + (sizes - binomial * events)[:, None])
+    return RateConditionals(binomial, a + events[:, None], b + (sizes - binomial * events)[:, None])
 
 
 def _representatives(mean: Array, spread: Array, count: int) -> tuple[Array, Array]:
@@ -44,15 +45,16 @@ def rate_columns(
     totals: Totals, mean: Array, spread: Array, level: float, threshold: float | None
 ) -> dict[str, Array]:
     distinct, _, which = _distinct(totals)
-    mean, spread = _representatives(mean, spread, max(_LAWS // len(distinct), _FEWEST_POPULATIONS))
+    mean, spread = _representatives(
+        mean, spread, max(_MOST_CONDITIONALS // len(distinct), _FEWEST_POPULATIONS)
+    )
     blocks = []
     for rows in np.array_split(distinct, min(len(distinct) * len(mean) // _BLOCK + 1, len(distinct))):
-        laws = _given(totals.binomial, rows[:, 0], rows[:, 1], mean, spread)
-        centre, variance = laws.moments()
-        ends = [laws.quantile((1 - level) / 2), laws.quantile((1 + level) / 2)]
-        blocks.append(
-            [centre, np.sqrt(variance), *ends, *([] if threshold is None else [laws.above(threshold)])]
-        )
+        conditionals = _given(totals.binomial, rows[:, 0], rows[:, 1], mean, spread)
+        centre, variance = conditionals.moments()
+        ends = [conditionals.quantile((1 - level) / 2), conditionals.quantile((1 + level) / 2)]
+        above = [] if threshold is None else [conditionals.above(threshold)]
+        blocks.append([centre, np.sqrt(variance), *ends, *above])
     columns = np.concatenate(blocks, axis=1)[:, which]
     return dict(zip(("rate", "sd", "low", "high", "p_above"), columns, strict=False))
 
@@ -66,8 +68,10 @@ def rank_columns(
     ranks = np.empty((groups, count), dtype=np.int32)
     picks = np.linspace(0, len(mean) - 1, count).astype(int)
     for block in np.array_split(np.arange(count), min(groups * count // _BLOCK + 1, count)):
-        laws = _given(totals.binomial, totals.events, totals.sizes, mean[picks[block]], spread[picks[block]])
-        ranks[np.argsort(laws.draw(generator), axis=0), block] = np.arange(1, groups + 1)[:, None]
+        conditionals = _given(
+            totals.binomial, totals.events, totals.sizes, mean[picks[block]], spread[picks[block]]
+        )
+        ranks[np.argsort(conditionals.draw(generator), axis=0), block] = np.arange(1, groups + 1)[:, None]
     ranks.sort(axis=1)
     outside = max(int((1 - level) / 2 * (count + 1)) - 1, 0)
     _, first, which = _distinct(totals)

@@ -7,7 +7,7 @@ from conjugo.errors import ConjugoError
 from conjugo.ir import Array
 from conjugo.model.partitioned import backend, is_partitioned_table
 from conjugo.tables import Label, Table, read_table
-from conjugo.tools.grouping import Groups
+from conjugo.tools.grouping import GroupedTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ def total_rows(table: Table, events: str, trials: str | None, exposure: str | No
         )
     if events is None or (by is None and trials is None and exposure is None):
         raise ConjugoError("Name the column of events, and those of the groups and the trials or exposure.")
-    groups = Groups(table, by, events=events, trials=trials, exposure=exposure)
+    groups = GroupedTable(table, by, events=events, trials=trials, exposure=exposure)
     counts, sizes = groups.events_in_trials() if exposure is None else groups.events_in_exposure()
     return Totals(
         groups.name,

@@ -23,7 +23,7 @@ def _contours(drop: Callable[[Array], Array]) -> Array:
     return np.unique(np.sign(_SCORES) * np.exp(logs))
 
 
-class Law(ABC):
+class ArmPosterior(ABC):
     """Between its `knots` the density of z is nearly a polynomial. The value is x(z) + `origin`."""
 
     distribution: Distribution
@@ -45,8 +45,8 @@ class Law(ABC):
         """The derivative of x."""
 
 
-class Proportion(Law):
-    """A beta law, in log odds."""
+class Proportion(ArmPosterior):
+    """A beta distribution, in log odds."""
 
     def __init__(self, a: float, b: float) -> None:
         self.a, self.b, self.distribution = a, b, Beta(a, b)
@@ -67,8 +67,8 @@ class Proportion(Law):
         return self.x(z) * self.x(-z)
 
 
-class Rate(Law):
-    """A gamma law, in logarithms."""
+class Rate(ArmPosterior):
+    """A gamma distribution, in logarithms."""
 
     def __init__(self, shape: float, rate: float) -> None:
         self.shape, self.rate, self.distribution = shape, rate, Gamma(shape, rate=rate)
@@ -87,8 +87,8 @@ class Rate(Law):
         return np.exp(z)
 
 
-class Mean(Law):
-    """A Student law, measured from an `origin` that all arms share, so that a large mean costs no digits."""
+class Mean(ArmPosterior):
+    """A Student t, measured from an `origin` that all arms share, so that a large mean costs no digits."""
 
     def __init__(self, df: float, mean: float, error: float, origin: float) -> None:
         self.df, self.centre, self.error, self.origin = df, mean - origin, error, origin
