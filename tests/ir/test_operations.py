@@ -89,6 +89,18 @@ def test_new_operations_are_saved_and_loaded(defined, tmp_path):
     np.testing.assert_allclose(loaded["steps"].draws, plain(loaded["x"].draws))
 
 
+def test_a_new_linear_operation_is_integrated_exactly(defined):
+    _, difference = defined
+    y = np.array([0.3, -1.2, 2.0])
+    m = cj.Model()
+    x = m.param("x", cj.Normal(0, 1), shape=5)
+    m.observe("y", cj.Normal(difference(2, x), 1), y)
+    design = np.eye(5)[2:] - np.eye(5)[:-2]
+    assert m.plan().exact == ["x"]
+    expected = np.linalg.solve(design.T @ design + np.eye(5), design.T @ y)
+    np.testing.assert_allclose(m.fit(draws=20, seed=1)["x"].mean(), expected, atol=1e-12)
+
+
 def test_a_name_is_taken_once():
     with pytest.raises(ValueError, match="already an operation called exp"):
         ir.Elementwise("exp", np.exp, [None])

@@ -25,6 +25,7 @@ from conjugo.ir.elementwise import (
     clip,
     cos,
     divide,
+    elementwise_operation,
     equal,
     exp,
     expit,
@@ -104,6 +105,7 @@ from conjugo.ir.linear_algebra import (
     outer,
     solve_triangular,
 )
+from conjugo.ir.linearity import is_affine, linear_positions, slope
 from conjugo.ir.numpy_protocol import call_for_numpy
 from conjugo.ir.operation import REARRANGEMENTS, Linear, Operation
 from conjugo.ir.recurrence import Recurrence, check_not_leaked

@@ -37,7 +37,7 @@ def arguments(distribution: Distribution) -> list[tuple[Expr, int]]:
 
 def group_of(expr: Expr) -> str | None:
     """The dimension whose codes an expression holds, however they are rearranged."""
-    while expr.op in ir.REARRANGEMENTS:
+    while expr.operation.rearranges:
         expr = expr.args[0]
     return expr.attr.dimension if expr.op == "data" else None
 
@@ -150,7 +150,7 @@ class Alignment:
     def _visit(self, expr: Expr) -> Axes:
         if not expr.args:
             return tuple(self._new() for _ in expr.shape)
-        if expr.op not in ir.REARRANGEMENTS:
+        if not expr.operation.rearranges:
             self._note_codes(expr, expr.args)
         first, attr = self._axes[expr.args[0]], expr.attr
         match expr.op:
@@ -162,9 +162,6 @@ class Alignment:
                 return (*first[:attr], None, *first[attr:])
             case "transpose":
                 return tuple(first[axis] for axis in attr)
-            case "sum" | "max":
-                self._link(expr, (first[axis] for axis in attr), Link.POOL)
-                return tuple(axis for at, axis in enumerate(first) if at not in attr)
             case "cumsum":
                 self._link(expr, [first[attr[0]]], Link.SEQUENCE)
                 return first
@@ -176,15 +173,18 @@ class Alignment:
                 return self._scan_output(expr)
             case "matmul":
                 return self._matmul(expr)
-            case "cholesky" | "solve_triangular":
-                own = (self._new(), self._new())
-                self._link(
-                    expr, [*own, *(axis for arg in expr.args for axis in self._axes[arg][-2:])], Link.JOINT
-                )
-                return (*self._broadcast([self._batch(arg, 2) for arg in expr.args], expr.shape[:-2]), *own)
-            case op if op in ir.NUMPY_FUNCTIONS or op.startswith("broadcast"):
-                return self._broadcast([self._batch(arg) for arg in expr.args], expr.shape)
-        return self._opaque(expr)
+        if expr.operation.reduces:
+            self._link(expr, (first[axis] for axis in attr), Link.POOL)
+            return tuple(axis for at, axis in enumerate(first) if at not in attr)
+        core_ndim = expr.operation.core_ndim
+        return self._opaque(expr) if core_ndim is None else self._batched(expr, core_ndim)
+
+    def _batched(self, expr: Expr, core_ndim: int) -> Axes:
+        own = tuple(self._new() for _ in range(core_ndim))
+        cores = (axis for arg in expr.args for axis in self._axes[arg][arg.ndim - core_ndim :])
+        self._link(expr, [*own, *cores], Link.JOINT)
+        batches = [self._batch(arg, core_ndim) for arg in expr.args]
+        return (*self._broadcast(batches, expr.shape[: expr.ndim - core_ndim]), *own)
 
     def _opaque(self, expr: Expr) -> Axes:
         own = tuple(self._new() for _ in expr.shape)

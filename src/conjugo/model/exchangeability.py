@@ -80,11 +80,11 @@ def _joined_sources(expr: Expr, places: np.ndarray) -> Iterator[tuple[Expr, np.n
 def _sources(expr: Expr, places: np.ndarray) -> Iterable[tuple[Expr, np.ndarray]]:
     """The elements of its arguments from which these elements of an operation are made."""
     first, *others = expr.args
-    if expr.op in ir.NUMPY_FUNCTIONS:
+    if expr.operation.elementwise:
         return [(arg, _broadcast(arg.shape, 0, expr.shape, places)) for arg in expr.args]
-    if expr.op.startswith("broadcast"):
+    if expr.operation.broadcasts:
         return [(first, _broadcast(first.shape, 0, expr.shape, places))]
-    if expr.op in ir.REARRANGEMENTS and all(map(ir.is_fixed, others)):
+    if expr.operation.rearranges and all(map(ir.is_fixed, others)):
         moved = ir.rebuild(expr, [ir.constant(_grid(first.shape)), *others]).value
         return [(first, _gathered(moved, expr.shape, places).astype(np.int64))]
     if expr.op == "take" and expr.attr == 0:  # by an unknown index, which may pick any entry
@@ -93,7 +93,7 @@ def _sources(expr: Expr, places: np.ndarray) -> Iterable[tuple[Expr, np.ndarray]
         entries = _grid(first.shape).reshape(-1, math.prod(expr.shape[len(shape) :])).T[within]
         indices = [(index, _broadcast(index.shape, 0, shape, picks)) for index in others]
         return [(first, entries.reshape(len(places), -1)), *indices]
-    if expr.op in ("sum", "max"):
+    if expr.operation.reduces:
         table = np.moveaxis(_grid(first.shape), expr.attr, range(-len(expr.attr), 0))
         return [(first, _gathered(table, expr.shape, places))]
     if expr.op in ("matmul", "concatenate"):
@@ -217,7 +217,7 @@ class _Proof:
         def uniform(node: Expr) -> bool:
             if not node.shape:
                 return self._symmetric_in(node, symbol)
-            return node is symbol or node.op in ir.NUMPY_FUNCTIONS or node.op.startswith("broadcast")
+            return node is symbol or node.operation.core_ndim == 0
 
         priors = [self.variables[node] for node in ir.walk([expr]) if node.op == "variable"]
         return symbol not in set(ir.walk([expr], stop=total)) and all(

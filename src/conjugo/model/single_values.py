@@ -39,7 +39,7 @@ def _can_be_a_row(observation: Observation, structure: Structure) -> bool:
     """Not a series, nor a value that other terms read."""
     own, others = ir.leaves([observation.value]), [t for t in structure.terms if t is not observation]
     used = ir.leaves(observation.distribution.inputs)
-    elementwise = all(not expr.args or expr.op in ir.NUMPY_FUNCTIONS for expr in ir.walk([observation.value]))
+    elementwise = all(not expr.args or expr.operation.elementwise for expr in ir.walk([observation.value]))
     return (
         elementwise
         and not is_series(observation)
@@ -61,7 +61,7 @@ def with_value_per_row(structure: Structure, alignment: Alignment, name: str, ro
     fits = rows.ndim > 0 and not structure.inputs[name].shape
     for expr in ir.walk(expressions(structure)):
         if not scalars.isdisjoint(expr.args):
-            fits &= expr.op in ir.NUMPY_FUNCTIONS and alignment.of(expr)[-1:] in ((), table)
+            fits &= expr.operation.elementwise and alignment.of(expr)[-1:] in ((), table)
             scalars |= set() if expr.shape else {expr}
     for term in structure.terms:
         if isinstance(term, Factor):

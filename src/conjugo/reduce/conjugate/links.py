@@ -110,19 +110,15 @@ class _Tracer:
             return ir.broadcast_to(first, node.shape)
         if len(free := [arg for arg in args if isinstance(arg, Expr)]) == len(args):
             return ir.rebuild(node, free)
-        if node.op in ir.REARRANGEMENTS:
+        if node.operation.rearranges:
             return self._rearranged(node, args)
         if node.op == "concatenate":
             return self._joined(node, args)
         if node.op == "where":
             return self._chosen(node, *args)
-        if node.op not in ir.NUMPY_FUNCTIONS:
+        if not node.operation.elementwise:
             raise self._mixed(node)
-        if len(args) == 1 and isinstance(first, Link):
-            return self._function(node, first)
-        if len(args) == 2:
-            return self._arithmetic(node, *args)
-        raise self._bent(node)
+        return self._elementwise(node, args)
 
     def _keeps_events(self, node: Expr) -> bool:
         source, count = node.args[0], self.event_ndim
@@ -136,7 +132,9 @@ class _Tracer:
                 return bool(node.attr < limit)
             case "transpose":
                 return bool(node.attr[limit:] == tuple(range(limit, source.ndim)))
-        return node.shape[node.ndim - count :] == source.shape[limit:]
+        if node.operation.broadcasts or node.op in ("reshape", "expand_dims"):
+            return node.shape[node.ndim - count :] == source.shape[limit:]
+        return not count
 
     def _spread(self, part: Expr, over: Expr) -> Expr:
         """A part at the batch shape of a node, with event axes of its own."""
@@ -149,7 +147,7 @@ class _Tracer:
             raise self._bent(node)
         if not self._keeps_events(node):
             raise self._mixed(node)
-        if node.op.startswith("broadcast"):
+        if node.operation.broadcasts:
             return link
 
         def moved(part: Expr) -> Expr:
@@ -198,10 +196,24 @@ class _Tracer:
             raise self._bent(node)
         return link
 
+    def _elementwise(self, node: Expr, args: Sequence[Link | Expr]) -> Link:
+        kept = [new if isinstance(new, Expr) else old for new, old in zip(args, node.args, strict=True)]
+        freed = ir.node(node.op, kept, None, node.shape)  # a slope must not hold the variable for its shape
+        if (positions := ir.linear_positions(freed, lambda arg: self.name in arg.variables)) is not None:
+            return self._sum(node, [(args[at], ir.slope(freed, at)) for at in positions])
+        match node.op, *args:
+            case _, Link() as link:
+                return self._function(node, link)
+            case "power", Link() as base, Expr() as power if (exponent := ir.fold(power).literal) is not None:
+                return self._monomial(node, base).to_power(exponent)
+            case "multiply", Link() | Expr() as left, Link() as right:
+                return self._product(node, left, right)
+            case "divide", Link() | Expr() as left, Link() as right:
+                return self._product(node, left, self._monomial(node, right).to_power(-1))
+        raise self._bent(node)
+
     def _function(self, node: Expr, link: Link) -> Link:
         match node.op:
-            case "negative":
-                return self._scaled(node, link, ir.constant(-1))
             case "sqrt" | "square":
                 return self._monomial(node, link).to_power(0.5 if node.op == "sqrt" else 2)
             case "log":
@@ -219,33 +231,27 @@ class _Tracer:
             raise self._bent(node)
         return replace(link, power=link.power * number, shift=_times(link.shift, factor))
 
-    def _arithmetic(self, node: Expr, *args: Link | Expr) -> Link:
-        op, (left, right) = node.op, args
-        if op == "power" and isinstance(left, Link) and isinstance(right, Expr):
-            if (exponent := ir.fold(right).literal) is None:
-                raise self._bent(node)
-            return self._monomial(node, left).to_power(exponent)
-        if op == "subtract":
-            op, right = "add", self._scaled(node, right, -ONE) if isinstance(right, Link) else -right
-        elif op == "divide":
-            op = "multiply"
-            right = self._monomial(node, right).to_power(-1) if isinstance(right, Link) else raised(right, -1)
-        link, other = (left, right) if isinstance(left, Link) else (right, left)
-        if op not in ("add", "multiply") or not isinstance(link, Link):
-            raise self._bent(node)
-        if isinstance(other, Link):
-            return self._both(node, op, link, other)
-        return replace(link, shift=link.shift + other) if op == "add" else self._scaled(node, link, other)
-
-    def _both(self, node: Expr, op: str, left: Link, right: Link) -> Link:
+    def _check_aligned(self, node: Expr, left: Link, right: Link) -> None:
         if not (_same(left.index, right.index) and _same(left.used, right.used)):
             raise self._mixed(node)
-        if op == "multiply":
-            scale = self._monomial(node, left).scale * self._monomial(node, right).scale
-            return replace(left, scale=scale, power=left.power + right.power)
-        if left.logged or right.logged or left.power != right.power:
-            raise self._bent(node)
-        return replace(left, scale=left.scale + right.scale, shift=left.shift + right.shift)
+
+    def _sum(self, node: Expr, terms: Sequence[tuple[Link | Expr, Expr]]) -> Link:
+        """Of arguments times their slopes."""
+        total, *others = (self._scaled(node, arg, slope) for arg, slope in terms if isinstance(arg, Link))
+        for link in others:
+            self._check_aligned(node, total, link)
+            if total.logged or link.logged or total.power != link.power:
+                raise self._bent(node)
+            total = replace(total, scale=total.scale + link.scale, shift=total.shift + link.shift)
+        free = (arg * slope for arg, slope in terms if isinstance(arg, Expr))
+        return replace(total, shift=sum(free, total.shift))
+
+    def _product(self, node: Expr, left: Link | Expr, right: Link) -> Link:
+        if isinstance(left, Expr):
+            return self._scaled(node, right, left)
+        self._check_aligned(node, left, right)
+        scale = self._monomial(node, left).scale * self._monomial(node, right).scale
+        return replace(left, scale=scale, power=left.power + right.power)
 
     def without_events(self, expr: Expr, link: Link) -> Link:
         """With one index, mask and scale for each vector or matrix. The shift keeps its event axes."""
@@ -317,6 +323,6 @@ def removed(expr: Expr, symbol: Expr, stand_in: Expr) -> Expr:
             built[node] = ir.broadcast_to(built[kept[0]], node.shape)
         else:
             built[node] = ir.rebuild(node, [built[arg] for arg in node.args])
-            if node.op in ir.REARRANGEMENTS and node.args[0] in gone:
+            if node.operation.rearranges and node.args[0] in gone:
                 gone.add(node)
     return built[expr]

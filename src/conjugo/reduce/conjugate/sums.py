@@ -40,7 +40,7 @@ def _split_sum(expr: Expr) -> tuple[Expr, Expr]:
 def _origin(expr: Expr) -> tuple[Expr, np.ndarray]:
     """The array that data alone rearrange into `expr`, and each entry's flat position in it."""
     chain = []
-    while expr.op in ir.REARRANGEMENTS and (expr.op != "take" or all(map(ir.is_fixed, expr.args[1:]))):
+    while expr.operation.rearranges and (expr.op != "take" or all(map(ir.is_fixed, expr.args[1:]))):
         chain.append(expr)
         expr = expr.args[0]
     positions: np.ndarray = np.arange(expr.size).reshape(1, *expr.shape)
@@ -55,7 +55,7 @@ class _Entries:
 
     def __init__(self, expr: Expr, shape: Shape) -> None:
         def is_leaf(node: Expr) -> bool:
-            return not node.shape or ir.is_fixed(node) or node.op not in ir.NUMPY_FUNCTIONS
+            return not node.shape or ir.is_fixed(node) or not node.operation.elementwise
 
         self.expr, self.sources, self.keys = expr, dict[Expr, Expr](), dict[Expr, np.ndarray]()
         for leaf in ir.walk([expr], stop=is_leaf):

@@ -6,7 +6,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from conjugo import ir
 from conjugo.ir import Array, Expr, Shape
 
 MOST_ENTRIES = 300_000_000
-LONGEST_CUMSUM = 2000
+LONGEST_CUMSUM = _LARGEST_MATRIX = 2000
 
 
 class TooLarge(Exception):
@@ -187,6 +187,16 @@ def _as_sum_of_products(expr: Expr) -> Expr:
     )
 
 
+def _as_matrix_product(expr: Expr, position: int) -> Expr:
+    """Any linear operation, with the matrix that it makes of the unit vectors."""
+    source = expr.args[position]
+    units = np.eye(source.size).reshape(source.size, *source.shape)
+    values = [units if at == position else arg.value[None] for at, arg in enumerate(expr.args)]
+    with np.errstate(all="ignore"):
+        matrix = ir.apply_operation(expr, values).reshape(source.size, expr.size)
+    return (source.reshape(-1) @ ir.constant(matrix)).reshape(expr.shape)
+
+
 def _added(first: Form, second: Form) -> Form:
     """Like terms become one, or a recurrence on two earlier values would double its terms at each step."""
     terms, places = list(first), {(term.leaf, term.multiplier): place for place, term in enumerate(first)}
@@ -232,23 +242,28 @@ def normalised(expr: Expr) -> Expr:
     return built[expr]
 
 
+def _has_form(expr: Expr, positions: Sequence[int]) -> bool:
+    """Whether a linear node can be written with fixed columns, and in a matrix that is not too large."""
+    if expr.op == "cumsum":
+        return bool(expr.shape[expr.attr[0]] <= LONGEST_CUMSUM)
+    if expr.operation.broadcasts or expr.op in ("multiply", "divide", "matmul", "concatenate", "sum"):
+        return True  # any other arguments may be unknown
+    if not all(ir.is_fixed(arg) for position, arg in enumerate(expr.args) if position not in positions):
+        return False
+    if expr.operation.elementwise or expr.operation.rearranges:
+        return True
+    return len(positions) == 1 and max(expr.size, expr.args[positions[0]].size) <= _LARGEST_MATRIX
+
+
+def _positions_with_form(expr: Expr, active: Callable[[Expr], bool]) -> Sequence[int] | None:
+    positions = ir.linear_positions(expr, active)
+    return positions if positions is not None and _has_form(expr, positions) else None
+
+
 def linear_arguments(expr: Expr, active: Callable[[Expr], bool]) -> Sequence[Expr] | None:
-    """The arguments in which a node is linear, or None if it is not linear in all of its active ones."""
-    first, *others = expr.args or (expr,)
-    match expr.op:
-        case "add" | "subtract" | "negative" | "sum" | "concatenate":
-            return expr.args
-        case "multiply" | "matmul":
-            return None if active(first) and active(others[0]) else [first] if active(first) else others
-        case "divide":
-            return None if active(others[0]) else [first]
-        case "where":
-            return None if first.variables else others
-        case "take":
-            return None if any(index.variables for index in others) else [first]
-        case "cumsum":
-            return [first] if first.shape[expr.attr[0]] <= LONGEST_CUMSUM else None
-    return [first] if expr.op in ir.REARRANGEMENTS else None
+    """The arguments from whose forms a node's is made, or None if it has no form in its active ones."""
+    positions = _positions_with_form(expr, active)
+    return None if positions is None else [expr.args[position] for position in positions]
 
 
 class Linearisation:
@@ -265,20 +280,16 @@ class Linearisation:
     def _active(self, expr: Expr) -> bool:
         return bool(expr.variables if self._names is None else expr.variables & self._names)
 
-    def _arguments(self, expr: Expr) -> Sequence[Expr] | None:
+    def _positions(self, expr: Expr) -> Sequence[int] | None:
         if not self._active(expr):
             return None
         if not expr.size or (expr.op in ("sum", "matmul") and not expr.args[0].size):
             return ()
-        if (
-            self._names is None
-            and expr.op in ("multiply", "divide")
-            and all(arg.variables for arg in expr.args)
-        ):
-            factor = expr.args[1] if expr.op == "divide" else min(expr.args, key=lambda arg: arg.ndim)
-            if not factor.shape and expr.shape:
-                return [arg for arg in expr.args if arg is not factor]
-        return linear_arguments(expr, self._active)
+        if self._names is None and expr.op in ("multiply", "divide") and expr.shape:
+            scalar = 1 if expr.op == "divide" or expr.args[0].shape else 0
+            if all(arg.variables for arg in expr.args) and not expr.args[scalar].shape:
+                return [1 - scalar]
+        return _positions_with_form(expr, self._active)
 
     def form(self, expr: Expr) -> Form:
         return self._form(expr if expr in self._forms else normalised(expr))
@@ -287,21 +298,23 @@ class Linearisation:
         stack = [expr]
         while stack:
             current = stack[-1]
-            arguments = () if current in self._forms else self._arguments(current)
-            if pending := [arg for arg in arguments or () if arg not in self._forms]:
+            positions = () if current in self._forms else self._positions(current)
+            if pending := [current.args[at] for at in positions or () if current.args[at] not in self._forms]:
                 stack += pending
                 continue
             if current not in self._forms:
                 self._forms[current] = (
-                    _of_leaf(current) if arguments is None else self._combined(current, arguments)
+                    _of_leaf(current) if positions is None else self._combined(current, positions)
                 )
             stack.pop()
         return self._forms[expr]
 
     def _scaled(self, form: Form, factor: Expr, rank: int) -> Form:
+        if factor is ONE:
+            return _aligned(form, rank)
         if ir.is_fixed(factor):
             return _times_numbers(form, factor.value, rank)
-        while factor.op.startswith("broadcast"):
+        while factor.operation.broadcasts:
             factor = factor.args[0]
         return [_times_unknown(term, factor, rank) for term in _aligned(form, rank)]
 
@@ -315,35 +328,27 @@ class Linearisation:
             return [_matrix_times_vector(numbers, term) for term in form]
         return self._form(_as_sum_of_products(expr))
 
-    def _combined(self, expr: Expr, arguments: Sequence[Expr]) -> Form:
-        forms, rank = [self._forms[arg] for arg in arguments], expr.ndim
+    def _combined(self, expr: Expr, positions: Sequence[int]) -> Form:
+        forms, operation = [self._forms[expr.args[position]] for position in positions], expr.operation
         if not forms:  # a sum of nothing
             return _of_leaf(ir.zeros(expr.shape))
+        if operation.elementwise:
+            slopes = [ir.slope(expr, position) for position in positions]
+            return reduce(_added, map(partial(self._scaled, rank=expr.ndim), forms, slopes))
+        if operation.broadcasts:
+            return _aligned(forms[0], expr.ndim)
+        if operation.rearranges:
+            return [_rearranged(expr, term) for term in forms[0]]
         match expr.op:
-            case "add":
-                return _added(_aligned(forms[0], rank), _aligned(forms[1], rank))
-            case "subtract":
-                return _added(_aligned(forms[0], rank), _times_numbers(forms[1], np.array(-1.0), rank))
-            case "negative":
-                return _times_numbers(forms[0], np.array(-1.0), rank)
-            case "multiply":
-                return self._scaled(forms[0], expr.args[arguments[0] is expr.args[0]], rank)
-            case "divide":
-                return self._scaled(forms[0], 1 / expr.args[1], rank)
-            case "where":
-                chosen = ir.not_equal(expr.args[0], 0)
-                return self._scaled(forms[0], chosen, rank) + self._scaled(forms[1], 1 - chosen, rank)
             case "sum":
                 return [_summed(term, expr.args[0].shape, expr.attr) for term in forms[0]]
             case "concatenate":
                 return _joined(expr, forms)
             case "matmul":
-                return self._product(expr, arguments[0])
+                return self._product(expr, expr.args[positions[0]])
             case "cumsum":
                 return self._form(_as_sum_of_products(expr))
-            case "broadcast_to" | "broadcast_like":
-                return _aligned(forms[0], rank)
-        return [_rearranged(expr, term) for term in forms[0]]
+        return self._form(_as_matrix_product(expr, positions[0]))
 
 
 def effects_form(expr: Expr, linearisation: Linearisation | None = None) -> Form:

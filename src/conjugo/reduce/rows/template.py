@@ -86,10 +86,10 @@ class Lifter:
 
     def _entered(self, expr: Expr, places: Places, depth: int) -> Expr | None:
         rank, op = len(places), expr.op
-        if op in ir.NUMPY_FUNCTIONS or op.startswith("broadcast"):
-            used = expr.args if op in ir.NUMPY_FUNCTIONS else expr.args[:1]
+        if expr.operation.core_ndim == 0:
+            used = expr.args if expr.operation.elementwise else expr.args[:1]
             args = [self._aligned(arg, places, expr.shape, expr.ndim, depth) for arg in used]
-            if op in ir.NUMPY_FUNCTIONS:
+            if expr.operation.elementwise:
                 return self._built(ir.apply(op, *args), args)
             return self._built(ir.broadcast_like(args[0], ir.zeros(expr.shape[rank:])), args)
         if op == "matmul" and rank == 1 and expr.args[0].ndim == 2 and expr.args[1].ndim <= 2:
@@ -138,7 +138,7 @@ class Lifter:
         if varies and count > 1:
             args = [arg if arg in self._varying else self._for_each_row(arg) for arg in args]
         shift, attr = int(varies) - len(places), expr.attr
-        if expr.op in ("sum", "max"):
+        if expr.operation.reduces:
             attr = tuple(axis + shift for axis in attr)
         else:
             attr = attr + shift if isinstance(attr, int) else (attr[0] + shift, *attr[1:])
@@ -190,7 +190,7 @@ def _split_sum(expr: Expr, depth: int) -> tuple[Expr, Any]:
     if expr.op not in ("add", "subtract") or depth > DEEPEST:
         return expr, 0.0
     (left, first), (right, second) = (_split_sum(arg, depth + 1) for arg in expr.args)
-    return ir.apply(expr.op, left, right), ir.NUMPY_FUNCTIONS[expr.op](first, second)
+    return ir.apply(expr.op, left, right), ir.elementwise_operation(expr.op).function(first, second)
 
 
 def split_factor(expr: Expr, depth: int = 0) -> tuple[Expr, Any]:
@@ -203,4 +203,4 @@ def split_factor(expr: Expr, depth: int = 0) -> tuple[Expr, Any]:
     if expr.op not in ("multiply", "divide") or depth > DEEPEST:
         return expr, 1.0
     (left, first), (right, second) = (split_factor(arg, depth + 1) for arg in expr.args)
-    return ir.apply(expr.op, left, right), ir.NUMPY_FUNCTIONS[expr.op](first, second)
+    return ir.apply(expr.op, left, right), ir.elementwise_operation(expr.op).function(first, second)
