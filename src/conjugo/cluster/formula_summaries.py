@@ -11,7 +11,7 @@ from conjugo.cluster.partitions import Partition
 from conjugo.cluster.tables import PartitionTable, code_jointly, code_values, text_columns
 from conjugo.formula.design import group_labels
 from conjugo.formula.encoder import OFFSET, PREDICTORS, FormulaEncoder
-from conjugo.formula.learning import _FEW_VALUES, Losses, find_losses
+from conjugo.formula.learning import FEW_VALUES, Losses, find_losses
 from conjugo.formula.measures import Measures, measure, merge_measures, row_weights
 from conjugo.formula.syntax import Node
 from conjugo.formula.terms import MOST_COLUMNS, Term
@@ -29,8 +29,8 @@ def _describing_rows(numbers: Array) -> np.ndarray:
     import pandas as pd
 
     start = numbers[:_SAMPLE_ROWS]  # which settles both questions for most columns
-    varied = start if len(np.unique(start)) > _FEW_VALUES else numbers
-    firsts = np.flatnonzero(~pd.Series(varied, copy=False).duplicated())[: _FEW_VALUES + 1]
+    varied = start if len(np.unique(start)) > FEW_VALUES else numbers
+    firsts = np.flatnonzero(~pd.Series(varied, copy=False).duplicated())[: FEW_VALUES + 1]
     fractional = start if (start != start.round()).any() else numbers
     return np.append(
         firsts, [numbers.argmin(), numbers.argmax(), (fractional != fractional.round()).argmax()]

@@ -25,6 +25,8 @@ from conjugo.model import Parameter, Structure
 from conjugo.model.partitioned import require_rows
 from conjugo.tables import Table
 
+_AS_FIRST_CODED = ", as coded before a cell was filled"
+
 
 class _DefaultPriors(Priors):
     """No priors, but only a column that the first fit dropped may be dropped again."""
@@ -110,9 +112,8 @@ def _shifts(encoder: FormulaEncoder, model: Structure, restored: dict[int, Param
 
 
 def _with_shifted_priors(encoder: FormulaEncoder, model: Structure, shifts: dict[str, Expr]) -> Structure:
-    parameters = dict(
-        model.substitute({n: model.parameters[n].symbol + by for n, by in shifts.items()}).parameters
-    )
+    first = {name: model.parameters[name].symbol + shift for name, shift in shifts.items()}
+    parameters = dict(replace(model, observations=()).substitute(first).parameters)
     for name in (name for name in shifts if name not in encoder.given):
         prior = parameters[name].distribution
         location = next(key for key in ("mean", "loc") if key in prior.arguments)
@@ -136,15 +137,12 @@ def _parents_first(parameters: dict[str, Parameter]) -> dict[str, Parameter]:
     return ordered
 
 
-def _report_in_place(encoder: FormulaEncoder, fresh: FormulaEncoder, restored: list[Parameter]) -> None:
+def _report(encoder: FormulaEncoder, fresh: FormulaEncoder, restored: list[str], shifted: list[str]) -> None:
     """The restored coefficients take the places that they have in a fit to all the rows."""
-    added = {
-        one.name: fresh.priors[one.name] if one.name not in encoder.given else encoder.given[one.name]
-        for one in restored
-    }
+    described = {**encoder.priors, **{name: encoder.given.get(name, fresh.priors[name]) for name in restored}}
+    described |= {name: described[name].removesuffix(_AS_FIRST_CODED) + _AS_FIRST_CODED for name in shifted}
     fixed = list(fresh.priors)[: len(fresh.fixed_columns)]
-    described = {**encoder.priors, **added}
-    encoder.priors = {name: described[name] for name in [*fixed, *described] if name in described}
+    encoder.priors = {name: described[name] for name in [*fixed, *described]}
     encoder.order = list(dict.fromkeys([*fixed, *encoder.order]))
 
 
@@ -157,14 +155,14 @@ def _restore_columns(encoder: FormulaEncoder, model: Structure, table: Table) ->
     matrix = ir.data(PREDICTORS, design[:, fresh.slope_positions])
     product = {_product(model): matrix @ ir.stack([symbols[at] for at in fresh.slope_positions])}
     observations = tuple(term.map(lambda expr: ir.replace([expr], product)[0]) for term in model.observations)
-    larger = _with_shifted_priors(encoder, model, _shifts(encoder, model, restored)).adding(
-        *restored.values()
-    )
+    shifts = _shifts(encoder, model, restored)
+    larger = _with_shifted_priors(encoder, model, shifts).adding(*restored.values())
 
     stale = dropped_note(encoder)
-    encoder.notes = [note for note in encoder.notes if note != stale] + fresh.notes
+    encoder.notes = list(dict.fromkeys([note for note in encoder.notes if note != stale] + fresh.notes))
     encoder.dropped, encoder.aliases = fresh.dropped, fresh.aliases
-    _report_in_place(encoder, fresh, list(restored.values()))
+    shifted = [name for name in shifts if name not in encoder.given]
+    _report(encoder, fresh, [parameter.name for parameter in restored.values()], shifted)
     return replace(
         larger,
         inputs={**model.inputs, PREDICTORS: matrix},

@@ -25,7 +25,7 @@ from conjugo.tables import Table, factorize
 
 # What our reader, pandas, readr and Arrow call a column with no name, such as an export's row numbers.
 _UNNAMED = re.compile(r"column \d+|Unnamed: \d+|\.\.\.\d+|__index_level_\d+__")
-_FEW_VALUES = 12
+FEW_VALUES = 12
 
 
 def _listed(names: list[str]) -> str:
@@ -146,7 +146,7 @@ def describe_column(name: str, kind: str, table: Table) -> dict[str, Any]:
             "high": float(values[-1]),
             "whole": bool((distinct == distinct.round()).all()),
         }
-        return facts | {"values": distinct.tolist()} if len(distinct) <= _FEW_VALUES else facts
+        return facts | {"values": distinct.tolist()} if len(distinct) <= FEW_VALUES else facts
     counts = Counter(table.labels(name).tolist())
     levels = list(factorize(name, list(counts))[1])
     typical = max(levels, key=counts.__getitem__)
@@ -163,7 +163,7 @@ def merge_descriptions(name: str, old: Mapping[str, Any], new: Mapping[str, Any]
         merged |= {"low": min(old["low"], new["low"]), "high": max(old["high"], new["high"])}
         merged["whole"] = old.get("whole", False) and new["whole"]
         values = sorted({*merged.pop("values", []), *new.get("values", [])})
-        if "values" in old and "values" in new and len(values) <= _FEW_VALUES:
+        if "values" in old and "values" in new and len(values) <= FEW_VALUES:
             merged["values"] = values
     return merged
 
