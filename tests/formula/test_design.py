@@ -116,6 +116,7 @@ def test_a_dot_is_the_columns_not_otherwise_used_however_they_are_spelt():
 def test_declared_categories_set_the_reference():
     data = DATA.assign(a=pd.Categorical(DATA.a, ["r", "unused", "q", "p"]))
     assert list(design(cj.regress("y ~ a", data), data)) == ["Intercept", "a[q]", "a[p]"]
+    assert cj.regress("y ~ a", data).encoder.predictors["a"]["levels"] == ["r", "q", "p"]
 
 
 def test_nested_labels_that_hold_colons_stay_apart():

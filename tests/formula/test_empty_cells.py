@@ -177,3 +177,10 @@ def test_other_families_fill_a_reference_cell(family):
     # With over 1,000 effective draws in each, a quarter of an sd is over 5 standard errors.
     for name in once:
         assert np.all(np.abs(fit[name].mean() - once[name].mean()) < 0.25 * once[name].sd()), name
+
+
+def test_an_update_widens_the_description_of_the_predictors():
+    data = pd.DataFrame({"x": [1, 2, 2, 3, 0.5, 7], "g": list("bbccaa"), "y": [1.0, 3, 2, 5, 4, 9]})
+    updated = cj.regress("y ~ x + (1 | g)", data[:4]).fit(draws=20, seed=1).update(data[4:])
+    for name, facts in cj.regress("y ~ x + (1 | g)", data).encoder.predictors.items():
+        assert updated.encoder.predictors[name] | {"typical": 0} == facts | {"typical": 0}

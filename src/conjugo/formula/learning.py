@@ -151,6 +151,8 @@ def describe_column(name: str, kind: str, table: Table) -> dict[str, Any]:
     levels = list(factorize(name, list(counts))[1])
     typical = max(levels, key=counts.__getitem__)
     kind = "group" if kind == "group" else "factor"
+    if kind == "factor" and (declared := table.levels(name)):
+        levels = [level for level in declared if level in counts]
     return {"kind": kind, "typical": typical, "levels": levels, "numeric": table.has_numeric_labels(name)}
 
 
