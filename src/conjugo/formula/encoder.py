@@ -63,7 +63,7 @@ class FormulaEncoder(Encoder):
     def to_state(self) -> dict[str, Any]:
         state = {"formula": self.formula, "family": self.family.name, "link": self.family.link}
         learnt = {name: getattr(self, name) for name in ("columns", *_LEARNT)}
-        aliases = self.aliases and [asdict(alias) for alias in self.aliases]
+        aliases = None if self.aliases is None else [asdict(alias) for alias in self.aliases]
         return state | deepcopy(learnt) | asdict(self.variables) | {"aliases": aliases}
 
     @cached_property
@@ -160,7 +160,8 @@ class FormulaEncoder(Encoder):
 
     def _check_estimable(self, table: Table) -> None:
         failed = self._failed_aliases(table)
-        if not (rows := failed.any(axis=1)).any():
+        rows = np.asarray(failed.any(axis=1))
+        if not rows.any():
             return
         assert self.aliases is not None
         row = int(rows.argmax())
@@ -235,10 +236,8 @@ class FormulaEncoder(Encoder):
         return inputs
 
 
-def encoder_from_state(state: dict[str, Any] | None) -> Encoder:
+def encoder_from_state(state: dict[str, Any]) -> FormulaEncoder:
     """The encoder whose `to_state()` gave this."""
-    if state is None:
-        return Encoder()
     try:
         state = deepcopy(state)
         encoder = FormulaEncoder(state["formula"], state["family"], state["link"], state["columns"])

@@ -11,19 +11,8 @@ import numpy as np
 from conjugo.formula.design import Column
 from conjugo.ir import Array
 
-_BLOCK_ROWS = 16_384
 _ROUNDING = 1e-12  # of a column's length
 _COLLINEAR = 1e-7  # of its length once centred
-
-
-def triangular_factor(matrix: Array, weights: Array, intercept: bool) -> Array:
-    """R such that R'R holds the weighted sums of the columns' products. An intercept comes first."""
-    roots, factor = np.sqrt(weights)[:, None], np.empty((0, intercept + matrix.shape[1]))
-    for start in range(0, len(matrix), _BLOCK_ROWS):
-        rows = slice(start, start + _BLOCK_ROWS)
-        block = np.hstack([roots[rows, : int(intercept)], roots[rows] * matrix[rows]])
-        factor = np.asarray(np.linalg.qr(np.vstack([factor, block]), mode="r"))
-    return factor
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,10 @@ from conjugo import ir
 from conjugo.formula.design import Column, Piece
 from conjugo.formula.encoder import PREDICTORS, FormulaEncoder, encoder_from_state
 from conjugo.formula.estimability import Alias, learn_aliases
-from conjugo.formula.geometry import centre_columns, redundant_columns, triangular_factor
+from conjugo.formula.geometry import centre_columns, redundant_columns
 from conjugo.ir import Array
 from conjugo.model import Structure
+from conjugo.numerics.scatter import triangular_factor
 
 _MOST_CELLS = 20_000
 
@@ -37,7 +38,9 @@ def _in_cell(encoder: FormulaEncoder, kept: dict[int, Array], cell: Pieces, rows
         return None
     parts = {at: _split(encoder, encoder.all_columns[at]) for at in kept}
     telling = [at for at, (own, numbers) in parts.items() if own.keys() <= cell.keys() and not numbers]
-    cells = [dict(zip(cell, codes, strict=True)) for codes in itertools.product(*map(range, sizes))]
+    cells: list[Pieces] = [
+        dict(zip(cell, codes, strict=True)) for codes in itertools.product(*map(range, sizes))
+    ]
     patterns = np.array([[parts[at][0].items() <= one.items() for at in telling] for one in cells])
     wanted = patterns[cells.index(cell)]
     matches = np.ones(rows, dtype=bool)

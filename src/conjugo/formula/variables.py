@@ -310,12 +310,12 @@ class Variables:
 
     def _is_among(self, node: Node, values: list[Any], table: Table) -> Array:
         if not any(isinstance(value, str) for value in values):
-            return 1.0 * np.isin(self.numbers(node, table), values)
+            return np.isin(self.numbers(node, table), values).astype(float)
         wanted = set(map(label_of, values))
         if (source := unwrapped(node)).kind == "name":
             table = table.keeping(source.value, wanted)
         labels = self.labels(node, table)
-        return 1.0 * np.any([labels == label for label in wanted], axis=0)
+        return np.asarray(np.any([labels == label for label in wanted], axis=0), dtype=float)
 
     def _compute(self, node: Node, table: Table) -> Any:
         if node.kind in ("name", "number"):
