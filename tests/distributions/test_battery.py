@@ -263,3 +263,18 @@ def test_batches_match_their_members(law, reference):
     sample = batch.sample(5, seed=0)
     assert sample.shape == (5, 3, 2, *law.event_shape)
     assert np.isfinite(batch.logpdf(sample)).all()
+
+
+@each(SCALARS + JOINT)
+def test_declared_traits_hold(law, reference):
+    draws = law.sample(50, seed=0)
+    assert law.has_trials == (law.discrete and not law.event_ndim and "n" in law.terms)
+    if law.has_total:
+        assert_allclose(draws.sum(-1), draws[0].sum())
+    if law.flat:
+        assert np.ptp(law.logpdf(draws)) == 0
+    if law.categorical:
+        assert law.discrete and law.support.bounds().low == 0
+    if law.heavy_tailed:  # a power tail loses the same with each factor of 10
+        near, middle, far = (law.logpdf(draws[0] + 10.0**power) for power in (8, 9, 10))
+        assert_allclose(near - middle, middle - far, rtol=1e-4)

@@ -29,6 +29,13 @@ class Distribution:
     event_ndim: int = 0
     domains: ClassVar[Mapping[str, Domain]] = {}
 
+    # Traits, which the rest of the package reads in place of lists of families.
+    heavy_tailed: ClassVar[bool] = False  # as Student's t, so that a conflict can split the posterior
+    flat: ClassVar[bool] = False  # the density is constant on the support
+    categorical: ClassVar[bool] = False  # it counts outcomes of a few kinds, which predictors can separate
+    has_trials: ClassVar[bool] = False  # one count, out of the term n
+    has_total: ClassVar[bool] = False  # a vector whose elements have a given sum
+
     arguments: Mapping[str, Any]
     batch_shape: Shape
 

@@ -22,6 +22,7 @@ from conjugo.ir import Array, Expr, Shape
 class Uniform(Univariate):
     """Equal density from `low` to `high`."""
 
+    flat = True
     domains: ClassVar = {"low": REAL, "high": REAL}
 
     def __init__(self, low: Any, high: Any) -> None:

@@ -22,6 +22,7 @@ _BEYOND = 1e50
 class Tabulated(Discrete):
     """A family on the categories 0, 1, ... whose probabilities can be listed."""
 
+    categorical = True
     _unimodal = False
 
     def _table(self, *args: Any, **kwargs: Any) -> Array:

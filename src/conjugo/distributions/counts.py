@@ -45,6 +45,7 @@ def _chance(p: Any = None, logit: Any = None, probit: Any = None, cloglog: Any =
 class Bernoulli(Discrete):
     """1 with probability `p`, which may be given as `logit=`, `probit=` or `cloglog=`, and otherwise 0."""
 
+    categorical = True
     domains: ClassVar = _CHANCE
 
     def __init__(self, p: Any = None, *, logit: Any = None, probit: Any = None, cloglog: Any = None) -> None:
@@ -91,6 +92,8 @@ class Bernoulli(Discrete):
 class Binomial(Discrete):
     """Successes in `n` trials of probability `p`, which may be given as `logit=`, `probit=` or `cloglog=`."""
 
+    categorical = True
+    has_trials = True
     domains: ClassVar = {"n": COUNT, **_CHANCE}
 
     def __init__(

@@ -17,6 +17,7 @@ from conjugo.ir import Array, Expr, Shape, special
 class HalfFlat(Positive):
     """The improper density 1 on the positive numbers."""
 
+    flat = True
     proper = False
 
     def __init__(self) -> None:
@@ -83,6 +84,7 @@ class HalfNormal(Half):
 class HalfCauchy(Half):
     """The law of |Cauchy(0, scale)|."""
 
+    heavy_tailed = True
     _unfolded = Cauchy
 
     def __init__(self, scale: Any) -> None:
@@ -105,6 +107,7 @@ class HalfCauchy(Half):
 class HalfStudentT(Half):
     """The law of |StudentT(df, 0, scale)|."""
 
+    heavy_tailed = True
     _unfolded = StudentT
 
     def __init__(self, df: Any, scale: Any = 1) -> None:

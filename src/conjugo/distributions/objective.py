@@ -52,6 +52,8 @@ class Ranged(Univariate):
 class FlatRange(Ranged):
     """The density 1 above `low` and below `high`."""
 
+    flat = True
+
     def _log_density(self, x: Expr, *limits: Expr) -> Expr:
         return ir.constant(0)
 

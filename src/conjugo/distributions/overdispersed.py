@@ -86,6 +86,9 @@ def _log_rising(shape: Expr, count: Expr) -> Expr:
 class BetaBinomial(BetaMixed):
     """Successes in `n` trials that share a probability drawn from Beta(a, b)."""
 
+    categorical = True
+    has_trials = True
+
     def __init__(self, n: Any, a: Any, b: Any) -> None:
         super().__init__(n=n, a=a, b=b)
 

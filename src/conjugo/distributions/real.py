@@ -19,6 +19,7 @@ from conjugo.ir.special import log_rising
 class Flat(Univariate):
     """The improper density 1 on the real line."""
 
+    flat = True
     proper = False
 
     def __init__(self) -> None:
@@ -140,6 +141,8 @@ def log1p_square(z: Array) -> Array:
 class StudentT(Symmetric):
     """Student's t distribution. `scale` is not its standard deviation."""
 
+    heavy_tailed = True
+
     def __init__(self, df: Any, loc: Any = 0, scale: Any = 1) -> None:
         super().__init__(df=df, loc=loc, scale=scale)
 
@@ -184,6 +187,8 @@ class StudentT(Symmetric):
 
 class Cauchy(Symmetric):
     """The Cauchy distribution, which has no mean."""
+
+    heavy_tailed = True
 
     def __init__(self, loc: Any = 0, scale: Any = 1) -> None:
         super().__init__(loc=loc, scale=scale)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from conjugo.ir import Array
-from conjugo.numerics.quadrature import blocks, integrate_quantiles  # noqa: F401
 
 
 def _rank(x: Array) -> Any:

@@ -13,10 +13,11 @@ from conjugo.distributions import regions
 from conjugo.distributions.base import Distribution, exponential, probabilities
 from conjugo.distributions.conditions import guarded, unproved
 from conjugo.distributions.points import Points
-from conjugo.distributions.solving import blocks, first_true, integrate_quantiles
+from conjugo.distributions.solving import first_true
 from conjugo.distributions.supports import Interval
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
+from conjugo.numerics.quadrature import blocks, integrate_quantiles
 
 if TYPE_CHECKING:
     from conjugo.distributions.transformed import Transformed

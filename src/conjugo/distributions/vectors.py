@@ -63,6 +63,7 @@ def _others(alpha: Expr) -> Expr:
 class Dirichlet(Vector):
     """Probability vectors with mean alpha / sum(alpha)."""
 
+    has_total = True
     domains: ClassVar = {"alpha": POSITIVE_VECTOR}
 
     def __init__(self, alpha: Any) -> None:
@@ -99,6 +100,8 @@ class Dirichlet(Vector):
 class Tally(Vector):
     """How many of `n` trials fall in each category."""
 
+    categorical = True
+    has_total = True
     discrete = True
     domains: ClassVar = {"n": COUNT, "p": SIMPLEX, "alpha": POSITIVE_VECTOR}
 
@@ -261,6 +264,7 @@ def _inverse(factor: Expr) -> Expr:
 class MultivariateStudentT(Elliptical):
     """The multivariate t. `scale` is a matrix, and the covariance is scale * df / (df - 2)."""
 
+    heavy_tailed = True
     domains: ClassVar = {"df": POSITIVE, "loc": REAL_VECTOR, "scale": COVARIANCE}
 
     def __init__(self, df: Any, loc: Any, scale: Any) -> None:
