@@ -11,6 +11,7 @@ from contextlib import ExitStack, suppress
 import numpy as np
 
 from conjugo.engines.chain import StoppedError
+from conjugo.native import inherited_blas_limit
 
 QUIET_SECONDS = 1.0
 Status = Callable[[], tuple[str, int, int]]  # a description, the work done and the work in all
@@ -32,7 +33,8 @@ def run_in_turns(
         try:
             with busy, suppress(StoppedError):
                 if not over.is_set():
-                    _take_turns(waiting)
+                    with inherited_blas_limit():
+                        _take_turns(waiting)
         except BaseException as error:
             errors.append(error)
             stop[0] = 1

@@ -1,6 +1,6 @@
 """Machine code for this processor: compiling LLVM IR, and kernel libraries cached on disk."""
 
-from conjugo.native.blas import one_blas_thread
+from conjugo.native.blas import inherited_blas_limit, one_blas_thread
 from conjugo.native.library import Library, cached_code, load_library
 from conjugo.native.machine import Code, compile_object, vector_width
 
@@ -9,6 +9,7 @@ __all__ = [
     "Library",
     "cached_code",
     "compile_object",
+    "inherited_blas_limit",
     "load_library",
     "one_blas_thread",
     "vector_width",

@@ -1,42 +1,76 @@
 """Keeping BLAS to one thread while our own threads call it.
 
 OpenBLAS makes threaded calls wait for one another and spin meanwhile, which slows a fit severalfold. Its
-rounding also depends on its thread count.
+rounding also depends on its thread count, as does MKL's.
+
+threadpoolctl limits MKL, and OpenBLAS built on OpenMP, for the calling thread alone. Any other limit is the
+whole process's, so the first of several overlapping users sets it and the last lifts it.
 """
 
-import sys
+import os
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
-_lock, _limit = threading.Lock(), ExitStack()
-_users, _limited = set[object](), set[Any]()
+_lock = threading.Lock()
+_users: set[object] = set()
+_originals: dict[str, tuple[Any, int]] = {}  # by file, each process-wide library and its count before
+_limited = ContextVar("limited", default=False)
 
-
-@cache
-def _controller(_with_scipy: bool) -> Any:
-    """It knows the libraries that are loaded when it is made, and SciPy brings a second BLAS."""
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit is the whole process's, so the last of several overlapping fits lifts it."""
+    """Limit BLAS in this thread. A thread started in the block also needs `inherited_blas_limit`."""
+    from threadpoolctl import get_cached_controller
+
     user = object()
-    try:
+    with ExitStack() as stack:
+        stack.callback(_limited.set, _limited.get())
+        _limited.set(True)
+        stack.callback(_leave, user)
         with _lock:
-            if (controller := _controller("scipy.linalg" in sys.modules)) not in _limited:
-                _limit.enter_context(controller.limit(limits=1, user_api="blas"))
-                _limited.add(controller)
             _users.add(user)
+            for library in get_cached_controller().lib_controllers:
+                if library.user_api == "blas":
+                    _limit(library, stack)
         yield
-    finally:
-        with _lock:
-            _users.discard(user)
-            if not _users:
-                _limit.close()
-                _limited.clear()
+
+
+def inherited_blas_limit() -> AbstractContextManager[None]:
+    """In a thread that runs in a copy of another's context, the limit that the other was under."""
+    return one_blas_thread() if _limited.get() else nullcontext()
+
+
+def _limit(library: Any, stack: ExitStack) -> None:
+    if library.internal_api == "mkl":
+        # MKL returns the thread's own setting, which is 0 where it follows the process's.
+        stack.callback(library.set_num_threads, library.set_num_threads(1))
+    elif library.internal_api == "openblas" and library.threading_layer == "openmp":
+        stack.callback(library.set_num_threads, library.num_threads)
+        library.set_num_threads(1)
+    elif library.filepath not in _originals:
+        _originals[library.filepath] = library, library.num_threads
+        _set_for_process(library, 1)
+
+
+def _leave(user: object) -> None:
+    with _lock:
+        _users.discard(user)
+        if not _users:
+            for library, threads in _originals.values():
+                _set_for_process(library, threads)
+            _originals.clear()
+
+
+def _set_for_process(library: Any, threads: int) -> None:
+    """threadpoolctl ignores all but the thread that controls OpenBLAS, so take control and give it up."""
+    from threadpoolctl import OpenBLASController
+
+    OpenBLASController.clear_controlling_thread(force=True)
+    library.set_num_threads(threads)
+    OpenBLASController.clear_controlling_thread()
