@@ -70,3 +70,9 @@ def replacing(path: PathArgument) -> Iterator[Path]:
         if target.exists():
             shutil.copymode(target, draft)
         os.replace(draft, target)
+
+
+def write_file(path: PathArgument, content: bytes) -> None:
+    """Write the whole file, or leave what is there as it was."""
+    with replacing(path) as draft:
+        draft.write_bytes(content)

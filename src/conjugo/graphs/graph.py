@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from conjugo.errors import ConjugoError, unknown_name
+from conjugo.files import write_file
 from conjugo.graphs import markup, svg
 from conjugo.graphs.nodes import Node
 
@@ -109,11 +110,7 @@ class Graph:
         file = Path(path)
         if file.suffix.lower() not in writers:
             raise ConjugoError(f"Cannot draw to {str(file)!r}. End the name with {', '.join(writers)}.")
-        text = writers[file.suffix.lower()]()
-        try:
-            file.write_text(text, encoding="utf-8")
-        except OSError as error:
-            raise ConjugoError(f"Cannot write {str(file)!r}: {error.strerror}.") from error
+        write_file(path, writers[file.suffix.lower()]().encode())
 
     def _repr_svg_(self) -> str | None:
         return self.to_svg() if len(self.order) <= NOTEBOOK_NODES else None

@@ -6,7 +6,6 @@ import json
 import os
 import re
 import sys
-import tempfile
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -16,6 +15,8 @@ from typing import Any
 import llvmlite
 from llvmlite.binding import ffi
 
+from conjugo.errors import ConjugoError
+from conjugo.files import write_file
 from conjugo.native.machine import Code, host
 
 _PACKAGE = Path(__file__).parent.parent
@@ -24,9 +25,10 @@ _IMPORT = re.compile(r"^ *from conjugo([\w.]*) import (\([^)]*|.*)", re.MULTILIN
 _building = threading.RLock()
 _libraries: dict[str, "Library"] = {}  # never dropped, since compiled programs hold their addresses
 _BUILD_SCRIPT = """
-import pathlib, sys
+import sys
 from conjugo.native.export import build_library
-pathlib.Path(sys.argv[2]).write_bytes(build_library(sys.argv[1]))
+code = build_library(sys.argv[1])
+print("\\n" + code.hex(), end="")
 """
 
 
@@ -93,13 +95,11 @@ def _read(path: Path) -> bytes | None:
 def _write(path: Path, content: bytes) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(hashlib.sha256(content).digest() + content)
-        os.replace(file.name, path)
-    except OSError as error:
+        write_file(path, hashlib.sha256(content).digest() + content)
+    except (OSError, ConjugoError):
         print(
-            f"conjugo: cannot write to {path.parent} ({error.strerror}), so every process will compile "
-            "again. Set CONJUGO_CACHE_DIR to a folder that you can write to.",
+            f"conjugo: cannot write to {path.parent}, so every process will compile again. Set "
+            "CONJUGO_CACHE_DIR to a folder that has room and that you can write to.",
             file=sys.stderr,
         )
 
@@ -161,13 +161,12 @@ def _build_in_child(module: str) -> bytes:
 
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     environment |= {"NUMBA_OPT": "0", "PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))}
-    with tempfile.TemporaryDirectory() as folder:
-        output = Path(folder, "library")
-        command = [sys.executable, "-P", "-c", _BUILD_SCRIPT, module, str(output)]
-        child = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
-        if child.returncode:
-            raise RuntimeError(f"could not compile {module}:\n{child.stderr}")
-        return output.read_bytes()
+    command = [sys.executable, "-P", "-c", _BUILD_SCRIPT, module]
+    child = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
+    if child.returncode:
+        raise RuntimeError(f"could not compile {module}:\n{child.stderr}")
+    # A pipe needs no room on disk. The code is the last line, as start-up files may print others.
+    return bytes.fromhex(child.stdout.rpartition("\n")[2])
 
 
 def load_library(module: str) -> Library:

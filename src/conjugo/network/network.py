@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from conjugo.errors import ConjugoError, unknown_name
+from conjugo.files import write_file
 from conjugo.graphs.graph import Graph, Names, OpenPath, as_names
 from conjugo.network import bif, learning
 from conjugo.network.inference import Inference
@@ -115,11 +116,7 @@ class Network:
 
     def write(self, path: str | PathLike[str]) -> None:
         """Write a BIF file."""
-        text = self.to_bif()
-        try:
-            Path(path).write_text(text, encoding="utf-8", newline="\n")
-        except OSError as error:
-            raise ConjugoError(f"Cannot write {str(path)!r}: {error.strerror}.") from error
+        write_file(path, self.to_bif().encode())
 
     @property
     def variables(self) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """The file itself: groups that ArviZ reads, and one more with a JSON document and the numbers it cites."""
 
+import io
 import json
 import re
 import zlib
@@ -15,7 +16,7 @@ import numpy as np
 
 from conjugo import __version__
 from conjugo.errors import ConjugoError
-from conjugo.files import PathArgument, as_path, replacing
+from conjugo.files import PathArgument, as_path, write_file
 from conjugo.model import Dims
 from conjugo.storage.fields import Record, require, text
 from conjugo.tables import Label
@@ -101,10 +102,13 @@ class Group:
 
 @contextmanager
 def creating(path: PathArgument) -> Iterator[Any]:
+    """The file is put together in memory, because HDF5 crashes the process after a write that fails."""
+    image = io.BytesIO()
     # From HDF5 1.8 on, the file's own bookkeeping carries checksums.
-    with replacing(path) as draft, h5netcdf.File(draft, "w", libver=("v108", "v108"), locking=False) as file:
+    with h5netcdf.File(image, "w", libver=("v108", "v108")) as file:
         file.attrs[_VERSION_KEY] = np.int32(VERSION)
         yield file
+    write_file(path, image.getvalue())
 
 
 def to_json(document: Record) -> bytes:
