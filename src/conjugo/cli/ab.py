@@ -4,10 +4,12 @@ from typing import Annotated, Any
 
 import typer
 
-from conjugo.cli.listing import Json, Level, Out, Sheet, column, deliver
+from conjugo.cli.listing import Json, Level, Out, column, deliver
+from conjugo.cli.reading import TableOptions, reads_table
 from conjugo.cli.spreadsheet import check_destination
 
 
+@reads_table
 def ab(
     arms: Annotated[
         list[str],
@@ -36,9 +38,10 @@ def ab(
         str | None, typer.Option(metavar="LAW", help="For each arm's rate, such as 'Beta(2, 40)'.")
     ] = None,
     level: Level = 0.95,
-    sheet: Sheet = None,
     out: Out = None,
     as_json: Json = False,
+    *,
+    reading: TableOptions,
 ) -> None:
     """Compare the arms of an A/B test.
 
@@ -52,7 +55,7 @@ def ab(
 
     if out is not None:
         check_destination(out, arms[0])
-    data: list[Any] = arms if sheet is None else [read_table(arms[0], sheet=sheet), *arms[1:]]
+    data: list[Any] = [read_table(arms[0], **reading), *arms[1:]] if reading else arms
     columns = {"outcome": outcome, "trials": trials, "exposure": exposure, "mean": mean, "sd": sd, "n": n}
     settings: dict[str, Any] = {"kind": kind, "control": control, "prior": prior, "level": level, **columns}
     deliver(compare(*data, by=by, lower_is_better=lower_is_better, **settings), as_json, out)

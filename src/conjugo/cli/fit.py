@@ -9,6 +9,7 @@ import typer
 from conjugo.cli import output
 from conjugo.cli.levels import Fixed, Hyper, Method, checked_method, fit_level, held_values
 from conjugo.cli.posterior import Report, finish
+from conjugo.cli.reading import TableOptions, reads_table
 from conjugo.cli.segments import Scheduler, fit_segments, mapper_for, open_data, scheduled
 from conjugo.cli.spreadsheet import check_not_table
 from conjugo.errors import ConjugoError
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from conjugo.api import Model
 
 
+@reads_table
 def fit(
     source: Annotated[
         str,
@@ -55,7 +57,6 @@ def fit(
     target_accept: Annotated[
         float | None, typer.Option(metavar="P", help="Nearer 1 takes smaller steps.")
     ] = None,
-    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The worksheet to read.")] = None,
     out: Annotated[
         str | None, typer.Option(metavar="FILE", help="Save the fit, for show, predict and compare.")
     ] = None,
@@ -69,6 +70,8 @@ def fit(
     ] = None,
     scheduler: Scheduler = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    *,
+    reading: TableOptions,
 ) -> None:
     """Fit a regression, or the model that a Python file builds.
 
@@ -96,12 +99,12 @@ def fit(
             if formula is None or checkpoint is not None or report is not None:
                 raise ConjugoError("--by needs a data file, and takes no --checkpoint or --report.")
             what, data = (Path(source), formula) if settings is None else (formula, source)
-            fit_segments(what, data, sheet, by, out, as_json, **options, **settings or {})
+            fit_segments(what, data, reading, by, out, as_json, **options, **settings or {})
             return
         model = (
-            _from_file(Path(source), formula, sheet)
+            _from_file(Path(source), formula, reading)
             if settings is None
-            else _regression(str(formula), open_data(source, sheet), settings)
+            else _regression(str(formula), open_data(source, reading), settings)
         )
         for note in model.encoder.notes:
             output.note(f"Note: {note}")
@@ -113,9 +116,7 @@ def fit(
         result = model.fit(
             **options, checkpoint=checkpoint, mapper=None if checkpoint else mapper_for(scheduler)
         )
-    if out is not None:
-        result.save(out)
-    finish(result, as_json, report)
+    finish(result, as_json, report, out)
 
 
 def _formula_settings(
@@ -139,7 +140,7 @@ def _regression(formula: str, data: Any, settings: dict[str, Any]) -> "Model":
         return regress(formula, data, **settings)
 
 
-def _from_file(path: Path, data: str | None, sheet: str | None) -> "Model":
+def _from_file(path: Path, data: str | None, reading: TableOptions) -> "Model":
     from conjugo.cli.model_file import load_model
     from conjugo.formula import DataWarning
     from conjugo.model.partitioned import is_partitioned_table
@@ -150,7 +151,7 @@ def _from_file(path: Path, data: str | None, sheet: str | None) -> "Model":
             f"{path.name} is given its data in memory, and {data!r} is a folder. Leave the folder out, and "
             f"build the model in {path.name} from the columns of dask.dataframe.read_parquet({data!r})."
         )
-    table = None if data is None else read_table(data, sheet=sheet)
+    table = None if data is None else read_table(data, **reading)
     for note in () if table is None else table.notes:
         output.note(f"Note: {note}")
     with warnings.catch_warnings(action="ignore", category=DataWarning):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from conjugo.cli import output
+from conjugo.cli.posterior import fit_object, write_files
 from conjugo.errors import ConjugoError, unknown_name
 
 if TYPE_CHECKING:
@@ -81,8 +82,6 @@ def _estimate_object(estimate: "Estimate") -> dict[str, Any]:
 
 
 def _ladder_object(ladder: "Ladder") -> dict[str, Any]:
-    from conjugo.cli.posterior import fit_object
-
     table: Any = ladder.to_frame()  # a level picks several columns
     levels = {
         level.replace("_", "-"): {"parameters": table[level].to_dict("index"), "problems": problems}
@@ -98,10 +97,7 @@ def _write(result: Any, method: str, out: str | None, report: str | None) -> Non
     except ConjugoError as error:
         output.note(f"Warning: no file was written, as this estimate has no posterior. {error}")
         raise typer.Exit(output.FAILED_DIAGNOSTICS) from None
-    if out is not None:
-        fit.save(out)
-    if report is not None:
-        fit.report(report)
+    write_files(fit, out, report)
 
 
 def fit_level(
@@ -125,14 +121,18 @@ def fit_level(
         options = {"hyper": hyper or None} if method in _MARGINAL else {}
         result = getattr(model, method.replace("-", "_"))(**options, fixed=fixed, seed=seed or 0)
         ok, as_object = result.ok, _estimate_object  # type: ignore[assignment]
-    if as_json:
-        answer = {"formula": model.encoder.formula, "method": method, **as_object(result)}
-        output.show_json(answer | {"notes": list(dict.fromkeys([*model.encoder.notes, *answer["notes"]]))})
-    else:
-        heading = [f"Model: {model.encoder.heading}", ""] if model.encoder.formula else []
-        output.show(*heading, *map(output.in_shell_terms, repr(result).split("\n")))
-    if out is not None or report is not None:
-        _write(result, method, out, report)
+    try:
+        if as_json:
+            answer = {"formula": model.encoder.formula, "method": method, **as_object(result)}
+            output.show_json(
+                answer | {"notes": list(dict.fromkeys([*model.encoder.notes, *answer["notes"]]))}
+            )
+        else:
+            heading = [f"Model: {model.encoder.heading}", ""] if model.encoder.formula else []
+            output.show(*heading, *map(output.in_shell_terms, repr(result).split("\n")))
+    finally:
+        if out is not None or report is not None:
+            _write(result, method, out, report)
     if not ok:
         fault = "the full fit failed its diagnostics" if method == "ladder" else "the maximum is not ordinary"
         output.note(f"Warning: {fault}, so read its problems before you use these results.")

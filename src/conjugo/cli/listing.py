@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from conjugo.tools.rates import Rates
 
 Level = Annotated[float, typer.Option(metavar="P", help="The probability inside each interval.")]
-Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The worksheet to read.")]
 Out = Annotated[str | None, typer.Option(metavar="FILE.csv", help="Also write the whole table here.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
@@ -25,10 +24,12 @@ def column(meaning: str, *names: str) -> typer.models.OptionInfo:
 def deliver(result: "Rates | Experiment", as_json: bool, out: str | None, **more: object) -> None:
     for note in result.notes:
         output.note(f"Note: {note}")
-    if out is not None:
-        columns = [values.tolist() for values in result.columns.values()]
-        write_csv(out, [result.by, *result.columns], zip(result.labels, *columns, strict=True))
-    if as_json:
-        output.show_json(result.to_dict() | more)
-    else:
-        output.show(*result.lines())
+    try:
+        if as_json:
+            output.show_json(result.to_dict() | more)
+        else:
+            output.show(*result.lines())
+    finally:
+        if out is not None:
+            columns = [values.tolist() for values in result.columns.values()]
+            write_csv(out, [result.by, *result.columns], zip(result.labels, *columns, strict=True))

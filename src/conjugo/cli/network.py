@@ -1,15 +1,14 @@
 """The `network` command: questions about a discrete Bayesian network in a BIF file."""
 
-import json
 from math import exp
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from conjugo.cli import output
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.graphs import Graph, Node
-from conjugo.graphs.nodes import printable
 
 if TYPE_CHECKING:
     from conjugo.network import Network
@@ -54,14 +53,26 @@ def network(
         answer["d_separation"] = {"x": x, "y": y, "given": [*evidence, *bare], "d_separated": path is None}
         answer["d_separation"]["open_path"] = path and str(path)
     if draw:
-        Graph(net.parents, nodes=dict.fromkeys([*evidence, *bare], Node("observed"))).save(draw)
+        try:
+            Graph(net.parents, nodes=dict.fromkeys([*evidence, *bare], Node("observed"))).save(draw)
+        except ConjugoError:
+            if answer:
+                _show(answer, as_json)
+            raise
         answer["drawing"] = str(draw)
     if not answer:
         parents = net.parents
         answer["variables"] = {
             name: {"states": s, "parents": parents[name]} for name, s in net.states.items()
         }
-    typer.echo(json.dumps(answer, indent=2) if as_json else "\n".join(map(printable, _lines(answer))))
+    _show(answer, as_json)
+
+
+def _show(answer: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        output.show_json(answer)
+    else:
+        output.show(*_lines(answer))
 
 
 def _names(net: "Network", text: str) -> list[str]:

@@ -2,20 +2,33 @@
 
 import json
 import math
+import os
 import re
 import sys
 from collections.abc import Mapping
 from typing import Any, TextIO
 
+from conjugo.errors import ConjugoError
 from conjugo.graphs.nodes import printable
 
 BAD_INPUT, FAILED_DIAGNOSTICS, INTERRUPTED = 2, 3, 130
 
 
 def _write(stream: TextIO | None, text: str) -> None:
-    if stream is not None:
-        encoding = stream.encoding or "utf-8"
+    if stream is None:
+        return
+    encoding = stream.encoding or "utf-8"
+    try:
         print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except OSError as error:
+        # What is still buffered would fail again at exit, and change the exit status.
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+        if stream is sys.stderr:
+            return  # a note that cannot be shown must not cost the results
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise ConjugoError(f"Cannot write the results to standard output: {error.strerror}.") from None
 
 
 def show(*lines: str) -> None:
@@ -41,7 +54,9 @@ def show_json(answer: Mapping[str, Any]) -> None:
 
 
 def in_shell_terms(advice: str) -> str:
-    """With m.fit(draws=4000) written as --draws 4000."""
+    """With m.fit(draws=4000) written as --draws 4000, and read_table(path, skip=2) as --skip 2."""
+    advice = advice.replace("read_table(path, keep_totals=True)", "--keep-totals")
+    advice = re.sub(r"read_table\(path, (\w+)=([^)]+)\)", r"--\1 \2", advice)
     return re.sub(
         r"m\.fit\((\w+)=([\d.]+)\)", lambda call: f"--{call[1].replace('_', '-')} {call[2]}", advice
     )

@@ -54,14 +54,24 @@ def fit_object(fit: "Fit") -> dict[str, Any]:
     }
 
 
-def finish(fit: "Fit", as_json: bool, report: str | None = None) -> None:
-    """Print the fit, write any report, and exit with the status that it deserves."""
-    if as_json:
-        output.show_json(fit_object(fit))
-    else:
-        output.show(*fit_lines(fit))
-    if report is not None:
-        fit.report(report)
+def write_files(fit: "Fit", out: str | None, report: str | None) -> None:
+    try:
+        if out is not None:
+            fit.save(out)
+    finally:
+        if report is not None:
+            fit.report(report)
+
+
+def finish(fit: "Fit", as_json: bool, report: str | None = None, out: str | None = None) -> None:
+    """Print the fit, write its files even if that fails, and exit with the status that it deserves."""
+    try:
+        if as_json:
+            output.show_json(fit_object(fit))
+        else:
+            output.show(*fit_lines(fit))
+    finally:
+        write_files(fit, out, report)
     if not fit.diagnostics.ok:
         output.note("Warning: the diagnostics failed, so do not rely on these results.")
         raise typer.Exit(output.FAILED_DIAGNOSTICS if fit.complete else output.INTERRUPTED)

@@ -6,11 +6,13 @@ from typing import Annotated
 import typer
 
 from conjugo.cli import output
-from conjugo.cli.listing import Json, Level, Out, Sheet, column, deliver
+from conjugo.cli.listing import Json, Level, Out, column, deliver
+from conjugo.cli.reading import TableOptions, reads_table
 from conjugo.cli.segments import Scheduler, open_data, scheduled
 from conjugo.cli.spreadsheet import check_destination
 
 
+@reads_table
 def rates(
     source: Annotated[
         str, typer.Argument(metavar="FILE", help="A CSV, Excel or Parquet file, or - for standard input.")
@@ -28,10 +30,11 @@ def rates(
         typer.Option(metavar="NAME=LAW", help="For mean or spread, such as 'spread=HalfNormal(0.5)'."),
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Makes the draws repeatable.")] = None,
-    sheet: Sheet = None,
     scheduler: Scheduler = None,
     out: Out = None,
     as_json: Json = False,
+    *,
+    reading: TableOptions,
 ) -> None:
     """Shrink and rank the rates of many groups.
 
@@ -47,7 +50,7 @@ def rates(
         check_destination(out, source)
     priors = dict(map(split_prior, prior or []))
     with scheduled(scheduler):
-        totals = total_any_rows(open_data(source, sheet), events, trials, exposure, by)
+        totals = total_any_rows(open_data(source, reading), events, trials, exposure, by)
     result = shrink(totals, threshold=threshold, level=level, priors=priors, seed=seed)
     deliver(result, as_json, out, diagnostics=asdict(result.fit.diagnostics))
     if not result.fit.diagnostics.ok:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from conjugo.cli import output
+from conjugo.cli.reading import TableOptions
 from conjugo.errors import ConjugoError
 
 if TYPE_CHECKING:
@@ -45,12 +46,12 @@ def mapper_for(address: str | None) -> Any:
     return mapper
 
 
-def open_data(path: str, sheet: str | None) -> Any:
+def open_data(path: str, reading: TableOptions) -> Any:
     """The table in a file. A folder stays a path, for the workers to read."""
     from conjugo.model.partitioned import is_partitioned_table
     from conjugo.tables import read_table
 
-    return path if sheet is None and is_partitioned_table(path) else read_table(path, sheet=sheet)
+    return path if not reading and is_partitioned_table(path) else read_table(path, **reading)
 
 
 def _model_in_file(path: Path, frame: "pandas.DataFrame") -> "Model":
@@ -109,7 +110,7 @@ def _report(segments: list[dict[str, Any]]) -> None:
 def fit_segments(
     model: str | Path,
     source: str,
-    sheet: str | None,
+    reading: TableOptions,
     by: list[str],
     out: str | None,
     as_json: bool,
@@ -122,17 +123,19 @@ def fit_segments(
 
     if out is not None:
         check_destination(out, source)
-    data = open_data(source, sheet)
+    data = open_data(source, reading)
     for note in getattr(data, "notes", ()):
         output.note(f"Note: {note}")
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         build = model if isinstance(model, str) else partial(_model_in_file, model.resolve())
         fits = fit_each(build, data, by, **options)
-    if out is not None:
-        write_csv(out, list(fits.columns), fits.itertuples(index=False, name=None))
     segments = _segments(fits)
-    if as_json:
-        output.show_json({"seed": fits.attrs["seed"], "segments": segments})
-    else:
-        output.show(*_lines(segments), "", f"Seed {fits.attrs['seed']}.")
+    try:
+        if as_json:
+            output.show_json({"seed": fits.attrs["seed"], "segments": segments})
+        else:
+            output.show(*_lines(segments), "", f"Seed {fits.attrs['seed']}.")
+    finally:
+        if out is not None:
+            write_csv(out, list(fits.columns), fits.itertuples(index=False, name=None))
     _report(segments)

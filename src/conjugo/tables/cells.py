@@ -10,9 +10,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from conjugo.errors import ConjugoError
 from conjugo.tables import spellings
 from conjugo.tables.arrays import NUMBER_TYPES
 from conjugo.tables.labels import label_key
+from conjugo.tables.options import FileOptions
 
 Kind = Literal["number", "boolean", "label", "date"]
 
@@ -20,6 +22,7 @@ _PADDED = re.compile(r"0[0-9]+")
 _FRACTION = re.compile(r"[.,]0*[1-9]")
 _NOT_PLAIN = re.compile(r"[^-+0-9.,eE\n]")
 _SAMPLE_ROWS = 1000
+UNCALCULATED = "\uffff"  # then the place of a formula with no value; XML cannot hold this character
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,8 @@ class Sheet:
     """The file or worksheet that a column of cells was typed in."""
 
     columns: Sequence[np.ndarray]
-    separator: str = ""
+    separator: str
+    options: FileOptions
 
     @cached_property
     def marks(self) -> set[str]:
@@ -48,8 +52,47 @@ class Sheet:
         cells = (cell for column in self.columns for cell in column[:_SAMPLE_ROWS].tolist())
         return set(spellings.decimal_marks(cell for cell in cells if isinstance(cell, str)))
 
+    def plain_numbers(self, cells: np.ndarray) -> Reading | None:
+        """The reading of a column by `read_plain_numbers`, where that applies."""
+        if (
+            not self.separator
+            or (reading := read_plain_numbers(cells.tolist(), self.options.decimal)) is None
+        ):
+            return None
+        declared = self.is_declared_missing(reading.numbers, reading.mark)
+        reading.numbers[declared], reading.missing[declared] = np.nan, True
+        return reading
 
-def read_plain_numbers(cells: list[str]) -> Reading | None:
+    def is_declared_missing(self, numbers: np.ndarray, mark: str | None) -> np.ndarray:
+        """A marker such as -999 also stands for -999.0."""
+        markers = self.options.missing or ()
+        stand_ins = [
+            spellings.plain_number(text, mark or ".") or spellings.plain_number(text, ".") for text in markers
+        ]
+        return np.isin(numbers, [float(text) for text in stand_ins if text])
+
+    def refuse_ambiguous_labels(self, name: str, cells: np.ndarray, reading: Reading) -> None:
+        if self.options.missing is not None or reading.kind != "label":
+            return
+        if not np.any(cells[reading.missing] == "NA"):
+            return
+        labels = dict.fromkeys(map(str, cells.tolist()))
+        if code := next(filter(spellings.is_code_like_na, labels), None):
+            raise ConjugoError(
+                f"Column {name!r} has NA among codes such as {code!r}, so NA may be a code or a missing "
+                'value. Use read_table(path, missing="NA") if it is missing, or read_table(path, missing="") '
+                "if only empty cells are."
+            )
+
+
+def uncalculated_error(cell: str) -> ConjugoError:
+    return ConjugoError(
+        f"The formula in {cell.removeprefix(UNCALCULATED)} has no stored value. Open the workbook in a "
+        "spreadsheet program, recalculate it and save it, or write values in place of the formulas."
+    )
+
+
+def read_plain_numbers(cells: list[str], decimal: str | None = None) -> Reading | None:
     """A shortcut past read_cells for text that holds only ungrouped numbers, blanks and NA."""
     missing = np.fromiter(map({"", "NA"}.__contains__, cells), bool, len(cells))
     present = [cell for cell in cells if cell not in ("", "NA")] if missing.any() else cells
@@ -57,7 +100,7 @@ def read_plain_numbers(cells: list[str]) -> Reading | None:
     marks = [mark for mark in ".," if mark in joined]
     if len(marks) == 2 or _NOT_PLAIN.search(joined) or re.search(r"\n0[0-9]", "\n" + joined):
         return None
-    if marks and next(iter(spellings.decimal_marks(present)), None) != marks[0]:
+    if marks and (decimal or next(iter(spellings.decimal_marks(present)), None)) != marks[0]:
         return None
     if marks == [","]:
         present = [cell.replace(",", ".") for cell in present]
@@ -66,26 +109,36 @@ def read_plain_numbers(cells: list[str]) -> Reading | None:
         numbers[~missing] = np.fromiter(map(float, present), float, len(present))
     except ValueError:
         return None
-    return Reading("number", numbers, missing, marks[0] if marks else ".")
+    return Reading("number", numbers, missing, marks[0] if marks else decimal or ".")
 
 
 def read_cells(values: list[Any], counts: np.ndarray, sheet: Sheet | None) -> Reading:
     """Read a column's distinct values, each occurring `counts` times. Data frames have no sheet."""
     cells = [value.strip() if isinstance(value, str) else value for value in values]
     texts = [cell for cell in cells if isinstance(cell, str)]
+    options = sheet.options if sheet else FileOptions()
+    if sheet and (formula := next((text for text in texts if text.startswith(UNCALCULATED)), None)):
+        raise uncalculated_error(formula)
+    if options.missing:
+        cells = [None if label_key(cell) in options.missing else cell for cell in cells]
+        texts = [cell for cell in cells if isinstance(cell, str)]
     missing = np.array([_no_number(cell) for cell in cells], dtype=bool)
     present = [cell for cell, absent in zip(cells, missing, strict=True) if not absent]
     if truth := _truth_table(present):
         numbers = np.array([truth.get(label_key(cell).lower(), np.nan) for cell in cells])
         return Reading("boolean", numbers, missing)
-    mark = _decimal_mark(texts, sheet)
-    numbers = _numbers(cells, mark)
+    mark = options.decimal or _decimal_mark(texts, sheet)
+    numbers = _numbers(cells, mark, is_declared=options.decimal is not None)
     kind = _kind(present, counts[~missing], ~np.isnan(numbers[~missing]))
     if kind == "label":
         absent = {""}
-        if sheet:  # a data frame has a missing value of its own, so its text means what it says
-            absent |= spellings.NO_LABEL | (set() if spellings.na_is_a_code(texts) else {"NA"})
+        # A data frame has a missing value of its own, so its text means what it says.
+        if sheet and options.missing is None:
+            absent |= spellings.NO_LABEL
         missing = np.array([cell is None or cell in absent for cell in cells], dtype=bool)
+    elif sheet:
+        declared = sheet.is_declared_missing(numbers, mark)
+        numbers[declared], missing[declared] = np.nan, True
     return Reading(kind, numbers, missing, mark)
 
 
@@ -126,8 +179,10 @@ def _decimal_mark(texts: list[str], sheet: Sheet | None) -> str | None:
     return "." if elsewhere == {"."} and shown == {","} and not semicolons else None
 
 
-def _numbers(cells: list[Any], mark: str | None) -> np.ndarray:
+def _numbers(cells: list[Any], mark: str | None, is_declared: bool) -> np.ndarray:
     numbers = np.array([_number(cell, mark or ".") for cell in cells], dtype=float)
+    if is_declared:
+        return numbers
     doubtful = np.array(
         [isinstance(cell, str) and spellings.reads_either_way(cell) and cell[-4] != mark for cell in cells],
         dtype=bool,

@@ -1,102 +1,159 @@
-"""CSV and its relatives. chardet finds the encoding, CleverCSV the separator, and csv splits the rows."""
+"""CSV and its relatives. chardet finds the encoding, CleverCSV the dialect, and csv splits the rows."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator
-from itertools import chain, islice
+import threading
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, chain, islice, pairwise
 
 import numpy as np
 
 from conjugo.errors import ConjugoError
 from conjugo.tables import spellings
-from conjugo.tables.layout import HEAD_ROWS, Origin, build_table, find_header, is_footnote, title_notes
+from conjugo.tables.layout import (
+    HEAD_ROWS,
+    Origin,
+    build_table,
+    find_header,
+    find_short_header,
+    is_footnote,
+    title_notes,
+)
+from conjugo.tables.options import FileOptions
 from conjugo.tables.table import Table
 
 # What spreadsheets save. Offered every encoding, detectors mistake a few Western accents for other scripts.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
-_SEPARATORS = "\t;|,"  # ties go to the first, as a comma is the likeliest to be part of a value
+_SEPARATORS = "\t;|, "
+_NO_SEPARATOR = "\N{INFORMATION SEPARATOR ONE}"  # for a file of one column
+_DECLARATION = re.compile(r'"?sep=([^"\n])"?\W*', re.IGNORECASE)
 _SAMPLE_CHARACTERS = 20_000
 _TEXT = np.dtypes.StringDType()
+_ADVICE = 'read_table(path, separator=";") sets the separator, and read_table(path, skip=2) skips two lines.'
+_detecting = threading.Lock()  # CleverCSV changes a global limit while it works
 
 Block = tuple[list[list[str]], np.ndarray]  # rows, and the line that each starts on
 
 
-def read_delimited(data: bytes, name: str) -> Table:
+def read_delimited(data: bytes, name: str, options: FileOptions) -> Table:
     """The table in the bytes of a text file."""
     origin = Origin(name, "line")
-    text = _decode(data, name)
-    if re.match(r'\s*(\[\s*)?\{\s*"|\s*<(\?xml|!doctype|html|table)', text, re.IGNORECASE):
-        raise ConjugoError(f"{name} holds JSON, HTML or XML, not a table. Save it as CSV, Excel or Parquet.")
-    if declared := re.match(r'"?sep=([^"\r\n])"?[^\w\r\n]*(?=[\r\n])', text, re.IGNORECASE):
-        text = text[declared.end() :]
-    separator = declared[1] if declared else _detect_separator(text)
-    blocks = _blocks(text, separator, origin)
+    source = islice(_decoded_lines(data, name), options.skip, None)
+    first, separator = list(islice(source, HEAD_ROWS)), options.separator
+    if first and (declared := _DECLARATION.fullmatch(first[0])):
+        first[0], separator = "\n", separator or declared[1]
+    sample = _sample(first)
+    found, escaped = _dialect(sample, separator, name)
+    if separator is None:
+        separator = _NO_SEPARATOR if _is_one_column(sample, found) else found
+    blocks = _blocks(chain(first, source), separator, escaped, options.skip or 0, origin)
     head, lines = next(blocks, ([], np.empty(0, dtype=int)))
-    top = find_header(head, origin)
+    top, has_row_names = _header(head, options, origin)
+    header, notes = head[top], title_notes(head, top, lines[top], origin)
+    if separator == "," and options.decimal != "." and not any('"' in line for line in sample):
+        _refuse_split_numbers(head[top:], has_row_names, bool(notes), origin.place(lines[top]))
+    if has_row_names:
+        header = ["", *header]
+        notes.append(f"Took the first value in each row of {name} for a row name, as R writes them.")
     body = chain([(head[top + 1 :], lines[top + 1 :])], blocks)
-    grids, numbers = zip(*((_grid(block, head[top], origin), block[1]) for block in body), strict=True)
-    notes = title_notes(head, top, lines[top], origin)
-    return build_table(head[top], np.concatenate(grids), np.concatenate(numbers), origin, notes, separator)
+    grids, numbers = zip(*((_grid(block, header, origin), block[1]) for block in body), strict=True)
+    cells = np.concatenate(grids)
+    return build_table(header, cells, np.concatenate(numbers), origin, notes, options, separator)
 
 
-def _decode(data: bytes, name: str) -> str:
+def _decoded_lines(data: bytes, name: str) -> Iterator[str]:
     import chardet
 
-    found = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
-    if found is None:
+    found = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS, no_match_encoding=None)
+    if found["encoding"] is None:
         raise ConjugoError(
-            f"{name} is not text, or holds control characters. Unpack it if it is compressed, "
-            "or save it as CSV, Excel or Parquet."
+            f"{name} is not text in UTF-8, UTF-16 or Windows-1252, or holds control characters. Unpack it "
+            "if it is compressed, or save it as 'CSV UTF-8', Excel or Parquet."
         )
-    try:
-        return data.decode(found).replace("\0", "")  # fixed-width exports pad with NUL
-    except UnicodeError:
+    return io.TextIOWrapper(io.BytesIO(data), found["encoding"], errors="replace", newline=None)
+
+
+def _sample(lines: list[str]) -> list[str]:
+    """The first lines that are not blank or comments, without the spaces that line up columns."""
+    kept = [line for line in lines if line.strip() and not line.startswith("# ")]
+    count = sum(size < _SAMPLE_CHARACTERS for size in accumulate(map(len, kept)))
+    return [re.sub(" +", " ", line.strip(" \n")) for line in kept[: max(count, 5)]]
+
+
+def _dialect(sample: list[str], separator: str | None, name: str) -> tuple[str, bool]:
+    """The separator, and whether a backslash escapes a quotation mark, as in R's write.table."""
+    from clevercsv import Detector
+
+    with _detecting:
+        dialect = Detector().detect("\n".join(sample), delimiters=separator or _SEPARATORS)
+    if dialect is not None:
+        return dialect.delimiter or _NO_SEPARATOR, dialect.escapechar == "\\"
+    if separator is None:
+        raise ConjugoError(f"It is not clear what separates the values in {name}. {_ADVICE}")
+    return separator, False
+
+
+def _is_one_column(sample: list[str], separator: str) -> bool:
+    """CleverCSV prefers any split to none, but commas and spaces also stand inside numbers and names."""
+    if separator not in ", ":
+        return False
+    rows = [line.split(separator) for line in sample]
+    if 2 * sum(len(row) > 1 for row in rows) <= len(rows) and separator == " ":
+        return True
+    if sample[-1].startswith('"') or _are_numbered(rows[1:]):
+        return False
+    if separator == ",":
+        return len(rows[0]) == 1 and all(map(spellings.is_number, sample[1:]))
+    top = find_short_header(rows)
+    has_values = any(spellings.is_number(cell) or '"' in cell for cell in chain(*rows[1:]))
+    return not has_values or (top is not None and len(rows[top]) == 1)
+
+
+def _are_numbered(rows: list[list[str]]) -> bool:
+    """Whether the rows start with 1, 2, 3 and so on, for longer than chance would have it."""
+    return len(rows) > 4 and all(row[:1] == [str(number)] for number, row in enumerate(rows, 1))
+
+
+def _header(head: list[list[str]], options: FileOptions, origin: Origin) -> tuple[int, bool]:
+    """The position of the column names, and whether they leave out a first column of row names."""
+    is_first = options.skip is not None
+    short = find_short_header(head, is_first)
+    return (find_header(head, origin, is_first), False) if short is None else (short, True)
+
+
+def _refuse_split_numbers(rows: list[list[str]], has_row_names: bool, has_title: bool, place: str) -> None:
+    """Unquoted decimal commas can split the rows evenly, and pass for row names or for column names."""
+
+    def joins(row: list[str]) -> list[bool]:
+        return [left[-1:].isdigit() and right[:1].isdigit() for left, right in pairwise(row)]
+
+    body = [row for row in rows[1:] if len(row) > 1]
+    if has_title and len(rows[0]) > 1 and all(joins(rows[0])):
         raise ConjugoError(
-            f"The encoding of {name} is not UTF-8, UTF-16 or Windows-1252. Save it as 'CSV UTF-8'."
-        ) from None
+            f"The values on {place} look like numbers split at their decimal commas, not like column names. "
+            + _ADVICE
+        )
+    could_be_split = has_row_names and all(any(joins(row)) for row in body) and not _are_numbered(body)
+    if could_be_split and "." not in spellings.decimal_marks(chain(*body)):
+        raise ConjugoError(
+            f"Each row has one more value than there are names on {place}. If the first is a row name, "
+            'use read_table(path, decimal="."). If the numbers have a decimal comma, put quotes around '
+            "them or save the file with another separator."
+        )
 
 
-def _detect_separator(text: str) -> str:
-    lines = text[:_SAMPLE_CHARACTERS].splitlines()
-    if len(text) > _SAMPLE_CHARACTERS and len(lines) > 1:
-        lines.pop()
-    sample = "\n".join(line.strip(" ") for line in lines[:HEAD_ROWS] if not line.startswith("# "))
-    unquoted = re.sub(r'"[^"]*"', "_", sample)
-    bare = [line for line in unquoted.split("\n") if line.strip()] or [""]
-    # A separator is on most lines; the odd comma in a title or a label is not one.
-    present = [mark for mark in _SEPARATORS if 2 * sum(mark in line for line in bare) >= len(bare)]
-    if present == [","] and "," not in bare[0] and all(map(spellings.is_number, bare[1:])):
-        return ";"  # one column with decimal commas
-    if not present and _is_spaced(bare):
-        return " "
-    if len(present) < 2:
-        return present[0] if present else next((mark for mark in _SEPARATORS if mark in bare[0]), ",")
-    from clevercsv.consistency import ConsistencyDetector
-    from clevercsv.dialect import SimpleDialect
-
-    # Decimal commas may split the rows as evenly as the true separator, which is then on every line.
-    table = max((part.strip("\n").split("\n") for part in unquoted.split("\n\n")), key=len)
-    everywhere = [mark for mark in present if mark != "," and all(mark in line for line in table)]
-    dialects = {mark: SimpleDialect(mark, '"', "") for mark in everywhere or present}
-    scores = ConsistencyDetector(skip=False).compute_consistency_scores(sample, list(dialects.values()))
-    return max(dialects, key=lambda mark: scores[dialects[mark]].Q or 0)
-
-
-def _is_spaced(lines: list[str]) -> bool:
-    """Columns lined up with spaces, as against one column of names that hold spaces."""
-    rows = [line.split() for line in lines]
-    return len(rows) > 1 and min(map(len, rows)) > 1 and any(map(spellings.is_number, chain(*rows[1:])))
-
-
-def _blocks(text: str, separator: str, origin: Origin) -> Iterator[Block]:
+def _blocks(
+    lines: Iterable[str], separator: str, escaped: bool, skipped: int, origin: Origin
+) -> Iterator[Block]:
     """The rows in small blocks, so that only one block at a time exists as Python strings."""
-    source: Iterator[str] = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline=None)
     if separator == " ":
-        source = (line.strip() + "\n" for line in source)
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
+        lines = (line.strip() + "\n" for line in lines)
+    if escaped:  # csv's own escapechar would also drop the backslashes that R leaves alone
+        lines = (line.replace('\\"', '""') for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     while True:
-        first = reader.line_num + 1
+        first = skipped + reader.line_num + 1
         rows: list[list[str]] = []
         try:
             rows.extend(islice(reader, HEAD_ROWS))
@@ -104,11 +161,12 @@ def _blocks(text: str, separator: str, origin: Origin) -> Iterator[Block]:
             line = first + sum(map(_height, rows))
             raise ConjugoError(
                 f"The row on {origin.place(line)} cannot be split ({error}), most likely because of an "
-                'unmatched quotation mark. Close the quotes, and write a " inside a quoted value as "".'
+                'unmatched quotation mark. Close the quotes, and write a " inside a quoted value as "". '
+                + _ADVICE
             ) from None
         if not rows:
             return
-        if reader.line_num + 1 - first == len(rows):
+        if skipped + reader.line_num + 1 - first == len(rows):
             yield rows, np.arange(first, first + len(rows))
         else:
             yield rows, np.cumsum([first, *map(_height, rows[:-1])])
@@ -133,14 +191,15 @@ def _fit_row(row: list[str], header: list[str], place: str) -> list[str]:
         return row
     if len(row) > width and "".join(row[width:]).strip():
         raise ConjugoError(
-            f"There are {len(row)} values on {place}, but {width} column name{'s' * (width > 1)}. Name every "
-            "column, row names included, and put quotes around values that hold the separator, such as "
-            "numbers with a decimal comma."
+            f"There are {len(row)} values on {place}, but {width} column{'s' if width > 1 else ''}. Name "
+            "every column, and put quotes around values that hold the separator, such as numbers with a "
+            f"decimal comma. {_ADVICE}"
         )
     is_short = "".join(header[len(row) :]).strip() and "".join(row).strip()
     if is_short and not is_footnote(row, after_gap=True):
         raise ConjugoError(
             f"There {'is 1 value' if len(row) == 1 else f'are {len(row)} values'} on {place}, but {width} "
-            "column names. Keep the separators around a missing value, and check that the file is complete."
+            f"columns. Keep the separators around a missing value, and check that the file is complete. "
+            + _ADVICE
         )
     return row[:width] + [""] * (width - len(row))

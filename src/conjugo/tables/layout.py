@@ -1,6 +1,5 @@
 """Where the table is in a file or worksheet: its header, its rows, and what surrounds them."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -12,15 +11,15 @@ import numpy as np
 
 from conjugo.errors import ConjugoError
 from conjugo.tables import spellings
-from conjugo.tables.cells import Sheet
+from conjugo.tables.cells import UNCALCULATED, Sheet, uncalculated_error
 from conjugo.tables.column import Column
 from conjugo.tables.labels import label_key
+from conjugo.tables.options import FileOptions
 from conjugo.tables.table import Table
+from conjugo.tables.totals import find_total
 
 HEAD_ROWS = 200  # the header is looked for among this many rows
 _DETAIL_ROWS = 20
-
-_TOTAL = re.compile(r"(grand |sub-?)?(totals?|totale|totaal|sum|summe|gesamt|insgesamt):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -34,13 +33,15 @@ class Origin:
         return f"{self.unit} {number} of {self.name}"
 
 
-def find_header(head: Sequence[Sequence[Any]], origin: Origin) -> int:
+def find_header(head: Sequence[Sequence[Any]], origin: Origin, is_first: bool) -> int:
     """The position of the column names among the first rows, below any titles or export details."""
     texts = [[label_key(cell) for cell in row] for row in head]
     filled = {index: {i for i, text in enumerate(row) if text} for index, row in enumerate(texts) if any(row)}
     if not filled:
         raise ConjugoError(f"{origin.name} is empty. It needs a row of column names and rows of data.")
     order = list(filled)
+    if is_first:
+        return order[0]
     body = order[len(order) // 2 :]
     counts = Counter(column for index in body for column in filled[index])
     used = sorted(column for column, count in counts.items() if 2 * count > len(body))
@@ -49,7 +50,7 @@ def find_header(head: Sequence[Sequence[Any]], origin: Origin) -> int:
     named = [
         index
         for index, below in pairwise(order)
-        if all(map(_is_word, filter(None, texts[index]))) and any(map(spellings.is_number, texts[below]))
+        if _is_word_row(texts[index]) and any(map(spellings.is_number, texts[below]))
     ]
     candidates = (index for index in order if index in named or not "".join(texts[index]).startswith("# "))
     full = next((index for index in candidates if filled[index] >= needed), order[0])
@@ -64,6 +65,29 @@ def find_header(head: Sequence[Sequence[Any]], origin: Origin) -> int:
     # A repeat of the names is a second block of data, and the first must not be lost.
     fresh = [index for index in apart if set(filter(None, texts[index])).isdisjoint(texts[full])]
     return next((index for index in fresh if full < index < full + _DETAIL_ROWS), full)
+
+
+def find_short_header(head: Sequence[Sequence[str]], is_first: bool = False) -> int | None:
+    """The position of column names that leave out a first column of row names, as R's write.table does."""
+    order = [index for index, row in enumerate(head) if "".join(row).strip()]
+    widths = Counter(len(head[index]) for index in order[len(order) // 2 :])
+    width = max(widths, key=lambda count: (widths[count], count), default=0)
+    start = next((at for at, index in enumerate(order) if len(head[index]) == width), 0)
+    if start == 0 or (is_first and start > 1):
+        return None
+    top = order[start - 1]
+    names, body = head[top], [head[index] for index in order[start:] if len(head[index]) == width]
+    if len(names) != width - 1 or not all(names) or not any(row[-1].strip() for row in body):
+        return None
+    if len({row[0] for row in body} - {""}) < len(body):  # R's row names are distinct
+        return None
+    is_set_apart = order[start] > top + 1 or names[0].startswith("#")
+    is_title = is_set_apart or _is_word_row(body[0])
+    return None if is_title and not is_first else top
+
+
+def _is_word_row(texts: Sequence[str]) -> bool:
+    return all(_is_word(text.strip()) for text in texts if text.strip())
 
 
 def _is_word(text: str) -> bool:
@@ -84,6 +108,7 @@ def build_table(
     numbers: np.ndarray,
     origin: Origin,
     notes: list[str],
+    options: FileOptions,
     separator: str = "",
 ) -> Table:
     """A table from column names, a grid of cells with "" where empty, and each row's line or row number."""
@@ -91,6 +116,8 @@ def build_table(
         unicodedata.normalize("NFC", cell.strip()) if isinstance(cell, str) else label_key(cell)
         for cell in header
     ]
+    if formula := next((name for name in names if name.startswith(UNCALCULATED)), None):
+        raise uncalculated_error(formula)
     filled = cells != ""
     rows = np.flatnonzero(filled.any(axis=1))
     while len(rows) > 1 and sum(map(bool, names)) > 1 and _ends_in_footnote(cells, rows):
@@ -100,19 +127,23 @@ def build_table(
         rows = rows[1:]  # a row of units, for columns that have none
     if not len(rows):
         raise ConjugoError(f"{origin.name} has no rows of data below its column names. Check the export.")
-    if all(spellings.is_number(name) for name in names if name) and not _counts_from_zero(names):
+    are_numbers = all(spellings.is_number(name) for name in names if name)
+    if are_numbers and options.skip is None and not _counts_from_zero(names):
         raise ConjugoError(
-            f"{origin.name} starts with numbers, not column names. Add a row of names at the top."
+            f"{origin.name} starts with numbers, not column names. Add a row of names at the top. If the "
+            "numbers are the names, give the number of lines above them, as in read_table(path, skip=0)."
         )
     if gaps := int(rows[-1] - rows[0]) + 1 - len(rows):
         notes.append(f"Skipped {gaps:,} empty row{'s' * (gaps > 1)} in {origin.name}.")
     kept = rows if gaps else slice(rows[0], rows[-1] + 1)
     cells, numbers = cells[kept], numbers[kept]
-    _refuse_totals(cells, origin.place(numbers[-1]))
     shown = [index for index, name in enumerate(names) if name or filled[:, index].any()]
-    sheet = Sheet([cells[:, index] for index in shown], separator)
+    sheet = Sheet([cells[:, index] for index in shown], separator, options)
     columns = [Column(names[index] or f"column {index + 1}", cells[:, index], sheet) for index in shown]
-    return Table(columns, np.arange(len(cells)), _Places(origin, numbers), notes)
+    places = _Places(origin, numbers)
+    if not options.keep_totals:
+        _refuse_totals(columns, sheet, places)
+    return Table(columns, np.arange(len(cells)), places, notes)
 
 
 @dataclass(frozen=True)
@@ -139,14 +170,29 @@ def _counts_from_zero(names: list[str]) -> bool:
     return len(names) > 2 and names == [str(index) for index in range(len(names))]
 
 
-def _refuse_totals(cells: np.ndarray, place: str) -> None:
-    for column, cell in enumerate(cells[-1]):
-        is_total = isinstance(cell, str) and _TOTAL.fullmatch(cell) and len(cells) > 2
-        if is_total and np.count_nonzero(cells[:, column] == cell) == 1:
-            raise ConjugoError(
-                f"The last row, {place}, is labelled {cell!r} and looks like a row of totals, which would be "
-                "counted as data. Delete it; if it is data, move it above another row."
-            )
+def _refuse_totals(columns: list[Column], sheet: Sheet, places: _Places) -> None:
+    numbers, labels = [], []
+    for column, cells in zip(columns, sheet.columns, strict=True):
+        if _holds_numbers(cells):
+            numbers.append(column.reading.numbers)
+        else:
+            labels.append(cells)
+    if total := find_total(numbers, labels):
+        raise ConjugoError(
+            f"The values on {places(total.row)} are the {total.statistic} of {total.scope}. Delete any rows "
+            "of totals or means, which would be counted as data. If this row is data, use "
+            "read_table(path, keep_totals=True)."
+        )
+
+
+def _holds_numbers(cells: np.ndarray) -> bool:
+    """Judged from a few cells, since a long column of text is slow to read and may never be used."""
+    if cells.dtype == object and any(str(cell).startswith(UNCALCULATED) for cell in cells):
+        return False
+    texts = [label_key(cell) for cell in cells[:: max(1, len(cells) // 20)].tolist()]
+    return (
+        sum(map(spellings.is_number, texts)) > sum(not spellings.means_no_number(text) for text in texts) / 2
+    )
 
 
 def title_notes(head: Sequence[Sequence[Any]], header: int, number: int, origin: Origin) -> list[str]:

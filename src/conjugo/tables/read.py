@@ -1,6 +1,7 @@
 """The way in for any table."""
 
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,32 +9,57 @@ from typing import Any
 from conjugo.errors import ConjugoError
 from conjugo.tables.delimited import read_delimited
 from conjugo.tables.frames import read_frame
+from conjugo.tables.options import FileOptions, Markers, as_markers, as_separator
 from conjugo.tables.table import Table
 from conjugo.tables.workbook import read_workbook
 
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # zip (xlsx, xlsb, ods) and compound file (xls)
+_MARKUP_SIGNATURE = re.compile(
+    rb'(\xef\xbb\xbf)?\s*((\[\s*)?\{\s*"|<(\?xml|!doctype|html|table))', re.IGNORECASE
+)
 
 
-def read_table(source: Any, *, sheet: str | None = None) -> Table:
+def read_table(
+    source: Any,
+    *,
+    sheet: str | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    skip: int | None = None,
+    missing: Markers | None = None,
+    keep_totals: bool = False,
+) -> Table:
     """Read a data frame, a mapping of columns, the path of a local file, or "-" for standard input.
 
-    A file's first bytes, not its extension, decide whether it is text, a workbook or Parquet.
-    `sheet` names a worksheet; the default is the first visible one that is not empty.
+    A file's first bytes, not its extension, decide whether it is text, a workbook or Parquet. The options
+    are for text files and workbooks, and each replaces what would be inferred:
+
+    - `sheet` names a worksheet; the default is the first visible one that is not empty.
+    - `separator` is a character, "tab" or "space", and `decimal` is "." or ",".
+    - `skip` is the number of lines or rows above the column names.
+    - `missing` is what stands for no value, such as "NA" or ["n.d.", -999]. Among labels, nothing else but
+      an empty cell is then missing.
+    - `keep_totals` reads as data a row that is the sum or mean of others, which is otherwise an error.
     """
+    options = FileOptions(
+        sheet, as_separator(separator), decimal, skip, as_markers(missing), bool(keep_totals)
+    )
     if not isinstance(source, str | os.PathLike):
-        if sheet is not None:
-            raise ConjugoError("Only a workbook has sheets, and this data is in memory. Leave out the sheet.")
+        options.refuse("This data is in memory, not in a file")
         return source if isinstance(source, Table) else read_frame(source)
     data, name = _standard_input() if source == "-" else _file(os.fsdecode(source))
     if not data:
         raise ConjugoError(f"{name} is empty. It needs a row of column names and rows of data.")
     if data.startswith(_WORKBOOK_SIGNATURES):
-        return read_workbook(data, name, sheet)
-    if sheet is not None:
-        raise ConjugoError(f"{name} is not a workbook, so it has no sheet {sheet!r}. Leave out the sheet.")
+        options.refuse(f"{name} is a workbook", "separator")
+        return read_workbook(data, name, options)
+    options.refuse(f"{name} is not a workbook", "sheet")
     if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or b"\0" in data[:1000]):  # PAR1 is also a gene
+        options.refuse(f"{name} is a Parquet file")
         return _read_parquet(data, name)
-    return read_delimited(data, name)
+    if _MARKUP_SIGNATURE.match(data):
+        raise ConjugoError(f"{name} holds JSON, HTML or XML, not a table. Save it as CSV, Excel or Parquet.")
+    return read_delimited(data, name, options)
 
 
 def _standard_input() -> tuple[bytes, str]:

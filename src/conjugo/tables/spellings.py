@@ -1,18 +1,18 @@
 """How people write numbers, booleans, dates and missing values in a cell."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 # Not a number. Compared in lower case; "none" is left out, since it may mean zero.
 _NO_NUMBER = {"", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "#n/a", "<na>", "\\n", "missing"}
 _NO_NUMBER |= {".", "..", "?", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
 # Not a label. Compared exactly: Na is sodium, Nan a province, None a treatment and "-" a test result.
-NO_LABEL = {"N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N", ".", "?"}
+NO_LABEL = {"NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N", ".", "?"}
 
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 LETTER_PAIRS = ({"y": 1.0, "n": 0.0}, {"t": 1.0, "f": 0.0})
 
-_REGIONS = {"EU", "EMEA", "APAC", "LATAM"}
+_REGIONS = {"EMEA", "APAC", "LATAM"}
 _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?([-/])\d\d?\2(\d\d|\d{4})|\d\d?\.\d\d?\.\d{4}"
     r"|\d\d?[- ][^\W\d]{3,9}[- ]\d{4}|[^\W\d]{3,9} \d\d?, \d{4})([T ]\d\d?:\d\d.*)?|\d\d?:\d\d:\d\d(\.\d+)?"
@@ -40,11 +40,9 @@ def means_no_number(text: str) -> bool:
     return text.lower() in _NO_NUMBER or text == "None"
 
 
-def na_is_a_code(labels: Collection[str]) -> bool:
-    """Whether NA among these labels is Namibia or North America, not R's missing value."""
-    others = [label for label in labels if label and label != "NA" and label not in NO_LABEL]
-    codes = sum(len(label) == 2 and label.isalpha() and label.isupper() for label in others)
-    return 2 * codes > len(others) or not _REGIONS.isdisjoint(others)
+def is_code_like_na(label: str) -> bool:
+    """Whether NA beside this label could be Namibia or North America, as well as R's missing value."""
+    return label in _REGIONS or (len(label) == 2 and label.isalpha() and label.isupper() and label != "NA")
 
 
 def plain_number(text: str, mark: str) -> str | None:
