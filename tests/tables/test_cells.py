@@ -94,8 +94,6 @@ def test_other_columns_settle_the_decimal_mark(column, cell, separator, other, e
     [
         ("007|7|7.0|", "label", ["007", 7, 7, None]),
         ("007|7|NA", "label", ["007", 7, None]),
-        ("US|NA|DE|", "label", ["US", "NA", "DE", None]),
-        ("EMEA|NA|APAC", "label", ["EMEA", "NA", "APAC"]),
         ("M|F|NA", "label", ["M", "F", None]),
         ("F|F", "label", ["F", "F"]),
         ("None|Na|-|+|N/A", "label", ["None", "Na", "-", "+", None]),

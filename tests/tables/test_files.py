@@ -133,7 +133,7 @@ def test_lines_count_titles_gaps_and_breaks_inside_cells(read):
         ("x,y\n1,5,2,5\n3,5,4,5\n", "decimal comma"),
         ("x,y,z\n1,2,3\n4,5\n", "2 values on line 3"),
         ('x,y\n1,a\n2,"b\n3,c\n', "line 3 .* quotation mark"),
-        ("g,x\na,1\nb,2\nTotal,3\n", "line 4 .* totals"),
+        ("g,x\na,14\nb,27\nTotal,41\n", "line 4 .* totals"),
         ("x,y\n1,2\n\nx,y\n3,4\n", "line 4 of data.csv has 'x'"),
         ("Site,North\nx,y\n1,2\n", "column names are on line 2"),
         ("x,x,y\n1,2,3\n", "2 columns match 'x'"),

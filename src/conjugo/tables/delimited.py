@@ -24,7 +24,7 @@ from conjugo.tables.options import FileOptions
 from conjugo.tables.table import Table
 
 # What spreadsheets save. Offered every encoding, detectors mistake a few Western accents for other scripts.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
 _SEPARATORS = "\t;|, "
 _NO_SEPARATOR = "\N{INFORMATION SEPARATOR ONE}"  # for a file of one column
 _DECLARATION = re.compile(r'"?sep=([^"\n])"?\W*', re.IGNORECASE)
@@ -53,6 +53,8 @@ def read_delimited(data: bytes, name: str, options: FileOptions) -> Table:
     header, notes = head[top], title_notes(head, top, lines[top], origin)
     if separator == "," and options.decimal != "." and not any('"' in line for line in sample):
         _refuse_split_numbers(head[top:], has_row_names, bool(notes), origin.place(lines[top]))
+    if found == " " != separator and len({line.count(" ") for line in sample[1:]}) == 1:
+        notes.append(f'Read {name} as one column. read_table(path, separator="space") splits it at spaces.')
     if has_row_names:
         header = ["", *header]
         notes.append(f"Took the first value in each row of {name} for a row name, as R writes them.")
@@ -75,8 +77,12 @@ def _decoded_lines(data: bytes, name: str) -> Iterator[str]:
 
 
 def _sample(lines: list[str]) -> list[str]:
-    """The first lines that are not blank or comments, without the spaces that line up columns."""
-    kept = [line for line in lines if line.strip() and not line.startswith("# ")]
+    """The first lines of the table, without titles, comments or the spaces that line up columns."""
+    paragraphs = pairwise([-1, *(at for at, line in enumerate(lines) if not line.strip()), len(lines)])
+    top = max(paragraphs, key=lambda gaps: gaps[1] - gaps[0])[0] + 1
+    if top >= len(lines) or any(map(spellings.is_number, re.split(f"[{_SEPARATORS}]", lines[top].strip()))):
+        top = 0  # the longest paragraph starts with data, so its names are further up
+    kept = [line for line in lines[top:] if line.strip() and not line.startswith("# ")]
     count = sum(size < _SAMPLE_CHARACTERS for size in accumulate(map(len, kept)))
     return [re.sub(" +", " ", line.strip(" \n")) for line in kept[: max(count, 5)]]
 
@@ -105,9 +111,8 @@ def _is_one_column(sample: list[str], separator: str) -> bool:
         return False
     if separator == ",":
         return len(rows[0]) == 1 and all(map(spellings.is_number, sample[1:]))
-    top = find_short_header(rows)
     has_values = any(spellings.is_number(cell) or '"' in cell for cell in chain(*rows[1:]))
-    return not has_values or (top is not None and len(rows[top]) == 1)
+    return len(rows[0]) == 1 or not has_values
 
 
 def _are_numbered(rows: list[list[str]]) -> bool:
@@ -148,7 +153,7 @@ def _blocks(
 ) -> Iterator[Block]:
     """The rows in small blocks, so that only one block at a time exists as Python strings."""
     if separator == " ":
-        lines = (line.strip() + "\n" for line in lines)
+        lines = map(_between_spaces, lines)
     if escaped:  # csv's own escapechar would also drop the backslashes that R leaves alone
         lines = (line.replace('\\"', '""') for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
@@ -170,6 +175,12 @@ def _blocks(
             yield rows, np.arange(first, first + len(rows))
         else:
             yield rows, np.cumsum([first, *map(_height, rows[:-1])])
+
+
+def _between_spaces(line: str) -> str:
+    """A comment stays one cell."""
+    text = line.strip()
+    return '"{}"\n'.format(text.replace('"', '""')) if text.startswith("# ") else f"{text}\n"
 
 
 def _height(row: list[str]) -> int:

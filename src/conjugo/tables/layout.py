@@ -79,6 +79,8 @@ def find_short_header(head: Sequence[Sequence[str]], is_first: bool = False) -> 
     names, body = head[top], [head[index] for index in order[start:] if len(head[index]) == width]
     if len(names) != width - 1 or not all(names) or not any(row[-1].strip() for row in body):
         return None
+    if start > 1 and order[start - 2] == top - 1 and len(head[top - 1]) == len(names):
+        return None  # rows of a narrower table, with a ragged one below
     if len({row[0] for row in body} - {""}) < len(body):  # R's row names are distinct
         return None
     is_set_apart = order[start] > top + 1 or names[0].startswith("#")

@@ -8,7 +8,7 @@ that could have agreed (Bonferroni). So 1, 2, 3, a column of zeros and a design'
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,8 +16,11 @@ _FALSE_ALARM = 1e-3
 _END_ROWS = 500  # rows are tried this far from either end, and wherever a column is largest
 _FOOT_ROWS = 5  # a block of sums, means, standard deviations and the like
 _BEST_COLUMNS = 3  # columns are correlated, so more of them would overstate the evidence
-_MOST_DECIMALS = 10
-_INSIDE = 10  # how much rarer a summary is inside a table than at its end
+_RARER = 10  # the odds against a summary inside a table, and again against a mean there
+_LAST_SUM = 50  # how much less it takes for a sum in the last row, the usual place and the most harmful
+_PRECISION = 1.2e-7  # of a 32-bit float, which much data has been stored as
+_MOST_DECIMALS = 12
+_LARGEST = 1e100
 
 
 @dataclass(frozen=True)
@@ -28,155 +31,173 @@ class Total:
     chance: float
 
 
-def _units(values: np.ndarray) -> np.ndarray:
-    """The place value of each number's last digit."""
-    scales = 10.0 ** np.arange(_MOST_DECIMALS + 1)
-    scaled = values[:, None] * scales
-    whole = np.abs(scaled - np.round(scaled)) <= 1e-14 * np.abs(scaled)
-    whole[:, -1] = True
-    return 1 / scales[whole.argmax(axis=1)]
+def find_total(numbers: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> Total | None:
+    """A row that sums or averages others, given the columns of numbers and the cells of the rest."""
+    numbers = [column for column in numbers if np.count_nonzero(np.abs(column) < _LARGEST) > 2]
+    if not numbers:
+        return None
+    size = len(numbers[0])
+    largest = [np.nanargmax(np.abs(column)) for column in numbers]
+    rows = np.unique(np.r_[: min(size, _END_ROWS), max(size - _END_ROWS, 0) : size, largest])
+    columns = [_Column(column, rows) for column in numbers]
+    measured = [column for column in columns if not column.is_progression]
+    if not measured:
+        return None
+    search = _Search(measured, rows, _rarity(columns, [cells[rows] for cells in labels]))
+    found = min(search.candidates(), key=lambda total: total.chance)
+    return found if found.chance < _FALSE_ALARM else None
 
 
 class _Column:
-    """The running sums of a column, and what it takes to judge the cells of the rows that are tried."""
+    """What it takes to judge a column's cells in the rows that are tried.
+
+    A tally has three rows: the count of values, the count of those that are not zero, and their sum.
+    """
 
     def __init__(self, numbers: np.ndarray, rows: np.ndarray) -> None:
-        present = np.abs(numbers) < 1e100
+        present = np.abs(numbers) < _LARGEST
         filled = np.where(present, numbers, 0)
         self.present, self.values = present[rows], filled[rows]
-        running = np.stack([present, filled != 0, filled]).astype(float).cumsum(axis=1)
-        self.whole, self.through = running[:, -1:], running[:, rows]
-        self.own = np.stack([self.present, self.values != 0, self.values])
-        self.units = _units(self.values)
-        usual = np.sort(self.units[self.present])
-        self.unit = usual[len(usual) // 4] if len(usual) else 1.0
+        tally = np.stack([present, filled != 0, filled])
+        self.own = tally[:, rows]
+        self.above = tally.cumsum(axis=1)[:, rows] - self.own
+        self.below = tally.sum(axis=1, keepdims=True) - self.above - self.own
+        # What is constant within a group equals the group's mean.
+        same = numbers[1:] == numbers[:-1]
+        self.is_repeat = (np.r_[False, same] | np.r_[same, False])[rows]
         self.noise = 1e-13 * np.abs(filled).sum()
+        self.units = _last_digits(self.values)
+        self.unit = np.sort(self.units[self.present])[self.present.sum() // 4]
+        # The values may be multiples of more than their last digit, as 100, 250 and 300 are of 50.
+        steps = np.round(np.clip(self.values / self.unit, -(2**53), 2**53)).astype(np.int64)
+        self.spacing = max(np.gcd.reduce(steps[self.units >= self.unit]), 1) * self.unit
+        resolution = np.where(self.units < self.unit, self.units, self.spacing)
+        self.window = np.maximum(resolution, np.maximum(self.noise, _PRECISION * np.abs(self.values)))
         ordered = np.sort(numbers[present])
         self.density, self.ties = _density(ordered, self.values)
-        self.step = self._step()
         # A counter or a dilution series says nothing either way, and a symmetric design has a centre.
-        self.is_designed = _is_progression(numbers[present])
+        self.is_progression = _is_progression(numbers[present])
         self.is_symmetric = np.ptp(ordered + ordered[::-1]) <= self.noise
 
-    def _step(self) -> np.ndarray:
-        """The spacing of the values that the column can take, such as 50 for 100, 250 and 300."""
-        finest = np.minimum(self.units, self.unit)
-        steps = np.round(self.values / self.unit)
-        if np.abs(steps).max() > 2**53:
-            return finest
-        return np.where(self.units < self.unit, finest, max(np.gcd.reduce(steps.astype(int)), 1) * self.unit)
-
-    def chances(self, others: np.ndarray, statistic: str) -> np.ndarray:
-        """NaN where a cell disagrees. `others` has the count, the count of nonzeros and the sum."""
-        count, nonzero, total = np.maximum(others[0], 1), others[1], others[2]
+    def chances(self, tally: np.ndarray, statistic: str) -> np.ndarray:
+        """That each cell is so near this statistic of the tallied rows, or NaN where it disagrees."""
+        count, nonzero, total = np.maximum(tally[0], 1), tally[1], tally[2]
         divisor = count if statistic == "mean" else 1
         gap = np.abs(self.values - total / divisor)
-        # The rows may be rounded as displayed too: three standard deviations of their errors' sum.
-        rounding = self.unit * np.minimum(count / 2, 3 * np.sqrt(count / 12))
-        agrees = gap <= np.minimum(self.units, 1) / 2 + (rounding + self.noise) / divisor
-        chance = np.maximum(self.ties, self.density * np.maximum(self.step, 4 * gap))
-        is_trivial = (nonzero < (1 if statistic == "mean" else 2)) | (others[0] < 2)
-        if statistic == "mean" and self.is_symmetric:
-            is_trivial[:] = True
-        return np.where(agrees & self.present, np.where(is_trivial, 1, np.minimum(chance, 1)), np.nan)
+        # The other rows may be rounded as displayed too: three standard deviations of their summed errors.
+        rounding = self.spacing * np.minimum(count / 2, 3 * np.sqrt(count / 12))
+        agrees = self.present & (gap <= self.units / 2 + (rounding + self.noise) / divisor)
+        chance = np.clip(self.density * np.maximum(self.window, 4 * gap), self.ties, 1)
+        is_trivial = (count < 2) | self.is_symmetric | self.is_repeat if statistic == "mean" else nonzero < 2
+        return np.where(agrees, np.where(is_trivial, 1, chance), np.nan)
+
+
+def _last_digits(values: np.ndarray) -> np.ndarray:
+    """The place value of each number's last decimal."""
+    scales = 10.0 ** np.arange(_MOST_DECIMALS + 1)
+    scaled = values[:, None] * scales
+    is_whole = np.abs(scaled - np.round(scaled)) <= _PRECISION * np.abs(scaled)
+    is_whole[:, -1] = True
+    return 1 / scales[is_whole.argmax(axis=1)]
 
 
 def _density(ordered: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """At each of a column's values, the density of the others and the share of them that equal it."""
-    size = len(ordered)
+    size, tiny = len(ordered), 1 / _LARGEST
     left, right = np.searchsorted(ordered, values, "left"), np.searchsorted(ordered, values, "right")
     reach = max(1, math.isqrt(size) // 2)
     low, high = np.maximum(left - reach, 0), np.minimum(right - 1 + reach, size - 1)
-    width = np.maximum(ordered[high] - ordered[np.minimum(low, size - 1)], 1e-100)
-    density = np.maximum(high - low, 1) / size / width
+    density = np.maximum(high - low, 1) / size / np.maximum(ordered[high] - ordered[low], tiny)
     # Beyond all the others, the tail is taken to be as heavy as Cauchy's.
-    largest = max(np.sort(np.abs(np.r_[ordered[:2], ordered[max(size - 2, 2) :]]))[-2], 1e-100)
-    beyond = np.abs(values) > largest
-    tail = largest / size / np.maximum(np.abs(values) * (np.abs(values) - largest), 1e-100)
-    ties = np.maximum(right - left - 1, 0) / size
-    return np.where(beyond, np.minimum(tail, density), density), ties
+    next_largest = np.sort(np.abs(np.r_[ordered[:2], ordered[max(size - 2, 2) :]]))[-2]
+    excess = np.abs(values) - next_largest
+    tail = np.maximum(next_largest, np.abs(values) / size) / size / np.maximum(np.abs(values) * excess, tiny)
+    return np.where(excess > 0, np.minimum(tail, density), density), np.maximum(right - left - 1, 0) / size
 
 
 def _is_progression(values: np.ndarray) -> bool:
-    steps, ratios = np.diff(values), np.diff(np.log(np.maximum(np.abs(values), 1e-100)))
-    return bool(np.ptp(steps) <= 1e-9 * abs(steps[0]) or (len(values) > 3 and np.ptp(ratios) < 1e-9))
+    steps, log_ratios = np.diff(values), np.diff(np.log(np.maximum(np.abs(values), 1 / _LARGEST)))
+    return bool(np.ptp(steps) <= 1e-9 * abs(steps[0]) or (len(values) > 3 and np.ptp(log_ratios) < 1e-9))
 
 
-def _row_chances(columns: Sequence[_Column], others: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, the chance of agreeing so well with these other rows, and whether it is as a sum."""
-    pairs = list(zip(columns, others, strict=True))
-    sums = np.array([column.chances(other, "sum") for column, other in pairs])
-    means = np.array([column.chances(other, "mean") for column, other in pairs])
-    filled = np.sum([column.present for column in columns], axis=0)
-    chances = np.sort(np.fmin(sums, means), axis=0)  # NaN sorts last
-    agreeing = (~np.isnan(chances)).sum(axis=0)
-    result, product = np.ones(len(filled)), np.ones(len(filled))
-    for taken, chance in enumerate(chances[:_BEST_COLUMNS]):
-        product = product * chance * (filled - taken) / np.maximum(agreeing - taken, 1)
-        result = np.fmin(result, product)
-    # A row of sums may also hold rates and years. A lone mean among other values was put in for a gap.
-    is_sum = np.fmin.reduce(sums, axis=0, initial=np.inf) <= chances[0] ** 0.5
-    is_mean = 3 * agreeing >= 2 * filled
-    penalty = np.where(agreeing < filled, np.where(is_sum, 2, _INSIDE), 1)
-    return np.where(is_sum | is_mean, result * penalty, 1), is_sum
-
-
-def _rarity(labels: Sequence[np.ndarray], columns: Sequence[_Column], rows: np.ndarray) -> np.ndarray:
-    """The least share of rows that look as each does in some column: blank, a lone label, more decimals."""
-    shares = [np.ones(len(rows))]
-    for column in columns:
-        for odd in (~column.present, column.present & (column.units < column.unit)):
-            shares.append(np.where(odd, odd.mean(), 1))
+def _rarity(columns: Sequence[_Column], labels: Sequence[np.ndarray]) -> np.ndarray:
+    """For each row, the least share of rows that are odd as it is: a blank, more decimals, a lone label."""
+    oddities = [~column.present for column in columns]
+    oddities += [column.units < column.unit for column in columns]
     for cells in labels:
-        texts = cells[rows].astype(np.dtypes.StringDType())
+        texts = cells.astype(np.dtypes.StringDType())
         _, codes, counts = np.unique(texts, return_inverse=True, return_counts=True)
-        for odd in (texts == "", counts[codes] == 1):
-            shares.append(np.where(odd, odd.mean(), 1))
-    return np.min(shares, axis=0)
+        oddities += [texts == "", counts[codes] == 1]
+    return np.min([np.where(odd, odd.mean(), 1) for odd in oddities], axis=0)
 
 
-def _candidates(columns: list[_Column], rows: np.ndarray, rarity: np.ndarray) -> Iterator[Total]:
-    """The best row of each kind. After a subtotal the sums start again, and the next adds its evidence."""
-    size = rows[-1] + 1
+@dataclass(frozen=True)
+class _Search:
+    columns: Sequence[_Column]
+    rows: np.ndarray
+    rarity: np.ndarray
 
-    def best(others: list[np.ndarray], tries: np.ndarray, scope: str) -> tuple[int, Total]:
-        chances, is_sum = _row_chances(columns, others)
-        chances = np.where(chances < 0.1, chances * rarity, 1) * np.where(
-            tries > 1, np.where(is_sum, 1, 30), 1
-        )
-        at = int(np.argmin(chances * tries))
-        return at, Total(int(rows[at]), "sum" if is_sum[at] else "mean", scope, chances[at] * tries[at])
+    def candidates(self) -> Iterator[Total]:
+        """The likeliest summary of all other rows, of those above it and of those below it."""
+        rows, last = self.rows, self.rows[-1]
+        above, below = [one.above for one in self.columns], [one.below for one in self.columns]
+        others = [one.above + one.below for one in self.columns]
+        yield self._best(others, "the other rows", (rows == 0) | (rows == last), 1)
+        yield self._best(others, "the other rows", rows >= 0, _RARER * len(rows), is_inside=True)
+        for tallies, side, beyond in ((above, "above", last - rows), (below, "below", rows)):
+            scope = f"the rows {side} it"
+            yield self._best(tallies, scope, (beyond < _FOOT_ROWS) & (2 * beyond < last), _FOOT_ROWS)
+            yield self._subtotal(tallies, scope, beyond)
 
-    tries = np.where((rows == 0) | (rows == size - 1), 1, _INSIDE * size)
-    yield best([column.whole - column.own for column in columns], tries, "the other rows")[1]
-    above = [column.through - column.own for column in columns]
-    below = [column.whole - column.through for column in columns]
-    for others, scope, left in (
-        (above, "the rows above it", size - 1 - rows),
-        (below, "the rows below it", rows),
-    ):
-        is_foot = (left < _FOOT_ROWS) & (2 * left < size - 2)
-        at, first = best(others, np.where(is_foot, _INSIDE, _INSIDE * size), scope)
-        yield first
-        rest = [
-            np.where(left < left[at], other - (other + column.own)[:, [at]], 0)
-            for column, other in zip(columns, others, strict=True)
-        ]
-        second = best(rest, np.full(len(rows), size), scope)[1]
-        yield Total(first.row, first.statistic, scope, first.chance * max(second.chance, _FALSE_ALARM))
+    def _subtotal(self, tallies: Sequence[np.ndarray], scope: str, beyond: np.ndarray) -> Total:
+        """The first of two or more, after each of which the sums start again."""
+        found: list[Total] = []
+        tried = beyond > 2
+        for _ in range(3):
+            found.append(self._best(tallies, scope, tried, len(self.rows), is_inside=True))
+            at = np.searchsorted(self.rows, found[-1].row)
+            tallies = [
+                one - (one + column.own)[:, [at]] for column, one in zip(self.columns, tallies, strict=True)
+            ]
+            tried = beyond < beyond[at]
+            if len(found) == 2 and beyond[at] < _FOOT_ROWS:
+                break
+        # One coincidence, however close, does not make two. Subtotals that stop midway are doubtful.
+        first, second = (max(total.chance, _FALSE_ALARM / _RARER) for total in found[:2])
+        doubt = np.clip(found[2].chance, 1, 1 / _FALSE_ALARM) if len(found) == 3 else 1
+        return replace(found[0], chance=_RARER * first * second * doubt)
+
+    def _are_exact_sums(self, tallies: Sequence[np.ndarray]) -> bool:
+        """Whether every number in the last row is its tally's sum, with no allowance for rounding."""
+        pairs = zip(self.columns, tallies, strict=True)
+        return all(abs(one.values[-1] - tally[2, -1]) <= one.noise for one, tally in pairs if one.present[-1])
+
+    def _best(
+        self, tallies: Sequence[np.ndarray], scope: str, tried: np.ndarray, odds: int, is_inside: bool = False
+    ) -> Total:
+        """Of the rows tried, the nearest to its tally. `odds` are those against a summary in any one."""
+        pairs = list(zip(self.columns, tallies, strict=True))
+        sums = np.array([column.chances(tally, "sum") for column, tally in pairs])
+        means = np.array([column.chances(tally, "mean") for column, tally in pairs])
+        is_sum = np.nan_to_num(sums, nan=1).min(axis=0) ** 2 < np.nan_to_num(means, nan=1).min(axis=0)
+        filled = np.sum([column.present for column in self.columns], axis=0)
+        chances, share = _joint_chances(np.fmin(sums, means), filled)
+        # A row of sums may also hold rates and years. A lone mean among other values was put in for a gap.
+        is_enough = share >= np.where(is_sum, 1 / 2 if is_inside else 0, 2 / 3)
+        chances = np.where(tried & is_enough & (chances < 0.1), chances * self.rarity * odds, np.inf)
+        if is_inside:
+            chances[~is_sum] *= _RARER
+        elif is_sum[-1] and self._are_exact_sums(tallies):
+            chances[-1] /= _LAST_SUM
+        at = np.argmin(chances)
+        return Total(int(self.rows[at]), "sum" if is_sum[at] else "mean", scope, float(chances[at]))
 
 
-def find_total(numbers: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> Total | None:
-    """A row that sums or averages others, given the columns of numbers and the cells of the rest."""
-    numbers = [column for column in numbers if np.count_nonzero(np.abs(column) < 1e100) > 2]
-    if not numbers:
-        return None
-    size = len(numbers[0])
-    largest = np.array([np.nanargmax(np.abs(column)) for column in numbers], dtype=int)
-    rows = np.unique(np.r_[: min(size, _END_ROWS), max(size - _END_ROWS, 0) : size, largest])
-    columns = [_Column(column, rows) for column in numbers]
-    measured = [column for column in columns if not column.is_designed]
-    if not measured:
-        return None
-    found = min(_candidates(measured, rows, _rarity(labels, columns, rows)), key=lambda total: total.chance)
-    return found if found.chance < _FALSE_ALARM else None
+def _joint_chances(chances: np.ndarray, filled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From the chances by column and row, each row's chance and the share of its cells that agree."""
+    agreeing = np.count_nonzero(~np.isnan(chances), axis=0)
+    least, product = np.ones(len(filled)), np.ones(len(filled))
+    for taken, chance in enumerate(np.sort(chances, axis=0)[:_BEST_COLUMNS]):  # NaN sorts last
+        product = product * chance * (filled - taken) / np.maximum(agreeing - taken, 1)
+        least = np.fmin(least, product)
+    return least * np.where(agreeing < filled, 2, 1), agreeing / np.maximum(filled, 1)
