@@ -23,7 +23,7 @@ def test_code_is_built_again_only_when_its_source_changes(fetch, tmp_path):
 
 def test_code_is_built_again_when_an_import_changes(fetch, tmp_path, monkeypatch):
     monkeypatch.setattr("conjugo.native.library._PACKAGE", tmp_path)
-    for name in ("native/library", "native/machine", "native/export"):
+    for name in ("native/library", "native/machine", "native/export", "files", "errors"):
         (tmp_path / f"{name}.py").parent.mkdir(exist_ok=True)
         (tmp_path / f"{name}.py").touch()
     (tmp_path / "kernels").mkdir()
