@@ -49,7 +49,7 @@ def test_other_files_are_named_for_what_they_are(path, tmp_path):
     refused(tmp_path, "no file")
     refused(3, "name of a file")
     with h5py.File(path, "r+") as file:
-        file.attrs["conjugo_format_version"] = 2
+        file.attrs["conjugo_format_version"] = 99
     refused(path, "newer conjugo.*Upgrade")
     with h5py.File(path, "r+") as file:
         del file.attrs["conjugo_format_version"]
@@ -163,7 +163,7 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("conjugo.storage.netcdf.write_document", full)
+        patch.setattr("os.fsync", full)
         with pytest.raises(cj.ConjugoError, match="No space left"):
             fit.save(path)
     assert path.read_bytes() == before

@@ -21,7 +21,7 @@ from conjugo.model import Dims
 from conjugo.storage.fields import Record, require, text
 from conjugo.tables import Label
 
-VERSION = 1
+VERSION = 2
 _VERSION_KEY = "conjugo_format_version"
 _LONGEST_NAME = 200  # bytes; NetCDF allows 256, and suffixes follow
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")

@@ -8,6 +8,7 @@ from typing import Any
 
 from conjugo.errors import ConjugoError
 from conjugo.tables.delimited import read_delimited
+from conjugo.tables.folder import read_folder
 from conjugo.tables.frames import read_frame
 from conjugo.tables.options import FileOptions, Markers, as_markers, as_separator
 from conjugo.tables.table import Table
@@ -29,7 +30,7 @@ def read_table(
     missing: Markers | None = None,
     keep_totals: bool = False,
 ) -> Table:
-    """Read a data frame, a mapping of columns, the path of a local file, or "-" for standard input.
+    """Read a data frame, a mapping of columns, a local file or Parquet folder, or "-" for standard input.
 
     A file's first bytes, not its extension, decide whether it is text, a workbook or Parquet. The options
     are for text files and workbooks, and each replaces what would be inferred:
@@ -47,6 +48,9 @@ def read_table(
     if not isinstance(source, str | os.PathLike):
         options.refuse("This data is in memory, not in a file")
         return source if isinstance(source, Table) else read_frame(source)
+    if source != "-" and os.path.isdir(os.path.expanduser(source)):
+        options.refuse(f"{os.fspath(source)} is a folder of Parquet files")
+        return read_folder(source)
     data, name = _standard_input() if source == "-" else _file(os.fsdecode(source))
     if not data:
         raise ConjugoError(f"{name} is empty. It needs a row of column names and rows of data.")
@@ -75,8 +79,6 @@ def _file(text: str) -> tuple[bytes, str]:
     except (OSError, ValueError) as error:
         if "://" in text:
             message = f"{text!r} is an address, and only local files are read. Download it first."
-        elif os.path.isdir(path):
-            message = f"{text!r} is a folder. Name one file in it."
         elif isinstance(error, FileNotFoundError):
             message = f"There is no file {text!r}. Check the name and the working folder."
         else:
