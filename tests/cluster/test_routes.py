@@ -284,3 +284,12 @@ def test_a_model_by_hand_takes_categorized_columns(table):
 
     found = build(dd.from_pandas(table, npartitions=3).categorize()).plan().compact
     assert_same_model(found, build(table).structure, "categorize")
+
+
+def test_a_partition_is_read_as_part_of_its_whole_column(table, tmp_path):
+    """Alone, N would be a label and 1,250 a thousand or so."""
+    frame = table.assign(flag=np.where(table.t, "Y", "N"), dose=np.where(table.x > 0, "0,5", "1,250"))
+    frame.to_parquet(tmp_path / "table", partition_cols=["flag", "dose"])
+    assert_same_formula("flag ~ dose", tmp_path / "table", frame, "bernoulli")
+    found, expected = (cj.rates(data, events="flag", by="f", seed=1) for data in (tmp_path / "table", frame))
+    assert found.totals.events.tolist() == expected.totals.events.tolist()

@@ -1,6 +1,6 @@
 """What a formula learns from one partition, in a form that merges with what it learns from the others."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -39,17 +39,18 @@ def _describing_rows(numbers: Array) -> np.ndarray:
 
 @dataclass(frozen=True)
 class FormulaReader:
-    """How every worker reads its partitions: the formula, and the columns that hold labels."""
+    """How every worker reads its partitions: the formula, and what `PartitionTable` needs of the whole."""
 
     encoder: FormulaEncoder
     labelled: frozenset[str]
+    elsewhere: Mapping[str, Sequence[Any]] | None = None
 
     def table(self, frame: Any) -> PartitionTable:
         """Of rows that a worker has read and checked already."""
-        return PartitionTable(frame, lambda _: "a row of the data", self.labelled)
+        return PartitionTable(frame, lambda _: "a row of the data", self.labelled, self.elsewhere)
 
     def complete(self, partition: Partition) -> tuple[PartitionTable, Losses]:
-        table = PartitionTable(partition.frame, partition.where, self.labelled)
+        table = PartitionTable(partition.frame, partition.where, self.labelled, self.elsewhere)
         losses, kept = find_losses(self.encoder, table)
         return table if kept is None else table.rows(np.flatnonzero(kept)), losses
 
@@ -106,7 +107,7 @@ class FormulaReader:
         return self.encoder.family.name == "normal" and intercepts and parsed.additions.keys() <= {"weights"}
 
     def scatter_inputs(self, scatter: Scatter) -> tuple[dict[str, Array], np.ndarray, Array]:
-        """The numeric inputs, the cell and the weight of rows that stand for all those in `scatter`."""
+        """The numeric inputs, the group and the weight of rows that stand for all those in `scatter`."""
         places, values, weights = scatter.rows()
         inputs = {PREDICTORS: values[:, :-1], self.encoder.response: values[:, -1]}
         return inputs, places, weights
@@ -117,11 +118,9 @@ class FormulaReader:
         terms = [*filter(None, parsed.fixed), (parsed.response,)]
         names = [term[0].value for term in terms if len(term) == 1 and term[0].kind == "name"]
         plain = len(names) == len(terms) and not (parsed.offsets or parsed.additions)
-        return (
-            [table.numbers(name) for name in names]
-            if plain and all(map(table.is_safe_to_square, names))
-            else None
-        )
+        if plain and all(map(table.is_safe_to_square, names)):
+            return [table.numbers(name) for name in names]
+        return None
 
     def _scatter(self, table: PartitionTable, columns: list[Array], weights: Array | None) -> Scatter:
         if not (groups := self.encoder.parsed.groups):
@@ -181,11 +180,12 @@ def merge_summaries(reader: FormulaReader, *summaries: FormulaSummary) -> Formul
     if not (parts := [one for one in summaries if one.rows]):
         return FormulaSummary(losses)
     rows = losses.rows - losses.dropped
-    measures, scatter = [p.measures for p in parts if p.measures], [p.scatter for p in parts if p.scatter]
+    measures = [part.measures for part in parts if part.measures]
+    scatters = [part.scatter for part in parts if part.scatter]
     return FormulaSummary(
         losses,
         reader.representatives(reader.table(stack_frames([part.representatives for part in parts]))),
         stack_frames([_evenly(part.sample, -(-_SAMPLE_ROWS * part.rows // rows)) for part in parts]),
         merge_measures(*measures) if measures else None,
-        merge_scatters(*scatter) if scatter else None,
+        merge_scatters(*scatters) if scatters else None,
     )

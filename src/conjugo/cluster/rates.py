@@ -16,7 +16,8 @@ from conjugo.tools.rates.totals import Totals, total_rows
 
 
 def _of_partition(by: str, roles: list[str | None], partition: Partition) -> tuple[Totals, Losses]:
-    table = PartitionTable(partition.frame, partition.where, text_columns(partition.frame) & {by})
+    flags = {str(roles[0]): ["yes"]}  # events may be yes and no, and a partition may have only N
+    table = PartitionTable(partition.frame, partition.where, text_columns(partition.frame) & {by}, flags)
     unlabelled = table.missing(by)
     lost = np.any([unlabelled, *(table.missing(name) for name in roles if name)], axis=0)
     losses = Losses(len(table), int(lost.sum()), first=table.where(int(lost.argmax())) if lost.any() else "")

@@ -40,6 +40,7 @@ from conjugo.model.partitioned import absent_inputs
 from conjugo.model.structure import Term
 from conjugo.numerics.scatter import Scatter
 from conjugo.tables import read_table
+from conjugo.tables.labels import distinct_values
 
 
 def _read(reader: FormulaReader, structure: Structure, partition: Partition) -> dict[str, Array]:
@@ -141,7 +142,8 @@ def learn_model(
     reader = FormulaReader(encoder, text_columns(empty))
     found = _first_pass(reader, tasks, empty)
     if found.rows and (misread := _misread(reader, found.representatives)):
-        reader = FormulaReader(encoder, reader.labelled - misread)
+        examples = {name: distinct_values(name, found.representatives[name])[1] for name in misread}
+        reader = FormulaReader(encoder, reader.labelled - misread, examples)
         found = _first_pass(reader, tasks, found.representatives)
     note_losses(encoder, found.losses)
     representatives, sample = reader.table(found.representatives), reader.table(found.sample)

@@ -1,6 +1,6 @@
 """A partition as a `Table`, which reads its columns as every other partition does, and seldom copies them."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +10,7 @@ from conjugo.numerics.scatter import Coding
 from conjugo.tables import Label, Table, label_key
 from conjugo.tables.cells import Kind
 from conjugo.tables.column import Column
-from conjugo.tables.labels import as_label, distinct_values, is_missing
+from conjugo.tables.labels import distinct_values, is_missing, label_of
 
 _DENSE_RANGE = 1 << 16  # whole numbers that span no more than this are their own codes
 
@@ -47,26 +47,45 @@ def code_jointly(codings: Sequence[Coding]) -> Coding:
 @lru_cache(maxsize=1 << 17, typed=True)
 def _label(value: Any) -> Label | None:
     """Remembered, since the next partition has much the same labels."""
-    return None if is_missing(value) or not (key := label_key(value)) else as_label(key)
+    return None if is_missing(value) or not label_key(value) else label_of(value)
 
 
 class PartitionTable(Table):
-    """The `labelled` columns are labels whatever they hold here: "NA" alone may be a region's code."""
+    """The `labelled` columns are labels whatever they hold here: "NA" alone may be a region's code.
 
-    def __init__(self, frame: Any, place: Callable[[int], str], labelled: Collection[str]) -> None:
+    Other text is read along with the values that its column has `elsewhere`: beside Y, N means no.
+    """
+
+    def __init__(
+        self,
+        frame: Any,
+        place: Callable[[int], str],
+        labelled: Collection[str],
+        elsewhere: Mapping[str, Sequence[Any]] | None = None,
+    ) -> None:
+        self._elsewhere = elsewhere or {}
         self._series = {str(name): values for name, values in frame.items()}
-        super().__init__([Column(*item) for item in self._series.items()], np.arange(len(frame)), place)
+        super().__init__(
+            [self._as_column(*item) for item in self._series.items()], np.arange(len(frame)), place
+        )
         self.frame, self._labelled = frame, labelled
         self._codings: dict[str, Coding] = {}
         self._labels: dict[str, np.ndarray] = {}
         self._ends: dict[str, tuple[float, float]] = {}
 
+    def _as_column(self, name: str, values: Any) -> Column:
+        return Column(name, values, elsewhere=self._elsewhere.get(name, ()))
+
     def rows(self, chosen: np.ndarray) -> "PartitionTable":
         """The table of the rows at these positions."""
-        return PartitionTable(self.frame.take(chosen), lambda row: self.where(chosen[row]), self._labelled)
+        return PartitionTable(
+            self.frame.take(chosen), lambda row: self.where(chosen[row]), self._labelled, self._elsewhere
+        )
 
     def without(self, names: Collection[str]) -> "PartitionTable":
-        return PartitionTable(self.frame.drop(columns=list(names)), self._place, self._labelled)
+        return PartitionTable(
+            self.frame.drop(columns=list(names)), self._place, self._labelled, self._elsewhere
+        )
 
     def keeping(self, name: str, labels: Iterable[Label], *, numeric: bool = False) -> "PartitionTable":
         """The labels that a fit knows came from these very rows."""
@@ -99,9 +118,10 @@ class PartitionTable(Table):
             if name in self._labelled:
                 codes, found = distinct_values(name, examples)
                 self._labels[name] = np.array([*map(_label, found)], dtype=object)[codes]
+            elif self._stores(name, "iu"):
+                self._labels[name] = examples.to_numpy(object)
             else:
-                whole = self._stores(name, "iu")
-                self._labels[name] = examples.to_numpy(object) if whole else Column(name, examples).labels()
+                self._labels[name] = self._as_column(name, examples).labels()
         return self._labels[name]
 
     def kind(self, name: str) -> Kind:

@@ -1,6 +1,6 @@
 """One column of a table, interpreted when first used."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 from enum import Enum
@@ -25,10 +25,16 @@ from conjugo.tables.matching import (
 
 
 class Column:
-    """Values in any container. They are read as a whole, so that a subset of rows means the same."""
+    """Values in any container. They are read as a whole, so that a subset of rows means the same.
 
-    def __init__(self, name: str, values: Any, sheet: Sheet | None = None) -> None:
+    If they are one partition of a column, `elsewhere` has examples of the values in the others.
+    """
+
+    def __init__(
+        self, name: str, values: Any, sheet: Sheet | None = None, elsewhere: Sequence[Any] = ()
+    ) -> None:
         self.name = name
+        self._elsewhere = elsewhere
         self._values = values.array.__arrow_array__() if is_arrow_backed(values) else values
         self._sheet = sheet
         self._known: frozenset[Label] = frozenset()
@@ -43,7 +49,8 @@ class Column:
         if self._sheet and self._sheet.separator and (plain := read_plain_numbers(self._values.tolist())):
             return plain
         codes, found = self._distinct
-        reading = read_cells(found, np.bincount(codes, minlength=len(found)), self._sheet)
+        counts = np.append(np.bincount(codes, minlength=len(found)), np.ones(len(self._elsewhere), int))
+        reading = read_cells([*found, *self._elsewhere], counts, self._sheet)
         if _is_categorical(self._values) or _enumeration(found):
             missing = np.array([value is None or not label_key(value) for value in found], dtype=bool)
             reading = replace(reading, kind="label", missing=missing)
