@@ -5,7 +5,6 @@ import enum
 import itertools
 import uuid
 from decimal import Decimal
-from pathlib import Path
 
 import dask.dataframe as dd
 import numpy as np
@@ -16,7 +15,6 @@ import pytest
 
 import conjugo as cj
 from conjugo import ir
-from conjugo.tables.folder import read_folder
 
 pytestmark = [
     pytest.mark.usefixtures("client"),
@@ -173,8 +171,6 @@ def test_new_rows_mean_the_same_by_every_route(kinds, tmp_path):
     updated = fit.update(new, seed=1).plan.model
     updating = generator.choice([*IN_MEMORY, *PARTITIONED], 3, replace=False)  # each update is a fit
     for route, data in routes(IN_MEMORY | PARTITIONED, kinds, new, tmp_path, generator):
-        if isinstance(data, Path) and data.is_dir():
-            data = read_folder(data)
         found = fit.predict(data, seed=1)
         assert found.unseen == expected.unseen, route
         means = [one.expected("y").mean() for one in (found, expected)]

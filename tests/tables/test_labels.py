@@ -109,6 +109,6 @@ def test_plain_inputs_load_no_data_frame_library(tmp_path):
         "import sys, numpy as np, conjugo.tables as t\n"
         "t.factorize('g', ['a', 1]); t.factorize('g', np.arange(5)); t.as_numbers('x', [1, None])\n"
         "t.read_table('a.csv').numbers('x'); t.read_table({'g': ['a']}).labels('g')\n"
-        "print({'pandas', 'polars', 'pyarrow', 'narwhals', 'clevercsv'} & set(sys.modules))"
+        "print({'pandas', 'polars', 'pyarrow', 'narwhals'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).strip() == "set()"

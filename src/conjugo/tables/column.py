@@ -12,7 +12,7 @@ import numpy as np
 from conjugo.errors import ConjugoError
 from conjugo.tables import spellings
 from conjugo.tables.arrays import NUMBER_TYPES, as_numbers
-from conjugo.tables.cells import Reading, Sheet, read_cells, read_plain_numbers
+from conjugo.tables.cells import Reading, Sheet, read_cells
 from conjugo.tables.labels import Label, distinct_values, is_arrow_backed, label_key, label_of, library_of
 from conjugo.tables.matching import (
     are_formatted_numbers,
@@ -46,7 +46,7 @@ class Column:
         if _stores_numbers(self._values):
             numbers = as_numbers(self.name, self._values)
             return Reading("number", numbers, np.isnan(numbers))
-        if self._sheet and self._sheet.separator and (plain := read_plain_numbers(self._values.tolist())):
+        if self._sheet and (plain := self._sheet.plain_numbers(self._values)):
             return plain
         codes, found = self._distinct
         counts = np.append(np.bincount(codes, minlength=len(found)), np.ones(len(self._elsewhere), int))
@@ -86,6 +86,8 @@ class Column:
 
     def labels(self) -> np.ndarray:
         """An object array of canonical labels, with None where missing."""
+        if self._sheet:
+            self._sheet.refuse_ambiguous_labels(self.name, self._values, self.reading)
         codes, found = self._distinct
         labels = self._written
         if self._known:
@@ -145,7 +147,7 @@ class Column:
         more = f" ({len(rows):,} cells cannot be read)" if len(rows) > 1 else ""
         return ConjugoError(
             f"Column {self.name!r} must hold numbers, but {place} has {shown!r}{more}. "
-            + self._remedy(text, first_row=rows[0] == 0)
+            + self._remedy(shown, first_row=rows[0] == 0)
         )
 
     def _remedy(self, text: str, first_row: bool) -> str:
@@ -153,10 +155,11 @@ class Column:
             return "Convert dates and times to numbers, such as days since the first."
         if spellings.reads_either_way(text):
             whole, part = text[:-4], text[-3:]
+            option = ' Or give the mark, as in read_table(path, decimal=",").' if self._sheet else ""
             return (
                 f"It is ambiguous: {text[-4]!r} may be a decimal mark or a thousands separator. "
                 f"Save the column without thousands separators ({whole}{part}), "
-                f"or with one more decimal ({text}0)."
+                f"or with one more decimal ({text}0).{option}"
             )
         if spellings.is_number(text):
             return "The column mixes decimal points and decimal commas. Use one of them throughout."
@@ -165,8 +168,9 @@ class Column:
         if self.reading.kind == "label":
             return "Use the column as a group or a factor, or recode it as numbers or as yes and no."
         units = " If this row holds units or a second header, delete it." if first_row and self._sheet else ""
+        option = f' To read it as missing, use read_table(path, missing="{text}").' if self._sheet else ""
         return (
-            "Correct the cell, or leave it empty if the value is missing."
+            f"Correct the cell, or leave it empty if the value is missing.{option}"
             f"{units or ' If the column holds categories, use it as a factor.'}"
         )
 

@@ -41,10 +41,10 @@ class RowGroups:
                     raise ConjugoError(f"{self.name} has no column {absent[0]!r}, which other files have.")
                 fields = [stored[name] for name in columns if name in stored]
                 table = file.read_row_groups(self.groups, fields, use_threads=False)
-                table = table.replace_schema_metadata(file.schema_arrow.metadata)
+                metadata = file.schema_arrow.metadata
             for name in (name for name in columns if name not in stored):
                 table = table.append_column(name, pa.repeat(self.keys[name], table.num_rows))
-            return as_frame(table)[list(columns)]
+            return as_frame(table.replace_schema_metadata(metadata))[list(columns)]
         except (pa.ArrowException, OSError) as error:
             raise _unreadable(self.name, error) from None
 

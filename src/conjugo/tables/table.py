@@ -68,7 +68,10 @@ class Table:
         cells = (entry for column in self._columns for entry in enumerate(column.first_cells()))
         row = next((row for row, cell in cells if _fold(str(cell)) == _fold(str(name))), None)
         if row is not None:
-            sentences.append(f"If the column names are on {self._place(row)}, delete what is above them.")
+            sentences.append(
+                f"If the column names are on {self._place(row)}, pass over what is above them, "
+                "as in read_table(path, skip=2)."
+            )
         return UnknownNameError(" ".join(sentences))
 
     def kind(self, name: str) -> Kind:
