@@ -41,6 +41,12 @@ def poisson_groups(m, count):
         m.observe(f"y{at}", cj.Poisson(rate * m.data(f"time{at}", [1.0, 2.5])), [at % 10, 3])
 
 
+def switches(m, count):
+    share = m.param("share", cj.Beta(1, 1))
+    for at in range(count):
+        m.observe(f"y{at}", cj.Normal(3 * m.param(f"p{at}", cj.Bernoulli(share)), 1), at % 4)
+
+
 def normal_chain(m, count, likelihood=lambda level: cj.Normal(level, 1)):
     level, sd = 0, m.param("sd", cj.HalfNormal(1))
     for at in range(count):
@@ -68,6 +74,7 @@ def calls(declare, count):
         (normal_means, 50),
         (poisson_groups, 50),
         (count_chain, 50),
+        (switches, 50),
         (hierarchy, 120),
         (normal_chain, 120),
     ],

@@ -63,6 +63,11 @@ class Draft(Declarations):
         """As `Structure.children`."""
         return [self._terms[place] for place in sorted(self._readers[name])]
 
+    def in_order(self, terms: Iterable[Term]) -> list[Term]:
+        """These terms, in the model's order and as often as it has them."""
+        places = {place for term in terms for place in self._places[term]}
+        return [self._terms[place] for place in sorted(places)]
+
     def set_labels(self, dimension: str, labels: tuple[Label, ...]) -> None:
         self.dimensions[dimension], self._structure = labels, None
 

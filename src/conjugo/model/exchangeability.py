@@ -173,9 +173,7 @@ class _Proof:
     def _within_event(self, term: Variable, members: np.ndarray, within: np.ndarray) -> None:
         """The units are elements of one joint draw."""
         law = term.distribution
-        known = law.family in ("Dirichlet", "Multinomial", "DirichletMultinomial") or (
-            law.family == "MultivariateNormal" and ir.is_fixed(law.terms["chol"])
-        )
+        known = law.has_total or (law.family == "MultivariateNormal" and ir.is_fixed(law.terms["chol"]))
         if not known or law.batch_shape or members.shape[1] > 1:
             raise _Asymmetry(f"they are parts of one {law.family} draw, in which position can matter")
         for expr in law.terms.values():

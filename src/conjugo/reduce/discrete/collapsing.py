@@ -12,9 +12,10 @@ from conjugo.distributions import Interval
 from conjugo.distributions.finite import Anywhere
 from conjugo.ir import Expr
 from conjugo.model import Factor, Parameter, Structure
+from conjugo.model.draft import Draft
 from conjugo.numerics.dependence import Blocks, split_sum
 from conjugo.reduce.discrete.elimination import DeclinedError, blocks_in, eliminate, operations
-from conjugo.reduce.discrete.rules import check_affordable, next_variable
+from conjugo.reduce.discrete.rules import check_affordable, elimination_order, exchange, surroundings
 
 _FEW_OPERATIONS = 5000
 _LARGEST_GROWTH = 16
@@ -44,17 +45,18 @@ def collapse(density: Expr, blocks: Sequence[Blocks], few: Sequence[str]) -> tup
     links = {one.symbol.attr.name: names & one.totals().variables for one in blocks}
     if not (waiting := [name for name in few if len(links[name]) > 1]):
         return list(blocks), []
-    structure, summed = _model_of(density, [one.symbol for one in blocks]), {}
+    model, summed = Draft(_model_of(density, [one.symbol for one in blocks])), {}
     budget = max(_FEW_OPERATIONS, _LARGEST_GROWTH * operations([density]))
-    while waiting:
-        waiting.remove(name := next_variable(structure, waiting))
-        own = blocks_in(structure, name)[0]
-        if own.length > 1 or len(structure.parameters.keys() & own.totals().variables) < 2:
+    for name in elimination_order(model, waiting):
+        part = surroundings(model, name)
+        own = blocks_in(part, name)[0]
+        if own.length > 1 or len(model.parameters.keys() & own.totals().variables) < 2:
             continue
         with suppress(DeclinedError):
-            done = eliminate(structure, name)
-            check_affordable(structure, done, budget, once=False)
+            done = eliminate(part, name)
+            check_affordable(part, done, budget, once=False)
             if _nodes(done.marginal) <= _MOST_NODES:
-                structure, summed[name] = done.structure, done.blocks
-    left = [blocks_in(structure, name)[0] for name in structure.parameters]
+                exchange(model, part, done.structure)
+                summed[name] = done.blocks
+    left = [blocks_in(model.structure, name)[0] for name in model.parameters]
     return [*left, *reversed(summed.values())], list(summed)

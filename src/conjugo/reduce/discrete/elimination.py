@@ -63,8 +63,7 @@ def operations(outputs: Iterable[Expr], *, once: bool = False) -> int:
     total = 0
     for expr in ir.walk(outputs, stop=None if once else ir.is_fixed):
         if expr.args and (once or expr.variables):
-            dense = expr.op in ("matmul", "cholesky", "solve_triangular")
-            total += expr.size * (1 + expr.args[0].shape[-1] // 2 if dense else 1)
+            total += expr.size * expr.operation.cost(expr)
     return total
 
 

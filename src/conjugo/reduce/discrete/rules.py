@@ -1,9 +1,12 @@
 """Which discrete unknowns are summed out, and in which order."""
 
+import heapq
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from conjugo.model import Parameter, Structure
+from conjugo.model.draft import Draft
+from conjugo.model.structure import variables_of
 from conjugo.reduce.discrete.elimination import (
     DeclinedError,
     Elimination,
@@ -29,33 +32,63 @@ _OPERATIONS_ONCE = 3e8  # where nothing is left to sample, the sum is done only 
 _MANY_BLOCKS = 16
 
 
-def _neighbours(structure: Structure) -> dict[str, set[str]]:
-    linked: dict[str, set[str]] = {name: set() for name in structure.parameters}
-    for term in structure.terms:
-        names = set().union(*(expr.variables for expr in term.inputs))
-        names |= {term.name} if isinstance(term, Parameter) else set()
-        for name in names & linked.keys():
-            linked[name] |= names - {name}
-    return linked
+def _neighbours(model: Draft, name: str) -> set[str]:
+    terms = [model.parameters[name], *model.children(name)]
+    own = {term.name for term in terms if isinstance(term, Parameter)}
+    return own.union(*map(variables_of, terms)) - {name}
 
 
-def next_variable(structure: Structure, names: list[str]) -> str:
-    """Rows go before what they share, which would link them; then the one with the smallest table."""
-    linked = _neighbours(structure)
-    symbols = {name: structure.parameters[name].symbol for name in names}
+def elimination_order(model: Draft, names: Iterable[str]) -> Iterator[str]:
+    """Rows go before what they share, which would link them; then the one with the smallest table.
 
-    def table(name: str) -> float:
-        return sum(math.log(value_count(symbols[other])) for other in sorted(linked[name] & symbols.keys()))
+    The caller may sum each variable out of `model` before it asks for the next.
+    """
+    waiting = {name: position for position, name in enumerate(names)}
 
-    return min(names, key=lambda name: (-symbols[name].size, table(name)))
+    def priority(name: str) -> tuple[int, float, int, str]:
+        linked = (model.parameters[other].symbol for other in _neighbours(model, name) if other in waiting)
+        table = math.fsum(math.log(value_count(symbol)) for symbol in linked)
+        return -model.parameters[name].symbol.size, table, waiting[name], name
+
+    current = {name: priority(name) for name in waiting}
+    heap = sorted(current.values())
+    while waiting:
+        entry = heapq.heappop(heap)
+        name = entry[-1]
+        if name in waiting and current[name] == entry:
+            del waiting[name]
+            affected = [other for other in _neighbours(model, name) if other in waiting]
+            yield name
+            for other in affected:
+                current[other] = priority(other)
+                heapq.heappush(heap, current[other])
+
+
+def _has_many_elements(parameter: Parameter) -> bool:
+    return is_whole(parameter) and parameter.symbol.size > _MANY_BLOCKS
+
+
+def surroundings(model: Draft, name: str) -> Structure:
+    """The terms that summing over a variable changes, and those that judging its cost reads."""
+    others = sorted(other for other in _neighbours(model, name) if other in model.parameters)
+    names = [name, *(other for other in others if _has_many_elements(model.parameters[other]))]
+    terms = (term for one in names for term in [model.parameters[one], *model.children(one)])
+    return Structure().adding(*model.in_order(terms))
+
+
+def exchange(model: Draft, before: Structure, after: Structure) -> None:
+    """Make in a model the change that was made to a part of it."""
+    old, new = set(before.terms), set(after.terms)
+    replaced = {before.parameters[name] for name in after.parameters}
+    model.remove(old - new - replaced)
+    model.add(*(term for term in after.terms if term not in old))
 
 
 def check_affordable(before: Structure, done: Elimination, budget: float, once: bool) -> None:
     if operations([done.marginal], once=once) > budget:
         raise DeclinedError(f"summing over its {len(done.states):,} states would be slower than sampling it")
     for other in sorted(done.marginal.variables & before.parameters.keys()):
-        parameter = before.parameters[other]
-        if is_whole(parameter) and parameter.symbol.size > _MANY_BLOCKS:
+        if _has_many_elements(before.parameters[other]):
             count = blocks_in(before, other)[0].count
             if count > _MANY_BLOCKS and blocks_in(done.structure, other)[0].count * _MANY_BLOCKS < count:
                 raise DeclinedError(f"summing over it would link the elements of {other}")
@@ -63,19 +96,19 @@ def check_affordable(before: Structure, done: Elimination, budget: float, once: 
 
 def _eliminate_all(
     structure: Structure, names: Iterable[str], budget: float, once: bool = False
-) -> tuple[list[Elimination], dict[str, str]]:
-    done, reasons, waiting = [], {}, list(names)
-    while waiting:
-        waiting.remove(name := next_variable(structure, waiting))
+) -> tuple[Structure, list[Elimination], dict[str, str]]:
+    model, done, reasons = Draft(structure), [], {}
+    for name in elimination_order(model, names):
+        part = surroundings(model, name)
         try:
-            elimination = eliminate(structure, name)
-            check_affordable(structure, elimination, budget, once)
+            elimination = eliminate(part, name)
+            check_affordable(part, elimination, budget, once)
         except DeclinedError as reason:
             reasons[name] = str(reason)
         else:
             done.append(elimination)
-            structure = elimination.structure
-    return done, reasons
+            exchange(model, part, elimination.structure)
+    return model.structure, done, reasons
 
 
 def _description(done: Elimination) -> str:
@@ -86,10 +119,11 @@ def _description(done: Elimination) -> str:
     return f"summed over the {states:,} {unit}"
 
 
-def _record(work: Reduction, done: list[Elimination]) -> None:
-    for elimination in done:
-        step = SummedOut(elimination)
-        work.apply(elimination.structure, [step], {step.names[0]: _description(elimination)})
+def _record(work: Reduction, structure: Structure, done: list[Elimination]) -> None:
+    steps = [SummedOut(elimination) for elimination in done]
+    work.apply(
+        structure, steps, {step.names[0]: _description(one) for step, one in zip(steps, done, strict=True)}
+    )
 
 
 def sum_out(work: Reduction) -> None:
@@ -104,12 +138,14 @@ def sum_out(work: Reduction) -> None:
     if not names:
         return
     if len(names) == len(work.structure.parameters):
-        done, reasons = _eliminate_all(work.structure, names, _OPERATIONS_ONCE, once=True)
+        smaller, done, reasons = _eliminate_all(work.structure, names, _OPERATIONS_ONCE, once=True)
         if not reasons:
-            _record(work, done)
+            _record(work, smaller, done)
             return
     budget = max(_FEW_OPERATIONS, _LARGEST_GROWTH * operations([work.structure.log_joint]))
-    done, reasons = _eliminate_all(work.structure, names, budget * (_THOROUGH_FACTOR if work.thorough else 1))
-    _record(work, done)
+    smaller, done, reasons = _eliminate_all(
+        work.structure, names, budget * (_THOROUGH_FACTOR if work.thorough else 1)
+    )
+    _record(work, smaller, done)
     for name, reason in reasons.items():
         work.decline(name, reason)

@@ -69,7 +69,7 @@ def _matmul(expr: Expr, left: Expr | None, right: Expr | None) -> Expr:
 def _lift(expr: Expr, lifted: list, count: int) -> Expr:
     first, shape = lifted[0], (count, *expr.shape)
     match expr.op:
-        case op if op in ir.NUMPY_FUNCTIONS or op in ("cholesky", "solve_triangular"):
+        case _ if expr.operation.core_ndim is not None and not expr.operation.broadcasts:
             return ir.rebuild(expr, _aligned(expr.args, lifted, expr.ndim))
         case "reshape" | "expand_dims":
             return first.reshape(shape)
