@@ -10,7 +10,7 @@ from scipy import optimize, special, stats
 import conjugo as cj
 from conjugo import ir
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.nested import Laplace, Quadrature
+from conjugo.inference.estimates.nested import Laplace
 from support.checks import assert_moments
 
 FLAT = dict.fromkeys(["Intercept", "coefficients"], cj.Flat())
@@ -299,11 +299,13 @@ def test_sparse_laplace_matches_a_dense_one(kind):
 @pytest.mark.parametrize("kind", ["slopes", "positive"])
 def test_quadrature_has_exact_gradients_and_one_node_is_laplace(kind):
     structure, outer = counts_model(kind)
-    nested = Quadrature(structure, outer, 3)
+    nested = Laplace(structure, outer)
+    nested.use_nodes(3)
     assert nested(POINT)[1] == pytest.approx(
         differences(lambda point: nested(point)[0], POINT), rel=1e-6, abs=1e-6
     )
-    assert Quadrature(structure, outer, 1)(POINT)[0] == pytest.approx(Laplace(structure, outer)(POINT)[0])
+    point, arrow = nested.mode(POINT)
+    assert nested.groups.integral(point, arrow, 1)[0] == pytest.approx(nested.joint(point)[0])
 
 
 def test_quadrature_matches_a_fine_grid():

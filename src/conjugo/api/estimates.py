@@ -48,15 +48,16 @@ class Estimates(ModelBuilder):
         hyper: Names = None,
         *,
         fixed: Fixed = None,
-        method: str = "laplace",
+        method: str = "auto",
         nodes: int | None = None,
         starts: int | None = None,
         seed: int | None = 0,
     ) -> "Estimate":
         """Maximise the marginal likelihood over `hyper`, by default the parameters with no parents.
 
-        The others are integrated out: exactly where that is possible, and otherwise by `method`, which is
-        "laplace" or, for one grouping factor, "quadrature" with `nodes` nodes.
+        The others are integrated out: exactly where that is possible, and otherwise by `method`. "auto"
+        measures the Laplace approximation's error and improves on it where that matters. "laplace" and, for
+        one grouping factor, "quadrature" with `nodes` nodes are used as they are, and checked.
         """
         return self._marginal_mode(hyper, False, seed, fixed=fixed, method=method, nodes=nodes, starts=starts)
 
@@ -65,7 +66,7 @@ class Estimates(ModelBuilder):
         hyper: Names = None,
         *,
         fixed: Fixed = None,
-        method: str = "laplace",
+        method: str = "auto",
         nodes: int | None = None,
         starts: int | None = None,
         seed: int | None = 0,
@@ -86,7 +87,7 @@ class Estimates(ModelBuilder):
         *,
         fixed: Fixed = None,
         p: float = 0.95,
-        method: str = "laplace",
+        method: str = "auto",
         draws: int = 1000,
         seed: int | None = None,
     ) -> "Ladder":

@@ -9,13 +9,15 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.errors import ConjugoError, unknown_name
+from conjugo.inference.estimates.approximation import Approximation
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.estimate import Estimate, Level, highest
 from conjugo.inference.estimates.findings import as_reported
+from conjugo.inference.estimates.group_quadrature import MOST_HERMITE_NODES
 from conjugo.inference.estimates.guesses import is_mixture
 from conjugo.inference.estimates.hierarchy import default_hyper
 from conjugo.inference.estimates.joint import prepared, summing_plan
-from conjugo.inference.estimates.nested import Laplace, Quadrature
+from conjugo.inference.estimates.nested import Laplace
 from conjugo.inference.estimates.reading import Reading
 from conjugo.inference.estimates.rewriting import hold, without_priors
 from conjugo.inference.estimates.search import Mode, Objective, find_mode
@@ -24,13 +26,13 @@ from conjugo.inference.estimates.support import without_gaps
 from conjugo.inference.options import Options, check_count
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
+from conjugo.numerics.optimiser import Function
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.reduce.plan import Substitution
 from conjugo.results import Posterior, Sample
 
-METHODS = ("laplace", "quadrature")
-_MOST_NODES = 100
+METHODS = ("auto", "laplace", "quadrature")
 _MOST_DENSE = 500  # effects beyond the largest factor
 
 
@@ -109,24 +111,49 @@ class _Given:
         return np.asarray(sd < 0.4 * (inner[1] if inner else self._rough.marginal(name).sd()))
 
 
-def _nested(plan: Plan, space: Coordinates, method: str, nodes: int | None) -> Laplace | None:
+def _check_method(method: str, nodes: int | None) -> None:
     if method not in METHODS:
         raise unknown_name("method", method, METHODS)
     if nodes is not None:
         check_count("nodes", nodes)
-        if method != "quadrature" or nodes > _MOST_NODES:
-            raise ConjugoError(f'nodes= goes with method="quadrature", and can be at most {_MOST_NODES}.')
-    if plan.reduced.parameters.keys() <= space.values.keys():
-        return None
-    laplace = Laplace(plan.reduced, space)
-    return laplace if method == "laplace" or laplace.exact else Quadrature(plan.reduced, space, nodes)
+        if method != "quadrature" or nodes > MOST_HERMITE_NODES:
+            raise ConjugoError(
+                f'nodes= goes with method="quadrature", and can be at most {MOST_HERMITE_NODES}.'
+            )
 
 
-def _account(nested: Laplace | None) -> str:
+def _maximised(
+    whole: Structure,
+    plan: Plan,
+    names: list[str],
+    method: str,
+    nodes: int | None,
+    starts: int | None,
+    seed: int,
+) -> tuple[Reading, Laplace | None, Approximation | None]:
+    """The maximum, the integral that the plan left to do, and how that was approximated."""
+    space = Coordinates(plan.reduced.parameters[name] for name in names)
+
+    def objective(function: Function | None) -> Objective:
+        found = Objective(space, None if function else space.density(plan.reduced.terms), function)
+        if is_mixture(whole):  # elsewhere the effects that were integrated out may make up the rank
+            found.covariances = Covariances(plan.model, space)
+        return found
+
+    def search(function: Function | None) -> Mode:
+        joint = names == list(whole.parameters)
+        return find_mode(whole, objective(function), count=starts, seed=seed, joint=joint)
+
+    def climb(function: Function, start: Array) -> Mode:
+        return objective(function).climb(start)
+
+    nested = None if plan.reduced.parameters.keys() <= set(names) else Laplace(plan.reduced, space)
     if nested is None or nested.exact:
-        return "The marginal is exact."
-    quadrature = isinstance(nested, Quadrature) and f"adaptive Gauss-Hermite quadrature, {nested.nodes} nodes"
-    return f"The integral over {nested.names} is by {quadrature or 'the Laplace approximation'}."
+        return Reading(space, search(nested)), nested, None
+    with np.errstate(all="ignore"):
+        approximation = Approximation(nested, method, nodes, search, climb, seed)
+    # One of several modes does not describe an effect, which is then read from its posterior.
+    return Reading(space, approximation.mode), None if approximation.several_modes else nested, approximation
 
 
 def marginal_mode(
@@ -135,12 +162,13 @@ def marginal_mode(
     *,
     priors: bool,
     fixed: Mapping[str, Any] | None = None,
-    method: str = "laplace",
+    method: str = "auto",
     nodes: int | None = None,
     starts: int | None = None,
     seed: int = 0,
 ) -> Estimate:
     """See `Model.empirical_bayes` and, with `priors`, `Model.map2`."""
+    _check_method(method, nodes)
     whole, held = prepared(structure, fixed)
     names = _chosen(structure, whole, hyper)
     if cases := without_gaps(structure, names):
@@ -150,17 +178,8 @@ def marginal_mode(
     if not (priors or whole.observations or whole.factors):
         raise ConjugoError("The model has no likelihood to maximise. Add a response with m.observe.")
     plan = summing_plan(whole if priors else without_priors(whole, names), names)
-    space = Coordinates(plan.reduced.parameters[name] for name in names)
-    nested = _nested(plan, space, method, nodes)
-    objective = (
-        Objective(space, function=nested) if nested else Objective(space, space.density(plan.reduced.terms))
-    )
-    if is_mixture(whole):  # elsewhere the effects that were integrated out may make up the rank
-        objective.covariances = Covariances(plan.model, space)
-    reading = Reading(
-        space, find_mode(whole, objective, count=starts, seed=seed, joint=names == list(whole.parameters))
-    )
-    position, escape = reading.summit.position, reading.summit.escape
+    reading, nested, approximation = _maximised(whole, plan, names, method, nodes, starts, seed)
+    space, position, escape = reading.space, reading.summit.position, reading.summit.escape
     given = _Given(plan, space, position, nested)
     # A spread that was much wider a step back from a limit is on its way to zero.
     behind = (
@@ -168,10 +187,11 @@ def marginal_mode(
     )
     level = Level(
         "MAP-II" if priors else "Empirical Bayes",
-        "marginal likelihood" + " times hyperprior" * priors,
+        "marginal likelihood times hyperprior" if priors else "marginal likelihood",
         given.posterior,
-        method if nested and not nested.exact else "exact",
-        [_account(nested)],
+        approximation.name if approximation else "exact",
+        [approximation.account if approximation else "The marginal is exact."],
+        approximation.problems if approximation else [],
         fixed=held,
         inner=given.conditional_mode,
         collapsed=behind.is_wider if behind else None,

@@ -1,40 +1,44 @@
-"""Integrating out what a plan could not: by Laplace's method, or by adaptive Gauss-Hermite quadrature.
+"""Integrating out what a plan could not: by Laplace's method, or by quadrature around the same mode.
 
 Both give the exact gradient of the approximation, through the inner mode and its curvature (as in TMB:
 Kristensen and others, 2016).
 """
 
-import itertools
 import math
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from conjugo import ir
-from conjugo.codegen import Program
 from conjugo.errors import ConjugoError
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.findings import as_reported, listed
+from conjugo.inference.estimates.group_quadrature import GroupQuadrature
 from conjugo.inference.estimates.smoothing import kinks
 from conjugo.ir import Array
 from conjugo.model import Structure
 from conjugo.numerics.hessian import LARGEST_BORDER, Curvature, with_gradient
-from conjugo.numerics.optimiser import Arrow, Summit
+from conjugo.numerics.optimiser import Arrow, Summit, ascend
 from conjugo.reduce.gaussian.selection import find_blocks
 from conjugo.reduce.plan import Reduction
 
 _HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
-_MOST_STEPS = 200
-_SETTLED, _CONTRACTION = 1e-21, 0.05  # of the squared distance to the mode, in standard deviations
-_NODES = {1: 25, 2: 11, 3: 7}  # along each axis, by the number of effects in a group
+_MOST_STEPS = 25
+_SETTLED, _ROUNDING = 1e-21, 1e-8  # squared distances to the mode, in standard deviations
+_CONTRACTION = 0.05
+_SCATTER = (0.3, 1.0, 3.0, 30.0)  # distances from the mode, in the prior's scale
+_RIVAL_GAP = 5.0  # a mode whose log density is further down than this has no weight
 
 
 class Laplace:
-    """The log marginal density of the `outer` coordinates, with the other parameters integrated out."""
+    """The log marginal density of the `outer` coordinates, with the other parameters integrated out.
+
+    With more `nodes` than one, which needs independent groups, the integral is by quadrature.
+    """
 
     def __init__(self, reduced: Structure, outer: Coordinates) -> None:
-        self._arguments: tuple[Any, ...] = reduced, outer
+        self._arguments, self.nodes = (reduced, outer), 1
         latents = [one for name, one in reduced.parameters.items() if name not in outer.values]
         self.space, self.outer = Coordinates(latents, [one.name for one in latents]), outer
         (density,) = outer.express(self.space.density(reduced.terms, jacobian=True))
@@ -51,7 +55,7 @@ class Laplace:
                 f"{LARGEST_BORDER:,} beyond the largest grouping factor. Use fit()."
             )
         self.pattern, self.size = self.curvature.pattern, self.space.dimension
-        self._joint = with_gradient(self.curvature.density, self.curvature.inputs)
+        self.joint = with_gradient(self.curvature.density, self.curvature.inputs)
         self._start, self._best = np.zeros(self.size), -math.inf
         self._nearby: Arrow | None = None
         self._last: tuple[Array, Arrow] | None = None
@@ -60,14 +64,14 @@ class Laplace:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process compiles its own code, and starts from the best inner mode so far."""
-        return type(self), self._arguments, {"_start": self._start, "_best": self._best}
+        return Laplace, self._arguments, {"_start": self._start, "_best": self._best, "nodes": self.nodes}
 
-    def _step(self, point: Array, value: float, step: Array) -> tuple[Array, float, Array] | None:
-        length = min(1.0, 5 / np.abs(step[: self.size]).max(where=self.space.logs, initial=1e-9))
-        while not (found := self._joint(point + length * step))[0] >= value - 1e-12 * abs(value) - 1e-9:
-            if (length := length / 4) < 1e-15:
-                return None
-        return (point + length * step, *found) if math.isfinite(found[1].sum()) else None
+    @cached_property
+    def groups(self) -> GroupQuadrature:
+        return GroupQuadrature(self.curvature)
+
+    def use_nodes(self, nodes: int) -> None:
+        self.nodes, self._best = nodes, -math.inf
 
     def _factorised(self, point: Array) -> Arrow | None:
         """A normal model's curvature does not move with the point, so one factorisation serves."""
@@ -77,124 +81,96 @@ class Laplace:
             self._last = entries, Arrow(self.pattern, entries)
         return self._last[1]
 
-    def _newton(self, point: Array, arrow: Arrow | None) -> tuple[Array, Arrow] | None:
-        """Newton's method, which keeps an old factorisation for as long as it converges quickly."""
-        (value, gradient), size, last = self._joint(point), self.size, math.inf
-        if not math.isfinite(value + gradient.sum()):
-            return None
+    def _follow(self, point: Array, arrow: Arrow | None) -> tuple[Array, Arrow] | None:
+        """Full Newton steps, with an old factorisation while it converges quickly. None if one fails.
+
+        From the mode at a nearby position this takes about two factorisations, where `ascend` takes eight.
+        """
+        point, size, last, height = point.copy(), self.size, math.inf, -math.inf
         for _ in range(_MOST_STEPS):
-            left = math.inf if arrow is None else float(arrow.solve(gradient[:size]) @ gradient[:size])
-            if arrow is None or not _SETTLED < left < _CONTRACTION * last:
-                if (arrow := self._factorised(point)) is None:
-                    return None
-                left = float(arrow.solve(gradient[:size]) @ gradient[:size])
-                if left < 10 * _SETTLED or 0.25 * last < left < 1e-12:  # the second is rounding
-                    return (point, arrow) if arrow.positive else None
-            step = np.append(arrow.solve(gradient[:size]), np.zeros(len(point) - size))
-            if (moved := self._step(point, value, step)) is None:
+            value, gradient = self.joint(point)
+            if not math.isfinite(value + gradient.sum()) or (value < height and last > 1e-3):
                 return None
-            (point, value, gradient), last = moved, left
+            left = math.inf if arrow is None else float((arrow.whiten(gradient[:size]) ** 2).sum())
+            if arrow is None or not _SETTLED < left < _CONTRACTION * last:
+                arrow = self._factorised(point)
+                if arrow is None or not arrow.positive:
+                    return None
+                left = float((arrow.whiten(gradient[:size]) ** 2).sum())
+                if left < 10 * _SETTLED or 0.25 * last < left < _ROUNDING:
+                    return point, arrow
+            point[:size] += arrow.solve(gradient[:size])
+            last, height = left, value
         return None
+
+    def _climb(self, start: Array, position: Array) -> tuple[Array, Arrow] | None:
+        def density(latents: Array) -> tuple[float, Array]:
+            value, gradient = self.joint(np.concatenate([latents, position]))
+            return value, gradient[: self.size]
+
+        end = ascend(density, start, self.space.logs, self.curvature.hessian(position))
+        return self._follow(np.concatenate([end, position]), None)
 
     def mode(self, position: Array) -> tuple[Array, Arrow] | None:
         """The inner mode followed by the position, and the curvature there. None if none was found."""
-        found = self._newton(np.concatenate([self._start, position]), self._nearby)
-        if found is None and self._start.any():
-            found = self._newton(np.concatenate([np.zeros(self.size), position]), None)
+        point = np.concatenate([self._start, position])
+        found = (self._nearby and self._follow(point, self._nearby)) or self._follow(point, None)
+        if found is None:
+            starts = [self._start, np.zeros(self.size)]
+            heights = [self.joint(np.concatenate([start, position]))[0] for start in starts]
+            found = self._climb(starts[not heights[0] >= heights[1]], position)
         return found
+
+    def _scattered(self, point: Array) -> Iterator[Array]:
+        generator = np.random.default_rng(0)
+        for distance in _SCATTER:
+            for _ in range(self.pattern.slots):
+                step = distance * generator.choice([-1, 1], self.size)
+                yield from (point[: self.size] + step, point[: self.size] - step)
+
+    def has_rival_mode(self, position: Array) -> bool:
+        """Whether the integrand, or that of one group, has a second mode of some weight."""
+        if (found := self.mode(position)) is None:
+            return False
+        (point, arrow), size = found, self.size
+        starts, diagonal = list(self._scattered(point)), self.pattern.diagonal
+        bends = (self.curvature.entries(np.concatenate([start, position]))[diagonal] for start in starts)
+        if not any((bend < -1e-9 * np.abs(bend).max()).any() for bend in bends):
+            return False  # every row is concave in every effect
+        sd, heights = arrow.spread().sd, self.groups.totals(point[None])[0]
+        for other, _ in filter(None, (self._climb(start, position) for start in starts)):
+            moved = np.abs(other - point)[:size] > sd
+            if moved.any() and self.joint(other)[0] > self.joint(point)[0] - _RIVAL_GAP:
+                return True
+            # Groups that fell into poor modes would hide the others, so each is also judged alone.
+            other[self.pattern.border] = point[self.pattern.border]
+            gains = self.groups.totals(other[None])[0] - heights
+            if (gains[self.pattern.group[moved & (self.pattern.group >= 0)]] > -_RIVAL_GAP).any():
+                return True
+        return False
 
     def summit(self, position: Array) -> Summit | None:
         if (found := self.mode(position)) is None:
             return None
         return Summit(found[0][: self.size], 0.0, found[1].spread(), np.zeros(self.size))
 
-    def _integral(self, point: Array, arrow: Arrow) -> tuple[float, Array, Array]:
-        """The log integral less its determinant and 2 pi, and its slopes in the point and the entries."""
-        value, gradient = self._joint(point)
-        return value, gradient, -arrow.inverse_entries() / 2
+    def outer_gradient(self, point: Array, arrow: Arrow, gradient: Array, slopes: Array) -> Array:
+        """The total derivative of a function with these slopes in the mode's point and in its curvature."""
+        gradient = gradient + self.curvature.gradient_of_entries(point, slopes * (2 - self.pattern.diagonal))
+        return (gradient - self.curvature.times(point, arrow.solve(gradient[: self.size])))[self.size :]
 
-    def __call__(self, position: Array) -> tuple[float, Array]:
+    def integrate(self, position: Array, nodes: int) -> tuple[float, Array]:
         if (found := self.mode(position)) is None:
             return -math.inf, np.zeros(len(position))
-        (point, arrow), size = found, self.size
-        value, gradient, slopes = self._integral(point, arrow)
-        gradient = gradient + self.curvature.gradient_of_entries(point, slopes * (2 - self.pattern.diagonal))
-        through_mode = self.curvature.times(point, arrow.solve(gradient[:size]))
-        value += size * _HALF_LOG_TWO_PI - arrow.log_root
-        if value > self._best:
-            self._start, self._nearby, self._best = point[:size], arrow, value
-        return value, (gradient - through_mode)[size:]
-
-
-class Quadrature(Laplace):
-    """For effects that fall into small independent groups (Liu and Pierce 1994; Pinheiro and Bates 1995)."""
-
-    def __init__(self, reduced: Structure, outer: Coordinates, nodes: int | None) -> None:
-        super().__init__(reduced, outer)
-        self._arguments += (nodes,)
-        pattern, curvature = self.pattern, self.curvature
-        if self.size == 1:
-            self._group, self._slot, self._owners = (
-                np.zeros(1, int),
-                np.zeros(1, int),
-                np.zeros(curvature.rows, int),
-            )
-        elif len(pattern.border) or pattern.slots not in _NODES:
-            raise ConjugoError(
-                f"Quadrature needs one grouping factor with at most {max(_NODES)} effects in each group, "
-                f'but the groups of {self.names} are linked or larger. Use method="laplace".'
-            )
+        point, arrow = found
+        if nodes == 1:
+            (value, gradient), slopes = self.joint(point), -arrow.inverse_entries() / 2
         else:
-            read = np.max([colour.owners for colour in curvature.colours], axis=0)
-            self._group, self._slot, self._owners = (
-                pattern.group,
-                pattern.slot,
-                np.append(pattern.group, -1)[read],
-            )
-        self.nodes = nodes or _NODES[pattern.slots]
-        points, weights = np.polynomial.hermite_e.hermegauss(self.nodes)
-        logs = np.log(weights) + points**2 / 2 - _HALF_LOG_TWO_PI
-        picks = np.array(list(itertools.product(range(self.nodes), repeat=pattern.slots)))
-        self._points, self._logs = points[picks], logs[picks].sum(1)
-        # A group with fewer effects is padded with standard normal ones, which the rule integrates exactly.
-        self._padding = np.ones((pattern.count, pattern.slots))
-        self._padding[self._group, self._slot] = 0
+            value, gradient, slopes = self.groups.integral(point, arrow, nodes)
+        value += self.size * _HALF_LOG_TWO_PI - arrow.log_root
+        if value > self._best and nodes == self.nodes:
+            self._start, self._nearby, self._best = point[: self.size], arrow, value
+        return value, self.outer_gradient(point, arrow, gradient, slopes)
 
-    @cached_property
-    def _programs(self) -> tuple:
-        curvature = self.curvature
-        shares = [ir.variable(None, piece.shape) for piece in (*curvature.pieces, curvature.rest)]
-        seeds = list(zip([*curvature.pieces, curvature.rest], shares, strict=True))
-        slopes = ir.pull_back(seeds, curvature.inputs, masked_seeds=True)
-        return (
-            Program(curvature.inputs, curvature.rest, curvature.pieces).instance(),
-            Program([*curvature.inputs, *shares], ir.constant(0), slopes).instance(),
-        )
-
-    def _factors(self, arrow: Arrow) -> Array:
-        """The Cholesky factor of each group's covariance."""
-        rows = arrow.rest.rows[None] if self.size == 1 else arrow.blocks.rows
-        return np.asarray(np.linalg.cholesky(rows.swapaxes(1, 2) @ rows))
-
-    def _integral(self, point: Array, arrow: Arrow) -> tuple[float, Array, Array]:
-        (by_row, weighted), size, count = self._programs, self.size, self.pattern.count
-        factors, places = self._factors(arrow), (self._group, self._slot)
-        shifted = [np.append(point[:size] + (factors @ node)[places], point[size:]) for node in self._points]
-        totals = np.empty((len(shifted), count + 1))  # the first column is for the rows of no group
-        for total, moved in zip(totals, shifted, strict=True):
-            rest, rows = by_row(moved)
-            total[:] = np.bincount(self._owners + 1, np.where(np.isnan(rows), -np.inf, rows), count + 1)
-        logs = totals[:, 1:] + self._logs[:, None] - self._points**2 @ self._padding.T / 2
-        integrals = np.logaddexp.reduce(logs, 0)
-        gradient, pulls, even = np.zeros(len(point)), np.zeros_like(factors), 1 / len(shifted)
-        for moved, node, shares in zip(shifted, self._points, np.exp(logs - integrals), strict=True):
-            slope = weighted(np.concatenate([moved, np.append(shares, even)[self._owners], [even]]))[1]
-            gradient += slope
-            pulls[places] += np.outer(slope[:size], node)
-        # Back through the Cholesky factor and the inverse (Murray 2016). The identity is the determinant's.
-        unit = np.eye(factors.shape[-1])
-        inner = (factors.swapaxes(1, 2) @ pulls + unit) * (np.tri(len(unit)) - unit / 2)
-        slopes = -factors @ (inner + inner.swapaxes(1, 2)) @ factors.swapaxes(1, 2) / 2
-        rows, columns = self.pattern.rows, self.pattern.columns
-        value = float(rest + totals[0, 0] + integrals.sum())
-        return value, gradient, slopes[self._group[rows], self._slot[rows], self._slot[columns]]
+    def __call__(self, position: Array) -> tuple[float, Array]:
+        return self.integrate(position, self.nodes)

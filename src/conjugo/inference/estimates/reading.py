@@ -132,12 +132,13 @@ class Reading:
         escape = self.summit.escape
         here, nearer, nearest = linear.at(self.summit.position + np.outer([0, 1, 2], escape))
         edges = np.where(np.abs(here - low) < np.abs(here - high), low, high)
-        behind = linear.at(self.summit.position[None] - 2 * escape)[0]
-        gaps = np.abs(np.stack([nearest, here, behind]) - edges)
+        # A derived correlation may be on the same edge at both ends, so the way back is read in steps.
+        behind = linear.at(self.summit.position - np.outer(np.arange(1, 9) / 4, escape))
+        gaps = np.abs(np.vstack([nearest, here, behind]) - edges)
         on_edge = (
             np.isfinite(edges)
             & (gaps[0] <= 0.1 * gaps[1] + 4e-16 * np.abs(edges))
-            & (gaps[2] > 10 * gaps[1] + 1e-15 * np.abs(edges))
+            & (gaps[2:] > 10 * gaps[1] + 1e-15 * np.abs(edges)).any(0)
         )
         moves = np.abs(nearer - here) > _INVOLVED * np.nan_to_num(se) + 1e-7 * np.abs(here)
         diverges = moves & ~on_edge & ~(np.abs(nearest - nearer) < 0.5 * np.abs(nearer - here))

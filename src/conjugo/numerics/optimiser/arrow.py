@@ -1,8 +1,8 @@
 """Large symmetric matrices shaped like an arrow: small blocks down the diagonal, and one dense border."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -57,7 +57,7 @@ class Pattern:
 
 
 def _summed(places: np.ndarray, values: np.ndarray, *shape: int) -> np.ndarray:
-    return np.bincount(places, values, int(np.prod(shape))).astype(float).reshape(shape)
+    return np.bincount(places, values, math.prod(shape)).astype(float, copy=False).reshape(shape)
 
 
 class _Roots:
@@ -129,16 +129,26 @@ class Arrow:
         whole[..., p.border] = border
         return whole
 
-    @cached_property
-    def _block_inverses(self) -> np.ndarray:
-        return np.asarray(np.einsum("gab,gac->gbc", self.blocks.rows, self.blocks.rows))
+    @property
+    def noise_size(self) -> int:
+        """The length of a whitened vector, in which small blocks are padded."""
+        return self.pattern.count * self.pattern.slots + len(self.pattern.border)
+
+    def root_times(self, whitened: np.ndarray) -> np.ndarray:
+        """R times a vector, where R R' is the inverse. It gives standard normal noise that covariance."""
+        p = self.pattern
+        inner, border = whitened[: p.count * p.slots], whitened[p.count * p.slots :] @ self.rest.rows
+        own = np.einsum("gab,ga->gb", self.blocks.rows, inner.reshape(p.count, p.slots))
+        return self._joined(own.ravel() - self.lean @ border, border)
+
+    def whiten(self, gradient: np.ndarray) -> np.ndarray:
+        """R' times a gradient, which makes it the gradient in whitened coordinates."""
+        inner = self._padded(gradient)
+        border = self.rest.rows @ (gradient[self.pattern.border] - self.lean.T @ inner.ravel())
+        return np.concatenate([np.einsum("gab,gb->ga", self.blocks.rows, inner).ravel(), border])
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
-        inner, rows = self._padded(vector), self.rest.rows
-        border = rows @ (vector[self.pattern.border] - self.lean.T @ inner.ravel()) @ rows
-        return self._joined(
-            np.einsum("gab,gb->ga", self._block_inverses, inner).ravel() - self.lean @ border, border
-        )
+        return self.root_times(self.whiten(vector))
 
     def inverse_entries(self) -> np.ndarray:
         """The inverse, at the entries of the pattern."""
@@ -149,7 +159,7 @@ class Arrow:
             product = self.lean[first * p.slots : (first + step) * p.slots] @ outer
             rows = (p.link_group[part, None] - first) * p.slots + np.arange(p.slots)
             across[part] = -product[rows, p.link_column[part, None]]
-        within = self._block_inverses.copy()
+        within = np.einsum("gab,gac->gbc", self.blocks.rows, self.blocks.rows)
         np.subtract.at(within, p.link_group, across[:, :, None] * self._lean[:, None, :])
         entries = np.empty(len(p.diagonal))
         for kind, source, places in zip(

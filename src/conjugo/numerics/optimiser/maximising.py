@@ -164,6 +164,16 @@ def _settle(surface: Surface, point: Point, measure: Measure, hessian: Hessian |
     return Summit(point.position, max(limit, point.value), spread, escape, smooth)
 
 
+def ascend(function: Function, start: np.ndarray, logs: np.ndarray, hessian: Hessian) -> np.ndarray:
+    """Where the climb of `maximise` first comes to rest, for a caller that need not know what lies there."""
+    surface = Surface(function, logs)
+    with np.errstate(all="ignore"):
+        surface.path.append(point := surface.at(start))
+        if point.value > -math.inf:
+            point, _ = _climb(surface, point, lambda at, _: Blocked(hessian, at), Blocked(hessian, point))
+    return point.position
+
+
 def maximise(
     function: Function, start: np.ndarray, logs: np.ndarray | None = None, hessian: Hessian | None = None
 ) -> Summit:

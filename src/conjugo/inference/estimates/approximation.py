@@ -1,0 +1,252 @@
+"""Maximising an approximate marginal likelihood, with the approximation's error measured and reduced.
+
+An error is judged by how far it moves the estimates, in standard errors. Independent groups are checked by a
+finer quadrature rule, and linked ones by sampling.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from conjugo.errors import ConjugoError
+from conjugo.inference.estimates.group_quadrature import MOST_EFFECTS, MOST_HERMITE_NODES
+from conjugo.inference.estimates.nested import Laplace
+from conjugo.inference.estimates.sampled_error import InnerChain
+from conjugo.inference.estimates.search import Mode
+from conjugo.ir import Array
+from conjugo.numerics.optimiser import Function, Summit
+
+Search = Callable[[Function], Mode]
+Climb = Callable[[Function, Array], Mode]
+
+MATERIAL = 0.2  # standard errors; a 95% interval then covers 94.5%
+_NEGLIGIBLE, _SETTLED = 0.02, 0.002  # for keeping the Laplace approximation, and a quadrature rule
+_NOISE = 0.025  # wanted of a sampled error
+_LEAST_BATCHES, _MOST_BATCHES = 6, 200
+_PROBE, _TRUSTED = 0.5, 3.0  # standard errors: for a correction's curvature, and the furthest it extends
+_MOST_CORRECTIONS = 4
+_FIRST_NODES = {1: 25, 2: 11, 3: 7}  # of method="quadrature", by the number of effects in a group
+_NODES_FOR_MODES = 567
+_MOST_POINTS, _MOST_WORK = 10_000, 2e8  # of a rule, and that times the rows
+_FIRST_LOOK = 128  # evaluations
+
+
+@dataclass(frozen=True)
+class Error:
+    """The `shift` of the estimates in standard errors, along the worst contrast, and that of the `value`."""
+
+    shift: float
+    value: float = 0.0
+    noise: float = 0.0
+
+    def below(self, limit: float) -> bool:
+        return self.shift + 2 * self.noise <= limit and abs(self.value) <= 5 * limit
+
+
+class _RivalModeError(Exception):
+    """Ends a search, as the Laplace approximation has a spike wherever two inner modes merge."""
+
+
+class _Corrected:
+    """The Laplace approximation plus a quadratic, in standard errors from the summit where it was fitted."""
+
+    def __init__(self, nested: Laplace, summit: Summit, slope: Array, bend: Array, value: float) -> None:
+        self.nested, self.centre, self.slope, self.bend, self.value = (
+            nested,
+            summit.position,
+            slope,
+            bend,
+            value,
+        )
+        sd = np.where(summit.spread.sd > 0, summit.spread.sd, 1)
+        self._whitening = np.linalg.pinv(summit.spread.shared / sd).T / sd
+
+    def whitened(self, position: Array) -> Array:
+        return np.asarray(self._whitening @ (position - self.centre))
+
+    def __call__(self, position: Array) -> tuple[float, Array]:
+        value, gradient = self.nested(position)
+        step = self.whitened(position).clip(-_TRUSTED, _TRUSTED)
+        pull = (self.slope + self.bend @ step) * (np.abs(step) < _TRUSTED)
+        value += self.value + step @ (self.slope + self.bend @ step / 2)
+        return value, gradient + pull @ self._whitening
+
+
+class Approximation:
+    """The `mode` of `nested` by a method, with the `error` that is left and whether it was `corrected`."""
+
+    def __init__(
+        self, nested: Laplace, method: str, nodes: int | None, search: Search, climb: Climb, seed: int
+    ) -> None:
+        self.nested, self._search, self._climb, self._seed = nested, search, climb, seed
+        self._adapts, groups = method != "laplace" and nodes is None, nested.groups
+        self._spans_modes = groups.independent and groups.axes == 1
+        self.error, self.corrected, self.several_modes = Error(0.0), False, False
+        if method == "quadrature":
+            if not groups.independent:
+                raise ConjugoError(
+                    f"Quadrature needs one grouping factor with at most {MOST_EFFECTS} effects in each "
+                    f'group, but the groups of {nested.names} are linked or larger. Use method="auto".'
+                )
+            nested.use_nodes(nodes or _FIRST_NODES[groups.axes])
+        self.mode = self._first_search()
+        if math.isfinite(self.mode.summit.value):
+            (self._refine if groups.independent else self._check_by_sampling)()
+
+    def _first_search(self) -> Mode:
+        if not (self._adapts and self._spans_modes and self._affordable(_NODES_FOR_MODES)):
+            return self._search(self.nested)
+        counts, best = itertools.count(1), (-math.inf, np.empty(0))
+
+        def watched(position: Array) -> tuple[float, Array]:
+            nonlocal best
+            value, gradient = self.nested(position)
+            best = (value, position.copy()) if value > best[0] else best
+            count = next(counts)
+            due = count >= _FIRST_LOOK and count.bit_count() == 1 and best[0] > -math.inf
+            if due and self.nested.has_rival_mode(best[1]):
+                raise _RivalModeError
+            return value, gradient
+
+        try:
+            return self._search(watched)
+        except _RivalModeError:
+            self.nested.use_nodes(_NODES_FOR_MODES)
+            return self._search(self.nested)
+
+    # Independent groups
+
+    def _affordable(self, nodes: int) -> bool:
+        points = nodes**self.nested.groups.axes
+        return points <= _MOST_POINTS and points * self.nested.curvature.rows <= _MOST_WORK
+
+    def _finer(self) -> int:
+        """About three times as many points, and enough to resolve distant modes if there are any."""
+        nodes, axes = self.nested.nodes, self.nested.groups.axes
+        least = _NODES_FOR_MODES if self.several_modes and self._spans_modes else 7 if axes == 1 else 5
+        return max(least, int(nodes * 3 ** (1 / axes)) | 1)
+
+    def _compared(self, nodes: int) -> Error:
+        summit = self.mode.summit
+        value, gradient = self.nested.integrate(summit.position, nodes)
+        own_value, own_gradient = self.nested(summit.position)
+        shift = np.nan_to_num(summit.spread.shared) @ (gradient - own_gradient)
+        return Error(float(np.linalg.norm(shift)), value - own_value)
+
+    def _refine(self) -> None:
+        """Raise the nodes until more would not move the answer."""
+        nested = self.nested
+        while True:
+            summit = self.mode.summit
+            self.several_modes = nested.has_rival_mode(summit.position)
+            finer = self._finer()
+            if nested.nodes > 1 and not self._affordable(finer):
+                self.error = self._compared(nested.nodes * 2 // 3)  # which overstates it
+                return
+            if nested.nodes == 1 and not self._affordable(finer):
+                finer, self._spans_modes = 5, False
+            self.error = self._compared(finer)
+            if nested.nodes == 1:
+                settled = self.error.below(_NEGLIGIBLE) and summit.converged
+            else:
+                settled = self.error.below(_SETTLED)
+            if settled or not self._adapts:
+                return
+            nested.use_nodes(finer)
+            if summit.regular and self.error.shift < 1:
+                self.mode = replace(self.mode, summit=self._climb(nested, summit.position).summit)
+            else:
+                self.mode = self._search(nested)
+
+    # Linked groups
+
+    def _chain(self, position: Array) -> InnerChain | None:
+        found = self.nested.mode(position)
+        return InnerChain(self.nested, *found, self._seed) if found else None
+
+    def _sampled(self, position: Array, axes: Array, enough: float = 0.0) -> tuple[Array, Error]:
+        """The gradient's error along some axes. Sampling stops early if it is clearly below `enough`."""
+        chain, batches = self._chain(position), []
+        mean, error = np.zeros(len(axes)), Error(math.inf, noise=math.inf)
+        for batch in itertools.islice(chain.gradient_errors() if chain else (), _MOST_BATCHES):
+            batches.append(axes @ batch)
+            if len(batches) >= _LEAST_BATCHES:
+                mean, noise = np.mean(batches, 0), math.sqrt(np.var(batches, 0, ddof=1).sum() / len(batches))
+                error = Error(math.sqrt(max(mean @ mean - noise**2, 0)), noise=noise)
+                if noise < max(_NOISE, 0.05 * error.shift) or error.shift + 4 * noise < enough:
+                    break
+        return mean, error
+
+    def _check_by_sampling(self) -> None:
+        summit = self.mode.summit
+        self.several_modes = self.nested.has_rival_mode(summit.position)
+        if self.several_modes or not summit.converged:
+            return
+        self.error = self._sampled(summit.position, summit.spread.shared, MATERIAL)[1]
+        if self._adapts and not self.error.below(MATERIAL):
+            self._correct(summit)
+
+    def _correction(self, summit: Summit) -> tuple[_Corrected, Error] | None:
+        position, axes = summit.position, summit.spread.shared
+        slope, error = self._sampled(position, axes)
+        if (chain := self._chain(position)) is None or not error.shift < 2 * _TRUSTED:
+            return None
+        sides = [[self._sampled(position + side * axis, axes) for axis in axes] for side in (_PROBE, -_PROBE)]
+        if not all(math.isfinite(one.noise) for side in sides for _, one in side):
+            return None
+        above, below = (np.array([gradient for gradient, _ in side]) for side in sides)
+        bend = (above - below + (above - below).T) / (4 * _PROBE)
+        return _Corrected(self.nested, summit, slope, bend, chain.value_error()), error
+
+    def _correct(self, summit: Summit) -> None:
+        """Keep a corrected maximum only if it lies among the points at which its correction was measured."""
+        for _ in range(_MOST_CORRECTIONS):
+            if (found := self._correction(summit)) is None:
+                return
+            corrected, error = found
+            before, summit = summit, self._climb(corrected, summit.position).summit
+            if not summit.converged or len(summit.spread.shared) != len(before.spread.shared):
+                return
+            if np.linalg.norm(corrected.whitened(summit.position)) < _PROBE:
+                self.mode, self.error = replace(self.mode, summit=summit), Error(error.noise)
+                self.corrected = True
+                return
+
+    # In words
+
+    @property
+    def name(self) -> str:
+        return "quadrature" if self.nested.nodes > 1 else "corrected laplace" if self.corrected else "laplace"
+
+    @property
+    def _misses_modes(self) -> bool:
+        return self.several_modes and not (self._spans_modes and self.nested.nodes > MOST_HERMITE_NODES)
+
+    @property
+    def account(self) -> str:
+        method = "the Laplace approximation" + (", corrected by sampling" if self.corrected else "")
+        if self.nested.nodes > 1:
+            method = f"adaptive quadrature with {self.nested.nodes} nodes"
+        text = f"The integral over {self.nested.names} is by {method}."
+        if self.problems or not self.mode.summit.converged:
+            return text
+        size = f"about {self.error.shift:.2f}" if self.error.shift >= 0.01 else "less than 0.01"
+        return f"{text} Its error moves the estimates by {size} standard errors."
+
+    @property
+    def problems(self) -> list[str]:
+        names, improvable = self.nested.names, not self._adapts
+        if self._misses_modes:
+            improvable &= self._spans_modes
+            fault = f"{names} has more than one mode, and the integral covers only one of them."
+        elif not self.error.shift + self.error.noise <= MATERIAL:
+            fault = (
+                f"The integral over {names} is too rough: its error moves the estimates by about "
+                f"{self.error.shift:.2g} standard errors. The rows say too little about each group."
+            )
+        else:
+            return []
+        return [f'{fault} Use method="auto" or fit().' if improvable else f"{fault} Use fit()."]
