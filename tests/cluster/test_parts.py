@@ -10,7 +10,7 @@ import pytest
 import conjugo as cj
 from conjugo import ir
 from conjugo.cluster import connection
-from conjugo.numerics.scatter import Coding, merge_scatters, scatter_by_group
+from conjugo.numerics.scatter import Coding, merge_scatters, scatter_by_group, triangular_factor
 
 
 def test_what_dask_gives_up_on_is_explained():
@@ -59,6 +59,23 @@ def test_the_native_reduction_and_its_merge_match_the_slow_twin(seed):
         np.testing.assert_allclose(scatter.means[order], means, rtol=1e-13, atol=1e-13)
         np.testing.assert_allclose(abs(scatter.within.diagonal()), abs(within.diagonal()), rtol=1e-9)
         np.testing.assert_allclose(scatter.within.T @ scatter.within, within.T @ within, atol=1e-9 * count)
+
+
+def test_the_factor_with_an_intercept_is_the_scatter_of_one_group():
+    generator = np.random.default_rng(0)
+    matrix, weights = generator.normal(5, size=(50, 3)), generator.random(50)
+    factor = triangular_factor(matrix, weights, intercept=True)
+    scatter = scatter_by_group([0], Coding.one_group(50), list(matrix.T), weights)
+    np.testing.assert_allclose(factor[0, 1:] / factor[0, 0], scatter.means[0])
+    np.testing.assert_allclose(abs(factor[1:, 1:]), abs(scatter.within))
+
+
+def test_a_fit_in_memory_loads_neither_dask_nor_the_cluster():
+    script = (
+        "import sys, conjugo as cj; cj.regress('y ~ x', {'x': [1, 2, 4, 5], 'y': [1, 3, 2, 6]}).mle(); "
+        "print({'dask', 'conjugo.cluster'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 
 def test_a_deep_graph_pickles_and_its_variables_keep_their_identity():

@@ -289,3 +289,9 @@ def test_a_partition_is_read_as_part_of_its_whole_column(table, tmp_path):
     assert_same_formula("flag ~ dose", tmp_path / "table", frame, "bernoulli")
     found, expected = (cj.rates(data, events="flag", by="f", seed=1) for data in (tmp_path / "table", frame))
     assert found.totals.events.tolist() == expected.totals.events.tolist()
+
+
+def test_an_ordinal_response_keeps_a_level_that_no_partition_has(table):
+    frame = table[table.f != "medium"]
+    found = assert_same_formula("f ~ t", cut(frame, np.random.default_rng(0)), frame, "ordinal")
+    assert found.encoder.variables.levels["f"] == WORDS

@@ -83,6 +83,18 @@ def test_a_number_in_a_file_is_that_number_later(file, formula):
         assert not unseen
 
 
+def test_a_saved_fit_whose_labels_kept_their_zeros_still_finds_them(file, tmp_path):
+    """Files of format version 1 have such labels, and no record of whether they were numbers."""
+    path = file(["0.50", "1.50", "2.50"])
+    model = cj.regress("y ~ (1 | g)", pd.read_csv(path, sep=";", dtype={"g": str}))
+    del model.encoder.predictors["g"]["numeric"]
+    model.fit(seed=1).save(tmp_path / "fit.nc")
+    fit = cj.load(tmp_path / "fit.nc")
+    for new in (path, pd.read_csv(path, sep=";")):
+        assert group_means(fit, new)[0][::3] == pytest.approx([10, 20, 30], abs=1)
+        assert fit.update(new, seed=1).plan.model.dimensions["g"] == ("0.50", "1.50", "2.50")
+
+
 def test_versions_stay_apart_in_the_fit_and_in_new_rows(file):
     with pytest.warns(DataWarning, match=r"look alike.*'1\.1', '1\.10'"):
         fit = cj.regress("y ~ (1 | g)", file(["1.1", "1.10", "1.2"])).fit(seed=1)

@@ -18,9 +18,10 @@ from conjugo.cluster.partitions import open_table
 from conjugo.cluster.segments import Key, Segment, from_memory, from_partitions, sendable
 from conjugo.cluster.tables import PartitionTable
 from conjugo.errors import ConjugoError
-from conjugo.formula import DataWarning, regress
+from conjugo.formula import DataWarning
 from conjugo.formula.learning import start_encoder
 from conjugo.formula.priors import Priors
+from conjugo.formula.regression import build_regression
 from conjugo.formula.syntax import parse
 from conjugo.inference.options import Options, entropy_of
 from conjugo.model.partitioned import is_partitioned_table
@@ -96,8 +97,7 @@ class _Job:
             return replace(outcome, error=f"{kind}{error}")
 
     def __call__(self, segments: Sequence[Segment]) -> list[Outcome]:
-        with warnings.catch_warnings(action="ignore", category=DataWarning):  # they are in the notes
-            return list(map(self.outcome, segments))
+        return list(map(self.outcome, segments))
 
 
 def _by_function(function: Callable[[Any], Any], table: PartitionTable) -> Model:
@@ -127,7 +127,7 @@ def _builder(model: Any, names: Table, by: list[str], formula: dict[str, Any]) -
 def _by_formula(text: str, settings: dict[str, Any], by: list[str], table: PartitionTable) -> Model:
     """The segment's own columns are constant in it, so a dot does not stand for them."""
     spare = set(by) - {table.find(name) for side in parse(text, table.columns) for name in side.columns}
-    return regress(text, table.without(spare), **settings)
+    return build_regression(text, table.without(spare), **settings)[0]  # the result has the notes
 
 
 def _outcomes(job: _Job, tasks: list[Any], known: list[list[Segment]] | None) -> list[Outcome]:

@@ -38,13 +38,22 @@ def regress(
     """
     if not isinstance(formula, str):
         raise ConjugoError(f"The formula comes first, as text such as 'y ~ x', not {type(formula).__name__}.")
+    model, cautions = build_regression(formula, data, family, priors, link)
+    for note in cautions:
+        warnings.warn(note, DataWarning, stacklevel=2)
+    return model
+
+
+def build_regression(
+    formula: str, data: Any, family: str, priors: Mapping[str, Any] | None, link: str | None
+) -> tuple[Model, list[str]]:
+    """The model, and those of its notes that deserve a warning."""
     learn = backend().learn_model if is_partitioned_table(data) else _learn_model
     model, counts = learn(formula, data, family, link, Priors(priors))
     encoder: Any = model.encoder
-    for note in encoder.notes:
-        warnings.warn(note, DataWarning, stacklevel=2)
+    cautions = list(encoder.notes)
     encoder.notes += coding_notes(encoder, counts)
-    return model
+    return model, cautions
 
 
 def _learn_model(
