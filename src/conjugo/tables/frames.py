@@ -25,6 +25,8 @@ def read_frame(frame: Any, name: str = "the data") -> Table:
         return _from_columns(arrow_columns(frame), name)
     if isinstance(frame, np.ndarray) and frame.dtype.names:
         return _from_columns([(key, frame[key]) for key in frame.dtype.names], name)
+    if library_of(frame).startswith("dask") and hasattr(frame, "compute"):
+        return read_frame(frame.compute(), name)
     import narwhals as nw
 
     wrapped = nw.from_native(frame, pass_through=True)
