@@ -30,7 +30,7 @@ _LOG_FURTHEST = -600.0  # the last tail probability at which a quantile is evalu
 def _clenshaw_curtis(count: int) -> tuple[Array, Array]:
     """Nodes on (-1, 1), and the matrix from values at them to Legendre coefficients."""
     places = -np.cos(np.linspace(0, np.pi, count))
-    return places, np.linalg.inv(legendre.legvander(places, count - 1))
+    return places, np.asarray(np.linalg.inv(legendre.legvander(places, count - 1)))
 
 
 _NODES, _TO_COEFFICIENTS = _clenshaw_curtis(17)
@@ -65,7 +65,7 @@ class Panels:
     def interpolate(self, values: Array, places: Array) -> Array:
         """The polynomial through each panel's values, at that panel's row of places."""
         within = 2 * (places - self.starts[:, None]) / self.widths - 1
-        return legendre.legval(within.T, _TO_COEFFICIENTS @ values.T, tensor=False).T
+        return np.asarray(legendre.legval(within.T, _TO_COEFFICIENTS @ values.T, tensor=False)).T
 
     def running_integrals(self, values: Array) -> tuple[Array, Array]:
         """Below and above each node, over sorted panels. Each is summed from its own end, for accuracy."""
