@@ -195,3 +195,10 @@ def test_other_weights_repeat_whole_rows(left):
     chance = (weights * TRIALS.k).sum() / (weights * trials).sum()
     error = ((weights * trials).sum() * chance * (1 - chance)) ** -0.5
     assert model.mle().se["Intercept"] == pytest.approx(error, 1e-6)
+
+
+def test_the_order_of_the_rows_does_not_move_the_priors_of_cells():
+    data = CASES["steep probit"][3].assign(f=np.resize(list("abc"), ROWS))
+    one, other = (cj.regress("y ~ 0 + f + x", rows, "probit") for rows in (data, data.sort_values("x")))
+    priors = [total(model.structure.parameters.values()) for model in (one, other)]
+    assert np.ptp(ir.evaluate(priors, dict.fromkeys(one.structure.parameters, 9.0))) < 1e-9

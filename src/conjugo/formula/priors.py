@@ -3,7 +3,6 @@
 import ast
 import math
 import operator
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -30,8 +29,7 @@ _FAMILIES = {name.lower(): name for name in _LAWS}
 
 def _tree(text: str) -> ast.expr | None:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text.strip(), mode="eval").body if len(text) <= _LONGEST else None
+        return ast.parse(text.strip(), mode="eval").body if len(text) <= _LONGEST else None
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 

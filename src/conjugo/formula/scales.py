@@ -65,6 +65,12 @@ def _pilot_basis(to_unit: Array, sloped: Array) -> Array:
     return basis
 
 
+def _with_cells_centred(pilot: Pilot, roots: Array) -> Pilot:
+    """Cells that stand for the intercept repeat the pilot's own. `roots`**2 is their share of the rows."""
+    mean = float(roots @ pilot.slopes)
+    return Pilot(pilot.intercept + mean, pilot.slopes - mean * roots, pilot.noise)
+
+
 def _reach(encoder: FormulaEncoder, measures: Measures, centre: float) -> float:
     """How far the intercept may be from the centre, where extra zeros or outliers pull the two apart."""
     moments, landmarks = measures.moments, [centre]
@@ -91,6 +97,7 @@ def learn_scales(encoder: FormulaEncoder, measures: Measures, priors: Priors, to
     pilot = Pilot(measures.moments["latent"].mean, np.zeros(sloped.sum()), 0.0)
     if sides.mean or sides.sd:
         pilot = fit_pilot(encoder, measures, _pilot_basis(to_unit, sloped), total)
+        pilot = _with_cells_centred(pilot, (fixed.spreads * intercepts)[sloped])
     explained = float(np.linalg.norm(factor[:, sloped] @ pilot.slopes))
     if pilot.noise:
         spread = max(spread, math.hypot(explained, pilot.noise))
