@@ -78,7 +78,7 @@ def _newton_path(
 ) -> list[tuple[float, Array]]:
     """The rising values of a concave function, with their points. Separated rows have no last one."""
     path: list[tuple[float, Array]] = []
-    point, step = start, np.zeros(len(start))
+    point, step = start, np.zeros_like(start)
     for _ in range(_MOST_PASSES):
         value, gradient, information = evaluate(point + step)
         if path and not value >= path[-1][0]:
@@ -87,7 +87,7 @@ def _newton_path(
         point = point + step
         path.append((value, point))
         ridge = np.diag(1e-10 * np.diag(information) + 1e-30)
-        step = np.linalg.solve(information + ridge, gradient)
+        step = np.asarray(np.linalg.solve(information + ridge, gradient))
         if step @ gradient < _TOLERANCE * (1 + abs(value)):
             break
     return path

@@ -57,7 +57,7 @@ def _inflations(factor: Array) -> Array:
     return np.asarray(np.maximum(np.linalg.norm(np.linalg.pinv(factor, _COLLINEAR), axis=1), 1))
 
 
-def _pilot_basis(to_unit: Array, sloped: Array) -> Array:
+def _pilot_basis(to_unit: Array, sloped: np.ndarray) -> Array:
     """From [1, predictors] to a constant and the centred columns, whether or not there is an intercept."""
     basis = np.eye(sloped.sum() + 1)
     basis[1:, 1:] = to_unit[np.ix_(sloped, sloped)]
