@@ -202,3 +202,15 @@ def test_the_order_of_the_rows_does_not_move_the_priors_of_cells():
     one, other = (cj.regress("y ~ 0 + f + x", rows, "probit") for rows in (data, data.sort_values("x")))
     priors = [total(model.structure.parameters.values()) for model in (one, other)]
     assert np.ptp(ir.evaluate(priors, dict.fromkeys(one.structure.parameters, 9.0))) < 1e-9
+
+
+def test_a_proportion_or_a_rate_with_weights_is_told_what_to_write():
+    data = TRIALS.assign(p=TRIALS.k / TRIALS.n)
+    with pytest.raises(cj.ConjugoError, match=r"offset\(log\(exposure"):
+        cj.regress("p | weights(n) ~ 1", data, "poisson")
+    with pytest.raises(cj.ConjugoError, match="with no weights") as refusal:
+        cj.regress("p | weights(n) ~ 1", data, "binomial")
+    advised = str(refusal.value).split("write ")[-1].removesuffix(", with no weights.")
+    found = cj.regress(f"{advised} ~ 1", data, "binomial").mle()
+    assert found["Intercept"] == pytest.approx(np.log(7 / 14))
+    assert found.se["Intercept"] == pytest.approx((1 / 7 + 1 / 14) ** 0.5, 1e-6)

@@ -70,7 +70,7 @@ class FormulaEncoder(Encoder):
     def all_columns(self) -> list[Column]:
         """An ordinal model's cutpoints span an intercept, whether or not the formula asks for one."""
         terms = self.parsed.fixed
-        if self.family.name == "ordinal" and () not in terms:
+        if self.family.has_cutpoints and () not in terms:
             terms = [(), *terms]
         return plan_columns(terms, self.variables)
 

@@ -226,7 +226,7 @@ def coding_notes(encoder: FormulaEncoder, counts: dict[str, int]) -> list[str]:
     name, notes = encoder.response, []
     levels = encoder.variables.levels.get(encoder.parsed.response.text, [])
     if levels != list(range(len(levels))):
-        if encoder.family.name == "ordinal":
+        if encoder.family.has_cutpoints:
             notes.append(f"The categories of {name} are, in order: {_listed(list(map(str, levels)))}.")
         else:
             notes.append(f"The model gives the chance that {name} is {levels[1]}, not {levels[0]}.")

@@ -27,20 +27,20 @@ def learn_categories(node: Node, family: Family, variables: Variables, table: Ta
     if family.name == "bernoulli" and is_logical(node, table):
         variables.learn_logical(node, table)
         return
-    if family.name != "ordinal" and not (family.name == "bernoulli" and is_factor(node, table)):
+    if not family.has_cutpoints and not (family.name == "bernoulli" and is_factor(node, table)):
         return
     declared = variables.learn_levels(node, table, unused=True)
     if family.name == "bernoulli" and len(variables.levels[node.text]) > 2:
         variables.learn_levels(node, table)  # rows that were filtered to two of the declared levels
     levels = variables.levels[node.text]
     shown = ", ".join(map(repr, levels[:6])) + ", ..." * (len(levels) > 6)
-    most = _MOST_CATEGORIES if family.name == "ordinal" else 2
+    most = _MOST_CATEGORIES if family.has_cutpoints else 2
     if not 2 <= len(levels) <= most:
         raise ConjugoError(
             f"The {family.name} family needs {'2' if most == 2 else f'2 to {most}'} categories, but "
             f"{node.label} has {len(levels):,}: {shown}. Correct the values, or change family."
         )
-    if family.name == "ordinal" and not declared:
+    if family.has_cutpoints and not declared:
         if is_factor(source := unwrapped(node), table):
             raise ConjugoError(
                 f"The order of the categories of {node.label} is not known. List them from lowest to "
@@ -90,14 +90,24 @@ def read_addition(option: str, node: Node, variables: Variables, table: Table) -
     return 1 - values if option == "event" else values
 
 
+def _remedy(node: Node, family: Family, values: Array) -> str:
+    """R's users give proportions and rates, with their denominators as weights."""
+    remedy = "Correct the value, leave it empty, or change family."
+    if family.values is BINARY:
+        remedy += f" For counts, write successes/trials; for two other codes, factor({node.text})."
+    if family.values not in (BINARY, COUNTS) or not (values > np.floor(values)).any():
+        return remedy
+    if family.link == "log":
+        return f"{remedy} For a rate, model the count of events and add offset(log(exposure))."
+    return f"{remedy} For a proportion of n, write floor({node.text} * n + 0.5) | trials(n), with no weights."
+
+
 def read_response(
     formula: Formula, family: Family, variables: Variables, table: Table, trials: Array | None
 ) -> Array:
     node = formula.response
     values = (variables.codes if node.text in variables.levels else variables.numbers)(node, table)
-    remedy = "Correct the value, leave it empty, or change family."
-    if family.name == "bernoulli":
-        remedy += f" For counts, write successes/trials; for two other codes, factor({node.text})."
+    remedy = _remedy(node, family, values)
     _check(node.label, values, family.values, f"the {family.name} family", table, remedy)
     if (huge := np.abs(values) > 1e150).any():
         raise ConjugoError(f"{node.label} is too large to square on {rows_text(table, huge)}. Rescale it.")

@@ -11,8 +11,6 @@ from conjugo.ir import Expr
 from conjugo.model.alignment import Alignment, expressions
 from conjugo.model.structure import Factor, Observation, Parameter, Structure
 
-_TALLIES = ("Multinomial", "DirichletMultinomial", "Dirichlet")
-
 
 def _repeated(structure: Structure, lengths: Mapping[str, int]) -> Structure:
     """With these inputs repeated along a new first axis, at no cost in memory."""
@@ -31,7 +29,7 @@ def _repeated(structure: Structure, lengths: Mapping[str, int]) -> Structure:
 
 def is_series(observation: Observation) -> bool:
     """Whether the response is one joint draw, whose elements may well be what the user calls rows."""
-    joint = observation.distribution.event_ndim and observation.distribution.family not in _TALLIES
+    joint = observation.distribution.event_ndim and not observation.distribution.has_total
     return bool(joint) and observation.value.ndim == observation.distribution.event_ndim
 
 

@@ -98,9 +98,7 @@ def fitted_column(model: Structure, inputs: Mapping[str, Any], values: Sequence[
 
 def trials_of(term: Observation) -> str | None:
     """The input that holds a binomial response's numbers of trials."""
-    trials = (
-        term.distribution.terms["n"] if term.distribution.family in ("Binomial", "BetaBinomial") else None
-    )
+    trials = term.distribution.terms["n"] if term.distribution.has_trials else None
     return trials.attr.name if trials is not None and trials.op == "data" else None
 
 

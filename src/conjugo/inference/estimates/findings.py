@@ -12,8 +12,6 @@ from conjugo.inference.estimates.reading import Reading
 from conjugo.ir import Array
 from conjugo.model import Structure, element_names
 
-_BINARY = ("Bernoulli", "Binomial", "Categorical", "Multinomial", "OrderedLogistic")
-
 
 def listed(items: Sequence[str], most: int = 5) -> str:
     return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
@@ -111,7 +109,7 @@ class Findings:
                 "measure, so the limit is complete pooling in that respect. Intervals at that point are "
                 "far too narrow; fit() allows for the uncertainty."
             )
-        if endless and any(term.distribution.family in _BINARY for term in self.model.observations):
+        if endless and any(term.distribution.categorical for term in self.model.observations):
             return (
                 f"{start} This is separation: the predictors or groups tell some outcomes apart perfectly. "
                 "A proper prior gives finite values, with map() or fit()."
