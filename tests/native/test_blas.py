@@ -1,9 +1,16 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from types import SimpleNamespace
+
 import numpy as np
+import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from conjugo import ir
 from conjugo.codegen import compile_density
 from conjugo.engines import sample
+from conjugo.engines.threads import run_in_turns
 from conjugo.native import one_blas_thread
 
 
@@ -19,6 +26,54 @@ def test_the_last_of_overlapping_users_lifts_the_limit():
             first.__exit__(None, None, None)
             assert thread_counts() == {1}
         assert thread_counts() == {2}
+
+
+@pytest.mark.parametrize("here_first", [True, False])
+def test_users_in_two_threads_leave_in_either_order(here_first):
+    """This thread controls OpenBLAS, through its own limit, when the other one enters and leaves."""
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as other:
+        here, there = one_blas_thread(), one_blas_thread()
+        other.submit(there.__enter__).result()
+        assert other.submit(thread_counts).result() == {1}
+        here.__enter__()
+        if here_first:
+            here.__exit__(None, None, None)
+        assert other.submit(thread_counts).result() == {1}
+        other.submit(there.__exit__, None, None, None).result()
+        if not here_first:
+            assert thread_counts() == {1}
+            here.__exit__(None, None, None)
+        assert thread_counts() == {2}
+        with threadpool_limits(1, "blas"):
+            assert thread_counts() == {1}
+
+
+class PerThreadLibrary(threading.local):
+    user_api, threading_layer, num_threads = "blas", "openmp", 8
+
+    def __init__(self, name):
+        self.internal_api = name
+
+    def set_num_threads(self, count):
+        before, self.num_threads = self.num_threads, count
+        return before if self.internal_api == "mkl" else None
+
+
+@pytest.mark.parametrize("name", ["mkl", "openblas"])
+@pytest.mark.parametrize(("limit", "expected"), [(one_blas_thread, 1), (nullcontext, 8)])
+def test_a_limit_for_each_thread_reaches_the_chains(monkeypatch, name, limit, expected):
+    library, seen = PerThreadLibrary(name), []
+    monkeypatch.setattr(
+        "threadpoolctl.get_cached_controller", lambda: SimpleNamespace(lib_controllers=[library])
+    )
+
+    def job():
+        seen.append(library.num_threads)
+        yield
+
+    with limit():
+        run_in_turns([job(), job()], 2, np.zeros(1), False, lambda: ("", 0, 1))
+    assert (seen, library.num_threads) == ([expected] * 2, 8)
 
 
 def test_draws_do_not_depend_on_the_threads_of_blas():

@@ -17,7 +17,7 @@ from typing import Any
 _lock = threading.Lock()
 _users: set[object] = set()
 _originals: dict[str, tuple[Any, int]] = {}  # by file, each process-wide library and its count before
-_limited = ContextVar("limited", default=False)
+_depth = ContextVar("depth", default=0)  # how many blocks the current context is in
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -30,8 +30,7 @@ def one_blas_thread() -> Iterator[None]:
 
     user = object()
     with ExitStack() as stack:
-        stack.callback(_limited.set, _limited.get())
-        _limited.set(True)
+        _depth.set(_depth.get() + 1)
         stack.callback(_leave, user)
         with _lock:
             _users.add(user)
@@ -43,7 +42,7 @@ def one_blas_thread() -> Iterator[None]:
 
 def inherited_blas_limit() -> AbstractContextManager[None]:
     """In a thread that runs in a copy of another's context, the limit that the other was under."""
-    return one_blas_thread() if _limited.get() else nullcontext()
+    return one_blas_thread() if _depth.get() else nullcontext()
 
 
 def _limit(library: Any, stack: ExitStack) -> None:
@@ -59,6 +58,7 @@ def _limit(library: Any, stack: ExitStack) -> None:
 
 
 def _leave(user: object) -> None:
+    _depth.set(_depth.get() - 1)
     with _lock:
         _users.discard(user)
         if not _users:

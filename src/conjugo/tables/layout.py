@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from conjugo.tables.totals import find_total
 
 HEAD_ROWS = 200  # the header is looked for among this many rows
 _DETAIL_ROWS = 20
+_TOTAL_COLUMNS = 100  # totals are looked for in this many columns
 
 
 @dataclass(frozen=True)
@@ -174,7 +175,7 @@ def _counts_from_zero(names: list[str]) -> bool:
 
 def _refuse_totals(columns: list[Column], sheet: Sheet, places: _Places) -> None:
     numbers, labels = [], []
-    for column, cells in zip(columns, sheet.columns, strict=True):
+    for column, cells in islice(zip(columns, sheet.columns, strict=True), _TOTAL_COLUMNS):
         if _holds_numbers(cells):
             numbers.append(column.reading.numbers)
         else:

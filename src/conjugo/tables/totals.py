@@ -196,8 +196,9 @@ class _Search:
 def _joint_chances(chances: np.ndarray, filled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From the chances by column and row, each row's chance and the share of its cells that agree."""
     agreeing = np.count_nonzero(~np.isnan(chances), axis=0)
+    credited = np.minimum(agreeing, 2 * _BEST_COLUMNS)  # of very many columns, some agree well by chance
     least, product = np.ones(len(filled)), np.ones(len(filled))
     for taken, chance in enumerate(np.sort(chances, axis=0)[:_BEST_COLUMNS]):  # NaN sorts last
-        product = product * chance * (filled - taken) / np.maximum(agreeing - taken, 1)
+        product = product * chance * (filled - taken) / np.maximum(credited - taken, 1)
         least = np.fmin(least, product)
     return least * np.where(agreeing < filled, 2, 1), agreeing / np.maximum(filled, 1)
