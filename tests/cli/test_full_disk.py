@@ -67,6 +67,17 @@ def test_a_network_keeps_its_old_file():
     assert contents() == before
 
 
+@pytest.mark.parametrize(("name", "start"), [("old.png", b"\x89PNG"), ("old.pdf", b"%PDF")])
+def test_a_plot_keeps_its_old_file(name, start):
+    figure = cj.regress("y ~ x", "d.csv").fit(seed=1).plot("effect", "x")
+    figure.savefig(name)
+    before = contents()
+    with room_for(500), pytest.raises(cj.ConjugoError, match="Cannot write"):
+        figure.savefig(name)
+    assert contents() == before
+    assert before[name].startswith(start)
+
+
 def test_the_kernel_cache_leaves_no_part_of_a_file(monkeypatch, capsys):
     monkeypatch.setenv("CONJUGO_CACHE_DIR", "cache")
     with room_for(100):

@@ -38,6 +38,7 @@ VARIANTS = {
     "empty rows": "\n" + CLEAN.replace("012\n", "012\n\n  \n,,,\n") + ",,,\n\n",
     "empty columns": "".join(f",{line},\n" for line in CLEAN.splitlines()),
     "footnotes": CLEAN + "\nSource: the lab\nAll doses are rounded\n",
+    "padded with NUL": (CLEAN + " " * 200).replace("Ré", "Ré\0"),
     "capitals": CLEAN.replace("région,dose", " RE\N{COMBINING ACUTE ACCENT}GION ,Dose"),
     "saved index": pd.read_csv(io.StringIO(CLEAN), dtype=str).to_csv(),
 }

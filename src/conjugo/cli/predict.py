@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 
 from conjugo.cli import output
+from conjugo.cli.reading import TableOptions, reads_table
 from conjugo.cli.show import Json, SavedFit
 from conjugo.cli.spreadsheet import check_destination, write_csv
 from conjugo.errors import ConjugoError
@@ -31,6 +32,7 @@ class _Row(NamedTuple):
         return self.figures.get(title, math.nan)
 
 
+@reads_table
 def predict(
     path: SavedFit,
     data: Annotated[
@@ -40,11 +42,12 @@ def predict(
         bool, typer.Option("--expected", help="Describe each row's mean, without the noise of a new value.")
     ] = False,
     seed: Annotated[int | None, typer.Option(metavar="N", help="By default, that of the fit.")] = None,
-    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The worksheet to read.")] = None,
     out: Annotated[
         str | None, typer.Option(metavar="FILE.csv", help="Write the rows with their predictions here.")
     ] = None,
     as_json: Json = False,
+    *,
+    reading: TableOptions,
 ) -> None:
     """Predict the response at new rows, from a saved fit."""
     from conjugo.formula import DataWarning
@@ -53,19 +56,21 @@ def predict(
 
     for source in (data, path) if out is not None else ():
         check_destination(str(out), source)
-    fit, table = load(path), read_table(data, sheet=sheet)
+    fit, table = load(path), read_table(data, **reading)
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # they are in the notes
         prediction = fit.predict(table, fit.options.seed if seed is None else seed)
     rows, notes = list(_predicted_rows(prediction, expected, len(table))), [*table.notes, *prediction.notes]
     for note in notes:
         output.note(f"Note: {note}")
-    if out is not None:
-        _write(out, table, rows)
-    if as_json:
-        figures = {row.name: row.figures for row in rows}
-        output.show_json({"parameters": figures, "unseen": prediction.unseen, "notes": notes})
-    elif out is None:
-        output.show(*_lines(rows))
+    try:
+        if as_json:
+            figures = {row.name: row.figures for row in rows}
+            output.show_json({"parameters": figures, "unseen": prediction.unseen, "notes": notes})
+        elif out is None:
+            output.show(*_lines(rows))
+    finally:
+        if out is not None:
+            _write(out, table, rows)
     if not fit.diagnostics.ok:
         output.note("Warning: the fit's diagnostics failed, so do not rely on these predictions.")
         raise typer.Exit(output.FAILED_DIAGNOSTICS)
@@ -121,7 +126,8 @@ def _write(path: str, table: "Table", rows: Sequence[_Row]) -> None:
     for name in table.columns:
         with suppress(ConjugoError):  # a name that two columns share, and that the model did not need
             title = f"{name} (data)" if name in ("name", *titles) else name
-            columns[title] = list(map(_cell, table.labels(name)))
+            as_written = table.keeping(name, ["NA"]) if table.kind(name) == "label" else table
+            columns[title] = list(map(_cell, as_written.labels(name)))
     lines = (
         [
             row.name,

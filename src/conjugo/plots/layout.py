@@ -2,6 +2,8 @@
 
 import io
 import math
+import os
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from textwrap import fill
@@ -12,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from conjugo.errors import ConjugoError
+from conjugo.files import write_file
 from conjugo.graphs.nodes import printable
 
 # From the palette of Okabe and Ito, whose colours stay apart for colour-blind readers.
@@ -19,6 +22,8 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 BLUE, ORANGE, GREY, INK = *COLOURS[:2], "#777777", "#222222"
 SMALL, WIDE = (3.3, 2.2), (5.6, 3.6)  # inches
 _MOST_TICKS = 40
+# rcParams and warning filters are the whole process's: changes that overlap would restore each other's.
+settings_lock = threading.RLock()
 
 STYLE: Any = {
     "font.size": 9,
@@ -75,7 +80,7 @@ def lay_out(drawing: Plot, figure: Figure, *, legend: bool = True) -> None:
     alone = legend and columns * drawing.size[0] < 4  # a small panel needs more room under a legend
     width, height = (4.8, 3.0) if alone else drawing.size
     handles: dict[str, Any] = {}
-    with matplotlib.rc_context(STYLE):
+    with settings_lock, matplotlib.rc_context(STYLE):
         figure.set_layout_engine("constrained")
         for at, panel in enumerate(drawing.panels):
             axes = figure.add_subplot(rows, columns, at + 1)
@@ -92,6 +97,17 @@ def lay_out(drawing: Plot, figure: Figure, *, legend: bool = True) -> None:
 
 class NotebookFigure(Figure):
     """A notebook shows a cell's value and then every open figure, so one that is the value closes itself."""
+
+    def savefig(self, fname: Any, **options: Any) -> None:
+        """As matplotlib's, but a write that fails leaves the old file whole."""
+        suffix = os.path.splitext(fname)[1][1:] if isinstance(fname, str | os.PathLike) else ""
+        if not suffix:
+            super().savefig(fname, **options)
+            return
+        image = io.BytesIO()
+        options["format"] = options.get("format") or suffix
+        super().savefig(image, **options)
+        write_file(fname, image.getvalue())
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, bytes]:
         from matplotlib import pyplot

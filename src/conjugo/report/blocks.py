@@ -11,7 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from conjugo.errors import ConjugoError
-from conjugo.plots.layout import SMALL, Plot, lay_out
+from conjugo.plots.layout import SMALL, Plot, lay_out, settings_lock
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,7 @@ def _render(drawing: Plot, legend: bool) -> str:
     figure, file = Figure(), io.BytesIO()
     # Text stays text, for the browser to set in any script; the salt makes the same fit give the same bytes.
     with (
+        settings_lock,
         matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "conjugo"}),
         warnings.catch_warnings(),
     ):

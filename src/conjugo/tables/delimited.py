@@ -73,7 +73,8 @@ def _decoded_lines(data: bytes, name: str) -> Iterator[str]:
             f"{name} is not text in UTF-8, UTF-16 or Windows-1252, or holds control characters. Unpack it "
             "if it is compressed, or save it as 'CSV UTF-8', Excel or Parquet."
         )
-    return io.TextIOWrapper(io.BytesIO(data), found["encoding"], errors="replace", newline=None)
+    lines = io.TextIOWrapper(io.BytesIO(data), found["encoding"], errors="replace", newline=None)
+    return (line.replace("\0", "") for line in lines)  # fixed-width exports pad with NUL
 
 
 def _sample(lines: list[str]) -> list[str]:
