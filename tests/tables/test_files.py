@@ -130,6 +130,7 @@ def test_lines_count_titles_gaps_and_breaks_inside_cells(read):
         ("\n ,,\n", "is empty"),
         ("x,y\n", "no rows of data"),
         ("1,2\n3,4\n", "not column names"),
+        ("1,2,3\n4,5,6\n", "not column names.*skip=0"),
         ("x,y\n1,2\n3,4,5\n6,7\n", "3 values on line 3"),
         ("x,y\n1,5,2,5\n3,5,4,5\n", "decimal comma"),
         ("x,y,z\n1,2,3\n4,5\n", "2 values on line 3"),

@@ -131,7 +131,7 @@ def build_table(
     if not len(rows):
         raise ConjugoError(f"{origin.name} has no rows of data below its column names. Check the export.")
     are_numbers = all(spellings.is_number(name) for name in names if name)
-    if are_numbers and options.skip is None and not _counts_from_zero(names):
+    if are_numbers and options.skip is None and not _are_positions(names):
         raise ConjugoError(
             f"{origin.name} starts with numbers, not column names. Add a row of names at the top. If the "
             "numbers are the names, give the number of lines above them, as in read_table(path, skip=0)."
@@ -168,9 +168,10 @@ def _ends_in_footnote(cells: np.ndarray, rows: np.ndarray) -> bool:
     return is_footnote(cells[rows[-1]], after_gap=rows[start] > rows[start - 1] + 1)
 
 
-def _counts_from_zero(names: list[str]) -> bool:
-    """pandas names the columns of a plain array 0, 1, 2..."""
-    return len(names) > 2 and names == [str(index) for index in range(len(names))]
+def _are_positions(names: list[str]) -> bool:
+    """pandas names the columns of a plain array 0, 1, 2... R counts from 1, as a short row of data might."""
+    start = 1 if len(names) > 5 and names[0] == "1" else 0
+    return len(names) > 2 and names == [str(start + index) for index in range(len(names))]
 
 
 def _refuse_totals(columns: list[Column], sheet: Sheet, places: _Places) -> None:
