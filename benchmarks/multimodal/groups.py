@@ -78,7 +78,7 @@ class Groups:
         return log_mass, np.tensordot(special.softmax(log_scales), densities, 1)
 
     def _means(self, fineness):
-        step = self.scale / (fineness * (24 if self.cauchy_means else 6))
+        step = self.scale / (fineness * (36 if self.cauchy_means else 6))
         margin = (6 if self.cauchy_means else 25) * self.scale
         return np.arange(self.y.min() - margin, self.y.max() + margin, step)
 

@@ -65,7 +65,7 @@ class Panels:
     def interpolate(self, values: Array, places: Array) -> Array:
         """The polynomial through each panel's values, at that panel's row of places."""
         within = 2 * (places - self.starts[:, None]) / self.widths - 1
-        return np.asarray(legendre.legval(within.T, _TO_COEFFICIENTS @ values.T, tensor=False)).T
+        return np.asarray(legendre.legval(within.T, _TO_COEFFICIENTS @ values.T, tensor=False).T, np.float64)
 
     def running_integrals(self, values: Array) -> tuple[Array, Array]:
         """Below and above each node, over sorted panels. Each is summed from its own end, for accuracy."""
