@@ -8,10 +8,10 @@ from scipy import special, stats
 
 import conjugo as cj
 from conjugo import ir
+from conjugo.distributions.base import FAMILIES
 from conjugo.distributions.objective import FlatRange, PowerLaw
 from conjugo.model.structure import total
 from conjugo.reduce.objective import PriorFactor, split_pairs
-from conjugo.reduce.objective.families import FAMILIES
 from conjugo.reduce.plan import Reduction
 from support.checks import assert_moments
 
@@ -172,7 +172,8 @@ CASES = {
 
 
 def test_every_scalar_family_has_a_case():
-    assert FAMILIES.keys() - CASES.keys() == {"Multinomial", "MultivariateNormal"}
+    informed = {name for name, family in FAMILIES.items() if family.information}
+    assert informed - CASES.keys() == {"Multinomial", "MultivariateNormal"}
 
 
 @pytest.mark.parametrize("family", CASES)

@@ -1,5 +1,6 @@
 """Probability distributions: immutable values whose parameters are numbers or model expressions."""
 
+from conjugo.distributions import finite, hidden_markov, objective
 from conjugo.distributions.base import Distribution
 from conjugo.distributions.bounded import Beta, Uniform
 from conjugo.distributions.categories import (

@@ -7,16 +7,21 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from conjugo import ir
 from conjugo.distributions.conditions import guarded
-from conjugo.distributions.domains import Domain, first_failure, position, show
+from conjugo.distributions.domains import Domain
 from conjugo.distributions.supports import Support
 from conjugo.errors import AbsentRowsError, ConjugoError
 from conjugo.ir import Array, Expr, Shape
+
+if TYPE_CHECKING:
+    from conjugo.distributions.sufficient import Pooling
+
+FAMILIES: dict[str, type[Distribution]] = {}  # by stored name: all that a saved fit can refer to
 
 
 class Distribution:
@@ -36,8 +41,25 @@ class Distribution:
     has_trials: ClassVar[bool] = False  # one count, out of the term n
     has_total: ClassVar[bool] = False  # a vector whose elements have a given sum
 
+    # These hold for one density only, so a subclass does not inherit them.
+    stored_as: ClassVar[str | None] = None  # with the arguments' names, a part of the file format
+    pooling: ClassVar[Pooling | None] = None  # how rows merge by their sufficient statistics
+    information: ClassVar[Any] = None  # a hook that gives the entries of one row's Fisher information
+    information_omits: ClassVar[tuple[str, ...]] = ()  # the terms that those entries take as known
+
     arguments: Mapping[str, Any]
     batch_shape: Shape
+
+    def __init_subclass__(cls, stored_as: str | None = None) -> None:
+        cls.stored_as = stored_as
+        cls.pooling, cls.information = vars(cls).get("pooling"), vars(cls).get("information")
+        if stored_as is not None:
+            holder = FAMILIES.get(stored_as, cls)
+            if (holder.__module__, holder.__qualname__) != (cls.__module__, cls.__qualname__):
+                raise ConjugoError(
+                    f"{holder.__module__} already stores a family as {stored_as!r}. Choose another."
+                )
+            FAMILIES[stored_as] = cls
 
     def __init__(self, **arguments: Any) -> None:
         given = {name: self._convert(name, value) for name, value in arguments.items()}
@@ -182,6 +204,10 @@ class Distribution:
         built = object.__new__(cls)
         built._assemble({name: built._convert(name, value) for name, value in arguments.items()}, check=check)
         return built
+
+    @classmethod
+    def unchecked(cls, **arguments: Any) -> Self:
+        return cls.from_arguments(arguments, check=False)
 
     def map(self, function: Callable[[Expr, int], Expr], check: bool = True) -> Self:
         """The same family and spelling, with `function(argument, its event axes)` for each argument."""
@@ -436,11 +462,10 @@ class Distribution:
         return type(self).__init__.__kwdefaults__ or ()
 
     def __repr__(self) -> str:
-        parts = (
-            f"{name}=" * (name in self._printed_by_name())
-            + repr(list(value) if type(value) is tuple else value)
-            for name, value in self.arguments.items()
-        )
+        parts = []
+        for name, value in self.arguments.items():
+            text = repr(list(value) if type(value) is tuple else value)
+            parts.append(f"{name}={text}" if name in self._printed_by_name() else text)
         return f"{self.family}({', '.join(parts)})"
 
 
@@ -461,16 +486,3 @@ def finished(result: Any, shape: Shape) -> Any:
 def exponential(logs: Any) -> Any:
     with np.errstate(all="ignore"):
         return finished(np.exp(logs), np.shape(logs))
-
-
-def probabilities(name: str, values: Any) -> Array:
-    """Numbers from 0 to 1, or an error."""
-    array = ir.as_expr(values).value
-    valid = (array >= 0) & (array <= 1)
-    if not valid.all():
-        at = first_failure(valid)
-        raise ConjugoError(
-            f"{name} takes a probability from 0 to 1, but got {show(array[at])}{position(at)}. "
-            "Write 95% as 0.95."
-        )
-    return array

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from conjugo import ir
-from conjugo.distributions import eliciting, saddle
+from conjugo.distributions import eliciting, fisher, saddle, sufficient
 from conjugo.distributions.algebra import lgamma, log, times
 from conjugo.distributions.conditions import unproved
 from conjugo.distributions.domains import FRACTION, POSITIVE, REAL, check_order, first_failure, position, show
@@ -19,11 +19,12 @@ from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr, Shape
 
 
-class Uniform(Univariate):
+class Uniform(Univariate, stored_as="Uniform"):
     """Equal density from `low` to `high`."""
 
     flat = True
     domains: ClassVar = {"low": REAL, "high": REAL}
+    pooling = sufficient.EXTREMES
 
     def __init__(self, low: Any, high: Any) -> None:
         super().__init__(low=low, high=high)
@@ -64,7 +65,7 @@ class Uniform(Univariate):
         return generator.uniform(low, high, size)
 
 
-class Beta(Univariate):
+class Beta(Univariate, stored_as="Beta"):
     """The beta distribution, by `a` and `b`, or by `mean=` a / (a + b) and `concentration=` a + b."""
 
     domains: ClassVar = {"a": POSITIVE, "b": POSITIVE, "mean": FRACTION, "concentration": POSITIVE}
@@ -156,3 +157,7 @@ class Beta(Univariate):
 
     def _draw(self, generator: Generator, size: Shape, a: Array, b: Array) -> Array:
         return generator.beta(a, b, size)
+
+    def information(self, a: Expr, b: Expr) -> list[fisher.Entry]:
+        both = ir.trigamma(a + b)
+        return fisher.pair(a, b, (ir.trigamma(a) - both, ir.trigamma(b) - both), -both)

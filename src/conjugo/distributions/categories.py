@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from conjugo import ir
-from conjugo.distributions import variates
+from conjugo.distributions import fisher, variates
 from conjugo.distributions.algebra import is_gathered, log, pad, pick
 from conjugo.distributions.conditions import unproved
 from conjugo.distributions.domains import INCREASING, LOGITS, REAL, SIMPLEX, WHOLE, check_order
@@ -40,7 +40,7 @@ class Tabulated(Discrete):
         return self._table(*numbers).argmax(-1)
 
 
-class Categorical(Tabulated):
+class Categorical(Tabulated, stored_as="Categorical"):
     """One of the categories 0, 1, ..., with probabilities `p` or their logs `logit=`, on the last axis."""
 
     domains: ClassVar = {"p": SIMPLEX, "logit": LOGITS}
@@ -77,6 +77,9 @@ class Categorical(Tabulated):
     def _draw(self, generator: Generator, size: Shape, p: Array) -> Any:
         return variates.categorical(generator, p, size)
 
+    def information(self, p: Expr) -> list[fisher.Entry]:
+        return fisher.of_rate(p, axes=1)
+
 
 class Cumulative(Tabulated):
     """Ordered categories 0 to len(cutpoints), with P(X <= k) = F(cutpoints[k] - predictor)."""
@@ -109,7 +112,7 @@ class Cumulative(Tabulated):
         return sum(latent > cutpoint for cutpoint in np.moveaxis(cutpoints, -1, 0))
 
 
-class OrderedLogistic(Cumulative):
+class OrderedLogistic(Cumulative, stored_as="OrderedLogistic"):
     """Ordered categories 0 to len(cutpoints), with P(X <= k) = expit(cutpoints[k] - predictor)."""
 
     _cdf = "expit"
@@ -124,7 +127,7 @@ class OrderedLogistic(Cumulative):
         return generator.logistic(predictor, 1, size)
 
 
-class OrderedProbit(Cumulative):
+class OrderedProbit(Cumulative, stored_as="OrderedProbit"):
     """Ordered categories 0 to len(cutpoints), with P(X <= k) = Phi(cutpoints[k] - predictor)."""
 
     _cdf = "ndtr"
@@ -138,7 +141,7 @@ class OrderedProbit(Cumulative):
         return generator.normal(predictor, 1, size)
 
 
-class DiscreteUniform(Discrete):
+class DiscreteUniform(Discrete, stored_as="DiscreteUniform"):
     """Equal probability on the whole numbers from `low` to `high`, both included."""
 
     domains: ClassVar = {"low": WHOLE, "high": WHOLE}
@@ -179,7 +182,7 @@ class DiscreteUniform(Discrete):
         return generator.integers(low.astype(np.int64), high.astype(np.int64), size, endpoint=True)
 
 
-class PointMass(Discrete):
+class PointMass(Discrete, stored_as="PointMass"):
     """Always `value`. In a Mixture it gives zero inflation or a hurdle."""
 
     domains: ClassVar = {"value": REAL}

@@ -1,5 +1,6 @@
 """Families for successes and counts."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from conjugo import ir
-from conjugo.distributions import saddle, variates
+from conjugo.distributions import fisher, saddle, sufficient, variates
 from conjugo.distributions.algebra import is_gathered, log, log_choose, times
 from conjugo.distributions.domains import (
     COUNT,
@@ -27,9 +28,11 @@ from conjugo.distributions.links import (
     log_complement,
     log_failure,
 )
+from conjugo.distributions.rows import Cells, RowTable
+from conjugo.distributions.sufficient import log_factorial
 from conjugo.distributions.supports import Interval
 from conjugo.distributions.univariate import Discrete
-from conjugo.ir import Array, Expr, Shape
+from conjugo.ir import Array, Expr, Shape, special
 
 _CHANCE = {"p": PROBABILITY, "logit": EXTENDED, "probit": EXTENDED, "cloglog": EXTENDED}
 
@@ -42,11 +45,12 @@ def _chance(p: Any = None, logit: Any = None, probit: Any = None, cloglog: Any =
     return p if cloglog is None else -ir.expm1(-ir.exp(cloglog))
 
 
-class Bernoulli(Discrete):
+class Bernoulli(Discrete, stored_as="Bernoulli"):
     """1 with probability `p`, which may be given as `logit=`, `probit=` or `cloglog=`, and otherwise 0."""
 
     categorical = True
     domains: ClassVar = _CHANCE
+    pooling = sufficient.TRIALS._replace(prepare=lambda rows: sufficient.trials_apart(rows, Binomial))
 
     def __init__(self, p: Any = None, *, logit: Any = None, probit: Any = None, cloglog: Any = None) -> None:
         super().__init__(
@@ -88,13 +92,18 @@ class Bernoulli(Discrete):
     def _draw(self, generator: Generator, size: Shape, p: Array) -> Any:
         return generator.random(size) < p
 
+    def information(self, p: Expr) -> list[fisher.Entry]:
+        return fisher.of_chance(p)
 
-class Binomial(Discrete):
+
+class Binomial(Discrete, stored_as="Binomial"):
     """Successes in `n` trials of probability `p`, which may be given as `logit=`, `probit=` or `cloglog=`."""
 
     categorical = True
     has_trials = True
     domains: ClassVar = {"n": COUNT, **_CHANCE}
+    information_omits = ("n",)
+    pooling = sufficient.TRIALS
 
     def __init__(
         self, n: Any, p: Any = None, *, logit: Any = None, probit: Any = None, cloglog: Any = None
@@ -142,11 +151,32 @@ class Binomial(Discrete):
     def _draw(self, generator: Generator, size: Shape, n: Array, p: Array) -> Any:
         return generator.binomial(n.astype(np.int64), p, size)
 
+    def information(self, n: Expr, p: Expr) -> list[fisher.Entry]:
+        return fisher.of_chance(p, n)
 
-class Poisson(Discrete):
+
+def _exposure_apart(rows: RowTable) -> RowTable:
+    return replace(rows, distribution=Poisson.unchecked(rate=rows.distribution.terms["rate"])).factored(
+        zeros=True
+    )
+
+
+def _pool_events(rows: RowTable, cells: Cells) -> RowTable:
+    events, exposure = cells.sum(rows.weight * rows.value), cells.sum(rows.weight * rows.factors)
+    value = np.ceil(events)
+    weight = np.where(events > 0, events / value, 1.0)
+    return rows.at(cells.examples, value=value, weight=weight, factor=exposure / weight)
+
+
+def _poisson_base(rows: RowTable) -> Array:
+    return rows.value * np.log(np.where(rows.value > 0, rows.factors, 1)) - log_factorial(rows.value)
+
+
+class Poisson(Discrete, stored_as="Poisson"):
     """Counts with mean `rate`, which may be given as `log_rate=`."""
 
     domains: ClassVar = {"rate": NON_NEGATIVE, "log_rate": LOG_RATE}
+    pooling = sufficient.Pooling(_pool_events, _exposure_apart, _poisson_base)
 
     def __init__(self, rate: Any = None, *, log_rate: Any = None) -> None:
         super().__init__(**self._one_spelling({"rate": rate}, {"log_rate": log_rate}))
@@ -182,8 +212,21 @@ class Poisson(Discrete):
     def _draw(self, generator: Generator, size: Shape, rate: Array) -> Any:
         return variates.poisson(generator, rate, size)
 
+    def information(self, rate: Expr) -> list[fisher.Entry]:
+        return fisher.of_rate(rate)
 
-class NegativeBinomial(Discrete):
+
+def _with_known_size(rows: RowTable) -> RowTable | None:
+    return None if rows.distribution.terms["r"].variables else rows
+
+
+def _failures_base(rows: RowTable) -> Array:
+    size = rows.distribution.terms["r"]
+    ways = special.log_rising(rows.each(rows.columns.get(size, size.value)), rows.value)
+    return np.asarray(ways - log_factorial(rows.value))
+
+
+class NegativeBinomial(Discrete, stored_as="NegativeBinomial"):
     """Failures before success `r`; or by `mean=` and `dispersion=`, variance mean + mean^2 / dispersion."""
 
     domains: ClassVar = {
@@ -192,6 +235,8 @@ class NegativeBinomial(Discrete):
         "mean": NON_NEGATIVE,
         "dispersion": POSITIVE,
     }
+    information_omits = ("r",)
+    pooling = sufficient.Pooling(sufficient.pool_whole_numbers, _with_known_size, _failures_base)
 
     def __init__(self, r: Any = None, p: Any = None, *, mean: Any = None, dispersion: Any = None) -> None:
         super().__init__(**self._one_spelling({"r": r, "p": p}, {"mean": mean, "dispersion": dispersion}))
@@ -248,3 +293,8 @@ class NegativeBinomial(Discrete):
 
     def _draw(self, generator: Generator, size: Shape, r: Array, p: Array) -> Any:
         return variates.poisson(generator, generator.gamma(r, self._mean(r, p) / r, size), size)
+
+    def information(self, r: Expr, p: Expr) -> list[fisher.Entry]:
+        if "mean" in self.arguments:
+            return fisher.of_rate(self.arguments["mean"], p)
+        return fisher.diagonal(p, r / (p**2 * (1 - p)))

@@ -10,7 +10,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions.conditions import TOLERANCE, columns, is_covariance, throughout, unproved
 from conjugo.errors import ConjugoError
-from conjugo.ir import Expr
+from conjugo.ir import Array, Expr
 
 
 @dataclass(frozen=True)
@@ -178,3 +178,16 @@ FACTOR = Domain(
     2,
     _is_factor,
 )
+
+
+def probabilities(name: str, values: Any) -> Array:
+    """Numbers from 0 to 1, or an error."""
+    array = ir.as_expr(values).value
+    valid = (array >= 0) & (array <= 1)
+    if not valid.all():
+        at = first_failure(valid)
+        raise ConjugoError(
+            f"{name} takes a probability from 0 to 1, but got {show(array[at])}{position(at)}. "
+            "Write 95% as 0.95."
+        )
+    return array

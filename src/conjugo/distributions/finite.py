@@ -21,7 +21,7 @@ from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr, Shape
 
 
-class Finite(Discrete):
+class Finite(Discrete, stored_as="Finite"):
     """One of `values`, with the probabilities on the last axis of `p`, or else with equal ones.
 
     The values are any finite numbers, in any order. The probabilities of a repeated value are added.
@@ -97,7 +97,7 @@ class Finite(Discrete):
         return values[variates.categorical(generator, p, size).astype(np.intp)]
 
 
-class Averaged(Univariate):
+class Averaged(Univariate, stored_as="Averaged"):
     """A mixture of many laws of one family, which run along the last batch axis of `components`."""
 
     MOST_COMPONENTS = 200_000  # over the whole batch; a quantile evaluates each some 60 times
@@ -112,6 +112,10 @@ class Averaged(Univariate):
         """`law` with each argument given a last batch axis of states by `at_states`, and mixed over it."""
         components = law.map(at_states, check=False)
         return components[..., 0] if len(weights) == 1 else cls(weights, components)
+
+    def _check_structure(self) -> None:
+        if not ir.broadcasts_to(self._parts.batch_shape[-1:], self.arguments["weights"].shape[-1:]):
+            raise ConjugoError("A mixture needs a weight for each component.")
 
     def _common_shape(self, shapes: Mapping[str, Shape]) -> Shape:
         return super()._common_shape({k: s[:-1] if k == "components" else s for k, s in shapes.items()})
@@ -209,7 +213,7 @@ class Averaged(Univariate):
         return f"a mixture of {self.terms['weights'].shape[-1]:,} {self._parts.family} distributions"
 
 
-class Anywhere(Distribution):
+class Anywhere(Distribution, stored_as="Anywhere"):
     """Density 1 on a support: what a parameter keeps when its prior has moved into another term."""
 
     domains: ClassVar = {"low": EXTENDED, "high": EXTENDED}

@@ -8,13 +8,14 @@ import numpy as np
 from numpy.random import Generator
 
 from conjugo import ir
+from conjugo.distributions import fisher, sufficient
 from conjugo.distributions.algebra import LOG_TWO
 from conjugo.distributions.positive import BetaPrime, Positive
 from conjugo.distributions.real import Cauchy, Normal, StudentT, Symmetric
 from conjugo.ir import Array, Expr, Shape, special
 
 
-class HalfFlat(Positive):
+class HalfFlat(Positive, stored_as="HalfFlat"):
     """The improper density 1 on the positive numbers."""
 
     flat = True
@@ -54,10 +55,12 @@ class Half(Positive):
         return np.abs(self._whole.draw(generator, size))
 
 
-class HalfNormal(Half):
+class HalfNormal(Half, stored_as="HalfNormal"):
     """The law of |Normal(0, sd)|."""
 
     _centre, _unfolded = "mean", Normal
+    information = fisher.scale_only(2)
+    pooling = sufficient.SUM_OF_SQUARES
 
     def __init__(self, sd: Any) -> None:
         super().__init__(sd=sd)
@@ -81,11 +84,12 @@ class HalfNormal(Half):
         return sd**2 * (1 - 2 / math.pi)
 
 
-class HalfCauchy(Half):
+class HalfCauchy(Half, stored_as="HalfCauchy"):
     """The law of |Cauchy(0, scale)|."""
 
     heavy_tailed = True
     _unfolded = Cauchy
+    information = fisher.scale_only(0.5)
 
     def __init__(self, scale: Any) -> None:
         super().__init__(scale=scale)
@@ -104,7 +108,7 @@ class HalfCauchy(Half):
         return math.inf
 
 
-class HalfStudentT(Half):
+class HalfStudentT(Half, stored_as="HalfStudentT"):
     """The law of |StudentT(df, 0, scale)|."""
 
     heavy_tailed = True
@@ -130,3 +134,6 @@ class HalfStudentT(Half):
 
     def _var(self, df: Array, scale: Array) -> Array:
         return np.where(df > 2, scale**2 * df / (df - 2) - self._mean(df, scale) ** 2, np.inf)
+
+    def information(self, df: Expr, scale: Expr) -> list[fisher.Entry]:
+        return self._whole.information(df, ir.constant(0), scale)

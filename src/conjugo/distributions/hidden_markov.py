@@ -70,7 +70,7 @@ def _log_emission(emission: Any, x: Expr) -> Expr:
     return ir.where(present[..., None], _by_state(emission, ir.where(ir.equal(x, x), x, 1), density), 0)
 
 
-class HiddenMarkov(Distribution):
+class HiddenMarkov(Distribution, stored_as="HiddenMarkov"):
     """A sequence drawn from `emission` in the states of a Markov chain, which are summed out.
 
     `initial` has the probability of each first state, and row i of `transition` those of the state after i.

@@ -31,7 +31,7 @@ def _to_fraction(correlation: Expr) -> Expr:
     return (correlation + 1) / 2
 
 
-class LKJ(Distribution):
+class LKJ(Distribution, stored_as="LKJ"):
     """n x n correlation matrices with density proportional to det^(eta - 1).
 
     From Lewandowski, Kurowicka and Joe (2009). eta = 1 is uniform, and a larger eta favours the identity.
@@ -137,7 +137,7 @@ def _outer_diagonal(matrix: Array) -> Array:
     return diagonal[..., :, None] * diagonal[..., None, :]
 
 
-class Wishart(Scatter):
+class Wishart(Scatter, stored_as="Wishart"):
     """The sum of `df` outer products of normal vectors with covariance `scale`. Its mean is df * scale."""
 
     def _log_density(self, x: Expr, df: Expr, scale: Expr) -> Expr:
@@ -160,7 +160,7 @@ class Wishart(Scatter):
         return factors @ factors.mT
 
 
-class InverseWishart(Scatter):
+class InverseWishart(Scatter, stored_as="InverseWishart"):
     """The inverse of Wishart(df, inverse(scale)). For n x n matrices its mean is scale / (df - n - 1)."""
 
     def _log_density(self, x: Expr, df: Expr, scale: Expr) -> Expr:

@@ -22,7 +22,7 @@ from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr, Shape
 
 
-class Mixture(Univariate):
+class Mixture(Univariate, stored_as="Mixture"):
     """A draw from one of `components`, chosen with the probabilities on the last axis of `weights`.
 
     Where point masses are mixed with densities, the result at a point mass is the probability of that
@@ -221,7 +221,7 @@ class Mixture(Univariate):
         return draws[0]
 
 
-class SideBySide(Mixture):
+class SideBySide(Mixture, stored_as="SideBySide"):
     """Marginals of different families in one batch, as a mixture whose weights are all 0 or 1."""
 
     def __getitem__(self, key: Any) -> Any:

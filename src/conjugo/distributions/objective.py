@@ -14,7 +14,7 @@ from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 
 
-class PowerLaw(Positive):
+class PowerLaw(Positive, stored_as="PowerLaw"):
     """The improper density x ** exponent on the positive numbers."""
 
     domains: ClassVar = {"exponent": REAL}
@@ -49,7 +49,7 @@ class Ranged(Univariate):
         return Interval(self.terms.get("low"), self.terms.get("high"))
 
 
-class FlatRange(Ranged):
+class FlatRange(Ranged, stored_as="FlatRange"):
     """The density 1 above `low` and below `high`."""
 
     flat = True
@@ -68,14 +68,14 @@ class Objective(Ranged):
         )
 
 
-class Jeffreys(Objective):
+class Jeffreys(Objective, stored_as="Jeffreys"):
     """The root determinant of the Fisher information. All parameters that have it get one joint prior.
 
     The parameter's range follows from its role in the likelihood; `low` and `high` narrow it.
     """
 
 
-class Reference(Objective):
+class Reference(Objective, stored_as="Reference"):
     """Flat for a location, 1/x for an sd, variance or precision, and else its own Jeffreys prior.
 
     The parameter's range follows from its role in the likelihood; `low` and `high` narrow it.

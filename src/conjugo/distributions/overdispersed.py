@@ -83,7 +83,7 @@ def _log_rising(shape: Expr, count: Expr) -> Expr:
     return rising if shortfall.literal == 0 else rising + times(count > 0, shortfall)
 
 
-class BetaBinomial(BetaMixed):
+class BetaBinomial(BetaMixed, stored_as="BetaBinomial"):
     """Successes in `n` trials that share a probability drawn from Beta(a, b)."""
 
     categorical = True
@@ -129,7 +129,7 @@ class BetaBinomial(BetaMixed):
         return generator.binomial(n.astype(np.int64), generator.beta(a, b, size), size)
 
 
-class BetaNegativeBinomial(BetaMixed):
+class BetaNegativeBinomial(BetaMixed, stored_as="BetaNegativeBinomial"):
     """Failures before success `r`, in trials that share a probability of success drawn from Beta(a, b)."""
 
     def __init__(self, r: Any, a: Any, b: Any) -> None:

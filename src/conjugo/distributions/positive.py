@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.random import Generator
 
 from conjugo import ir
-from conjugo.distributions import eliciting, saddle, variates
+from conjugo.distributions import eliciting, fisher, saddle, sufficient, variates
 from conjugo.distributions.algebra import HALF_LOG_TWO_PI, lgamma, log, log_beta, times
 from conjugo.distributions.conditions import guarded, unproved
 from conjugo.distributions.domains import POSITIVE, REAL
 from conjugo.distributions.links import gamma_tail, log_failure
 from conjugo.distributions.real import Normal
+from conjugo.distributions.rows import RowTable
 from conjugo.distributions.solving import first_true
 from conjugo.distributions.supports import Interval
 from conjugo.distributions.univariate import Univariate
@@ -75,8 +77,10 @@ def beta_quantile(below: Array, above: Array, a: Array, b: Array) -> Array:
     return np.where(near_zero * (1 + b) < 1e-15, near_zero, x)
 
 
-class Gamma(Positive):
+class Gamma(Positive, stored_as="Gamma"):
     """The gamma distribution, with mean shape / rate, or shape * scale."""
+
+    pooling = sufficient.SUM_AND_SUM_OF_LOGS
 
     def __init__(self, shape: Any, *unnamed: Any, rate: Any = None, scale: Any = None) -> None:
         super().__init__(shape=shape, **self._one_spelling({"rate": rate}, {"scale": scale}, unnamed=unnamed))
@@ -138,9 +142,15 @@ class Gamma(Positive):
         draws /= rate
         return draws
 
+    def information(self, shape: Expr, rate: Expr) -> list[fisher.Entry]:
+        return fisher.pair(shape, ir.log(rate), (ir.trigamma(shape), shape), -1)
 
-class Exponential(Positive):
+
+class Exponential(Positive, stored_as="Exponential"):
     """The exponential distribution, with mean 1 / rate, or scale."""
+
+    information = fisher.scale_only(1)
+    pooling = sufficient.EVENTS_AND_TIME
 
     def __init__(self, *unnamed: Any, rate: Any = None, scale: Any = None) -> None:
         super().__init__(**self._one_spelling({"rate": rate}, {"scale": scale}, unnamed=unnamed))
@@ -176,8 +186,10 @@ class Exponential(Positive):
         return generator.exponential(1 / rate, size)
 
 
-class InverseGamma(Positive):
+class InverseGamma(Positive, stored_as="InverseGamma"):
     """The law of 1 / Gamma(shape, rate=scale)."""
+
+    information = Gamma.information
 
     def __init__(self, shape: Any, *unnamed: Any, scale: Any = None) -> None:
         super().__init__(shape=shape, **self._one_spelling({"scale": scale}, unnamed=unnamed))
@@ -224,8 +236,10 @@ def _zero_at_origin(x: Expr, kernel: Expr) -> Expr:
     return guarded(kernel, unproved([x > 0]))
 
 
-class ScaledInverseChi2(InverseGamma):
+class ScaledInverseChi2(InverseGamma, stored_as="ScaledInverseChi2"):
     """The law of df * var / ChiSquared(df), which is InverseGamma(df / 2, scale=df * var / 2)."""
+
+    information = Gamma.information
 
     def __init__(self, df: Any, *unnamed: Any, var: Any = None) -> None:
         Positive.__init__(self, df=df, **self._one_spelling({"var": var}, unnamed=unnamed))
@@ -234,10 +248,20 @@ class ScaledInverseChi2(InverseGamma):
         return {"shape": 0.5 * df, "scale": 0.5 * df * var}
 
 
-class LogNormal(Positive):
+def _as_normal(rows: RowTable) -> RowTable | None:
+    if (rows.value <= 0).any():
+        return None
+    (mu, sigma), logs = rows.distribution.terms.values(), np.log(rows.value)
+    normal = Normal.unchecked(mean=mu, sd=sigma)
+    return replace(rows, distribution=normal, value=logs, constant=-rows.total(logs)).factored()
+
+
+class LogNormal(Positive, stored_as="LogNormal"):
     """The law of exp(Normal(mu, sigma))."""
 
     domains: ClassVar = {"mu": REAL, "sigma": POSITIVE}
+    information = Normal.information
+    pooling = sufficient.MEAN_AND_VARIANCE._replace(prepare=_as_normal)
 
     def __init__(self, mu: Any, sigma: Any) -> None:
         super().__init__(mu=mu, sigma=sigma)
@@ -268,7 +292,7 @@ class LogNormal(Positive):
         return generator.lognormal(mu, sigma, size)
 
 
-class Weibull(Positive):
+class Weibull(Positive, stored_as="Weibull"):
     """The Weibull distribution, with survival function exp(-(x / scale)^shape)."""
 
     def __init__(self, shape: Any, *unnamed: Any, scale: Any = None) -> None:
@@ -300,9 +324,15 @@ class Weibull(Positive):
     def _draw(self, generator: Generator, size: Shape, shape: Array, scale: Array) -> Array:
         return scale * generator.weibull(shape, size)
 
+    def information(self, shape: Expr, scale: Expr) -> list[fisher.Entry]:
+        weights = ((1 - np.euler_gamma) ** 2 + math.pi**2 / 6, shape**2)
+        return fisher.pair(ir.log(shape), ir.log(scale), weights, (np.euler_gamma - 1) * shape)
 
-class Pareto(Positive):
+
+class Pareto(Positive, stored_as="Pareto"):
     """The Pareto distribution, with survival function (minimum / x)^shape."""
+
+    information_omits = ("minimum",)
 
     def __init__(self, minimum: Any, shape: Any) -> None:
         super().__init__(minimum=minimum, shape=shape)
@@ -335,12 +365,15 @@ class Pareto(Positive):
     def _draw(self, generator: Generator, size: Shape, minimum: Array, shape: Array) -> Array:
         return minimum * (1 + generator.pareto(shape, size))
 
+    def information(self, minimum: Expr, shape: Expr) -> list[fisher.Entry]:
+        return fisher.diagonal(ir.log(shape), 1)
+
 
 def _power_tail_variance(shape: Array, scale: Array) -> Array:
     return np.where(shape > 2, (scale / (shape - 1)) ** 2 * shape / (shape - 2), np.inf)
 
 
-class Lomax(Positive):
+class Lomax(Positive, stored_as="Lomax"):
     """Survival function (1 + x / scale)^-shape: an exponential whose rate is Gamma(shape, rate=scale)."""
 
     def __init__(self, shape: Any, scale: Any) -> None:
@@ -368,7 +401,7 @@ class Lomax(Positive):
         return scale * generator.pareto(shape, size)
 
 
-class BetaPrime(Positive):
+class BetaPrime(Positive, stored_as="BetaPrime"):
     """scale times the odds of Beta(a, b): a Gamma(a) whose rate is Gamma(b, rate=scale)."""
 
     def __init__(self, a: Any, b: Any, *unnamed: Any, scale: Any = 1) -> None:

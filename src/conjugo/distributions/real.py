@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from conjugo import ir
-from conjugo.distributions import eliciting
+from conjugo.distributions import eliciting, fisher, sufficient
 from conjugo.distributions.algebra import HALF_LOG_TWO_PI, LOG_TWO, log, per_group
 from conjugo.distributions.domains import POSITIVE, REAL
 from conjugo.distributions.univariate import Univariate
@@ -16,7 +16,7 @@ from conjugo.ir import Array, Expr, Shape
 from conjugo.ir.special import log_rising
 
 
-class Flat(Univariate):
+class Flat(Univariate, stored_as="Flat"):
     """The improper density 1 on the real line."""
 
     flat = True
@@ -62,10 +62,12 @@ class Symmetric(Univariate):
         return numbers[-2]
 
 
-class Normal(Symmetric):
+class Normal(Symmetric, stored_as="Normal"):
     """The normal distribution, by its mean and one of `sd`, `var=` and `precision=`."""
 
     domains: ClassVar = {"mean": REAL, "sd": POSITIVE, "var": POSITIVE, "precision": POSITIVE}
+    information = fisher.location_scale(1, 2)
+    pooling = sufficient.MEAN_AND_VARIANCE
 
     def __init__(self, mean: Any, sd: Any = None, *, var: Any = None, precision: Any = None) -> None:
         super().__init__(mean=mean, **self._one_spelling({"sd": sd}, {"var": var}, {"precision": precision}))
@@ -138,7 +140,7 @@ def log1p_square(z: Array) -> Array:
     return np.where(np.abs(z) < 1e100, np.log1p(z * z), 2 * np.log(np.abs(z)))
 
 
-class StudentT(Symmetric):
+class StudentT(Symmetric, stored_as="StudentT"):
     """Student's t distribution. `scale` is not its standard deviation."""
 
     heavy_tailed = True
@@ -184,11 +186,20 @@ class StudentT(Symmetric):
     def _draw(self, generator: Generator, size: Shape, df: Array, loc: Array, scale: Array) -> Array:
         return shifted(generator.standard_t(df, size), loc, scale)
 
+    def information(self, df: Expr, loc: Expr, scale: Expr) -> list[fisher.Entry]:
+        exact = (ir.trigamma(df / 2) - ir.trigamma((df + 1) / 2)) / 4
+        exact -= (df + 5) / (2 * df * (df + 1) * (df + 3))
+        series = (3.5 + (-13 + (39.5 + (-119 + 363.5 / df) / df) / df) / df) / df**4  # where those cancel
+        weights = (ir.where(df < 100, exact, series), 2 * df / (df + 3))
+        spread = fisher.pair(df, ir.log(scale), weights, -2 / ((df + 1) * (df + 3)))
+        return fisher.diagonal(loc, (df + 1) / (df + 3) / scale**2) + spread
 
-class Cauchy(Symmetric):
+
+class Cauchy(Symmetric, stored_as="Cauchy"):
     """The Cauchy distribution, which has no mean."""
 
     heavy_tailed = True
+    information = fisher.location_scale(0.5, 0.5)
 
     def __init__(self, loc: Any = 0, scale: Any = 1) -> None:
         super().__init__(loc=loc, scale=scale)
@@ -217,8 +228,10 @@ class Cauchy(Symmetric):
         return shifted(generator.standard_cauchy(size), loc, scale)
 
 
-class Laplace(Symmetric):
+class Laplace(Symmetric, stored_as="Laplace"):
     """The double exponential distribution, with density exp(-|x - loc| / scale) / (2 scale)."""
+
+    information = fisher.location_scale(1, 1)
 
     def __init__(self, loc: Any = 0, scale: Any = 1) -> None:
         super().__init__(loc=loc, scale=scale)
@@ -239,8 +252,10 @@ class Laplace(Symmetric):
         return generator.laplace(loc, scale, size)
 
 
-class Logistic(Symmetric):
+class Logistic(Symmetric, stored_as="Logistic"):
     """The logistic distribution, whose distribution function is expit((x - loc) / scale)."""
+
+    information = fisher.location_scale(1 / 3, (3 + math.pi**2) / 9)
 
     def __init__(self, loc: Any = 0, scale: Any = 1) -> None:
         super().__init__(loc=loc, scale=scale)

@@ -87,7 +87,7 @@ def _custom_scale(base: Univariate, forward: Function, inverse: Function) -> Sca
     return Scale(forward, inverse, log_slope, increasing=bool((steps[distinct] > 0).any()))
 
 
-class Transformed(Univariate):
+class Transformed(Univariate, stored_as="Transformed"):
     """The law of function(X). `function` names a scale, or maps expressions and comes with its `inverse`."""
 
     def __init__(self, dist: Univariate, function: str | Function, inverse: Function | None = None) -> None:

@@ -37,7 +37,7 @@ def _log_between(tail: Callable[[Expr, bool], Expr], low: Expr | None, high: Exp
     return ir.where(smaller < larger, larger + ir.log1mexp(smaller - larger), -math.inf)
 
 
-class Truncated(Univariate):
+class Truncated(Univariate, stored_as="Truncated"):
     """`dist` given that it lies from `low` to `high`, both included. An improper one is only constrained."""
 
     domains: ClassVar = {"low": EXTENDED, "high": EXTENDED}

@@ -10,8 +10,9 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import regions
-from conjugo.distributions.base import Distribution, exponential, probabilities
+from conjugo.distributions.base import Distribution, exponential
 from conjugo.distributions.conditions import guarded, unproved
+from conjugo.distributions.domains import probabilities
 from conjugo.distributions.points import Points
 from conjugo.distributions.solving import first_true
 from conjugo.distributions.supports import Interval

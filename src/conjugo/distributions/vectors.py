@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from conjugo import ir
-from conjugo.distributions import saddle, variates
+from conjugo.distributions import fisher, saddle, sufficient, variates
 from conjugo.distributions.algebra import HALF_LOG_TWO_PI, log, times
 from conjugo.distributions.base import Distribution
 from conjugo.distributions.bounded import Beta
@@ -60,7 +60,7 @@ def _others(alpha: Expr) -> Expr:
     return before + ir.concatenate([ir.cumsum(alpha[..., 1:], -1, reverse=True), zero], -1)
 
 
-class Dirichlet(Vector):
+class Dirichlet(Vector, stored_as="Dirichlet"):
     """Probability vectors with mean alpha / sum(alpha)."""
 
     has_total = True
@@ -121,8 +121,11 @@ def _apportion(counts: Array, n: Array, priority: Any) -> Array:
     return counts
 
 
-class Multinomial(Tally):
+class Multinomial(Tally, stored_as="Multinomial"):
     """Counts by category in `n` trials with probabilities `p`."""
+
+    information_omits = ("n",)
+    pooling = sufficient.TRIALS
 
     def __init__(self, n: Any, p: Any) -> None:
         super().__init__(n=n, p=p)
@@ -143,8 +146,11 @@ class Multinomial(Tally):
     def _draw(self, generator: Generator, size: Shape, n: Array, p: Array) -> Any:
         return variates.multinomial(generator, n, p, size)
 
+    def information(self, n: Expr, p: Expr) -> list[fisher.Entry]:
+        return fisher.of_rate(p, n[..., None], axes=1)
 
-class DirichletMultinomial(Tally):
+
+class DirichletMultinomial(Tally, stored_as="DirichletMultinomial"):
     """Counts by category in `n` trials that share probabilities drawn from Dirichlet(alpha)."""
 
     def __init__(self, n: Any, alpha: Any) -> None:
@@ -217,10 +223,12 @@ class Elliptical(Vector):
         return numbers[-2]
 
 
-class MultivariateNormal(Elliptical):
+class MultivariateNormal(Elliptical, stored_as="MultivariateNormal"):
     """The multivariate normal, by its mean and one of `cov=`, `chol=` (a lower factor) and `precision=`."""
 
     domains: ClassVar = {"mean": REAL_VECTOR, "cov": COVARIANCE, "chol": FACTOR, "precision": COVARIANCE}
+    information_omits = ("chol",)
+    pooling = sufficient.MEAN_AND_COVARIANCE
 
     def __init__(self, mean: Any, cov: Any = None, *, chol: Any = None, precision: Any = None) -> None:
         matrix = self._one_spelling({"cov": cov}, {"chol": chol}, {"precision": precision})
@@ -254,6 +262,9 @@ class MultivariateNormal(Elliptical):
     def _draw(self, generator: Generator, size: Shape, loc: Array, chol: Array) -> Array:
         return loc + _correlated(generator, size, chol)
 
+    def information(self, loc: Expr, chol: Expr) -> list[fisher.Entry]:
+        return fisher.diagonal(ir.solve_triangular(chol, loc[..., None])[..., 0], 1, axes=1)
+
 
 def _inverse(factor: Expr) -> Expr:
     """The inverse of the matrix with this Cholesky factor."""
@@ -261,7 +272,7 @@ def _inverse(factor: Expr) -> Expr:
     return ir.matrix_transpose(undone) @ undone
 
 
-class MultivariateStudentT(Elliptical):
+class MultivariateStudentT(Elliptical, stored_as="MultivariateStudentT"):
     """The multivariate t. `scale` is a matrix, and the covariance is scale * df / (df - 2)."""
 
     heavy_tailed = True
@@ -284,7 +295,7 @@ class MultivariateStudentT(Elliptical):
         return loc + spread[..., None] * _correlated(generator, size, np.linalg.cholesky(scale))
 
 
-class NormalInverseGamma(Vector):
+class NormalInverseGamma(Vector, stored_as="NormalInverseGamma"):
     """Pairs (m, v), where v is InverseGamma(shape, scale) and m is Normal(mean, var=v / n0)."""
 
     domains: ClassVar = {"mean": REAL, "n0": POSITIVE, "shape": POSITIVE, "scale": POSITIVE}

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from conjugo import distributions, ir
-from conjugo.distributions import Distribution, finite, hidden_markov, mixture, objective, supports
+from conjugo import ir
+from conjugo.distributions import Distribution, finite, supports
+from conjugo.distributions.base import FAMILIES
 from conjugo.distributions.points import Points
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
@@ -13,37 +14,8 @@ from conjugo.reduce.conjugate import powers
 from conjugo.storage.expressions import GraphReader, GraphWriter
 from conjugo.storage.fields import Record, require, text, whole
 
-# These names, and those of each family's arguments, are part of the format: add to them, but change none.
-_NAMES = {
-    distributions: """
-        Normal StudentT Cauchy Laplace Logistic Flat HalfNormal HalfCauchy HalfStudentT HalfFlat LogNormal
-        Gamma Exponential InverseGamma ScaledInverseChi2 Pareto Lomax BetaPrime Weibull Uniform Beta
-        Bernoulli Binomial Poisson NegativeBinomial BetaBinomial BetaNegativeBinomial Categorical
-        OrderedLogistic OrderedProbit DiscreteUniform PointMass Dirichlet Multinomial DirichletMultinomial
-        MultivariateNormal MultivariateStudentT NormalInverseGamma LKJ Wishart InverseWishart
-        Truncated Mixture Transformed
-    """,
-    finite: "Finite Averaged Anywhere",
-    hidden_markov: "HiddenMarkov",
-    mixture: "SideBySide",
-    objective: "PowerLaw FlatRange Jeffreys Reference",
-    powers: "GammaPower",
-}
-FAMILIES: dict[str, type[Distribution]] = {
-    name: getattr(module, name) for module, names in _NAMES.items() for name in names.split()
-}
-SUPPORTS = {
-    kind: getattr(supports, kind)
-    for kind in (
-        "Interval",
-        "Union",
-        "Counts",
-        "Simplex",
-        "MeanAndVariance",
-        "CovarianceMatrix",
-        "CorrelationMatrix",
-    )
-} | {"Points": Points}
+_SUPPORT_NAMES = "Interval Union Counts Simplex MeanAndVariance CovarianceMatrix CorrelationMatrix"
+SUPPORTS = {name: getattr(supports, name) for name in _SUPPORT_NAMES.split()} | {"Points": Points}
 
 
 class Traced:
@@ -98,14 +70,14 @@ def write_distribution(law: Distribution, graph: GraphWriter, *, as_numbers: boo
             return {"support": type(value).__name__, "parts": written(_support_parts(value))}
         return _write_function(value, graph) if callable(value) else value
 
-    if FAMILIES.get(law.family) is not type(law):
+    if law.stored_as is None:
         raise ConjugoError(
             f"{law!r} is not one of conjugo's own families, and a saved fit holds no code. Write its density "
             "with m.add_logp, or keep the draws alone with fit.to_arviz()."
         )
     given = {**law.arguments, "within": law.support} if isinstance(law, finite.Anywhere) else law.arguments
     arguments = [[name, written(value)] for name, value in given.items()]
-    return {"family": law.family, "arguments": arguments, "batch_shape": law.batch_shape}
+    return {"family": law.stored_as, "arguments": arguments, "batch_shape": law.batch_shape}
 
 
 def _read_argument(value: Any, graph: GraphReader, check: bool) -> Any:
@@ -132,7 +104,4 @@ def read_distribution(record: Record, graph: GraphReader, *, check: bool = True)
     require(record["family"] in FAMILIES, f"a known family, not {record['family']!r}")
     arguments = {text(name): _read_argument(value, graph, check) for name, value in record["arguments"]}
     law = FAMILIES[record["family"]].from_arguments(arguments, check)
-    if isinstance(law, finite.Averaged):
-        count = arguments["components"].batch_shape[-1:]
-        require(ir.broadcasts_to(count, arguments["weights"].shape[-1:]), "a weight for each component")
     return law._stretched(tuple(map(whole, record["batch_shape"])))

@@ -23,7 +23,7 @@ class Power:
         return x**self.exponent
 
 
-class GammaPower(Transformed):
+class GammaPower(Transformed, stored_as="GammaPower"):
     """A positive power of a Gamma or InverseGamma. Quadrature cannot tell where its moments diverge."""
 
     def _log_moment(self, order: int) -> Array:

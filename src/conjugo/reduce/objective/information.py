@@ -10,7 +10,6 @@ from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.model import Observation
-from conjugo.reduce.objective.families import FAMILIES
 from conjugo.reduce.objective.roles import positions
 
 MOST_COUPLED = 200  # elements in one dense information matrix
@@ -56,7 +55,7 @@ def forms_of(observations: Sequence[Observation], names: frozenset[str]) -> list
     unseen = not any(observation.counts.any() for observation in observations)
     for observation in observations:
         law, rows = observation.distribution, observation.counts + unseen
-        for first, second, weight, axes in FAMILIES[law.family].entries(law, *law.terms.values()):
+        for first, second, weight, axes in law.information(*law.terms.values()):
             if first.variables & names and second.variables & names:
                 first, second, weight = frozen(first, second, ir.as_expr(weight))
                 shape = ir.broadcast_shapes(first, second, weight)

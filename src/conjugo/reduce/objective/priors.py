@@ -12,7 +12,6 @@ from conjugo.distributions.objective import FlatRange, Jeffreys, Objective, Powe
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.model import Factor, Observation, Parameter, Structure
-from conjugo.reduce.objective.families import FAMILIES
 from conjugo.reduce.objective.information import Block, frozen, information
 from conjugo.reduce.objective.recognition import SCALES, Point, Probe, at, is_separable, recognise
 from conjugo.reduce.objective.roles import role_support, unwrapped
@@ -47,9 +46,9 @@ def _scaled_effects(parameter: Parameter, child: Observation, structure: Structu
 
 def _check_child(parameter: Parameter, child: Observation) -> None:
     law, name = child.distribution, parameter.name
-    if law.family not in FAMILIES:
+    if law.information is None:
         raise _refusal(parameter, f"the Fisher information of {child.name}'s {law.family} is not available")
-    for term in FAMILIES[law.family].known:
+    for term in law.information_omits:
         if name in law.terms[term].variables:
             words = {"chol": "covariance", "r": "dispersion"}.get(term, term)
             raise _refusal(parameter, f"the Fisher information of a {law.family}'s {words} is not available")

@@ -2,39 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from conjugo.distributions.rows import Cells
 from conjugo.ir import Array
 
 _CHUNK = 1 << 15  # elements hashed at once, so that they stay in the cache
 _MIXER, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
 _HASH_TABLE_FROM = 1_000_000  # rows, from which pandas repays the time to import it
-
-
-@dataclass(frozen=True)
-class Cells:
-    """The cell of each row, and one row of each cell."""
-
-    codes: np.ndarray
-    examples: np.ndarray
-
-    @property
-    def count(self) -> int:
-        return len(self.examples)
-
-    def sum(self, values: Array) -> Array:
-        if values.ndim > 1:
-            return np.stack([self.sum(column) for column in values.T], axis=-1)
-        return np.asarray(np.bincount(self.codes, values, self.count), dtype=np.float64)
-
-    def extreme(self, which: Any, values: Array) -> Array:
-        """The `np.minimum` or `np.maximum` in each cell."""
-        result = values[self.examples]
-        which.at(result, self.codes, values)
-        return result
 
 
 def _mixed(bits: np.ndarray) -> np.ndarray:

@@ -10,13 +10,15 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Distribution, Mixture, Truncated
+from conjugo.distributions.rows import RowTable, stacked
+from conjugo.distributions.sufficient import IDENTICAL, Pooling
 from conjugo.ir import Expr
 from conjugo.model import Factor, Observation, Structure
+from conjugo.model.draft import Draft
+from conjugo.model.structure import Term
 from conjugo.reduce.plan import Reduction
 from conjugo.reduce.rows.cells import find_cells, may_repeat
-from conjugo.reduce.rows.families import IDENTICAL, Summary, pooled, prepared
-from conjugo.reduce.rows.table import Rows, stacked
-from conjugo.reduce.rows.template import Lifter, describe
+from conjugo.reduce.rows.template import Lifter, describe, with_columns
 
 FEWEST_ROWS = 32  # below this, a pass over the rows costs less than the rest of a gradient
 LARGEST_SHARE = 0.75  # of the rows, that may be left by a merge worth making
@@ -24,8 +26,8 @@ LARGEST_SHARE = 0.75  # of the rows, that may be left by a merge worth making
 
 class _Part(NamedTuple):
     observation: Observation
-    rows: Rows
-    summary: Summary
+    rows: RowTable
+    pooling: Pooling
 
 
 def _acts_on_rows(distribution: Distribution) -> bool:
@@ -38,10 +40,10 @@ def _acts_on_rows(distribution: Distribution) -> bool:
     )
 
 
-def _separable(observation: Observation, structure: Structure) -> bool:
+def _separable(observation: Observation, structure: Draft) -> bool:
     # Summing out a vector of discrete unknowns needs the rows as they were written.
-    symbols = (structure.parameters[name].symbol for name in observation.distribution.variables)
-    tied = any(symbol.attr.integer and symbol.shape for symbol in symbols)
+    parameters = (structure.parameters[name] for name in observation.distribution.variables)
+    tied = any(one.distribution.discrete and one.shape for one in parameters)
     return not tied and _acts_on_rows(observation.distribution)
 
 
@@ -50,52 +52,74 @@ def _read(observation: Observation, *, deep: bool) -> tuple[Hashable, _Part] | N
     lifter, event_ndim = Lifter(observation.counts.shape, deep=deep), observation.distribution.event_ndim
     value, weight = lifter.numbers(observation.value, event_ndim), observation.counts.reshape(-1)
     censored = lifter.numbers(ir.constant(0) if observation.censored is None else observation.censored)
-    if (missing := np.isnan(value)).any():
+    missing = np.isnan(value)
+    if missing.any():
         if missing[weight > 0].any():
             return None
         value = np.where(missing, 1.0, value)
-    rows, summary = prepared(
-        Rows(observation.distribution.map(lifter.lift, check=False), value, weight, censored)
-    )
+    rows = RowTable(observation.distribution.map(lifter.lift, check=False), value, weight, censored)
+    pooling = rows.distribution.pooling or IDENTICAL
+    ready = pooling.prepare(rows) if pooling.censoring or not censored.any() else None
+    rows, pooling = (rows, IDENTICAL) if ready is None else (ready, pooling)
     key, columns = describe(rows.distribution, lifter.columns)
     rows = replace(rows, columns={column: column.value for column in columns})
-    return (key, summary.pool), _Part(observation, rows.counted(), summary)
+    return (key, pooling.pool), _Part(observation, rows.counted(), pooling)
 
 
-def _merged(parts: Sequence[_Part]) -> Rows | None:
+def _merged(parts: Sequence[_Part]) -> RowTable | None:
     """Several observations always become one. One alone is replaced only if that pays."""
-    rows, summary = stacked([part.rows for part in parts]), parts[0].summary
+    rows, pooling = stacked([part.rows for part in parts]), parts[0].pooling
     if not len(rows):
         return rows
     most = LARGEST_SHARE * parts[0].observation.counts.size if len(parts) == 1 else math.inf
     keys = list(rows.columns.values())
-    if summary is IDENTICAL:
+    if pooling is IDENTICAL:
         keys += [rows.value, rows.censored] if rows.censored.any() else [rows.value]
     if len(parts) > 1 or may_repeat(keys, len(rows)):
         cells = find_cells(keys, len(rows))
-        if cells.count <= most and len(fewer := pooled(rows, cells, summary)) <= len(rows):
-            rows = fewer if np.isfinite(fewer.value).all() and math.isfinite(fewer.constant) else rows
+        fewer = pooling.merge(rows, cells) if cells.count <= most else rows
+        if len(fewer) <= len(rows) and np.isfinite(fewer.value).all() and math.isfinite(fewer.constant):
+            rows = fewer
     return rows if len(rows) <= most and math.isfinite(rows.constant) else None
+
+
+def _observation(rows: RowTable, name: str) -> Observation:
+    distribution = with_columns(rows.distribution, rows.columns)
+    arguments = dict(distribution.arguments)
+    if rows.trials is not None:
+        arguments["n"] = ir.constant(rows.trials)
+    if rows.factor is not None and (rows.factor != 1).any():
+        same = (rows.factor == rows.factor[0]).all()
+        arguments[rows.scaled] *= ir.constant(rows.factor[0] if same else rows.factor)
+    return Observation(
+        name,
+        distribution.from_arguments(arguments, check=False),
+        ir.constant(rows.value),
+        (None,) * rows.value.ndim,
+        None if (rows.weight == 1).all() else ir.constant(rows.weight),
+        ir.constant(rows.censored) if rows.censored.any() else None,
+    )
 
 
 def _merge_response(work: Reduction, name: str, observations: Sequence[Observation]) -> None:
     alike: dict[Hashable, list[_Part]] = defaultdict(list)
     for observation in observations:
-        if _separable(observation, work.structure) and (
-            found := _read(observation, deep=len(observations) > 1)
-        ):
+        found = (
+            _read(observation, deep=len(observations) > 1) if _separable(observation, work.draft) else None
+        )
+        if found:
             alike[found[0]].append(found[1])
     for parts in alike.values():
-        if (rows := _merged(parts)) is None:
+        rows = _merged(parts)
+        if rows is None:
             continue
         old = [part.observation for part in parts]
-        structure = work.structure.without(old).adding(
-            *([rows.observation(name)] if len(rows) else []),
-            *([Factor(name, ir.constant(rows.constant))] if rows.constant else []),
-        )
+        new: list[Term] = [_observation(rows, name)] if len(rows) else []
+        if rows.constant:
+            new.append(Factor(name, ir.constant(rows.constant)))
         before = sum(observation.counts.size for observation in old)
-        text = f"{before:,} rows merged into {len(rows):,} by {parts[0].summary.words}"
-        work.apply(structure, [], {name: text} if len(rows) < before else {})
+        text = f"{before:,} rows merged into {len(rows):,} by {parts[0].pooling.words}"
+        work.exchange(old, new, [], {name: text} if len(rows) < before else {})
 
 
 def _add_constants(structure: Structure) -> Structure:

@@ -7,9 +7,9 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Distribution
+from conjugo.distributions.rows import DEEPEST
 from conjugo.ir import Array, Expr, Shape
 
-DEEPEST = 150  # levels of a graph that are looked into, well within Python's limit on recursion
 _ALONG_AXES = frozenset({"sum", "max", "cumsum", "slice", "concatenate", "expand_dims", "take"})
 
 # Where each row reads one axis: a position for each row, one position for all, or None for the row's number.
@@ -182,25 +182,3 @@ def with_columns(distribution: Distribution, values: Mapping[Expr, Array]) -> Di
             whole = simple and np.array_equal(args[1].value, np.arange(len(args[0])))
             built[expr] = args[0] if whole else ir.rebuild(expr, args)
     return distribution.map(lambda expr, _: built[expr], check=False)
-
-
-def _split_sum(expr: Expr, depth: int) -> tuple[Expr, Any]:
-    if ir.is_fixed(expr):
-        return ir.constant(0), expr.value
-    if expr.op not in ("add", "subtract") or depth > DEEPEST:
-        return expr, 0.0
-    (left, first), (right, second) = (_split_sum(arg, depth + 1) for arg in expr.args)
-    return ir.apply(expr.op, left, right), ir.elementwise_operation(expr.op).function(first, second)
-
-
-def split_factor(expr: Expr, depth: int = 0) -> tuple[Expr, Any]:
-    """An expression and numbers whose product is `expr`, such as a rate and its exposures."""
-    if ir.is_fixed(expr):
-        return ir.constant(1), expr.value
-    if expr.op == "exp":
-        rest, offset = _split_sum(expr.args[0], depth)
-        return ir.exp(rest), np.exp(np.clip(offset, -700, 700))
-    if expr.op not in ("multiply", "divide") or depth > DEEPEST:
-        return expr, 1.0
-    (left, first), (right, second) = (split_factor(arg, depth + 1) for arg in expr.args)
-    return ir.apply(expr.op, left, right), ir.elementwise_operation(expr.op).function(first, second)
