@@ -255,3 +255,41 @@ def test_election_is_clean(shared):
     assert diagnostics.divergences == 0
     assert diagnostics.max_rhat < 1.01
     assert diagnostics.min_ess > 400
+
+
+def item_responses(predictor, items, people):
+    model, random = cj.Model(), np.random.default_rng(0)
+    sd = model.param("sd", cj.HalfNormal(1), shape=2)
+    item = model.param("item", cj.Normal(0, sd[0]), shape=items)[:, None]
+    person = model.param("person", cj.Normal(0, sd[1]), shape=people)
+    model.observe("y", predictor(item, person), random.integers(2, size=(items, people)))
+    return model
+
+
+@pytest.mark.parametrize("items, people", [(6, 30), (30, 30)])
+def test_crossed_effects_that_multiply_are_left_as_written(items, people):
+    product = item_responses(lambda item, person: cj.Bernoulli(logit=cj.exp(item) * person), items, people)
+    assert not planned(product).steps
+    rates = item_responses(lambda item, person: cj.Poisson(cj.exp(item) * cj.exp(person)), items, people)
+    assert {"item", "person"} <= planned(rates).rules.keys()
+
+
+def test_effects_of_one_group_may_multiply():
+    model = cj.Model()
+    sd = model.param("sd", cj.HalfNormal(1), shape=2)
+    level, rate = (model.param(name, cj.Normal(0, sd[at]), shape=8)[rows(8)] for at, name in enumerate("ab"))
+    with_counts(model, (1 + level) * cj.exp(-rate * np.tile(np.linspace(0, 1, 6), 8)))
+    assert {"a", "b"} <= planned(model).rules.keys()
+
+
+def test_effects_that_the_data_pin_down_do_not_move_with_their_correlation():
+    model, random = cj.Model(), np.random.default_rng(0)
+    factor = cj.cholesky(model.param("correlation", cj.LKJ(2, 2)))
+    effect = model.param("effect", cj.MultivariateNormal(np.zeros(2), chol=factor), shape=(7, 2))
+    model.observe("y", cj.Poisson(log_rate=8 + slopes(effect)), random.poisson(np.exp(8), 42))
+    plan = planned(model)
+    space = Space(plan.reduced.parameters.values())
+    own = np.array([one.name == "correlation" for one in space.parameters])[space.owners]
+    positions = np.where(own, [[-1.0], [1.0]], 5 * random.normal(size=space.dimension))
+    first, second = restored(plan, positions)["effect"]
+    assert np.abs(first - second).max() < 0.01 * first.std()

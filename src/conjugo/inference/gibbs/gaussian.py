@@ -16,7 +16,6 @@ from conjugo.numerics.dependence import Blocks, split_sum
 from conjugo.reduce.discrete.vectorising import NotVectorisedError, over_states
 from conjugo.reduce.gaussian import integrate_gaussian
 from conjugo.reduce.gaussian.design import is_normal
-from conjugo.reduce.gaussian.linear import linear_arguments
 from conjugo.reduce.gaussian.selection import find_blocks
 from conjugo.reduce.gaussian.steps import NormalStep
 from conjugo.reduce.plan import Reduction
@@ -54,16 +53,7 @@ def solved_blocks(structure: Structure) -> Iterator[Move]:
 
 
 def _is_linear(mean: Expr, names: Collection[str]) -> bool:
-    def active(expr: Expr) -> bool:
-        return not expr.variables.isdisjoint(names)
-
-    def linear(expr: Expr) -> bool:
-        if expr.op in ("where", "take"):  # other unknowns may choose, as they are held still
-            return not any(map(active, expr.args[:1] if expr.op == "where" else expr.args[1:]))
-        return expr.op == "cumsum" or linear_arguments(expr, active) is not None
-
-    nodes = ir.walk([mean], stop=lambda expr: not active(expr))
-    return all(linear(expr) for expr in nodes if expr.args and active(expr))
+    return ir.is_affine(mean, lambda expr: not expr.variables.isdisjoint(names))
 
 
 def _probit(term: Term) -> Expr | None:

@@ -18,12 +18,16 @@ _AT_ONCE = 1 << 22
 class Pattern:
     """Where the entries (`rows`, `columns`) lie. Each stands for its mirror image too, and repeats add up.
 
-    `group` gives each coordinate's block, or -1 for the border. No entry may join two blocks.
+    `group` gives each coordinate's block, or -1 for the border. No entry may join two blocks. `border`
+    lists its coordinates in the order wanted, if not ascending.
     """
 
-    def __init__(self, rows: np.ndarray, columns: np.ndarray, group: np.ndarray) -> None:
+    def __init__(
+        self, rows: np.ndarray, columns: np.ndarray, group: np.ndarray, border: np.ndarray | None = None
+    ) -> None:
         self.rows, self.columns, self.group, self.size = rows, columns, group, len(group)
-        self.inner, self.border = np.flatnonzero(group >= 0), np.flatnonzero(group < 0)
+        self.inner = np.flatnonzero(group >= 0)
+        self.border = np.flatnonzero(group < 0) if border is None else border
         order = self.inner[np.argsort(group[self.inner], kind="stable")]
         self.slot = np.zeros(self.size, int)
         self.slot[order] = np.arange(len(order)) - np.searchsorted(group[order], group[order])
@@ -79,6 +83,12 @@ class _Roots:
         self.log_root = float(np.log(np.abs(sizes[~self.null])).sum() / 2 + np.log(scales).sum())
 
 
+def positive_inverse(matrix: np.ndarray) -> np.ndarray:
+    """The inverse of a symmetric matrix, once signs and null directions are dropped."""
+    rows = _Roots(matrix, np.diag(matrix)).rows
+    return np.asarray(rows.T @ rows)
+
+
 def _clear_cholesky(matrix: np.ndarray) -> np.ndarray | None:
     try:
         factor = np.linalg.cholesky(matrix)
@@ -114,7 +124,8 @@ class Arrow:
         whitened = np.einsum("lab,lb->la", roots, links)
         self._lean = np.einsum("lab,la->lb", roots, whitened * self.blocks.signs[p.link_group])
         self.lean = p.as_matrix(self._lean)  # how each block follows the border
-        self.rest = _Roots(np.asarray(border - p.as_matrix(links).T @ self.lean), np.diag(border))
+        self.schur = np.asarray(border - p.as_matrix(links).T @ self.lean)  # the border, blocks eliminated
+        self.rest = _Roots(self.schur, np.diag(border))
         self.log_root = self.blocks.log_root + self.rest.log_root
         self.positive = bool((self.blocks.signs > 0).all() and (self.rest.signs > 0).all())
 
@@ -141,11 +152,14 @@ class Arrow:
         own = np.einsum("gab,ga->gb", self.blocks.rows, inner.reshape(p.count, p.slots))
         return self._joined(own.ravel() - self.lean @ border, border)
 
+    def eliminate(self, gradient: np.ndarray) -> np.ndarray:
+        """The gradient in the border, as the blocks follow it."""
+        return np.asarray(gradient[self.pattern.border] - self.lean.T @ self._padded(gradient).ravel())
+
     def whiten(self, gradient: np.ndarray) -> np.ndarray:
         """R' times a gradient, which makes it the gradient in whitened coordinates."""
-        inner = self._padded(gradient)
-        border = self.rest.rows @ (gradient[self.pattern.border] - self.lean.T @ inner.ravel())
-        return np.concatenate([np.einsum("gab,gb->ga", self.blocks.rows, inner).ravel(), border])
+        inner = np.einsum("gab,gb->ga", self.blocks.rows, self._padded(gradient))
+        return np.concatenate([inner.ravel(), self.rest.rows @ self.eliminate(gradient)])
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
         return self.root_times(self.whiten(vector))

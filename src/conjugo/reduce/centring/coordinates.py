@@ -13,15 +13,16 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.ir import Array, Expr
+from conjugo.numerics.optimiser import positive_inverse
 from conjugo.reduce.centring import maps
 from conjugo.reduce.centring.effects import WIDEST_GROUP, Effects
-from conjugo.reduce.centring.rough import Pool, Quadratic, RoughFit, inverse, separable
-from conjugo.reduce.centring.surface import Surface
+from conjugo.reduce.centring.likelihood import Likelihood
+from conjugo.reduce.centring.rough import Pool, Quadratic, RoughFit, separable
 
 FEW_GROUPS = 24  # with more, the mean of the effects is too well determined to make a funnel
 MOST_DENSE = 300  # elements whose information is held in full
 _TIED = 0.4  # the mean squared correlation of one batch's elements with another batch
-MOST_ELEMENTS = 30_000_000  # in the information between those and all the others
+MOST_ELEMENTS = 10_000_000  # in the information between those and all the others
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Coordinates:
 
 @dataclass(frozen=True)
 class Unknowns:
-    """The variables of a surface. Beside the deviations, they are free coordinates of other parameters.
+    """The variables of a likelihood. Beside the deviations, they are free coordinates of other parameters.
 
     Those `given` stay, and come with their expression in the parameter. Those `shared` come with its name.
     """
@@ -65,22 +66,28 @@ def _joined(parts: Sequence[Expr], axis: int = 0) -> Expr:
 
 
 class Chart:
-    def __init__(self, surface: Surface, unknowns: Unknowns, coordinates: Coordinates) -> None:
-        self.surface, self.unknowns, self.coordinates = surface, unknowns, coordinates
+    def __init__(self, likelihood: Likelihood, unknowns: Unknowns, coordinates: Coordinates) -> None:
+        self.likelihood, self.unknowns, self.coordinates = likelihood, unknowns, coordinates
         self.small, self.batches = self._arranged()
         deviations = [unknowns.deviations[effects] for effects in self.small]
         self.order = [*unknowns.given, *deviations, *unknowns.shared]
-        self.dense = np.array([at for symbol in self.order for at in surface.places[symbol].flat], np.intp)
+        self.dense = np.array([at for symbol in self.order for at in likelihood.places[symbol].flat], np.intp)
         self.moves: dict[Expr, Expr] = {}  # from the rough fit, of each variable placed so far
 
     def _places(self, batch: Sequence[Effects]) -> np.ndarray:
-        return np.hstack([self.surface.places[self.unknowns.deviations[effects]] for effects in batch])
+        return np.hstack([self.likelihood.places[self.unknowns.deviations[effects]] for effects in batch])
 
     def _joins(self, effects: Effects, batch: Sequence[Effects]) -> bool:
         if batch[0].shape[0] != effects.shape[0]:
             return False
         places = self._places([*batch, effects])
-        return places.shape[1] <= WIDEST_GROUP and separable(self.surface, places)
+        return places.shape[1] <= WIDEST_GROUP and separable(self.likelihood, places)
+
+    def are_crossed(self, first: Effects, second: Effects) -> bool:
+        """Whether a group of one set meets other groups than its own in the other."""
+        if first.shape[0] != second.shape[0]:
+            return True
+        return not separable(self.likelihood, self._places([first] if first is second else [first, second]))
 
     def _arranged(self) -> tuple[list[Effects], list[list[Effects]]]:
         """The sets held in full, and batches of sets on the same groups, the largest batch last."""
@@ -91,7 +98,7 @@ class Chart:
             large = not batches or effects.size > MOST_DENSE / 3
             if not few and (batch := next((one for one in batches if self._joins(effects, one)), None)):
                 batch.append(effects)
-            elif not few and large and separable(self.surface, self._places([effects])):
+            elif not few and large and separable(self.likelihood, self._places([effects])):
                 batches.append([effects])
             else:
                 small.append(effects)
@@ -109,16 +116,16 @@ class Chart:
 
     def build(self) -> bool:
         """Fill in the coordinates. False if the model is too tangled, or its likelihood too rough."""
-        if len(self.dense) > MOST_DENSE or len(self.dense) * self.surface.size > MOST_ELEMENTS:
+        if len(self.dense) > MOST_DENSE or len(self.dense) * self.likelihood.size > MOST_ELEMENTS:
             return False
         fit = RoughFit(
-            self.surface, self.dense, [self._places(batch) for batch in self.batches], self._pools()
+            self.likelihood, self.dense, [self._places(batch) for batch in self.batches], self._pools()
         )
         if (local := fit.run()) is None:
             return False
         for symbol, value in self.unknowns.given.items():
             self._place(local, symbol, value)
-        self._place_dense(local, *fit.marginal(local))
+        self._place_dense(local, *local.marginal())
         for at in range(len(self.batches)):
             self._place_batch(local, at)
         # Data that add no curvature at all have kinks or walls, which a quadratic cannot stand for.
@@ -133,7 +140,7 @@ class Chart:
         tied = [self.batches[earlier] for earlier in range(at) if self._tied(local, earlier, at)]
         earlier = [deviations[one] for other in tied for one in other]
         if moves := {symbol: self.moves[symbol] for symbol in earlier}:
-            pull += _joined([self.surface.pull(local.point, moves, deviations[one]) for one in batch], 1)
+            pull += _joined([self.likelihood.pull(local.point, moves, deviations[one]) for one in batch], 1)
         message = maps.Message(local.point[places], local.gradient[places], local.within[at], pull)
         self._place_groups(local, batch, message)
 
@@ -145,13 +152,13 @@ class Chart:
             np.abs(np.diagonal(local.within[which], axis1=1, axis2=2)) + local.precision[where]
             for which, where in zip((earlier, at), places, strict=True)
         ]
-        move = np.zeros((1, self.surface.size))
+        move = np.zeros((1, self.likelihood.size))
         move[0, places[0]] = generator.choice([-1, 1], places[0].shape) / np.sqrt(precisions[0])
-        pull = self.surface.information(local.point, move)[0, places[1]]
+        pull = self.likelihood.information(local.point, move)[0, places[1]]
         return bool((pull**2 / precisions[1]).sum() > _TIED * places[0].size)
 
     def _place(self, local: Quadratic, symbol: Expr, value: Expr) -> None:
-        self.moves[symbol] = value - ir.constant(local.point[self.surface.places[symbol]])
+        self.moves[symbol] = value - ir.constant(local.point[self.likelihood.places[symbol]])
 
     def _pull(self, information: Array) -> Expr:
         """The change in a gradient from the dense elements placed so far, given its information with them."""
@@ -179,9 +186,9 @@ class Chart:
     def _open_sides(self, local: Quadratic, effects: Effects, information: Array) -> Array:
         """For each effect, the direction in which it can go far at no cost in likelihood, or 0."""
         places = self._places([effects]).ravel()
-        far = np.zeros((len(places), self.surface.size))
+        far = np.zeros((len(places), self.likelihood.size))
         far[np.arange(len(places)), places] = np.where(information > 0, 10 / np.sqrt(information), 0)
-        values = self.surface.value(local.point + np.vstack([far, -far, 0 * far[:1]]))
+        values = self.likelihood.value(local.point + np.vstack([far, -far, 0 * far[:1]]))
         above, below = (values[:-1] > values[-1] - 0.5).reshape(2, -1)
         return np.asarray(above * 1.0 - below)
 
@@ -206,7 +213,9 @@ class Chart:
         for size in reversed(sizes):
             own, stop = slice(stop - size, stop), stop - size
             rows.append((information[own], gradient[own]))
-            response = inverse(information[own, own] + np.diag(precision[own])) @ information[own, :stop]
+            response = (
+                positive_inverse(information[own, own] + np.diag(precision[own])) @ information[own, :stop]
+            )
             gradient = gradient[:stop] - (gradient[own] - (precision * point)[own]) @ response
             information = information[:stop, :stop] - information[:stop, own] @ response
         return rows[::-1]
@@ -224,7 +233,7 @@ class Chart:
             else:
                 self._place_rotated(local, effects, maps.Message(point.ravel(), slope, own, pull))
         earlier, start = shared.shape[1] - len(shared), 0
-        shift = self._pull(inverse(shared[:, earlier:]) @ shared[:, :earlier])
+        shift = self._pull(positive_inverse(shared[:, earlier:]) @ shared[:, :earlier])
         for symbol, name in self.unknowns.shared.items():
             value = self.coordinates.free[name]
             if self.small:

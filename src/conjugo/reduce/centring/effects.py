@@ -1,7 +1,8 @@
 """Finding group effects, written centred or not, and the deviations through which the data see them."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -186,6 +187,17 @@ def _users(structure: Structure) -> dict[Expr, list[Expr | None]]:
         for arg in expr.args:
             users[arg].append(expr)
     return users
+
+
+def multiplied(structure: Structure, sets: Collection[Effects]) -> Iterator[tuple[Effects, Effects]]:
+    """The pairs that meet in a product. One of positive factors does not count, being a sum of logarithms."""
+    named = {effects.name: effects for effects in sets}
+    inputs = [expr for term in (*structure.observations, *structure.factors) for expr in term.inputs]
+    for node in ir.walk(inputs, stop=lambda expr: named.keys().isdisjoint(expr.variables)):
+        if node.op in ("multiply", "divide", "matmul"):
+            sides = [[named[name] for name in arg.variables if name in named] for arg in node.args]
+            if all(sides) and any(ir.bounds(arg).low < 0 for arg in node.args):
+                yield from itertools.product(*sides)
 
 
 def find_effects(structure: Structure) -> list[Effects]:

@@ -16,7 +16,10 @@ from conjugo import ir
 from conjugo.distributions import Normal
 from conjugo.ir import Array, Expr
 from conjugo.reduce.centring.effects import Effects
-from conjugo.reduce.centring.rough import times
+
+
+def _times(matrices: Array, vectors: Array) -> Array:
+    return np.asarray((matrices @ vectors[..., None])[..., 0])
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,8 @@ class Message:
         """The eigenvalues and vectors of H, and r. A floor keeps the peak near where the data are flat."""
         values, vectors = np.linalg.eigh(self.information)
         back = vectors.swapaxes(-1, -2)
-        values = np.maximum(values, times(back, self.gradient) ** 2 / 9)
-        at_zero = self.gradient + times(vectors, values * times(back, self.point))
+        values = np.maximum(values, _times(back, self.gradient) ** 2 / 9)
+        at_zero = self.gradient + _times(vectors, values * _times(back, self.point))
         return values, vectors, self.pull + ir.constant(at_zero)
 
 
@@ -127,17 +130,24 @@ def _factorised(free: Expr, scale: Expr, information: Array, slope: Expr) -> tup
 
 
 def grouped(batch: Sequence[Effects], free: Sequence[Expr], message: Message) -> tuple[list[Expr], Expr]:
-    """Each standard variable and the log Jacobian, for a matrix of information within each group."""
+    """Each standard variable and the log Jacobian, for a matrix of information within each group.
+
+    P is factorised from its last member back. The map to the deviations is then the Cholesky factor of their
+    covariance, which strong data fix. In the other order it would turn with the correlations.
+    """
     values, vectors, slope = message.spectrum()
     first, width = batch[0], values.shape[1]
     information = (vectors * values[:, None, :]) @ vectors.swapaxes(1, 2)
     if width == 1 and not first.correlated:
         standard, log_jacobian = _independent(free[0], first.scale, values, slope)
     elif width > 4 and len(batch) == 1:
-        standard, log_jacobian = _factorised(free[0], first.scale, information, slope)
+        standard, log_jacobian = _factorised(free[0][:, ::-1], first.scale[..., ::-1], information, slope)
+        standard = standard[:, ::-1]
     else:
         columns = [part[:, at] for part in free for at in range(part.shape[1])]
-        standard, log_jacobian = _unrolled(columns, _scale_rows(batch), information, slope)
+        scale = [row[::-1] for row in _scale_rows(batch)]
+        standard, log_jacobian = _unrolled(columns[::-1], scale, information, slope)
+        standard = standard[:, ::-1]
     stops = np.cumsum([effects.shape[1] for effects in batch])
     parts = [standard[:, stop - effects.shape[1] : stop] for effects, stop in zip(batch, stops, strict=True)]
     return [standard] if len(batch) == 1 else parts, log_jacobian

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from conjugo.ir import Array
-from conjugo.reduce.centring.surface import Surface
+from conjugo.numerics.optimiser import Arrow, Pattern
+from conjugo.reduce.centring.likelihood import Likelihood
 
 MOST_STEPS = 25
-_FLOOR = 1e-12  # on the eigenvalues of a matrix with a unit diagonal
 
 
 @dataclass(frozen=True)
@@ -30,117 +30,100 @@ class Quadratic:
 
     Information is held in full for the `dense` elements. Each batch of other elements is shaped (group,
     member), and has a matrix `within` each group and its information `across` to the dense elements.
+    `arrow` is the factorised posterior precision, in which only the last batch meets those.
     """
 
     point: Array
+    value: float
     gradient: Array
     precision: Array
     dense: Array
     within: list[Array]
     across: list[Array]
+    arrow: Arrow
+
+    def marginal(self) -> tuple[Array, Array]:
+        """The information and gradient of the dense elements, with the last batch integrated out."""
+        dense, pull = self.arrow.pattern.border, self.precision * self.point
+        gradient = self.arrow.eliminate(self.gradient - pull) + pull[dense]
+        return self.arrow.schur - np.diag(self.precision[dense]), gradient
 
 
-def inverse(matrix: Array) -> Array:
-    """The inverse of symmetric matrices, made positive definite first."""
-    diagonal = np.abs(np.diagonal(matrix, axis1=-2, axis2=-1))
-    unit = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
-    scaling = unit[..., :, None] * unit[..., None, :]
-    if matrix.shape[-1] == 1:
-        return np.asarray(scaling)
-    values, vectors = np.linalg.eigh(matrix * scaling)
-    weights = np.where(np.abs(values) > _FLOOR, 1 / np.abs(values), 0)
-    return np.asarray((vectors * weights[..., None, :]) @ vectors.swapaxes(-1, -2) * scaling)
-
-
-def group_covariance(within: Array, precision: Array) -> Array:
-    return inverse(within + precision[..., None] * np.eye(within.shape[-1]))
-
-
-def times(matrices: Array, vectors: Array) -> Array:
-    return np.asarray((matrices @ vectors[..., None])[..., 0])
-
-
-def separable(surface: Surface, batch: np.ndarray) -> bool:
+def separable(likelihood: Likelihood, batch: np.ndarray) -> bool:
     """Whether the likelihood links no two groups, so that scaling a group's move scales its pull."""
-    generator, directions = np.random.default_rng(0), np.zeros((2, surface.size))
+    generator, directions = np.random.default_rng(0), np.zeros((2, likelihood.size))
     factors = generator.uniform(1, 2, (len(batch), 1))
     directions[0, batch] = generator.uniform(1, 2, batch.shape[1])
     directions[1, batch] = directions[0, batch] * factors
-    plain, scaled = surface.information(surface.start, directions)[:, batch]
+    plain, scaled = likelihood.information(likelihood.start, directions)[:, batch]
     return bool(np.abs(plain * factors - scaled).max() <= 1e-8 * np.abs(scaled).max())
+
+
+def _pattern(size: int, dense: np.ndarray, batches: Sequence[np.ndarray]) -> Pattern:
+    """The diagonal; the dense matrix; each group's matrix; and the last batch by the dense elements."""
+    group, places = np.full(size, -1), [(np.arange(size), np.arange(size)), (dense[:, None], dense)]
+    for batch in batches:
+        group[batch] = group.max() + 1 + np.arange(len(batch))[:, None]
+        places.append((batch[:, :, None], batch[:, None, :]))
+    places += [(batch[..., None], dense) for batch in batches[-1:]]
+    rows, columns = np.hstack([np.reshape(np.broadcast_arrays(*pair), (2, -1)) for pair in places])
+    return Pattern(rows, columns, group, dense)
+
+
+def _unmirrored(matrices: Array) -> Array:
+    """Each entry off the diagonal counts twice in a pattern that lists both triangles."""
+    return np.asarray(matrices * (1 + np.eye(matrices.shape[-1])) / 2)
 
 
 class RoughFit:
     """The last of the `batches` is solved jointly with the dense elements, and the others one at a time."""
 
     def __init__(
-        self, surface: Surface, dense: np.ndarray, batches: Sequence[np.ndarray], pools: Sequence[Pool]
+        self, likelihood: Likelihood, dense: np.ndarray, batches: Sequence[np.ndarray], pools: Sequence[Pool]
     ) -> None:
-        self.surface, self.dense, self.batches, self.pools = surface, dense, batches, pools
-        self._spread = np.zeros((1, surface.size))
+        self.likelihood, self.dense, self.batches, self.pools = likelihood, dense, batches, pools
+        self._spread = np.zeros((1, likelihood.size))
         members = [column for batch in batches for column in batch.T]
-        self._probes = np.zeros((len(dense) + len(members), surface.size))
+        self._probes = np.zeros((len(dense) + len(members), likelihood.size))
         for probe, places in zip(self._probes, [*dense, *members], strict=True):
             probe[places] = 1
+        self._pattern = _pattern(likelihood.size, dense, batches)
 
-    def _quadratic(self, point: Array, precision: Array) -> Quadratic:
-        information, start = self.surface.information(point, self._probes), len(self.dense)
+    def _quadratic(self, point: Array, precision: Array) -> Quadratic | None:
+        information, start = self.likelihood.information(point, self._probes), len(self.dense)
+        values, gradients = self.likelihood.with_gradient(point + self._spread)
+        if not (np.isfinite(gradients).all() and np.isfinite(information).all()):
+            return None
         full, within = information[:start], []
         for batch in self.batches:
             within.append(np.moveaxis(information[start : start + batch.shape[1]][:, batch], 0, -1))
             start += batch.shape[1]
-        across = [np.moveaxis(full[:, batch], 0, -1) for batch in self.batches]
-        gradient = self.surface.gradient(point + self._spread).mean(0)
-        return Quadratic(point, gradient, precision, full[:, self.dense], within, across)
+        dense, across = full[:, self.dense], [np.moveaxis(full[:, batch], 0, -1) for batch in self.batches]
+        entries = [precision, *map(_unmirrored, [dense, *within]), *across[-1:]]
+        arrow = Arrow(self._pattern, np.concatenate([part.ravel() for part in entries]))
+        return Quadratic(point, values.mean(), gradients.mean(0), precision, dense, within, across, arrow)
 
-    def marginal(self, local: Quadratic) -> tuple[Array, Array]:
-        """The information and gradient of the dense elements, with the last batch integrated out."""
-        if not self.batches:
-            return local.dense, local.gradient[self.dense]
-        batch, across = self.batches[-1], local.across[-1]
-        response = group_covariance(local.within[-1], local.precision[batch]) @ across
-        slope = (local.gradient - local.precision * local.point)[batch]
-        return (
-            local.dense - np.tensordot(across, response, ([0, 1], [0, 1])),
-            local.gradient[self.dense] - np.tensordot(slope, response),
-        )
+    def _advance(self, local: Quadratic) -> tuple[Array, float]:
+        """A Newton step, halved until it gains a fair share of its promise, and that gain.
 
-    def _newton(self, local: Quadratic) -> tuple[Array, Array]:
-        """A step towards the mode, and each element's posterior variance."""
-        slope, dense = local.gradient - local.precision * local.point, self.dense
-        step, variance = np.zeros((2, self.surface.size))
-        information, gradient = self.marginal(local)
-        covariance = inverse(information + np.diag(local.precision[dense]))
-        step[dense] = covariance @ (gradient - (local.precision * local.point)[dense])
-        variance[dense] = covariance.diagonal()
-        for batch, within, across in zip(self.batches, local.within, local.across, strict=True):
-            own = group_covariance(within, local.precision[batch])
-            response = own @ across * (batch is self.batches[-1])
-            step[batch] = times(own, slope[batch]) - response @ step[dense]
-            variance[batch] = np.diagonal(own, axis1=1, axis2=2) + (response @ covariance * response).sum(-1)
-        return step, variance
-
-    def _advance(self, local: Quadratic, step: Array) -> tuple[Array, float]:
-        """A point that is better by a fair share of what the step promised, and how much better."""
-
-        def objective(point: Array) -> float:
-            return float(self.surface.value(point + self._spread).mean() - 0.5 * local.precision @ point**2)
-
-        start, promise = objective(local.point), (local.gradient - local.precision * local.point) @ step
-        for length in 0.5 ** np.arange(40) if promise > 1e-3 else ():
-            if (gain := objective(point := local.point + length * step) - start) > 0.2 * length * promise:
+        The bolder search of `maximise` overshoots, since the variances and the spread lag behind the point.
+        """
+        slope = local.gradient - local.precision * local.point
+        step, start = local.arrow.solve(slope), local.value - local.precision @ local.point**2 / 2
+        for length in 0.5 ** np.arange(40) if slope @ step > 1e-3 else ():
+            point = local.point + length * step
+            gain = self.likelihood.value(point + self._spread).mean() - local.precision @ point**2 / 2 - start
+            if gain > 0.2 * length * (slope @ step):
                 return point, gain
         return local.point, 0.0
 
-    def _offsets(self, local: Quadratic) -> Array:
+    def _offsets(self, roots: Array) -> Array:
         """Points that have the last batch's covariance in each group.
 
         Averaging over them aims at the mean and not the joint mode, which many effects would bias.
         """
-        batch = self.batches[-1]
-        values, vectors = np.linalg.eigh(group_covariance(local.within[-1], local.precision[batch]))
-        offsets = np.zeros((batch.shape[1], self.surface.size))
-        offsets[:, batch] = np.moveaxis(vectors * np.sqrt(np.abs(values) * batch.shape[1])[:, None], -1, 0)
+        offsets = np.zeros_like(roots)
+        offsets[:, self.batches[-1]] = roots[:, self.batches[-1]] * np.sqrt(len(roots))
         return np.vstack([offsets, -offsets])
 
     def _precisions(self, point: Array, precision: Array, variance: Array) -> Array:
@@ -156,27 +139,25 @@ class RoughFit:
 
     def _bends_as_promised(self, local: Quadratic, variance: Array) -> bool:
         """False where the curvature at a point misleads, as it does for a sum of absolute values."""
-        signs = np.random.default_rng(0).choice([-0.5, 0.5], self.surface.size)
+        signs = np.random.default_rng(0).choice([-0.5, 0.5], self.likelihood.size)
         move = np.where(local.precision > 0, signs / np.sqrt(1 / variance + local.precision), 0)
         prior = local.precision @ move**2
-        below, above = self.surface.gradient(local.point + np.outer([-1, 1], move))
-        promised = abs(self.surface.information(local.point, move[None])[0] @ move)
+        below, above = self.likelihood.with_gradient(local.point + np.outer([-1, 1], move))[1]
+        promised = abs(self.likelihood.information(local.point, move[None])[0] @ move)
         return bool((below - above) @ move / 2 + prior < 4 * (promised + prior))
 
     def run(self) -> Quadratic | None:
-        """None if the likelihood is not finite and smooth around the path."""
-        point, precision = self.surface.start, np.zeros(self.surface.size)
+        """None if the likelihood is not finite, or no quadratic describes it."""
+        point, precision = self.likelihood.start, np.zeros(self.likelihood.size)
         for pool in self.pools:
             precision[pool.places] = 1 if pool.variance is None else 1 / pool.variance
         for count in range(MOST_STEPS):
-            local = self._quadratic(point, precision)
-            if not all(np.isfinite(part).all() for part in (local.gradient, local.dense, *local.within)):
+            if (local := self._quadratic(point, precision)) is None:
                 return None
-            step, variance = self._newton(local)
-            point, gain = self._advance(local, step)
-            precision = self._precisions(point, precision, variance)
+            (point, gain), spread = self._advance(local), local.arrow.spread()
+            precision = self._precisions(point, precision, spread.sd**2)
             if self.batches:
-                self._spread = self._offsets(local)
+                self._spread = self._offsets(spread.local)
             if count and gain < 0.5 and np.allclose(precision, local.precision, rtol=0.3, atol=0):
                 break
-        return local if self._bends_as_promised(local, variance) else None
+        return local if local and self._bends_as_promised(local, spread.sd**2) else None

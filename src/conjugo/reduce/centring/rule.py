@@ -12,9 +12,9 @@ from conjugo.ir import Expr
 from conjugo.model import Factor, Parameter, Space, Structure
 from conjugo.model.structure import Term, total, variables_of
 from conjugo.reduce.centring.coordinates import Chart, Coordinates, Strength, Unknowns
-from conjugo.reduce.centring.effects import Effects, find_effects
+from conjugo.reduce.centring.effects import Effects, find_effects, multiplied
+from conjugo.reduce.centring.likelihood import Likelihood
 from conjugo.reduce.centring.scales import stretch_scales
-from conjugo.reduce.centring.surface import Surface
 from conjugo.reduce.plan import Reduction, Substitution
 
 MOST_SETS = 32  # each set follows all the earlier ones, so the graph grows with the square of their number
@@ -75,9 +75,10 @@ def _likelihood(structure: Structure, deviations: Mapping[Effects, Expr]) -> Exp
 
 
 def _inform(
-    coordinates: Coordinates, density: Expr, informed: dict[Effects, Expr], others: Sequence[Parameter]
+    structure: Structure, coordinates: Coordinates, density: Expr, informed: dict[Effects, Expr]
 ) -> bool:
     """Fit the coordinates of the effects that have children, if that can be done."""
+    others = [one for name, one in structure.parameters.items() if name in density.variables]
     if len(informed) > MOST_SETS or any(parameter.symbol.attr.integer for parameter in others):
         return False
     space = Space(others)
@@ -88,9 +89,12 @@ def _inform(
         if one.name not in coordinates.free
     }
     shared = {symbol: one.name for symbol, one in pairs if symbol not in given}
-    surface = Surface(space.log_density(density), list(informed.values()), space.free)
+    likelihood = Likelihood(space.log_density(density), list(informed.values()), space.free)
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-        return Chart(surface, Unknowns(informed, given, shared), coordinates).build()
+        chart = Chart(likelihood, Unknowns(informed, given, shared), coordinates)
+        # Crossed effects that multiply each other trade off along a curve, which no quadratic follows.
+        crossed = any(chart.are_crossed(*pair) for pair in set(multiplied(structure, informed)))
+        return not crossed and chart.build()
     return False
 
 
@@ -151,8 +155,9 @@ def non_centre(work: Reduction) -> None:
         informed = {
             one: symbol for one, symbol in deviations.items() if symbol.variables <= density.variables
         }
-        others = [one for name, one in structure.parameters.items() if name in density.variables]
-        if informed and not _inform(coordinates, density, informed, others):
+        if informed and not _inform(structure, coordinates, density, informed):
+            rule = "left as written, as no quadratic describes its likelihood"
+            work.apply(structure, [], {one.name: rule for one in informed})
             keep |= {one.name for one in informed}
             continue
         if all(_fine_as_written(one, coordinates.strengths.get(one)) for one in effects):

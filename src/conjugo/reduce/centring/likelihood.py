@@ -1,4 +1,7 @@
-"""The log likelihood over one flat vector, with its gradient and its curvature in any direction."""
+"""The log likelihood over one flat vector, with its gradient and its curvature in any direction.
+
+It is evaluated by NumPy. Compiling it for `numerics.hessian` would take longer than most plans do.
+"""
 
 from collections.abc import Sequence
 
@@ -13,7 +16,7 @@ def _flat(parts: Sequence[Array]) -> Array:
     return np.hstack([part.reshape(len(part), -1) for part in parts])
 
 
-class Surface:
+class Likelihood:
     """`start` has the deviations at 0, and the others at 0 too unless the density is not finite there."""
 
     def __init__(self, log_density: Expr, deviations: Sequence[Expr], others: Sequence[Expr]) -> None:
@@ -39,9 +42,11 @@ class Surface:
         """At each row of points."""
         return ir.evaluate_draws([self._value], split_columns(self.symbols, points), len(points))[0]
 
-    def gradient(self, points: Array) -> Array:
+    def with_gradient(self, points: Array) -> tuple[Array, Array]:
         """At each row of points."""
-        return _flat(ir.evaluate_draws(self._gradient, split_columns(self.symbols, points), len(points)))
+        columns = split_columns(self.symbols, points)
+        values, *parts = ir.evaluate_draws([self._value, *self._gradient], columns, len(points))
+        return values, _flat(parts)
 
     def information(self, point: Array, directions: Array) -> Array:
         """Minus the Hessian times each row of `directions`."""
