@@ -11,6 +11,7 @@ from scipy import integrate
 
 from conjugo import distributions as cj
 from conjugo import ir
+from conjugo.distributions.base import FAMILIES
 from conjugo.errors import ConjugoError
 from tests.distributions.cases import JOINT, SCALARS
 
@@ -49,9 +50,7 @@ def symbolic(law):
 
 def test_every_family_has_a_case():
     covered = {case.law.family for case in SCALARS + JOINT}
-    assert covered >= {
-        name for name in cj.__all__ if name not in ("Flat", "HalfFlat", "HiddenMarkov", "Jeffreys")
-    }
+    assert covered >= {name for name in FAMILIES if hasattr(cj, name)} - {"Flat", "HalfFlat"}
 
 
 @each(SCALARS)

@@ -14,6 +14,7 @@ from conjugo.cluster.partitions import Partition, frame_tasks, simplified
 from conjugo.cluster.rows import PartitionedRows, Reader, group_codes, naming_partition
 from conjugo.cluster.summaries import Summary, summary_of_scatter
 from conjugo.cluster.tables import PartitionTable, text_columns
+from conjugo.distributions import Normal
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Structure
@@ -76,7 +77,7 @@ def _has_common_slopes(node: Expr) -> bool:
 def reduces_to_scatter(structure: Structure) -> bool:
     """Whether the rows are normal with one scale, and a mean of a group's own level plus common slopes."""
     term, *others = row_terms(structure)
-    if others or not isinstance(term, Observation) or term.distribution.family != "Normal":
+    if others or not isinstance(term, Observation) or type(term.distribution) is not Normal:
         return False
     mean, scale = term.distribution.terms.values()
     if term.weights is not None or term.censored is not None or term.value.ndim != 1 or ir.is_absent(scale):

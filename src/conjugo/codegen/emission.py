@@ -7,7 +7,7 @@ from conjugo import native
 from conjugo.codegen.builder import Builder, Value
 from conjugo.codegen.frame import Frame
 from conjugo.codegen.loops import LoopEmitter
-from conjugo.codegen.memory import Layout, Memory
+from conjugo.codegen.memory import AddressTable, Memory
 from conjugo.codegen.operations import as_double, as_position, emit_operation
 from conjugo.codegen.recurrences import emit_scan
 from conjugo.codegen.schedule import Loop, schedule
@@ -51,7 +51,7 @@ def _emit_graph(frame: Frame, outputs: Sequence[Expr], inputs: Value) -> None:
             _emit_step(frame, step, inputs)
 
 
-def emit_function(result: Expr, outputs: Sequence[Expr]) -> tuple[str, Layout]:
+def emit_function(result: Expr, outputs: Sequence[Expr]) -> tuple[str, AddressTable]:
     """The source of a function that returns the scalar `result` and writes the buffers `outputs`."""
     builder = Builder()
     arguments = inputs, target, table = [builder.argument("ptr") for _ in range(3)]

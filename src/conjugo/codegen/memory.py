@@ -23,7 +23,7 @@ def aligned(size: int, dtype: type = np.float64) -> NDArray:
     return room[start : start + size]
 
 
-class Layout:
+class AddressTable:
     """The table's entries. Those of scratch buffers are offsets until an instance places them."""
 
     def __init__(self) -> None:
@@ -47,7 +47,7 @@ class Memory:
 
     def __init__(self, builder: Builder, table: Value) -> None:
         self._builder, self._table = builder, table
-        self.layout = Layout()
+        self.layout = AddressTable()
 
     def _entry(self, content: int, kind: str) -> Value:
         self.layout.entries.append(content)

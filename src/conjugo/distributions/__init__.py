@@ -1,6 +1,6 @@
 """Probability distributions: immutable values whose parameters are numbers or model expressions."""
 
-from conjugo.distributions import finite, hidden_markov, objective
+from conjugo.distributions import finite, hidden_markov, objective  # they register their families
 from conjugo.distributions.base import Distribution
 from conjugo.distributions.bounded import Beta, Uniform
 from conjugo.distributions.categories import (
@@ -48,50 +48,3 @@ from conjugo.distributions.vectors import (
     MultivariateStudentT,
     NormalInverseGamma,
 )
-
-__all__ = [
-    "LKJ",
-    "Bernoulli",
-    "Beta",
-    "BetaBinomial",
-    "BetaNegativeBinomial",
-    "BetaPrime",
-    "Binomial",
-    "Categorical",
-    "Cauchy",
-    "Dirichlet",
-    "DirichletMultinomial",
-    "DiscreteUniform",
-    "Exponential",
-    "Flat",
-    "Gamma",
-    "HalfCauchy",
-    "HalfFlat",
-    "HalfNormal",
-    "HalfStudentT",
-    "InverseGamma",
-    "InverseWishart",
-    "Laplace",
-    "LogNormal",
-    "Logistic",
-    "Lomax",
-    "Mixture",
-    "Multinomial",
-    "MultivariateNormal",
-    "MultivariateStudentT",
-    "NegativeBinomial",
-    "Normal",
-    "NormalInverseGamma",
-    "OrderedLogistic",
-    "OrderedProbit",
-    "Pareto",
-    "PointMass",
-    "Poisson",
-    "ScaledInverseChi2",
-    "StudentT",
-    "Transformed",
-    "Truncated",
-    "Uniform",
-    "Weibull",
-    "Wishart",
-]

@@ -38,13 +38,9 @@ def log(value: Expr) -> Expr:
     if splits and all(ir.bounds(factor).low >= 0 for factor in value.args):
         left, right = map(log, value.args)
         return left + right if value.op == "multiply" else left - right
-    return (
-        per_group(log, value)
-        if is_gathered(value)
-        else ir.constant(0)
-        if value.literal == 1
-        else ir.log(value)
-    )
+    if is_gathered(value):
+        return per_group(log, value)
+    return ir.constant(0) if value.literal == 1 else ir.log(value)
 
 
 def times(weight: Expr | float, logarithm: Expr) -> Expr:

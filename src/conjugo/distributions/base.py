@@ -25,7 +25,7 @@ FAMILIES: dict[str, type[Distribution]] = {}  # by stored name: all that a saved
 
 
 class Distribution:
-    """An immutable probability law whose parameters are numbers or model expressions.
+    """An immutable probability distribution whose parameters are numbers or model expressions.
 
     A family lists the `domains` of its arguments and fills in hooks. A hook is handed the `terms` in order:
     as expressions if it builds an expression, and as arrays if it computes numbers.
@@ -122,12 +122,12 @@ class Distribution:
             if isinstance(value, Expr) and not value.variables:
                 self.domains[name].check(self.family, name, value)
 
-    def _one_spelling(self, *spellings: dict[str, Any], unnamed: tuple[Any, ...] = ()) -> dict[str, Any]:
+    def _one_form(self, *forms: dict[str, Any], unnamed: tuple[Any, ...] = ()) -> dict[str, Any]:
         """The one set of keyword arguments that was filled in."""
-        used = [one for one in spellings if any(value is not None for value in one.values())]
+        used = [one for one in forms if any(value is not None for value in one.values())]
         if not unnamed and len(used) == 1 and all(value is not None for value in used[0].values()):
             return used[0]
-        choices = " or ".join(" with ".join(f"{name}=" for name in one) for one in spellings)
+        choices = " or ".join(" with ".join(f"{name}=" for name in one) for one in forms)
         if unnamed:
             raise ConjugoError(
                 f"{self.family} needs {unnamed[0]!r} passed by name, as conventions differ: use {choices}."
@@ -170,18 +170,18 @@ class Distribution:
     def _canonical(self, *args: Any, **arguments: Any) -> dict[str, Expr]:
         return {name: value for name, value in arguments.items() if isinstance(value, Expr)}
 
-    def _other_spellings(self, *terms: Any, **kwargs: Any) -> dict[str, Expr]:
+    def _other_forms(self, *terms: Any, **kwargs: Any) -> dict[str, Expr]:
         return {}
 
     @cached_property
     def terms(self) -> Mapping[str, Expr]:
-        """The canonical parameters, whatever the spelling."""
+        """The canonical parameters, whatever the parameterisation."""
         return MappingProxyType(self._canonical(**self.arguments))
 
     @property
     def parameters(self) -> dict[str, Any]:
         """Every parameter under each of its names: numbers where they are known, else expressions."""
-        named = {**self._other_spellings(*self.terms.values()), **self.terms, **self.arguments}
+        named = {**self._other_forms(*self.terms.values()), **self.terms, **self.arguments}
         return {name: _as_plain(value) for name, value in named.items()}
 
     @property
@@ -210,7 +210,7 @@ class Distribution:
         return cls.from_arguments(arguments, check=False)
 
     def map(self, function: Callable[[Expr, int], Expr], check: bool = True) -> Self:
-        """The same family and spelling, with `function(argument, its event axes)` for each argument."""
+        """The same parameterisation, with `function(argument, its event axes)` for each argument."""
         mapped = {name: self._mapped(function, check, name, value) for name, value in self.arguments.items()}
         return self.from_arguments(mapped, check)
 
@@ -382,7 +382,7 @@ class Distribution:
         return self._compute(self._mode)
 
     def marginals(self) -> Any:
-        """The law of each element, with the event axes as batch axes; None if it has no closed form."""
+        """The distribution of each element, with event axes as batch axes; None if it has no closed form."""
         return None
 
     def quantile(self, q: Any) -> Any:
@@ -430,7 +430,7 @@ class Distribution:
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and not hasattr(type(self), name) and "arguments" in vars(self):
-            for named in (self.arguments, self.terms, self._other_spellings(*self.terms.values())):
+            for named in (self.arguments, self.terms, self._other_forms(*self.terms.values())):
                 if name in named:
                     return _as_plain(named[name])
         return object.__getattribute__(self, name)

@@ -69,11 +69,10 @@ class Beta(Univariate, stored_as="Beta"):
     """The beta distribution, by `a` and `b`, or by `mean=` a / (a + b) and `concentration=` a + b."""
 
     domains: ClassVar = {"a": POSITIVE, "b": POSITIVE, "mean": FRACTION, "concentration": POSITIVE}
+    support = Interval(0, 1)
 
     def __init__(self, a: Any = None, b: Any = None, *, mean: Any = None, concentration: Any = None) -> None:
-        super().__init__(
-            **self._one_spelling({"a": a, "b": b}, {"mean": mean, "concentration": concentration})
-        )
+        super().__init__(**self._one_form({"a": a, "b": b}, {"mean": mean, "concentration": concentration}))
 
     @classmethod
     def from_moments(cls, mean: Any, variance: Any) -> Self:
@@ -114,12 +113,8 @@ class Beta(Univariate, stored_as="Beta"):
             else {"a": mean * concentration, "b": complement(mean) * concentration}
         )
 
-    def _other_spellings(self, a: Expr, b: Expr) -> dict[str, Expr]:
+    def _other_forms(self, a: Expr, b: Expr) -> dict[str, Expr]:
         return {"mean": a / (a + b), "concentration": a + b}
-
-    @property
-    def support(self) -> Interval:
-        return Interval(0, 1)
 
     @property
     def _unimodal(self) -> bool:

@@ -46,7 +46,7 @@ class Categorical(Tabulated, stored_as="Categorical"):
     domains: ClassVar = {"p": SIMPLEX, "logit": LOGITS}
 
     def __init__(self, p: Any = None, *, logit: Any = None) -> None:
-        super().__init__(**self._one_spelling({"p": p}, {"logit": logit}))
+        super().__init__(**self._one_form({"p": p}, {"logit": logit}))
 
     def _canonical(self, p: Any = None, logit: Any = None) -> dict[str, Expr]:
         return {"p": ir.softmax(logit) if p is None else p}

@@ -51,18 +51,15 @@ class Bernoulli(Discrete, stored_as="Bernoulli"):
     categorical = True
     domains: ClassVar = _CHANCE
     pooling = sufficient.TRIALS._replace(prepare=lambda rows: sufficient.trials_apart(rows, Binomial))
+    support = Interval(0, 1, integer=True)
 
     def __init__(self, p: Any = None, *, logit: Any = None, probit: Any = None, cloglog: Any = None) -> None:
         super().__init__(
-            **self._one_spelling({"p": p}, {"logit": logit}, {"probit": probit}, {"cloglog": cloglog})
+            **self._one_form({"p": p}, {"logit": logit}, {"probit": probit}, {"cloglog": cloglog})
         )
 
     def _canonical(self, **chance: Expr) -> dict[str, Expr]:
         return {"p": _chance(**chance)}
-
-    @property
-    def support(self) -> Interval:
-        return Interval(0, 1, integer=True)
 
     def _log_density(self, x: Expr, p: Expr) -> Expr:
         if p.size >= x.size and p.op == "expit":
@@ -109,7 +106,7 @@ class Binomial(Discrete, stored_as="Binomial"):
         self, n: Any, p: Any = None, *, logit: Any = None, probit: Any = None, cloglog: Any = None
     ) -> None:
         super().__init__(
-            n=n, **self._one_spelling({"p": p}, {"logit": logit}, {"probit": probit}, {"cloglog": cloglog})
+            n=n, **self._one_form({"p": p}, {"logit": logit}, {"probit": probit}, {"cloglog": cloglog})
         )
 
     def _canonical(self, n: Expr, **chance: Expr) -> dict[str, Expr]:
@@ -129,7 +126,8 @@ class Binomial(Discrete, stored_as="Binomial"):
         return times(x, log_chance(p)) + times(n - x, log_complement(p)) + log_choose(n, x)
 
     def _logpdf(self, x: Array, n: Array, p: Array) -> Array:
-        precise = saddle.log_binomial(x, n - x, p, q := complement(self.terms["p"]).value)
+        q = complement(self.terms["p"]).value
+        precise = saddle.log_binomial(x, n - x, p, q)
         underflowed = np.minimum(p, q) < 1e-290
         return np.where(underflowed, super()._logpdf(x), precise) if underflowed.any() else precise
 
@@ -179,12 +177,12 @@ class Poisson(Discrete, stored_as="Poisson"):
     pooling = sufficient.Pooling(_pool_events, _exposure_apart, _poisson_base)
 
     def __init__(self, rate: Any = None, *, log_rate: Any = None) -> None:
-        super().__init__(**self._one_spelling({"rate": rate}, {"log_rate": log_rate}))
+        super().__init__(**self._one_form({"rate": rate}, {"log_rate": log_rate}))
 
     def _canonical(self, rate: Any = None, log_rate: Any = None) -> dict[str, Expr]:
         return {"rate": ir.exp(log_rate) if rate is None else rate}
 
-    def _other_spellings(self, rate: Expr) -> dict[str, Expr]:
+    def _other_forms(self, rate: Expr) -> dict[str, Expr]:
         return {"log_rate": ir.log(rate)}
 
     def _log_density(self, x: Expr, rate: Expr) -> Expr:
@@ -239,14 +237,14 @@ class NegativeBinomial(Discrete, stored_as="NegativeBinomial"):
     pooling = sufficient.Pooling(sufficient.pool_whole_numbers, _with_known_size, _failures_base)
 
     def __init__(self, r: Any = None, p: Any = None, *, mean: Any = None, dispersion: Any = None) -> None:
-        super().__init__(**self._one_spelling({"r": r, "p": p}, {"mean": mean, "dispersion": dispersion}))
+        super().__init__(**self._one_form({"r": r, "p": p}, {"mean": mean, "dispersion": dispersion}))
 
     def _canonical(
         self, r: Any = None, p: Any = None, mean: Any = None, dispersion: Any = None
     ) -> dict[str, Expr]:
         return {"r": r, "p": p} if mean is None else {"r": dispersion, "p": dispersion / (dispersion + mean)}
 
-    def _other_spellings(self, r: Expr, p: Expr) -> dict[str, Expr]:
+    def _other_forms(self, r: Expr, p: Expr) -> dict[str, Expr]:
         return {"mean": r * self._failure / p, "dispersion": r}
 
     @cached_property

@@ -16,7 +16,7 @@ from conjugo.distributions.base import Distribution
 from conjugo.distributions.domains import EXTENDED, REAL_VECTOR, SIMPLEX
 from conjugo.distributions.points import Points
 from conjugo.distributions.supports import Interval, Support
-from conjugo.distributions.univariate import Discrete, Univariate
+from conjugo.distributions.univariate import Discrete, Univariate, Wrapper
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr, Shape
 
@@ -97,72 +97,57 @@ class Finite(Discrete, stored_as="Finite"):
         return values[variates.categorical(generator, p, size).astype(np.intp)]
 
 
-class Averaged(Univariate, stored_as="Averaged"):
-    """A mixture of many laws of one family, which run along the last batch axis of `components`."""
+class Averaged(Wrapper, stored_as="Averaged"):
+    """A mixture of many distributions of one family, which run along the last batch axis of `components`."""
 
     MOST_COMPONENTS = 200_000  # over the whole batch; a quantile evaluates each some 60 times
     domains: ClassVar = {"weights": SIMPLEX}
     _unimodal = False
+    _wrapped = "components"
 
     def __init__(self, weights: Any, components: Univariate) -> None:
         super().__init__(weights=weights, components=components)
 
     @classmethod
-    def of(cls, weights: Array, law: Any, at_states: Callable[[Expr, int], Expr]) -> Distribution:
-        """`law` with each argument given a last batch axis of states by `at_states`, and mixed over it."""
-        components = law.map(at_states, check=False)
+    def of(cls, weights: Array, distribution: Any, at_states: Callable[[Expr, int], Expr]) -> Distribution:
+        """Mixed over the last batch axis, of states, that `at_states` gives to each argument."""
+        components = distribution.map(at_states, check=False)
         return components[..., 0] if len(weights) == 1 else cls(weights, components)
 
     def _check_structure(self) -> None:
-        if not ir.broadcasts_to(self._parts.batch_shape[-1:], self.arguments["weights"].shape[-1:]):
+        if not ir.broadcasts_to(self._base.batch_shape[-1:], self.arguments["weights"].shape[-1:]):
             raise ConjugoError("A mixture needs a weight for each component.")
 
     def _common_shape(self, shapes: Mapping[str, Shape]) -> Shape:
         return super()._common_shape({k: s[:-1] if k == "components" else s for k, s in shapes.items()})
 
     def map(self, function: Callable[[Expr, int], Expr], check: bool = True) -> Self:
-        components = self._parts.map(lambda expr, event_ndim: function(expr, event_ndim + 1), check)
+        components = self._base.map(lambda expr, event_ndim: function(expr, event_ndim + 1), check)
         return self.from_arguments(
             {"weights": function(self.terms["weights"], 1), "components": components}, check
         )
 
     @property
-    def _parts(self) -> Univariate:
-        return self.arguments["components"]
-
-    @property
-    def _nested(self) -> tuple[Univariate, ...]:
-        return (self._parts,)
-
-    @property
-    def discrete(self) -> bool:
-        return self._parts.discrete
-
-    @property
-    def has_atoms(self) -> bool:
-        return self._parts.has_atoms
-
-    @property
     def support(self) -> Interval:
-        return Interval(*self._parts.support.bounds())
+        return Interval(*self._base.support.bounds())
 
     def _blend(self, logs: Any) -> Expr:
         return ir.logsumexp(ir.log(self.terms["weights"]) + ir.as_expr(logs), -1)
 
     def _log_density(self, x: Expr, weights: Expr) -> Expr:
-        return self._blend(self._parts.log_probability(x[..., None]))
+        return self._blend(self._base.log_probability(x[..., None]))
 
     def _log_cdf(self, x: Expr, weights: Expr) -> Expr:
-        return self._blend(self._parts.log_cdf(x[..., None]))
+        return self._blend(self._base.log_cdf(x[..., None]))
 
     def _log_survival(self, x: Expr, weights: Expr) -> Expr:
-        return self._blend(self._parts.log_survival(x[..., None]))
+        return self._blend(self._base.log_survival(x[..., None]))
 
     def _tail(self, x: Array, upper: bool) -> Array:
-        return self._blend(ir.constant(self._parts._tail(x[..., None], upper))).value
+        return self._blend(ir.constant(self._base._tail(x[..., None], upper))).value
 
     def _bracket(self, log_below: Array, log_above: Array) -> tuple[Array, Array]:
-        each = self._parts._between(np.exp(log_below)[..., None], np.exp(log_above)[..., None])
+        each = self._base._between(np.exp(log_below)[..., None], np.exp(log_above)[..., None])
         return each.min(-1), each.max(-1)
 
     def _quantile(self, below: Array, above: Array, weights: Array) -> Array:
@@ -184,21 +169,21 @@ class Averaged(Univariate, stored_as="Averaged"):
         return found.x if found.success.all() else self._search(*logs)
 
     def _atoms(self) -> Array:
-        return self._parts._atoms()
+        return self._base._atoms()
 
     def _landmarks(self) -> Array:
         """The weightiest components' own quantiles, which are close together wherever there is mass."""
         odds = np.sinh(np.linspace(-4.3, 4.3, 41))[:, None]
-        heaviest = self._parts[np.argsort(-self._numbers[0])[:50]]
+        heaviest = self._base[np.argsort(-self._numbers[0])[:50]]
         points = heaviest._between(1 / (1 + np.exp(-odds)), 1 / (1 + np.exp(odds)))
         return np.append(points, self._ends)
 
     def _mean(self, weights: Array) -> Array:
-        return (weights * self._parts.mean()).sum(-1)
+        return (weights * self._base.mean()).sum(-1)
 
     def _var(self, weights: Array) -> Array:
         mean = self._mean(weights)
-        spread = (weights * (self._parts.var() + (self._parts.mean() - mean[..., None]) ** 2)).sum(-1)
+        spread = (weights * (self._base.var() + (self._base.mean() - mean[..., None]) ** 2)).sum(-1)
         return np.where(np.isinf(mean), math.inf, spread)
 
     def _mode(self, weights: Array) -> Array:
@@ -206,11 +191,11 @@ class Averaged(Univariate, stored_as="Averaged"):
 
     def _draw(self, generator: Generator, size: Shape, weights: Array) -> Array:
         chosen = variates.categorical(generator, weights, size).astype(np.intp)
-        rows = np.indices(self._parts.batch_shape[:-1], sparse=True)
-        return self._parts[(*rows, chosen)].draw(generator, size)
+        rows = np.indices(self._base.batch_shape[:-1], sparse=True)
+        return self._base[(*rows, chosen)].draw(generator, size)
 
     def __repr__(self) -> str:
-        return f"a mixture of {self.terms['weights'].shape[-1]:,} {self._parts.family} distributions"
+        return f"a mixture of {self.terms['weights'].shape[-1]:,} {self._base.family} distributions"
 
 
 class Anywhere(Distribution, stored_as="Anywhere"):

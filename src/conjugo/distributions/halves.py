@@ -56,7 +56,7 @@ class Half(Positive):
 
 
 class HalfNormal(Half, stored_as="HalfNormal"):
-    """The law of |Normal(0, sd)|."""
+    """The distribution of |Normal(0, sd)|."""
 
     _centre, _unfolded = "mean", Normal
     information = fisher.scale_only(2)
@@ -65,7 +65,7 @@ class HalfNormal(Half, stored_as="HalfNormal"):
     def __init__(self, sd: Any) -> None:
         super().__init__(sd=sd)
 
-    def _other_spellings(self, sd: Expr) -> dict[str, Expr]:
+    def _other_forms(self, sd: Expr) -> dict[str, Expr]:
         return {"scale": sd}
 
     def _log_cdf(self, x: Expr, sd: Expr) -> Expr:
@@ -85,7 +85,7 @@ class HalfNormal(Half, stored_as="HalfNormal"):
 
 
 class HalfCauchy(Half, stored_as="HalfCauchy"):
-    """The law of |Cauchy(0, scale)|."""
+    """The distribution of |Cauchy(0, scale)|."""
 
     heavy_tailed = True
     _unfolded = Cauchy
@@ -109,7 +109,7 @@ class HalfCauchy(Half, stored_as="HalfCauchy"):
 
 
 class HalfStudentT(Half, stored_as="HalfStudentT"):
-    """The law of |StudentT(df, 0, scale)|."""
+    """The distribution of |StudentT(df, 0, scale)|."""
 
     heavy_tailed = True
     _unfolded = StudentT
@@ -119,7 +119,7 @@ class HalfStudentT(Half, stored_as="HalfStudentT"):
 
     def _log_cdf(self, x: Expr, df: Expr, scale: Expr) -> Expr:
         z = x / scale
-        squared = BetaPrime.from_arguments({"a": 0.5, "b": 0.5 * df, "scale": df}, check=False)
+        squared = BetaPrime.unchecked(a=0.5, b=0.5 * df, scale=df)
         return ir.where(z < 1e-8, ir.log(2 * z) + StudentT._log_peak(df), squared.log_cdf(z**2))
 
     def _quantile(self, below: Array, above: Array, df: Array, scale: Array) -> Array:

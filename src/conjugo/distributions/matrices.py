@@ -16,7 +16,7 @@ from conjugo.distributions.categories import PointMass
 from conjugo.distributions.conditions import unproved
 from conjugo.distributions.domains import COVARIANCE, POSITIVE, Domain
 from conjugo.distributions.mixture import SideBySide
-from conjugo.distributions.supports import CorrelationMatrix, CovarianceMatrix, Support
+from conjugo.distributions.supports import CorrelationMatrix, CovarianceMatrix
 from conjugo.distributions.univariate import Univariate
 from conjugo.distributions.vectors import log_diagonal
 from conjugo.errors import ConjugoError
@@ -39,6 +39,7 @@ class LKJ(Distribution, stored_as="LKJ"):
 
     event_ndim = 2
     domains: ClassVar = {"eta": POSITIVE}
+    support = CorrelationMatrix()
 
     def __init__(self, n: Any, eta: Any = 1) -> None:
         if not isinstance(n, Real) or not (float(n) >= 1 and float(n).is_integer()):
@@ -50,10 +51,6 @@ class LKJ(Distribution, stored_as="LKJ"):
     @property
     def event_shape(self) -> Shape:
         return (self.arguments["n"],) * 2
-
-    @property
-    def support(self) -> Support:
-        return CorrelationMatrix()
 
     def _log_density(self, x: Expr, eta: Expr) -> Expr:
         # The partial correlations are independent, and `count` of them are Beta(b, b) on (-1, 1).
@@ -91,6 +88,7 @@ class Scatter(Distribution):
 
     event_ndim = 2
     domains: ClassVar = {"df": POSITIVE, "scale": COVARIANCE}
+    support = CovarianceMatrix()
 
     def __init__(self, df: Any, scale: Any) -> None:
         super().__init__(df=df, scale=scale)
@@ -99,14 +97,11 @@ class Scatter(Distribution):
     def event_shape(self) -> Shape:
         return self.arguments["scale"].shape[-2:]
 
-    @property
-    def support(self) -> Support:
-        return CovarianceMatrix()
-
     def _check_values(self) -> None:
         super()._check_values()
         least = self.event_shape[0] - 1
-        if ir.is_fixed(df := self.arguments["df"]):
+        df = self.arguments["df"]
+        if ir.is_fixed(df):
             expected = f"above {least} for a matrix of {least + 1} rows"
             Domain(expected, "Raise it.", lambda value: (value > least,)).check(self.family, "df", df)
 

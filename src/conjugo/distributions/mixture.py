@@ -30,6 +30,7 @@ class Mixture(Univariate, stored_as="Mixture"):
     """
 
     domains: ClassVar = {"weights": SIMPLEX}
+    _unimodal = False
 
     def __init__(self, weights: Any, components: Sequence[Distribution]) -> None:
         if not isinstance(components, Iterable) or getattr(components, "batch_shape", None) == ():
@@ -74,10 +75,6 @@ class Mixture(Univariate, stored_as="Mixture"):
     @property
     def has_atoms(self) -> bool:
         return any(part.has_atoms for part in self._nested)
-
-    @property
-    def _unimodal(self) -> bool:
-        return False
 
     @functools.cached_property
     def _shared_support(self) -> bool:
@@ -200,7 +197,7 @@ class Mixture(Univariate, stored_as="Mixture"):
         if any(part is None for part in parts):
             return None
         weights = ir.fold(self.terms["weights"][(..., *(None,) * self.event_ndim, slice(None))])
-        mixed = Mixture.from_arguments({"weights": weights, "components": parts}, check=False)
+        mixed = Mixture.unchecked(weights=weights, components=parts)
         return mixed._stretched(self.batch_shape + self.event_shape)
 
     def quantile(self, q: Any) -> Any:
@@ -216,8 +213,9 @@ class Mixture(Univariate, stored_as="Mixture"):
         draws = np.empty((1, *size))
         chosen = variates.categorical(generator, weights, draws.shape[: draws.ndim - self.event_ndim])
         for at, part in enumerate(self._nested):
-            if count := int(np.count_nonzero(mask := chosen == at)):
-                draws[mask] = part._where(mask).draw(generator, (count, *self.event_shape))
+            mask = chosen == at
+            if mask.any():
+                draws[mask] = part._where(mask).draw(generator, (int(mask.sum()), *self.event_shape))
         return draws[0]
 
 

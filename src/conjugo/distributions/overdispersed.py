@@ -19,7 +19,7 @@ _MOST_TERMS = 10_000  # in a tail that a model sums term by term, for every row
 
 
 class BetaMixed(Discrete):
-    """A count whose law given p is known, mixed over p ~ Beta(a, b). Its tails have no closed form."""
+    """A count with a chance p, mixed over p ~ Beta(a, b). Its tails have no closed form."""
 
     domains: ClassVar = {"n": COUNT, "r": POSITIVE, "a": POSITIVE, "b": POSITIVE}
 

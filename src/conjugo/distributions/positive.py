@@ -67,7 +67,8 @@ def beta_quantile(below: Array, above: Array, a: Array, b: Array) -> Array:
     early, late = (
         _is_past_beta_quantile(np.minimum(x * by, 1), below, above, a, b) for by in (1 - 1e-11, 1 + 1e-11)
     )
-    if (wrong := (early | ~late) & (below > 0) & (above > 0)).any():
+    wrong = (early | ~late) & (below > 0) & (above > 0)
+    if wrong.any():
         cases = [np.broadcast_to(values, x.shape)[wrong] for values in (below, above, a, b)]
         x[wrong] = first_true(lambda at: _is_past_beta_quantile(at, *cases), np.zeros(wrong.sum()), 1.0)
     # Near an end the tail is a power, and SciPy's inverse can give up.
@@ -83,7 +84,7 @@ class Gamma(Positive, stored_as="Gamma"):
     pooling = sufficient.SUM_AND_SUM_OF_LOGS
 
     def __init__(self, shape: Any, *unnamed: Any, rate: Any = None, scale: Any = None) -> None:
-        super().__init__(shape=shape, **self._one_spelling({"rate": rate}, {"scale": scale}, unnamed=unnamed))
+        super().__init__(shape=shape, **self._one_form({"rate": rate}, {"scale": scale}, unnamed=unnamed))
 
     @classmethod
     def from_moments(cls, mean: Any, variance: Any) -> Self:
@@ -109,7 +110,7 @@ class Gamma(Positive, stored_as="Gamma"):
     def _canonical(self, shape: Expr, rate: Any = None, scale: Any = None) -> dict[str, Expr]:
         return {"shape": shape, "rate": 1 / scale if rate is None else rate}
 
-    def _other_spellings(self, shape: Expr, rate: Expr) -> dict[str, Expr]:
+    def _other_forms(self, shape: Expr, rate: Expr) -> dict[str, Expr]:
         return {"scale": 1 / rate}
 
     def _log_density(self, x: Expr, shape: Expr, rate: Expr) -> Expr:
@@ -153,12 +154,12 @@ class Exponential(Positive, stored_as="Exponential"):
     pooling = sufficient.EVENTS_AND_TIME
 
     def __init__(self, *unnamed: Any, rate: Any = None, scale: Any = None) -> None:
-        super().__init__(**self._one_spelling({"rate": rate}, {"scale": scale}, unnamed=unnamed))
+        super().__init__(**self._one_form({"rate": rate}, {"scale": scale}, unnamed=unnamed))
 
     def _canonical(self, rate: Any = None, scale: Any = None) -> dict[str, Expr]:
         return {"rate": 1 / scale if rate is None else rate}
 
-    def _other_spellings(self, rate: Expr) -> dict[str, Expr]:
+    def _other_forms(self, rate: Expr) -> dict[str, Expr]:
         return {"scale": 1 / rate}
 
     def _log_density(self, x: Expr, rate: Expr) -> Expr:
@@ -187,12 +188,12 @@ class Exponential(Positive, stored_as="Exponential"):
 
 
 class InverseGamma(Positive, stored_as="InverseGamma"):
-    """The law of 1 / Gamma(shape, rate=scale)."""
+    """The distribution of 1 / Gamma(shape, rate=scale)."""
 
     information = Gamma.information
 
     def __init__(self, shape: Any, *unnamed: Any, scale: Any = None) -> None:
-        super().__init__(shape=shape, **self._one_spelling({"scale": scale}, unnamed=unnamed))
+        super().__init__(shape=shape, **self._one_form({"scale": scale}, unnamed=unnamed))
 
     def _log_density(self, x: Expr, shape: Expr, scale: Expr) -> Expr:
         return (
@@ -237,12 +238,12 @@ def _zero_at_origin(x: Expr, kernel: Expr) -> Expr:
 
 
 class ScaledInverseChi2(InverseGamma, stored_as="ScaledInverseChi2"):
-    """The law of df * var / ChiSquared(df), which is InverseGamma(df / 2, scale=df * var / 2)."""
+    """The distribution of df * var / ChiSquared(df), which is InverseGamma(df / 2, scale=df * var / 2)."""
 
     information = Gamma.information
 
     def __init__(self, df: Any, *unnamed: Any, var: Any = None) -> None:
-        Positive.__init__(self, df=df, **self._one_spelling({"var": var}, unnamed=unnamed))
+        Positive.__init__(self, df=df, **self._one_form({"var": var}, unnamed=unnamed))
 
     def _canonical(self, df: Expr, var: Expr) -> dict[str, Expr]:
         return {"shape": 0.5 * df, "scale": 0.5 * df * var}
@@ -257,7 +258,7 @@ def _as_normal(rows: RowTable) -> RowTable | None:
 
 
 class LogNormal(Positive, stored_as="LogNormal"):
-    """The law of exp(Normal(mu, sigma))."""
+    """The distribution of exp(Normal(mu, sigma))."""
 
     domains: ClassVar = {"mu": REAL, "sigma": POSITIVE}
     information = Normal.information
@@ -296,7 +297,7 @@ class Weibull(Positive, stored_as="Weibull"):
     """The Weibull distribution, with survival function exp(-(x / scale)^shape)."""
 
     def __init__(self, shape: Any, *unnamed: Any, scale: Any = None) -> None:
-        super().__init__(shape=shape, **self._one_spelling({"scale": scale}, unnamed=unnamed))
+        super().__init__(shape=shape, **self._one_form({"scale": scale}, unnamed=unnamed))
 
     def _log_density(self, x: Expr, shape: Expr, scale: Expr) -> Expr:
         log_hazard = times(shape - 1, ir.log(x)) - shape * log(scale) + log(shape)
@@ -405,7 +406,7 @@ class BetaPrime(Positive, stored_as="BetaPrime"):
     """scale times the odds of Beta(a, b): a Gamma(a) whose rate is Gamma(b, rate=scale)."""
 
     def __init__(self, a: Any, b: Any, *unnamed: Any, scale: Any = 1) -> None:
-        super().__init__(a=a, b=b, **self._one_spelling({"scale": scale}, unnamed=unnamed))
+        super().__init__(a=a, b=b, **self._one_form({"scale": scale}, unnamed=unnamed))
 
     def _log_density(self, x: Expr, a: Expr, b: Expr, scale: Expr) -> Expr:
         return times(a - 1, ir.log(x)) - (a + b) * ir.log1p(x * (1 / scale)) - a * log(scale) - log_beta(a, b)

@@ -70,7 +70,7 @@ class Normal(Symmetric, stored_as="Normal"):
     pooling = sufficient.MEAN_AND_VARIANCE
 
     def __init__(self, mean: Any, sd: Any = None, *, var: Any = None, precision: Any = None) -> None:
-        super().__init__(mean=mean, **self._one_spelling({"sd": sd}, {"var": var}, {"precision": precision}))
+        super().__init__(mean=mean, **self._one_form({"sd": sd}, {"var": var}, {"precision": precision}))
 
     @classmethod
     def from_moments(cls, mean: Any, variance: Any) -> Self:
@@ -91,7 +91,7 @@ class Normal(Symmetric, stored_as="Normal"):
             sd = 1 / ir.sqrt(precision) if var is None else ir.sqrt(var)
         return {"loc": mean, "scale": sd}
 
-    def _other_spellings(self, loc: Expr, scale: Expr) -> dict[str, Expr]:
+    def _other_forms(self, loc: Expr, scale: Expr) -> dict[str, Expr]:
         return {"sd": scale, "var": scale**2, "precision": scale**-2}
 
     def _log_density(self, x: Expr, loc: Expr, scale: Expr) -> Expr:

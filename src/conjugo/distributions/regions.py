@@ -22,68 +22,71 @@ _MOST_VALUES = 20_000_000
 _ROUNDING = 1e-13  # a set this close to the wanted probability holds it
 
 
-def highest_density(law: Univariate, p: float) -> Pieces:
+def highest_density(dist: Univariate, p: float) -> Pieces:
     if p == 0:
-        return [(law.mode(), law.mode())]
-    if p == 1 and law._unimodal:
-        return [law.interval(1)]
-    if law.discrete:
-        return [_shortest_run(law, p)] if law._unimodal else _likeliest_values(law, p)
-    return [_shortest_interval(law, p)] if law._unimodal else _level_set(law, p)
+        return [(dist.mode(), dist.mode())]
+    if p == 1 and dist._unimodal:
+        return [dist.interval(1)]
+    if dist.discrete:
+        return [_shortest_run(dist, p)] if dist._unimodal else _likeliest_values(dist, p)
+    return [_shortest_interval(dist, p)] if dist._unimodal else _level_set(dist, p)
 
 
-def whole_numbers(law: Univariate, lows: Any, highs: Any) -> Array:
+def whole_numbers(dist: Univariate, lows: Any, highs: Any) -> Array:
     low, high = np.min(lows), np.max(highs)
     if not high - low < _MOST_VALUES:
         raise ConjugoError(
-            f"{law!r} spreads over more than {_MOST_VALUES:,} values, too many to list for this summary. "
+            f"{dist!r} spreads over more than {_MOST_VALUES:,} values, too many to list for this summary. "
             "Use interval() or estimate it from sample()."
         )
     return np.arange(low, high + 1)
 
 
-def _shortest_interval(law: Univariate, p: float) -> tuple[Any, Any]:
+def _shortest_interval(dist: Univariate, p: float) -> tuple[Any, Any]:
     """Share the outside probability between the tails so that the density is the same at both ends."""
     from scipy.optimize import brentq
 
     def ends(odds: float) -> Array:
         below, above = (1 - p) / (1 + np.exp([-odds, odds]))
-        return law._between([below, below + p], [above + p, above])
+        return dist._between([below, below + p], [above + p, above])
 
     def imbalance(odds: float) -> float:
-        left, right = law.logpdf(ends(odds))
+        left, right = dist.logpdf(ends(odds))
         return 0 if left == right else float(np.clip(left - right, -1e3, 1e3))
 
-    if abs(central := imbalance(0)) < 1e-14:
-        return law.interval(p)
+    central = imbalance(0)
+    if abs(central) < 1e-14:
+        return dist.interval(p)
     far = -math.copysign(200, central)
     if imbalance(far) * central >= 0:
         return tuple(ends(far * math.inf))
     return tuple(ends(brentq(imbalance, far, 0, xtol=1e-13)))
 
 
-def _shortest_run(law: Univariate, p: float) -> tuple[Any, Any]:
+def _shortest_run(dist: Univariate, p: float) -> tuple[Any, Any]:
     """The fewest neighbouring values that hold p, placed where they hold the most."""
-    mode, (lowest, highest) = law.mode(), law._ends
+    mode, (lowest, highest) = dist.mode(), dist._ends
 
     def start(span: Array) -> Array:
         first, last = np.maximum(mode - span, lowest), np.minimum(mode, highest - span)
         return first_true(
-            lambda at: law.logpdf(at + span + 1) <= law.logpdf(at) + _ROUNDING, first, last, whole=True
+            lambda at: dist.logpdf(at + span + 1) <= dist.logpdf(at) + _ROUNDING, first, last, whole=True
         )
 
     def enough(span: Array) -> Any:
         first = start(span)
-        return law.cdf(first - 1) + law.survival(first + span) <= (1 - p) + _ROUNDING * min(p, 1 - p) + 1e-16
+        return (
+            dist.cdf(first - 1) + dist.survival(first + span) <= (1 - p) + _ROUNDING * min(p, 1 - p) + 1e-16
+        )
 
-    low, high = law.interval(p)
+    low, high = dist.interval(p)
     span = first_true(enough, 0, high - low, whole=True)
     return start(span), start(span) + span
 
 
-def _likeliest_values(law: Univariate, p: float) -> Pieces:
-    values = law._atoms()
-    masses = law.pdf(values)
+def _likeliest_values(dist: Univariate, p: float) -> Pieces:
+    values = dist._atoms()
+    masses = dist.pdf(values)
     order = np.argsort(-masses, kind="stable")[: np.count_nonzero(masses)]
     count = np.searchsorted(np.cumsum(masses[order]), p - _ROUNDING) + 1 if p < 1 else len(order)
     chosen = np.sort(values[order[:count]])
@@ -91,16 +94,16 @@ def _likeliest_values(law: Univariate, p: float) -> Pieces:
     return [(run[0], run[-1]) for run in np.split(chosen, breaks)]
 
 
-def _profile(law: Univariate) -> tuple[Array, Callable[[Array], Array]]:
+def _profile(dist: Univariate) -> tuple[Array, Callable[[Array], Array]]:
     """Points between which the density is monotone, and that density, blind to atoms."""
-    atoms = law._atoms()
+    atoms = dist._atoms()
 
     def density(x: Array) -> Array:
         if atoms.size:
-            x = np.where(np.isin(x, atoms), np.nextafter(x, np.where(x < law._ends[1], np.inf, -np.inf)), x)
-        return np.nan_to_num(law.logpdf(x), nan=-1e300, neginf=-1e300, posinf=1e300)
+            x = np.where(np.isin(x, atoms), np.nextafter(x, np.where(x < dist._ends[1], np.inf, -np.inf)), x)
+        return np.nan_to_num(dist.logpdf(x), nan=-1e300, neginf=-1e300, posinf=1e300)
 
-    grid = np.unique(law._landmarks())
+    grid = np.unique(dist._landmarks())
     grid = grid[np.isfinite(grid)]
     grid = np.unique([*grid, *(grid[:-1] / 2 + grid[1:] / 2)])
     slopes = np.sign(np.diff(density(grid)))
@@ -114,12 +117,12 @@ def _profile(law: Univariate) -> tuple[Array, Callable[[Array], Array]]:
     return np.unique([*grid, *low, *high]), density
 
 
-def highest_point(law: Univariate) -> float:
+def highest_point(dist: Univariate) -> float:
     """The mode by search. An atom outranks any density."""
-    if law.has_atoms:
-        atoms = law._atoms()
-        return float(atoms[law.logpdf(atoms).argmax()])
-    grid, density = _profile(law)
+    if dist.has_atoms:
+        atoms = dist._atoms()
+        return float(atoms[dist.logpdf(atoms).argmax()])
+    grid, density = _profile(dist)
     heights = density(grid)
     best = int(np.argmax(heights >= heights.max() - 1e-14))
     # Heights place a smooth peak to half the digits; the sign of the slope gives the rest.
@@ -128,7 +131,7 @@ def highest_point(law: Univariate) -> float:
 
     def falling(x: Array) -> Any:
         point = ir.variable("x", x.shape)
-        return ir.evaluate(ir.gradient(law.log_density(point), [point]), {"x": x})[0] <= 0
+        return ir.evaluate(ir.gradient(dist.log_density(point), [point]), {"x": x})[0] <= 0
 
     peak = first_true(falling, low, high)
     return float(peak if low < peak < high and density(peak) >= heights[best] - 1e-12 else grid[best])
@@ -145,16 +148,16 @@ def _crossings(density: Callable[[Array], Array], level: float, inside: Array, o
     return inside
 
 
-def _level_set(law: Univariate, p: float) -> Pieces:
+def _level_set(dist: Univariate, p: float) -> Pieces:
     """Atoms, likeliest first, and then the points where the density is above a level found by search."""
     from scipy.optimize import brentq
 
-    atoms = law._atoms()
-    masses = law.pdf(atoms)
+    atoms = dist._atoms()
+    masses = dist.pdf(atoms)
     if atoms.size and masses.sum() >= p - _ROUNDING:
-        return _likeliest_values(law, p)
+        return _likeliest_values(dist, p)
     atoms, masses = atoms[masses > 0], masses[masses > 0]
-    grid, density = _profile(law)
+    grid, density = _profile(dist)
     heights = density(grid)
 
     def region(level: float) -> Array:
@@ -164,7 +167,7 @@ def _level_set(law: Univariate, p: float) -> Pieces:
         return _crossings(density, level, grid[np.concatenate([first, last])], grid[outside]).reshape(2, -1)
 
     def surplus(ends: Array) -> float:
-        lows, highs = law.cdf(ends)
+        lows, highs = dist.cdf(ends)
         counted = ((atoms[:, None] > ends[0]) & (atoms[:, None] <= ends[1])).any(1)
         return float((highs - lows).sum() + masses[~counted].sum() - p)
 
@@ -172,7 +175,7 @@ def _level_set(law: Univariate, p: float) -> Pieces:
     bottom, top = finite.min() - 1, finite.max() + 1
     if p == 1 or surplus(region(bottom)) <= 0:
         ends = region(bottom)
-        ends[0, 0], ends[1, -1] = law._ends
+        ends[0, 0], ends[1, -1] = dist._ends
     elif surplus(ends := region(top)) < 0:
         level = brentq(lambda level: surplus(region(level)), bottom, top, xtol=1e-13, maxiter=2000)
         if abs(surplus(ends := region(level))) > 1e-10:

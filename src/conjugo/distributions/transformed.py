@@ -1,4 +1,4 @@
-"""The exact law of a monotone function of a continuous variable."""
+"""The exact distribution of a monotone function of a continuous variable."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from conjugo import ir
 from conjugo.distributions import regions
 from conjugo.distributions.algebra import LOG_TWO
 from conjugo.distributions.supports import Interval, plain
-from conjugo.distributions.univariate import Univariate
+from conjugo.distributions.univariate import Univariate, Wrapper
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.ir import Array, Expr, Shape
 
@@ -76,7 +76,8 @@ def _custom_scale(base: Univariate, forward: Function, inverse: Function) -> Sca
         distinct = np.abs(steps) > 1e-9 * np.abs(image.value[1:])
     if np.isnan(image.value).any() or (steps[distinct] > 0).any() == (steps[distinct] < 0).any():
         raise ConjugoError(f"The function is not monotone over the values of {base!r}. Truncate it first.")
-    inside = (known.low <= (back := _applied(inverse, image.value))) & (back <= known.high)
+    back = _applied(inverse, image.value)
+    inside = (known.low <= back) & (back <= known.high)
     if not (inside.mean() > 0.9 and np.allclose(undone, image.value, rtol=1e-6, atol=1e-9)):
         raise ConjugoError(f"The inverse does not undo the function on the values of {base!r}. Check both.")
 
@@ -87,8 +88,10 @@ def _custom_scale(base: Univariate, forward: Function, inverse: Function) -> Sca
     return Scale(forward, inverse, log_slope, increasing=bool((steps[distinct] > 0).any()))
 
 
-class Transformed(Univariate, stored_as="Transformed"):
-    """The law of function(X). `function` names a scale, or maps expressions and comes with its `inverse`."""
+class Transformed(Wrapper, stored_as="Transformed"):
+    """The distribution of function(X), for a named scale or a function of expressions with its `inverse`."""
+
+    _unimodal = False
 
     def __init__(self, dist: Univariate, function: str | Function, inverse: Function | None = None) -> None:
         super().__init__(dist=dist, function=function, inverse=inverse)
@@ -96,14 +99,6 @@ class Transformed(Univariate, stored_as="Transformed"):
     def __repr__(self) -> str:
         function = self.arguments["function"]
         return f"{self._base!r}.transformed({getattr(function, '__name__', repr(function))})"
-
-    @property
-    def _base(self) -> Univariate:
-        return self.arguments["dist"]
-
-    @property
-    def _nested(self) -> tuple[Univariate, ...]:
-        return (self._base,)
 
     def _check_structure(self) -> None:
         if not isinstance(self._base, Univariate) or self._base.event_ndim or self._base.has_atoms:
@@ -131,14 +126,6 @@ class Transformed(Univariate, stored_as="Transformed"):
         if function not in list(_SCALES):
             raise unknown_name("scale", function, _SCALES)
         return _SCALES[function]
-
-    @property
-    def proper(self) -> bool:
-        return self._base.proper
-
-    @property
-    def _unimodal(self) -> bool:
-        return False
 
     def _image(self, limit: Expr) -> Expr:
         image = self._scale.forward(limit)
@@ -209,10 +196,7 @@ class Transformed(Univariate, stored_as="Transformed"):
 
     def _pieces(self) -> list[tuple[Any, Univariate]]:
         pieces = self._base._pieces()
-        return [
-            (weight, self.from_arguments({**self.arguments, "dist": piece}, False))
-            for weight, piece in pieces
-        ]
+        return [(weight, self.unchecked(**dict(self.arguments, dist=piece))) for weight, piece in pieces]
 
     def _mode(self) -> Array:
         return self._each(regions.highest_point)

@@ -16,7 +16,7 @@ from conjugo.distributions.algebra import LOG_TWO
 from conjugo.distributions.conditions import unproved
 from conjugo.distributions.domains import EXTENDED, check_order, first_failure, position
 from conjugo.distributions.supports import Interval, Union, plain
-from conjugo.distributions.univariate import Discrete, Univariate
+from conjugo.distributions.univariate import Discrete, Univariate, Wrapper
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr, Shape
 
@@ -37,7 +37,7 @@ def _log_between(tail: Callable[[Expr, bool], Expr], low: Expr | None, high: Exp
     return ir.where(smaller < larger, larger + ir.log1mexp(smaller - larger), -math.inf)
 
 
-class Truncated(Univariate, stored_as="Truncated"):
+class Truncated(Wrapper, stored_as="Truncated"):
     """`dist` given that it lies from `low` to `high`, both included. An improper one is only constrained."""
 
     domains: ClassVar = {"low": EXTENDED, "high": EXTENDED}
@@ -48,14 +48,6 @@ class Truncated(Univariate, stored_as="Truncated"):
 
     def _printed_by_name(self) -> Any:
         return self.domains
-
-    @property
-    def _base(self) -> Univariate:
-        return self.arguments["dist"]
-
-    @property
-    def _nested(self) -> tuple[Univariate, ...]:
-        return (self._base,)
 
     def _check_structure(self) -> None:
         if not isinstance(self._base, Univariate) or self._base.event_ndim:
@@ -89,18 +81,6 @@ class Truncated(Univariate, stored_as="Truncated"):
             ir.not_equal(self._log_mass(self._base._log_tail), -math.inf) if self.has_atoms else low < high
         )
         return super()._conditions() + unproved([possible])
-
-    @property
-    def discrete(self) -> bool:
-        return self._base.discrete
-
-    @property
-    def has_atoms(self) -> bool:
-        return self._base.has_atoms
-
-    @property
-    def proper(self) -> bool:
-        return self._base.proper
 
     @property
     def _unimodal(self) -> bool:

@@ -45,7 +45,7 @@ class Univariate(Distribution):
     def transformed(
         self, function: str | Callable[[Expr], Expr], inverse: Callable[[Expr], Expr] | None = None
     ) -> Transformed:
-        """The exact law of function(X), for a named scale such as "logit" or a monotone function."""
+        """The exact distribution of function(X), for a named scale such as "logit" or a monotone function."""
         from conjugo.distributions.transformed import Transformed  # which is built on this module
 
         return Transformed(self, function, inverse)
@@ -85,7 +85,8 @@ class Univariate(Distribution):
 
         def compute(*_: Array) -> Array:
             tail = self._tail(values, upper)
-            if (nearly_all := tail > -1e-3).any():  # where the other tail carries the digits
+            nearly_all = tail > -1e-3
+            if nearly_all.any():  # where the other tail carries the digits
                 tail = np.where(nearly_all, np.log1p(-np.exp(self._tail(values, not upper))), tail)
             return np.where(np.isnan(values), np.nan, tail + 0.0)
 
@@ -180,24 +181,28 @@ class Univariate(Distribution):
     # Summaries with no closed form
 
     def _pieces(self) -> list[tuple[Any, Univariate]]:
-        """Weights and laws whose mixture this is, none of which is itself a mixture."""
+        """Weights and distributions whose mixture this is, none of which is itself a mixture."""
         return [(1.0, self)]
 
     def _landmarks(self) -> Array:
         """Points close enough together that the density turns at most once between neighbours."""
         odds = np.sinh(np.linspace(-4.3, 4.3, 201))
         below, above = np.append(1 / (1 + np.exp(-odds)), [0, 1]), np.append(1 / (1 + np.exp(odds)), [1, 0])
-        return np.concatenate([law._between(below, above) for _, law in self._pieces() if not law.discrete])
+        return np.concatenate(
+            [piece._between(below, above) for _, piece in self._pieces() if not piece.discrete]
+        )
 
     def _atoms(self) -> Array:
         """The values that carry mass of their own, but for a negligible remainder."""
         found = [np.empty(0)]
-        for _, law in self._pieces():
-            if isinstance(law.support, Points):
-                found.append(law.support.values.value)
-            elif law.discrete:
-                low, high = law._between(1e-18, 1.0), law._between(1.0, 1e-18)
-                found.append(regions.whole_numbers(law, low, high) if law.support.integer else np.ravel(low))
+        for _, piece in self._pieces():
+            if isinstance(piece.support, Points):
+                found.append(piece.support.values.value)
+            elif piece.discrete:
+                low, high = piece._between(1e-18, 1.0), piece._between(1.0, 1e-18)
+                found.append(
+                    regions.whole_numbers(piece, low, high) if piece.support.integer else np.ravel(low)
+                )
         return np.unique(np.concatenate(found))
 
     def _each(self, function: Callable[[Any], Any]) -> Array:
@@ -206,7 +211,7 @@ class Univariate(Distribution):
         return np.array(results, dtype=np.float64).reshape(self.batch_shape)
 
     def _moment(self, centre: Any, power: int) -> Any:
-        """E[(X - centre)^power] for a law that is not a mixture, by summation or quadrature."""
+        """E[(X - centre)^power] for a distribution that is not a mixture, by summation or quadrature."""
         shape = np.broadcast_shapes(self.batch_shape, np.shape(centre))
         if not self.discrete:
             return integrate_quantiles(lambda *logs: (self._quantile_of_logs(*logs) - centre) ** power, shape)
@@ -218,7 +223,7 @@ class Univariate(Distribution):
 
     def _mixed_moment(self, centre: Any, power: int) -> Any:
         return sum(
-            np.where(weight > 0, weight * law._moment(centre, power), 0) for weight, law in self._pieces()
+            np.where(weight > 0, weight * piece._moment(centre, power), 0) for weight, piece in self._pieces()
         )
 
     def _mean(self, *numbers: Any, **kwargs: Any) -> Any:
@@ -239,7 +244,33 @@ class Discrete(Univariate):
         return Interval(0, integer=True)
 
     def _bracket(self, log_below: Array, log_above: Array) -> tuple[Array, Array]:
-        """Cantelli's inequality, which holds for any law."""
+        """Cantelli's inequality, which holds for any distribution."""
         (low, high), mean, sd = self._ends, self.mean(), self.sd()
         odds = np.exp(0.5 * (log_below - log_above))
         return np.fmax(low, np.floor(mean - sd / odds) - 1), np.fmin(high, np.ceil(mean + sd * odds) + 1)
+
+
+class Wrapper(Univariate):
+    """A distribution that is made from another, its argument `_wrapped`."""
+
+    _wrapped = "dist"
+
+    @property
+    def _base(self) -> Univariate:
+        return self.arguments[self._wrapped]
+
+    @property
+    def _nested(self) -> tuple[Univariate, ...]:
+        return (self._base,)
+
+    @property
+    def discrete(self) -> bool:
+        return self._base.discrete
+
+    @property
+    def has_atoms(self) -> bool:
+        return self._base.has_atoms
+
+    @property
+    def proper(self) -> bool:
+        return self._base.proper

@@ -65,13 +65,10 @@ class Dirichlet(Vector, stored_as="Dirichlet"):
 
     has_total = True
     domains: ClassVar = {"alpha": POSITIVE_VECTOR}
+    support = Simplex()
 
     def __init__(self, alpha: Any) -> None:
         super().__init__(alpha=alpha)
-
-    @property
-    def support(self) -> Support:
-        return Simplex()
 
     def _log_density(self, x: Expr, alpha: Expr) -> Expr:
         return times(alpha - 1, ir.log(x)).sum(-1) + ir.lgamma(alpha.sum(-1)) - ir.lgamma(alpha).sum(-1)
@@ -200,6 +197,8 @@ def _correlated(generator: Generator, size: Shape, factor: Any) -> Any:
 class Elliptical(Vector):
     """A family with a centre and, as its last argument, a matrix. A scalar centre serves every element."""
 
+    support = Interval(event_ndim=1)
+
     def __init__(self, centre: str, **arguments: Any) -> None:
         given = {name: self._convert(name, value) for name, value in arguments.items()}
         length = list(given.values())[-1].shape[-1:]
@@ -215,10 +214,6 @@ class Elliptical(Vector):
                 f"{matrix.shape}. The matrix needs a row and a column for each element of the {name}."
             )
 
-    @property
-    def support(self) -> Support:
-        return Interval(event_ndim=1)
-
     def _mode(self, *numbers: Array) -> Array:
         return numbers[-2]
 
@@ -231,7 +226,7 @@ class MultivariateNormal(Elliptical, stored_as="MultivariateNormal"):
     pooling = sufficient.MEAN_AND_COVARIANCE
 
     def __init__(self, mean: Any, cov: Any = None, *, chol: Any = None, precision: Any = None) -> None:
-        matrix = self._one_spelling({"cov": cov}, {"chol": chol}, {"precision": precision})
+        matrix = self._one_form({"cov": cov}, {"chol": chol}, {"precision": precision})
         super().__init__("mean", mean=mean, **matrix)
 
     def _printed_by_name(self) -> Any:
@@ -241,11 +236,11 @@ class MultivariateNormal(Elliptical, stored_as="MultivariateNormal"):
         self, mean: Expr, cov: Any = None, chol: Any = None, precision: Any = None
     ) -> dict[str, Expr]:
         if chol is None:
-            chol = ir.cholesky(_inverse(ir.cholesky(precision)) if cov is None else cov)
+            chol = ir.cholesky(inverse_from_factor(ir.cholesky(precision)) if cov is None else cov)
         return {"loc": mean, "chol": chol}
 
-    def _other_spellings(self, loc: Expr, chol: Expr) -> dict[str, Expr]:
-        return {"cov": ir.gram(chol), "precision": _inverse(chol)}
+    def _other_forms(self, loc: Expr, chol: Expr) -> dict[str, Expr]:
+        return {"cov": ir.gram(chol), "precision": inverse_from_factor(chol)}
 
     def _log_density(self, x: Expr, loc: Expr, chol: Expr) -> Expr:
         constant = loc.shape[-1] * HALF_LOG_TWO_PI
@@ -266,7 +261,7 @@ class MultivariateNormal(Elliptical, stored_as="MultivariateNormal"):
         return fisher.diagonal(ir.solve_triangular(chol, loc[..., None])[..., 0], 1, axes=1)
 
 
-def _inverse(factor: Expr) -> Expr:
+def inverse_from_factor(factor: Expr) -> Expr:
     """The inverse of the matrix with this Cholesky factor."""
     undone = ir.solve_triangular(factor, ir.constant(np.eye(factor.shape[-1])))
     return ir.matrix_transpose(undone) @ undone
@@ -299,17 +294,11 @@ class NormalInverseGamma(Vector, stored_as="NormalInverseGamma"):
     """Pairs (m, v), where v is InverseGamma(shape, scale) and m is Normal(mean, var=v / n0)."""
 
     domains: ClassVar = {"mean": REAL, "n0": POSITIVE, "shape": POSITIVE, "scale": POSITIVE}
+    event_shape = (2,)
+    support = MeanAndVariance()
 
     def __init__(self, mean: Any, n0: Any, shape: Any, scale: Any) -> None:
         super().__init__(mean=mean, n0=n0, shape=shape, scale=scale)
-
-    @property
-    def event_shape(self) -> Shape:
-        return (2,)
-
-    @property
-    def support(self) -> Support:
-        return MeanAndVariance()
 
     def _log_density(self, x: Expr, mean: Expr, n0: Expr, shape: Expr, scale: Expr) -> Expr:
         variance = x[..., 1]
@@ -320,9 +309,7 @@ class NormalInverseGamma(Vector, stored_as="NormalInverseGamma"):
         return ir.where(variance > 0, kernel, -math.inf) + constant
 
     def _logpdf(self, x: Array, mean: Array, n0: Array, shape: Array, scale: Array) -> Array:
-        variance = InverseGamma.from_arguments({"shape": shape, "scale": scale}, check=False).logpdf(
-            x[..., 1]
-        )
+        variance = InverseGamma.unchecked(shape=shape, scale=scale).logpdf(x[..., 1])
         centre = Normal(0, 1)._logpdf(x[..., 0], mean, np.sqrt(x[..., 1] / n0))
         return np.where(x[..., 1] > 0, variance + centre, -math.inf)
 

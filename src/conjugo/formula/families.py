@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from conjugo import distributions as laws
-from conjugo import ir
+from conjugo import distributions, ir
 from conjugo.distributions import Distribution
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.ir import Array, Expr
@@ -64,35 +63,35 @@ class Family:
 
 
 def _normal(predictor: Expr, link: str, sigma: Expr) -> Distribution:
-    return laws.Normal(predictor, sigma)
+    return distributions.Normal(predictor, sigma)
 
 
 def _student(predictor: Expr, link: str, sigma: Expr, nu: Expr) -> Distribution:
-    return laws.StudentT(nu, predictor, sigma)
+    return distributions.StudentT(nu, predictor, sigma)
 
 
 def _lognormal(predictor: Expr, link: str, sigma: Expr) -> Distribution:
-    return laws.LogNormal(predictor, sigma)
+    return distributions.LogNormal(predictor, sigma)
 
 
 def _gamma(predictor: Expr, link: str, shape: Expr) -> Distribution:
-    return laws.Gamma(shape, rate=shape * ir.exp(-predictor))
+    return distributions.Gamma(shape, rate=shape * ir.exp(-predictor))
 
 
 def _weibull(predictor: Expr, link: str, shape: Expr) -> Distribution:
-    return laws.Weibull(shape, scale=ir.exp(predictor))
+    return distributions.Weibull(shape, scale=ir.exp(predictor))
 
 
 def _exponential(predictor: Expr, link: str) -> Distribution:
-    return laws.Exponential(rate=ir.exp(-predictor))
+    return distributions.Exponential(rate=ir.exp(-predictor))
 
 
 def _bernoulli(predictor: Expr, link: str) -> Distribution:
-    return laws.Bernoulli(**{link: predictor})
+    return distributions.Bernoulli(**{link: predictor})
 
 
 def _binomial(predictor: Expr, link: str, trials: Expr) -> Distribution:
-    return laws.Binomial(trials, **{link: predictor})
+    return distributions.Binomial(trials, **{link: predictor})
 
 
 def _shapes(predictor: Expr, link: str, concentration: Expr) -> tuple[Expr, Expr]:
@@ -101,39 +100,43 @@ def _shapes(predictor: Expr, link: str, concentration: Expr) -> tuple[Expr, Expr
 
 
 def _beta(predictor: Expr, link: str, concentration: Expr) -> Distribution:
-    return laws.Beta(*_shapes(predictor, link, concentration))
+    return distributions.Beta(*_shapes(predictor, link, concentration))
 
 
 def _beta_binomial(predictor: Expr, link: str, trials: Expr, concentration: Expr) -> Distribution:
-    return laws.BetaBinomial(trials, *_shapes(predictor, link, concentration))
+    return distributions.BetaBinomial(trials, *_shapes(predictor, link, concentration))
 
 
 def _poisson(predictor: Expr, link: str) -> Distribution:
-    return laws.Poisson(log_rate=predictor)
+    return distributions.Poisson(log_rate=predictor)
 
 
 def _negative_binomial(predictor: Expr, link: str, dispersion: Expr) -> Distribution:
-    return laws.NegativeBinomial(mean=ir.exp(predictor), dispersion=dispersion)
+    return distributions.NegativeBinomial(mean=ir.exp(predictor), dispersion=dispersion)
 
 
 def _ordinal(predictor: Expr, link: str, cutpoints: Expr) -> Distribution:
-    return (laws.OrderedLogistic if link == "logit" else laws.OrderedProbit)(predictor, cutpoints)
+    return (distributions.OrderedLogistic if link == "logit" else distributions.OrderedProbit)(
+        predictor, cutpoints
+    )
 
 
 def _zero_inflated(base: Family) -> Family:
     def distribution(predictor: Expr, link: str, zi: Expr, **own: Expr) -> Distribution:
-        return laws.Mixture(
-            ir.stack([zi, 1 - zi]), [laws.PointMass(0), base.distribution(predictor, link, **own)]
+        return distributions.Mixture(
+            ir.stack([zi, 1 - zi]), [distributions.PointMass(0), base.distribution(predictor, link, **own)]
         )
 
     return replace(
-        base, distribution=distribution, parameters={**base.parameters, "zi": _fixed(laws.Beta(1, 1))}
+        base,
+        distribution=distribution,
+        parameters={**base.parameters, "zi": _fixed(distributions.Beta(1, 1))},
     )
 
 
 def scale_prior(spread: float) -> Distribution:
     """For a standard deviation. A half-normal's tail is so steep in log(sd) that NUTS diverges there."""
-    return laws.HalfStudentT(3, spread)
+    return distributions.HalfStudentT(3, spread)
 
 
 def _fixed(prior: Distribution) -> DefaultPrior:
@@ -142,18 +145,20 @@ def _fixed(prior: Distribution) -> DefaultPrior:
 
 def _concentration_prior(centre: float, spread: float) -> Distribution:
     """The same relative spread about a rare chance p needs a concentration that grows as 1 / p."""
-    return laws.LogNormal(max(2.5, abs(centre)), 2.5)
+    return distributions.LogNormal(max(2.5, abs(centre)), 2.5)
 
 
 _SIGMA: dict[str, DefaultPrior] = {"sigma": lambda centre, spread: scale_prior(spread)}
 # A Weibull's shape goes as 1 / (relative spread). A gamma's, and a beta's concentration, go as its square.
-_WEIBULL_SHAPE = {"shape": _fixed(laws.LogNormal(0, 2.5))}
-_GAMMA_SHAPE = {"shape": _fixed(laws.LogNormal(0, 5))}
-_CONCENTRATION = {"concentration": _fixed(laws.LogNormal(2.5, 5))}
+_WEIBULL_SHAPE = {"shape": _fixed(distributions.LogNormal(0, 2.5))}
+_GAMMA_SHAPE = {"shape": _fixed(distributions.LogNormal(0, 5))}
+_CONCENTRATION = {"concentration": _fixed(distributions.LogNormal(2.5, 5))}
 FAMILIES = {
     "normal": Family(REAL, ("identity",), _normal, _SIGMA),
     # The prior on nu is from Juarez and Steel (2010).
-    "student": Family(REAL, ("identity",), _student, {**_SIGMA, "nu": _fixed(laws.Gamma(2, rate=0.1))}),
+    "student": Family(
+        REAL, ("identity",), _student, {**_SIGMA, "nu": _fixed(distributions.Gamma(2, rate=0.1))}
+    ),
     "lognormal": Family(POSITIVE, ("log",), _lognormal, _SIGMA),
     "gamma": Family(POSITIVE, ("log",), _gamma, _GAMMA_SHAPE),
     "weibull": Family(POSITIVE, ("log",), _weibull, _WEIBULL_SHAPE),
@@ -166,7 +171,7 @@ FAMILIES = {
     ),
     "poisson": Family(COUNTS, ("log",), _poisson),
     "negative_binomial": Family(
-        COUNTS, ("log",), _negative_binomial, {"dispersion": _fixed(laws.LogNormal(1, 2.5))}
+        COUNTS, ("log",), _negative_binomial, {"dispersion": _fixed(distributions.LogNormal(1, 2.5))}
     ),
     "ordinal": Family(COUNTS, _CHANCE_LINKS[:2], _ordinal, has_cutpoints=True),
 }
@@ -174,7 +179,7 @@ FAMILIES |= {
     f"zero_inflated_{name}": _zero_inflated(FAMILIES[name])
     for name in ("poisson", "negative_binomial", "binomial")
 }
-_SPELLINGS = {name.replace("_", ""): name for name in FAMILIES} | {
+_ALIASES = {name.replace("_", ""): name for name in FAMILIES} | {
     "gaussian": "normal",
     "t": "student",
     "studentt": "student",
@@ -196,14 +201,14 @@ def find_family(text: str, link: str | None, has_trials: bool) -> Family:
     if not isinstance(text, str):
         raise ConjugoError(f"The family must be a name, one of {', '.join(FAMILIES)}, not {text!r}.")
     match = _WITH_LINK.fullmatch(text.strip())
-    spelling = re.sub(r"[-_\s]", "", match[1] if match else text).lower()
-    if spelling not in _SPELLINGS:
+    alias = re.sub(r"[-_\s]", "", match[1] if match else text).lower()
+    if alias not in _ALIASES:
         raise unknown_name("family", text, FAMILIES)
-    name = _SPELLINGS[spelling]
+    name = _ALIASES[alias]
     if name in ("bernoulli", "binomial"):
         name = "binomial" if has_trials else "bernoulli"
     family = FAMILIES[name]
-    asked = {link, match and match[2], spelling in _CHANCE_LINKS and spelling} - {None, "", False}
+    asked = {link, match and match[2], alias in _CHANCE_LINKS and alias} - {None, "", False}
     if len(asked) > 1 or not asked <= set(family.links):
         wanted = " and ".join(sorted(map(str, asked)))
         raise ConjugoError(f"The {name} family takes the link {' or '.join(family.links)}, not {wanted}.")

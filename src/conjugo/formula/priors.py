@@ -6,8 +6,9 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from conjugo import distributions as laws
+from conjugo import distributions
 from conjugo.distributions import Distribution
+from conjugo.distributions.base import FAMILIES
 from conjugo.distributions.objective import Jeffreys, Reference
 from conjugo.errors import ConjugoError, unknown_name
 
@@ -22,9 +23,10 @@ _ARITHMETIC: dict[type, Callable[..., float]] = {
 }
 _LONGEST = 2000
 _EXAMPLE = "Write a distribution with numbers, such as Normal(0, 1)."
-_LAWS: dict[str, Any] = {name: getattr(laws, name) for name in laws.__all__ if name != "Transformed"}
-_LAWS |= {"Jeffreys": Jeffreys, "Reference": Reference}
-_FAMILIES = {name.lower(): name for name in _LAWS}
+_PRIORS: dict[str, Any] = {name: family for name, family in FAMILIES.items() if hasattr(distributions, name)}
+del _PRIORS["Transformed"]
+_PRIORS |= {"Jeffreys": Jeffreys, "Reference": Reference}
+_FAMILIES = {name.lower(): name for name in _PRIORS}
 
 
 def _tree(text: str) -> ast.expr | None:
@@ -60,7 +62,7 @@ def _distribution(spelling: str, call: ast.Call, size: int) -> Distribution:
         if "eta" not in keywords:
             raise ConjugoError("A lone number could be LKJ's size or its shape. Write LKJ(eta=2).")
         arguments = [size]
-    built: Distribution = _LAWS[name](*arguments, **keywords)
+    built: Distribution = _PRIORS[name](*arguments, **keywords)
     return built
 
 

@@ -14,7 +14,7 @@ from conjugo.ir.arrays import (
     zeros,
 )
 from conjugo.ir.bounds import Bounds, bounds
-from conjugo.ir.derivatives import gradient, pull_back
+from conjugo.ir.derivatives import gradient, pull_back, summed_to
 from conjugo.ir.elementwise import (
     NUMPY_FUNCTIONS,
     Elementwise,

@@ -19,11 +19,11 @@ def _share(result: Expr, position: int, adjoint: Expr, masked: bool) -> Expr | N
     return operation.derivative(result, position, adjoint)
 
 
-def _summed_to(adjoint: Expr, arg: Expr) -> Expr:
-    """An adjoint summed over the axes along which `arg` was broadcast."""
-    adjoint = adjoint.sum(tuple(range(adjoint.ndim - arg.ndim)))
-    stretched = tuple(axis for axis, length in enumerate(arg.shape) if length != adjoint.shape[axis])
-    return adjoint.sum(stretched, keepdims=True)
+def summed_to(expr: Expr, shape: tuple[int, ...]) -> Expr:
+    """Summed over the axes along which `shape` was broadcast."""
+    expr = expr.sum(tuple(range(expr.ndim - len(shape))))
+    stretched = tuple(axis for axis, length in enumerate(shape) if length != expr.shape[axis])
+    return expr.sum(stretched, keepdims=True)
 
 
 def _moving(loop: Expr, names: set[str]) -> set[Expr]:
@@ -75,7 +75,7 @@ def _contributions(result: Expr, adjoint: Expr, names: set[str], masked: bool) -
             continue
         part = _share(result, position, adjoint, masked)
         if part is not None:
-            yield arg, _summed_to(part, arg)
+            yield arg, summed_to(part, arg.shape)
 
 
 def pull_back(

@@ -124,7 +124,8 @@ class ModelBuilder(Editor):
             return values
         keys = match_labels([label_of(key) for key, _ in values.items()], labels)
         keyed = {str(key): value for key, (_, value) in zip(keys, values.items(), strict=True)}
-        if not (absent := [label for label in labels if label_key(label) not in keyed]):
+        absent = [label for label in labels if label_key(label) not in keyed]
+        if not absent:
             return [keyed[label_key(label)] for label in labels]
         if isinstance(values, Mapping) or list(keyed) != list(map(str, range(len(labels)))):
             raise ConjugoError(f"{name} has no value for the {dims} {absent[0]!r}. Index it by the labels.")

@@ -16,7 +16,8 @@ from conjugo.model.structure import Declarations, Observation, Parameter
 def first_place(wrong: np.ndarray) -> tuple[tuple[int, ...], str]:
     """The first position where `wrong` holds, and words for it."""
     position = tuple(int(at) for at in np.unravel_index(wrong.argmax(), wrong.shape))
-    more = f" (and {count - 1:,} more)" if (count := int(wrong.sum())) > 1 else ""
+    count = int(wrong.sum())
+    more = f" (and {count - 1:,} more)" if count > 1 else ""
     return position, f" at row {position[0] if len(position) == 1 else position}{more}" if position else ""
 
 

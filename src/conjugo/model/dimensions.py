@@ -56,7 +56,7 @@ def _of_operation(expr: Expr, parts: list[Dims]) -> Dims:
             return first
         case "matmul" if max(map(len, parts)) == 2:
             return (*first[:-1], *parts[1][1:])
-        case op if op in ir.NUMPY_FUNCTIONS or op.startswith("broadcast"):
+        case _ if expr.operation.core_ndim == 0:
             return broadcast_dims(list(zip(expr.args, parts, strict=True)), expr.shape)
     return (None,) * expr.ndim
 

@@ -1,8 +1,8 @@
-"""Whether every reordering of some rows or groups has the same joint law, judged from a model's structure.
+"""Whether a model's structure gives every order of some rows or groups the same joint distribution.
 
 The units' elements are followed down the graph as `places`: flat positions, with one row for each unit. The
-units are exchangeable if all that is met is equal among them, or belongs to each one alone and has a law that
-passes the same test.
+units are exchangeable if all that is met is equal among them, or belongs to each one alone and has a
+distribution that passes the same test.
 """
 
 import math
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from conjugo import ir
+from conjugo.distributions import MultivariateNormal
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.ir import Expr, Shape
 from conjugo.model.structure import Observation, Parameter, Structure
@@ -123,7 +124,8 @@ class _Proof:
         if alike.any():
             self.shared[expr] = np.union1d(self.shared.get(expr, places[0, alike]), places[0, alike])
         places = places[:, ~alike]
-        if not places.size or (key := (expr, places.tobytes())) in self._seen:
+        key = (expr, places.tobytes())
+        if not places.size or key in self._seen:
             return
         self._seen.add(key)
         if expr in self.variables and expr not in self.series:
@@ -150,9 +152,9 @@ class _Proof:
         if isinstance(term, Parameter) and term.ordered and not _alike(places % term.shape[-1]).all():
             raise _Asymmetry(f"{term.name} is ordered")
         self.own.setdefault(term, []).append(places)
-        law = term.distribution
-        batch = term.shape[: len(term.shape) - law.event_ndim]
-        members, within = np.divmod(places, math.prod(law.event_shape))
+        distribution = term.distribution
+        batch = term.shape[: len(term.shape) - distribution.event_ndim]
+        members, within = np.divmod(places, math.prod(distribution.event_shape))
         if isinstance(term, Observation) and term.weights is not None:
             self._data(term.weights, _broadcast(term.weights.shape, 0, batch, members))
         if not _alike(within).all():
@@ -160,7 +162,7 @@ class _Proof:
             return
 
         def visit(expr: Expr, event_ndim: int) -> Expr:
-            if not law.batch_shape:
+            if not distribution.batch_shape:
                 self.shared[expr] = np.arange(expr.size)
             elif ir.broadcasts_to(expr.shape[: expr.ndim - event_ndim], batch):
                 self.expression(expr, _broadcast(expr.shape, event_ndim, batch, members))
@@ -168,15 +170,19 @@ class _Proof:
                 raise _Asymmetry(f"{expr!r} may differ among them")
             return expr
 
-        law.map(visit, check=False)
+        distribution.map(visit, check=False)
 
     def _within_event(self, term: Variable, members: np.ndarray, within: np.ndarray) -> None:
         """The units are elements of one joint draw."""
-        law = term.distribution
-        known = law.has_total or (law.family == "MultivariateNormal" and ir.is_fixed(law.terms["chol"]))
-        if not known or law.batch_shape or members.shape[1] > 1:
-            raise _Asymmetry(f"they are parts of one {law.family} draw, in which position can matter")
-        for expr in law.terms.values():
+        distribution = term.distribution
+        known = distribution.has_total or (
+            type(distribution) is MultivariateNormal and ir.is_fixed(distribution.terms["chol"])
+        )
+        if not known or distribution.batch_shape or members.shape[1] > 1:
+            raise _Asymmetry(
+                f"they are parts of one {distribution.family} draw, in which position can matter"
+            )
+        for expr in distribution.terms.values():
             if expr.ndim == 1:
                 self.expression(expr, within)
             elif expr.ndim == 2:
@@ -198,7 +204,7 @@ class _Proof:
 
     def _check_common(self, symbol: Expr, name: str, columns: np.ndarray) -> None:
         if np.isin(self.shared.get(symbol, ()), columns).any():
-            raise _Asymmetry(f"one of their elements of {name} enters the law of all")
+            raise _Asymmetry(f"one of their elements of {name} enters the distribution of all")
         common = {expr: repr(expr) for expr in self.shared if expr is not symbol}
         common |= {factor.pointwise.sum(): factor.name for factor in self.structure.factors}
         for expr, label in common.items():
@@ -284,7 +290,7 @@ def exchangeable(structure: Structure, name: str, among: Any = None) -> Exchange
     common = frozenset().union(*(expr.variables for expr in proof.shared))
     given = ", ".join(other for other in structure.parameters if other in common)
     own = ", ".join(term.name for term in proof.own if term.name != name)
-    reason = f"{f'given {given}, ' * bool(given)}every order of them has the same law"
-    return Exchangeability(
-        True, f"{units} are exchangeable: {reason}{f', each with its own {own}' * bool(own)}."
-    )
+    condition = f"given {given}, " if given else ""
+    parts = f", each with its own {own}" if own else ""
+    reason = f"{condition}every order of them has the same distribution{parts}"
+    return Exchangeability(True, f"{units} are exchangeable: {reason}.")

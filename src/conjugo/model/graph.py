@@ -58,10 +58,10 @@ def _plates(term: Term, rows: set[int]) -> tuple[str, ...]:
         return ()
     lengths = term.shape[: len(term.shape) - term.distribution.event_ndim]
     plates = []
-    for axis, (length, dimension) in enumerate(
-        zip(lengths, term.dims or (None,) * len(lengths), strict=False)
-    ):
-        unnamed = "rows" if axis == 0 and length in rows else f"{term.name}{f', axis {axis}' * (axis > 0)}"
+    dims = term.dims or (None,) * len(lengths)
+    for axis, (length, dimension) in enumerate(zip(lengths, dims, strict=False)):
+        first = "rows" if length in rows else term.name
+        unnamed = f"{term.name}, axis {axis}" if axis else first
         plates.append(f"{dimension or unnamed} ({length:,})")
     return tuple(plates)
 
@@ -73,8 +73,11 @@ def _node(term: Term, rows: set[int], roles: Mapping[str, str]) -> Node:
     if len(caption) > _LONGEST_CAPTION:
         caption = term.distribution.family
     if isinstance(term, Observation):
-        return Node("observed", _plates(term, rows), caption + ", censored" * (term.censored is not None))
-    return Node(roles.get(term.name, "latent"), _plates(term, rows), caption + ", ordered" * term.ordered)
+        return Node(
+            "observed", _plates(term, rows), caption if term.censored is None else f"{caption}, censored"
+        )
+    caption = f"{caption}, ordered" if term.ordered else caption
+    return Node(roles.get(term.name, "latent"), _plates(term, rows), caption)
 
 
 def model_graph(structure: Structure, roles: Mapping[str, str] | None = None) -> Graph:

@@ -47,13 +47,11 @@ class NewRows(Demands):
     @property
     def notes(self) -> list[str]:
         fate = "joined the model" if self.updating else "drawn from the population"
-        return [
-            *self._supplied.notes,
-            *(
-                f"{name}: {len(labels):,} unseen label{'s' * (len(labels) > 1)} ({_listed(labels)}), {fate}."
-                for name, labels in self.unseen.items()
-            ),
-        ]
+        notes = list(self._supplied.notes)
+        for name, labels in self.unseen.items():
+            noun = "labels" if len(labels) > 1 else "label"
+            notes.append(f"{name}: {len(labels):,} unseen {noun} ({_listed(labels)}), {fate}.")
+        return notes
 
     def _is_wanted(self, term: Observation) -> bool:
         rows = self.alignment.rows(term)

@@ -27,7 +27,8 @@ def table(lines: Sequence[Sequence[str]], *, numbers: bool = False) -> str:
 
 
 def sentences(lines: Iterable[str], *, code: bool = False) -> str:
-    body, font = "\n".join(map(_text, lines)), ";font-family:monospace" * code
+    body = "\n".join(map(_text, lines))
+    font = ";font-family:monospace" if code else ""
     return f'<p style="white-space:pre-wrap{font}">{body}</p>' if body else ""
 
 

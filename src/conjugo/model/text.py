@@ -14,14 +14,14 @@ def _heading(name: str, dims: Dims, shape: Shape) -> str:
 
 def model_lines(structure: Structure) -> list[str]:
     lines = [
-        f"{_heading(p.name, p.dims, p.shape)} ~ {p.distribution!r}{', ordered' * p.ordered}"
+        f"{_heading(p.name, p.dims, p.shape)} ~ {p.distribution!r}{', ordered' if p.ordered else ''}"
         for p in structure.parameters.values()
     ]
     lines += [f"{name} = {expr!r}" for name, expr in structure.derived.items()]
     lines += [
         f"{_heading(o.name, o.dims, o.shape)} ~ {o.distribution!r}, observed"
-        + ", censored" * (o.censored is not None)
-        + ", weighted" * (o.weights is not None)
+        + ("" if o.censored is None else ", censored")
+        + ("" if o.weights is None else ", weighted")
         for o in structure.observations
     ]
     lines += [f"{factor.name} adds {factor.pointwise!r} to the log density" for factor in structure.factors]

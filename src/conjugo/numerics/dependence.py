@@ -58,11 +58,11 @@ def _of_scatter(expr: Expr, source: np.ndarray) -> np.ndarray:
 def _of_operation(expr: Expr, parts: list) -> np.ndarray:
     first = parts[0]
     match expr.op:
-        case op if op in ir.NUMPY_FUNCTIONS or op in ("broadcast_to", "broadcast_like"):
+        case _ if expr.operation.core_ndim == 0:
             return _joined(parts, expr.shape)
         case "take":
             return _of_take(expr, first, parts[1:])
-        case op if op in ir.REARRANGEMENTS or op == "concatenate":
+        case op if expr.operation.rearranges or op == "concatenate":
             blanks = (np.full((1, *arg.shape), NO_TAG, np.int32) for arg in expr.args)
             filled: list = [
                 blank if part is None else part for part, blank in zip(parts, blanks, strict=True)

@@ -7,6 +7,7 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Distribution
+from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Structure
@@ -185,7 +186,7 @@ def _share(value: float) -> Callable[[Array], Array]:
 
 def _measures(found: Replicates) -> dict[str, Callable[[Array], Array]]:
     distribution = found.term.distribution
-    series = {"lag-1 autocorrelation": _autocorrelation} if distribution.family == "HiddenMarkov" else {}
+    series = {"lag-1 autocorrelation": _autocorrelation} if type(distribution) is HiddenMarkov else {}
     if len(found.observed) == 1 and not found.categories:
         return {"value": lambda values: values[:, 0]}
     if found.is_binary:

@@ -55,12 +55,10 @@ def split_product(expr: Expr) -> tuple[Expr, Expr]:
 
 def split_scale(scale: Expr) -> tuple[Expr, Expr] | None:
     """A scale as (one scalar of the unknowns, positive data), if it is such a product."""
-    if scale.op.startswith("broadcast"):
+    if scale.operation.broadcasts:
         return split_scale(scale.args[0])
     data, rest = split_product(scale)
-    if rest.size > 1 and (
-        split := split_scale(rest) if rest.op.startswith("broadcast") else split_power(rest)
-    ):
+    if rest.size > 1 and (split := split_scale(rest) if rest.operation.broadcasts else split_power(rest)):
         data, rest = data * split[1], split[0]
     if rest.size == 1 and (data.value > 0).all():
         return rest.reshape(()), data
@@ -83,7 +81,7 @@ def _degree_of_node(expr: Expr, parts: list[float]) -> float | None:
             return parts[1] if not parts[0] and parts[1] == parts[2] else None
     if expr.op in _ADDITIVE:
         return parts[0] if len(set(parts)) == 1 else None
-    return parts[0] if expr.op in ir.REARRANGEMENTS else None
+    return parts[0] if expr.operation.rearranges else None
 
 
 def degree(expr: Expr, name: str) -> float | None:

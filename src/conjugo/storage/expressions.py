@@ -80,7 +80,8 @@ class GraphReader:
 
     def _at(self, position: Any) -> Expr:
         while len(self._built) <= whole(position, 0, len(self._nodes) - 1):
-            self._built.append(expr := self._node(self._nodes[len(self._built)]))
+            expr = self._node(self._nodes[len(self._built)])
+            self._built.append(expr)
             if isinstance(expr.attr, Absent) or not self._absent.isdisjoint(expr.args):
                 self._absent.add(expr)
             else:

@@ -1,4 +1,4 @@
-"""Distributions as a family's name and its arguments, in the spelling that was used."""
+"""Distributions as a family's name and its arguments, in the form that was used."""
 
 from collections.abc import Callable
 from typing import Any
@@ -56,7 +56,7 @@ def _read_support(kind: str, parts: tuple[Any, ...]) -> Any:
     return SUPPORTS[kind](*parts)
 
 
-def write_distribution(law: Distribution, graph: GraphWriter, *, as_numbers: bool = False) -> Record:
+def write_distribution(distribution: Distribution, graph: GraphWriter, *, as_numbers: bool = False) -> Record:
     """With `as_numbers`, the values of the arguments are kept in place of the way they were worked out."""
 
     def written(value: Any) -> Any:
@@ -70,14 +70,16 @@ def write_distribution(law: Distribution, graph: GraphWriter, *, as_numbers: boo
             return {"support": type(value).__name__, "parts": written(_support_parts(value))}
         return _write_function(value, graph) if callable(value) else value
 
-    if law.stored_as is None:
+    if distribution.stored_as is None:
         raise ConjugoError(
-            f"{law!r} is not one of conjugo's own families, and a saved fit holds no code. Write its density "
-            "with m.add_logp, or keep the draws alone with fit.to_arviz()."
+            f"{distribution!r} is not one of conjugo's own families, and a saved fit holds no code. Write "
+            "its density with m.add_logp, or keep the draws alone with fit.to_arviz()."
         )
-    given = {**law.arguments, "within": law.support} if isinstance(law, finite.Anywhere) else law.arguments
+    given = dict(distribution.arguments)
+    if isinstance(distribution, finite.Anywhere):
+        given["within"] = distribution.support
     arguments = [[name, written(value)] for name, value in given.items()]
-    return {"family": law.stored_as, "arguments": arguments, "batch_shape": law.batch_shape}
+    return {"family": distribution.stored_as, "arguments": arguments, "batch_shape": distribution.batch_shape}
 
 
 def _read_argument(value: Any, graph: GraphReader, check: bool) -> Any:
@@ -103,5 +105,5 @@ def _read_argument(value: Any, graph: GraphReader, check: bool) -> Any:
 def read_distribution(record: Record, graph: GraphReader, *, check: bool = True) -> Distribution:
     require(record["family"] in FAMILIES, f"a known family, not {record['family']!r}")
     arguments = {text(name): _read_argument(value, graph, check) for name, value in record["arguments"]}
-    law = FAMILIES[record["family"]].from_arguments(arguments, check)
-    return law._stretched(tuple(map(whole, record["batch_shape"])))
+    distribution = FAMILIES[record["family"]].from_arguments(arguments, check)
+    return distribution._stretched(tuple(map(whole, record["batch_shape"])))

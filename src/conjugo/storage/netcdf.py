@@ -65,7 +65,8 @@ class Group:
         name = _escaped(_UNNAMEABLE, name.replace("/", "\N{DIVISION SLASH}"))
         name = name.encode()[:_LONGEST_NAME].decode(errors="ignore").rstrip(" ") or "_"
         tries = chain([name, f"{name}_"], (f"{name}_{number}" for number in count(2)))
-        self._taken.add(found := next(one for one in tries if one not in self._taken))
+        found = next(one for one in tries if one not in self._taken)
+        self._taken.add(found)
         return found
 
     def _add_axis(self, name: str, labels: np.ndarray) -> str:

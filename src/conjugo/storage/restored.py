@@ -36,12 +36,12 @@ class RecordedPlan(Plan):
         model: Structure,
         compact: Structure,
         record: PlanRecord,
-        laws: Mapping[Expr, Distribution | None],
+        exact: Mapping[Expr, Distribution | None],
         current: Callable[[], Plan],
     ) -> None:
         vars(self).update(model=model, compact=compact, rules=record.explanations, reasons=record.reasons)
         vars(self).update(_status=record.status, _reported_status=record.status)
-        self.record, self._stored_laws, self._current = record, laws, current
+        self.record, self._stored_exact, self._current = record, exact, current
 
     @property
     def reduced(self) -> Structure:
@@ -58,8 +58,8 @@ class RecordedPlan(Plan):
         return all(self._status.get(name) != "sampled" for name in names)
 
     def law(self, expr: Expr) -> Distribution | None:
-        if expr in self._stored_laws:
-            return self._stored_laws[expr]
+        if expr in self._stored_exact:
+            return self._stored_exact[expr]
         return self._current().law(expr) if self._were_removed(expr.variables) else None
 
     def predictive(self, distribution: Distribution) -> Distribution | None:
@@ -101,13 +101,13 @@ class RestoredPosterior(Posterior):
         self,
         structures: tuple[Structure, Structure],
         record: PlanRecord,
-        laws: Mapping[Expr, Distribution | None],
+        exact: Mapping[Expr, Distribution | None],
         sample: Sample,
         shown: Mapping[Expr, Array],
         working: Sequence[Array],
         diagnostics: Diagnostics,
     ) -> None:
-        super().__init__(RecordedPlan(*structures, record, laws, partial(getattr, self, "_current")), sample)
+        super().__init__(RecordedPlan(*structures, record, exact, partial(getattr, self, "_current")), sample)
         self.shown, self.working, self.diagnostics = shown, working, diagnostics
 
     def _planned(self, **options: Any) -> Plan:
@@ -127,7 +127,8 @@ class RestoredPosterior(Posterior):
     def _replay(self) -> Posterior | None:
         """The posterior as it was first made, if today's plan gives the stored draws again."""
         plan, stored = self._nearest, self.sample.values
-        if len(names := working_names(plan)) != len(self.working):
+        names = working_names(plan)
+        if len(names) != len(self.working):
             return None
         known = {**stored, **dict(zip(names, self.working, strict=True))}
         for name, parameter in plan.reduced.parameters.items():

@@ -102,21 +102,21 @@ def _read_parameter(record: Record, model: Structure, graph: GraphReader) -> Par
 
 def _read_observation(record: Record, model: Structure, graph: GraphReader) -> Observation:
     """Only shapes are checked, since a summary's rows need not be values that one row could have."""
-    name, law = text(record["name"]), read_distribution(record["distribution"], graph)
+    name, distribution = text(record["name"]), read_distribution(record["distribution"], graph)
     value = graph.expression(record["value"])
-    if isinstance(law, HiddenMarkov):
-        law.check_response(name, value)
+    if isinstance(distribution, HiddenMarkov):
+        distribution.check_response(name, value)
     else:
-        checks.check_shape(name, law, value.shape, "")
+        checks.check_shape(name, distribution, value.shape, "")
     weights, censored = (
         None if record[key] is None else graph.expression(record[key]) for key in ("weights", "censored")
     )
-    rows = value.shape[: value.ndim - law.event_ndim]
+    rows = value.shape[: value.ndim - distribution.event_ndim]
     require(ir.is_fixed(value), "a response that is data")
     for extra in (weights, censored):
         require(extra is None or (ir.is_fixed(extra) and ir.broadcasts_to(extra.shape, rows)), "data by row")
     dims = _dims(record["dims"], value.shape, model) if record["dims"] else ()
-    return Observation(name, law, value, dims, weights, censored)
+    return Observation(name, distribution, value, dims, weights, censored)
 
 
 def _read_factor(record: Record, graph: GraphReader) -> Factor:

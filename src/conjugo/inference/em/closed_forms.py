@@ -31,7 +31,6 @@ from conjugo.reduce.conjugate.probabilities import BetaKernel, DirichletKernel
 from conjugo.reduce.conjugate.rows import Rows
 from conjugo.reduce.conjugate.scales import GammaKernel
 from conjugo.reduce.conjugate.table import Kernel
-from conjugo.reduce.gaussian.linear import linear_arguments
 
 _LEAST_SHARE = 1e-14  # a probability of 0 has no coordinate
 _RIDGE = 1e-13  # nor has a singular matrix
@@ -40,18 +39,15 @@ Reading = tuple[type[Kernel], tuple[Expr, ...], Distribution]
 
 
 def _is_quadratic(rows: Rows, names: set[str]) -> bool:
-    law = rows.distribution
-    if type(law) not in (Normal, MultivariateNormal) or rows.censored is not None:
+    distribution = rows.distribution
+    if type(distribution) not in (Normal, MultivariateNormal) or rows.censored is not None:
         return False
-    mean, scale = law.terms.values()
+    mean, scale = distribution.terms.values()
 
     def active(expr: Expr) -> bool:
         return not names.isdisjoint(expr.variables)
 
-    nodes = (
-        node for node in ir.walk([mean], stop=lambda expr: not active(expr)) if node.args and active(node)
-    )
-    return not active(scale) and all(linear_arguments(node, active) is not None for node in nodes)
+    return not active(scale) and ir.is_affine(mean, active)
 
 
 def least_squares(work: Completion, parameters: Sequence[Parameter], most: int) -> list[Parameter]:
@@ -70,7 +66,7 @@ def least_squares(work: Completion, parameters: Sequence[Parameter], most: int) 
 
 
 def _flat_readings(parameter: Parameter) -> Iterator[Reading]:
-    """The kernels that a constant prior has, each with a proper law to stand in for it."""
+    """The kernels that a constant prior has, each with a proper distribution to stand in for it."""
     support, size = parameter.distribution.support, (1, *parameter.shape)[-1]
     if isinstance(support, Simplex):
         yield DirichletKernel, (ir.constant(np.ones(size)),), Dirichlet(np.ones(size))
@@ -86,13 +82,11 @@ def _flat_readings(parameter: Parameter) -> Iterator[Reading]:
 def _readings(parameter: Parameter) -> Iterator[Reading]:
     if is_flat(parameter):
         yield from _flat_readings(parameter)
-    for kernel, prior in kernels_of(parameter) if not is_flat(parameter) else ():
+        return
+    proper = parameter.distribution if parameter.distribution.proper else Exponential(rate=1)
+    for kernel, prior in kernels_of(parameter):
         if kernel in (BetaKernel, DirichletKernel, GammaKernel, WishartKernel):
-            yield (
-                kernel,
-                prior,
-                parameter.distribution if parameter.distribution.proper else Exponential(rate=1),
-            )
+            yield kernel, prior, proper
 
 
 def _shares(counts: Expr) -> Expr:
@@ -123,10 +117,10 @@ def conjugate_mode(work: Completion, parameter: Parameter) -> Expr | None:
     children = [rows for rows in work.rows if parameter.name in rows.distribution.variables]
     if not children or any(parameter.name in term.variables for term in work.terms):
         return None
-    for kernel, prior, law in _readings(parameter):
+    for kernel, prior, distribution in _readings(parameter):
         try:
             matches = [match(kernel, symbol, rows) for rows in children]
-            update = kernel(replace(parameter, distribution=law), prior, matches)
+            update = kernel(replace(parameter, distribution=distribution), prior, matches)
         except NotConjugateError:
             continue
         return ir.broadcast_to(_mode(update), symbol.shape)

@@ -17,13 +17,10 @@ from conjugo.distributions import (
     Categorical,
     Distribution,
     Exponential,
-    Flat,
-    HalfFlat,
     LogNormal,
     Mixture,
     MultivariateNormal,
     Normal,
-    Uniform,
     Weibull,
 )
 from conjugo.distributions.conditions import columns
@@ -62,54 +59,50 @@ class Completion:
         """Add rows, with whatever is hidden in them filled in."""
         if parameters.isdisjoint(rows.distribution.variables):
             return
-        if (rule := _rule(rows)) is None:
+        rule = _rule(rows)
+        if rule is None:
             self.rows.append(rows)
-            self.unfilled += [rows.name] * _is_censored(rows)
+            if _is_censored(rows):
+                self.unfilled.append(rows.name)
             return
         split, what = rule
-        self.hidden += [what.format(rows.name)] * bool(what)
+        if what:
+            self.hidden.append(what.format(rows.name))
         for part in split(self, rows):
             self.add(part, parameters)
 
 
 def density(rows: Rows) -> Expr:
     """The weighted log density of all the rows."""
-    law = rows.distribution
-    if rows.value.variables or isinstance(law, ScatterRemnant):
-        logs = law.log_probability(rows.value, inside=True)
+    dist = rows.distribution
+    if rows.value.variables or isinstance(dist, ScatterRemnant):
+        logs = dist.log_probability(rows.value, inside=True)
     else:
-        logs = log_likelihood(law, rows.value, rows.censored)
+        logs = log_likelihood(dist, rows.value, rows.censored)
     return ir.masked_multiply(rows.weights, ir.broadcast_to(logs, rows.shape)).sum()
 
 
 def is_flat(parameter: Parameter) -> bool:
-    law = parameter.distribution
-    return isinstance(law, Anywhere | Flat | HalfFlat | Uniform) and not law.variables
+    dist = parameter.distribution
+    return (dist.flat or isinstance(dist, Anywhere)) and not dist.variables
 
 
 def _is_censored(rows: Rows) -> bool:
     return rows.censored is not None and bool(rows.censored.value.any())
 
 
-def _summed_to(expr: Expr, shape: ir.Shape) -> Expr:
-    """Summed over the axes along which `shape` broadcasts."""
-    padded = (1,) * (expr.ndim - len(shape)) + shape
-    axes = tuple(axis for axis, length in enumerate(padded) if length != expr.shape[axis])
-    return (expr.sum(axes) if axes else expr).reshape(shape)
-
-
 def _choices(work: Completion, rows: Rows, chances: Expr, counts: Expr) -> Rows:
     """A row for each category, weighted by the expected `counts` along the last axis."""
-    weights = ir.transpose(_summed_to(counts, chances.shape), [-1, *range(chances.ndim - 1)])
+    weights = ir.transpose(ir.summed_to(counts, chances.shape), [-1, *range(chances.ndim - 1)])
     pair = chances.op == "concatenate" and chances.shape[-1] == 2  # as in [w, 1 - w]
-    law = built(Bernoulli, p=list(columns(chances))[1]) if pair else built(Categorical, p=chances)
-    return Rows(rows.name, rows.label, law, ir.constant(np.indices(weights.shape)[0]), work.expect(weights))
+    dist = built(Bernoulli, p=list(columns(chances))[1]) if pair else built(Categorical, p=chances)
+    return Rows(rows.name, rows.label, dist, ir.constant(np.indices(weights.shape)[0]), work.expect(weights))
 
 
 def _components(work: Completion, rows: Rows) -> Iterator[Rows]:
-    law = rows.distribution
-    chances, parts = law.terms["weights"], law.arguments["components"]
-    if law.has_atoms and not law.discrete:  # only the mixture knows that a density is nothing beside a mass
+    dist = rows.distribution
+    chances, parts = dist.terms["weights"], dist.arguments["components"]
+    if dist.has_atoms and not dist.discrete:  # only the mixture knows that a density is nothing beside a mass
         alone = [Mixture(choice, parts) for choice in np.eye(len(parts))]
     else:
         alone = parts
@@ -120,21 +113,23 @@ def _components(work: Completion, rows: Rows) -> Iterator[Rows]:
         yield replace(rows, distribution=part, weights=shares[..., at])
 
 
-def _emitted(rows: Rows, law: Distribution, value: Expr, shares: Expr) -> Rows:
-    present = ~np.isnan(value.value).all(tuple(range(-law.event_ndim, 0)))
-    return Rows(rows.name, rows.label, law, value, shares if present.all() else shares * ir.constant(present))
+def _emitted(rows: Rows, dist: Distribution, value: Expr, shares: Expr) -> Rows:
+    present = ~np.isnan(value.value).all(tuple(range(-dist.event_ndim, 0)))
+    return Rows(
+        rows.name, rows.label, dist, value, shares if present.all() else shares * ir.constant(present)
+    )
 
 
 def _states(work: Completion, rows: Rows) -> Iterator[Rows]:
-    law = rows.distribution
-    assert isinstance(law, HiddenMarkov)
-    logs, weights = law.log_factors(rows.value), rows.weights[..., None, None]
+    dist = rows.distribution
+    assert isinstance(dist, HiddenMarkov)
+    logs, weights = dist.log_factors(rows.value), rows.weights[..., None, None]
     shares = work.expect(ir.masked_multiply(weights, markov.operation("markov_states", *logs)))
     moves = ir.masked_multiply(weights, markov.operation("markov_counts", *logs))
-    yield _choices(work, rows, law.terms["initial"], shares[..., 0, :])
-    yield _choices(work, rows, law.terms["transition"], moves)
-    emissions = (law.arguments["emission"], *law.arguments.get("others", ()))
-    if len(emissions) == 1 and law.arguments.get("time_axis") == -2:
+    yield _choices(work, rows, dist.terms["initial"], shares[..., 0, :])
+    yield _choices(work, rows, dist.terms["transition"], moves)
+    emissions = (dist.arguments["emission"], *dist.arguments.get("others", ()))
+    if len(emissions) == 1 and dist.arguments.get("time_axis") == -2:
         shares = shares[..., None, :]
     for column, emission in enumerate(emissions):
         value = rows.value if len(emissions) == 1 else rows.value[..., column]
@@ -142,7 +137,7 @@ def _states(work: Completion, rows: Rows) -> Iterator[Rows]:
             yield from (_emitted(rows, part, value, shares[..., at]) for at, part in enumerate(emission))
         else:
             axis = value.ndim - emission.event_ndim
-            shape = (*value.shape[:axis], law.state_count, *value.shape[axis:])
+            shape = (*value.shape[:axis], dist.state_count, *value.shape[axis:])
             yield _emitted(rows, emission, ir.broadcast_to(ir.expand_dims(value, axis), shape), shares)
 
 
@@ -153,13 +148,13 @@ def truncated_mean(centre: Expr, side: Any) -> Expr:
 
 def _latent_normals(work: Completion, rows: Rows) -> Iterator[Rows]:
     """Each trial is the sign of a normal (Albert and Chib 1993), of which Q needs only the mean."""
-    law, successes = rows.distribution, filled(rows.value)
-    centre = law.terms["p"].args[0]
-    if isinstance(law, Bernoulli):
+    dist, successes = rows.distribution, filled(rows.value)
+    centre = dist.terms["p"].args[0]
+    if isinstance(dist, Bernoulli):
         means, weights = truncated_mean(centre, 2 * successes - 1), rows.weights
     else:
         trials = (
-            ir.where(rows.weights > 0, law.terms["n"], 0) if ir.is_fixed(rows.weights) else law.terms["n"]
+            ir.where(rows.weights > 0, dist.terms["n"], 0) if ir.is_fixed(rows.weights) else dist.terms["n"]
         )
         share = successes / ir.maximum(trials, 1)
         means = share * truncated_mean(centre, 1) + (1 - share) * truncated_mean(centre, -1)
@@ -211,8 +206,8 @@ def _censored_weibull(work: Completion, rows: Rows) -> Iterator[Rows]:
 
 def _missing_parts(work: Completion, rows: Rows) -> Iterator[Rows]:
     """Rows completed by their conditional means, and the scatter that their conditional covariances add."""
-    law, present = rows.distribution, ir.constant(~np.isnan(rows.value.value))
-    mean, chol = law.terms.values()
+    dist, present = rows.distribution, ir.constant(~np.isnan(rows.value.value))
+    mean, chol = dist.terms.values()
     covariance = ir.gram(chol)
     seen = present[..., :, None] * covariance
     factor = ir.cholesky(seen * present[..., None, :] + (1 - present)[..., None] * np.eye(present.shape[-1]))
@@ -220,8 +215,8 @@ def _missing_parts(work: Completion, rows: Rows) -> Iterator[Rows]:
     scores = ir.solve_triangular(factor, (present * (filled(rows.value) - mean))[..., None])
     yield replace(rows, value=work.expect(mean + (gain * scores).sum(-2)))
     left = rows.weights[..., None, None] * (covariance - ir.matrix_transpose(gain) @ gain)
-    matrix = {key: law.arguments[key] for key in ("cov", "precision") if key in law.arguments}
-    scatter = work.expect(_summed_to(left, chol.shape))
+    matrix = {key: dist.arguments[key] for key in ("cov", "precision") if key in dist.arguments}
+    scatter = work.expect(ir.summed_to(left, chol.shape))
     remnant = built(ScatterRemnant, count=ir.constant(0), scatter=scatter, **(matrix or {"cov": covariance}))
     yield Rows(rows.name, rows.label, remnant, ir.zeros(chol.shape[:-2]))
 
@@ -231,19 +226,19 @@ _CENSORED = {Normal: _censored_normal, Exponential: _censored_exponential, Weibu
 
 def _rule(rows: Rows) -> tuple[Any, str] | None:
     """How to split these rows into simpler ones, and what that fills in."""
-    law = rows.distribution
+    dist = rows.distribution
     if rows.value.variables:
         return None
-    if isinstance(law, Mixture):
+    if isinstance(dist, Mixture):
         return _components, "the components of {}"
-    if isinstance(law, HiddenMarkov):
+    if isinstance(dist, HiddenMarkov):
         return _states, "the states of {}"
-    if isinstance(law, LogNormal):
+    if isinstance(dist, LogNormal):
         return _logarithms, ""
     if _is_censored(rows):
-        return (_CENSORED[type(law)], "the censored values of {}") if type(law) in _CENSORED else None
-    if isinstance(law, Bernoulli | Binomial) and law.terms["p"].op == "ndtr":
+        return (_CENSORED[type(dist)], "the censored values of {}") if type(dist) in _CENSORED else None
+    if isinstance(dist, Bernoulli | Binomial) and dist.terms["p"].op == "ndtr":
         return _latent_normals, "the latent normals of {}"
-    if isinstance(law, MultivariateNormal) and rows.partly_missing:
+    if isinstance(dist, MultivariateNormal) and rows.partly_missing:
         return _missing_parts, "the missing parts of {}"
     return None

@@ -17,8 +17,8 @@ from conjugo.reduce.discrete.elimination import Elimination, eliminate, is_whole
 _MOST_STATES = 20  # for a copy of the rows at each; more are quicker as one table
 
 
-def _with_label(law: Distribution, symbol: Expr, label: Expr) -> Distribution:
-    return law.map(lambda expr, _: ir.replace([expr], {symbol: label})[0], check=False)
+def _with_label(distribution: Distribution, symbol: Expr, label: Expr) -> Distribution:
+    return distribution.map(lambda expr, _: ir.replace([expr], {symbol: label})[0], check=False)
 
 
 def _labelled_rows(model: Structure, done: Elimination, shares: Expr) -> list[Rows] | None:

@@ -18,7 +18,7 @@ from conjugo.reduce.conjugate.step import Conjugate, Restored
 from conjugo.reduce.conjugate.table import Kernel, Match, add_up
 from conjugo.reduce.plan import Reduction, Step
 
-_LONGEST_LAW = 80  # characters of a distribution that the plan will print
+_LONGEST_TEXT = 80  # characters of a distribution that the plan will print
 _CANCELLATION = 1e4  # terms this much larger than their sum have lost digits that matter
 
 
@@ -29,7 +29,8 @@ def _described(distribution: Distribution) -> str:
         for node in nodes
         if node.variables
     )
-    if len(text := repr(distribution)) <= _LONGEST_LAW and (plain or not distribution.variables):
+    text = repr(distribution)
+    if len(text) <= _LONGEST_TEXT and (plain or not distribution.variables):
         return text
     given = f" given {', '.join(sorted(distribution.variables))}" if distribution.variables else ""
     return f"{distribution.family}(...){given}"
@@ -165,7 +166,8 @@ class _Elimination:
 
     def integrate(self, parameter: Parameter) -> None:
         observations, pending = self._children(parameter)
-        if not (children := [*map(self._rows, observations), *pending]):
+        children = [*map(self._rows, observations), *pending]
+        if not children:
             raise NotConjugateError("nothing that is left depends on it")
         for rows in children:
             if labels := sorted(rows.variables & self.labels):
@@ -188,9 +190,8 @@ class _Elimination:
 
     def _explain_hyperparameters(self, parameter: Parameter) -> None:
         for name in parameter.distribution.variables:
-            self.work.reasons.pop(
-                name, None
-            )  # an earlier rule may have said that this variable is in the way
+            # An earlier rule may have said that this variable is in the way.
+            self.work.reasons.pop(name, None)
             if not self.pending.in_spread[name]:
                 self.reasons[name] = (
                     f"it is a hyperparameter of {parameter.name}, and no prior is conjugate to what is left "
@@ -211,7 +212,8 @@ class _Elimination:
             unknown = [ir.where(valid, term, -math.inf) for term in unknown or [ZERO]]
         constant = math.fsum(numbers)
         if not (unknown or remnants) and max(map(abs, numbers)) > _CANCELLATION * max(abs(constant), 1):
-            constant = precise if math.isfinite(precise := _evidence_at_mean(kernel, matches)) else constant
+            precise = _evidence_at_mean(kernel, matches)
+            constant = precise if math.isfinite(precise) else constant
         return [*unknown, ir.constant(constant)], remnants
 
 

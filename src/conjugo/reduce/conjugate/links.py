@@ -108,7 +108,8 @@ class _Tracer:
         first = args[0]
         if node.op == "broadcast_like" and isinstance(first, Expr):
             return ir.broadcast_to(first, node.shape)
-        if len(free := [arg for arg in args if isinstance(arg, Expr)]) == len(args):
+        free = [arg for arg in args if isinstance(arg, Expr)]
+        if len(free) == len(args):
             return ir.rebuild(node, free)
         if node.operation.rearranges:
             return self._rearranged(node, args)

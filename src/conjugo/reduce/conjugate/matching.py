@@ -59,7 +59,8 @@ def match(kernel: type[Kernel], symbol: Expr, rows: Rows) -> Match:
             f"its prior is not conjugate to {rows.label}, only to {', '.join(families)} rows"
         )
     terms = kernel.terms_of(distribution)
-    if (roles := [key for key, term in terms.items() if name in term.variables]) != [child.role]:
+    roles = [key for key, term in terms.items() if name in term.variables]
+    if roles != [child.role]:
         raise NotConjugateError(
             f"it is in the {' and the '.join(roles)} of {rows.label}, but its prior is conjugate only to "
             f"a variable that is in the {child.role} alone"
@@ -83,7 +84,8 @@ def leftover(kernel: type[Kernel], symbol: Expr, found: Match) -> Rows | None:
     rows, stand_in = found.rows, kernel.stand_in(symbol)
     if found.link.used is ONE:
         return None
-    if (rest := replace(rows, weights=ir.fold(rows.weights * (1 - found.link.used)))).empty:
+    rest = replace(rows, weights=ir.fold(rows.weights * (1 - found.link.used)))
+    if rest.empty:
         return None
     freed = rows.distribution.map(lambda expr, _: removed(expr, symbol, stand_in), check=False)
     return replace(rest, distribution=freed)
@@ -93,9 +95,9 @@ def kernels_of(parameter: Parameter) -> list[tuple[type[Kernel], tuple[Expr, ...
     """The kernels that a variable's prior has, each with its parameters."""
     prior = parameter.distribution
     readings = [
-        (kernel, kernel.priors[prior.family](prior.terms))
+        (kernel, kernel.priors[type(prior)](prior.terms))
         for kernel in KERNELS
-        if prior.family in kernel.priors and len(parameter.shape) >= kernel.event_ndim
+        if type(prior) in kernel.priors and len(parameter.shape) >= kernel.event_ndim
     ]
     return [(kernel, values) for kernel, values in readings if values is not None]
 
@@ -120,7 +122,8 @@ def improper(parameter: Parameter, structure: Declarations, wrong: np.ndarray, p
     key = ",".join(
         str(at if names is None else names[at]) for at, names in zip(position, labels, strict=False)
     )
-    more = f" (and of {count - 1:,} more)" if (count := int(wrong.sum())) > 1 else ""
+    count = int(wrong.sum())
+    more = f" (and of {count - 1:,} more)" if count > 1 else ""
     return ConjugoError(
         f"The posterior of {parameter.name}{f'[{key}]' if key else ''}{more} is improper: its prior "
         f"{parameter.distribution!r} is, and {problem}. Give it a proper prior, or more data."
@@ -154,7 +157,7 @@ def in_factor(factor: Factor) -> NotConjugateError:
 
 
 def full_conditional(structure: Structure, name: str) -> Distribution | str:
-    """The law of a variable given all the others, in which its elements are independent; or why it has none.
+    """A variable's distribution given all the others, with independent elements; or why it has none.
 
     The parameters are expressions of the other unknowns. The batch shape broadcasts to the variable's.
     """

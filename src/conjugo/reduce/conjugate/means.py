@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from conjugo import ir
-from conjugo.distributions import Distribution, LogNormal, Normal
+from conjugo.distributions import Distribution, Flat, LogNormal, Normal
 from conjugo.distributions.algebra import HALF_LOG_TWO_PI, log
 from conjugo.ir import Expr
 from conjugo.reduce.conjugate.links import ONE, ZERO, Link, fixed_ratio, raised, trace
@@ -65,8 +65,8 @@ class NormalKernel(Kernel):
     is_location = True
     suggested = "a Normal prior"
     priors: ClassVar = {
-        "Normal": lambda terms: (terms["loc"], precision_of(terms["scale"])),
-        "Flat": lambda _: (),
+        Normal: lambda terms: (terms["loc"], precision_of(terms["scale"])),
+        Flat: lambda _: (),
     }
     children: ClassVar = {
         Normal: Child(
@@ -135,7 +135,7 @@ class NormalKernel(Kernel):
             self.variance
         )
 
-    def law(self, link: Link) -> Distribution | None:
+    def conditional(self, link: Link) -> Distribution | None:
         mean, variance = self._picked(link)
         return built(Normal, mean=mean, sd=ir.sqrt(variance)) if link.scale.value.all() else None
 

@@ -9,15 +9,17 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import (
     Distribution,
+    Flat,
     InverseWishart,
     MultivariateNormal,
     MultivariateStudentT,
+    Normal,
     Wishart,
 )
 from conjugo.distributions.algebra import HALF_LOG_TWO_PI, LOG_TWO
 from conjugo.distributions.conditions import guarded, unproved
 from conjugo.distributions.domains import COVARIANCE, REAL
-from conjugo.distributions.vectors import log_diagonal
+from conjugo.distributions.vectors import inverse_from_factor, log_diagonal
 from conjugo.ir import Expr
 from conjugo.reduce.conjugate.links import (
     ONE,
@@ -37,8 +39,7 @@ from conjugo.reduce.conjugate.table import Child, Kernel, Match, Terms, add_up, 
 
 
 def _inverse(matrix: Expr) -> Expr:
-    undone = ir.solve_triangular(ir.cholesky(matrix), ir.constant(np.eye(matrix.shape[-1])))
-    return ir.fold(ir.matrix_transpose(undone) @ undone)
+    return ir.fold(inverse_from_factor(ir.cholesky(matrix)))
 
 
 def _half_log_determinant(matrix: Expr) -> Expr:
@@ -156,7 +157,7 @@ class VectorMeanKernel(_OfMultivariateNormal):
     event_ndim = 1
     is_location = True
     suggested = "a MultivariateNormal prior"
-    priors: ClassVar = dict.fromkeys(("MultivariateNormal", "Normal", "Flat"), lambda _: ())
+    priors: ClassVar = dict.fromkeys((MultivariateNormal, Normal, Flat), lambda _: ())
     children: ClassVar = {MultivariateNormal: Child("mean", lambda y, _: (y,))}
 
     @classmethod
@@ -240,7 +241,7 @@ class VectorMeanKernel(_OfMultivariateNormal):
             self.spread.keyword, link.pick(self.spread.matrix, 2)
         )
 
-    def law(self, link: Link) -> Distribution | None:
+    def conditional(self, link: Link) -> Distribution | None:
         mean, spread = self._picked(link)
         return spread.normal(mean) if link.scale is ONE else None
 
@@ -259,8 +260,8 @@ class WishartKernel(_OfMultivariateNormal):
     event_ndim = 2
     suggested = "an InverseWishart prior on the covariance"
     priors: ClassVar = {
-        "InverseWishart": lambda terms: (terms["df"], terms["scale"]),
-        "Wishart": lambda terms: (terms["df"], _inverse(terms["scale"])),
+        InverseWishart: lambda terms: (terms["df"], terms["scale"]),
+        Wishart: lambda terms: (terms["df"], _inverse(terms["scale"])),
     }
     children: ClassVar = {
         MultivariateNormal: Child(
@@ -317,7 +318,7 @@ class WishartKernel(_OfMultivariateNormal):
             )
         return terms
 
-    def law(self, link: Link) -> Distribution | None:
+    def conditional(self, link: Link) -> Distribution | None:
         if link.shift is not ZERO or not (link.scale.value > 0).all():
             return None
         scale = trailing(link.scale, 2) * link.pick(self.posterior.terms["scale"], 2)

@@ -1,4 +1,4 @@
-"""The law of a power of a gamma variable, such as an sd whose precision is gamma."""
+"""The distribution of a power of a gamma variable, such as an sd whose precision is gamma."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -45,7 +45,7 @@ class GammaPower(Transformed, stored_as="GammaPower"):
 
 
 def power_of_gamma(shape: Expr, rate: Expr, factor: Expr, exponent: float) -> Distribution:
-    """The law of factor * Gamma(shape, rate)**exponent."""
+    """The distribution of factor * Gamma(shape, rate)**exponent."""
     size = abs(exponent)
     size = next((simple for simple in (1.0, *_NAMED) if abs(size - simple) < 1e-12), size)
     inner = raised(factor, 1 / size)
@@ -56,4 +56,4 @@ def power_of_gamma(shape: Expr, rate: Expr, factor: Expr, exponent: float) -> Di
     if size == 1:
         return base
     function, inverse = (_NAMED[size], None) if size in _NAMED else (Power(size), Power(1 / size))
-    return GammaPower.from_arguments({"dist": base, "function": function, "inverse": inverse}, check=False)
+    return GammaPower.unchecked(dist=base, function=function, inverse=inverse)

@@ -18,6 +18,7 @@ from conjugo.distributions import (
     Distribution,
     Multinomial,
     NegativeBinomial,
+    Uniform,
 )
 from conjugo.distributions.algebra import log_choose
 from conjugo.ir import Expr
@@ -57,7 +58,7 @@ class BetaKernel(Kernel):
     """p^a (1 - p)^b. A child's statistics are its successes and failures."""
 
     suggested = "a Beta prior"
-    priors: ClassVar = {"Beta": lambda terms: (terms["a"], terms["b"]), "Uniform": _unit_interval}
+    priors: ClassVar = {Beta: lambda terms: (terms["a"], terms["b"]), Uniform: _unit_interval}
     children: ClassVar = {
         Bernoulli: Child("p", lambda y, _: (y, 1 - y, ZERO), lambda _, a, b: built(Bernoulli, p=a / (a + b))),
         Binomial: Child(
@@ -97,7 +98,7 @@ class BetaKernel(Kernel):
     def _picked(self, link: Link) -> tuple[Expr, Expr]:
         return _oriented(link, *map(link.pick, self.posterior.terms.values()))
 
-    def law(self, link: Link) -> Distribution | None:
+    def conditional(self, link: Link) -> Distribution | None:
         if not _is_probability(link):
             return None
         a, b = self._picked(link)
@@ -112,7 +113,7 @@ class DirichletKernel(Kernel):
 
     event_ndim = 1
     suggested = "a Dirichlet prior"
-    priors: ClassVar = {"Dirichlet": lambda terms: (terms["alpha"],)}
+    priors: ClassVar = {Dirichlet: lambda terms: (terms["alpha"],)}
     children: ClassVar = {
         Categorical: Child(
             "p",
@@ -157,7 +158,7 @@ class DirichletKernel(Kernel):
             *(match.groups.grand_total(match.statistics()[1]) for match in matches),
         ]
 
-    def law(self, link: Link) -> Distribution | None:
+    def conditional(self, link: Link) -> Distribution | None:
         return built(Dirichlet, alpha=link.pick(self.posterior.terms["alpha"], 1)) if link.plain else None
 
     def predictive(self, match: Match) -> Distribution | None:

@@ -11,6 +11,7 @@ from conjugo.distributions import (
     Distribution,
     Exponential,
     Gamma,
+    HalfFlat,
     HalfNormal,
     HalfStudentT,
     InverseGamma,
@@ -30,6 +31,7 @@ from conjugo.distributions import (
 from conjugo.distributions.algebra import HALF_LOG_TWO_PI, LOG_TWO, log, times
 from conjugo.distributions.conditions import unproved
 from conjugo.distributions.domains import REAL
+from conjugo.distributions.objective import PowerLaw
 from conjugo.ir import Expr
 from conjugo.reduce.conjugate.links import ONE, ZERO, Link, everywhere, raised
 from conjugo.reduce.conjugate.powers import power_of_gamma
@@ -76,7 +78,7 @@ def _student(loc: Expr, shape: Expr, rate: Expr) -> Distribution:
 
 
 def _exponentiated(base: Distribution) -> Distribution:
-    return Transformed.from_arguments({"dist": base, "function": "exp", "inverse": None}, check=False)
+    return Transformed.unchecked(dist=base, function="exp", inverse=None)
 
 
 def _log_ratio(y: Expr, terms: Terms) -> Expr:
@@ -98,12 +100,12 @@ class GammaKernel(_Multiplied):
     """
 
     priors: ClassVar = {
-        "Gamma": lambda terms: (ONE, terms["shape"], terms["rate"]),
-        "Exponential": lambda terms: (ONE, ONE, terms["rate"]),
-        "InverseGamma": lambda terms: (-ONE, terms["shape"], terms["scale"]),
-        "ScaledInverseChi2": lambda terms: (-ONE, terms["shape"], terms["scale"]),
-        "HalfFlat": lambda _: (ZERO,),
-        "PowerLaw": lambda terms: (terms["exponent"],),
+        Gamma: lambda terms: (ONE, terms["shape"], terms["rate"]),
+        Exponential: lambda terms: (ONE, ONE, terms["rate"]),
+        InverseGamma: lambda terms: (-ONE, terms["shape"], terms["scale"]),
+        ScaledInverseChi2: lambda terms: (-ONE, terms["shape"], terms["scale"]),
+        HalfFlat: lambda _: (ZERO,),
+        PowerLaw: lambda terms: (terms["exponent"],),
     }
     children: ClassVar = {
         Poisson: Child(
@@ -218,7 +220,7 @@ class GammaKernel(_Multiplied):
             terms += [match.groups.grand_total(rest), match.groups.grand_total(scaled)]
         return terms
 
-    def law(self, link: Link) -> Distribution | None:
+    def conditional(self, link: Link) -> Distribution | None:
         if link.shift is not ZERO or not link.power or not (link.scale.value > 0).all():
             return None
         shape, rate = map(link.pick, self.gamma)
@@ -245,9 +247,9 @@ class ParetoKernel(_Multiplied):
 
     suggested = "a Pareto prior"
     priors: ClassVar = {
-        "Pareto": lambda terms: (terms["minimum"], terms["shape"]),
-        "HalfFlat": lambda _: (ZERO, -ONE),
-        "PowerLaw": lambda terms: (ZERO, -1 - terms["exponent"]),
+        Pareto: lambda terms: (terms["minimum"], terms["shape"]),
+        HalfFlat: lambda _: (ZERO, -ONE),
+        PowerLaw: lambda terms: (ZERO, -1 - terms["exponent"]),
     }
     children: ClassVar = {Uniform: Child("high", lambda y, _: (y,), _uniform_predictive)}
 
@@ -281,7 +283,7 @@ class ParetoKernel(_Multiplied):
         minimum, shape = map(link.pick, self.posterior.terms.values())
         return link.scale * minimum, shape
 
-    def law(self, link: Link) -> Distribution | None:
+    def conditional(self, link: Link) -> Distribution | None:
         if link.shift is not ZERO or link.power <= 0 or not (link.scale.value > 0).all():
             return None
         minimum, shape = self._picked(replace(link, scale=ONE))

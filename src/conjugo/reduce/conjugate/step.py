@@ -28,13 +28,13 @@ def _picked(distribution: Distribution, link: Link) -> Distribution:
 
 
 class Restored(Conditional):
-    """A variable with a known law given those left after it, which its picked elements share."""
+    """A variable with a known distribution given those left after it, which its picked elements share."""
 
     def law(self, expr: Expr, plan: Plan) -> Distribution | None:
         given = self._given_the_rest(expr)
-        law = None if given is None else plan.predictive(given)
-        if law is not None or not self.distribution.event_ndim or expr is self.symbol:
-            return law
+        distribution = None if given is None else plan.predictive(given)
+        if distribution is not None or not self.distribution.event_ndim or expr is self.symbol:
+            return distribution
         # Single elements of a vector.
         link, whole = _whole_link(expr, self.symbol, 0), self.law(self.symbol, plan)
         if link is None or not link.plain or whole is None or (elements := whole.marginals()) is None:
@@ -50,7 +50,7 @@ class Restored(Conditional):
 
 
 class Conjugate(Restored):
-    """A variable whose law is a conjugate update."""
+    """A variable whose distribution is a conjugate update."""
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel.parameter.symbol, kernel.posterior)
@@ -60,7 +60,7 @@ class Conjugate(Restored):
         if expr is self.symbol:
             return self.distribution
         link = _whole_link(expr, self.symbol, self.kernel.event_ndim)
-        return None if link is None else self.kernel.law(link)
+        return None if link is None else self.kernel.conditional(link)
 
     def predictive(self, distribution: Distribution, plan: Plan) -> Distribution | None:
         value = ir.zeros(distribution.batch_shape + distribution.event_shape)

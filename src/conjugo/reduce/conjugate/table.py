@@ -82,7 +82,7 @@ class Kernel(ABC):
     `priors` reads the kernel's parameters from each family's terms, or gives None if they do not fit.
     """
 
-    priors: ClassVar[Mapping[str, Callable[[Terms], tuple[Expr, ...] | None]]]
+    priors: ClassVar[Mapping[type[Distribution], Callable[[Terms], tuple[Expr, ...] | None]]]
     children: ClassVar[Mapping[type[Distribution], Child]]
     event_ndim: ClassVar[int] = 0
     is_location: ClassVar[bool] = False
@@ -115,19 +115,19 @@ class Kernel(ABC):
 
     @abstractmethod
     def update(self, matches: Sequence[Match]) -> Distribution:
-        """The conditional law of the variable."""
+        """The conditional distribution of the variable."""
 
     @abstractmethod
     def marginal(self, matches: Sequence[Match]) -> list[Expr | Rows]:
         """Terms that sum to the log integral of the prior times these rows' likelihood."""
 
     @abstractmethod
-    def law(self, link: Link) -> Distribution | None:
-        """The conditional law of an expression of the variable."""
+    def conditional(self, link: Link) -> Distribution | None:
+        """The conditional distribution of an expression of the variable."""
 
     @abstractmethod
     def predictive(self, match: Match) -> Distribution | None:
-        """The law of each new row, averaged over the variable's conditional law."""
+        """The distribution of each new row, averaged over the variable's conditional distribution."""
 
     def left_by(self, matches: Sequence[Match], remnant: Distribution) -> Rows:
         """A remnant as one row for each element, named after the rows that it came from."""

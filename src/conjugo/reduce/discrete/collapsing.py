@@ -43,7 +43,8 @@ def collapse(density: Expr, blocks: Sequence[Blocks], few: Sequence[str]) -> tup
     """
     names = {one.symbol.attr.name for one in blocks}
     links = {one.symbol.attr.name: names & one.totals().variables for one in blocks}
-    if not (waiting := [name for name in few if len(links[name]) > 1]):
+    waiting = [name for name in few if len(links[name]) > 1]
+    if not waiting:
         return list(blocks), []
     model, summed = Draft(_model_of(density, [one.symbol for one in blocks])), {}
     budget = max(_FEW_OPERATIONS, _LARGEST_GROWTH * operations([density]))

@@ -26,7 +26,7 @@ from conjugo.reduce.plan import Plan, Step
 
 _CHUNK_ELEMENTS = 2**21
 _MOST_DRAWN = 2**29  # 4 GB
-_MOST_OPERATIONS = 2e8  # for one exact law
+_MOST_OPERATIONS = 2e8  # for one exact distribution
 _MANY_STATES = 1000
 _NEGLIGIBLE = 1e-30  # of the largest weight, among many states
 
@@ -42,8 +42,8 @@ def check_room(symbols: Sequence[Expr], count: int) -> None:
         )
 
 
-def _element_laws(done: Elimination, table: Array) -> Finite:
-    """The law of each element, from the probability of each state of each block."""
+def _element_marginals(done: Elimination, table: Array) -> Finite:
+    """The distribution of each element, from the probability of each state of each block."""
     symbol = done.blocks.symbol
     values = block_states(symbol, 1)[:, 0]
     places = (done.states.reshape(len(table), -1) - symbol.attr.low).astype(np.intp)
@@ -66,7 +66,8 @@ def most_probable(plan: Plan) -> dict[str, Array]:
     steps = [step for step in plan.steps if isinstance(step, SummedOut)]
     structure, done = _joint_model(steps), []
     for step in steps:
-        done.append(last := eliminate(structure, step.names[0]))
+        last = eliminate(structure, step.names[0])
+        done.append(last)
         sums = [factor for factor in last.structure.factors if factor.pointwise is last.marginal]
         structure = last.structure.without(sums[-1:]).adding(Factor(step.names[0], ir.max(last.table, 0)))
     state: dict[str, Array] = {}
@@ -77,7 +78,7 @@ def most_probable(plan: Plan) -> dict[str, Array]:
 
 
 def _exact_marginals(steps: Sequence[SummedOut]) -> dict[str, Finite]:
-    """The laws of variables that depend only on each other, from one more sum and its gradient.
+    """The distributions of variables that depend only on each other, from one more sum and its gradient.
 
     A state's probability is the derivative of the log sum by its log weight (Darwiche 2003).
     """
@@ -89,7 +90,8 @@ def _exact_marginals(steps: Sequence[SummedOut]) -> dict[str, Finite]:
     tilts = [one.tilt for one in done if one.tilt is not None]
     tables = ir.evaluate(ir.gradient(structure.log_joint, tilts), {tilt.attr.name: 0.0 for tilt in tilts})
     return {
-        step.names[0]: _element_laws(one, table) for step, one, table in zip(steps, done, tables, strict=True)
+        step.names[0]: _element_marginals(one, table)
+        for step, one, table in zip(steps, done, tables, strict=True)
     }
 
 
@@ -131,7 +133,7 @@ class SummedOut(Step):
         picks = [ir.clip(state, 0, states - 1), ir.constant(np.arange(blocks))]
         return (ir.gather(self.table, picks) - self._marginal).sum()
 
-    def _own_law(self, plan: Plan) -> Distribution | None:
+    def _marginal_in(self, plan: Plan) -> Distribution | None:
         if plan not in _marginals:
             steps = [step for step in plan.steps if isinstance(step, SummedOut)]
             closed = [step for step in steps if self._lineage(step.given, plan) is not None]
@@ -168,7 +170,7 @@ class SummedOut(Step):
 
     def law(self, expr: Expr, plan: Plan) -> Distribution | None:
         if expr is self.symbol:
-            return self._own_law(plan)
+            return self._marginal_in(plan)
         if (joint := self._joint([expr], plan)) is None:
             return None
         weights, values = joint

@@ -20,23 +20,12 @@ class _WithinStretch(Conditional):
     removes = False  # the variable counts as sampled if its stretch is
 
 
-def _is_linear(expr: Expr) -> bool:
-    """Whether an expression of one scalar is a straight line in it, element by element."""
-    for node in ir.walk([expr], stop=ir.is_fixed):
-        moving = [bool(arg.variables) for arg in node.args]
-        scaled = moving == [True, False] or (node.op == "multiply" and moving == [False, True])
-        plain = node.op in ("add", "subtract", "negative", "broadcast_to", "reshape", "expand_dims")
-        if any(moving) and not (plain or (scaled and node.op in ("multiply", "divide"))):
-            return False
-    return True
-
-
 def _cuts(structure: Structure, name: str) -> Array | None:
     """The values at which some comparison turns, if the model reads the variable through nothing else."""
 
     def compares(expr: Expr) -> bool:
         own = expr.op in ("less", "less_equal") and expr.variables == {name}
-        return own and all(map(_is_linear, expr.args))
+        return own and all(ir.is_affine(side, lambda node: bool(node.variables)) for side in expr.args)
 
     inputs, roots = [expr for term in structure.children(name) for expr in term.inputs], []
     for expr in ir.walk(inputs, stop=lambda expr: name not in expr.variables or compares(expr)):

@@ -43,7 +43,7 @@ class Block:
     by_group: bool
 
 
-def frozen(*expressions: Expr) -> list[Expr]:
+def data_as_constants(*expressions: Expr) -> list[Expr]:
     """With all that depends only on data as constants, so that new rows leave it unchanged."""
     fixed = [expr for expr in ir.walk(expressions, stop=ir.is_fixed) if ir.is_fixed(expr)]
     return ir.replace(expressions, {expr: ir.constant(expr.value) for expr in fixed if expr.op != "constant"})
@@ -54,23 +54,15 @@ def forms_of(observations: Sequence[Observation], names: frozenset[str]) -> list
     forms = []
     unseen = not any(observation.counts.any() for observation in observations)
     for observation in observations:
-        law, rows = observation.distribution, observation.counts + unseen
-        for first, second, weight, axes in law.information(*law.terms.values()):
+        distribution, rows = observation.distribution, observation.counts + unseen
+        for first, second, weight, axes in distribution.information(*distribution.terms.values()):
             if first.variables & names and second.variables & names:
-                first, second, weight = frozen(first, second, ir.as_expr(weight))
+                first, second, weight = data_as_constants(first, second, ir.as_expr(weight))
                 shape = ir.broadcast_shapes(first, second, weight)
-                counts = rows.reshape(rows.shape + (1,) * axes)
-                forms.append(Form(first, second, weight, _summed_to(counts, shape)))
+                counts = ir.constant(rows.reshape(rows.shape + (1,) * axes))
+                counts = ir.broadcast_to(counts, np.broadcast_shapes(counts.shape, shape))
+                forms.append(Form(first, second, weight, ir.summed_to(counts, shape).value))
     return forms
-
-
-def _summed_to(counts: ir.Array, shape: ir.Shape) -> ir.Array:
-    """Rows that share one value of a form are counted together."""
-    counts = np.broadcast_to(counts, np.broadcast_shapes(counts.shape, shape))
-    counts = counts.sum(tuple(range(counts.ndim - len(shape))))
-    return np.asarray(
-        counts.sum(tuple(axis for axis, length in enumerate(shape) if length == 1), keepdims=True)
-    )
 
 
 def _slopes(coordinate: Expr, symbol: Expr, directions: Sequence[ir.Array]) -> list[Expr]:
@@ -78,7 +70,7 @@ def _slopes(coordinate: Expr, symbol: Expr, directions: Sequence[ir.Array]) -> l
     seed = ir.variable(None, coordinate.shape)
     (back,) = ir.pull_back([(coordinate, seed)], [symbol])
     slopes = [ir.pull_back([(back, ir.constant(direction))], [seed])[0] for direction in directions]
-    return frozen(*ir.replace(slopes, {seed: ir.constant(np.ones(seed.shape))}))
+    return data_as_constants(*ir.replace(slopes, {seed: ir.constant(np.ones(seed.shape))}))
 
 
 def _group_index(form: Form, symbols: Sequence[Expr]) -> np.ndarray | None:
@@ -121,7 +113,7 @@ def _jacobian(coordinate: Expr, symbols: Sequence[Expr], shape: ir.Shape) -> Exp
         for symbol in symbols
         for slope in _slopes(coordinate, symbol, list(np.eye(symbol.size).reshape(-1, *symbol.shape)))
     ]
-    return frozen(ir.stack(columns, -1))[0]
+    return data_as_constants(ir.stack(columns, -1))[0]
 
 
 def _whitened(forms: Sequence[Form], jacobians: list[Expr]) -> list[Expr]:
@@ -141,7 +133,8 @@ def _whitened(forms: Sequence[Form], jacobians: list[Expr]) -> list[Expr]:
 
 
 def _dense(forms: Sequence[Form], symbols: Sequence[Expr]) -> Block:
-    if (size := sum(symbol.size for symbol in symbols)) > MOST_COUPLED:
+    size = sum(symbol.size for symbol in symbols)
+    if size > MOST_COUPLED:
         raise ConjugoError(
             f"The Jeffreys prior of {', '.join(map(repr, symbols))} couples {size:,} numbers, and the limit "
             f"is {MOST_COUPLED}. Give the groups a hierarchical prior, or use cj.Flat() for coefficients."
@@ -154,7 +147,7 @@ def _dense(forms: Sequence[Form], symbols: Sequence[Expr]) -> Block:
     for form, left, right in zip(forms, jacobians[::2], jacobians[1::2], strict=True):
         common, varying = (1, form.weight) if form.weight.shape else (form.weight, 1)
         weights = ir.masked_multiply(ir.constant(form.counts), varying).reshape(-1, 1)
-        matrix += common * frozen(left.T @ (weights * right))[0]
+        matrix += common * data_as_constants(left.T @ (weights * right))[0]
     return Block(tuple(symbols), ir.diagonal(matrix), ir.diagonal(ir.cholesky(matrix)) ** 2, by_group=False)
 
 

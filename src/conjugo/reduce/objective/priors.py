@@ -12,7 +12,7 @@ from conjugo.distributions.objective import FlatRange, Jeffreys, Objective, Powe
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.model import Factor, Observation, Parameter, Structure
-from conjugo.reduce.objective.information import Block, frozen, information
+from conjugo.reduce.objective.information import Block, data_as_constants, information
 from conjugo.reduce.objective.recognition import SCALES, Point, Probe, at, is_separable, recognise
 from conjugo.reduce.objective.roles import role_support, unwrapped
 from conjugo.reduce.plan import Reduction
@@ -38,24 +38,24 @@ def _scaled_effects(parameter: Parameter, child: Observation, structure: Structu
         for scale, effects in (node.args, node.args[::-1]) if node.op == "multiply" else ():
             source = unwrapped(effects)
             if scale.variables == {parameter.name} and source.op == "variable" and source.size > 1:
-                law = structure.parameters[source.attr.name].distribution
-                if "loc" in law.terms:
+                prior = structure.parameters[source.attr.name].distribution
+                if "loc" in prior.terms:
                     return str(source.attr.name)
     return None
 
 
 def _check_child(parameter: Parameter, child: Observation) -> None:
-    law, name = child.distribution, parameter.name
-    if law.information is None:
-        raise _refusal(parameter, f"the Fisher information of {child.name}'s {law.family} is not available")
-    for term in law.information_omits:
-        if name in law.terms[term].variables:
+    dist, name = child.distribution, parameter.name
+    if dist.information is None:
+        raise _refusal(parameter, f"the Fisher information of {child.name}'s {dist.family} is not available")
+    for term in dist.information_omits:
+        if name in dist.terms[term].variables:
             words = {"chol": "covariance", "r": "dispersion"}.get(term, term)
-            raise _refusal(parameter, f"the Fisher information of a {law.family}'s {words} is not available")
-    if law.event_ndim and np.isnan(child.value.value[child.counts > 0]).any():
+            raise _refusal(parameter, f"the Fisher information of a {dist.family}'s {words} is not available")
+    if dist.event_ndim and np.isnan(child.value.value[child.counts > 0]).any():
         raise _refusal(parameter, f"some rows of {child.name} are only partly observed")
     series = set(ir.leaves([child.value]).values())
-    lags = [node for node in ir.walk(e for e in law.inputs if e.variables) if node.op in ("slice", "take")]
+    lags = [node for node in ir.walk(e for e in dist.inputs if e.variables) if node.op in ("slice", "take")]
     if isinstance(parameter.distribution, Jeffreys) and any(node.args[0] in series for node in lags):
         raise _refusal(parameter, f"{child.name} depends on its own rows, so the information is not a sum")
 
@@ -149,10 +149,10 @@ def _derive(
     standard = {}
     for parameter in group:
         name = parameter.name
-        law = (
+        derived = (
             None if name in kinked else recognise(part(frozenset([name])), name, informed[name], base, probe)
         )
-        if not informed[name].all() and not (law is not None and law.proper):
+        if not informed[name].all() and not (derived is not None and derived.proper):
             empty = int(informed[name].argmin())
             raise _refusal(
                 parameter,
@@ -160,8 +160,8 @@ def _derive(
                 "posterior would be improper",
                 "Drop that group, or use a proper prior.",
             )
-        if law is not None:
-            standard[name] = law
+        if derived is not None:
+            standard[name] = derived
     rest = frozenset(informed) - standard.keys()
     if not is_separable(part(rest), rest, base, probe):
         others = ", ".join(sorted(part(rest).variables - informed.keys()))
@@ -171,26 +171,28 @@ def _derive(
             "Give cj.Jeffreys() to all of these, for one joint prior, or give each a prior by name.",
         )
     fixed = {name: ir.constant(base[name]) for name in part(rest).variables - rest}
-    return standard, frozen(*ir.substitute([part(rest)], fixed))[0]
+    return standard, data_as_constants(*ir.substitute([part(rest)], fixed))[0]
 
 
-def _check_censoring(parameter: Parameter, children: Sequence[Observation], law: Distribution | None) -> None:
+def _check_censoring(
+    parameter: Parameter, children: Sequence[Observation], derived: Distribution | None
+) -> None:
     """The information depends on limits that uncensored rows do not record. A role does not."""
-    by_role = isinstance(parameter.distribution, Reference) and law in (Flat(), PowerLaw(-1))
+    by_role = isinstance(parameter.distribution, Reference) and derived in (Flat(), PowerLaw(-1))
     for child in children:
         if child.censored is not None and child.censored.value.any() and not by_role:
             raise _refusal(parameter, f"{child.name} is censored, which changes its Fisher information")
 
 
 def _rule(
-    parameter: Parameter, group: Sequence[Parameter], law: Distribution | None, support: Support
+    parameter: Parameter, group: Sequence[Parameter], derived: Distribution | None, support: Support
 ) -> str:
     partners = ", ".join(other.name for other in group if other is not parameter)
-    title = f"{parameter.distribution.family} prior{f', joint with {partners}' * bool(partners)}"
-    if isinstance(law, PowerLaw):
-        return f"{title}: {law!r}, proportional to {parameter.name}^{law.exponent:g}"
-    if law is not None:
-        return f"{title}: {law!r}"
+    title = f"{parameter.distribution.family} prior" + (f", joint with {partners}" if partners else "")
+    if isinstance(derived, PowerLaw):
+        return f"{title}: {derived!r}, proportional to {parameter.name}^{derived.exponent:g}"
+    if derived is not None:
+        return f"{title}: {derived!r}"
     low, high, _ = support.bounds()
     return f"{title}: sqrt(det(Fisher information)) on ({low:g}, {high:g})"
 
@@ -222,12 +224,12 @@ def resolve_priors(work: Reduction) -> None:
         observations = list(dict.fromkeys(child for parameter in group for child in children[parameter]))
         standard, density = _derive(group, observations, probe)
         for parameter in group:
-            name, law = parameter.name, standard.get(parameter.name)
-            _check_censoring(parameter, children[parameter], law)
-            prior = _flat_on(supports[name], parameter.shape) if law is None else law
+            name, derived = parameter.name, standard.get(parameter.name)
+            _check_censoring(parameter, children[parameter], derived)
+            prior = _flat_on(supports[name], parameter.shape) if derived is None else derived
             symbols[name] = ir.variable(name, parameter.shape, *prior.support.bounds())
             structure = structure.adding(replace(parameter, symbol=symbols[name], distribution=prior))
-            rules[name] = _rule(parameter, group, law, supports[name])
+            rules[name] = _rule(parameter, group, derived, supports[name])
         if density.variables:
             label = f"{group[0].distribution.family} prior of {', '.join(sorted(density.variables))}"
             guarded = ir.where(density < math.inf, density, -math.inf)  # NaN where the matrix is singular

@@ -41,12 +41,12 @@ def positions(expr: Expr, name: str) -> np.ndarray | None:
             if node.size == 1:
                 return np.broadcast_to(0.0, expr.shape)
             found[node] = np.arange(node.size, dtype=float).reshape(node.shape)
-        elif node.op in ir.NUMPY_FUNCTIONS or node.op.startswith("broadcast"):
+        elif node.operation.core_ndim == 0:
             first, *others = (np.broadcast_to(found[arg], node.shape) for arg in node.args if arg in found)
             if not all(np.array_equal(first, other) for other in others):
                 return None
             found[node] = first
-        elif node.op in ir.REARRANGEMENTS and all(map(ir.is_fixed, node.args[1:])):
+        elif node.operation.rearranges and all(map(ir.is_fixed, node.args[1:])):
             found[node] = ir.rebuild(node, [ir.constant(found[node.args[0]]), *node.args[1:]]).value
         else:
             return None
@@ -54,7 +54,7 @@ def positions(expr: Expr, name: str) -> np.ndarray | None:
 
 
 def unwrapped(expr: Expr) -> Expr:
-    while expr.op in ir.REARRANGEMENTS:
+    while expr.operation.rearranges:
         expr = expr.args[0]
     return expr
 
@@ -92,7 +92,7 @@ def _operand_range(expr: Expr, position: int, limits: Range) -> Range:
     if expr.op in _INVERSES:
         lowest, inverse = _INVERSES[expr.op]
         return float(inverse(max(limits[0], lowest))), float(inverse(max(limits[1], lowest)))
-    if expr.op in ir.REARRANGEMENTS or expr.op == "concatenate" or (expr.op == "where" and position):
+    if expr.operation.rearranges or expr.op == "concatenate" or (expr.op == "where" and position):
         return limits
     if expr.op == "negative":
         return -limits[1], -limits[0]
@@ -113,7 +113,8 @@ def _uses(argument: Expr, limits: Range, name: str) -> Iterator[Range]:
     pending, seen = [(argument, limits)], set()
     while pending:
         expr, limits = pending.pop()
-        if name in expr.variables and (key := (id(expr), limits)) not in seen:
+        key = (id(expr), limits)
+        if name in expr.variables and key not in seen:
             seen.add(key)
             if expr.op == "variable":
                 yield limits
@@ -129,17 +130,17 @@ def role_support(parameter: Parameter, observations: Sequence[Observation]) -> S
     name, size = parameter.name, parameter.symbol.size
     lows, highs = np.full(size, parameter.symbol.attr.low), np.full(size, parameter.symbol.attr.high)
     used = np.zeros(size, dtype=bool)
-    for law in (observation.distribution for observation in observations):
-        for key, argument in law.arguments.items():
+    for distribution in (observation.distribution for observation in observations):
+        for key, argument in distribution.arguments.items():
             if name not in argument.variables:
                 continue
-            if law.domains[key] is domains.SIMPLEX and unwrapped(argument).op == "variable":
+            if distribution.domains[key] is domains.SIMPLEX and unwrapped(argument).op == "variable":
                 return _simplex(parameter, argument)
             places = positions(argument, name)
             touched = slice(None) if places is None else places.astype(np.int64)
             used[touched] = True
             with np.errstate(all="ignore"):
-                for low, high in _uses(argument, _RANGES.get(law.domains[key], REAL), name):
+                for low, high in _uses(argument, _RANGES.get(distribution.domains[key], REAL), name):
                     lows[touched], highs[touched] = lows[touched].clip(low), highs[touched].clip(None, high)
     low, high = lows[used].max() + 0.0, highs[used].min() + 0.0
     if (lows[used] != low).any() or (highs[used] != high).any():

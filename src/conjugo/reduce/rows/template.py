@@ -21,7 +21,7 @@ class Lifter:
     """Rewrites expressions so that all that differs between rows is in `columns`, with rows on axis 0.
 
     What cannot be looked into is indexed by the row's position, which is always right and merges nothing.
-    With `deep`, an index is pushed down to the variables, so that spellings can be compared.
+    With `deep`, an index is pushed down to the variables, so that forms can be compared.
     """
 
     def __init__(self, batch: Shape, *, deep: bool) -> None:
@@ -40,7 +40,8 @@ class Lifter:
         return np.broadcast_to(expr.value, self.batch + event).reshape(self.count, *event)
 
     def _column(self, values: Any) -> Expr:
-        self.columns.add(column := ir.constant(values))
+        column = ir.constant(values)
+        self.columns.add(column)
         self._varying.add(column)
         return column
 
@@ -146,16 +147,16 @@ class Lifter:
         return self._built(ir.node(expr.op, [*args, *expr.args[count:]], attr, shape), args)
 
 
-def _spelling(value: Any) -> Hashable:
+def _form(value: Any) -> Hashable:
     if isinstance(value, Distribution):
-        return type(value), *((name, _spelling(part)) for name, part in value.arguments.items())
-    return tuple(map(_spelling, value)) if isinstance(value, tuple) else None
+        return type(value), *((name, _form(part)) for name, part in value.arguments.items())
+    return tuple(map(_form, value)) if isinstance(value, tuple) else None
 
 
 def describe(distribution: Distribution, columns: set[Expr]) -> tuple[Hashable, list[Expr]]:
     """What two distributions share if they differ only in their columns, and those columns in order."""
     numbers: dict[Expr, int] = {}
-    parts: list[Hashable] = [_spelling(distribution)]
+    parts: list[Hashable] = [_form(distribution)]
     for expr in ir.walk(distribution.inputs):
         numbers[expr] = len(numbers)
         if expr in columns:
