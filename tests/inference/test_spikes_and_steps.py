@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import conjugo as cj
-from support.checks import assert_same_posterior
+from support.checks import assert_moments, assert_same_posterior
 
 COUNTS = np.array([2, 1, 3, 2, 1])
 HALF = [0.5, 0.5]
@@ -139,3 +139,13 @@ def test_counts_with_a_known_total():
     rates, m = np.array([1, 2, 6]), cj.Model()
     m.observe("total", cj.PointMass(m.param("counts", cj.Poisson(rates)).sum()), 12)
     assert_mean(m.fit(seed=1), "counts", 12 * rates / 9)
+
+
+def test_a_threshold_may_pass_through_any_affine_operation():
+    x, m = np.arange(12.0), cj.Model()
+    tau, y = m.param("tau", cj.Uniform(0, 12)), np.where(x < 5, 0.3, 1.4)
+    m.observe("y", cj.Normal(cj.where(x < cj.where(x % 2 == 0, tau, 0.5 * tau + 3), 0, 2), 1), y)
+    fit, grid = m.fit(seed=1), np.arange(0.0005, 12, 0.001)[:, None]
+    weights = np.exp(-0.5 * ((y - 2 * (x >= np.where(x % 2 == 0, grid, 0.5 * grid + 3))) ** 2).sum(1))
+    assert "stretches" in fit.plan.explain("tau")
+    assert_moments(fit["tau"], np.average(grid[:, 0], weights=weights))
