@@ -115,3 +115,8 @@ def test_a_group_with_two_modes_is_integrated_over_both():
 def test_two_modes_among_linked_effects_are_reported():
     est = replicates(linked=True)[0].empirical_bayes(hyper=["mu", "tau"], starts=1)
     assert not est.ok and "more than one mode" in est.problems[-1]
+
+
+def test_groups_that_are_all_zeros_or_all_ones_have_no_ordinary_maximum():
+    g = np.repeat(np.arange(20), 4)
+    assert not cj.regress("y ~ 1 + (1 | g)", {"y": (g < 8) * 1, "g": g}, "bernoulli").empirical_bayes().ok

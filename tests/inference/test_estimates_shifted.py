@@ -27,7 +27,7 @@ def heavy_tailed_effects(y, x):
 def test_a_singular_fit_matches_lmer(shift):
     est = by_formula("y ~ x + (x | g)")(Y + shift, X).empirical_bayes()
     assert (est["x"], est.objective) == pytest.approx((-0.6822391, -443.2740914), abs=1e-5)
-    assert "singular" in est.problems[0]
+    assert est.boundary == ["cor(Intercept,x|g)"] and not est.unidentified
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from conjugo import ir
+from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.errors import ConjugoError
 from conjugo.graphs.nodes import printable
 from conjugo.ir import Array, Expr
@@ -153,7 +154,7 @@ def _problems(posterior: Posterior, shapes: Array) -> list[str]:
             "Such a row sways the fit, as an outlier or a row with its own parameter does, and elpd is "
             "likely too high. Compare by fit.evidence(), or refit without each such row and predict it."
         )
-    if whole := [term.name for term in model.observations if term.distribution.family == "HiddenMarkov"]:
+    if whole := [term.name for term in model.observations if type(term.distribution) is HiddenMarkov]:
         problems.append(f"Each sequence of {', '.join(whole)} is left out whole, as one row.")
     if added := [factor.name for factor in model.factors if not isinstance(factor, PriorFactor)]:
         problems.append(

@@ -81,7 +81,7 @@ def _maximum(name: str, space: Coordinates, density: Expr, start: Array) -> tupl
 
 
 def _sizes(terms: list[Observation], codes: list[np.ndarray], count: int) -> tuple[Array, str]:
-    trials = all(term.distribution.family in ("Binomial", "BetaBinomial") for term in terms)
+    trials = all(term.distribution.has_trials for term in terms)
     trials = trials and not any(term.distribution.terms["n"].variables for term in terms)
     weights = [term.counts * (term.distribution.terms["n"].value if trials else 1) for term in terms]
     pairs = zip(codes, weights, strict=True)

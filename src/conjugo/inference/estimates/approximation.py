@@ -31,6 +31,7 @@ _MOST_CORRECTIONS = 4
 _FIRST_NODES = {1: 25, 2: 11, 3: 7}  # of method="quadrature", by the number of effects in a group
 _NODES_FOR_MODES = 567
 _MOST_POINTS, _MOST_WORK = 10_000, 2e8  # of a rule, and that times the rows
+_MOST_NODES = {1: 189, 2: 25, 3: 11}  # in a search, unless there are several modes
 _FIRST_LOOK = 128  # evaluations
 
 
@@ -84,7 +85,7 @@ class Approximation:
         self.nested, self._search, self._climb, self._seed = nested, search, climb, seed
         self._adapts, groups = method != "laplace" and nodes is None, nested.groups
         self._spans_modes = groups.independent and groups.axes == 1
-        self.error, self.corrected, self.several_modes = Error(0.0), False, False
+        self.error, self.corrected, self.several_modes, self._unsettled = Error(0.0), False, False, False
         if method == "quadrature":
             if not groups.independent:
                 raise ConjugoError(
@@ -154,6 +155,9 @@ class Approximation:
             else:
                 settled = self.error.below(_SETTLED)
             if settled or not self._adapts:
+                return
+            if finer > _MOST_NODES[nested.groups.axes] and not (self.several_modes and self._spans_modes):
+                self._unsettled = not self.error.below(_NEGLIGIBLE)
                 return
             nested.use_nodes(finer)
             if summit.regular and self.error.shift < 1:
@@ -242,6 +246,11 @@ class Approximation:
         if self._misses_modes:
             improvable &= self._spans_modes
             fault = f"{names} has more than one mode, and the integral covers only one of them."
+        elif self._unsettled:
+            fault = (
+                f"The integral over {names} does not settle as nodes are added. The group sd may be "
+                "infinite, as when all the rows of each group have the same outcome."
+            )
         elif not self.error.shift + self.error.noise <= MATERIAL:
             fault = (
                 f"The integral over {names} is too rough: its error moves the estimates by about "

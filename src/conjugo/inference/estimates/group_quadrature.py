@@ -68,7 +68,9 @@ class GroupQuadrature:
         rest, rows = self._by_row.many(points)
         width = self.pattern.count + 1
         cells = np.arange(len(points))[:, None] * width + self._owners % width
-        totals = np.bincount(cells.ravel(), rows.ravel(), len(points) * width).reshape(-1, width)
+        totals = (
+            np.bincount(cells.ravel(), rows.ravel(), len(points) * width).astype(float).reshape(-1, width)
+        )
         totals[:, -1] += rest
         return np.where(totals < math.inf, totals, -math.inf)
 

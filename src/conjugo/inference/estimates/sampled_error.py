@@ -42,7 +42,7 @@ class InnerChain:
         step, point = self.arrow.root_times(whitened), self.point.copy()
         point[: len(step)] += step
         value, gradient = self.laplace.joint(point)
-        log_ratio = value - self._height + whitened @ whitened / 2
+        log_ratio = value - self._height + float(whitened @ whitened) / 2
         return _State(whitened, step, gradient, self.arrow.whiten(gradient[: len(step)]), log_ratio)
 
     def _move(self, power: float) -> bool:

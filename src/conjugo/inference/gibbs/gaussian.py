@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions import Normal
+from conjugo.distributions import Bernoulli, Flat, LogNormal, MultivariateNormal, Normal
 from conjugo.engines.gibbs import Kind
 from conjugo.inference.gibbs.moves import Action, Move, given, listed, of_noise
 from conjugo.ir import Expr
@@ -20,7 +20,7 @@ from conjugo.reduce.gaussian.selection import find_blocks
 from conjugo.reduce.gaussian.steps import NormalStep
 from conjugo.reduce.plan import Reduction
 
-_PRIORS = ("Normal", "MultivariateNormal", "Flat")
+_PRIORS = (Normal, MultivariateNormal, Flat)
 _JOINED = 100  # elements up to which variables share a dense matrix
 _LONGEST_RUN = 1000
 _FEW = 4  # columns of a precision that are written out one by one
@@ -58,7 +58,7 @@ def _is_linear(mean: Expr, names: Collection[str]) -> bool:
 
 def _probit(term: Term) -> Expr | None:
     """The linear predictor of a probit response."""
-    if not isinstance(term, Observation) or term.distribution.family != "Bernoulli":
+    if not isinstance(term, Observation) or type(term.distribution) is not Bernoulli:
         return None
     chance = term.distribution.terms["p"]
     plain = term.censored is None and np.isin(term.counts, (0, 1)).all()
@@ -71,11 +71,11 @@ def _is_quadratic(term: Term, names: Collection[str]) -> bool:
         return False
     if (predictor := _probit(term)) is not None:
         return _is_linear(predictor, names)
-    family = term.distribution.family
+    family = type(term.distribution)
     if isinstance(term, Observation) and (term.censored is not None and not is_normal(term)):
         return False
-    if family not in ("Normal", "MultivariateNormal", "LogNormal"):
-        return family == "Flat"
+    if family not in (Normal, MultivariateNormal, LogNormal):
+        return family is Flat
     mean, scale = term.distribution.terms.values()
     return scale.variables.isdisjoint(names) and _is_linear(mean, names)
 
@@ -93,7 +93,7 @@ def _is_gaussian(structure: Structure, members: Sequence[Parameter]) -> bool:
 
 def dense_blocks(structure: Structure, parameters: Iterable[Parameter]) -> list[list[Parameter]]:
     """Those of the variables that are normal given the rest, joined where they share a term."""
-    normal = [one for one in parameters if one.distribution.family in _PRIORS and not one.ordered]
+    normal = [one for one in parameters if type(one.distribution) in _PRIORS and not one.ordered]
     blocks: list[list[Parameter]] = []
     for parameter in sorted(normal, key=lambda one: one.symbol.size):
         if not _is_gaussian(structure, [parameter]):

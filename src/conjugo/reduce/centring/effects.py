@@ -192,7 +192,7 @@ def _users(structure: Structure) -> dict[Expr, list[Expr | None]]:
 def multiplied(structure: Structure, sets: Collection[Effects]) -> Iterator[tuple[Effects, Effects]]:
     """The pairs that meet in a product. One of positive factors does not count, being a sum of logarithms."""
     named = {effects.name: effects for effects in sets}
-    inputs = [expr for term in (*structure.observations, *structure.factors) for expr in term.inputs]
+    inputs = [expr for term in structure.terms if not isinstance(term, Parameter) for expr in term.inputs]
     for node in ir.walk(inputs, stop=lambda expr: named.keys().isdisjoint(expr.variables)):
         if node.op in ("multiply", "divide", "matmul"):
             sides = [[named[name] for name in arg.variables if name in named] for arg in node.args]

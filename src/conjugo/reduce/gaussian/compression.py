@@ -14,9 +14,9 @@ from conjugo.numerics.dependence import connected
 from conjugo.reduce.gaussian.design import (
     LARGEST_GROUP,
     Effects,
-    Layout,
+    NormalRows,
+    Placement,
     Reduced,
-    Rows,
     is_normal,
     reduce_rows,
     rows_of,
@@ -28,23 +28,23 @@ _FEW_ROWS = 40  # not worth the time that it takes to look
 _FEW_EFFECTS = 8  # a leaf this small costs less as dense columns
 
 
-def _layout(effects: Effects) -> Layout:
+def _layout(effects: Effects) -> Placement:
     """The largest leaves are grouped, as long as the groups stay small."""
-    layout = Layout.ungrouped(effects.size)
+    layout = Placement.ungrouped(effects.size)
     chosen: list[Expr] = []
     for leaf in sorted(effects.starts, key=lambda leaf: -leaf.size):
         links = effects.links([*chosen, leaf]) if leaf.size > _FEW_EFFECTS else None
         if links is not None and (labels := connected(effects.size, links)) is not None:
             grouped = effects.of([*chosen, leaf])
             distinct, groups = np.unique(labels[grouped], return_inverse=True)
-            wider = Layout.of(effects.size, grouped, groups, len(distinct))
+            wider = Placement.of(effects.size, grouped, groups, len(distinct))
             if wider.slots <= LARGEST_GROUP and wider.groups >= layout.groups:
                 layout, chosen = wider, [*chosen, leaf]
     return layout.with_columns(np.flatnonzero(effects.used & (layout.slot < 0)))
 
 
 def _observation(
-    name: str, sets: Sequence[Rows], effects: Effects, layout: Layout, reduced: Reduced
+    name: str, sets: Sequence[NormalRows], effects: Effects, layout: Placement, reduced: Reduced
 ) -> Observation:
     slot, group = np.nonzero(np.einsum("ssg->sg", reduced.own))
     dense = np.vstack([reduced.shared[slot, group], reduced.rest])
@@ -69,7 +69,7 @@ def _observation(
     )
 
 
-def _compress(work: Reduction, observations: Sequence[Observation], sets: Sequence[Rows]) -> None:
+def _compress(work: Reduction, observations: Sequence[Observation], sets: Sequence[NormalRows]) -> None:
     effects = Effects(sets)
     layout = _layout(effects)
     length, count = int(effects.used.sum()) + 1, sum(rows.count for rows in sets)
@@ -91,7 +91,7 @@ def compress_normal_rows(work: Reduction) -> None:
     for observations in by_name.values():
         if len(observations) == 1 and observations[0].value.size < _FEW_ROWS:
             continue
-        by_scale: dict[Expr, dict[Observation, Rows]] = defaultdict(dict)
+        by_scale: dict[Expr, dict[Observation, NormalRows]] = defaultdict(dict)
         try:
             for observation in observations:
                 mean, scale = observation.distribution.terms.values()

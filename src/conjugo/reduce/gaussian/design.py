@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from conjugo import ir
+from conjugo.distributions import LogNormal, Normal
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation
 from conjugo.reduce.gaussian.linear import MOST_ENTRIES, ONE, Linearisation, Term, TooLarge, effects_form
@@ -21,7 +22,7 @@ _ROWS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class NormalRows:
     """Rows with log likelihood constant - count * log(scale) - |weights * (y - terms)|^2 / (2 scale^2)."""
 
     scale: Expr
@@ -39,12 +40,12 @@ class Rows:
 def is_normal(observation: Observation) -> bool:
     """Whether the response, or its logarithm, is normal and seen in full."""
     censored = observation.censored is not None and observation.censored.value.any()
-    return observation.distribution.family in ("Normal", "LogNormal") and not censored
+    return type(observation.distribution) in (Normal, LogNormal) and not censored
 
 
 def rows_of(
     observation: Observation, mean: Expr, scale: Expr, forms: Linearisation | None = None
-) -> Rows | None:
+) -> NormalRows | None:
     """The rows of a normal observation with this mean and sd, if the sd is one scalar times data."""
     if (split := split_scale(scale)) is None:
         return None
@@ -56,7 +57,7 @@ def rows_of(
     constant = -count * math.log(2 * math.pi) / 2 - float(
         (counts * np.log(spread)).sum() if spread.ndim else count * np.log(spread)
     )
-    if observation.distribution.family == "LogNormal":
+    if type(observation.distribution) is LogNormal:
         if not (y > 0).all():
             return None
         y = np.log(y)
@@ -69,13 +70,13 @@ def rows_of(
     weights = np.broadcast_to(weights, shape).reshape(-1) if np.ndim(weights) else np.reshape(weights, 1)
     if not all(np.isfinite(array).all() for array in (y, weights, *(term.values for term in terms))):
         return None
-    return Rows(split[0], [term for term in terms if term.leaf is not ONE], y, weights, count, constant)
+    return NormalRows(split[0], [term for term in terms if term.leaf is not ONE], y, weights, count, constant)
 
 
 class Effects:
     """The elements of the leaves of some rows, numbered one after another."""
 
-    def __init__(self, sets: Iterable[Rows]) -> None:
+    def __init__(self, sets: Iterable[NormalRows]) -> None:
         self.sets = list(sets)
         self.starts: dict[Expr, int] = {}
         self.size = 0
@@ -88,7 +89,7 @@ class Effects:
                 touched = self._touched(rows, term)
                 self.used[touched[touched >= 0]] = True
 
-    def _touched(self, rows: Rows, term: Term) -> np.ndarray:
+    def _touched(self, rows: NormalRows, term: Term) -> np.ndarray:
         """The effect of each entry, or -1 where the entry is zero."""
         present = (term.values != 0) & (rows.weights != 0)
         if term.columns.shape[1] == 1:
@@ -143,7 +144,7 @@ def slots_within(groups: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class Placement:
     """Where each effect goes: a `slot` of a `group`, or else a dense `column`. The unused ones have -1."""
 
     groups: int
@@ -154,18 +155,18 @@ class Layout:
     column: np.ndarray
 
     @classmethod
-    def of(cls, size: int, grouped: np.ndarray, groups: np.ndarray, count: int) -> "Layout":
+    def of(cls, size: int, grouped: np.ndarray, groups: np.ndarray, count: int) -> "Placement":
         """With the effects `grouped` in their `groups`, and no dense ones yet."""
         group, slot, column = np.full((3, size), -1)
         group[grouped], slot[grouped] = groups, slots_within(groups)
         return cls(count, int(slot.max(initial=-1)) + 1, 0, group, slot, column)
 
     @classmethod
-    def ungrouped(cls, size: int) -> "Layout":
+    def ungrouped(cls, size: int) -> "Placement":
         nothing = np.empty(0, dtype=np.int64)
         return cls.of(size, nothing, nothing, 0)
 
-    def with_columns(self, effects: np.ndarray) -> "Layout":
+    def with_columns(self, effects: np.ndarray) -> "Placement":
         """With a dense column for each of these effects, where -1 gives a column of zeros."""
         column = self.column.copy()
         column[effects[effects >= 0]] = np.flatnonzero(effects >= 0)
@@ -181,7 +182,7 @@ class Reduced:
     rest: Array  # (row, column): rows that no group's effects enter
 
 
-def _matrices(rows: Rows, effects: Effects, layout: Layout) -> tuple[Array, Array, np.ndarray]:
+def _matrices(rows: NormalRows, effects: Effects, layout: Placement) -> tuple[Array, Array, np.ndarray]:
     """The weighted columns of the grouped and the dense effects, and the group of each row."""
     count = len(rows.y)
     if count * (layout.slots + layout.columns) > MOST_ENTRIES:
@@ -231,7 +232,7 @@ def _reduce(own: Array, dense: Array, group: np.ndarray, groups: int) -> Reduced
     return Reduced(coefficients[:, :slots], coefficients[:, slots:].transpose(0, 2, 1), triangular(dense.T))
 
 
-def reduce_rows(sets: Sequence[Rows], effects: Effects, layout: Layout) -> Reduced:
+def reduce_rows(sets: Sequence[NormalRows], effects: Effects, layout: Placement) -> Reduced:
     """Sets of rows with one scale, reduced together."""
     parts = [_matrices(rows, effects, layout) for rows in sets]
     own, dense, group = (

@@ -13,7 +13,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.ir import Array, Expr
 from conjugo.numerics.dependence import connected
-from conjugo.reduce.gaussian.design import LARGEST_GROUP, Effects, Layout, slots_within
+from conjugo.reduce.gaussian.design import LARGEST_GROUP, Effects, Placement, slots_within
 from conjugo.reduce.gaussian.latents import Latents, Loadings
 
 Matrix = list[list[Expr]]  # of vectors over the classes, so that small factorisations are vector code
@@ -26,8 +26,8 @@ class Grouping:
     """The latent variables of the largest factor, and the group and slot of each of their elements."""
 
     symbols: list[Expr]
-    effects: Layout
-    latents: Layout
+    effects: Placement
+    latents: Placement
 
 
 def _try_grouping(
@@ -48,13 +48,13 @@ def _try_grouping(
     )
     return Grouping(
         symbols,
-        Layout.of(effects.size, grouped, groups[: len(grouped)], len(distinct)),
-        Layout.of(latents.size, members, groups[len(grouped) :], len(distinct)),
+        Placement.of(effects.size, grouped, groups[: len(grouped)], len(distinct)),
+        Placement.of(latents.size, members, groups[len(grouped) :], len(distinct)),
     )
 
 
 def no_grouping(effects: Effects, latents: Latents) -> Grouping:
-    return Grouping([], Layout.ungrouped(effects.size), Layout.ungrouped(latents.size))
+    return Grouping([], Placement.ungrouped(effects.size), Placement.ungrouped(latents.size))
 
 
 def choose_grouping(effects: Effects, latents: Latents, loadings: Loadings) -> Grouping:

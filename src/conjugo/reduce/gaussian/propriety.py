@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from conjugo.distributions import HalfFlat
+from conjugo.distributions.objective import PowerLaw
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.model import Parameter
@@ -13,9 +15,9 @@ from conjugo.reduce.gaussian.selection import Block
 def _exponent(parameter: Parameter) -> float | None:
     """The e of a scalar's prior x**e."""
     prior = parameter.distribution
-    if parameter.symbol.size != 1 or prior.family not in ("HalfFlat", "PowerLaw"):
+    if parameter.symbol.size != 1 or type(prior) not in (HalfFlat, PowerLaw):
         return None
-    return 0.0 if prior.family == "HalfFlat" else prior.terms["exponent"].literal
+    return 0.0 if type(prior) is HalfFlat else prior.terms["exponent"].literal
 
 
 def check_group_scales(block: Block, latents: Latents, means: Sequence[Expr], structure: Draft) -> None:

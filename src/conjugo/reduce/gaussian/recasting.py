@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions import Normal
+from conjugo.distributions import MultivariateNormal, Normal
 from conjugo.ir import Array, Expr
 from conjugo.model import Factor, Observation
 from conjugo.reduce.gaussian.design import is_normal
@@ -135,7 +135,7 @@ def _split_factor(factor: Expr) -> tuple[Expr, Array] | None:
 
 def recast(observation: Observation) -> Pieces | None:
     """Terms with the same density whose rows share one sd, if this response needs and has such a form."""
-    if observation.distribution.family == "MultivariateNormal":
+    if type(observation.distribution) is MultivariateNormal:
         return _whitened(observation)
     if not is_normal(observation):
         return None

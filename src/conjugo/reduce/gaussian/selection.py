@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from conjugo import ir
+from conjugo.distributions import Flat, MultivariateNormal, Normal
 from conjugo.ir import Expr
 from conjugo.model import Factor, Observation, Parameter, Structure
 from conjugo.model.structure import Term, variables_of
@@ -15,7 +16,7 @@ from conjugo.reduce.gaussian.recasting import MOST_SDS
 from conjugo.reduce.plan import Reduction
 from conjugo.reduce.scales import split_scale
 
-_PRIORS = ("Normal", "MultivariateNormal", "Flat")
+_PRIORS = (Normal, MultivariateNormal, Flat)
 _OBSTACLES = {
     None: "is not linear in it",
     "cumsum": f"is a running sum of more than {LONGEST_CUMSUM:,} elements, too many to factorise",
@@ -57,7 +58,7 @@ def _objections(term: Term, names: set[str], structure: Structure) -> Iterator[t
         yield used, f"it enters the added term {term.name}"
     elif isinstance(term, Parameter) and term.name not in names:
         yield used, f"it enters the prior of {term.name}, which is not integrated out"
-    elif isinstance(term, Observation) and term.distribution.family == "MultivariateNormal":
+    elif isinstance(term, Observation) and type(term.distribution) is MultivariateNormal:
         yield (
             used,
             f"it enters the MultivariateNormal {term.name}; whole rows, with a known covariance or one "
@@ -86,7 +87,7 @@ def _objections(term: Term, names: set[str], structure: Structure) -> Iterator[t
 
 
 def is_candidate(parameter: Parameter, work: Reduction) -> bool:
-    normal = parameter.distribution.family in _PRIORS
+    normal = type(parameter.distribution) in _PRIORS
     return normal and not parameter.ordered and parameter.name not in work.keep
 
 

@@ -10,10 +10,12 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import (
     Distribution,
+    InverseGamma,
     LogNormal,
     MultivariateNormal,
     MultivariateStudentT,
     Normal,
+    ScaledInverseChi2,
     StudentT,
 )
 from conjugo.ir import Array, Expr
@@ -128,7 +130,7 @@ class Solution:
     def law(self, expr: Expr, plan: Plan, noise: Expr | None = None) -> Distribution | None:
         """Of a linear expression plus independent normal noise of the given sd: normal or Student's t."""
         variance = plan.law(self.unit**2) if self.common else None
-        if self.common and (variance is None or variance.family not in ("InverseGamma", "ScaledInverseChi2")):
+        if self.common and (variance is None or type(variance) not in (InverseGamma, ScaledInverseChi2)):
             return None
         if (moments := self._moments(expr)) is None:
             return None
@@ -152,7 +154,7 @@ class Solution:
         return StudentT(2 * shape, mean, sd) if variance else Normal(mean, sd)
 
     def predictive(self, distribution: Distribution, plan: Plan) -> Distribution | None:
-        if distribution.family not in ("Normal", "LogNormal"):
+        if type(distribution) not in (Normal, LogNormal):
             return None
         mean, scale = distribution.terms.values()
         if scale.variables != self.unit.variables or (
@@ -160,9 +162,9 @@ class Solution:
         ):
             return None
         law = self.law(mean, plan, scale)
-        if law is None or distribution.family == "Normal":
+        if law is None or type(distribution) is Normal:
             return law
-        return LogNormal(*law.terms.values()) if law.family == "Normal" else None
+        return LogNormal(*law.terms.values()) if type(law) is Normal else None
 
 
 def _joint_factor(symbol: Expr, elements: np.ndarray, noises: np.ndarray, values: Array) -> Array | None:

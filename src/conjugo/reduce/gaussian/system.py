@@ -11,7 +11,7 @@ from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.reduce.gaussian.dense import Dense, Diagonal, Weighted, keeps_products
-from conjugo.reduce.gaussian.design import Effects, Reduced, Rows, reduce_rows, triangular
+from conjugo.reduce.gaussian.design import Effects, NormalRows, Reduced, reduce_rows, triangular
 from conjugo.reduce.gaussian.grouped import Groups, choose_grouping, no_grouping
 from conjugo.reduce.gaussian.latents import Latents, Loadings
 from conjugo.reduce.gaussian.linear import Linearisation
@@ -21,7 +21,7 @@ _HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 MOST_GROUPED_SDS, _FEW_LATENTS = 4, 60
 
 
-def _with_offsets(rows: Rows, latents: Latents) -> Rows:
+def _with_offsets(rows: NormalRows, latents: Latents) -> NormalRows:
     """Where a leaf is linear in the latents but not zero with them, that part becomes a leaf of its own."""
     linearisation, terms = Linearisation(latents.names), list(rows.terms)
     for term in (term for term in rows.terms if term.leaf.variables & latents.names):
@@ -43,9 +43,9 @@ def _typical_residual(matrix: Array, freedom: float) -> float:
 class System:
     """The sizes are known at once, so that the cost can be judged before `solve` does the work."""
 
-    def __init__(self, latents: Latents, sets: Sequence[Rows]) -> None:
+    def __init__(self, latents: Latents, sets: Sequence[NormalRows]) -> None:
         self.latents, self.effects = latents, Effects(_with_offsets(rows, latents) for rows in sets)
-        self.by_scale: dict[Expr, list[Rows]] = defaultdict(list)
+        self.by_scale: dict[Expr, list[NormalRows]] = defaultdict(list)
         for rows in self.effects.sets:
             self.by_scale[rows.scale].append(rows)
         self.loadings = loadings = Loadings.of(self.effects.starts, self.effects.used, latents)
