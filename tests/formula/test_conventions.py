@@ -7,6 +7,7 @@ from scipy import stats
 
 import conjugo as cj
 from conjugo.formula import DataWarning
+from conjugo.tables import read_table
 
 DATA = {"y": [1.5, 2.0, 0.0, 4.0, 3.0, 7.0], "x": [0.0, 1.0, 2.0, 3.0, 5.0, 8.0]}
 
@@ -67,7 +68,8 @@ def test_series_in_different_orders_are_not_paired_by_position():
 def test_a_fitted_label_is_not_missing_in_new_rows(tmp_path, labels, term):
     pandas.DataFrame({"y": DATA["y"], "g": labels * 2}).to_csv(tmp_path / "d.csv", index=False)
     (tmp_path / "new.csv").write_text(f"g\n{labels[1]}\n")
-    model = cj.regress(f"y ~ {term}", tmp_path / "d.csv")
+    # Only the fit has to be told that NA is a code. New rows, even beside US and DE, follow the fit.
+    model = cj.regress(f"y ~ {term}", read_table(tmp_path / "d.csv", missing="" if "NA" in labels else None))
     for new in (tmp_path / "new.csv", {"g": [labels[1]]}):
         for name, values in model.encoder(new).items():
             assert values.tolist() == model.encoder(tmp_path / "d.csv")[name][1:2].tolist()

@@ -68,6 +68,26 @@ def test_a_total_in_a_workbook_and_deep_in_a_long_file(read):
         read(with_rows(long, 2000, dict(long[["count", "mass"]].sum())))
 
 
+LABELLED = {
+    "rows deleted": with_rows(DATA[5:], 19, SUMS | {"site": "Total"}),
+    "rows added": with_rows(DATA, 24, {"site": "GRAND TOTAL:", "count": 300, "mass": 800}),
+    "1, 2, 3": pd.DataFrame({"g": ["a", "b", "Summe"], "x": [1, 2, 3]}),
+    "under years": pd.DataFrame({"year": [2019, 2020, 2021, 2022, "Total"], "x": [7, 3, 9, 4, 31]}),
+    "gains and losses": pd.DataFrame({"g": [*"abcd", "Total"], "x": [-9, 14, 20, 17, -4]}),
+    "a weighted rate": pd.DataFrame({"g": [*"abcd", "Total"], "rate": [4.1, 9.0, 6.2, 5.5, 6.9]}),
+    "a rounded mean": pd.DataFrame({"g": [*"abcd", "Average"], "x": [4, 9, 6, 6, 6]}),
+    "no numbers": with_rows(DATA, 24, {"site": "Total"}),
+}
+
+
+@pytest.mark.parametrize("name", ["data.csv", "data.xlsx"])
+@pytest.mark.parametrize("frame", LABELLED.values(), ids=LABELLED)
+def test_a_labelled_summary_need_not_add_up(read, frame, name):
+    with pytest.raises(ConjugoError, match=f"(line|row) {len(frame) + 1} .*keep_totals"):
+        read(frame, name)
+    assert len(read(frame, name, keep_totals=True)) == len(frame)
+
+
 FACTORIAL = [*itertools.product([150, 170], [0.25, 0.75], [12.5, 17.5]), (160, 0.5, 15)]
 COINCIDENCES = {
     "1, 2, 3": {"x": [1, 2, 3], "y": [10, 20, 30], "z": [2, 3, 1]},
@@ -78,7 +98,7 @@ COINCIDENCES = {
     "many columns": pd.DataFrame(np.random.default_rng(3).poisson(3, (40, 300))).add_prefix("x"),
     "dilutions": {"dose": 2 ** np.arange(13)},
     "an imputed cell": with_rows(DATA, 24, MEANS | {"site": "a", "count": 31}),
-    "an oil company": {"firm": ["Eni", "Shell", "Total"], "sales": [88, 316, 218]},
+    "an oil company": {"firm": ["Exxon", "Shell", "BP", "Total"], "sales": [344, 316, 240, 218]},
     "extremes": {"x": [1e308, -1e308, np.inf, 1e-300, 0, 5], "y": [1e90, 1e-90, 3, np.nan, np.nan, 1]},
 }
 

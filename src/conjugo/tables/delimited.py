@@ -5,7 +5,7 @@ import io
 import re
 import threading
 from collections.abc import Iterable, Iterator
-from itertools import accumulate, chain, islice, pairwise
+from itertools import accumulate, chain, groupby, islice, pairwise
 
 import numpy as np
 
@@ -78,22 +78,21 @@ def _decoded_lines(data: bytes, name: str) -> Iterator[str]:
 
 
 def _sample(lines: list[str]) -> list[str]:
-    """The first lines of the table, without titles, comments or the spaces that line up columns."""
-    paragraphs = pairwise([-1, *(at for at, line in enumerate(lines) if not line.strip()), len(lines)])
-    top = max(paragraphs, key=lambda gaps: gaps[1] - gaps[0])[0] + 1
-    if top >= len(lines) or any(map(spellings.is_number, re.split(f"[{_SEPARATORS}]", lines[top].strip()))):
-        top = 0  # the longest paragraph starts with data, so its names are further up
-    kept = [line for line in lines[top:] if line.strip() and not line.startswith("# ")]
-    count = sum(size < _SAMPLE_CHARACTERS for size in accumulate(map(len, kept)))
-    return [re.sub(" +", " ", line.strip(" \n")) for line in kept[: max(count, 5)]]
+    """The start of the longest paragraph, without the spaces that line up columns."""
+    paragraphs = (list(run) for is_text, run in groupby(lines, lambda line: not line.isspace()) if is_text)
+    table = [line for line in max(paragraphs, key=len, default=[]) if not line.startswith("# ")]
+    count = sum(size < _SAMPLE_CHARACTERS for size in accumulate(map(len, table)))
+    return [re.sub(" +", " ", line.strip(" \n")) for line in table[: max(count, 5)]]
 
 
 def _dialect(sample: list[str], separator: str | None, name: str) -> tuple[str, bool]:
     """The separator, and whether a backslash escapes a quotation mark, as in R's write.table."""
     from clevercsv import Detector
 
+    # Decimal commas, under names such as "mass, kg", split the rows as evenly as the true separator does.
+    everywhere = [mark for mark in "\t;|" if all(mark in re.sub('".*?"', "", line) for line in sample)]
     with _detecting:
-        dialect = Detector().detect("\n".join(sample), delimiters=separator or _SEPARATORS)
+        dialect = Detector().detect("\n".join(sample), delimiters=separator or everywhere or _SEPARATORS)
     if dialect is not None:
         return dialect.delimiter or _NO_SEPARATOR, dialect.escapechar == "\\"
     if separator is None:

@@ -16,7 +16,7 @@ from conjugo.tables.column import Column
 from conjugo.tables.labels import label_key
 from conjugo.tables.options import FileOptions
 from conjugo.tables.table import Table
-from conjugo.tables.totals import find_total
+from conjugo.tables.totals import find_total, summary_label
 
 HEAD_ROWS = 200  # the header is looked for among this many rows
 _DETAIL_ROWS = 20
@@ -84,9 +84,15 @@ def find_short_header(head: Sequence[Sequence[str]], is_first: bool = False) -> 
         return None  # rows of a narrower table, with a ragged one below
     if len({row[0] for row in body} - {""}) < len(body):  # R's row names are distinct
         return None
+    if 2 * sum(map(_is_fraction, (row[0] for row in body))) > len(body):
+        return None  # measurements, so the name that is left out may be any column's
     is_set_apart = order[start] > top + 1 or names[0].startswith("#")
     is_title = is_set_apart or _is_word_row(body[0])
     return None if is_title and not is_first else top
+
+
+def _is_fraction(text: str) -> bool:
+    return spellings.is_number(text) and not text.isdigit()
 
 
 def _is_word_row(texts: Sequence[str]) -> bool:
@@ -182,11 +188,15 @@ def _refuse_totals(columns: list[Column], sheet: Sheet, places: _Places) -> None
         else:
             labels.append(cells)
     if total := find_total(numbers, labels):
-        raise ConjugoError(
-            f"The values on {places(total.row)} are the {total.statistic} of {total.scope}. Delete any rows "
-            "of totals or means, which would be counted as data. If this row is data, use "
-            "read_table(path, keep_totals=True)."
-        )
+        reason = f"The values on {places(total.row)} are the {total.statistic} of {total.scope}."
+    elif label := summary_label(numbers, sheet.columns):
+        reason = f"The last row, {places(-1)}, is labelled {label!r}."
+    else:
+        return
+    raise ConjugoError(
+        f"{reason} Delete any rows of totals or means, which would be counted as data. If this row is data, "
+        "use read_table(path, keep_totals=True)."
+    )
 
 
 def _holds_numbers(cells: np.ndarray) -> bool:

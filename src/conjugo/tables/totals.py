@@ -7,6 +7,7 @@ that could have agreed (Bonferroni). So 1, 2, 3, a column of zeros and a design'
 """
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -21,6 +22,9 @@ _LAST_SUM = 50  # how much less it takes for a sum in the last row, the usual pl
 _PRECISION = 1.2e-7  # of a 32-bit float, which much data has been stored as
 _MOST_DECIMALS = 12
 _LARGEST = 1e100
+_LABEL = re.compile(
+    r"(grand |sub-?)?(totals?|totale|totaal|sum|summe|(ins)?gesamt|mean|average):?", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,32 @@ def find_total(numbers: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> T
     search = _Search(measured, rows, _rarity(columns, [cells[rows] for cells in labels]))
     found = min(search.candidates(), key=lambda total: total.chance)
     return found if found.chance < _FALSE_ALARM else None
+
+
+def summary_label(numbers: Sequence[np.ndarray], columns: Sequence[np.ndarray]) -> str | None:
+    """The label of a last row that calls itself a summary, unless its numbers show that it is none.
+
+    A total stops adding up when rows are deleted or rounded, so arithmetic alone would let it through.
+    """
+    for cells in columns:
+        label = cells[-1]
+        is_named = len(cells) > 2 and isinstance(label, str) and _LABEL.fullmatch(label)
+        if is_named and np.count_nonzero(cells == label) == 1 and _could_summarise(numbers):
+            return str(label)
+    return None
+
+
+def _could_summarise(numbers: Sequence[np.ndarray]) -> bool:
+    """Whether a last number could be a sum, or each of them a mean that has unknown weights."""
+    are_means = True
+    for column in numbers:
+        last, others = column[-1], column[:-1][np.abs(column[:-1]) < _LARGEST]
+        if np.isnan(last) or len(others) < 2:
+            continue
+        if last >= others.max() or others.min() < 0:
+            return True
+        are_means &= abs(last - others.mean()) <= others.std(ddof=1)
+    return bool(are_means)
 
 
 class _Column:
