@@ -98,6 +98,38 @@ def test_the_posterior_follows_the_likelihood_and_holds_the_truth(name):
         assert low < value < high, parameter
 
 
+@pytest.mark.parametrize("side", [-1, 1])
+@pytest.mark.parametrize("family", ["student", "gamma", "beta", "poisson", "negative_binomial"])
+def test_the_priors_of_other_censored_families_leave_the_maximum_alone(family, side):
+    """Nine values in ten are censored."""
+    generator, mean = np.random.default_rng(5), 3 + 0.7 * x
+    y = {
+        "student": mean + 1.5 * generator.standard_t(4, ROWS),
+        "gamma": generator.gamma(0.6, np.exp(mean) / 0.6),
+        "beta": generator.beta(8 * expit(mean - 3), 8 * expit(3 - mean)),
+        "poisson": generator.poisson(np.exp(mean)),
+        "negative_binomial": generator.poisson(generator.gamma(2, np.exp(mean) / 2)),
+    }[family]
+    limit = np.quantile(y, 0.5 - 0.4 * side, method="lower")
+    hidden = side * (y - limit) >= 0
+    data = {"x": x, "y": np.where(hidden, limit, y), "c": side * hidden}
+    flat = {"Intercept": cj.Flat(), "x": cj.Flat()}
+    found, free = (cj.regress("y | cens(c) ~ x", data, family, given).map() for given in (None, flat))
+    for name in flat:
+        assert found[name] == pytest.approx(free[name], abs=0.1 * free.se[name]), name
+        assert found.se[name] == pytest.approx(free.se[name], rel=0.05), name
+
+
+def test_an_effect_within_groups_is_found_beside_the_group_means():
+    generator, g = np.random.default_rng(5), np.arange(ROWS) % 40
+    within = 0.002 * generator.normal(size=ROWS)
+    y = 500 * within + generator.normal(size=40)[g] + 0.1 * generator.normal(size=ROWS)
+    data = pd.DataFrame({"g": g, "x": x[g] + within, "y": y})
+    model = cj.regress("y ~ x + m + (1 | g)", data.assign(m=data.groupby("g").x.transform("mean")))
+    low, high = model.fit(seed=1)["x"].interval(0.9999)
+    assert low < 500 < high
+
+
 def test_ten_failures_among_five_hundred_agree_with_survreg():
     life = np.exp(10 + 1.5 * stats.norm.ppf((np.arange(500) + 0.5) / 500))
     stop = (life[9] + life[10]) / 2
