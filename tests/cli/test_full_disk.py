@@ -78,6 +78,17 @@ def test_a_plot_keeps_its_old_file(name, start):
     assert before[name].startswith(start)
 
 
+def test_a_calibration_plot_keeps_its_old_file():
+    model = cj.Model()
+    model.observe("y", cj.Binomial(9, model.param("p", cj.Beta(2, 2))), 4)
+    figure = model.calibrate(simulations=20, seed=1).plot()
+    figure.savefig("old.png")
+    before = contents()
+    with room_for(500), pytest.raises(cj.ConjugoError, match="Cannot write"):
+        figure.savefig("old.png")
+    assert contents() == before
+
+
 def test_the_kernel_cache_leaves_no_part_of_a_file(monkeypatch, capsys):
     monkeypatch.setenv("CONJUGO_CACHE_DIR", "cache")
     with room_for(100):

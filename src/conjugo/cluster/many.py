@@ -3,6 +3,8 @@
 import hashlib
 import json
 import math
+import sys
+import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
 
 _NO_ESTIMATE = Summary([""], np.full((1, len(COLUMNS)), np.nan))
 _TAKEN = {"parameter", *COLUMNS}
+_sending = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,10 +135,11 @@ def _by_formula(text: str, settings: dict[str, Any], by: list[str], table: Parti
 
 def _outcomes(job: _Job, tasks: list[Any], known: list[list[Segment]] | None) -> list[Outcome]:
     """A batch that kills every worker which runs it goes again singly, to find the segment that does so."""
+    import dask
     from distributed import KilledWorker
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")  # the rows are here, and have to go
+    # The rows are here and have to go. Changes to Dask's settings that overlap would restore each other's.
+    with _sending, dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
         futures = current_client().compute(passes.each(job, [(task,) for task in tasks]))
     outcomes = []
     for at, future in enumerate(futures):

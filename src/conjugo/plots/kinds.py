@@ -12,11 +12,12 @@ from conjugo.plots.chains import ranks, traces
 from conjugo.plots.densities import densities
 from conjugo.plots.effects import effect
 from conjugo.plots.forest import forest
-from conjugo.plots.layout import NotebookFigure, Plot, lay_out
+from conjugo.plots.layout import Plot, lay_out
 from conjugo.plots.predictive import checks, predictive
 from conjugo.plots.selection import locate
 from conjugo.plots.shrinkage import group_effects, shrinkage
 from conjugo.results import Posterior
+from conjugo.results.figure import NotebookFigure
 from conjugo.results.text import reported
 
 KINDS: dict[str, Callable[..., Plot]] = {

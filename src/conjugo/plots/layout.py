@@ -1,8 +1,6 @@
 """What every plot shares: its colours, its text, and how its panels are laid on a figure."""
 
-import io
 import math
-import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +12,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from conjugo.errors import ConjugoError
-from conjugo.files import write_file
 from conjugo.graphs.nodes import printable
 
 # From the palette of Okabe and Ito, whose colours stay apart for colour-blind readers.
@@ -93,27 +90,3 @@ def lay_out(drawing: Plot, figure: Figure, *, legend: bool = True) -> None:
         if note:
             figure.supxlabel(note, x=0.01, ha="left", fontsize=8, color="#555555")
     figure.set_size_inches(columns * width, rows * height + 0.25 * legend + 0.14 * len(note.splitlines()))
-
-
-class NotebookFigure(Figure):
-    """A notebook shows a cell's value and then every open figure, so one that is the value closes itself."""
-
-    def savefig(self, fname: Any, **options: Any) -> None:
-        """As matplotlib's, but a write that fails leaves the old file whole."""
-        suffix = os.path.splitext(fname)[1][1:] if isinstance(fname, str | os.PathLike) else ""
-        if not suffix:
-            super().savefig(fname, **options)
-            return
-        image = io.BytesIO()
-        options["format"] = options.get("format") or suffix
-        super().savefig(image, **options)
-        write_file(fname, image.getvalue())
-
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, bytes]:
-        from matplotlib import pyplot
-
-        if "inline" in matplotlib.get_backend():
-            pyplot.close(self)
-        image = io.BytesIO()
-        self.savefig(image, format="png")
-        return {"image/png": image.getvalue()}

@@ -109,12 +109,16 @@ class Calibration:
         from matplotlib import pyplot
         from scipy.stats import binom
 
+        from conjugo.results.figure import NotebookFigure
+
         for name in set(names) - self._worst.keys():
             raise unknown_name("parameter", name, self._worst)
         shown = list(names or self._worst)[: None if names else _MOST_PANELS]
         bins, columns = min(max(self.simulations // 20, 4), 20), min(len(shown), 3)
         rows = math.ceil(len(shown) / columns)
-        figure = pyplot.figure(figsize=(3.2 * columns, 2.2 * rows), layout="constrained")
+        figure = pyplot.figure(
+            figsize=(3.2 * columns, 2.2 * rows), layout="constrained", FigureClass=NotebookFigure
+        )
         for place, name in enumerate(shown, 1):
             axes, at = figure.add_subplot(rows, columns, place), self._worst[name][1]
             axes.axhspan(*binom.interval(0.99, self.simulations, 1 / bins), color="0.9", zorder=0)
