@@ -60,8 +60,8 @@ def _left_on_workers(model: Structure) -> Plan:
     for name, parameter in model.parameters.items():
         if parameter.distribution.discrete:
             raise AbsentRowsError(
-                f"{name} is discrete, and {reason}, so it can be neither summed out nor sampled. Use "
-                "cj.Mixture for a choice in each row, or fit once for each value."
+                f"{as_written(name)} is discrete, and {reason}, so it can be neither summed out nor sampled. "
+                "Use cj.Mixture for a choice in each row, or fit once for each value."
             )
         if isinstance(parameter.distribution, Objective):
             raise AbsentRowsError(

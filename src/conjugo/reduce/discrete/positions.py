@@ -1,5 +1,6 @@
 """An unknown with a list of values, rewritten as its position in the list, which is a whole number."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,12 @@ from conjugo.reduce.plan import Plan, Reduction, Substitution
 def values_of(parameter: Parameter) -> Expr | None:
     values = listed_values(parameter.distribution.support)
     return None if values is None else ir.constant(values)
+
+
+def as_written(name: str) -> str:
+    """The user's name for an unknown that may have been rewritten as its position."""
+    found = re.fullmatch(r"_position\((.*)\)'*", name, re.DOTALL)
+    return found[1] if found else name
 
 
 def _position_of(parameter: Parameter, values: Expr, structure: Structure) -> Parameter:
