@@ -7,6 +7,7 @@ import pytest
 from scipy import integrate, stats
 
 import conjugo as cj
+from conjugo.reduce.discrete.positions import as_written, by_positions
 
 Y = np.array([1.4, 1.6, 0.3, 1.8, 1.1])
 GAPS = cj.Mixture([0.5, 0.5], [cj.Uniform(0, 1), cj.Uniform(2, 3)])
@@ -198,3 +199,11 @@ def test_truncations_and_mixtures_of_a_list_know_all_its_values():
     assert mixed.hpd(0.99) == [(0.5, 0.5), (1.5, 1.5), (3, 3)]
     beside = cj.Mixture([0.5, 0.5], [cj.Finite([0.5, 1.5]), cj.Normal(0, 1)])
     assert beside.pdf([0.5, 1]) == pytest.approx([0.25, stats.norm.pdf(1) / 2])
+
+
+@pytest.mark.parametrize("name", ["b", "sd(x|g)", "b'"])
+def test_a_position_is_reported_by_the_name_of_its_unknown(name):
+    m = cj.Model()
+    m.param(name, cj.Finite([0.1, 0.5], [0.5, 0.5]))
+    (position,) = by_positions(m.structure).parameters
+    assert position != name == as_written(position) == as_written(name)

@@ -9,6 +9,7 @@ from conjugo.model import Structure
 from conjugo.model.partitioned import has_absent_rows, row_source
 from conjugo.reduce.centring import non_centre
 from conjugo.reduce.discrete import sum_out
+from conjugo.reduce.discrete.positions import as_written
 from conjugo.reduce.discrete.spikes import split_spikes
 from conjugo.reduce.gaussian import compress_normal_rows, integrate_gaussian
 from conjugo.reduce.gaussian.selection import find_blocks
