@@ -1,6 +1,9 @@
 """The errors that conjugo raises for bad input."""
 
+import math
 from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
 
 
 class ConjugoError(ValueError):
@@ -31,3 +34,9 @@ def unknown_name(kind: str, name: object, known: Iterable[object]) -> UnknownNam
     else:
         hint = "There are none to choose from."
     return UnknownNameError(f"There is no {kind} {name!r}. {hint}")
+
+
+def check_count(name: str, value: Any, least: int = 1, most: float = math.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise ConjugoError(f"{name} must be a whole number {span}, but it is {value!r}.")

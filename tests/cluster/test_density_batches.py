@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from conjugo import engines
-from conjugo.engines.batched import BatchedTarget, NormalFit
-from conjugo.engines.targets import PythonTarget
+from conjugo.engines.batched import BatchedTarget
+from conjugo.numerics.normal import NormalFit
+from conjugo.numerics.targets import PythonTarget
 
 SCALES = np.array([1e-3, 50.0])
 
@@ -28,11 +29,13 @@ def test_the_draws_are_those_of_chains_that_run_alone():
 
 
 def test_a_close_normal_fit_makes_warm_up_short():
-    fit, starts = NormalFit(np.zeros(2), np.diag(SCALES), close=True), np.outer([1, -1], SCALES)
-    run = BatchedTarget(normal, 2).sample(fit, chains=2, draws=10, seed=1, starts=starts)
+    fit, starts = NormalFit.diagonal(np.zeros(2), SCALES), np.outer([1, -1], SCALES)
+    run = BatchedTarget(normal, 2).sample(fit, True, chains=2, draws=10, seed=1, starts=starts)
     assert run.warmup == 100
     assert run.gradient_evaluations < 2 * 110 * 4
-    run = BatchedTarget(normal, 2).sample(fit, chains=2, draws=100, seed=1, starts=starts, independent=True)
+    run = BatchedTarget(normal, 2).sample(
+        fit, True, chains=2, draws=100, seed=1, starts=starts, independent=True
+    )
     assert run.independent == 2 and run.stats["acceptance_rate"] == pytest.approx(1)
 
 

@@ -4,13 +4,24 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from conjugo.engines.grid import GridRun, sample_from_grid
+from conjugo.engines.grid import Grid
+from conjugo.numerics.lattice import lattice_modes
 
 
+@np.errstate(all="ignore")
+def suitable_grid(function, dimension):
+    def density(points):
+        values = function(points)
+        return np.where(np.isfinite(values), values, -np.inf)
+
+    modes = lattice_modes(density, dimension)
+    grid = Grid(density, modes) if modes else None
+    return grid if grid and grid.suits(np.random.default_rng(0)) else None
+
+
+@np.errstate(all="ignore")
 def draws(density, dimension):
-    with np.errstate(all="ignore"):
-        run = sample_from_grid(density, dimension, 4, 15_000, seed=1)
-    assert isinstance(run, GridRun)
+    run = suitable_grid(density, dimension).sample(chains=4, draws=15_000, seed=np.random.SeedSequence(1))
     return run.positions[:, ::3].reshape(-1, dimension).T
 
 
@@ -66,4 +77,4 @@ def test_separate_peaks_get_their_own_weights(dimension):
     ],
 )
 def test_an_improper_density_is_left_to_the_chains(density, dimension):
-    assert not isinstance(sample_from_grid(density, dimension, 4, 1000, seed=1), GridRun)
+    assert suitable_grid(density, dimension) is None

@@ -47,6 +47,6 @@ def test_a_chain_that_never_moved_keeps_its_metric():
 def test_warm_up_whitens_a_normal(densities):
     sd, correlation = np.logspace(-8, 8, 5), 0.001 * np.eye(5) + 0.999
     run = sample(densities.normal(np.zeros(5), sd, correlation), draws=1, seed=1)
-    for chain in run._team.chains:
+    for chain in run.resume.args[0].chains:
         white = np.linalg.solve(np.linalg.cholesky(correlation), chain.metric.matrix / sd[:, None])
         assert white @ white.T == pytest.approx(np.eye(5), abs=1e-8)

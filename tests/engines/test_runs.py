@@ -12,9 +12,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from conjugo.engines import PythonTarget, StartError, sample, threads
-from conjugo.engines.kernels import random
 from conjugo.engines.threads import run_in_turns
 from conjugo.errors import ConjugoError
+from conjugo.numerics.kernels import random
 
 METHODS = ["nuts", "hmc", "metropolis"]
 

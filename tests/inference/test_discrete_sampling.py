@@ -173,12 +173,13 @@ def test_no_chain_starts_in_an_empty_component_or_on_tied_rows(shared):
 
 
 @pytest.mark.parametrize("labels", [False, True])
-def test_an_unordered_mixture_is_reported_with_the_remedy(labels):
+def test_an_unordered_mixture_is_numbered_as_the_ordered_one(labels):
     y = np.random.default_rng(1).normal(np.repeat([-3, 3], 60))
+    ordered = two_normals(y, labels=labels, ordered=True).fit(seed=5, sampler="nuts")["mu"]
     for seed in range(3):
-        problem = two_normals(y, labels=labels, ordered=False).fit(seed=seed).diagnostics.problems[0]
-        assert "label switching" in problem
-        assert "ordered=True" in problem
+        fit = two_normals(y, labels=labels, ordered=False).fit(seed=seed)
+        assert fit.diagnostics.max_rhat < 1.05
+        assert_moments(fit["mu"], ordered.mean(), ordered.sd(), *errors(ordered))
 
 
 def test_zero_inflation_by_a_mixture_and_by_labels():

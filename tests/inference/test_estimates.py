@@ -395,7 +395,7 @@ def test_a_component_on_a_line_is_never_the_optimum(method):
     m.observe("y", cj.Mixture(m.param("w", cj.Dirichlet([1, 1])), [bivariate(m, 0), bivariate(m, 1)]), y)
     estimate = getattr(m, method)(starts=8)
     if estimate.objective < np.inf:
-        assert max(abs(estimate[name][0, 1]) for name in ("R0", "R1")) < 0.999
+        assert max(abs(estimate[f"R{k}"][0, 1]) for k in np.flatnonzero(estimate["w"])) < 0.999
         assert "collapsed, were set aside" in repr(estimate)
     else:
         assert "becomes singular" in estimate.problems[0]

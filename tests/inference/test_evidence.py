@@ -244,8 +244,12 @@ def test_bad_draws_are_not_passed_off():
         short.evidence()
 
 
-def test_a_mode_that_the_chain_missed_is_reported():
-    m = cj.Model()
-    m.observe("y", cj.Normal(m.param("a", cj.Normal(0, 10), shape=3) ** 2, 0.1), [25.0, 4.0, 9.0])
-    found = m.fit(seed=1, chains=1, draws=3000).evidence()
+def test_every_mode_counts_or_the_missed_one_is_reported():
+    m, y = cj.Model(), np.array([25.0, 4.0, 9.0])
+    m.observe("y", cj.Normal(m.param("a", cj.Normal(0, 10), shape=3) ** 2, 0.1), y)
+    grid = np.linspace(-6, 6, 60_001)[:, None]
+    truth = np.log((stats.norm.pdf(grid, 0, 10) * stats.norm.pdf(y, grid**2, 0.1)).sum(0) * 2e-4).sum()
+    found = m.fit(seed=1).evidence()
+    assert not found.problems and abs(found.log - truth) < 5 * found.error < 0.1
+    found = m.fit(seed=1, chains=1, draws=3000, sampler="nuts").evidence()
     assert found.error == math.inf and "another mode" in found.problems[-1]

@@ -10,6 +10,7 @@ from scipy import special, stats
 import conjugo as cj
 from conjugo.inference.evidence.bridge import bridge
 from conjugo.inference.evidence.target import Target
+from conjugo.inference.survey.geometry import geometry_of
 
 
 def assert_calibrated(scores):
@@ -35,13 +36,13 @@ def test_the_error_allows_for_autocorrelation_and_heavy_tails(prior, size, monke
     monkeypatch.setattr("conjugo.inference.evidence.bridge._MOST_PROPOSALS", 4000)
     m, scores = cj.Model(), []
     m.param("a", prior, shape=size)
-    target = Target(m.structure)
+    target = Target(m.plan(reduce=False), geometry_of(m.structure), np.random.default_rng(0))
     for seed in range(60):
         generator = np.random.default_rng(seed)
         normals = generator.normal(size=(4, 1000, size))
         for at in range(1, 1000):
             normals[:, at] = 0.9 * normals[:, at - 1] + math.sqrt(0.19) * normals[:, at]
-        log, error = bridge(target, target, prior.quantile(special.ndtr(normals)), generator)
+        log, error = bridge(target, target, prior.quantile(special.ndtr(normals)), [], generator)
         scores.append(log / error)
     assert_calibrated(scores)
 

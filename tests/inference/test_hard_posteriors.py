@@ -12,19 +12,10 @@ import pytest
 from scipy import integrate, special, stats
 
 import conjugo as cj
-from conjugo.results.convergence import convergence
-from support.checks import BOUND, assert_moments
+from conjugo.results.findings import Kind
+from support.checks import assert_chances, assert_moments
 
 SEEDS = range(int(os.environ.get("CONJUGO_SEEDS", "2")))
-
-
-def assert_chances(marginal, points, chances):
-    """P(X < point) for each point, which needs no moments."""
-    below = (marginal.draws.reshape(*marginal.draws.shape[:2], -1)[..., :1] < np.array(points)).astype(float)
-    effective = np.nan_to_num(convergence(below).ess_bulk, nan=below[..., 0].size)
-    chances = np.array(chances)
-    scores = (below.mean((0, 1)) - chances) / np.sqrt(chances * (1 - chances) / effective)
-    assert np.abs(scores).max() < BOUND, f"{marginal.name}: {below.mean((0, 1))}, expected {chances}"
 
 
 def fits(model, seeds=SEEDS, **options):
@@ -282,14 +273,17 @@ def test_a_prior_in_conflict_with_the_data_has_both_its_modes_found():
             assert_chances(fit["x"], [15], [0.5])
 
 
-def test_components_written_as_scalars_are_seen_to_switch():
+def test_components_written_as_scalars_are_relabelled_or_seen_to_switch():
     y = np.random.default_rng(0).normal(np.repeat([-3, 3], [30, 90]))
     m = cj.Model()
     theta = m.param("theta", cj.Beta(1, 1))
     parts = [cj.Normal(m.param(name, cj.Normal(0, 5)), 1) for name in ("mu1", "mu2")]
     m.observe("y", cj.Mixture([theta, 1 - theta], parts), y)
-    (problem,) = m.fit(seed=1).diagnostics.problems
-    assert "mu1, mu2" in problem and "label switching" in problem
+    fit = m.fit(seed=1)
+    assert_moments(fit["mu1"], y[:30].mean(), mean_error=0.01)
+    assert_moments(fit["theta"], 31 / 122, mean_error=0.001)
+    (finding,) = m.fit(seed=1, sampler="nuts").diagnostics.findings
+    assert finding.kind is Kind.LABEL_SWITCHING and finding.variables == ("mu1", "mu2")
 
 
 def test_each_group_has_its_own_limit_and_censored_rows_set_none():
@@ -338,9 +332,10 @@ def test_a_far_mode_with_all_the_mass_is_found_in_many_dimensions():
     weights = special.softmax(stats.norm(0, 100).logpdf(grid) + stats.t(3, grid[:, None]).logpdf(y).sum(1))
     mean = weights @ grid
     fit = with_bystanders(m, 120).fit(seed=1)
-    assert fit.diagnostics.ok and "missed a mode" in repr(fit)
+    assert fit.diagnostics.ok
     assert_moments(fit["x"], mean, math.sqrt(weights @ (grid - mean) ** 2))
-    assert "no chain visited, at other values of x" in m.fit(seed=1, repair=False).diagnostics.problems[0]
+    (finding,) = m.fit(seed=1, repair=False).diagnostics.findings
+    assert finding.kind is Kind.UNVISITED_MODE and finding.variables == ("x",)
 
 
 def test_a_lesser_mode_is_not_lost_in_many_dimensions():

@@ -25,7 +25,7 @@ def test_a_normal_posterior_is_reproduced(size):
     height = stats.multivariate_normal.logpdf(y, cov=1 + 2 * np.eye(size))
     assert laplace_log_evidence(m.plan(reduce=False)) == pytest.approx(height, rel=1e-9)
     sample, sd = approximate(m), (1 + size / 2) ** -0.5
-    assert not sample.problems
+    assert not sample.findings
     # Five standard errors of 4,000 independent draws.
     assert abs(sample.values["mu"].mean()) < 5 * sd / 4000**0.5
     assert sample.values["mu"].std() == pytest.approx(sd, rel=5 / 8000**0.5)
@@ -50,13 +50,13 @@ def test_heavy_tails_are_a_problem():
     m = cj.Model()
     m.param("x", cj.Cauchy(0, 1), shape=30)
     sample = approximate(m)
-    assert "Pareto k" in sample.problems[0] and "Pareto k" in sample.notes[0]
+    assert "Pareto k" in sample.findings[0].text and "Pareto k" in sample.notes[0]
 
 
 def test_an_approximation_that_is_too_wide_is_a_problem():
     m = cj.Model()
     m.add_logp("wall", -(m.param("x", cj.Normal(0, 10)) ** 4))
-    assert approximate(m).problems
+    assert approximate(m).findings
 
 
 def test_no_peak_is_an_error():

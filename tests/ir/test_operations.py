@@ -52,7 +52,7 @@ def define_lag_difference():
 @pytest.fixture
 def defined():
     yield define_squash(), define_lag_difference().build
-    del ir.OPERATIONS["squash"], ir.OPERATIONS["lag_difference"], ir.NUMPY_FUNCTIONS["squash"]
+    del ir.OPERATIONS["squash"], ir.OPERATIONS["lag_difference"]
 
 
 def plain(x):

@@ -7,7 +7,9 @@ import pytest
 from scipy import signal
 
 from conjugo.results.convergence import Convergence, convergence
-from conjugo.results.diagnostics import Diagnostics, diagnose, label_switching, limits
+from conjugo.results.diagnostics import Context, Diagnostics, diagnose, limits
+from conjugo.results.findings import Finding, Kind
+from conjugo.results.label_switching import label_switching
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -108,6 +110,21 @@ def test_divergences_are_counted_and_located():
     assert problem.startswith("1 of 4,000 draws diverged, so")
 
 
+def test_advice_allows_for_what_was_tried_and_what_cannot_be():
+    stats = {"diverging": np.arange(4000).reshape(4, -1) == 9}
+    assert "target_accept" not in str(judge(chains(2), stats=stats, context=Context(refined=True)))
+    assert "draws=80000" in judge(chains(2, 0.97), context=Context(spacing=20)).problems[0]
+    verdict = judge(chains(2) * 1e300, context=Context(proper=True))
+    assert not verdict.ok and "improper" not in str(verdict)
+
+
+def test_a_few_draws_from_before_a_chain_arrived_are_found():
+    heights = -np.random.default_rng(0).chisquare(5, (4, 1000)) / 2
+    assert judge(chains(2), stats={"lp": heights}).ok
+    heights[2, :3] -= 500
+    assert [one.kind for one in judge(chains(2), stats={"lp": heights}).findings] == [Kind.TRANSIENT]
+
+
 def test_energy_and_depth_explain_problems_but_are_none_alone():
     options = {
         "stats": {"energy": chains(1, 0.95)[..., 0], "tree_depth": np.full((4, 1000), 10)},
@@ -123,7 +140,7 @@ def test_energy_and_depth_explain_problems_but_are_none_alone():
 
 def test_incomplete_short_and_extra():
     assert "stopped early" in judge(chains(2), complete=False).problems[0]
-    assert judge(chains(2), extra=["Something else."]).problems == ["Something else."]
+    assert judge(chains(2), extra=[Finding(Kind.OTHER, "Something else.")]).problems == ["Something else."]
     for length in (0, 1, 3):
         verdict = judge(chains(2)[:, :length], stats={"energy": np.zeros((4, length))})
         assert "too few draws" in verdict.problems[0] and "nan" not in str(verdict)

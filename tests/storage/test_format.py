@@ -91,7 +91,7 @@ def _subclasses(base):
 
 def test_every_family_can_be_stored():
     importlib.import_module("conjugo.reduce")
-    never_in_a_fit = {"Remnant", "NumericalLaw"}  # with their subclasses
+    never_in_a_fit = {"Remnant", "NumericalDistribution"}  # with their subclasses
     abstract = (
         "Univariate Discrete Positive Half Symmetric Tabulated BetaMixed Vector Tally Elliptical Scatter"
     )
@@ -117,8 +117,12 @@ def test_every_operation_is_in_a_version_1_file():
         (model.Parameter, "symbol distribution dims ordered top_level"),
         (model.Observation, "name distribution value dims weights censored"),
         (model.Factor, "name pointwise normalised"),
-        (Sample, "chains length entropy method values stats complete max_depth notes problems"),
-        (Diagnostics, "ok max_rhat min_ess divergences problems"),
+        (
+            Sample,  # the last three matter only while a fit is being made and judged
+            "chains length entropy method values stats complete max_depth notes findings reason "
+            "from_point_estimate refined spacing interrupted",
+        ),
+        (Diagnostics, "ok max_rhat min_ess divergences problems findings"),
     ],
 )
 def test_a_new_field_needs_a_place_in_the_file_and_a_default_for_old_files(kind, stored):

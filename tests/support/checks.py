@@ -39,3 +39,12 @@ def assert_same_posterior(one, other):
     """Two fits of one model agree in every mean and sd."""
     for name in other:
         assert_moments(one[name], other[name].mean(), other[name].sd(), *errors(other[name]))
+
+
+def assert_chances(marginal, points, chances):
+    """P(X < point) for each point, which needs no moments."""
+    below = (marginal.draws.reshape(*marginal.draws.shape[:2], -1)[..., :1] < np.array(points)).astype(float)
+    effective = np.nan_to_num(convergence(below).ess_bulk, nan=below[..., 0].size)
+    chances = np.array(chances)
+    scores = (below.mean((0, 1)) - chances) / np.sqrt(chances * (1 - chances) / effective)
+    assert np.abs(scores).max() < BOUND, f"{marginal.name}: {below.mean((0, 1))}, expected {chances}"

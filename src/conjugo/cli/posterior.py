@@ -1,6 +1,6 @@
 """A fit as a command prints it, for people or as JSON."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -43,7 +43,7 @@ def fit_object(fit: "Fit") -> dict[str, Any]:
             "sampled": plan.sampled,
             "explanations": {name: text for name, _, text in plan.rows() if text},
         },
-        "diagnostics": asdict(_diagnostics(fit)),
+        "diagnostics": _diagnostics(fit).as_json(),
         "sampling": {
             "method": sample.method,
             "chains": sample.chains,

@@ -1,6 +1,5 @@
 """The `rates` command: shrunken rates and ranks for many groups."""
 
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -52,7 +51,7 @@ def rates(
     with scheduled(scheduler):
         totals = total_any_rows(open_data(source, reading), events, trials, exposure, by)
     result = shrink(totals, threshold=threshold, level=level, priors=priors, seed=seed)
-    deliver(result, as_json, out, diagnostics=asdict(result.fit.diagnostics))
+    deliver(result, as_json, out, diagnostics=result.fit.diagnostics.as_json())
     if not result.fit.diagnostics.ok:
         output.note("Warning: the diagnostics failed, so do not rely on these results.")
         raise typer.Exit(output.FAILED_DIAGNOSTICS if result.fit.complete else output.INTERRUPTED)

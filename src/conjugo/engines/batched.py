@@ -6,40 +6,32 @@ the last to ask evaluates all their points at once. The draws do not depend on w
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from conjugo.engines.chain import Chain, StoppedError
-from conjugo.engines.independence import propose_independently
+from conjugo.engines.chain import Chain
 from conjugo.engines.metric import DenseMetric
-from conjugo.engines.sampling import Run, sample
-from conjugo.engines.targets import PythonInstance, PythonTarget
+from conjugo.engines.run import Run
+from conjugo.engines.sampling import sample
+from conjugo.engines.start import propose_independently
 from conjugo.engines.warmup import begin_windows
+from conjugo.numerics.normal import NormalFit, probe
+from conjugo.numerics.targets import PythonInstance, PythonTarget, StoppedError
 
 Batch = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # the values and gradients at rows of points
 
 _POLL_SECONDS = 0.1
 
 
-@dataclass(frozen=True, eq=False)
-class NormalFit:
-    """A normal law near the target, with covariance `root @ root.T`. If it is `close`, warm-up is short."""
-
-    mode: np.ndarray
-    root: np.ndarray
-    close: bool
-
-    def prepare(self, chain: Chain) -> None:
-        scale = np.linalg.norm(self.root, axis=1)
-        metric = DenseMetric(self.root, np.linalg.inv(self.root / scale[:, None]) / scale)
-        chain.use_metric(metric)
-        chain.normal = self.close
-        if self.close:
-            with np.errstate(all="ignore"):
-                propose_independently(chain, self.mode, metric)
-        begin_windows(chain)
+def _begin_from(fit: NormalFit, close: bool, chain: Chain) -> None:
+    chain.use_metric(DenseMetric(fit.root, fit.inverse))
+    chain.normal = close
+    if close and chain.settings.independent:
+        with np.errstate(all="ignore"):
+            propose_independently(chain, fit, probe(chain.density, fit, chain.generator))
+    begin_windows(chain)
 
 
 class BatchedTarget:
@@ -86,10 +78,10 @@ class BatchedTarget:
         self._asked.clear()
         self._changed.notify_all()
 
-    def sample(self, normal: NormalFit | None = None, **settings: Any) -> Run:
-        """As `engines.sample`. With no `normal` fit as the metric, chains climb and adapt as usual."""
+    def sample(self, normal: NormalFit | None = None, close: bool = False, **settings: Any) -> Run:
+        """As `engines.sample`. A `normal` fit is the first metric, and if it is `close`, warm-up is short."""
         self._running.clear()
-        prepare = None if normal is None else normal.prepare
+        prepare = None if normal is None else partial(_begin_from, normal, close)
         return sample(self, **settings | {"threads": settings["chains"]}, prepare=prepare)
 
 
@@ -97,12 +89,8 @@ class _Member(PythonInstance):
     """One chain's callback. The others wait for it only inside its `with` block."""
 
     def __init__(self, target: BatchedTarget) -> None:
-        self._team, self._gradient = target, np.empty(0)
-        super().__init__(PythonTarget(self._value, lambda _: self._gradient, dimension=target.dimension))
-
-    def _value(self, position: np.ndarray) -> float:
-        value, self._gradient = self._team.evaluate(self, position)
-        return value
+        self._team = target
+        super().__init__(PythonTarget.of(partial(target.evaluate, self), target.dimension))
 
     def __enter__(self) -> None:
         self._team.mark(self, running=True)

@@ -3,14 +3,15 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from conjugo.engines.jumps import Jumps
 from conjugo.engines.kernels import layout as at
 from conjugo.engines.metric import Metric, diagonal
-from conjugo.engines.targets import Between, Instance, PythonInstance
 from conjugo.native import load_library
+from conjugo.numerics.density import Density
+from conjugo.numerics.targets import Between, Instance
 
 METHODS = {"nuts": at.NUTS, "hmc": at.HMC, "metropolis": at.METROPOLIS}
 SHORT_TURN_SECONDS, LONG_TURN_SECONDS = 0.01, 0.5
@@ -24,6 +25,8 @@ class Settings:
     max_depth: int
     steps: int | None
     independent: bool = False  # whether a close normal fit may propose the draws instead
+    refine: bool = False  # whether NUTS splits the steps whose energy error is large
+    jumps: Jumps | None = None
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,6 @@ class Trace:
 
     def stat(self, name: str) -> np.ndarray:
         return self.stats[:, at.STATS.index(name)]
-
-
-class StoppedError(Exception):
-    """The run's stop flag was set while this chain was working."""
 
 
 class Chain:
@@ -57,9 +56,7 @@ class Chain:
     ) -> None:
         self.instance, self.between, self.dimension, self.settings = instance, between, dimension, settings
         self._library = load_library("conjugo.engines.kernels.nuts")
-        self._stop = stop
-        if isinstance(instance, PythonInstance):
-            instance.stop = stop
+        self.density = Density(instance, dimension, stop=stop)
         self.generator = np.random.default_rng(seed)
         self.random = self.generator.bit_generator.random_raw(4)
         self.count = np.zeros(at.COUNTS, np.int64)
@@ -68,6 +65,7 @@ class Chain:
             METHODS[settings.method],
             settings.max_depth,
         )
+        self.count[at.REFINING] = settings.refine
         points = at.POINTS * (at.POSITION + 4 * dimension)
         self.real = np.zeros(at.CURRENT + points + (1 + 3 * (settings.max_depth + 2)) * dimension)
         self._links = np.zeros(at.LINKS, np.int64)
@@ -100,29 +98,15 @@ class Chain:
         self._packed_metric = metric.packed()
         self.count[at.RANK] = metric.rank
 
-    def call(self, kernel: str, *arguments: Any) -> Any:
-        result = self._library.call(kernel, self.count, self._links, *arguments)
-        if isinstance(self.instance, PythonInstance) and (error := self.instance.error):
-            self.instance.error = None
-            raise error
-        if self._stop[0]:
-            raise StoppedError
-        return result
-
-    def _points(self, positions: np.ndarray) -> np.ndarray:
-        points = np.zeros((len(positions), at.POSITION + 2 * self.dimension))
-        points[:, at.POSITION : at.POSITION + self.dimension] = positions
-        self.call("evaluate", points, len(points))
-        return points
-
-    def evaluate(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The log density and gradient at each row."""
-        points = self._points(positions)
-        return points[:, at.LOG_DENSITY], points[:, at.POSITION + self.dimension :]
+    def allow_jumps(self) -> None:
+        """They wait until the metric is fixed, which should describe one mode and not the gaps between."""
+        if (jumps := self.settings.jumps) is not None:
+            self._links[[at.JUMPS, at.JUMP_STEPS]] = jumps.table.ctypes.data, jumps.steps.ctypes.data
 
     def move_to(self, position: np.ndarray) -> bool:
         """Put the chain at `position`, unless the density or gradient is not finite there."""
-        point = self._points(position[None])[0]
+        values, gradients = self.density.evaluate(position[None])
+        point = np.concatenate([values, [0.0], position, gradients[0]])
         if finite := bool(np.isfinite(point).all()):
             self.real[at.CURRENT : at.CURRENT + len(point)] = point
         return finite
@@ -135,7 +119,9 @@ class Chain:
         self._links[at.POSITIONS_OUT :] = [0 if array is None else array.ctypes.data for array in outputs]
 
     def draw_until(self, rows: int) -> None:
-        self.call("drive", self.real, self._packed_metric, self.random, min(rows, len(self.trace.stats)))
+        arrays = self.count, self._links, self.real, self._packed_metric, self.random
+        self._library.call("drive", *arrays, min(rows, len(self.trace.stats)))
+        self.density.check()
 
     def draw_in_turns(self, rows: int) -> Iterator[None]:
         """Yield between draws, so that chains sharing a thread stay level. The clock only sizes the turns."""

@@ -4,66 +4,83 @@ The grid is only a proposal. Each draw is accepted or refused by the Metropolis-
 density, so the draws carry no error from the grid's coarseness.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
 
-from conjugo.engines.peaks import MOST_PEAKS, LogDensity, Peak, find_peaks, lattice, with_neighbours
+from conjugo.engines.run import Run
+from conjugo.numerics.lattice import LogDensity, lattice
+from conjugo.numerics.modes import Mode
 
 # Knots are 2 sinh(sinh(u)) standard deviations from a peak, for evenly spaced u.
 _KNOTS = {
     1: 2 * np.sinh(np.sinh(np.linspace(-3.8, 3.8, 401))),
     2: 2 * np.sinh(np.sinh(np.linspace(-2.7, 2.7, 57))),
 }
+MOST_MODES = 4
 _EVERYWHERE = 0.003  # the share of proposals spread evenly over the cells, whatever their weight
 _EDGE_MASS = 1e-7
-_LEAST_ACCEPTANCE = 0.75
+_TRIALS, _LEAST_ACCEPTANCE = 400, 0.75
 _BURN_IN = 10
 
 
-@dataclass(frozen=True, eq=False)
-class GridRun:
-    positions: np.ndarray  # (chain, draw, dimension)
-    log_density: np.ndarray  # (chain, draw)
-
-
-class _Grid:
+class Grid:
     """A density that is constant on each cell, in the coordinates of the heaviest peak."""
 
-    def __init__(self, density: LogDensity, peaks: list[Peak]) -> None:
-        self.origin, self.axes = peaks[0].position, peaks[0].axes
+    def __init__(self, density: LogDensity, modes: Sequence[Mode]) -> None:
+        peaks = [mode.normal for mode in modes if mode.normal]
+        self.density, self.origin, self.axes = density, peaks[0].centre, peaks[0].root
         base = _KNOTS[len(self.origin)]
-        centres = np.linalg.solve(self.axes, np.array([peak.position - self.origin for peak in peaks]).T)
+        centres = np.linalg.solve(self.axes, np.array([peak.centre - self.origin for peak in peaks]).T)
         spreads = np.linalg.norm(
-            np.linalg.solve(self.axes, np.array([peak.axes for peak in peaks])), axis=2
+            np.linalg.solve(self.axes, np.array([peak.root for peak in peaks])), axis=2
         ).T
         self.knots = [
             np.unique(c[:, None] + s[:, None] * base) for c, s in zip(centres, spreads, strict=True)
         ]
-        self.corners = self.place(lattice(self.knots))
-        self.heights = density(self.corners).reshape([len(knots) for knots in self.knots])
-        weights = np.exp(self.heights - self.heights.max())
+        heights = density(self._place(lattice(self.knots))).reshape([len(knots) for knots in self.knots])
+        weights = np.exp(heights - heights.max())
         for axis in range(weights.ndim):
             weights = np.delete(weights, 0, axis) + np.delete(weights, -1, axis)
         self.volumes = reduce(np.multiply.outer, map(np.diff, self.knots))
         self.masses = weights * self.volumes / (weights * self.volumes).sum()
 
-    def place(self, coordinates: np.ndarray) -> np.ndarray:
+    def _place(self, coordinates: np.ndarray) -> np.ndarray:
         return self.origin + coordinates @ self.axes.T
 
-    @property
-    def holds_the_mass(self) -> bool:
-        return bool(1 - self.masses[(slice(1, -1),) * self.masses.ndim].sum() < _EDGE_MASS)
-
-    def propose(self, generator: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def _propose(self, generator: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Points, and the log density with which they were proposed."""
         chances = ((1 - _EVERYWHERE) * self.masses + _EVERYWHERE / self.masses.size).ravel()
         cells = generator.choice(len(chances), count, p=chances)
         places = zip(self.knots, np.unravel_index(cells, self.masses.shape), strict=True)
         coordinates = np.column_stack([generator.uniform(knots[at], knots[at + 1]) for knots, at in places])
-        return self.place(coordinates), np.log(chances[cells] / self.volumes.ravel()[cells])
+        return self._place(coordinates), np.log(chances[cells] / self.volumes.ravel()[cells])
+
+    def suits(self, generator: np.random.Generator) -> bool:
+        """Whether the cells hold all the mass, and most proposals would be accepted."""
+        if not 1 - self.masses[(slice(1, -1),) * self.masses.ndim].sum() < _EDGE_MASS:
+            return False
+        points, logs = self._propose(generator, _TRIALS)
+        path = _accepted(self.density(points) - logs, generator)
+        return len(set(path)) >= _LEAST_ACCEPTANCE * _TRIALS
+
+    def sample(self, *, chains: int, draws: int, seed: np.random.SeedSequence) -> Run:
+        positions, values = np.empty((chains, draws, len(self.origin))), np.empty((chains, draws))
+        for chain, stream in enumerate(np.random.SeedSequence(**seed.state).spawn(chains)):
+            generator = np.random.default_rng(stream)
+            points, logs = self._propose(generator, _BURN_IN + draws)
+            heights = self.density(points)
+            path = _accepted(heights - logs, generator)[_BURN_IN:]
+            positions[chain], values[chain] = points[path], heights[path]
+        stats = {"lp": values, "diverging": np.zeros(values.shape, bool)}
+        return Run(
+            positions,
+            stats,
+            "grid",
+            chains * draws,
+            lambda total, _: self.sample(chains=chains, draws=total, seed=seed),
+        )
 
 
 def _accepted(log_weights: np.ndarray, generator: np.random.Generator) -> list[int]:
@@ -75,40 +92,3 @@ def _accepted(log_weights: np.ndarray, generator: np.random.Generator) -> list[i
             held, weight = position, proposed
         path.append(held)
     return path
-
-
-def sample_from_grid(
-    log_density: Callable[[np.ndarray], np.ndarray],
-    dimension: int,
-    chains: int,
-    draws: int,
-    seed: int,
-    hints: np.ndarray | None = None,
-) -> GridRun | list[Peak]:
-    """Draws; or, where a grid does not suit the density, the peaks that were found, if any."""
-
-    def density(points: np.ndarray) -> np.ndarray:
-        values = log_density(points)
-        return np.where(np.isfinite(values), values, -np.inf)
-
-    if (peaks := find_peaks(density, dimension, hints)) is None:
-        return []
-    while len(peaks) < MOST_PEAKS:
-        grid = _Grid(density, peaks)
-        if len(wider := with_neighbours(density, peaks, grid.corners, grid.heights)) <= len(peaks):
-            break
-        peaks = wider
-    else:  # there may be more, which the grid would pass over
-        return peaks
-    if not grid.holds_the_mass:
-        return peaks
-    positions, values = np.empty((chains, draws, dimension)), np.empty((chains, draws))
-    moves = 0
-    for chain, generator in enumerate(np.random.default_rng(seed).spawn(chains)):
-        points, proposal = grid.propose(generator, _BURN_IN + draws)
-        target = density(points)
-        path = np.array(_accepted(target - proposal, generator))
-        moves += int(np.count_nonzero(path == np.arange(len(path))))
-        positions[chain], values[chain] = points[path[_BURN_IN:]], target[path[_BURN_IN:]]
-    suits = moves >= _LEAST_ACCEPTANCE * chains * (_BURN_IN + draws) and np.isfinite(values).all()
-    return GridRun(positions, values) if suits else peaks

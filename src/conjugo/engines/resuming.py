@@ -89,7 +89,7 @@ class Keeper:
             self._recall(state, pieces, trace)
         except (ValueError, LookupError, TypeError, MemoryError) as error:
             raise self._checkpoint.refusal(f"is damaged ({error})") from None
-        density = chain.evaluate(chain.position[None])[0][0]
+        density = chain.density.values(chain.position[None])[0]
         if not math.isclose(density, chain.real[at.CURRENT + at.LOG_DENSITY], rel_tol=1e-9, abs_tol=1e-6):
             raise self._checkpoint.refusal("was made with a density that differs from this one")
         chain.count[_COUNTS] = state["counts"]

@@ -3,20 +3,23 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from numbers import Integral, Real
+from dataclasses import dataclass
+from functools import partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from conjugo.engines.chain import METHODS, Chain, Settings, Trace
+from conjugo.engines.jumps import Jumps
 from conjugo.engines.kernels import layout as at
+from conjugo.engines.run import Run
 from conjugo.engines.start import find_starts
-from conjugo.engines.targets import Between, PythonInstance, PythonTarget, Target
 from conjugo.engines.threads import available_cores, run_in_turns
 from conjugo.engines.warmup import GENERAL_WINDOWS, warm_up
-from conjugo.errors import ConjugoError, unknown_name
+from conjugo.errors import ConjugoError, check_count, unknown_name
 from conjugo.native import one_blas_thread
+from conjugo.numerics.targets import Between, PythonInstance, PythonTarget, Target
 
 if TYPE_CHECKING:
     from conjugo.engines.checkpoints import Checkpoint
@@ -35,32 +38,6 @@ class _Team:
     progress: bool | None
 
 
-@dataclass(frozen=True, eq=False)
-class Run:
-    """The draws of several chains. `complete` is False if Ctrl-C cut them short."""
-
-    positions: np.ndarray  # (chain, draw, dimension)
-    stats: dict[str, np.ndarray]  # (chain, draw), under ArviZ's names
-    held: np.ndarray | None  # (chain, draw, size): the state of `between`, if there was one
-    complete: bool
-    max_depth: int
-    metric: str
-    gradient_evaluations: int
-    warmup: int  # the most warm-up draws that a chain took
-    independent: int  # how many chains took their proposals from a normal fit
-    _team: _Team = field(repr=False)
-
-    def method_name(self, asked: str) -> str:
-        if not self.independent:
-            return asked
-        return "independent" if self.independent == len(self.positions) else f"independent or {asked}"
-
-    def extend(self, draws: int) -> "Run":
-        """This run with `draws` more per chain: the draws that one longer run would have made."""
-        _check_count("draws", draws, 1)
-        return _run(self._team, self.positions.shape[1] + draws)
-
-
 def sample(
     target: Target,
     *,
@@ -74,6 +51,8 @@ def sample(
     max_depth: int = 10,
     steps: int | None = None,
     independent: bool = False,
+    refine: bool = False,
+    jumps: Jumps | None = None,
     threads: int | None = None,
     progress: bool | None = None,
     between: Callable[[Any], Between] | None = None,
@@ -83,16 +62,19 @@ def sample(
     """Draw from `target`. `steps` is the leapfrog steps (HMC) or proposals (Metropolis) in each draw.
 
     `independent` lets a chain take its proposals from a normal fit, if the target is very near one.
+    `refine` has NUTS split the steps that would diverge, and `jumps` are tried after every draw.
     With `only`, all the chains are set up and that one runs. `prepare` is given each at its start.
     """
-    tuned = warmup is not None or target_accept is not None or between is not None
-    settings = Settings(method, warmup, target_accept, max_depth, steps, independent and not tuned)
+    tuned = warmup is not None or target_accept is not None or between is not None or jumps is not None
+    settings = Settings(
+        method, warmup, target_accept, max_depth, steps, independent and not tuned, refine, jumps
+    )
     _check_settings(settings)
     if threads is None:  # Python functions hold the GIL, and need not be safe on several threads
         threads = 1 if isinstance(target, PythonTarget) else available_cores()
     counts = {"chains": chains, "draws": draws, "threads": threads, "dimension": target.dimension}
     for name, value in counts.items():
-        _check_count(name, value, 1)
+        check_count(name, value, 1)
     guesses = None if starts is None else _checked_starts(starts, (chains, target.dimension))
     stop, members = np.zeros(1, np.int64), []
     for stream in _streams(seed, chains):
@@ -106,20 +88,14 @@ def sample(
     return _run(_Team(members if only is None else [members[only]], stop, threads, progress), draws)
 
 
-def _check_count(name: str, value: Any, least: int, most: float = np.inf) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        span = f"of at least {least}" if most == np.inf else f"from {least} to {most}"
-        raise ConjugoError(f"{name} must be a whole number {span}, but it is {value!r}.")
-
-
 def _check_settings(settings: Settings) -> None:
     if settings.method not in METHODS:
         raise unknown_name("sampling method", settings.method, METHODS)
-    _check_count("max_depth", settings.max_depth, 1, 30)
+    check_count("max_depth", settings.max_depth, 1, 30)
     if settings.warmup is not None:
-        _check_count("warmup", settings.warmup, 0)
+        check_count("warmup", settings.warmup, 0)
     if settings.steps is not None:
-        _check_count("steps", settings.steps, 1)
+        check_count("steps", settings.steps, 1)
         if settings.method == "nuts":
             raise ConjugoError("NUTS chooses its own number of steps. Leave steps out, or use 'hmc'.")
     accept = settings.target_accept
@@ -138,7 +114,7 @@ def _streams(seed: int | np.random.SeedSequence | None, chains: int) -> list[np.
     if isinstance(seed, np.random.SeedSequence):  # spawn from a copy, or reusing it would give other draws
         return np.random.SeedSequence(**seed.state).spawn(chains)
     if seed is not None:
-        _check_count("seed", seed, 0)
+        check_count("seed", seed, 0)
     return np.random.SeedSequence(seed).spawn(chains)
 
 
@@ -148,6 +124,7 @@ def _chain_job(chain: Chain, trace: Trace, draws: int) -> Iterator[None]:
             yield from warm_up(chain)
             chain.record_in(trace)
             chain.warm = True
+        chain.allow_jumps()
         yield from chain.draw_in_turns(draws)
 
 
@@ -176,8 +153,10 @@ def _make_room(chains: list[Chain], draws: int) -> tuple[Trace, list[Trace]]:
     return whole, parts
 
 
-def _run(team: _Team, draws: int) -> Run:
+def _run(team: _Team, draws: int, refine: bool = False) -> Run:
     chains = team.chains
+    for chain in chains:
+        chain.count[at.REFINING] |= refine
     whole, parts = _make_room(chains, draws)
     jobs = [_chain_job(chain, part, draws) for chain, part in zip(chains, parts, strict=True)]
     team.stop[0] = 0
@@ -204,8 +183,9 @@ def _run(team: _Team, draws: int) -> Run:
         complete=length == draws and len(kept) == len(chains),
         max_depth=chains[0].settings.max_depth,
         metric=max(names, key=names.count),
+        method=chains[0].settings.method,
         gradient_evaluations=sum(int(chain.count[at.EVALUATIONS]) for chain in chains),
         warmup=max(chain.warmup_draws for chain in kept),
         independent=sum(chain.independent for chain in kept),
-        _team=_Team(kept, team.stop, team.threads, team.progress),
+        resume=partial(_run, _Team(kept, team.stop, team.threads, team.progress)),
     )

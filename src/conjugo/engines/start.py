@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from conjugo.engines.chain import Chain
-from conjugo.engines.independence import propose_independently
 from conjugo.engines.kernels import layout as at
 from conjugo.engines.metric import DenseMetric, Metric, dense, diagonal
-from conjugo.engines.targets import StartError
+from conjugo.numerics.density import LARGEST_DENSE
+from conjugo.numerics.normal import NormalFit, Probe, as_proposal, fit_normal, probe
+from conjugo.numerics.targets import StartError
 
 ALWAYS_DENSE = 32  # up to here a dense step costs little more than a diagonal one
-LARGEST_DENSE = 400  # up to here the Hessian's gradients and eigenvectors cost less than a warm-up
 NEARLY_NORMAL = 0.1  # mean squared miss of a whitened gradient, where each has variance 1
 _RETRY_WIDTHS = (2.0, 0.5, 0.01, 10.0, 1e-4, 100.0, 1e-8, 1e4, 1e6, 1e9)
 
@@ -40,66 +40,45 @@ def find_starts(chains: list[Chain], guesses: np.ndarray | None) -> None:
 
 def approach(chain: Chain) -> bool:
     """Move the chain near its typical set and give it a first metric. True if the target is nearly normal."""
-    size = chain.dimension
+    size, density = chain.dimension, chain.density
+    first = density.climb(chain.position, chain.random, iterations=1)
     # Only the Hessian needs the mode itself; a larger target needs just the level of its typical set.
-    memory, stall = (min(2 * size, 60), 1e-3) if size <= LARGEST_DENSE else (10, 0.02 * size)
-    work = np.zeros((at.CLIMB_ROWS + 2 * memory) * size + memory)
-    rows = work[: at.CLIMB_ROWS * size].reshape(-1, size)
-    rows[[at.CLIMB_POSITION, at.BEST_POSITION]] = chain.position
-    rows[[at.CLIMB_SCALE, at.BEST_SCALE]] = 1.0
-    chain.call("climb", work, chain.random, memory, 1, stall)
-    first_scale = rows[at.BEST_SCALE].copy()
-    rise = chain.call("climb", work, chain.random, memory, 1000, stall)
+    stall = 1e-3 if size <= LARGEST_DENSE else 0.02 * size
+    climb = density.climb(first.position, chain.random, scale=first.scale, iterations=1000, stall=stall)
     simple = dense if size <= ALWAYS_DENSE else diagonal
-    if rise > size + 10:  # the climb fell into a spike, and even its best point may be on the way down
-        chain.use_metric(simple(first_scale))
+    if climb.spike:  # even its best point may be on the way down
+        chain.use_metric(simple(first.scale))
         return False
-    chain.move_to(rows[at.BEST_POSITION])
-    chain.use_metric(simple(rows[at.BEST_SCALE].copy()))
-    if size > LARGEST_DENSE or not (fitted := _fit_normal(chain, *rows[[at.CLIMB_POSITION, at.CLIMB_SCALE]])):
+    chain.move_to(climb.typical_position)
+    chain.use_metric(simple(climb.typical_scale))
+    if size > LARGEST_DENSE or (fit := fit_normal(density, climb.position, climb.scale)) is None:
         return False
-    mode, metric = fitted
-    whitened = chain.generator.standard_normal((8, size))
-    whitened = np.concatenate([whitened, -whitened])
-    points = mode + whitened @ metric.matrix.T
-    values, gradients = chain.evaluate(points)
-    misfit = np.mean((gradients @ metric.matrix + whitened) ** 2) if np.isfinite(values).all() else np.inf
-    if misfit < NEARLY_NORMAL and propose_independently(chain, mode, metric):
+    found, metric = probe(density, fit, chain.generator), DenseMetric(fit.root, fit.inverse)
+    if (
+        found.misfit < NEARLY_NORMAL
+        and chain.settings.independent
+        and propose_independently(chain, fit, found)
+    ):
         return True
-    if misfit < 5 * NEARLY_NORMAL:
-        chain.move_to(points[0])
+    if found.misfit < 5 * NEARLY_NORMAL:
+        chain.move_to(fit.place(found.whitened[0]))
         chain.use_metric(_cheapest(metric))
-    elif size <= ALWAYS_DENSE and misfit < 1e3:
-        chain.move_to(mode)
+    elif size <= ALWAYS_DENSE and found.misfit < 1e3:
+        chain.move_to(fit.centre)
         chain.use_metric(metric)
-    return bool(misfit < NEARLY_NORMAL)
+    return bool(found.misfit < NEARLY_NORMAL)
 
 
-def _fit_normal(chain: Chain, mode: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, DenseMetric] | None:
-    """The mode and the map that whitens the Hessian there, or None if the density is not concave.
-
-    Differences are taken along the axes found so far, so each pass resolves what rounding hid from the last.
-    """
-    metric, step = dense(scale), 0.1
-    for _ in range(5):
-        offsets = step * metric.matrix.T
-        values, gradients = chain.evaluate(np.concatenate([mode - offsets, mode + offsets, mode[None]]))
-        forces = gradients @ metric.matrix
-        if not np.isfinite(values.sum() + forces.sum()):
-            return None
-        hessian = forces[: len(mode)] - forces[len(mode) : -1]
-        curvatures, axes = np.linalg.eigh((hessian + hessian.T) / (4 * step))
-        if curvatures[-1] <= 0:
-            return None
-        resolved = np.maximum(np.abs(curvatures), 1e-8 * curvatures[-1])
-        newton = axes @ (forces[-1] @ axes / resolved)
-        closer = mode + metric.matrix @ newton
-        if chain.evaluate(closer[None])[0][0] > values[-1]:
-            mode = closer
-        metric = metric.stretched(axes, resolved**-0.5)
-        if curvatures[0] > 1e-2 * curvatures[-1] and newton @ forces[-1] < 1:
-            return mode, metric
-    return None
+def propose_independently(chain: Chain, fit: NormalFit, found: Probe) -> bool:
+    """Make a normal fit the chain's proposal, if it is close enough. A draw then costs one evaluation."""
+    proposal = as_proposal(chain.density, fit, found)
+    if proposal is None or not chain.move_to(proposal.centre):
+        return False
+    chain.use_metric(DenseMetric(fit.root, fit.inverse))
+    chain.real[at.CURRENT + at.POSITION + 2 * chain.dimension :][: chain.dimension] = proposal.centre
+    chain.real[at.START_ENERGY] = -chain.real[at.CURRENT + at.LOG_DENSITY]
+    chain.count[at.METHOD] = at.INDEPENDENT
+    return True
 
 
 def _cheapest(metric: DenseMetric) -> Metric:

@@ -10,8 +10,8 @@ from contextlib import ExitStack, suppress
 
 import numpy as np
 
-from conjugo.engines.chain import StoppedError
 from conjugo.native import inherited_blas_limit
+from conjugo.numerics.targets import StoppedError
 
 QUIET_SECONDS = 1.0
 Status = Callable[[], tuple[str, int, int]]  # a description, the work done and the work in all

@@ -8,7 +8,7 @@ import numpy as np
 from conjugo.engines.chain import Chain, Trace
 from conjugo.engines.kernels import layout as at
 from conjugo.engines.start import approach
-from conjugo.engines.targets import PythonInstance
+from conjugo.numerics.targets import PythonInstance
 
 # Draws per window; the last tunes only the step size.
 NORMAL_WINDOWS = (40, 60)
@@ -26,6 +26,8 @@ def warm_up(chain: Chain) -> Iterator[None]:
         _begin(chain)
     windows = _windows(chain, chain.normal)
     while chain.window <= len(windows):
+        if chain.window >= len(windows) - 1:
+            chain.allow_jumps()
         yield from chain.draw_in_turns(len(chain.trace.stats))
         chain.warmup_draws += chain.rows
         chain.window += chain.window >= len(windows) - 1 or _is_settled(chain)
@@ -36,6 +38,7 @@ def warm_up(chain: Chain) -> Iterator[None]:
 def _begin(chain: Chain) -> None:
     with np.errstate(all="ignore"):
         chain.normal = approach(chain) and chain.between is None
+    chain.count[at.EVALUATIONS] += chain.density.evaluations
     begin_windows(chain)
 
 
@@ -74,7 +77,9 @@ def _target_accept(chain: Chain, normal: bool, trace: Trace | None) -> float:
         return 0.234 + 0.206 / chain.dimension
     if trace is not None and _walled(trace):  # a shorter step only takes longer to reach the wall
         return 0.65
-    if trace is not None and at.UNSTABLE in trace.stat("diverging")[TRUSTED_AFTER:]:
+    if chain.settings.refine or (
+        trace is not None and at.UNSTABLE in trace.stat("diverging")[TRUSTED_AFTER:]
+    ):
         return 0.95
     return 0.8 if normal else 0.88
 

@@ -10,7 +10,8 @@ from conjugo.distributions import Distribution, Mixture
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array
 from conjugo.results import Marginal
-from conjugo.results.prediction import Prediction
+from conjugo.results.categories import CategoryMarginal
+from conjugo.results.prediction import Chances, Prediction
 
 _STREAM = 6
 
@@ -30,6 +31,12 @@ def _blend(name: str, parts: Sequence[Marginal], weights: Array, entropy: int) -
             "Give new rows with the inputs of every model."
         )
 
+    if named := [part for part in parts if isinstance(part, CategoryMarginal)]:
+        if len(named) < len(parts) or len({part.categories.values for part in named}) > 1:
+            raise ConjugoError(f"The models give {name} different categories. Declare the same ones in each.")
+        coded = _blend(name, [part.coded for part in named], weights, entropy)
+        return CategoryMarginal(coded, named[0].categories)
+
     def draws() -> np.ndarray:
         generator = np.random.default_rng([entropy, _STREAM])
         blended = np.empty(first.draws.shape)
@@ -43,9 +50,21 @@ def _blend(name: str, parts: Sequence[Marginal], weights: Array, entropy: int) -
 
     lows, highs, whole = zip(*(part.bounds for part in parts), strict=True)
     bounds = ir.Bounds(min(lows), max(highs), all(whole))
+    exact, discrete = partial(_mixture, parts, weights), all(part.discrete for part in parts)
     return Marginal(
-        name, first.shape, draws, exact=partial(_mixture, parts, weights), labels=first.labels, bounds=bounds
+        name, first.shape, draws, exact=exact, labels=first.labels, bounds=bounds, discrete=discrete
     )
+
+
+def _blended_chances(parts: Sequence[Chances], weights: Array, entropy: int) -> Chances:
+    def table() -> Array:
+        return np.tensordot(weights, [part.table() for part in parts], 1)
+
+    def marginal(code: int) -> Marginal:
+        each = [part.marginal(code) for part in parts]
+        return _blend(each[0].name, each, weights, entropy)
+
+    return Chances(parts[0].categories, table, marginal)
 
 
 def average(
@@ -63,10 +82,16 @@ def average(
     def maker(name: str, title: str, pick: Callable[[Prediction, str], Marginal]) -> Callable[[], Marginal]:
         return lambda: _blend(title, [pick(one, own[name]) for one, own in pairs], weights, entropy)
 
+    chances = {}
+    for name in shared:
+        found = [one.chances[own[name]] for one, own in pairs if own[name] in one.chances]
+        if len(found) == len(pairs) and len({part.categories.values for part in found}) == 1:
+            chances[name] = _blended_chances(found, weights, entropy)
     return Prediction(
         shared,
         {name: maker(name, name, Prediction.__getitem__) for name in shared},
         {name: maker(name, f"mean({name})", Prediction.expected) for name in shared},
         {name: labels for one in predictions for name, labels in one.unseen.items()},
         list(dict.fromkeys(note for one in predictions for note in one.notes)),
+        chances,
     )

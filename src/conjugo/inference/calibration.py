@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from conjugo import ir
-from conjugo.errors import ConjugoError
+from conjugo.errors import ConjugoError, check_count
 from conjugo.inference.fitting import fit
-from conjugo.inference.options import Options, check_count
-from conjugo.inference.repair import INTERRUPTED
+from conjugo.inference.options import Options
 from conjugo.inference.simulation import simulate, with_responses
 from conjugo.ir import Array
 from conjugo.model import Structure, element_names
@@ -62,7 +61,7 @@ def simulate_and_fit(structure: Structure, options: Options, index: int) -> Outc
         posterior = fit(model, replace(options, seed=int(generator.integers(2**53)), progress=False))
     except ConjugoError as error:
         return Outcome(error=str(error))
-    if not posterior.sample.complete or INTERRUPTED in posterior.sample.notes:
+    if not posterior.sample.complete or posterior.sample.interrupted:
         raise KeyboardInterrupt
     draws = _spaced_draws(posterior, names)
     joined = {name: np.concatenate([truth[name][None], draws[name]]) for name in names}

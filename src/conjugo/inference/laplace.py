@@ -15,6 +15,7 @@ from conjugo.numerics.optimiser import Summit
 from conjugo.reduce import Plan
 from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.results import Sample
+from conjugo.results.findings import Finding, Kind
 
 _LEAST_CHECKED = 4000  # draws
 _MOST_SHIFT, _MOST_STRETCH = 0.5, 1.5  # of a coordinate's mean, in sds, and of its sd
@@ -85,5 +86,8 @@ def laplace_sample(plan: Plan, options: Options) -> Sample:
         "laplace",
         objective.space.constrain(positions[:count]),
         notes=(f"The draws come from a normal approximation at the mode; {size}.",),
-        problems=tuple(f'The normal approximation is poor: {why}. Use sampler="auto".' for why in problems),
+        findings=tuple(
+            Finding(Kind.APPROXIMATION, f'The normal approximation is poor: {why}. Use sampler="auto".')
+            for why in problems
+        ),
     )

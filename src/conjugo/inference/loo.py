@@ -62,7 +62,7 @@ def _some_rows(expr: Expr, rows: slice) -> Expr:
         """The arguments whose first axis is that of the node, if its rows depend on their rows alone."""
         if not node.variables:
             return []
-        if node.op in ir.NUMPY_FUNCTIONS or node.op == "broadcast_like":
+        if node.operation.elementwise or node.op == "broadcast_like":
             return [arg for arg in node.args if arg.ndim == node.ndim and arg.shape[0] == node.shape[0]]
         first, *others = node.args or [node]
         if node.op == "take" and node.attr == 0:

@@ -1,19 +1,14 @@
 """The settings of a fit, checked once."""
 
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from conjugo.errors import ConjugoError, unknown_name
+from conjugo.errors import ConjugoError, check_count, unknown_name
 
 SAMPLERS = ("auto", "nuts", "hmc", "gibbs", "metropolis", "laplace")
-
-
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ConjugoError(f"{name} must be a whole number of at least {least}, but it is {value!r}.")
 
 
 def entropy_of(seed: int | None) -> int:

@@ -1,221 +1,260 @@
-"""A fit that falls short runs again or runs on, within a budget of work, and says what it did.
+"""Running a strategy and, within a budget of work, trying the remedies for whatever is found wrong.
 
-Trying until a run happens to look clean would hide bias. So each fresh attempt is twice as long as the one
-before, and any divergence counts, even among draws that thinning drops. A flaw that a first run misses with
-probability p then escapes all the attempts with probability below p + p^2 + p^4 + ... A run that is only
-made longer keeps its earlier draws.
+Trying until a run happens to look clean would hide bias. So each remedy is tried once, and stays in force.
+Only running on is repeated, each time for at least twice as long, and a divergence counts even among the
+draws that thinning drops. The earlier draws become warm-up, so that a poor start is dropped and not diluted.
 """
 
 import math
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from conjugo.engines import Run
+from conjugo.engines.jumps import Jumps
 from conjugo.errors import ConjugoError
-from conjugo.inference.frozen import frozen_pairs
-from conjugo.inference.modes import UnvisitedMode
 from conjugo.inference.options import Options
-from conjugo.inference.thinning import effective_draws, thinned
+from conjugo.inference.strategies import Strategy
+from conjugo.numerics import cost
 from conjugo.results import Posterior
-from conjugo.results.diagnostics import DRIFT, ESS_LIMIT, RHAT_LIMIT
+from conjugo.results.convergence import convergence
+from conjugo.results.diagnostics import ESS_LIMIT
+from conjugo.results.findings import Kind, Remedy
 
-# The budget in operations: so many first runs, within these limits. 1e10 operations take a few seconds.
-_FIRST_RUNS, _LEAST_BUDGET, _MOST_BUDGET = 30, 1e10, 2e11
 _WIDEST_SPACING = 200
 _MOST_STORED = 2**25
+_MOST_JUDGED = 64  # columns of each kind
 _FEWEST_DRAWS = 1.5 * ESS_LIMIT  # fewer could hardly pass, however independent
-_CAREFUL = ((0.97, 2.0), (0.995, 3.0))  # acceptance rates, and about how much dearer each makes a draw
-_ENOUGH, _AIM = 0.25, 0.5  # effective draws per draw
+_AIM = 5 * ESS_LIMIT  # effective draws, at which R-hat seldom fails by chance
+_ENOUGH = 0.25  # effective draws per draw
 _LEAST_GAIN = 1.2
-_WALLED = 0.5
-_MOST_VISITS = 2
 _SEPARATE = 1.4  # one chain of four in a mode of its own gives an R-hat above 1.5
 _NEGLIGIBLE = 30.0  # in log mass
-INTERRUPTED = "Ctrl-C stopped the repair, so these are the draws from before it."
+_PILOT = 4  # times shorter than a full run
 
 
-@dataclass(frozen=True)
-class Runner:
-    """A model that is ready to sample. `run` takes settings that override the fit's own."""
+@dataclass(frozen=True, eq=False)
+class _Attempt:
+    """A run, whose last draws count once they are thinned by `spacing`. `notes` say how it came about."""
 
-    run: Callable[..., Run]
-    posterior: Callable[[Run], Posterior]
-    operations: Callable[[Run], float]  # all that a run has done, warm-up included
+    strategy: Strategy
+    run: Run
+    draws: int
+    spacing: int = 1
+    notes: tuple[str, ...] = ()
+    refined: bool = False
+
+    @cached_property
+    def kept(self) -> Run:
+        """A draw counts as diverging if any iteration since the last did."""
+        run, length = self.run, self.draws * self.spacing
+        if not run.complete or run.positions.shape[1] == self.draws:
+            return run
+        picked = np.s_[:, self.spacing - 1 - length :: self.spacing]
+        stats = {name: values[picked].copy() for name, values in run.stats.items()}
+        stats["diverging"] = run.stats["diverging"][:, -length:].reshape(-1, self.draws, self.spacing).max(2)
+        held = None if run.held is None else run.held[picked].copy()
+        return replace(run, positions=run.positions[picked].copy(), held=held, stats=stats)
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        sample = self.strategy.sample(self.kept, self.strategy.jumps)
+        notes = [*sample.notes, *self.notes]
+        if self.spacing > 1:
+            notes.append(
+                f"The chains ran {self.spacing} times as long, and one draw in {self.spacing} was kept."
+            )
+        sample = replace(
+            sample,
+            reason=self.strategy.reason,
+            notes=tuple(notes),
+            refined=self.refined,
+            spacing=self.spacing,
+        )
+        return Posterior(self.strategy.plan, sample)
+
+    def has(self, kind: Kind) -> bool:
+        return any(finding.kind is kind for finding in self.posterior.diagnostics.findings)
+
+    @property
+    def divergent_share(self) -> float:
+        return float(self.run.stats["diverging"][:, -self.draws * self.spacing :].mean())
+
+    @cached_property
+    def effective_draws(self) -> float:
+        """The smallest ESS. Chains with discrete unknowns are judged on a spread of all their columns."""
+        if self.kept.held is None:
+            return self.posterior.diagnostics.min_ess
+        parts = [
+            part[:, :, :: 1 + part.shape[2] // _MOST_JUDGED] for part in (self.kept.positions, self.kept.held)
+        ]
+        found = convergence(np.concatenate(parts, 2))
+        return float(np.fmin.reduce(np.fmin(found.ess_bulk, found.ess_tail), initial=math.inf))
+
+    @property
+    def faults(self) -> tuple[float, ...]:
+        """Lower is better, the gravest first."""
+        kinds = (Kind.UNVISITED_MODE, Kind.SEPARATE_CHAINS, Kind.TRANSIENT)
+        ok = self.posterior.diagnostics.ok
+        return not ok, *map(self.has, kinds), self.divergent_share, -np.nan_to_num(self.effective_draws)
 
 
-def _healthy_starts(run: Run) -> tuple[np.ndarray, int] | None:
-    """Starts among the other chains' draws, if some are stuck where there is no mass; and how many are."""
-    with np.errstate(all="ignore"):
-        heights = run.stats["lp"].mean(1)
-        masses = heights + np.log(run.positions.std(1)).sum(1)
-    best = int(np.where(np.isfinite(masses), masses, -np.inf).argmax())
-    gap = _NEGLIGIBLE + 3 * run.stats["lp"][best].std()
-    stray = (heights < heights[best] - gap) & (masses < masses[best] - gap)
-    if not stray.any() or run.held is not None:
-        return None
-    chains = np.resize(np.flatnonzero(~stray), len(stray))
-    return run.positions[
-        chains, np.linspace(0, run.positions.shape[1] - 1, len(stray), dtype=int)
-    ], stray.sum()
+def _start(strategy: Strategy, draws: int, seed: np.random.SeedSequence, **settings: object) -> Run:
+    if strategy.jumps:  # the step size that suits one mode may be too long for another
+        settings |= {"jumps": Jumps(list(strategy.jumps.values())), "refine": True}
+    return strategy.run(draws=draws, seed=seed, **settings)
 
 
 class _Repair:
-    """The latest attempt, and what is left of the budget."""
+    """Remedies build on the `latest` attempt, and the `best` is what the fit returns."""
 
-    def __init__(self, runner: Runner, options: Options) -> None:
-        self.options, self.runner, self.run = options, runner, runner.run()
-        self.posterior = runner.posterior(self.run)
-        self.left = min(max(_FIRST_RUNS * runner.operations(self.run), _LEAST_BUDGET), _MOST_BUDGET)
-        self.attempts, self.spacing, self.longest = 1, 1, 1
-        self.settings: dict[str, object] = {}
-        self.notes: list[str] = []
-
-    @property
-    def _divergent_share(self) -> float:
-        return float(np.mean(self.posterior.sample.stats.get("diverging", 0)))
-
-    @property
-    def diverges(self) -> bool:
-        return self._divergent_share > 0
-
-    @property
-    def hopeless(self) -> bool:
-        """No sampler can represent an improper posterior."""
-        drifts = any(DRIFT in problem for problem in self.posterior.diagnostics.problems)
-        return drifts or any(not isinstance(one, UnvisitedMode) for one in self.posterior.sample.problems)
-
-    def _widest(self, dearer: float = 1.0) -> int:
-        """The widest spacing that the budget and the memory allow."""
-        chains, _, size = self.run.positions.shape
-        size += 16 + (0 if self.run.held is None else self.run.held.shape[2])
-        iteration = (
-            dearer * self.runner.operations(self.run) / (self.run.positions.shape[1] + self.run.warmup)
+    def __init__(self, strategy: Strategy, options: Options) -> None:
+        run = _start(strategy, options.draws, np.random.SeedSequence(options.seed))
+        self.options, self.latest = (
+            options,
+            _Attempt(strategy, run, options.draws, refined=bool(strategy.jumps)),
         )
-        iterations = min(self.left / iteration, _MOST_STORED / (chains * size))
+        self.best, self.left = self.latest, cost.repair_budget(strategy.work(run))
+        self._first = self.latest
+        self._seeds = np.random.SeedSequence([options.seed, 0, 2])
+        self._tried: set[Remedy] = set()
+
+    def _widest_spacing(self) -> int:
+        """Of a further run that the budget and the memory allow."""
+        run, strategy = self.latest.run, self.latest.strategy
+        chains, length, size = run.positions.shape
+        size += 16 + (0 if run.held is None else run.held.shape[2])
+        iterations = min(
+            self.left * (length + run.warmup) / strategy.work(run), _MOST_STORED / (chains * size)
+        )
         return min(int(iterations / self.options.draws), _WIDEST_SPACING)
 
-    def _judged(self, runner: Runner, run: Run) -> Posterior:
+    def _paid(self, strategy: Strategy, run: Run, earlier: float = 0.0) -> Run:
         if not run.complete:
             raise KeyboardInterrupt
-        return runner.posterior(thinned(run, self.options.draws))
+        self.left -= strategy.work(run) - earlier
+        return run
 
-    def again(self, note: str, dearer: float, other: Runner | None = None, **settings: object) -> None:
-        """A fresh attempt. One in other coordinates replaces the latest only if it has no divergences."""
-        runner, spacing = other or self.runner, 2 * self.longest
-        if spacing > self._widest(dearer):
-            return
-        settings = {**({} if other else self.settings), **settings}
-        seed = np.random.SeedSequence([self.options.seed, 0, 2, self.attempts])
-        run = runner.run(**settings, draws=spacing * self.options.draws, seed=seed)
-        posterior = self._judged(runner, run)
-        self.attempts, self.longest = self.attempts + 1, spacing
-        self.left -= runner.operations(run)
-        if other is None or not run.stats["diverging"].any():
-            self.runner, self.run, self.posterior = runner, run, posterior
-            self.spacing, self.settings = spacing, settings
-            self.notes.append(note)
-
-    def rescue_strays(self) -> None:
-        if not self.posterior.diagnostics.ok and (found := _healthy_starts(self.run)):
-            note = f"{found[1]} of the chains stuck where the posterior has no mass, so all ran again from"
-            self.again(f"{note} the others' draws.", 1.0, starts=found[0])
-
-    def visit_modes(self) -> None:
-        """Half of the chains start in a mode that all missed. Those with no mass are then rescued in turn."""
-        for _ in range(_MOST_VISITS):
-            problems = self.posterior.sample.problems
-            if (mode := next((one for one in problems if isinstance(one, UnvisitedMode)), None)) is None:
-                return
-            starts = self.run.positions[:, -1].copy()
-            starts[::2] = mode.position
-            self.again(
-                "The chains missed a mode, so they ran again with half of them in it.", 1.0, starts=starts
-            )
-            self.rescue_strays()
-
-    def calm(self, others: Iterable[tuple[str, Runner]]) -> None:
-        """Smaller steps, then other coordinates, for as long as there are divergences."""
-        careful = _CAREFUL if self.options.target_accept is None else ()
-        for accept, dearer in careful:
-            # Where most paths still diverge they are meeting a wall, which no step size mends.
-            if self.diverges and ("target_accept" not in self.settings or self._divergent_share < _WALLED):
-                count = self.posterior.diagnostics.divergences
-                note = (
-                    f"After {count:,} divergence{'s' * (count > 1)}, the chains ran again with smaller steps"
-                )
-                self.again(f"{note} (target_accept={accept}).", dearer, target_accept=accept)
-        for words, runner in others if self.diverges and 2 * self.longest <= self._widest() else ():
-            accept = self.options.target_accept or _CAREFUL[0][0]
-            with suppress(ConjugoError):  # it found no start
-                self.again(
-                    f"After divergences, the chains ran again {words}.", 1.0, runner, target_accept=accept
-                )
-            if not self.diverges:
-                return
-
-    def _shortfall(self) -> float:
-        """The effective draws, if more would help: else infinity."""
-        options = self.options
-        total = options.chains * options.draws
-        # Chains that update their unknowns in turn move slowly, so they are always held to a higher standard.
-        swept = self.run.held is not None and options.draws >= 100
-        if swept and (effective := effective_draws(thinned(self.run, options.draws))) < _ENOUGH * total:
-            return effective
-        if not _wanted(options) or self.diverges or (found := self.posterior.diagnostics).ok:
-            return math.inf
-        if found.max_rhat > _SEPARATE:
-            return math.inf
-        return found.min_ess if found.min_ess < 2 * ESS_LIMIT or found.max_rhat > RHAT_LIMIT else math.inf
-
-    def lengthen(self) -> None:
-        """Run on. Chains that gain nothing by it are in different modes, and more would not help."""
-        before, aim = 0.0, max(_AIM * self.options.chains * self.options.draws, 2 * ESS_LIMIT)
-        while _LEAST_GAIN * before < (effective := self._shortfall()) < math.inf:
-            wanted = math.ceil(self.spacing * min(max(aim / effective, 2), 10))
-            if (spacing := min(wanted, self.spacing + self._widest(), _WIDEST_SPACING)) <= self.spacing:
-                return
-            spent = self.runner.operations(self.run)
-            run = self.run.extend((spacing - self.spacing) * self.options.draws)
-            self.posterior = self._judged(self.runner, run)
-            self.run, self.spacing, before = run, spacing, effective
-            self.longest = max(self.longest, spacing)
-            self.left -= self.runner.operations(run) - spent
-
-    def result(self) -> Posterior:
-        spaced = (
-            f"The chains ran {self.spacing} times as long as asked, and one draw in {self.spacing} was kept."
+    def _afresh(self, strategy: Strategy, note: str, **settings: object) -> _Attempt:
+        run = _start(strategy, self.options.draws, self._seeds.spawn(1)[0], **settings)
+        notes = (*self.latest.notes, note)
+        return _Attempt(
+            strategy, self._paid(strategy, run), self.options.draws, 1, notes, bool(strategy.jumps)
         )
-        plan, sample = self.posterior.plan, self.posterior.sample
-        sample = replace(sample, notes=(*sample.notes, *self.notes, *[spaced] * (self.spacing > 1)))
-        if self.run.held is not None and (frozen := frozen_pairs(plan.reduced, sample)):
-            return Posterior(plan, replace(sample, problems=(*sample.problems, *frozen)))
-        self.posterior.sample = sample
-        return self.posterior
+
+    def _continued(self, attempt: _Attempt, spacing: int) -> _Attempt:
+        strategy, run = attempt.strategy, attempt.run
+        longer = self._paid(strategy, run.extend(spacing * attempt.draws, refine=True), strategy.work(run))
+        return replace(attempt, run=longer, spacing=spacing, refined=True)
+
+    def _restart(self) -> Iterator[_Attempt]:
+        run = self.latest.kept
+        if run.held is not None or run.max_depth is None:
+            return
+        with np.errstate(all="ignore"):
+            heights = run.stats["lp"].mean(1)
+            masses = heights + np.log(run.positions.std(1)).sum(1)
+        best = int(np.where(np.isfinite(masses), masses, -np.inf).argmax())
+        gap = _NEGLIGIBLE + 3 * run.stats["lp"][best].std()
+        if (stray := (heights < heights[best] - gap) & (masses < masses[best] - gap)).any():
+            chains = np.resize(np.flatnonzero(~stray), len(stray))
+            starts = run.positions[chains, np.linspace(0, self.options.draws - 1, len(stray), dtype=int)]
+            note = f"{stray.sum()} of the chains stuck where the posterior has no mass, so all ran again."
+            yield self._afresh(self.latest.strategy, note, starts=starts)
+
+    def _jump(self) -> Iterator[_Attempt]:
+        """Half of the chains start in each mode, so that R-hat shows it if the jumps fail."""
+        findings, strategy = self.latest.posterior.diagnostics.findings, self.latest.strategy
+        found = {line: steps for finding in findings for line, steps in finding.jumps.items()}
+        if not found:
+            return
+        starts = np.repeat(self.latest.kept.positions[-1:, -1], self.options.chains, 0)
+        for at, steps in enumerate(found.values()):
+            starts[at % 2 :: 2] += steps[0]
+        note = f"Other modes lay along {len(found)} of the coordinates, so the chains ran again with jumps."
+        self._tried.discard(Remedy.JUMP)  # only new lines are ever found
+        yield self._afresh(replace(strategy, jumps={**strategy.jumps, **found}), note, starts=starts)
+
+    def _refine(self) -> Iterator[_Attempt]:
+        if not self.latest.refined:
+            count = self.latest.posterior.diagnostics.divergences
+            note = (
+                f"After divergences in {count:,} of the draws, the chains went on with unstable steps split."
+            )
+            yield self._continued(replace(self.latest, notes=(*self.latest.notes, note)), self.latest.spacing)
+
+    def _alternative(self, remedy: Remedy) -> Iterator[_Attempt]:
+        """Another strategy gets a full run only if a short pilot diverges less."""
+        draws, share = self.options.draws, self.latest.divergent_share
+        for strategy in self.latest.strategy.alternatives.get(remedy, list)():
+            try:
+                settings = {"refine": True} if remedy is Remedy.OTHER_COORDINATES else {}
+                pilot = _start(strategy, draws // _PILOT, self._seeds.spawn(1)[0], **settings)
+            except ConjugoError:  # it found no start
+                continue
+            if self._paid(strategy, pilot).stats["diverging"].mean() <= share / 2:
+                attempt = self._continued(_Attempt(strategy, pilot, draws), 1)
+                if attempt.faults < self.latest.faults:
+                    yield attempt
+
+    def _run_longer(self) -> Iterator[_Attempt]:
+        """Chains that gain nothing by it are in different modes, and more would not help."""
+        latest, total = self.latest, self.options.chains * self.options.draws
+        diagnostics, swept = latest.posterior.diagnostics, latest.run.held is not None
+        if not swept and (diagnostics.divergences or diagnostics.max_rhat > _SEPARATE):
+            return
+        aim = 2 * _ENOUGH * total if swept else _AIM
+        factor = np.clip(aim / latest.effective_draws, 2, 10)
+        spacing = min(math.ceil(latest.spacing * np.nan_to_num(factor, nan=2)), self._widest_spacing())
+        if spacing > latest.spacing:
+            longer = self._continued(latest, spacing)
+            if longer.effective_draws > min(_LEAST_GAIN * latest.effective_draws, total / 2):
+                self._tried.discard(Remedy.RUN_LONGER)
+            yield longer
+
+    def _next_remedy(self) -> Remedy | None:
+        options, latest = self.options, self.latest
+        total, remedies = options.chains * options.draws, set[Remedy]()
+        if options.rewrites and total >= _FEWEST_DRAWS:
+            remedies = {
+                remedy for finding in latest.posterior.diagnostics.findings for remedy in finding.remedies
+            }
+        # A higher standard holds for a second attempt, which had a second chance to pass by luck, and for
+        # chains that update their unknowns in turn, which move slowly.
+        swept = latest.run.held is not None and options.draws >= 100
+        if (swept or latest is not self._first) and latest.effective_draws < _ENOUGH * (
+            total if swept else min(total, 2 * _AIM)
+        ):
+            remedies.add(Remedy.RUN_LONGER)
+        if not remedies or latest.has(Kind.IMPROPER) or self._widest_spacing() < 1:
+            return None
+        return next((remedy for remedy in Remedy if remedy in remedies - self._tried), None)
+
+    def mend(self) -> None:
+        attempts: dict[Remedy, Callable[[], Iterator[_Attempt]]] = {
+            Remedy.RESTART: self._restart,
+            Remedy.JUMP: self._jump,
+            Remedy.REFINE: self._refine,
+            Remedy.POPULATION: lambda: self._alternative(Remedy.POPULATION),
+            Remedy.OTHER_COORDINATES: lambda: self._alternative(Remedy.OTHER_COORDINATES),
+            Remedy.RUN_LONGER: self._run_longer,
+        }
+        while (remedy := self._next_remedy()) is not None:
+            self._tried.add(remedy)
+            if (attempt := next(attempts[remedy](), None)) is not None:
+                self.latest = attempt
+                self.best = min(attempt, self.best, key=lambda one: one.faults)
 
 
-def _wanted(options: Options) -> bool:
-    return options.repair and options.rewrites and options.chains * options.draws >= _FEWEST_DRAWS
-
-
-def run_and_repair(runner: Runner, options: Options, others: Iterable[tuple[str, Runner]] = ()) -> Posterior:
-    """`others` are the same model in other coordinates, each with words that say how it differs."""
-    work = _Repair(runner, options)
-    if not options.repair or not work.run.complete:
-        return work.result()
+def run_and_repair(strategy: Strategy, options: Options) -> Posterior:
+    work = _Repair(strategy, options)
     try:
-        if _wanted(options):
-            work.rescue_strays()
-            work.visit_modes()
-            if work.hopeless:
-                return work.result()
-            work.calm(others)
-        work.lengthen()
-        if _wanted(options) and work.diverges and work.attempts == 1 < work.spacing:  # only the long run did
-            work.calm(others)
-            work.lengthen()
+        if options.repair and work.latest.run.complete:
+            work.mend()
     except KeyboardInterrupt:
-        work.notes.append(INTERRUPTED)
-    return work.result()
+        sample = work.best.posterior.sample
+        notes = (*sample.notes, "Ctrl-C stopped the repair, so these are the draws from before it.")
+        return Posterior(work.best.strategy.plan, replace(sample, notes=notes, interrupted=True))
+    return work.best.posterior

@@ -23,17 +23,16 @@ _PASSED_ON = (
 )
 
 
-def _method(options: Options) -> str:
-    return "nuts" if options.sampler == "auto" else options.sampler
-
-
 def engine_settings(options: Options) -> dict[str, Any]:
     """The keywords of `engines.sample`."""
-    return {"method": _method(options), **{name: getattr(options, name) for name in _PASSED_ON}}
+    method = "nuts" if options.sampler == "auto" else options.sampler
+    return {"method": method, **{name: getattr(options, name) for name in _PASSED_ON}}
 
 
 def sample_of(run: "Run", values: Mapping[str, Array], options: Options) -> Sample:
     """`values` are the parameters at the run's positions."""
     chains, length, _ = run.positions.shape
-    method = run.method_name(_method(options))
+    method = run.method
+    if run.independent:
+        method = "independent" if run.independent == chains else f"independent or {method}"
     return Sample(chains, length, options.seed, method, values, run.stats, run.complete, run.max_depth)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions import Distribution
+from conjugo.distributions import Distribution, Multinomial
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Parameter, Structure
@@ -122,7 +122,7 @@ def _with_values(structure: Structure, values: Mapping[str, Expr]) -> Structure:
 
 def _check_not_circular(term: Parameter | Observation, responses: list[Observation]) -> None:
     def is_row_total(expr: Expr) -> bool:  # as a multinomial's number of trials, which simulation keeps
-        return term.distribution.family == "Multinomial" and expr.op == "sum" and not expr.variables
+        return type(term.distribution) is Multinomial and expr.op == "sum" and not expr.variables
 
     used = set(ir.walk(term.distribution.inputs, stop=is_row_total))
     for response in responses:

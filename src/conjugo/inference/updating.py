@@ -131,4 +131,9 @@ def update(posterior: Posterior, encoder: Encoder, new: Any, options: Options) -
         notes += [POINT_ESTIMATE, "The hyperparameters keep their estimates from the old rows."]
     plan = make_plan(whole, reduce=options.rewrites, compact=compact)
     updated = fit_plan(replace(plan, rules=with_prior_rules(plan.rules, posterior.plan.rules)), options)
-    return Posterior(updated.plan, replace(updated.sample, notes=(*updated.sample.notes, *notes))), encoder
+    sample = replace(
+        updated.sample,
+        notes=(*updated.sample.notes, *notes),
+        from_point_estimate=posterior.sample.holds_estimates,
+    )
+    return Posterior(updated.plan, sample), encoder

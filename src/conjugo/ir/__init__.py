@@ -16,7 +16,6 @@ from conjugo.ir.arrays import (
 from conjugo.ir.bounds import Bounds, bounds
 from conjugo.ir.derivatives import gradient, pull_back, summed_to
 from conjugo.ir.elementwise import (
-    NUMPY_FUNCTIONS,
     Elementwise,
     absolute,
     add,
@@ -107,7 +106,7 @@ from conjugo.ir.linear_algebra import (
 )
 from conjugo.ir.linearity import is_affine, linear_positions, slope
 from conjugo.ir.numpy_protocol import call_for_numpy
-from conjugo.ir.operation import REARRANGEMENTS, Linear, Operation
+from conjugo.ir.operation import Linear, Operation
 from conjugo.ir.recurrence import Recurrence, check_not_leaked
 from conjugo.ir.reductions import add_all, cumsum, logsumexp, max, mean, min, softmax, sum
 from conjugo.ir.rewriting import leaves, rebuild, replace, substitute

@@ -15,8 +15,6 @@ from conjugo.ir.expr import OPERATIONS, Array, Expr, as_expr, broadcast_shapes, 
 from conjugo.ir.operation import Linear, Lowering, Operation
 from conjugo.ir.text import Notation, infix
 
-NUMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {}
-
 
 @dataclass(eq=False, repr=False)
 class Elementwise(Operation):
@@ -43,7 +41,6 @@ class Elementwise(Operation):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        NUMPY_FUNCTIONS[self.name] = self.function
         own = None if isinstance(self.function, np.ufunc) else self.function.__doc__
         self.__name__, self.__doc__ = self.name, self.doc or own or f"As numpy.{self.name}, for expressions."
         self.build, self.value = lambda _, *args: self(*args), self._value

@@ -11,8 +11,6 @@ from conjugo.ir.text import CALL, Notation
 
 Signed = NewType("Signed", int)  # in the type of an attribute, where `int` means at least 0
 
-REARRANGEMENTS: set[str] = set()
-
 
 class Linear(Enum):
     """The arguments in which an operation is linear, while the others are held still."""
@@ -87,8 +85,6 @@ class Operation:
     def __post_init__(self) -> None:
         if OPERATIONS.setdefault(self.name, self) is not self:
             raise ValueError(f"There is already an operation called {self.name}.")
-        if self.rearranges:
-            REARRANGEMENTS.add(self.name)
 
     def __repr__(self) -> str:
         return f"<operation {self.name}>"

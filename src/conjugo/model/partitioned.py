@@ -68,10 +68,6 @@ def is_partitioned_table(data: object) -> bool:
     return is_folder or is_partitioned(data)
 
 
-def cluster() -> Any:
-    return backend()
-
-
 def absent_inputs(structure: Structure) -> dict[str, Expr]:
     return {name: expr for name, expr in structure.inputs.items() if isinstance(expr.attr, Absent)}
 

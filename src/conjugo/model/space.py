@@ -1,6 +1,6 @@
 """The unconstrained coordinates that samplers and optimisers move in."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +27,7 @@ class Space:
         self.parameters = list(parameters)
         self.free: list[Expr] = []
         self.values: dict[str, Expr] = {}
+        self.standardised: dict[str, Expr] = {}  # the free variable of each that is location + scale * it
         self.log_jacobian = ir.constant(0)
         for parameter in self.parameters:
             support = parameter.support
@@ -41,6 +42,10 @@ class Space:
     def owners(self) -> np.ndarray:
         """For each coordinate, the position of its parameter."""
         return np.repeat(np.arange(len(self.free)), [free.size for free in self.free])
+
+    def of(self, names: Collection[str]) -> np.ndarray:
+        """Flags for the coordinates of these parameters."""
+        return np.array([parameter.name in names for parameter in self.parameters], bool)[self.owners]
 
     @cached_property
     def smallest_first(self) -> np.ndarray:

@@ -11,6 +11,7 @@ from conjugo.errors import ConjugoError
 if TYPE_CHECKING:
     from conjugo.native import Library
 
+APART = 1.1  # an R-hat that a longer run is unlikely to mend
 _BLOCK_VALUES = 1 << 17  # a megabyte of draws at a time stays in cache
 _DIRECT_LAGS = 512  # beyond this many autocovariances, an FFT is quicker than summing each
 _VALUES_PER_THREAD = 1 << 18

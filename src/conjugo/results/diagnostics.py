@@ -1,43 +1,70 @@
 """Whether draws can be trusted and, if not, what is wrong and what to try, in plain words."""
 
-import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from conjugo.results.convergence import Convergence, convergence
+from conjugo.results.convergence import APART, Convergence
+from conjugo.results.findings import Finding, Kind
+from conjugo.results.label_switching import follow_labels
 
 RHAT_LIMIT = 1.01
 ESS_LIMIT = 400.0
-DRIFT = "drift to enormous values"
 _FEW_COLUMNS, _MANY_COLUMNS = 100, 1000  # the allowance for chance is phased in between these
 _HEALTHY_ESS = 1000.0  # of four chains or fewer; in proportion for more
 _FALSE_ALARMS = 0.01
 _LARGE = 1e12  # suspicious in a column that has not converged
 _ENORMOUS = 1e150  # suspicious in any column: its square is about to overflow
 _LOW_BFMI = 0.3
-_MOST_SCALARS, _MOST_TOGETHER = 12, 4  # searched for components that were declared one by one
-_APART = 1.1  # an R-hat that a longer run is unlikely to mend
-_MOST_COMPONENTS = 50  # sorting a longer axis would hide a stuck element among the others
+_OUTLYING = 30.0  # interquartile ranges of the log density, which has exponential tails at worst
+
+_INCOMPLETE = "Sampling stopped early, so the draws are incomplete. Fit again and let it finish."
+_TOO_FEW = "There are too few draws to check convergence. Ask for more, as in m.fit(draws=1000)."
+
+
+@dataclass(frozen=True)
+class Context:
+    """What advice must allow for, so that it neither repeats a repair nor blames what cannot be."""
+
+    refined: bool = False  # whether unstable steps were split already
+    spacing: int = 1  # iterations for each draw
+    proper: bool = False  # whether every prior is, and there are no added terms
 
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """The verdict on a fit. `problems` is empty exactly when it is `ok`."""
+    """The verdict on a fit. `problems` words the `findings`, and is empty exactly when it is `ok`."""
 
     ok: bool
     max_rhat: float
     min_ess: float
     divergences: int
     problems: list[str] = field(default_factory=list)
+    findings: tuple[Finding, ...] = field(default=(), compare=False, repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        findings: Sequence[Finding],
+        max_rhat: float = 1.0,
+        min_ess: float = math.inf,
+        divergences: int = 0,
+    ) -> "Diagnostics":
+        return cls(
+            not findings, max_rhat, min_ess, divergences, [one.text for one in findings], tuple(findings)
+        )
 
     @classmethod
     def exact(cls) -> "Diagnostics":
         """For an answer that is exact, or is drawn independently."""
-        return cls(ok=True, max_rhat=1.0, min_ess=math.inf, divergences=0)
+        return cls.of(())
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "findings"}
 
     def __str__(self) -> str:
         if self.min_ess == math.inf:
@@ -59,46 +86,46 @@ def diagnose(
     max_depth: int | None,
     complete: bool,
     discrete: np.ndarray | None = None,
-    extra: Sequence[str] = (),
+    extra: Sequence[Finding] = (),
     relabelled: Sequence[str] = (),
+    context: Context = Context(),
 ) -> Diagnostics:
     """Judge draws shaped (chain, draw, column), whose columns have names such as `alpha[AITKIN]`.
 
-    `stats` may hold `diverging`, `energy` and `tree_depth`, shaped (chain, draw). `discrete` flags columns
-    that may rightly be constant, `extra` lists further problems, and `relabelled` is from `label_switching`.
+    `stats` may hold `lp`, `diverging`, `energy` and `tree_depth`, shaped (chain, draw). `discrete` flags
+    columns that may rightly be constant, `extra` has further findings, and `relabelled` is from
+    `label_switching`.
     """
     ess = np.fmin(measures.ess_bulk, measures.ess_tail)
     divergences = int(np.count_nonzero(stats.get("diverging", 0)))
-    problems = [_divergence_problem(names, draws, stats["diverging"])] if divergences else []
+    found = [] if complete else [Finding(Kind.INCOMPLETE, _INCOMPLETE)]
+    if divergences:
+        found.append(_divergences(names, draws, stats["diverging"], context))
     if draws.shape[1] < 4 or not len(draws):
-        problems.append(
-            "There are too few draws to check convergence. Ask for more, as in m.fit(draws=1000)."
-        )
+        found.append(Finding(Kind.TOO_FEW_DRAWS, _TOO_FEW))
     else:
         disagree, scarce = _beyond_limits(names, len(draws), measures.rhat, ess)
-        problems += _value_problems(names, draws, discrete, disagree | scarce)
-        problems += [_label_problem(relabelled)] if relabelled else []
+        found += _bad_values(names, draws, discrete, disagree | scarce, context)
         if relabelled:
+            found.append(_switched_labels(relabelled))
             switched = np.array([_variable(name) in relabelled for name in names], dtype=bool)
-            unexplained = ~switched & ~_follow_labels(draws, switched, disagree & ~switched)
+            unexplained = ~switched & ~follow_labels(draws, switched, disagree & ~switched)
             disagree, scarce = disagree & unexplained, scarce & unexplained
-        problems += _mixing_problems(names, draws.shape[1], measures.rhat, ess, disagree, scarce)
-        problems += _explanations(stats, max_depth) if problems else []
-    if not complete:
-        problems.insert(
-            0, "Sampling stopped early, so the draws are incomplete. Fit again and let it finish."
-        )
-    problems += extra
+        found += _poor_mixing(names, draws.shape[1] * context.spacing, measures.rhat, ess, disagree, scarce)
+        found += _transient(stats)
+        found += _explanations(stats, max_depth) if found else []
+    found += extra
     max_rhat, min_ess = np.fmax.reduce(measures.rhat, initial=np.nan), np.fmin.reduce(ess, initial=np.nan)
-    if not problems and np.isnan(min_ess):
+    if not found and np.isnan(min_ess):
         if not len(names):
             return Diagnostics.exact()
-        problems.append(
+        text = (
             f"The draws of {_worst(names, np.isnan(ess))} never move, and nothing else is sampled. The data "
             "may allow only these values, or the chains may be unable to reach others one change at a time. "
             "If other values are possible, write the model so that single values can change."
         )
-    return Diagnostics(not problems, float(max_rhat), float(min_ess), divergences, problems)
+        found.append(Finding(Kind.STUCK, text, _variables(names, np.isnan(ess))))
+    return Diagnostics.of(found, float(max_rhat), float(min_ess), divergences)
 
 
 def limits(columns: int, chains: int) -> tuple[float, float]:
@@ -122,56 +149,6 @@ def limits(columns: int, chains: int) -> tuple[float, float]:
         RHAT_LIMIT + share * max(0.0, math.sqrt(1 + chance * halves / healthy) - RHAT_LIMIT),
         ESS_LIMIT * math.exp(shortfall * math.sqrt(10 / ESS_LIMIT)),
     )
-
-
-def label_switching(variables: Mapping[str, np.ndarray]) -> list[str]:
-    """The variables, shaped (chain, draw, ...), whose chains agree only once each draw is sorted."""
-    found = {name for name, draws in variables.items() if _is_relabelled(np.asarray(draws))}
-    found |= _swapped_scalars({name: draws for name, draws in variables.items() if np.ndim(draws) == 2})
-    return [name for name in variables if name in found]
-
-
-def _swapped_scalars(scalars: Mapping[str, np.ndarray]) -> set[str]:
-    """Those that are relabelled when a few are taken together as a vector, as mu1 and mu2 may be."""
-    suspects = [name for name, draws in scalars.items() if convergence(draws[..., None]).rhat[0] > _APART]
-    found: set[str] = set()
-    for size in range(2, _MOST_TOGETHER + 1):
-        for group in itertools.combinations(suspects[:_MOST_SCALARS], size):
-            if found.isdisjoint(group) and _is_relabelled(np.stack([scalars[name] for name in group], -1)):
-                found.update(group)
-    return found
-
-
-def _follow_labels(draws: np.ndarray, switched: np.ndarray, suspects: np.ndarray) -> np.ndarray:
-    """Which suspect columns, such as mixture weights, agree among chains that number the components alike."""
-    following, labels = suspects.copy(), draws[:, :, switched]
-    if not suspects.any() or not switched.any():
-        return np.zeros_like(suspects)
-    groups: list[list[int]] = []
-    for chain in range(len(draws)):
-        for group in [*groups, []]:
-            if not (convergence(labels[[*group, chain]]).rhat > _APART).any():
-                groups += [] if group else [group]
-                group.append(chain)
-                break
-    for group in groups:
-        following[suspects] &= ~(convergence(draws[group][:, :, suspects]).rhat > _APART)
-    return following
-
-
-def _is_relabelled(draws: np.ndarray) -> bool:
-    def rhats(values: np.ndarray) -> np.ndarray:
-        return convergence(values.reshape(*values.shape[:2], -1)).rhat
-
-    axes = [axis for axis in range(2, draws.ndim) if 2 <= draws.shape[axis] <= _MOST_COMPONENTS]
-    if not axes or not draws.size:
-        return False
-    before = rhats(draws)
-    if np.count_nonzero(before > _APART) < 2:  # a swap moves at least two elements
-        return False
-    # Sorting also helps slow exchangeable elements a little, so it must remove nearly all the disagreement.
-    agreed = 1 + min(0.05, (np.nanmax(before) - 1) / 10)
-    return any(not (rhats(np.sort(draws, axis=axis)) > agreed).any() for axis in axes)
 
 
 def _variable(name: str) -> str:
@@ -221,80 +198,109 @@ def _worst(
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 
-def _value_problems(
-    names: Sequence[str], draws: np.ndarray, discrete: np.ndarray | None, unconverged: np.ndarray
-) -> list[str]:
+def _variables(names: Sequence[str], flagged: np.ndarray) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_variable(names[column]) for column in np.flatnonzero(flagged).tolist()))
+
+
+def _bad_values(
+    names: Sequence[str],
+    draws: np.ndarray,
+    discrete: np.ndarray | None,
+    unconverged: np.ndarray,
+    context: Context,
+) -> Iterator[Finding]:
     lowest, highest = draws.min(axis=(0, 1)).astype(float), draws.max(axis=(0, 1)).astype(float)
     magnitude = np.maximum(-lowest, highest)
     finite = np.isfinite(magnitude)
-    frozen = finite & (lowest == highest)
+    stuck = finite & (lowest == highest)
     if discrete is not None:
-        frozen &= ~np.asarray(discrete, dtype=bool)
-    drifting = finite & (magnitude > np.where(unconverged, _LARGE, _ENORMOUS))
-    problems = []
+        stuck &= ~np.asarray(discrete, dtype=bool)
+    drifting = finite & (magnitude > np.where(unconverged & (not context.proper), _LARGE, _ENORMOUS))
     if not finite.all():
-        problems.append(
+        text = (
             f"Some draws of {_worst(names, ~finite)} are NaN or infinite. Look for an overflow, a division "
             "by zero or the log of a negative number, and use tighter priors."
         )
+        yield Finding(Kind.NOT_FINITE, text, _variables(names, ~finite))
     if drifting.any():
-        problems.append(
-            f"The draws of {_worst(names, drifting, magnitude, 'up to {:.0e}')} {DRIFT}, so "
-            "the posterior may be improper. Give proper, tighter priors to whatever the data do not pin down."
+        cause = "which very heavy tails allow" if context.proper else "so the posterior may be improper"
+        text = (
+            f"The draws of {_worst(names, drifting, magnitude, 'up to {:.0e}')} drift to enormous values, "
+            f"{cause}. Give tighter priors to whatever the data do not pin down."
         )
-    if frozen.any():
-        problems.append(
-            f"The draws of {_worst(names, frozen)} never move, so they say nothing about uncertainty. Look "
-            "for a scale that collapses to zero or a jump in the density, or try m.fit(target_accept=0.95)."
+        yield Finding(Kind.NOT_FINITE if context.proper else Kind.IMPROPER, text, _variables(names, drifting))
+    if stuck.any():
+        text = (
+            f"The draws of {_worst(names, stuck)} never move, so they say nothing about uncertainty. Look "
+            "for a scale that collapses to zero or a jump in the density."
         )
-    return problems
+        yield Finding(Kind.STUCK, text, _variables(names, stuck))
 
 
-def _label_problem(relabelled: Sequence[str]) -> str:
-    return (
+def _switched_labels(relabelled: Sequence[str]) -> Finding:
+    text = (
         f"The chains find the same components of {', '.join(relabelled)} but number them differently (label "
         "switching), so summaries of single components mean nothing. Declare what tells the components "
         "apart, such as their means, as one vector with ordered=True."
     )
+    return Finding(Kind.LABEL_SWITCHING, text, tuple(relabelled))
 
 
-def _mixing_problems(
+def _poor_mixing(
     names: Sequence[str],
     length: int,
     rhat: np.ndarray,
     ess: np.ndarray,
     disagree: np.ndarray,
     scarce: np.ndarray,
-) -> list[str]:
-    problems = []
-    far_apart = bool((rhat[disagree] > _APART).any())
+) -> Iterator[Finding]:
+    """`length` is how long each chain has run, so that the advice is to go beyond it."""
+    far_apart = bool((rhat[disagree] > APART).any())
     if disagree.any():
-        remedy = (
-            "The posterior may have several modes, or the data may not identify these: try tighter priors, "
-            "or remove redundant parameters."
-            if far_apart
-            else f"Run longer, as in m.fit(draws={4 * length})."
-        )
+        advice = f"Run longer, as in m.fit(draws={4 * length})."
+        if far_apart:
+            advice = (
+                "The posterior may have several modes, or the data may not identify these: try tighter "
+                "priors, or remove redundant parameters."
+            )
         worst = _worst(names, disagree, rhat, "R-hat {:.3f}")
-        problems.append(f"The chains disagree about {worst}; R-hat should be at most {RHAT_LIMIT}. {remedy}")
+        text = f"The chains disagree about {worst}; R-hat should be at most {RHAT_LIMIT}. {advice}"
+        yield Finding(
+            Kind.SEPARATE_CHAINS if far_apart else Kind.HIGH_RHAT, text, _variables(names, disagree)
+        )
     if scarce.any():
         factor = min(10, math.ceil(2 * ESS_LIMIT / ess[scarce].min()))
-        remedy = "Make the chains agree first, then run longer" if far_apart else "Run longer"
-        problems.append(
+        advice = "Make the chains agree first, then run longer" if far_apart else "Run longer"
+        text = (
             f"There are too few effective draws of {_worst(names, scarce, -ess, 'ESS {:.0f}')}; reliable "
-            f"intervals need {ESS_LIMIT:.0f}. {remedy}, as in m.fit(draws={factor * length})."
+            f"intervals need {ESS_LIMIT:.0f}. {advice}, as in m.fit(draws={factor * length})."
         )
-    return problems
+        yield Finding(Kind.LOW_ESS, text, _variables(names, scarce))
 
 
-def _divergence_problem(names: Sequence[str], draws: np.ndarray, diverging: np.ndarray) -> str:
+def _transient(stats: Mapping[str, np.ndarray]) -> Iterator[Finding]:
+    """A few draws from before a chain arrived hardly move R-hat, which uses ranks, but they ruin an sd."""
+    if "lp" in stats and np.isfinite(stats["lp"]).all():
+        low, high = np.quantile(stats["lp"], [0.25, 0.75])
+        if (late := stats["lp"][:, 0] < low - _OUTLYING * max(high - low, 1.0)).any():
+            text = (
+                f"{late.sum()} of the chains had not reached the others when the draws began. Warm up for "
+                "longer, as in m.fit(warmup=2000)."
+            )
+            yield Finding(Kind.TRANSIENT, text)
+
+
+def _divergences(names: Sequence[str], draws: np.ndarray, diverging: np.ndarray, context: Context) -> Finding:
     diverging = np.asarray(diverging, dtype=bool)
+    advice = "Try m.fit(target_accept=0.95); if divergences remain, non-centre group effects"
+    if context.refined:
+        advice = "Much smaller steps did not help. Remove any jump or hard limit from the density"
     place = _divergence_place(names, draws, diverging)
-    return (
+    text = (
         f"{diverging.sum():,} of {_counted(diverging.size, 'draw')} diverged{place}, so part of the "
-        "posterior may have been missed. Try m.fit(target_accept=0.95); if divergences remain, non-centre "
-        "group effects or use tighter priors on scales."
+        f"posterior may have been missed. {advice}, or use tighter priors on scales."
     )
+    return Finding(Kind.DIVERGENCES, text)
 
 
 def _divergence_place(names: Sequence[str], draws: np.ndarray, diverging: np.ndarray) -> str:
@@ -313,7 +319,7 @@ def _divergence_place(names: Sequence[str], draws: np.ndarray, diverging: np.nda
     return f", mostly where {names[columns[worst]]} is {'low' if shifts[worst] < 0 else 'high'}"
 
 
-def _explanations(stats: Mapping[str, np.ndarray], max_depth: int | None) -> list[str]:
+def _explanations(stats: Mapping[str, np.ndarray], max_depth: int | None) -> list[Finding]:
     """Signs that explain poor draws, though alone they do not make the draws wrong."""
     found = []
     if "energy" in stats:
@@ -332,4 +338,4 @@ def _explanations(stats: Mapping[str, np.ndarray], max_depth: int | None) -> lis
                 f"{saturated:.0%} of draws reached the maximum tree depth of {max_depth}, a sign of strongly "
                 "correlated or weakly identified parameters. Centre the predictors or use tighter priors."
             )
-    return found
+    return [Finding(Kind.EXPLANATION, text) for text in found]

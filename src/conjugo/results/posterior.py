@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,12 +13,13 @@ from conjugo.ir import Array, Expr
 from conjugo.model import element_names
 from conjugo.reduce import Plan
 from conjugo.reduce.discrete.elimination import is_discrete
-from conjugo.results.convergence import convergence
-from conjugo.results.diagnostics import Diagnostics, diagnose, label_switching
+from conjugo.results.convergence import APART, convergence
+from conjugo.results.diagnostics import Context, Diagnostics, diagnose
+from conjugo.results.findings import Finding
+from conjugo.results.label_switching import label_switching
 from conjugo.results.marginal import Marginal
 from conjugo.results.restoring import draw_in_blocks
 
-# Saved fits are recognised by these words among their notes.
 POINT_ESTIMATE = "This posterior rests on a point estimate, so it may understate the uncertainty."
 
 
@@ -35,15 +36,16 @@ class Sample:
     complete: bool = True
     max_depth: int | None = None
     notes: tuple[str, ...] = ()  # what was done, beyond the plan
-    problems: tuple[str, ...] = ()  # what the method itself found wrong
+    findings: tuple[Finding, ...] = ()  # what the method itself found wrong
+    reason: str = ""  # for the choice of method
+    from_point_estimate: bool = False
+    refined: bool = False  # whether NUTS split its unstable steps
+    spacing: int = 1  # iterations for each draw
+    interrupted: bool = False  # whether Ctrl-C stopped a repair
 
     @property
     def count(self) -> int:
         return self.chains * self.length
-
-    @property
-    def from_point_estimate(self) -> bool:
-        return POINT_ESTIMATE in self.notes
 
     @property
     def approximate(self) -> bool:
@@ -120,7 +122,7 @@ class Posterior:
         """Judged on the sampled variables. Each of the others is drawn exactly, given these."""
         sample, marginals = self.sample, [self.marginal(name) for name in self.plan.sampled]
         if not marginals:
-            return replace(Diagnostics.exact(), ok=not sample.problems, problems=list(sample.problems))
+            return Diagnostics.of(sample.findings)
         names: list[str] = []
         columns, discrete = [], []
         for marginal in marginals:
@@ -133,7 +135,10 @@ class Posterior:
             discrete += [marginal.discrete] * columns[-1].shape[2]
         draws = np.concatenate(columns, axis=2, dtype=float)
         measures = convergence(draws)
-        disagree = (measures.rhat > 1.1).any()
+        disagree = (measures.rhat > APART).any()
+        proper = not self.model.factors and all(
+            one.distribution.proper for one in self.model.parameters.values()
+        )
         return diagnose(
             names,
             draws,
@@ -142,6 +147,7 @@ class Posterior:
             max_depth=sample.max_depth,
             complete=sample.complete,
             discrete=np.array(discrete),
-            extra=sample.problems,
+            extra=sample.findings,
+            context=Context(sample.refined, sample.spacing, proper),
             relabelled=label_switching({m.name: m.draws for m in marginals}) if disagree else (),
         )

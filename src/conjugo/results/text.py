@@ -12,6 +12,7 @@ from conjugo.results.summary import format_table, table_cells
 
 _METHODS = {
     "grid": "Metropolis-Hastings from an adaptive grid",
+    "mixture": "Metropolis-Hastings from a fitted mixture",
     "independent": "Metropolis-Hastings from a normal fit",
     "independent or nuts": "NUTS or, in some chains, Metropolis-Hastings from a normal fit",
     "nuts": "NUTS",
@@ -68,6 +69,8 @@ def account(posterior: Posterior) -> list[str]:
     if plan.sampled:
         method = _METHODS.get(sample.method, sample.method)
         lines.append(f"Draws: {sample.chains} x {sample.length} by {method}, seed {sample.entropy}.")
+        if sample.reason:
+            lines.append(f"Why: {sample.reason}.")
     return [*lines, *sample.notes]
 
 

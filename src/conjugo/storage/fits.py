@@ -18,6 +18,8 @@ from conjugo.model.encoding import Encoder
 from conjugo.reduce import Plan
 from conjugo.results import Diagnostics, Posterior, Sample
 from conjugo.results.categories import observed_numbers
+from conjugo.results.findings import Finding, Kind
+from conjugo.results.posterior import POINT_ESTIMATE
 from conjugo.storage import netcdf
 from conjugo.storage.expressions import GraphReader, GraphWriter
 from conjugo.storage.families import read_distribution, write_distribution
@@ -104,6 +106,13 @@ def _working(posterior: Posterior) -> list[Array]:
     return list(posterior.values(working_names(posterior.plan)).values())
 
 
+def _findings_record(findings: tuple[Finding, ...]) -> Record:
+    return {
+        "problems": [finding.text for finding in findings],
+        "findings": [{"kind": finding.kind.name, "variables": finding.variables} for finding in findings],
+    }
+
+
 def _describe(saved: Saved) -> tuple[Record, Array]:
     """The document, but for the places of the draws, and the numbers that it cites."""
     posterior, graph = saved.posterior, GraphWriter()
@@ -128,10 +137,11 @@ def _describe(saved: Saved) -> tuple[Record, Array]:
             "complete": sample.complete,
             "max_depth": sample.max_depth,
             "notes": sample.notes,
-            "problems": sample.problems,
+            **_findings_record(sample.findings),
+            "reason": sample.reason,
             "working": [graph.numbers.add(values) for values in _working(posterior)],
         },
-        "diagnostics": asdict(posterior.diagnostics),
+        "diagnostics": posterior.diagnostics.as_json() | _findings_record(posterior.diagnostics.findings),
         "settings": saved.settings,
         "encoder": saved.encoder,
     }
@@ -195,9 +205,19 @@ def _read_plan(record: Record, model: Structure) -> PlanRecord:
     return PlanRecord(status, words[0], words[1], flag(record["rewritten"]))
 
 
+def _read_findings(record: Record) -> tuple[Finding, ...]:
+    """Version 1 has only their words."""
+    problems = texts(record["problems"])
+    described = record.get("findings", [{"kind": "OTHER", "variables": []}] * len(problems))
+    return tuple(
+        Finding(Kind.__members__.get(text(one["kind"]), Kind.OTHER), problem, tuple(texts(one["variables"])))
+        for problem, one in zip(problems, described, strict=True)
+    )
+
+
 def _read_diagnostics(record: Record) -> Diagnostics:
     figures = float(record["max_rhat"]), float(record["min_ess"]), whole(record["divergences"])
-    return Diagnostics(flag(record["ok"]), *figures, texts(record["problems"]))
+    return Diagnostics(flag(record["ok"]), *figures, texts(record["problems"]), _read_findings(record))
 
 
 def _checked_draws(values: Array, symbol: Expr) -> Array:
@@ -238,7 +258,9 @@ def _read_sample(
         complete=flag(record["complete"]),
         max_depth=None if record["max_depth"] is None else whole(record["max_depth"]),
         notes=tuple(texts(record["notes"])),
-        problems=tuple(texts(record["problems"])),
+        findings=_read_findings(record),
+        reason=text(record.get("reason", "")),
+        from_point_estimate=POINT_ESTIMATE in record["notes"],  # the format marks it by this note
     )
     return sample, shown
 

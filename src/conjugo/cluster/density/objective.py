@@ -12,6 +12,7 @@ from conjugo.cluster.density.share import Block
 from conjugo.cluster.density.team import Team
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.search import Mode, Objective
+from conjugo.inference.survey.geometry import Geometry
 from conjugo.ir import Array
 from conjugo.model import Structure
 from conjugo.numerics.hessian import LARGEST_BORDER
@@ -92,6 +93,9 @@ class RowObjective(Objective):
     @cached_property
     def _exact(self) -> Hessian | None:
         return self.rows.hessian() if self.space.dimension else None
+
+    def searchable(self, model: Structure, geometry: Geometry) -> None:
+        """A search by single points would take thousands of round trips."""
 
     def values(self, positions: Array) -> Array:
         return self.rows.many(positions)[0]

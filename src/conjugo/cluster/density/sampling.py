@@ -11,28 +11,36 @@ import numpy as np
 from conjugo.cluster.binding import row_terms
 from conjugo.cluster.density.objective import RowObjective
 from conjugo.engines import Run, StartError
-from conjugo.engines.batched import BatchedTarget, NormalFit
+from conjugo.engines.batched import BatchedTarget
 from conjugo.errors import ConjugoError
 from conjugo.inference.estimates.coordinates import Coordinates, location_and_scale
-from conjugo.inference.estimates.guesses import may_have_several_modes
 from conjugo.inference.estimates.hierarchy import parents
 from conjugo.inference.laplace import laplace_sample
 from conjugo.inference.options import Options
-from conjugo.inference.repair import Runner, run_and_repair
+from conjugo.inference.repair import run_and_repair
 from conjugo.inference.runs import engine_settings, sample_of
-from conjugo.inference.starts import start_error
-from conjugo.inference.tails import distant_problems
+from conjugo.inference.start_errors import start_error
+from conjugo.inference.strategies import Strategy
+from conjugo.inference.survey.geometry import geometry_of
+from conjugo.inference.survey.impropriety import improper_ray
 from conjugo.model import Structure
+from conjugo.numerics import cost
+from conjugo.numerics.normal import NormalFit
 from conjugo.numerics.optimiser import Spread, Summit
 from conjugo.reduce import Plan
-from conjugo.results import Posterior
+from conjugo.results import Posterior, Sample
+from conjugo.results.findings import Finding, Kind, Remedy
 
 _LARGEST_DENSE = 1000  # dimensions; a step with a larger dense metric costs more than a round trip
 _PROBES = 32
 _MOST_CENTRED = 60  # gradients; a longer climb in the scales is on its way down a funnel
 # Limits on the variance of log(posterior / normal law) under that law, which grows with each dimension.
 _CLOSE, _CLOSE_EACH, _USELESS = 0.5, 0.01, 1e3
-_TRIP_OPERATIONS, _ROW_OPERATIONS = 3e6, 30  # for the repair's budget: a chain's part in a trip, and a row
+_ROW_WORK = 30
+_UNSCANNED = (
+    "{} may have narrow modes, and partitioned rows are not searched for them. Fit a sample of the rows "
+    "first, such as frame.sample(frac=0.01).compute(), to see where they lie."
+)
 
 
 class _Chart(NamedTuple):
@@ -90,21 +98,21 @@ def _root(spread: Spread) -> np.ndarray:
 
 def _from_laplace(model: Structure, chart: _Chart, options: Options) -> dict[str, Any]:
     """The starts and the metric. Chains that all began at one mode of several would hide the others."""
-    if chart.misfit > _USELESS or may_have_several_modes(model, joint=True):
+    if chart.misfit > _USELESS or not geometry_of(model).regular:
         return {}
     mode, spread = chart.summit.position, chart.summit.spread
     steps = spread.draw(options.chains, np.random.default_rng([options.seed, 0, 1]))[0]
-    normal = NormalFit(mode, _root(spread), chart.close) if len(mode) <= _LARGEST_DENSE else None
-    return {"starts": mode + steps, "normal": normal}
+    normal = NormalFit.of(mode, _root(spread)) if len(mode) <= _LARGEST_DENSE else None
+    return {"starts": mode + steps, "normal": normal, "close": chart.close}
 
 
-def _runner(plan: Plan, chart: _Chart, options: Options, notes: tuple[str, ...] = ()) -> Runner:
+def _strategy(plan: Plan, chart: _Chart, options: Options, words: str) -> Strategy:
     model, rows, space = plan.model, chart.objective.rows, chart.objective.space
     target = BatchedTarget(rows.many, space.dimension)
     rows.team.stopped = target.stopped
     usual = engine_settings(options) | _from_laplace(model, chart, options)
     usual["independent"] = options.rewrites
-    work = _TRIP_OPERATIONS + _ROW_OPERATIONS * sum(term.inputs[-1].size for term in row_terms(model))
+    work = cost.ROUND_TRIP + _ROW_WORK * sum(term.inputs[-1].size for term in row_terms(model))
 
     def run(**settings: Any) -> Run:
         try:
@@ -113,13 +121,19 @@ def _runner(plan: Plan, chart: _Chart, options: Options, notes: tuple[str, ...] 
             values = space.constrain(error.point[None])
             raise start_error(model, {name: draws[0] for name, draws in values.items()}) from None
 
-    def posterior(run: Run) -> Posterior:
+    def sample(run: Run, _jumps: object) -> Sample:
         positions = run.positions.reshape(-1, space.dimension)
-        sample = sample_of(run, space.constrain(positions), options)
-        problems = distant_problems(model, space, chart.objective.values, positions) if run.complete else ()
-        return Posterior(plan, replace(sample, notes=notes, problems=problems))
+        findings = improper_ray(model, space, chart.objective.values, positions) if run.complete else ()
+        return replace(sample_of(run, space.constrain(positions), options), findings=findings + unscanned)
 
-    return Runner(run, posterior, lambda run: run.gradient_evaluations * work)
+    names = tuple(sorted(geometry_of(model).narrow_parameters))
+    unscanned = (
+        (Finding(Kind.UNFINISHED_SEARCH, _UNSCANNED.format(", ".join(names)), names),) if names else ()
+    )
+    reason = (
+        f"the rows stay on the workers, {words}" if space.standardised else "the rows stay on the workers"
+    )
+    return Strategy(plan, reason, run, sample, lambda run: run.gradient_evaluations * work)
 
 
 def sample_rows(plan: Plan, options: Options) -> Posterior:
@@ -132,12 +146,14 @@ def sample_rows(plan: Plan, options: Options) -> Posterior:
     if options.sampler == "laplace":
         return Posterior(plan, laplace_sample(plan, options))
 
-    def others() -> Iterator[tuple[str, Runner]]:
+    def others() -> Iterator[Strategy]:
         for words, chart in rest:
             first.objective.rows.team.close()
-            yield words, _runner(plan, chart, options)
+            yield _strategy(plan, chart, options, words)
 
     with ExitStack() as stack:
         (words, first), *rest = _charts(plan.model, options, stack)
-        notes = (f"The chains began {words}.",) if first.objective.space.standardised else ()
-        return run_and_repair(_runner(plan, first, options, notes), options, others())
+        strategy = replace(
+            _strategy(plan, first, options, words), alternatives={Remedy.OTHER_COORDINATES: others}
+        )
+        return run_and_repair(strategy, options)

@@ -19,10 +19,10 @@ from conjugo.cluster.connection import current_client, explained_losses, schedul
 from conjugo.cluster.density.share import Recipe, Share
 from conjugo.cluster.density.sums import grand_total
 from conjugo.cluster.rows import PartitionedRows, changed_error
-from conjugo.engines.chain import StoppedError
 from conjugo.errors import ConjugoError
 from conjugo.model import Space, Structure
 from conjugo.model.partitioned import absent_inputs, row_source
+from conjugo.numerics.targets import StoppedError
 
 _POLL_SECONDS = 0.5
 _RECOUNT_SECONDS = 5.0  # between looks for workers that have joined

@@ -7,8 +7,8 @@ from typing import Protocol
 import numpy as np
 
 from conjugo.engines.discrete.kernels import layout as at
-from conjugo.engines.targets import Instance
 from conjugo.native import load_library
+from conjugo.numerics.targets import Instance
 
 TUNING_SWEEPS = 250  # fewer than the shortest default warm-up
 _FIRST_JUMP = 100.0

@@ -8,8 +8,8 @@ import numpy as np
 
 from conjugo.engines.discrete import Sweep, Update
 from conjugo.engines.gibbs.kernels import layout as at
-from conjugo.engines.targets import Instance
 from conjugo.native import load_library
+from conjugo.numerics.targets import Instance
 
 _FIRST_JUMP = 0.3
 

@@ -24,8 +24,9 @@ METROPOLIS, INDEPENDENT, NUTS, HMC = range(4)  # the first two propose a point; 
     DIVERGED,  # 0, UNSTABLE or OUTSIDE
     ROW,  # where the next draw is recorded
     EVALUATIONS,
+    REFINING,  # whether NUTS splits the steps whose energy error is large
     COUNTS,
-) = range(17)
+) = range(18)
 DENSE = -1
 UNSTABLE, OUTSIDE = 1, 2  # the energy error blew up; the path left the support
 
@@ -40,9 +41,9 @@ UNSTABLE, OUTSIDE = 1, 2  # the energy error blew up; the path left the support
     TREE_WEIGHT,
     SUBTREE_WEIGHT,
     ACCEPT_SUM,
-    CURRENT,  # the chain's own point; a subtree's candidate and the two edges follow it
+    CURRENT,  # the chain's own point; then a subtree's candidate, the two edges and a spare point
 ) = range(10)
-POINTS = 4
+POINTS = 5
 
 # A point: two numbers, then position, gradient, whitened gradient and momentum. For independent proposals,
 # the chain's own point has their centre in place of its whitened gradient.
@@ -60,24 +61,11 @@ STAT_COUNT = len(STATS)
     BETWEEN_CONTEXT,
     HELD_STATE,
     HELD_SIZE,
+    JUMPS,  # see `engines.jumps`
+    JUMP_STEPS,
     POSITIONS_OUT,
     GRADIENTS_OUT,
     STATS_OUT,
     HELD_OUT,
     LINKS,
-) = range(12)
-
-# The rows of the climber's workspace; two more follow for each remembered step.
-(
-    CLIMB_POSITION,
-    CLIMB_SCALE,
-    BEST_POSITION,
-    BEST_SCALE,
-    CLIMB_GRADIENT,
-    TRIAL_POSITION,
-    TRIAL_GRADIENT,
-    DIRECTION,
-    MOVED,
-    FELT,
-    CLIMB_ROWS,
-) = range(11)
+) = range(14)

@@ -10,9 +10,10 @@ from typing import Any
 from numba import int64
 
 from conjugo.engines.kernels import layout as at
-from conjugo.engines.kernels.random import fill_normal, uniform
-from conjugo.engines.kernels.vectors import add_scaled, apply_metric, copy, dot
+from conjugo.engines.kernels.metric import apply_metric
 from conjugo.native.export import kernel, shifted, summing_kernel
+from conjugo.numerics.kernels.random import fill_normal, uniform
+from conjugo.numerics.kernels.vectors import add_scaled, copy, dot
 
 DIVERGENT_ERROR = 1000.0  # Stan's threshold on the energy error
 LARGEST_LOG_WEIGHT = 600.0  # keeps sums of weights finite; only a chain far from its target gets near it
@@ -138,23 +139,30 @@ def _judge_independent(real: Any, edge: Any, random: Any, size: int) -> None:
 
 
 @kernel
-def tell(count: Any, real: Any, metric: Any, random: Any) -> bool:
-    """Take in the density and gradient written at the edge. True when the transition is over."""
+def update_energy(count: Any, real: Any, metric: Any) -> None:
+    """Take in the density and gradient written at the edge. On a path, this ends the leapfrog step."""
     size = count[at.DIMENSION]
-    edge, current = shifted(real, count[at.EDGE]), shifted(real, at.CURRENT)
-    count[at.TAKEN] += 1
+    edge = shifted(real, count[at.EDGE])
     edge[at.ENERGY] = -edge[at.LOG_DENSITY]
-    if count[at.METHOD] == at.INDEPENDENT:
-        _judge_independent(real, edge, random, size)
-        return True
-    if count[at.METHOD] == at.METROPOLIS:
-        error = edge[at.ENERGY] - current[at.ENERGY]
-    else:
+    if count[at.METHOD] >= at.NUTS:
         whitened, momentum = shifted(edge, at.POSITION + 2 * size), shifted(edge, at.POSITION + 3 * size)
         apply_metric(metric, count[at.RANK], int64(1), shifted(edge, at.POSITION + size), whitened, size)
         add_scaled(momentum, 0.5 * real[at.STRIDE], whitened, size)
         edge[at.ENERGY] += 0.5 * dot(momentum, momentum, size)
-        error = edge[at.ENERGY] - real[at.START_ENERGY]
+
+
+@kernel
+def tell(count: Any, real: Any, random: Any) -> bool:
+    """Judge the edge by its energy. True when the transition is over."""
+    size = count[at.DIMENSION]
+    edge, current = shifted(real, count[at.EDGE]), shifted(real, at.CURRENT)
+    count[at.TAKEN] += 1
+    if count[at.METHOD] == at.INDEPENDENT:
+        _judge_independent(real, edge, random, size)
+        return True
+    error = edge[at.ENERGY] - (
+        current[at.ENERGY] if count[at.METHOD] == at.METROPOLIS else real[at.START_ENERGY]
+    )
     usable = -math.inf < error < DIVERGENT_ERROR
     if not usable and count[at.METHOD] != at.METROPOLIS:
         count[at.DIVERGED] = at.UNSTABLE if edge[at.LOG_DENSITY] > -math.inf else at.OUTSIDE

@@ -11,8 +11,10 @@ from conjugo.inference.em.iteration import Run, Settings
 from conjugo.inference.em.steps import Step
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.search import Mode, Objective
+from conjugo.inference.survey.geometry import Geometry
 from conjugo.ir import Array
 from conjugo.model import Structure
+from conjugo.numerics.density import Density
 from conjugo.numerics.optimiser import Summit
 
 _COLLAPSE = 25.0  # a logarithm that has gone this far, and still gains, is not coming back
@@ -32,6 +34,10 @@ class Climber(Objective):
         matrices = [one.name for one in space.parameters if isinstance(one.support, CovarianceMatrix)]
         self._slopes = space.of(matrices) & ~space.logs
         self._runs: list[Run] = []
+
+    def searchable(self, model: Structure, geometry: Geometry) -> Density | None:
+        """EM's own steps do the climbing, except over curves, whose narrow peaks no start would find."""
+        return super().searchable(model, geometry) if geometry.curves and self.first is None else None
 
     def singular(self, position: Array) -> list[str]:
         """The covariance matrices that are singular to rounding."""

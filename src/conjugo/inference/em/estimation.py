@@ -3,21 +3,20 @@
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from conjugo.errors import ConjugoError
+from conjugo.errors import ConjugoError, check_count
 from conjugo.inference.em.climbing import Climber
 from conjugo.inference.em.completion import Completion
 from conjugo.inference.em.iteration import Settings
 from conjugo.inference.em.labels import complete
 from conjugo.inference.em.steps import Step
-from conjugo.inference.estimates import guesses
-from conjugo.inference.estimates.estimate import Estimate, Level
+from conjugo.inference.estimates.estimate import Estimate, Level, highest
 from conjugo.inference.estimates.findings import as_reported, listed, singular_covariance
 from conjugo.inference.estimates.hierarchy import governing
 from conjugo.inference.estimates.joint import (
@@ -30,8 +29,11 @@ from conjugo.inference.estimates.joint import (
 from conjugo.inference.estimates.reading import Reading
 from conjugo.inference.estimates.rewriting import fixed_values
 from conjugo.inference.estimates.search import Mode, find_mode
+from conjugo.inference.estimates.support import without_gaps
 from conjugo.inference.estimates.unpooling import unpooled
-from conjugo.inference.options import check_count, entropy_of
+from conjugo.inference.options import entropy_of
+from conjugo.inference.survey.geometry import is_mixture
+from conjugo.inference.survey.starts import Starts
 from conjugo.ir import Array
 from conjugo.model import Structure
 from conjugo.reduce.discrete.elimination import is_whole
@@ -50,14 +52,14 @@ class EMEstimate(Estimate):
 
 def _first_start(guide: Structure, climber: Climber, start: Any, seed: int) -> Array | None:
     """The user's values. EM never parts components that start alike, so a mixture's are scattered."""
-    if start is None and not guesses.is_mixture(guide):
+    if start is None and not is_mixture(guide):
         return None
     if not isinstance(start, Mapping | None):
         raise ConjugoError(f"start= takes names and values, such as {{'mu': [2, 4]}}, not {start!r}.")
     space, given = climber.space, fixed_values(guide, start)
-    for position in itertools.islice(
-        guesses.starts(guide, space, seed + 1), guesses.is_mixture(guide), _TRIES
-    ):
+    starts = Starts(guide, space, np.random.default_rng(seed + 1))
+    sensible = [] if is_mixture(guide) else [starts.from_data(starts.centre)]
+    for position in itertools.chain(sensible, itertools.islice(starts.scattered(), _TRIES)):
         values = space.constrain(position[None]) | {name: value[None] for name, value in given.items()}
         with np.errstate(all="ignore"):
             position = np.where(space.of(given), space.unconstrain(values, 1)[0], position)
@@ -142,6 +144,16 @@ def em(
     _check(map, settings := Settings(max_iterations, tolerance, accelerate))
     seed, (whole, held) = entropy_of(seed), prepared(structure, fixed)
     model = whole if map else unpooled(whole, held).model
+    if cases := without_gaps(structure, model.parameters):
+        options = {
+            "map": map,
+            "fixed": fixed,
+            "start": start,
+            "starts": starts,
+            "seed": seed,
+            **asdict(settings),
+        }
+        return highest(em(case, **options) for case in cases)
     plan = summing_plan(model, [name for name, one in model.parameters.items() if not is_whole(one)])
     work = complete(model, [name for step in plan.steps for name in step.names if name in model.parameters])
     if not work.hidden:

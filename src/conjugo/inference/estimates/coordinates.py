@@ -71,10 +71,6 @@ class Coordinates(Space):
             [np.empty(0, bool), *(_logs(one, free.shape).ravel() for one, free in pairs)]
         )
 
-    def of(self, names: Collection[str]) -> np.ndarray:
-        """Flags for the coordinates of these parameters."""
-        return np.array([parameter.name in names for parameter in self.parameters], bool)[self.owners]
-
     def split(self, position: Array) -> dict[str, Array]:
         return {name: rows[0] for name, rows in split_columns(self.free, position[None]).items()}
 

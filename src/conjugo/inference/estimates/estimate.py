@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from conjugo.reduce import make_plan
 from conjugo.reduce.discrete.elimination import is_discrete
 from conjugo.reduce.discrete.steps import most_probable
 from conjugo.results import Marginal, Posterior
+from conjugo.results.findings import Finding, Kind
 from conjugo.results.marginal import Labels
 from conjugo.results.posterior import POINT_ESTIMATE
 from conjugo.results.summary import format_number, format_table
@@ -108,7 +109,10 @@ class _Errors(Mapping[str, Any]):
         return repr(dict(self))
 
 
-def highest(estimates: "Iterable[Estimate]") -> "Estimate":
+Found = TypeVar("Found", bound="Estimate")
+
+
+def highest(estimates: Iterable[Found]) -> Found:
     return max(estimates, key=lambda estimate: np.nan_to_num(estimate.objective, nan=-np.inf))
 
 
@@ -142,12 +146,20 @@ class Estimate:
     @cached_property
     def _posterior(self) -> Posterior:
         found = self.level.posterior(self.options)
-        notes, problems = (*found.sample.notes, POINT_ESTIMATE), (*found.sample.problems, *self.problems)
-        return Posterior(found.plan, replace(found.sample, notes=notes, problems=problems))
+        notes = (*found.sample.notes, POINT_ESTIMATE)
+        findings = (*found.sample.findings, *(Finding(Kind.OTHER, text) for text in self.problems))
+        return Posterior(
+            found.plan, replace(found.sample, notes=notes, findings=findings, from_point_estimate=True)
+        )
 
     @cached_property
     def posterior(self) -> Any:
         """A fit: of the rest given the maximised values, or for a joint mode the normal approximation."""
+        if self.unidentified:
+            raise ConjugoError(
+                f"The data do not determine {listed(self.unidentified)}, so this estimate has no posterior. "
+                "Remove or fix a redundant parameter, or use fit()."
+            )
         return self.present(self._posterior, self.options) if self.present else self._posterior
 
     def _is_direct(self, expr: Expr) -> bool:

@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from conjugo import ir
-from conjugo.inference.estimates.guesses import is_mixture
 from conjugo.inference.estimates.hierarchy import governing
 from conjugo.inference.estimates.reading import Reading
+from conjugo.inference.survey.geometry import is_mixture
 from conjugo.ir import Array
 from conjugo.model import Structure, element_names
 
@@ -131,6 +131,15 @@ class Findings:
 
     @property
     def problems(self) -> list[str]:
+        if not (names := self.reading.mode.unfinished):
+            return self._of_maximum()
+        return [
+            *self._of_maximum(),
+            f"The search over {listed(as_reported(self.model, names))} ended unfinished, so there may be a "
+            "higher maximum. Narrow the priors, which guide the search, or try more starts=.",
+        ]
+
+    def _of_maximum(self) -> list[str]:
         summit = self.reading.summit
         if not summit.converged:
             return [

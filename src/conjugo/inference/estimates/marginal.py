@@ -14,7 +14,6 @@ from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.estimate import Estimate, Level, highest
 from conjugo.inference.estimates.findings import as_reported
 from conjugo.inference.estimates.group_quadrature import MOST_HERMITE_NODES
-from conjugo.inference.estimates.guesses import is_mixture
 from conjugo.inference.estimates.hierarchy import default_hyper
 from conjugo.inference.estimates.joint import prepared, summing_plan
 from conjugo.inference.estimates.nested import Laplace
@@ -24,6 +23,7 @@ from conjugo.inference.estimates.search import Mode, Objective, find_mode
 from conjugo.inference.estimates.singular import Covariances
 from conjugo.inference.estimates.support import without_gaps
 from conjugo.inference.options import Options, check_count
+from conjugo.inference.survey.geometry import is_mixture
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
 from conjugo.numerics.optimiser import Function

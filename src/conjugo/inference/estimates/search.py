@@ -7,24 +7,33 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from conjugo.codegen.program import Instance
+from conjugo.errors import check_count
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.guesses import is_mixture, may_have_several_modes, starts
 from conjugo.inference.estimates.singular import CollapseError, Covariances
 from conjugo.inference.estimates.smoothing import climb_softened, kinks, walls
-from conjugo.inference.options import check_count
-from conjugo.inference.starts import start_error
+from conjugo.inference.start_errors import start_error
+from conjugo.inference.survey.geometry import Geometry, geometry_of, is_mixture
+from conjugo.inference.survey.search import Search, find_modes
+from conjugo.inference.survey.starts import Starts
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
-from conjugo.model.partitioned import cluster, has_absent_rows
+from conjugo.model.partitioned import backend, has_absent_rows
+from conjugo.numerics import cost
+from conjugo.numerics.density import Density
 from conjugo.numerics.hessian import Curvature, with_gradient
-from conjugo.numerics.optimiser import Function, Hessian, Summit, maximise
+from conjugo.numerics.optimiser import Function, Hessian, Spread, Summit, maximise
+from conjugo.numerics.targets import PythonTarget
 
 _MOST_DIFFERENCED = 60  # dimensions; beyond this, exact second derivatives are quicker
 _MOST_DENSE = 300
 _TRIES = 200  # for a point where the density is finite
 _MIXTURE_STARTS, _OTHER_STARTS = 20, 8
 _LOOSE, _FAR = 0.15, 5.0  # in the logarithm of a spread: a standard error, and a step
-_EFFORT = 3e8  # for all starts, in elements of the largest array times the dimension times 1,000
+_CLIMB_WORK = 3300  # for each row and each dimension
+_NESTED_WORK = 1000  # for each row, where an evaluation has an inner maximisation
+_MOST_POLISHED, _MOST_SPIKES = 4, 2
+_SAME_HEIGHT = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +46,7 @@ class Mode:
     notes: list[str] = field(default_factory=list)
     collapsed: list[str] = field(default_factory=list)  # scales that took other climbs to an unbounded spike
     singular: list[str] = field(default_factory=list)  # the parameters of a covariance that collapsed here
+    unfinished: tuple[str, ...] = ()  # the parameters in which the search may have missed a higher maximum
 
 
 class Objective:
@@ -54,6 +64,16 @@ class Objective:
             function, self.hessian = with_gradient(density, space.free), _hessian(density, space)
         assert function is not None
         self.function: Function = function
+
+    def searchable(self, model: Structure, geometry: Geometry) -> Density | None:
+        """The function for the search of modes. One written in Python is worth that only for curves."""
+        size = self.space.dimension
+        if isinstance(self.function, Instance):
+            return Density(self.function, size, self.function.program.work)
+        if not geometry.curves:
+            return None
+        work = cost.PYTHON_STEP + _NESTED_WORK * _rows(model)
+        return Density(PythonTarget.of(self.function, size).instance(), size, work)
 
     def climb(self, start: Array) -> Mode:
         if self.covariances is None:
@@ -76,6 +96,19 @@ class Objective:
             return Mode(*climb_softened(self.density, self.space, start, barriers), walled=True)
         return mode
 
+    def climb_at_corner(self, start: Array, held: np.ndarray) -> Mode:
+        """With the `held` coordinates left at a corner or a jump, where no curvature can be measured."""
+        free = np.eye(len(start))[~held]
+
+        def restricted(point: Array) -> tuple[float, Array]:
+            value, gradient = self.function(start * held + point @ free)
+            return value, gradient[~held]
+
+        found = maximise(restricted, start[~held], self.space.logs[~held])
+        spread = Spread.dense(found.spread.shared @ free, found.spread.flat @ free)
+        position = start * held + found.position @ free
+        return Mode(Summit(position, found.value, spread, found.escape @ free, found.converged), held)
+
     def values(self, positions: Array) -> Array:
         return np.array([self.function(position)[0] for position in positions])
 
@@ -88,7 +121,7 @@ class Objective:
 def joint_objective(model: Structure, space: Coordinates, *, jacobian: bool = False) -> Objective:
     """The sum of a model's terms, wherever its rows are."""
     if has_absent_rows(model):
-        return cluster().RowObjective(model, space, jacobian=jacobian)
+        return backend().row_objective(model, space, jacobian=jacobian)
     return Objective(space, space.density(model.terms, jacobian=jacobian))
 
 
@@ -100,14 +133,16 @@ def _hessian(density: Expr, space: Coordinates) -> Hessian | None:
     return None if dense else curvature.hessian(np.empty(0))
 
 
+def _rows(model: Structure) -> int:
+    return sum(term.value.size for term in model.observations) + 1
+
+
 def _affordable(model: Structure, objective: Objective) -> float:
-    rows = sum(term.value.size for term in model.observations) + 1
-    return _EFFORT / (rows * min(objective.space.dimension or 1, 100) * 100)
+    """How many full climbs take a few seconds."""
+    return cost.FEW_SECONDS / (_CLIMB_WORK * _rows(model) * min(objective.space.dimension or 1, 100))
 
 
-def _start_count(model: Structure, objective: Objective, joint: bool) -> int:
-    if not objective.space.dimension or not may_have_several_modes(model, joint=joint):
-        return 1
+def _start_count(model: Structure, objective: Objective) -> int:
     wanted, least = (_MIXTURE_STARTS, 4) if is_mixture(model) else (_OTHER_STARTS, 1)
     return int(np.clip(_affordable(model, objective), least, wanted))
 
@@ -141,21 +176,16 @@ def _highest_side(model: Structure, objective: Objective, best: Mode) -> Mode:
     return best
 
 
-def _feasible(model: Structure, objective: Objective, seed: int) -> Iterator[Array]:
-    points = starts(model, objective.space, seed)
-    first, found = next(points), False
-    for position in itertools.chain([first], points):
-        for attempt in itertools.chain([position], itertools.islice(points, _TRIES)):
-            if objective.is_finite(attempt):
-                found = True
-                yield attempt
-                break
-        else:
-            if found:
-                return
-            raise start_error(
-                model, {name: rows[0] for name, rows in objective.space.constrain(first[None]).items()}
-            )
+def feasible_starts(starts: Starts, objective: Objective) -> Iterator[Array]:
+    """A sensible point first, then scattered ones, passing over those where the objective is not finite."""
+    first, found = starts.from_data(starts.centre), False
+    points = itertools.chain([first], starts.scattered())
+    while (start := next(filter(objective.is_finite, itertools.islice(points, _TRIES)), None)) is not None:
+        found = True
+        yield start
+    if not found:
+        values = objective.space.constrain(first[None])
+        raise start_error(starts.model, {name: rows[0] for name, rows in values.items()})
 
 
 def _rank(mode: Mode) -> tuple[bool, bool, float]:
@@ -165,38 +195,101 @@ def _rank(mode: Mode) -> tuple[bool, bool, float]:
     return summit.converged, finite, summit.value + 1e-6 * summit.regular if finite else 0.0
 
 
-def _notes(modes: list[Mode], best: Mode) -> list[str]:
-    values = np.array([mode.summit.value for mode in modes if mode.summit.converged])
-    if len(modes) < 2 or not math.isfinite(best.summit.value) or not len(values):
+def _notes(heights: list[float], best: Mode) -> list[str]:
+    """`heights` has the end of each climb, which is not finite where it found no maximum."""
+    if len(heights) < 2 or not math.isfinite(top := best.summit.value):
         return []
-    finite = values[np.isfinite(values)]
-    lower = finite[finite < best.summit.value - 1e-4]
-    text = f"The best of {len(modes)} starts, reached by {len(finite) - len(lower)} of them."
-    text += f" The next highest maximum is {best.summit.value - lower.max():.3g} lower." if len(lower) else ""
+    lower = [height for height in heights if -math.inf < height < top - _SAME_HEIGHT]
+    reached = sum(map(math.isfinite, heights)) - len(lower)
+    text = f"The best of {len(heights)} starts, reached by {reached} of them."
+    if lower:
+        text += f" The next highest maximum is {top - max(lower):.3g} lower."
     if best.collapsed:
         text += f" Unbounded spikes, where {', '.join(best.collapsed)} collapsed, were set aside."
     return [text]
 
 
-def find_mode(
-    model: Structure, objective: Objective, *, count: int | None = None, seed: int = 0, joint: bool = True
-) -> Mode:
-    """The highest finite maximum that `count` climbs reach. `model` suggests the starts and their number."""
-    sideways = count is None and not joint
-    count = _start_count(model, objective, joint) if count is None else count
-    check_count("starts", count)
-    points = _feasible(model, objective, seed)
+def _height(mode: Mode) -> float:
+    return mode.summit.value if mode.summit.converged else math.nan
+
+
+def _is_confirmed(modes: list[Mode]) -> bool:
+    top = max(modes, key=_rank).summit.value
+    return not math.isfinite(top) or sum(abs(_height(mode) - top) < _SAME_HEIGHT for mode in modes) != 1
+
+
+def _collapsed(space: Coordinates, modes: list[Mode]) -> list[str]:
+    spikes = [mode.summit.escape != 0 for mode in modes if mode.summit.value == math.inf]
+    singular = {name for mode in modes for name in mode.singular}
+    return [
+        name
+        for name in space.values
+        if name in singular or any(spike[space.of([name])].any() for spike in spikes)
+    ]
+
+
+def _from_starts(
+    starts: Starts, objective: Objective, count: int, *, insist: bool
+) -> tuple[list[Mode], bool]:
+    """Climbs from `count` starts, and whether they suffice. To `insist`, more follow until two agree."""
+    points = feasible_starts(starts, objective)
     modes = [objective.climb(start) for start in itertools.islice(points, count)]
     if objective.space.dimension <= _MOST_DIFFERENCED and not any(mode.summit.converged for mode in modes):
         modes += [objective.climb(start) for start in itertools.islice(points, 3)]
+    for start in itertools.islice(points, 4 * count if insist else 0):
+        if _is_confirmed(modes):
+            break
+        modes.append(objective.climb(start))
+    return modes, not insist or _is_confirmed(modes)
+
+
+def _polished(search: Search, objective: Objective, known: list[Mode], curved: np.ndarray) -> list[Mode]:
+    """Full climbs from those of a search's modes that may be the highest, and from one of its spikes."""
+    modes = list(known)
+    for found in search.modes[:_MOST_POLISHED]:
+        best = max(modes, key=_rank)
+        settled = best.summit.converged and math.isfinite(best.summit.value)
+        if not settled or found.height > best.summit.value + 1e-6:
+            modes.append(objective.climb(found.position))
+            if curved.any() and not _height(modes[-1]) > found.height - _SAME_HEIGHT:
+                modes.append(objective.climb_at_corner(found.position, curved))
+    return [*modes, *map(objective.climb, search.spikes[:_MOST_SPIKES])]
+
+
+def find_mode(
+    model: Structure, objective: Objective, *, count: int | None = None, seed: int = 0, joint: bool = True
+) -> Mode:
+    """The highest finite maximum. `model` guides the search, unless a `count` of plain starts is given."""
+    if count is not None:
+        check_count("starts", count)
+    space, geometry = objective.space, geometry_of(model)
+    starts = Starts(model, space, np.random.default_rng(seed))
+    conflicts = starts.noise_coordinates and any(one.distribution.proper for one in space.parameters)
+    wanted = (not geometry.regular or conflicts) if count is None else (geometry.curves and count > 1)
+    density = objective.searchable(model, geometry) if wanted and space.dimension else None
+    plain = count or (
+        1 if density or geometry.regular or not space.dimension else _start_count(model, objective)
+    )
+    modes, finished = _from_starts(starts, objective, plain, insist=count is None and plain > 1)
+    heights, unfinished = list(map(_height, modes)), () if finished else tuple(space.values)
+    if density is not None:
+        search = find_modes(density, starts, geometry, by_height=True)
+        modes, unfinished = (
+            _polished(search, objective, modes, space.of(geometry.curve_parameters)),
+            search.unfinished,
+        )
+        if not geometry.regular:
+            heights += [mode.height for mode in search.modes for _ in range(mode.visits)] + [math.inf] * len(
+                search.spikes
+            )
+    elif wanted:
+        unfinished += tuple(geometry.narrow_parameters.intersection(space.values).difference(unfinished))
     best = max(modes, key=_rank)
-    if sideways and (higher := _highest_side(model, objective, best)) is not best:
-        modes.append(best := higher)
-    spikes = [mode.summit.escape != 0 for mode in modes if mode.summit.value == math.inf]
-    space = objective.space
-    names = [name for name in space.values if any(spike[space.of([name])].any() for spike in spikes)]
-    names += [
-        name for name in space.values if name not in names and any(name in one.singular for one in modes)
-    ]
-    best = replace(best, collapsed=names)
-    return replace(best, notes=_notes(modes, best))
+    if count is None and not joint and (higher := _highest_side(model, objective, best)) is not best:
+        heights.append(_height(best := higher))
+    best = replace(
+        best,
+        collapsed=_collapsed(space, modes),
+        unfinished=unfinished if best.summit.value < math.inf else (),
+    )
+    return replace(best, notes=_notes(heights, best))

@@ -8,7 +8,7 @@ from conjugo import ir
 from conjugo.distributions import CorrelationMatrix, CovarianceMatrix
 from conjugo.distributions.vectors import Elliptical
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.guesses import laws_within
+from conjugo.inference.survey.geometry import distributions_within
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
 from conjugo.numerics.optimiser import Function
@@ -26,7 +26,7 @@ def _factors(model: Structure, space: Coordinates) -> list[Expr]:
     """The Cholesky factors of the responses' covariances or, where a label picks one, of all the choices."""
     found = []
     for term in model.observations:
-        for law in (law for law in laws_within(term.distribution) if isinstance(law, Elliptical)):
+        for law in (law for law in distributions_within(term.distribution) if isinstance(law, Elliptical)):
             matrix = law.terms["chol"] if "chol" in law.terms else ir.cholesky(law.terms["scale"])
             if matrix.variables <= space.values.keys():
                 found += [matrix] if matrix.variables else []

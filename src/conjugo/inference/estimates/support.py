@@ -23,7 +23,7 @@ def element_limits(
 ) -> tuple[Array, Array]:
     """The range of each element. A limit that reads unknowns is at its widest, unless they are `known`."""
     low, high = (np.full(expr.shape, end) for end in ir.bounds(expr)[:2])
-    if expr.op in ir.REARRANGEMENTS and not any(index.variables for index in expr.args[1:]):
+    if expr.operation.rearranges and not any(index.variables for index in expr.args[1:]):
         ends = element_limits(parameters, expr.args[0], known)
         low, high = (ir.rebuild(expr, [ir.constant(end), *expr.args[1:]]).value for end in ends)
     elif expr.op == "variable" and expr.attr.name in parameters:

@@ -5,9 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from conjugo.inference.evidence.proposals import Proposal, fit_proposal
+from conjugo.engines.population import MOST_DIMENSIONS
+from conjugo.inference.evidence.proposals import Proposal, fit_mixture, fit_proposal
 from conjugo.inference.evidence.target import Target
 from conjugo.ir import Array
+from conjugo.numerics.mixture import StudentMixture
+from conjugo.numerics.modes import Mode
 from conjugo.results.convergence import convergence
 
 AIM = 0.004  # the error at which no more proposals are drawn
@@ -50,15 +53,22 @@ def solve(own: Array, proposed: Array) -> tuple[float, float]:
 
 
 def _proposed_ratios(
-    density: Callable[[Array], Array], proposal: Proposal, count: int, generator: np.random.Generator
+    density: Callable[[Array], Array],
+    proposal: Proposal | StudentMixture,
+    count: int,
+    generator: np.random.Generator,
 ) -> Array:
-    block = max(256, _BLOCK // len(proposal.mean))
+    block = max(256, _BLOCK // proposal.dimension)
     drawn = (proposal.draw(min(block, count - start), generator) for start in range(0, count, block))
     return np.concatenate([density(points) - logs for points, logs in drawn])
 
 
 def bridge(
-    target: Target, density: Callable[[Array], Array], draws: Array, generator: np.random.Generator
+    target: Target,
+    density: Callable[[Array], Array],
+    draws: Array,
+    modes: list[Mode],
+    generator: np.random.Generator,
 ) -> tuple[float, float]:
     """The log integral of `density`, which is `target` on all or part of its range, and its standard error.
 
@@ -72,7 +82,15 @@ def bridge(
     first, second = first.reshape(-1, size), second[:, :: 1 + second[:, :, 0].size // (affordable + 1)]
     with np.errstate(all="ignore"):
         worthwhile = target.smooth and 4 * len(first) < affordable
-        proposal = fit_proposal(first, target.with_gradient.instance().many(first)[1] if worthwhile else None)
+        proposal: Proposal | StudentMixture = fit_proposal(
+            first, target.with_gradient.instance().many(first)[1] if worthwhile else None
+        )
+        if len(modes) > 1 and size <= MOST_DIMENSIONS:
+            proposal = max(
+                proposal,
+                fit_mixture(modes, first, generator),
+                key=lambda one: one.log_density(first[::4]).mean(),
+            )
         points = second.reshape(-1, size)
         own = (density(points) - proposal.log_density(points)).reshape(second.shape[:2])
         proposed, wanted = np.empty(0), min(_FIRST_PROPOSALS, affordable)

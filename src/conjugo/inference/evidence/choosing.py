@@ -15,6 +15,9 @@ from conjugo.inference.evidence.result import METHOD_NAMES, Evidence
 from conjugo.inference.evidence.sampling import by_bridge, fresh, has_draws_of
 from conjugo.inference.evidence.target import Target
 from conjugo.inference.options import entropy_of
+from conjugo.inference.survey.exploring import has_few_unknowns, suited_to_curves
+from conjugo.inference.survey.geometry import Geometry, geometry_of
+from conjugo.inference.survey.search import unfinished_search
 from conjugo.model.partitioned import has_absent_rows, require_rows
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole
@@ -24,17 +27,21 @@ _STREAM = 5  # a fit with the same seed must not share its random numbers
 _MOST_OPERATIONS = 2e6  # in one evaluation; past this, quadrature in two dimensions takes minutes
 
 
-def _plans(own: Plan) -> Iterator[Plan]:
+def _plans(own: Plan, geometry: Geometry) -> Iterator[Plan]:
     """The most reduced model first. Keeping the continuous parameters may let the others be summed out."""
     model = own.compact if has_absent_rows(own.model) else own.model
-    yield make_plan(model, thorough=True, compact=own.compact) if own.reduced.parameters else own
+    if not own.reduced.parameters:
+        yield own
+    else:
+        thorough = not (geometry.curves and has_few_unknowns(model))
+        yield suited_to_curves(make_plan(model, thorough=thorough, compact=own.compact), geometry)
     continuous = [name for name, parameter in model.parameters.items() if not is_whole(parameter)]
     yield make_plan(model, keep=continuous, thorough=True, compact=own.compact)
 
 
-def _plan_for(own: Plan, method: str) -> Plan:
+def _plan_for(own: Plan, geometry: Geometry, method: str) -> Plan:
     tried = []
-    for plan in _plans(own):
+    for plan in _plans(own, geometry):
         left = plan.reduced.parameters.values()
         if not any(map(is_whole, left)) and (left or method in ("auto", "exact")):
             return plan
@@ -65,8 +72,17 @@ def _by_laplace(plan: Plan) -> Evidence:
     return Evidence(laplace_log_evidence(plan), math.nan, "laplace", [problem])
 
 
+def _suits_quadrature(target: Target) -> bool:
+    """Nested rules in two dimensions cannot follow jumps, or many peaks."""
+    if not target.smooth or target.dimension != 2:
+        return target.smooth and target.dimension == 1
+    rough = target.geometry.discontinuous or (target.geometry.curves and len(target.search.regions) > 1)
+    return not rough and target.operations <= _MOST_OPERATIONS
+
+
 def _integrate(posterior: Posterior, method: str, generator: np.random.Generator) -> Evidence:
-    plan = _plan_for(posterior.plan, method)
+    geometry = geometry_of(posterior.model)
+    plan = _plan_for(posterior.plan, geometry, method)
     names = ", ".join(plan.sampled)
     if not plan.reduced.parameters:
         return Evidence(float(plan.reduced.log_joint.value), 0.0, "exact")
@@ -77,7 +93,7 @@ def _integrate(posterior: Posterior, method: str, generator: np.random.Generator
     _check_discrete(plan, method)
     if method == "laplace":
         return _by_laplace(plan)
-    target = Target(plan.reduced)
+    target = Target(plan, geometry, generator)
     if method == "quadrature" and target.dimension > 2:
         raise ConjugoError(
             f"Quadrature needs at most two unknown numbers, but {target.dimension} remain, in {names}. "
@@ -85,12 +101,16 @@ def _integrate(posterior: Posterior, method: str, generator: np.random.Generator
         )
     if not target.dimension:  # such as a simplex of one element
         return Evidence(float(target(np.empty((1, 0)))[0]), 0.0, "exact")
-    few = target.smooth and target.dimension <= (2 if target.operations <= _MOST_OPERATIONS else 1)
-    if method == "bridge" or (method == "auto" and not few):
-        return by_bridge(posterior, plan, target, generator)
-    source = posterior if has_draws_of(posterior, plan) else fresh(plan, generator, 200)
-    draws = target.points(source.values(plan.reduced.parameters), source.sample.count, generator)
-    return by_quadrature(plan.model, target, draws, generator)
+    if method == "bridge" or (method == "auto" and not _suits_quadrature(target)):
+        found = by_bridge(posterior, plan, target, generator)
+    else:
+        source = posterior if has_draws_of(posterior, plan) else fresh(plan, generator, 200)
+        draws = target.points(source.values(plan.reduced.parameters), source.sample.count, generator)
+        found = by_quadrature(target, draws)
+    if not target.search.unfinished:
+        return found
+    problem = unfinished_search(target.search, plan.model).text
+    return replace(found, error=math.inf, problems=[*found.problems, problem])
 
 
 def evidence(posterior: Posterior, method: str = "auto", seed: int | None = None) -> Evidence:

@@ -8,6 +8,8 @@ from itertools import islice
 import numpy as np
 
 from conjugo.ir import Array
+from conjugo.numerics.mixture import StudentMixture
+from conjugo.numerics.modes import Mode
 
 _SCORES = np.array([-2.4, -1.6, -0.8, 0, 0.8, 1.6, 2.4])  # where a warp bends
 _MOST_DENSE = 1500  # coordinates
@@ -60,6 +62,10 @@ class Proposal:
     axes: Array
     scales: Array
     degrees: float = math.inf
+
+    @property
+    def dimension(self) -> int:
+        return len(self.mean)
 
     def _stretched(self, rows: Array, power: int) -> Array:
         return rows + ((rows @ self.axes) * (self.scales**power - 1)) @ self.axes.T
@@ -139,3 +145,12 @@ def fit_proposal(draws: Array, gradients: Array | None) -> Proposal:
         trials, key=lambda trial: np.nan_to_num(trial[2].log_density(draws[cut:]).mean(), nan=-np.inf)
     )
     return next(islice(family(slice(None)), at, None), best)
+
+
+def fit_mixture(modes: list[Mode], draws: Array, generator: np.random.Generator) -> StudentMixture:
+    """A component for each mode, and more where the draws are least well covered."""
+    mixture, draws = StudentMixture.over(modes), generator.permutation(draws)[:4000]
+    for _ in range(6):
+        logs = mixture.log_density(draws)
+        mixture = mixture.grown(draws, draws[logs <= np.quantile(logs, 0.2)], generator)
+    return mixture

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conjugo.inference.evidence.modes import prior_points, summits
 from conjugo.inference.evidence.result import Evidence
 from conjugo.inference.evidence.target import Target
 from conjugo.ir import Array
-from conjugo.model import Structure
+from conjugo.numerics.modes import of_weight
 from conjugo.numerics.quadrature import log_integrate
 
 _HALF = np.array([0, 1, 2, 3, 4, 6, 9, 13, 20, 40, 100, 300.0])
@@ -116,18 +115,16 @@ def _two(watched: _Watched, draws: Array, hints: Array, height: float) -> tuple[
     return found.logs[0], found.errors[0] + found.noise[0]
 
 
-def _hints(model: Structure, target: Target, draws: Array, generator: np.random.Generator) -> Array:
+def _hints(target: Target) -> Array:
     """Points at which there may be a peak that the draws do not show."""
-    found, masses = summits(model, target, draws, generator)
-    found = found[np.isfinite(masses)]
-    _, distinct = np.unique((found / (draws.std(axis=0) + 1e-100)).round(), axis=0, return_index=True)
-    like = generator.choice(draws, 64 if target.dimension == 1 else 6)
-    return np.vstack([found[distinct], prior_points(target, like, generator)])
+    modes = [mode.position for mode in of_weight(target.search.modes)]
+    around = target.starts.around_prior(64 if target.dimension == 1 else 7)
+    return np.vstack([*modes, np.where(np.isnan(around), target.starts.centre, around)])
 
 
-def by_quadrature(model: Structure, target: Target, draws: Array, generator: np.random.Generator) -> Evidence:
+def by_quadrature(target: Target, draws: Array) -> Evidence:
     draws = draws[np.isfinite(draws).all(axis=1)]
-    watched, hints = _Watched(target, draws), _hints(model, target, draws, generator)
+    watched, hints = _Watched(target, draws), _hints(target)
     height = float(np.median(target(draws[:: 1 + len(draws) // 32])))
     log, error = (_one if target.dimension == 1 else _two)(watched, draws, hints, height)
     error += 1e-13 * (1 + abs(log))  # rounding in the density

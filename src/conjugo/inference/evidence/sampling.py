@@ -1,23 +1,23 @@
 """The evidence from posterior draws, and whether those draws deserve trust."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from conjugo.errors import ConjugoError
 from conjugo.inference.evidence.bridge import BUDGET, bridge
-from conjugo.inference.evidence.modes import summits, unvisited
 from conjugo.inference.evidence.relabelling import Region, one_numbering
 from conjugo.inference.evidence.result import Evidence
 from conjugo.inference.evidence.target import Target
 from conjugo.inference.fitting import fit_plan
 from conjugo.inference.options import Options
+from conjugo.inference.survey.rivals import unreached, unvisited_mode
 from conjugo.ir import Array
 from conjugo.reduce import Plan
 from conjugo.results import Diagnostics, Posterior
 from conjugo.results.convergence import convergence
 from conjugo.results.diagnostics import diagnose
+from conjugo.results.findings import Kind
 
 _LEAST_DRAWS = 20  # in a chain
 _WANTED = 0.01  # above this error, more posterior draws are made if they are affordable
@@ -66,11 +66,8 @@ def _verdict(posterior: Posterior, target: Target, draws: Array, region: Region 
         return posterior.diagnostics
     sample = posterior.sample
     found = diagnose(target.names, draws, convergence(draws), stats={}, max_depth=None, complete=True)
-    diverged = [
-        problem for problem in posterior.diagnostics.problems[:1] if posterior.diagnostics.divergences
-    ]
-    problems = [*diverged, *found.problems, *sample.problems]
-    return replace(found, ok=not problems, problems=problems)
+    diverged = [one for one in posterior.diagnostics.findings if one.kind is Kind.DIVERGENCES]
+    return Diagnostics.of([*diverged, *found.findings, *sample.findings], found.max_rhat, found.min_ess)
 
 
 def _estimate(posterior: Posterior, target: Target, generator: np.random.Generator) -> tuple[Evidence, bool]:
@@ -83,19 +80,18 @@ def _estimate(posterior: Posterior, target: Target, generator: np.random.Generat
         inside = True if region is None else region.contains(target.space.constrain(points))
         return np.where(inside, target(points), -np.inf)
 
-    log, error = bridge(target, density, draws, generator)
+    modes = [mode for mode in target.search.modes if density(mode.position[None])[0] > -np.inf]
+    log, error = bridge(target, density, draws, target.search.regions, generator)
     if region is not None:
         log, error = log + region.log_factor, math.hypot(error, region.error)
     verdict, rows = _verdict(posterior, target, draws, region), draws.reshape(-1, target.dimension)
     problems = [f"The draws failed their diagnostics. {problem}" for problem in verdict.problems[:1]]
     problems += verdict.problems[1:]
-    found, masses = summits(posterior.model, target, rows, generator)
-    masses = np.where(density(found) > -np.inf, masses, -np.inf) if len(found) else masses
-    if missed := unvisited(target, found, masses, rows):
-        problems.append(
-            f"The posterior has another mode, at other values of {', '.join(missed)}, which the chains did "
-            "not visit. Its mass is left out. Use priors or ordered=True to leave only one mode."
-        )
+    # Draws from a fitted mixture started in every mode, and weighed each better than Laplace's method does.
+    weighed = posterior.sample.method == "mixture"
+    flags = unreached(target, [] if weighed else modes, rows)[: target.space.dimension]
+    missed = unvisited_mode(target.space, flags, posterior.model.parameters)
+    problems += [f"{finding.text} Its mass is left out." for finding in missed]
     if error > _MEASURABLE:
         problems.append(
             f"The posterior, in {target.dimension:,} dimensions, is too unlike any normal law for bridge "
@@ -126,8 +122,10 @@ def by_bridge(posterior: Posterior, plan: Plan, target: Target, generator: np.ra
             "few. Fit again with m.fit(draws=1000)."
         )
     smaller = set(plan.sampled) < set(posterior.plan.sampled)
-    approximate = sample.approximate
-    if approximate or not has_draws_of(posterior, plan) or (smaller and not posterior.diagnostics.ok):
+    unprobed = sample.approximate or (
+        sample.method == "gibbs" and target.smooth and not target.geometry.regular
+    )
+    if unprobed or not has_draws_of(posterior, plan) or (smaller and not posterior.diagnostics.ok):
         posterior = fresh(plan, generator)
     (found, sound), more = _estimate(posterior, target, generator), _affordable_draws(posterior, target)
     if found.error > _WANTED and sound and 4 * more >= 2 * posterior.sample.count:

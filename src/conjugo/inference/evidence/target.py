@@ -8,11 +8,14 @@ import numpy as np
 from conjugo import ir
 from conjugo.codegen import Program, compile_density
 from conjugo.inference.discrete import Unknowns
+from conjugo.inference.survey.geometry import Geometry
+from conjugo.inference.survey.search import Search, find_modes
+from conjugo.inference.survey.starts import Starts
 from conjugo.ir import Array
-from conjugo.model import Structure
+from conjugo.numerics import cost
+from conjugo.numerics.density import Density
+from conjugo.reduce import Plan
 from conjugo.reduce.discrete.elimination import operations
-
-_CALL_OPERATIONS = 100
 
 
 class Target:
@@ -21,12 +24,13 @@ class Target:
     A whole number is spread evenly over the unit interval round it, which turns its sum into an integral.
     """
 
-    def __init__(self, structure: Structure) -> None:
-        self.structure, self.unknowns = structure, Unknowns(structure)
+    def __init__(self, plan: Plan, geometry: Geometry, generator: np.random.Generator) -> None:
+        self.structure, self.unknowns, self.geometry = plan.reduced, Unknowns(plan.reduced), geometry
+        self.starts = Starts(plan.model, self.unknowns.space, generator)
         self.space, symbols = self.unknowns.space, self.unknowns.symbols
         self.smooth = not symbols
         self.dimension = self.space.dimension + sum(symbol.size for symbol in symbols)
-        self.operations = operations([self.unknowns.log_density]) + _CALL_OPERATIONS
+        self.operations = operations([self.unknowns.log_density]) + cost.CALL
         self._instance = Program([*self.space.free, *symbols], self.unknowns.log_density).instance()
         limits = [(symbol.attr.low, symbol.attr.high) for symbol in symbols for _ in range(symbol.size)]
         self._limits = np.reshape(limits, (-1, 2)).T
@@ -46,6 +50,15 @@ class Target:
     @cached_property
     def with_gradient(self) -> Program:
         return compile_density(self.unknowns.log_density, self.space.free)
+
+    @cached_property
+    def search(self) -> Search:
+        if not self.smooth or (self.geometry.regular and not self.starts.noise_coordinates):
+            return Search()
+        program = self.with_gradient
+        return find_modes(
+            Density(program.instance(), self.dimension, program.work), self.starts, self.geometry
+        )
 
     @cached_property
     def names(self) -> list[str]:

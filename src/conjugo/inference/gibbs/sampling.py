@@ -6,29 +6,31 @@ import numpy as np
 
 from conjugo.distributions import Mixture
 from conjugo.distributions.hidden_markov import HiddenMarkov
-from conjugo.engines.gibbs import GibbsChain, Kind
+from conjugo.engines import gibbs
+from conjugo.engines.gibbs import GibbsChain
 from conjugo.engines.threads import available_cores
 from conjugo.engines.walkers import Walk
-from conjugo.errors import ConjugoError
+from conjugo.errors import ConjugoError, check_count
 from conjugo.inference.gibbs.moves import listed
 from conjugo.inference.gibbs.scheme import gibbs_plan
 from conjugo.inference.gibbs.starts import first_values
 from conjugo.inference.gibbs.sweep import Scheme
-from conjugo.inference.options import Options, check_count
+from conjugo.inference.options import Options
+from conjugo.inference.survey.search import MOST_CLIMBED
+from conjugo.numerics import cost
 from conjugo.reduce import Plan
 from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.reduce.discrete.steps import check_room
 from conjugo.results import Sample
 from conjugo.results.convergence import convergence
+from conjugo.results.findings import Finding, Kind
 
 WARMUP = 500
 _PILOT, _SHORTEST_PILOT = 250, 100  # draws by which mixing is judged
 _ENOUGH, _AIM = 0.35, 0.7  # effective draws per draw
 _LARGEST_RISE = 8  # a short pilot cannot measure slower mixing than this would cure
-_MOST_OPERATIONS = 1e10  # a few seconds
 _MOST_JUDGED = 32  # elements of each variable
 _RARE_FAILURE = 1e-3
-_MOST_CLIMBED = 100  # dimensions
 
 
 def check_settings(options: Options) -> None:
@@ -54,7 +56,7 @@ def _warm_up(walk: Walk, scheme: Scheme, warmup: int, options: Options) -> int:
     rows = walk.warm_up(warmup, spacing, pilot)
     if options.steps or warmup < 2 * pilot:
         return spacing
-    widest = int(_MOST_OPERATIONS / (scheme.operations * options.chains * max(options.draws, WARMUP) + 1))
+    widest = int(cost.FEW_SECONDS / (scheme.operations * options.chains * max(options.draws, WARMUP) + 1))
     while spacing < widest and (efficiency := _efficiency(scheme, rows)) < _ENOUGH:
         rise = _AIM / max(efficiency, _AIM / _LARGEST_RISE)
         spacing = min(widest, math.ceil(spacing * rise))
@@ -67,13 +69,13 @@ def _warm_up(walk: Walk, scheme: Scheme, warmup: int, options: Options) -> int:
 def _needs_search(scheme: Scheme) -> bool:
     """Mixtures have poor modes, and slices in several directions are slow to come down a ridge."""
     actions = [action for move in scheme.moves for action in move.actions]
-    sliced = sum(action.targets[0].size for action in actions if action.kind == Kind.SLICE)
+    sliced = sum(action.targets[0].size for action in actions if action.kind == gibbs.Kind.SLICE)
     laws = [observation.distribution for observation in scheme.structure.observations]
-    ridged = sliced > 1 and scheme.size <= _MOST_CLIMBED
+    ridged = sliced > 1 and scheme.size <= MOST_CLIMBED
     return ridged or any(isinstance(law, Mixture | HiddenMarkov) for law in laws)
 
 
-def _problems(scheme: Scheme, chains: list[GibbsChain], sweeps: int) -> tuple[str, ...]:
+def _failures(scheme: Scheme, chains: list[GibbsChain], sweeps: int) -> tuple[Finding, ...]:
     counts = zip(scheme.stages, scheme.owners, np.sum([chain.failures for chain in chains], 0), strict=True)
     names = {
         name for stage, own, count in counts if count > _RARE_FAILURE * sweeps * stage.blocks for name in own
@@ -82,7 +84,7 @@ def _problems(scheme: Scheme, chains: list[GibbsChain], sweeps: int) -> tuple[st
         f"The conditional of {listed(names)} was often not finite, so its draws leave part of the posterior "
         "out. Use priors that are less vague, or rescale the data."
     )
-    return (problem,) if names else ()
+    return (Finding(Kind.NOT_FINITE, problem, tuple(sorted(names))),) if names else ()
 
 
 def gibbs_sample(plan: Plan, options: Options) -> Sample:
@@ -114,5 +116,5 @@ def gibbs_sample(plan: Plan, options: Options) -> Sample:
         scheme.values(rows.reshape(-1, size)),
         complete=complete,
         notes=(f"Each draw is {spacing} sweeps after the last.",) * (spacing > 1),
-        problems=_problems(scheme, chains, kept * length * spacing),
+        findings=_failures(scheme, chains, kept * length * spacing),
     )

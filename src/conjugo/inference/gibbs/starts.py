@@ -5,23 +5,23 @@ from typing import Any
 import numpy as np
 
 from conjugo import engines, ir
-from conjugo.codegen import compile_density
 from conjugo.errors import ConjugoError
-from conjugo.inference.discrete import Unknowns
-from conjugo.inference.scouting import InfeasibleError, discrete_starts, mixture_starts
-from conjugo.inference.starts import start_error
+from conjugo.inference.start_errors import start_error
+from conjugo.inference.survey.discrete_starts import InfeasibleError, discrete_starts
+from conjugo.inference.survey.exploring import explore
 from conjugo.ir import Array
 from conjugo.model import Space, Structure
+from conjugo.reduce import Plan
 
 
-def _searched(structure: Structure, chains: int, seed: np.random.SeedSequence) -> dict[str, Array]:
+def _searched(structure: Structure, chains: int, seed: int) -> dict[str, Array]:
     """The starts that NUTS would take."""
-    unknowns = Unknowns(structure)
-    target = compile_density(unknowns.log_density, unknowns.space.free, unknowns.symbols)
+    survey = explore(Plan(structure, structure, structure), seed, rewrites=False)
+    unknowns, target = survey.target.unknowns, survey.target.with_gradient
     try:
         if unknowns.discrete:
             return unknowns.constrain(*discrete_starts(unknowns, target, chains, seed))
-        starts = mixture_starts(structure, unknowns, target, chains, seed)
+        starts = survey.chain_starts(chains)
         settings: dict[str, Any] = {"chains": chains, "draws": 1, "warmup": 0, "steps": 1, "threads": 1}
         run = engines.sample(
             target, method="metropolis", seed=seed, starts=starts, progress=False, **settings
@@ -53,7 +53,7 @@ def first_values(structure: Structure, chains: int, seed: int, *, search: bool) 
             values = space.constrain(np.random.default_rng(stream).uniform(-2, 2, (chains, space.dimension)))
             if _possible(structure, values):
                 return values
-        values = _searched(structure, chains, stream)
+        values = _searched(structure, chains, seed)
         if not _possible(structure, values):
             raise start_error(structure, {name: draws[0] for name, draws in values.items()})
     return values

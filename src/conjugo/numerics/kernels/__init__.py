@@ -1,1 +1,1 @@
-"""Native code for the numerical methods."""
+"""Native code for the numerical layer. A fit imports only `layout`: the other modules load Numba."""

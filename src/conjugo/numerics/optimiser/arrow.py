@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from conjugo.native import one_blas_thread
 from conjugo.numerics.optimiser.spread import Spread
 
 _SINGULAR = 1e-11  # an eigenvalue this small, where the diagonal is 1, is rounding error
@@ -101,6 +100,8 @@ def _inverse_lower(factor: np.ndarray) -> np.ndarray:
     if len(factor) < 300:
         return np.linalg.inv(factor)
     from scipy.linalg.lapack import dtrtri
+
+    from conjugo.native import one_blas_thread  # planning an exact fit must not load LLVM
 
     with one_blas_thread():  # SciPy's threads would compete with NumPy's, which spin after their last call
         return np.asarray(dtrtri(factor, lower=1)[0])

@@ -14,7 +14,7 @@ from conjugo.ir import Expr
 from conjugo.model import Parameter, Structure
 
 WIDEST_GROUP = 8  # correlated effects in one group; more are taken for a process, such as a Gaussian one
-_LINEAR = ir.REARRANGEMENTS | {"negative", "sum", "cumsum", "matmul", "multiply", "divide"}
+_LINEAR = ("negative", "sum", "cumsum", "matmul", "multiply", "divide")
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +123,9 @@ class _Path:
         """Step to the one node that uses this one, unless it is not linear or its scale is not understood."""
         position = next(at for at, arg in enumerate(user.args) if arg is self.node)
         others = [arg for at, arg in enumerate(user.args) if at != position]
-        if user.op not in _LINEAR or (position and user.op not in ("multiply", "matmul")):
+        if not (user.operation.rearranges or user.op in _LINEAR) or (
+            position and user.op not in ("multiply", "matmul")
+        ):
             return False
         if not any(other.variables for other in others):
             self.unscaled = ir.rebuild(

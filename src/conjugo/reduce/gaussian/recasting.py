@@ -55,7 +55,9 @@ def _elementwise(expr: Expr) -> _Sds:
         left, right = parts
         pairs, kind = _combinations([left.kind, right.kind])
         scalars = [ir.apply(expr.op, left.scalars[i], right.scalars[j]) for i, j in pairs]
-        return _Sds(scalars, kind, ir.NUMPY_FUNCTIONS[expr.op](left.factor, right.factor))
+        return _Sds(
+            scalars, kind, (np.multiply if expr.op == "multiply" else np.divide)(left.factor, right.factor)
+        )
     tuples, kind = _combinations([key for part in parts for key in (part.kind, part.factor)])
     scalars = [
         ir.apply(expr.op, *(part.scalars[int(k)] * f for part, (k, f) in zip(parts, row, strict=True)))
@@ -71,9 +73,9 @@ def _sds(expr: Expr) -> _Sds:
         signs = [ir.constant(-1), ir.constant(0), ONE]
         value = expr.value
         return _Sds(signs, (value >= 0).astype(np.int64) + (value > 0), np.where(value == 0, 1, abs(value)))
-    if expr.op in ir.NUMPY_FUNCTIONS:
+    if expr.operation.elementwise:
         return _elementwise(expr)
-    if expr.op in ir.REARRANGEMENTS and all(map(ir.is_fixed, expr.args[1:])):
+    if expr.operation.rearranges and all(map(ir.is_fixed, expr.args[1:])):
         source, others = _sds(expr.args[0]), [arg.value[None] for arg in expr.args[1:]]
         kind, factor = (
             ir.apply_operation(expr, [np.broadcast_to(array, (1, *expr.args[0].shape)), *others])[0]

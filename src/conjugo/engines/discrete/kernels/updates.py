@@ -6,8 +6,8 @@ from typing import Any
 from numba import float64, int64
 
 from conjugo.engines.discrete.kernels import layout as at
-from conjugo.engines.kernels.random import uniform
 from conjugo.native.export import call_pointer, export, kernel, pointer_at, shifted
+from conjugo.numerics.kernels.random import uniform
 
 WIDEST = 2.0**36
 WIDE_SHARE = 0.05  # of slices that start at the widest, to reach far tails and other modes

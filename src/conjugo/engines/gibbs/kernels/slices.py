@@ -6,8 +6,8 @@ from typing import Any
 from numba import float64, int64
 
 from conjugo.engines.gibbs.kernels import layout as at
-from conjugo.engines.kernels.random import uniform
 from conjugo.native.export import call_pointer, kernel, pointer_at, shifted
+from conjugo.numerics.kernels.random import uniform
 
 WIDTH = 10.0  # typical jumps
 WIDE_SHARE, WIDENING = 0.05, 100.0  # some slices start wider, to reach far tails and other modes

@@ -8,8 +8,8 @@ from numba import float64, int64
 from conjugo.engines.gibbs.kernels import layout as at
 from conjugo.engines.gibbs.kernels.slices import QUICK_GAIN, SLOW_GAIN, slice_stage
 from conjugo.engines.gibbs.kernels.variates import log_dirichlet, log_gamma, truncated_normal
-from conjugo.engines.kernels.random import fill_normal, uniform
 from conjugo.native.export import call_pointer, export, kernel, pointer_at, shifted
+from conjugo.numerics.kernels.random import fill_normal, uniform
 
 LARGEST_LOG = 709.0
 

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from conjugo.engines.kernels.random import normal, uniform
 from conjugo.native.export import kernel
+from conjugo.numerics.kernels.random import normal, uniform
 
 
 @kernel

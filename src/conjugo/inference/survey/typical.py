@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions import Interval
+from conjugo.distributions import Distribution, Interval
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
-from conjugo.model import Parameter, Space
+from conjugo.model import Parameter, Space, Structure
 
 _DRAWS = 32
 _FIFTH = _DRAWS // 5
@@ -24,29 +24,30 @@ _STRETCHES = (1.0, 1.0, 1.0, 3.0, 100.0, 1e4)  # the data may pull a parameter f
 class Typical:
     """For each coordinate: a centre, a half-width for starts, and prior draws, which are NaN if it has none.
 
-    `unlimited` marks the coordinates of real parameters, which could be anywhere.
+    `unbounded` marks the coordinates of real parameters, which could be anywhere.
     """
 
     centre: Array
     jitter: Array
     draws: Array
-    unlimited: np.ndarray
+    unbounded: np.ndarray
 
-    def starts(self, count: int, generator: np.random.Generator) -> Array:
+    def near(self, count: int, generator: np.random.Generator) -> Array:
         """Points around the centre, in opposite pairs so that no side of it goes untried."""
         offsets = generator.uniform(-1, 1, ((count + 1) // 2, len(self.centre))) * self.jitter
         return np.asarray(
             self.centre + np.stack([offsets, -offsets], 1).reshape(-1, len(self.centre))[:count]
         )
 
-    def far_and_wide(self, count: int, generator: np.random.Generator) -> Array:
+    def far(self, count: int, generator: np.random.Generator) -> Array:
         """Prior draws and their mirror images, and points at many distances where a prior has no draws."""
         pairs, size = (count + 1) // 2, len(self.centre)
-        reach = np.where(self.unlimited, np.resize(_REACHES, pairs)[:, None], 2 * _JITTER)
-        stretch = np.where(self.unlimited, np.resize(_STRETCHES, pairs)[:, None], 1.0)
+        reach = np.where(self.unbounded, np.resize(_REACHES, pairs)[:, None], 2 * _JITTER)
+        stretch = np.where(self.unbounded, np.resize(_STRETCHES, pairs)[:, None], 1.0)
         blind = reach * generator.uniform(-1, 1, (pairs, size))
         middle = np.where(np.isnan(self.draws[0]), self.centre, np.median(self.draws, axis=0))
-        offsets = np.where(np.isnan(self.draws[:pairs]), blind, stretch * (self.draws[:pairs] - middle))
+        draws = generator.permuted(self.draws, axis=0)[:pairs]
+        offsets = np.where(np.isnan(draws), blind, stretch * (draws - middle))
         return np.asarray(middle + np.stack([offsets, -offsets], 1).reshape(-1, size)[:count])
 
 
@@ -56,18 +57,18 @@ def _is_real(parameter: Parameter) -> bool:
 
 
 def _free_draws(
-    parameter: Parameter, known: Mapping[str, Array], generator: np.random.Generator
+    parameter: Parameter, prior: Distribution, known: Mapping[str, Array], generator: np.random.Generator
 ) -> Array | None:
     """Prior draws of a parameter's coordinates, given the `known` values of those before it."""
-    prior = parameter.distribution
-    if not prior.proper or parameter.symbol.size > _MOST_ELEMENTS or not prior.variables <= known.keys():
+    needed = prior.variables | parameter.distribution.variables
+    if not prior.proper or parameter.symbol.size > _MOST_ELEMENTS or not needed <= known.keys():
         return None
     if prior.event_ndim and parameter.symbol.attr.high == 1:  # simplexes and correlations have no units
         return None
-    given = {name: np.broadcast_to(known[name], (_DRAWS, *known[name].shape)) for name in prior.variables}
+    given = {name: np.broadcast_to(known[name], (_DRAWS, *known[name].shape)) for name in needed}
     try:
-        law = prior.at_draws(given, _DRAWS, parameter.shape) if given else prior
-        draws = law.draw(generator, (_DRAWS, *parameter.shape))
+        numeric = prior.at_draws(given, _DRAWS, parameter.shape) if given else prior
+        draws = numeric.draw(generator, (_DRAWS, *parameter.shape))
     except (ConjugoError, ValueError):
         return None
     support = parameter.support
@@ -92,15 +93,22 @@ def _describe(parameter: Parameter, free: Expr, draws: Array | None) -> tuple[Ar
     )
 
 
-def typical_points(space: Space, generator: np.random.Generator) -> Typical:
-    parents = frozenset().union(*(parameter.distribution.variables for parameter in space.parameters))
+def typical_points(model: Structure, space: Space, generator: np.random.Generator) -> Typical:
+    """Where a parameter's prior was set aside, as for a maximum likelihood, that in `model` guides it."""
+    priors = [
+        one.distribution if one.distribution.proper else model.parameters.get(one.name, one).distribution
+        for one in space.parameters
+    ]
+    parents = frozenset().union(*(prior.variables for prior in priors))
     known: dict[str, Array] = {}
-    parts, unlimited = [], []
+    parts, unbounded = [(np.empty(0), np.empty(0), np.empty((_DRAWS, 0)))], [np.empty(0, bool)]
     with np.errstate(all="ignore"):
-        for parameter, free in zip(space.parameters, space.free, strict=True):
-            parts.append(_describe(parameter, free, _free_draws(parameter, known, generator)))
-            # A rewrite's own coordinates have no name that could be printed, and are on a unit scale.
-            unlimited.append(np.full(free.size, _is_real(parameter) and parameter.name.isprintable()))
+        for parameter, prior, free in zip(space.parameters, priors, space.free, strict=True):
+            # Coordinates that a rewrite made, or standardised, are on a unit scale.
+            as_written = parameter.name in model.parameters and parameter.name not in space.standardised
+            draws = _free_draws(parameter, prior, known, generator) if as_written else None
+            parts.append(_describe(parameter, free, draws))
+            unbounded.append(np.full(free.size, as_written and _is_real(parameter)))
             known[free.attr.name] = parts[-1][0].reshape(free.shape)
             if (
                 parameter.name in parents
@@ -108,4 +116,4 @@ def typical_points(space: Space, generator: np.random.Generator) -> Typical:
             ):
                 known[parameter.name] = np.asarray(ir.evaluate([value], known)[0])
     centre, jitter, draws = (np.hstack(part) for part in zip(*parts, strict=True))
-    return Typical(centre, jitter, draws, np.hstack(unlimited))
+    return Typical(centre, jitter, draws, np.hstack(unbounded))

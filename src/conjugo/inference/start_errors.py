@@ -9,6 +9,8 @@ from conjugo.errors import ConjugoError
 from conjugo.model import Factor, Observation, Structure
 from conjugo.model.checks import first_place
 from conjugo.model.structure import Term
+from conjugo.reduce import Plan
+from conjugo.results import Posterior, Sample
 
 
 def _advice(term: Term, position: tuple[int, ...], values: Mapping[str, ir.Array]) -> str:
@@ -49,4 +51,19 @@ def start_error(structure: Structure, values: Mapping[str, ir.Array]) -> Conjugo
                 )
     return ConjugoError(
         "No starting point with a finite density was found. Check the data's scale and the priors."
+    )
+
+
+def failed_start(plan: Plan, values: Mapping[str, ir.Array]) -> ConjugoError:
+    """The same, from one draw of a plan's reduced parameters, in terms of the model that the user wrote."""
+    posterior = Posterior(plan, Sample(1, 1, 0, values=values))
+    with np.errstate(all="ignore"):
+        restored = posterior.values(plan.model.parameters)
+    return start_error(plan.model, {name: draws[0] for name, draws in restored.items()})
+
+
+def impossible_data(names: list[str], cause: ConjugoError) -> ConjugoError:
+    return ConjugoError(
+        f"The data have probability zero at every value of {', '.join(names)} that was tried. Check that "
+        f"the priors allow values that could give these data. {cause}"
     )

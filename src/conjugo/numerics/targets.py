@@ -1,4 +1,4 @@
-"""What a sampler is given: a native log density, or a user's Python functions dressed as one."""
+"""What a sampler or a search is given: a native log density, or a user's Python functions dressed as one."""
 
 import ctypes
 from collections.abc import Callable
@@ -46,6 +46,10 @@ class StartError(Exception):
         return "No starting point with a finite log density and gradient was found."
 
 
+class StoppedError(Exception):
+    """The run's stop flag was set while native code was working."""
+
+
 class PythonTarget:
     """A log density written in Python. Without `gradient`, it is differentiated by central differences."""
 
@@ -59,6 +63,17 @@ class PythonTarget:
         self.log_density = log_density
         self.gradient = gradient
         self.dimension = dimension
+
+    @classmethod
+    def of(cls, function: Callable[[np.ndarray], tuple[float, np.ndarray]], dimension: int) -> "PythonTarget":
+        """From one function that gives the value and the gradient together."""
+        gradient = np.empty(dimension)
+
+        def value(position: np.ndarray) -> float:
+            found, gradient[:] = function(position)
+            return found
+
+        return cls(value, lambda _: gradient, dimension=dimension)
 
     def instance(self) -> "PythonInstance":
         return PythonInstance(self)

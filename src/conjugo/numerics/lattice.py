@@ -1,32 +1,23 @@
-"""The peaks of a density in one or two dimensions, found from its values alone and in any units."""
+"""The modes of a density in one or two dimensions, found from its values alone and in any units.
+
+This spares the smallest models the compiling of a gradient, which would double the time of their fit.
+"""
 
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
+
+from conjugo.numerics.modes import Mode, of_weight
+from conjugo.numerics.normal import NormalFit
 
 LogDensity = Callable[[np.ndarray], np.ndarray]  # from rows of points, with -inf wherever it is undefined
 
 _SCAN_POINTS, _SCAN_REACH = {1: 301, 2: 33}, {1: 1e9, 2: 1e4}
-MOST_PEAKS = 8
+_MOST_PEAKS = 8
 _ITERATIONS = 80
 _STEP = 0.25  # of the differences, in the current estimate of a standard deviation
 _STRIDES = np.array([1, 0.5, 2, 0.2, 4, 16, 0.03, 1e-3])
-_NEGLIGIBLE = 14.0  # in log mass
-
-
-@dataclass(frozen=True, eq=False)
-class Peak:
-    """Near a peak the density is about that of `position + axes @ z`, for standard normal z."""
-
-    position: np.ndarray
-    axes: np.ndarray
-    height: float
-
-    @property
-    def log_mass(self) -> float:
-        return self.height + float(np.linalg.slogdet(self.axes)[1])
 
 
 def lattice(knots: list[np.ndarray]) -> np.ndarray:
@@ -40,16 +31,12 @@ def _starts(density: LogDensity, dimension: int, hints: np.ndarray | None) -> tu
     extra = np.empty((dimension, 0)) if hints is None else hints.T
     knots = [np.union1d(scan, row[np.isfinite(row)]) for row in extra]
     points = lattice(knots)
-    return _tops(points, density(points).reshape([len(row) for row in knots]))
-
-
-def _tops(points: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The highest local maxima among the points of a lattice, whose values are in `table`."""
+    table = density(points).reshape([len(row) for row in knots])
     around, values = np.pad(table, 1, constant_values=-np.inf), table.ravel()
     for _ in range(table.ndim):
         around = np.maximum(np.maximum(around[:-2], around[1:-1]), around[2:]).T
     tops = np.flatnonzero((values >= around.ravel()) & (values > -np.inf))
-    best = tops[np.argsort(-values[tops], kind="stable")[:MOST_PEAKS]]
+    best = tops[np.argsort(-values[tops], kind="stable")[:_MOST_PEAKS]]
     return points[best], values[best]
 
 
@@ -59,11 +46,9 @@ def _quadratic_fit(stencil: np.ndarray) -> np.ndarray:
     return np.linalg.pinv(np.hstack([np.ones((len(stencil), 1)), stencil, squares]))[1:].T
 
 
-def _climb(
-    density: LogDensity, points: np.ndarray, heights: np.ndarray, known: Sequence[Peak] = ()
-) -> list[Peak] | None:
+def _climb(density: LogDensity, points: np.ndarray, heights: np.ndarray) -> list[Mode]:
     """Newton's method from every start at once, in coordinates that it rescales as it goes."""
-    dimension, peaks = points.shape[1], list(known)
+    dimension, peaks = points.shape[1], list[Mode]()
     stencil = _STEP * np.array(list(itertools.product((-1.0, 0.0, 1.0), repeat=dimension)))
     fit, axes = _quadratic_fit(stencil), np.eye(dimension) * np.maximum(0.1 * np.abs(points), 0.5)[:, None]
     for _ in range(_ITERATIONS):
@@ -80,45 +65,30 @@ def _climb(
         best = (np.arange(len(points)), values.argmax(axis=1))
         points, gains, heights = np.hstack([ahead, near])[best], values[best] - heights, values[best]
         done = smooth & (np.abs(curvatures - 1.25) < 0.75).all(axis=1) & (gains < 1e-2)
-        peaks += [Peak(points[k], axes[k], float(heights[k])) for k in np.flatnonzero(done)]
+        peaks += [_mode(points[k], axes[k], heights[k]) for k in np.flatnonzero(done)]
         # A climb that stalls far below a known peak is on a plateau of no weight.
         lost = (gains < 1e-2) & (heights < max((peak.height for peak in peaks), default=-np.inf) - 50)
         points, heights, axes = (array[~(done | lost)] for array in (points, heights, axes))
         if not len(points):
             return peaks
-    return None
+    return []
 
 
-def find_peaks(density: LogDensity, dimension: int, hints: np.ndarray | None = None) -> list[Peak] | None:
-    """The distinct peaks that carry any weight, heaviest first; None if some climb finds no smooth peak.
+def lattice_modes(density: LogDensity, dimension: int, hints: np.ndarray | None = None) -> list[Mode]:
+    """The distinct modes that carry any weight, heaviest first; none if some climb finds no smooth peak.
 
     `hints` are rows of points where the density may be high. The search takes in their coordinates.
     """
     points, heights = _starts(density, dimension, hints)
     with np.errstate(all="ignore"):
-        found = _climb(density, points, heights) if len(points) else None
-    return _distinct(found) if found else None
+        found = _climb(density, points, heights) if len(points) else []
+    distinct: list[Mode] = []
+    for mode in of_weight(found):
+        if all(other.distance(mode.position) > 1 for other in distinct):
+            distinct.append(mode)
+    return distinct
 
 
-def with_neighbours(
-    density: LogDensity, peaks: list[Peak], points: np.ndarray, table: np.ndarray
-) -> list[Peak]:
-    """`peaks`, and any others that show on a lattice around them but were too close for the first scan."""
-    tops, heights = _tops(points, table)
-    apart = np.all([np.abs(np.linalg.solve(p.axes, (tops - p.position).T)).max(0) > 3 for p in peaks], axis=0)
-    with np.errstate(all="ignore"):
-        found = _climb(density, tops[apart], heights[apart], peaks) if apart.any() else None
-    return _distinct(found) if found else peaks
-
-
-def _distinct(found: list[Peak]) -> list[Peak]:
-    peaks: list[Peak] = []
-    for peak in sorted(found, key=lambda peak: -peak.log_mass):
-        distances = [
-            np.linalg.norm(np.linalg.solve(other.axes, peak.position - other.position)) for other in peaks
-        ]
-        if min(distances, default=np.inf) > 1 and (
-            not peaks or peak.log_mass > peaks[0].log_mass - _NEGLIGIBLE
-        ):
-            peaks.append(peak)
-    return peaks
+def _mode(position: np.ndarray, axes: np.ndarray, height: float) -> Mode:
+    normal = NormalFit.of(position, axes)
+    return Mode(position, float(height), 1 / np.linalg.norm(normal.inverse, axis=0), normal)

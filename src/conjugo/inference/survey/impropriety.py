@@ -1,12 +1,13 @@
-"""Probing far from the draws, for what chains that stay near a local peak would never show."""
+"""Probing far from the draws for an improper posterior, which chains near a local peak would never show."""
 
 import itertools
 
 import numpy as np
 
-from conjugo.inference.modes import Density, closer_fit, unvisited_mode
 from conjugo.ir import Array
 from conjugo.model import Parameter, Space, Structure
+from conjugo.numerics.lattice import LogDensity
+from conjugo.results.findings import Finding, Kind
 
 _DISTANCES = np.array([20.0, 30.0, 40.0])  # in standard deviations, or in units if those are larger
 _FURTHER = 1000.0  # a decay such as exp(-k * x) may level off only far beyond those
@@ -24,12 +25,23 @@ def _directions(draws: Array) -> Array:
     return np.vstack([rays, -rays])
 
 
-def _is_unlimited(parameter: Parameter) -> bool:
+def _is_unbounded(parameter: Parameter) -> bool:
     limits = parameter.symbol.attr
     return bool(np.isinf([limits.low, limits.high]).all())
 
 
-def level_ray(model: Structure, space: Space, density: Density, positions: Array) -> tuple[str, ...]:
+def _finding(names: list[str], model: Structure) -> Finding:
+    ending = ", and check the added terms." if model.factors else "."
+    text = (
+        f"The posterior is improper: its density does not fall away at extreme values of {', '.join(names)}, "
+        f"so no draws can represent it. Use a proper prior there, such as a wide Normal or HalfNormal{ending}"
+    )
+    return Finding(Kind.IMPROPER, text, tuple(names))
+
+
+def improper_ray(
+    model: Structure, space: Space, density: LogDensity, positions: Array
+) -> tuple[Finding, ...]:
     """A problem if the log density stops falling along some ray from the draws."""
     improper = [name for name, parameter in model.parameters.items() if not parameter.distribution.proper]
     if not (improper or model.factors) or not np.abs(positions[-1]).max() < 1e12:
@@ -38,7 +50,7 @@ def level_ray(model: Structure, space: Space, density: Density, positions: Array
     draws = positions[:: 1 + len(positions) // 200]
     with np.errstate(all="ignore"):
         centre, rays = draws.mean(0), _directions(draws[:, chosen])
-        flat = np.array([one.name in improper and _is_unlimited(one) for one in space.parameters])
+        flat = np.array([one.name in improper and _is_unbounded(one) for one in space.parameters])
         rays = np.vstack([rays, _FURTHER * rays[~rays[:, ~flat[owners[chosen]]].any(1)]])
         floor = density(centre[None])[0] - _DEEPEST
         for block in np.array_split(rays, 1 + rays.size * len(centre) // (len(chosen) << 18)):
@@ -48,17 +60,5 @@ def level_ray(model: Structure, space: Space, density: Density, positions: Array
             for ray in block[(np.diff(heights) > -_LEVEL).all(1) & (heights > floor).all(1)]:
                 moved = {space.parameters[owner].name for owner in owners[chosen][ray != 0]}
                 suspects = improper or list(model.parameters)
-                names = ", ".join([name for name in suspects if name in moved] or suspects)
-                return (
-                    f"The posterior is improper: its density does not fall away at extreme values of "
-                    f"{names}, so no draws can represent it. Use a proper prior there, such as a wide Normal "
-                    "or HalfNormal" + ", and check the added terms" * bool(model.factors) + ".",
-                )
+                return (_finding([name for name in suspects if name in moved] or suspects, model),)
     return ()
-
-
-def distant_problems(model: Structure, space: Space, density: Density, positions: Array) -> tuple[str, ...]:
-    """A problem if the density stops falling, or rises again, away from draws shaped (draw, coordinate)."""
-    found = level_ray(model, space, density, positions) or closer_fit(model, space, density, positions)
-    # In one or two dimensions the search for a grid's peaks has been more thorough.
-    return found if found or space.dimension <= 2 else unvisited_mode(model, space, density, positions)

@@ -14,15 +14,15 @@ from conjugo.distributions import Flat, Interval, Truncated
 from conjugo.ir import Array, Expr
 from conjugo.model import Factor, Observation, Parameter, Structure
 
-Wall = tuple[Expr, Array, Array]  # a variable, with the lowest and highest value of each element
+Bound = tuple[Expr, Array, Array]  # a variable, with the lowest and highest value of each element
 _COMPARISONS = ("less", "less_equal")
 _INVERSES = {"add": np.subtract, "multiply": np.divide, "divide": np.multiply}
 
 
-def _walls(expr: Expr, low: Array, high: Array) -> Iterator[Wall]:
+def _implied(expr: Expr, low: Array, high: Array) -> Iterator[Bound]:
     """What `low <= expr <= high` demands of each variable that `expr` picks from, shifts or scales."""
     moving = [arg for arg in expr.args if arg.variables]
-    picks = expr.op in ir.REARRANGEMENTS and len(moving) == 1 and moving[0] is expr.args[0]
+    picks = expr.operation.rearranges and len(moving) == 1 and moving[0] is expr.args[0]
     if picks or low.shape != expr.shape:
         source = moving[0] if picks else expr
         places = ir.constant(np.arange(source.size).reshape(source.shape))
@@ -31,15 +31,15 @@ def _walls(expr: Expr, low: Array, high: Array) -> Iterator[Wall]:
         lows, highs = np.full(source.size, -np.inf), np.full(source.size, np.inf)
         np.fmax.at(lows, at, low)
         np.fmin.at(highs, at, high)
-        yield from _walls(source, lows.reshape(source.shape), highs.reshape(source.shape))
+        yield from _implied(source, lows.reshape(source.shape), highs.reshape(source.shape))
     elif expr.op == "variable":
         yield expr, low, high
     elif expr.op in ("maximum", "minimum"):
         free = np.full(low.shape, np.inf)
         for arg in moving:
-            yield from _walls(arg, *((-free, high) if expr.op == "maximum" else (low, free)))
+            yield from _implied(arg, *((-free, high) if expr.op == "maximum" else (low, free)))
     elif len(moving) == 1 and (ends := _undone(expr, np.stack([low, high]))) is not None:
-        yield from _walls(moving[0], np.asarray(ends.min(0)), np.asarray(ends.max(0)))
+        yield from _implied(moving[0], np.asarray(ends.min(0)), np.asarray(ends.max(0)))
 
 
 def _undone(expr: Expr, ends: Array) -> Array | None:
@@ -57,7 +57,7 @@ def _undone(expr: Expr, ends: Array) -> Array | None:
     return _INVERSES[expr.op](ends, other) if first or expr.op != "divide" else None
 
 
-def _observed_walls(observation: Observation) -> Iterator[Wall]:
+def _from_observation(observation: Observation) -> Iterator[Bound]:
     support = observation.distribution.support
     if not isinstance(support, Interval) or support.event_ndim:
         return
@@ -68,32 +68,32 @@ def _observed_walls(observation: Observation) -> Iterator[Wall]:
             binding = (observation.counts > 0) & (censored != -side)
             value = np.where(binding, observation.value.value, -side * np.inf)
             free = np.full(value.shape, np.inf)
-            yield from _walls(limit, *((-free, value) if side < 0 else (value, free)))
+            yield from _implied(limit, *((-free, value) if side < 0 else (value, free)))
 
 
-def _written_walls(expr: Expr) -> Iterator[Wall]:
+def _from_factor(expr: Expr) -> Iterator[Bound]:
     """Those of a term such as where(y >= shift, density, -inf), which is how a support is enforced."""
     if expr.op in ("sum", "add", "broadcast_to"):
-        yield from (wall for arg in expr.args for wall in _written_walls(arg))
+        yield from (bound for arg in expr.args for bound in _from_factor(arg))
     elif expr.op == "where" and expr.args[2].literal == -np.inf:
         yield from _required(expr.args[0])
     elif expr.op == "where" and expr.args[1].literal == -np.inf and expr.args[0].op in _COMPARISONS:
         yield from _required(ir.less_equal(*expr.args[0].args[::-1]))
 
 
-def _required(condition: Expr) -> Iterator[Wall]:
+def _required(condition: Expr) -> Iterator[Bound]:
     if condition.op == "multiply":
-        yield from (wall for arg in condition.args for wall in _required(arg))
+        yield from (bound for arg in condition.args for bound in _required(arg))
     elif condition.op in _COMPARISONS:
         (left, right), free = condition.args, np.full(condition.shape, np.inf)
         if left.variables and not right.variables:
-            yield from _walls(left, -free, np.broadcast_to(right.value, free.shape))
+            yield from _implied(left, -free, np.broadcast_to(right.value, free.shape))
         elif right.variables and not left.variables:
-            yield from _walls(right, np.broadcast_to(left.value, free.shape), free)
+            yield from _implied(right, np.broadcast_to(left.value, free.shape), free)
 
 
-def _confined(structure: Structure, parameter: Parameter, low: Array, high: Array) -> Structure:
-    """The same density, with the prior as a factor and the parameter's support cut down to the walls."""
+def _restricted(structure: Structure, parameter: Parameter, low: Array, high: Array) -> Structure:
+    """The same density, with the prior as a factor and the parameter's support cut down to the bounds."""
     support = parameter.support
     if not isinstance(support, Interval) or support.isolated or support.event_ndim:
         return structure
@@ -105,16 +105,16 @@ def _confined(structure: Structure, parameter: Parameter, low: Array, high: Arra
     return structure.adding(limited, Factor(parameter.name, parameter.pointwise))
 
 
-def within_walls(structure: Structure, model: Structure) -> Structure:
+def with_implied_bounds(structure: Structure, model: Structure) -> Structure:
     """`structure`, a reduced form of `model`, with each parameter kept to values that the data allow."""
     found: dict[str, tuple[Array, Array]] = {}
     with np.errstate(all="ignore"):
-        walls = [wall for term in model.observations for wall in _observed_walls(term)]
-        walls += [wall for term in model.factors for wall in _written_walls(term.pointwise)]
-        for symbol, low, high in walls:
+        bounds = [bound for term in model.observations for bound in _from_observation(term)]
+        bounds += [bound for term in model.factors for bound in _from_factor(term.pointwise)]
+        for symbol, low, high in bounds:
             lowest, highest = found.get(symbol.attr.name, (-np.inf, np.inf))
             found[symbol.attr.name] = np.fmax(lowest, low), np.fmin(highest, high)
     for name, (low, high) in found.items():
         if name in structure.parameters and (np.isfinite(low).any() or np.isfinite(high).any()):
-            structure = _confined(structure, structure.parameters[name], low, high)
+            structure = _restricted(structure, structure.parameters[name], low, high)
     return structure

@@ -8,13 +8,14 @@ from conjugo import ir
 from conjugo.model import Structure
 from conjugo.reduce.discrete.elimination import checked_density, is_whole
 from conjugo.results import Sample
+from conjugo.results.findings import Finding, Kind
 
 _MOST_ELEMENTS = 8
 _MOVES = [(one, other) for one in (1, -1, 2, -2, 3, -3) for other in (1, -1, 2, -2, 3, -3)]
 _LEAST_ODDS = 0.01
 
 
-def frozen_pairs(model: Structure, sample: Sample) -> tuple[str, ...]:
+def tied_counts(model: Structure, sample: Sample) -> tuple[Finding, ...]:
     """A problem if two elements that never moved have other likely values, which they can reach together."""
     still = [
         (name, at)
@@ -36,9 +37,10 @@ def frozen_pairs(model: Structure, sample: Sample) -> tuple[str, ...]:
         with np.errstate(all="ignore"):
             (heights,) = ir.evaluate_draws([joint], values, len(moves))
         if (heights[allowed][1:] > heights[0] + np.log(_LEAST_ODDS)).any():
-            names = " and ".join(dict.fromkeys(name for name, _ in pair))
-            return (
-                f"The draws of {names} never move, though other values are likely if two change together, as "
-                "when their sum is known. Declare one of them, and compute the other from it.",
+            names = tuple(dict.fromkeys(name for name, _ in pair))
+            text = (
+                f"The draws of {' and '.join(names)} never move, though other values are likely if two "
+                "change together, as when their sum is known. Declare one, and compute the other from it."
             )
+            return (Finding(Kind.STUCK, text, names),)
     return ()

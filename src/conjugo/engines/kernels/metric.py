@@ -1,4 +1,4 @@
-"""Vector arithmetic, and the metric as a linear map A from whitened space to the target's space.
+"""The metric as a linear map A from whitened space to the target's space.
 
 A dense metric holds A and then its transpose, by rows. Otherwise A = diag(scale) + L'R, and the metric holds
 the scale, then each row of L followed by that row of R.
@@ -11,30 +11,8 @@ from numba import types
 from numba.core import cgutils
 
 from conjugo.engines.kernels.layout import DENSE
-from conjugo.native.export import intrinsic, kernel, never_inline, shifted, summing_kernel
-
-
-@kernel
-def copy(source: Any, target: Any, size: int) -> None:
-    never_inline()
-    for index in range(size):
-        target[index] = source[index]
-
-
-@summing_kernel
-def dot(first: Any, second: Any, size: int) -> float:
-    never_inline()
-    total = 0.0
-    for index in range(size):
-        total += first[index] * second[index]
-    return total
-
-
-@kernel
-def add_scaled(target: Any, factor: float, source: Any, size: int) -> None:
-    never_inline()
-    for index in range(size):
-        target[index] += factor * source[index]
+from conjugo.native.export import intrinsic, kernel, never_inline, shifted
+from conjugo.numerics.kernels.vectors import add_scaled, dot
 
 
 def _combiner(width: int) -> Any:

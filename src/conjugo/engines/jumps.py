@@ -1,0 +1,33 @@
+"""Displacements between modes, by which a chain proposes to jump after each draw.
+
+Either sign is as likely, so the plain Metropolis rule keeps the target whatever the displacements are.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+_LEAST_MOVES = 8  # after each draw; few sets are each tried several times
+
+
+class Jumps:
+    """Each of `sets` has displacements as rows, of which a move picks one at random.
+
+    `table` holds the number of moves; for each, where its set starts in the table and its size; and then for
+    each displacement, where its entries start in `steps`. An entry is a coordinate and its change.
+    """
+
+    def __init__(self, sets: Sequence[np.ndarray]) -> None:
+        self.sets = tuple(sets)
+        sizes = np.array([len(rows) for rows in sets])
+        moves = np.resize(np.arange(len(sets)), max(len(sets), _LEAST_MOVES))
+        firsts = 1 + 2 * len(moves) + np.cumsum(sizes) - sizes
+        entries = [np.column_stack([np.flatnonzero(row), row[row != 0]]) for rows in sets for row in rows]
+        starts = np.cumsum([0, *map(len, entries)])
+        self.table = np.r_[len(moves), np.column_stack([firsts, sizes])[moves].ravel(), starts].astype(
+            np.int64
+        )
+        self.steps = np.concatenate(entries, axis=None)
+
+    def __repr__(self) -> str:
+        return f"Jumps({len(self.sets)} sets)"

@@ -1,0 +1,278 @@
+"""The ways to draw what a plan leaves, and the choice among them."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from conjugo import engines, ir
+from conjugo.codegen import Program, compile_density
+from conjugo.engines import Run, StartError, grid, population
+from conjugo.engines.discrete.sweeps import TUNING_SWEEPS, Sweep
+from conjugo.engines.distributed_chains import sample_distributed
+from conjugo.inference.options import Options
+from conjugo.inference.runs import engine_settings, sample_of
+from conjugo.inference.start_errors import failed_start, impossible_data
+from conjugo.inference.survey.discrete_starts import InfeasibleError, discrete_starts
+from conjugo.inference.survey.exploring import Survey, explore
+from conjugo.inference.survey.impropriety import improper_ray
+from conjugo.inference.survey.rivals import rival_jumps, unreached, unvisited_mode
+from conjugo.inference.survey.search import unfinished_search
+from conjugo.inference.survey.tied_counts import tied_counts
+from conjugo.ir import Array
+from conjugo.numerics import cost
+from conjugo.reduce import Plan, make_plan
+from conjugo.reduce.discrete.elimination import operations
+from conjugo.reduce.discrete.steps import SummedOut, check_room
+from conjugo.results import Sample
+from conjugo.results.findings import Finding, Remedy
+
+Jumps = Mapping[int, Array]  # displacements between modes, by the line that they lie on
+Alternatives = dict[Remedy, Callable[[], Iterable["Strategy"]]]
+BETWEEN_MODES = -1  # stands for a line, for displacements between the survey's modes
+
+_CAUTIOUS_ACCEPT = 0.95  # one step size must suit every discrete state, and some give narrower targets
+_FEW_DIMENSIONS = 8  # up to here a mixture fits several modes better than NUTS moves within them
+_FEW_MODES = 32  # more arise as combinations, which jumps along each coordinate cover
+
+
+@dataclass(frozen=True, eq=False)
+class Strategy:
+    """A way to draw from a plan, and the `reason` for it.
+
+    `run` takes `draws`, `seed` and, for chains, `starts` and `jumps`. `sample` gives a run's draws with what
+    probing the density found, given the jumps that were made. `work` is all that a run has cost.
+    """
+
+    plan: Plan
+    reason: str
+    run: Callable[..., Run]
+    sample: Callable[[Run, Jumps], Sample]
+    work: Callable[[Run], float]
+    jumps: Jumps = field(default_factory=dict)
+    alternatives: Alternatives = field(default_factory=dict)
+
+
+def _sample(survey: Survey, options: Options, run: Run, known: Jumps | None = None) -> Sample:
+    """With the survey's own findings. The modes next to the draws are probed unless `known` is None."""
+    target, model = survey.target, survey.target.plan.model
+    positions = run.positions.reshape(-1, target.space.dimension)
+    values, notes = target.space.constrain(positions), list[str]()
+    if target.symmetry is not None:
+        values, key = target.symmetry.relabelled(values)
+        if not target.symmetry.declared:
+            notes.append(
+                f"The components are interchangeable, so they are numbered by {', '.join(key.names)}."
+            )
+    heights = target.values if known is None else target.density.values
+    findings = improper_ray(model, target.space, heights, positions)
+    if known is not None and not findings:
+        findings = _unvisited(survey, run.positions, known)
+    if survey.search.unfinished:
+        findings += (unfinished_search(survey.search, model),)
+    return replace(sample_of(run, values, options), notes=tuple(notes), findings=findings)
+
+
+def _unvisited(survey: Survey, draws: Array, known: Jumps) -> tuple[Finding, ...]:
+    """A mode next to the draws that no jump leads to yet, or one of the survey's that no chain reached."""
+    target, lines = survey.target, survey.lines
+    written = target.plan.model.parameters
+    if jumps := rival_jumps(lines, draws, known):
+        return unvisited_mode(lines.space, np.isin(np.arange(draws.shape[2]), list(jumps)), written, jumps)
+    modes, rows = survey.modes if len(survey.modes) > 1 else [], draws.reshape(-1, draws.shape[2])
+    if modes and target.symmetry is not None:
+        rows = target.space.unconstrain(target.symmetry.in_order(target.space.constrain(rows)), len(rows))
+    return unvisited_mode(target.space, unreached(target.density.values, modes, rows), written)
+
+
+def _run_chains(program: Program, options: Options, **settings: Any) -> Run:
+    sample = engines.sample if options.mapper is None else partial(sample_distributed, options.mapper)
+    return sample(program, **engine_settings(options) | settings)
+
+
+def _by_grid(survey: Survey, options: Options) -> Strategy | None:
+    target, count = survey.target, options.chains * options.draws
+    small = target.space.dimension <= 2 and 0 < len(survey.modes) <= grid.MOST_MODES and not target.symmetry
+    if not small or not cost.grid_is_affordable(target.without_gradient.work, count):
+        return None
+    with np.errstate(all="ignore"):
+        cells = grid.Grid(target.values, survey.modes)
+        if not cells.suits(np.random.default_rng([options.seed, 0, 4])):
+            return None
+    return Strategy(
+        target.plan,
+        "only one number is left" if target.space.dimension == 1 else "only two numbers are left",
+        partial(cells.sample, chains=options.chains),
+        lambda run, _: _sample(survey, options, run),
+        lambda run: run.gradient_evaluations * (target.without_gradient.work + cost.CALL),
+    )
+
+
+def _by_population(survey: Survey, options: Options, reason: str) -> Strategy:
+    target, symmetry = survey.target, survey.target.symmetry
+
+    def density(positions: Array) -> Array:
+        in_order = symmetry is None or symmetry.is_in_order(target.space.constrain(positions))
+        return np.where(in_order, target.values(positions), -np.inf)
+
+    return Strategy(
+        target.plan,
+        reason,
+        partial(
+            population.sample_population,
+            density,
+            survey.search.regions,
+            chains=options.chains,
+            progress=options.progress,
+        ),
+        lambda run, _: _sample(survey, options, run),
+        lambda run: run.gradient_evaluations * (target.without_gradient.work + 10 * cost.LEAPFROG),
+    )
+
+
+def _suits_population(survey: Survey) -> bool:
+    """It has no divergences to show a funnel, so it is kept for modes and curves."""
+    irregular = 1 < len(survey.modes) <= _FEW_MODES or survey.geometry.curves
+    return bool(survey.modes and irregular) and survey.target.space.dimension <= population.MOST_DIMENSIONS
+
+
+def _other_coordinates(plan: Plan, options: Options) -> Iterator[Strategy]:
+    """Other plans for the same model, made only when a repair asks for them."""
+    thorough = make_plan(plan.model, thorough=True, compact=plan.compact)
+    plans = {"more is integrated out": thorough} if 0 < len(thorough.sampled) < len(plan.sampled) else {}
+    if moved := [name for step in plan.steps if not step.removes for name in step.names]:
+        plans["the group effects are as written"] = make_plan(plan.model, keep=moved, compact=plan.compact)
+    for words, other in plans.items():
+        if other.reduced.parameters:
+            survey = explore(other, options.seed)
+            strategy = (_by_sweeps if survey.target.unknowns.discrete else _by_chains)(survey, options)
+            yield replace(
+                strategy, reason=f"{words}, after divergences in the first coordinates", alternatives={}
+            )
+
+
+def _by_chains(survey: Survey, options: Options) -> Strategy:
+    target, plan, program = survey.target, survey.target.plan, survey.target.with_gradient
+    usual = {
+        "starts": survey.chain_starts(options.chains),
+        "independent": options.rewrites and cost.normal_proposals_pay(program.work) and len(survey.modes) < 2,
+    }
+
+    def run(**settings: Any) -> Run:
+        try:
+            return _run_chains(program, options, **usual | settings)
+        except StartError as error:
+            cause = failed_start(plan, target.space.constrain(error.point[None]))
+            summed = [name for step in plan.steps if isinstance(step, SummedOut) for name in step.names]
+            raise impossible_data(summed, cause) if summed else cause from None
+
+    between = np.array([mode.position - survey.modes[0].position for mode in survey.modes[1:_FEW_MODES]])
+    jumps = {BETWEEN_MODES: between} if len(between) and options.rewrites else {}
+    alternatives: Alternatives = {Remedy.OTHER_COORDINATES: partial(_other_coordinates, plan, options)}
+    if _suits_population(survey):
+        alternatives[Remedy.POPULATION] = lambda: [_by_population(survey, options, "NUTS did not mix")]
+    return Strategy(
+        plan,
+        _reason_for_chains(survey, options),
+        run,
+        partial(_sample, survey, options),
+        lambda run: run.gradient_evaluations * (program.work + cost.LEAPFROG),
+        jumps,
+        alternatives,
+    )
+
+
+def _reason_for_chains(survey: Survey, options: Options) -> str:
+    size = survey.target.space.dimension
+    if options.sampler != "auto":
+        return "it was asked for"
+    if len(survey.modes) > 1 and options.rewrites:
+        return (
+            f"{len(survey.modes)} modes were found in {size:,} dimensions, and the chains jump between them"
+        )
+    left = "one number is left" if size == 1 else f"{size:,} numbers are left"
+    if survey.geometry.regular:
+        return f"{left}, with one mode given the scales"
+    return (
+        f"{left}, and {survey.search.climbs} climbs found one mode of weight"
+        if len(survey.modes) == 1
+        else left
+    )
+
+
+def _by_sweeps(survey: Survey, options: Options) -> Strategy:
+    """Discrete unknowns are swept after each transition of the continuous ones."""
+    plan, unknowns = survey.target.plan, survey.target.unknowns
+    check_room(unknowns.symbols, options.chains * options.draws)
+    space, density = unknowns.space, unknowns.log_density
+    if alone := not space.dimension:  # the chains then carry one idle normal coordinate
+        idle = ir.variable(None)
+        density = -0.5 * idle**2
+    program = compile_density(density, [idle], unknowns.symbols) if alone else survey.target.with_gradient
+    try:
+        positions, states = discrete_starts(unknowns, program, options.chains, options.seed)
+    except InfeasibleError as error:
+        values = unknowns.constrain(error.position[None], error.state[None])
+        raise impossible_data(error.names, failed_start(plan, values)) from None
+    if alone and not np.isfinite(unknowns.at_state(states[0])):
+        raise failed_start(plan, unknowns.constrain(positions[:1], states[:1]))
+    waiting = itertools.cycle(states)
+    if options.target_accept is None and options.sampler != "metropolis" and not alone:
+        options = replace(options, target_accept=_CAUTIOUS_ACCEPT)
+
+    def between(instance: Any) -> Sweep:
+        instance.held[:] = next(waiting)
+        tuning = TUNING_SWEEPS if options.warmup is None else min(TUNING_SWEEPS, options.warmup)
+        return Sweep(unknowns.updates, instance.held, tuning)
+
+    def run(**settings: Any) -> Run:
+        try:
+            return _run_chains(
+                program, options, between=between, starts=None if alone else positions, **settings
+            )
+        except StartError as error:
+            raise failed_start(plan, unknowns.constrain(error.point[None], states[:1])) from None
+
+    def sample(run: Run, _: Jumps) -> Sample:
+        assert run.held is not None
+        rows, held = (part.reshape(-1, part.shape[2]) for part in (run.positions, run.held))
+        found = sample_of(run, unknowns.constrain(rows, held), options)
+        findings = tied_counts(plan.reduced, found)
+        if alone:
+            return replace(found, method="gibbs", stats={}, max_depth=None, findings=findings)
+        instance = program.instance(np.array(run.held[0, -1], dtype=float))
+        findings += improper_ray(plan.model, space, lambda points: instance.many(points)[0], rows)
+        return replace(found, findings=findings)
+
+    def work(run: Run) -> float:
+        sweeps = len(run.positions) * (run.positions.shape[1] + run.warmup)
+        return sweeps * unknowns.sweep_operations + run.gradient_evaluations * (
+            operations([density]) + cost.LEAPFROG
+        )
+
+    others: Alternatives = {Remedy.OTHER_COORDINATES: partial(_other_coordinates, plan, options)}
+    return Strategy(plan, "discrete unknowns are left, and are swept in turn", run, sample, work, {}, others)
+
+
+def choose(survey: Survey, options: Options) -> Strategy:
+    """The cheapest route that suits what the survey found. A sampler that was named runs as it is."""
+    if survey.target.unknowns.discrete:
+        return _by_sweeps(survey, options)
+    if not options.rewrites:
+        return _by_chains(survey, options)
+    geometry, several = survey.geometry, len(survey.modes) > 1
+    if geometry.discontinuous and _suits_population(survey):
+        return _by_population(
+            survey, options, f"the density jumps with {', '.join(sorted(geometry.discontinuous))}"
+        )
+    if survey.search.ridges and not several:
+        return _by_population(survey, options, "there is mass on a ridge, far from the one mode")
+    if not (several and geometry.curves) and (strategy := _by_grid(survey, options)):
+        return strategy
+    few = survey.target.space.dimension <= _FEW_DIMENSIONS
+    if several and (few or geometry.curves) and _suits_population(survey):
+        return _by_population(survey, options, f"{len(survey.modes)} modes of weight were found")
+    return _by_chains(survey, options)

@@ -1,0 +1,1 @@
+"""What a density looks like before it is sampled or maximised: its geometry, symmetries and modes."""

@@ -1,0 +1,182 @@
+"""The survey of a plan: the density that is left to sample, and where its mass lies."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.codegen import Program, compile_density
+from conjugo.codegen.program import Instance
+from conjugo.inference.discrete import Unknowns
+from conjugo.inference.implied_bounds import with_implied_bounds
+from conjugo.inference.survey.geometry import Geometry, geometry_of
+from conjugo.inference.survey.rivals import Lines
+from conjugo.inference.survey.search import FEW_DIMENSIONS, Search, find_modes
+from conjugo.inference.survey.starts import Starts
+from conjugo.inference.survey.symmetry import Symmetry, find_symmetry
+from conjugo.ir import Array
+from conjugo.model import Space, Structure
+from conjugo.numerics import cost
+from conjugo.numerics.density import LARGEST_DENSE, Density
+from conjugo.numerics.lattice import lattice_modes
+from conjugo.numerics.modes import Mode, of_weight, spread_over
+from conjugo.reduce import Plan, make_plan
+from conjugo.reduce.discrete.elimination import operations
+
+_NUDGE = 1e-5
+_MOST_SCALES = 10
+_HINTS = {1: 41, 2: 11}  # along each axis of a lattice, out to five times the prior's interquartile range
+
+
+class Target:
+    """The reduced model's density in free coordinates, each form compiled when it is first needed.
+
+    Under a `symmetry` the components of a mixture are sampled in any order, and numbered afterwards.
+    """
+
+    def __init__(self, plan: Plan, *, relabel: bool, draws: int) -> None:
+        self.plan, self._draws = plan, draws
+        structure = with_implied_bounds(plan.reduced, plan.model)
+        self.symmetry: Symmetry | None = find_symmetry(plan.model, structure) if relabel else None
+        self.unknowns = Unknowns(self.symmetry.structure if self.symmetry else structure)
+        self.space = self.unknowns.space
+
+    @cached_property
+    def with_gradient(self) -> Program:
+        return compile_density(self.unknowns.log_density, self.space.free, self.unknowns.symbols)
+
+    @cached_property
+    def density(self) -> Density:
+        return Density(self.with_gradient.instance(), self.space.dimension, self.with_gradient.work)
+
+    @cached_property
+    def without_gradient(self) -> Program:
+        calls = cost.grid_evaluations(self._draws) if self.space.dimension <= 2 else np.inf
+        return Program(self.space.free, self.unknowns.log_density, calls=calls)
+
+    @cached_property
+    def _instance(self) -> Instance:
+        return self.without_gradient.instance()
+
+    def values(self, positions: Array) -> Array:
+        heights = self._instance.many(positions)[0]
+        return np.where(np.isfinite(heights), heights, -np.inf)
+
+    def _as_written(self, positions: Array) -> dict[str, Array]:
+        """The parameters at these positions, with those that the plan put in other coordinates restored."""
+        values = self.space.constrain(positions)
+        for step in reversed(self.plan.steps):
+            if not step.removes and step.given <= values.keys():
+                values |= step.draw(values, len(positions), np.random.default_rng(0))
+        return values
+
+    @cached_property
+    def written_space(self) -> Space | None:
+        """The model's own coordinates, if the plan changed them for as many others, and they are few."""
+        if all(step.removes for step in self.plan.steps) or self.space.dimension > LARGEST_DENSE:
+            return None
+        names = self._as_written(np.zeros((1, self.space.dimension))).keys()
+        parameters = [one for name, one in self.plan.model.parameters.items() if name in names]
+        if not all(one.support.unconstrain(one.symbol).variables <= names for one in parameters):
+            return None
+        space = Space(parameters)
+        return space if space.dimension == self.space.dimension else None
+
+    def written_axes(self, position: Array) -> Array:
+        """Columns that each move one of the model's own coordinates, to first order."""
+        assert self.written_space is not None
+        steps = _NUDGE * np.vstack([np.eye(len(position)), -np.eye(len(position))])
+        ahead, behind = np.split(
+            self.written_space.unconstrain(self._as_written(position + steps), len(steps)), 2
+        )
+        return np.linalg.pinv(np.nan_to_num((ahead - behind).T / (2 * _NUDGE), posinf=0, neginf=0))
+
+    def canonical(self, position: Array) -> Array:
+        """The same point with the components in order; the very array if they are already."""
+        values = self.space.constrain(position[None]) if self.symmetry else {}
+        if self.symmetry is None or self.symmetry.is_in_order(values).all():
+            return position
+        return self.space.unconstrain(self.symmetry.in_order(values), 1)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    target: Target
+    geometry: Geometry
+    starts: Starts
+    search: Search
+
+    @cached_property
+    def modes(self) -> list[Mode]:
+        """Those of any weight, heaviest first. None are known if no search was needed, or all were spikes."""
+        return of_weight(self.search.modes)
+
+    @cached_property
+    def lines(self) -> Lines:
+        """In a regular model only scales and the like can have a second mode."""
+        target = self.target
+        if self.geometry.regular:
+            scalars = [one for one in target.space.parameters if one.symbol.size <= _MOST_SCALES]
+            names = [one.name for one in scalars if np.isfinite(ir.bounds(one.symbol)[:2]).any()]
+            return Lines(target.density, target.space, target.space.of(names[:_MOST_SCALES]))
+        everything = np.ones(target.space.dimension, bool)
+        if target.written_space is None:
+            return Lines(target.density, target.space, everything)
+        return Lines(target.density, target.written_space, everything, target.written_axes)
+
+    def chain_starts(self, count: int) -> Array:
+        if self.modes and (len(self.search.modes) > 1 or not self.geometry.regular):
+            return spread_over(self.modes, count)
+        return self.starts.typical(count, self.target.density)
+
+
+def has_few_unknowns(model: Structure) -> bool:
+    """Whether all are continuous, and so few that nothing need be integrated out to sample them."""
+    symbols = [one.symbol for one in model.parameters.values()]
+    return sum(one.size for one in symbols) <= FEW_DIMENSIONS and not any(one.attr.integer for one in symbols)
+
+
+def suited_to_curves(plan: Plan, geometry: Geometry) -> Plan:
+    """The plan, made again if it would hinder the search of a curve's parameters.
+
+    They cannot be scanned in other coordinates. And integrating out a curve's amplitude can take a matrix
+    with a row and a column for each row of the data, at every evaluation.
+    """
+    model, kept = plan.model, set[str]()
+    if geometry.curves and has_few_unknowns(model):
+        costs = [operations([one.log_joint]) for one in (plan.reduced, plan.compact)]
+        kept = set() if cost.integrating_pays(*costs) else set(model.parameters)
+    moved = {name for step in plan.steps if not step.removes for name in step.names}
+    kept |= {
+        name
+        for name in moved & geometry.curve_parameters
+        if not model.parameters[name].distribution.variables
+    }
+    return make_plan(model, keep=kept, compact=plan.compact) if kept else plan
+
+
+def _merged(search: Search, others: list[Mode]) -> Search:
+    new = [mode for mode in others if all(known.distance(mode.position) > 1 for known in search.modes)]
+    return replace(search, modes=sorted([*search.modes, *new], key=lambda mode: -mode.log_mass))
+
+
+def explore(plan: Plan, seed: int, *, rewrites: bool = True, draws: int = 0) -> Survey:
+    """Search as widely as the geometry calls for. `draws` is how many will be wanted, in all."""
+    geometry = geometry_of(plan.model)
+    plan = suited_to_curves(plan, geometry) if rewrites else plan
+    target = Target(plan, relabel=rewrites and geometry.mixture, draws=draws)
+    starts = Starts(plan.model, target.space, np.random.default_rng([seed, 0, 3]))
+    size, search = target.space.dimension, Search()
+    if target.unknowns.discrete or not size:
+        return Survey(target, geometry, starts, search)
+    if not geometry.regular or starts.noise_coordinates:
+        search = find_modes(target.density, starts, geometry, canonical=target.canonical)
+    if (
+        size <= 2
+        and not (geometry.curves or target.symmetry)
+        and cost.grid_is_affordable(target.without_gradient.work, 0)
+    ):
+        hints = starts.around_prior(_HINTS[size])
+        search = _merged(search, lattice_modes(target.values, size, hints))
+    return Survey(target, geometry, starts, search)

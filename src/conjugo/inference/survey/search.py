@@ -1,0 +1,193 @@
+"""The search for a density's modes, which sampling, point estimates and the evidence all use."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from conjugo.inference.survey.curves import CurveSearch
+from conjugo.inference.survey.geometry import Geometry
+from conjugo.inference.survey.rivals import neighbours
+from conjugo.inference.survey.starts import Starts
+from conjugo.ir import Array
+from conjugo.model import Space, Structure
+from conjugo.numerics import cost
+from conjugo.numerics.density import Density
+from conjugo.numerics.modes import NEGLIGIBLE, Climber, Mode, of_weight
+from conjugo.results.findings import Finding, Kind
+
+MOST_CLIMBED = 100  # dimensions in which climbs from scattered starts are worth their cost
+FEW_DIMENSIONS = 20  # in more, a joint mode says too little of the mass for the search to insist on it
+_BATCH = 8  # starts in a round
+_NEW_SHARE = 0.05  # of the weight; a round that finds less is the last
+_RIVAL = 3.0  # how far a mode may lie below the best and still have its neighbours searched
+_OUTSIDE = 4.0  # standard deviations
+_MOST_MODES = 80
+_QUIETER = 6.0  # in the logarithm of a scale
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """The `modes`, best first. A search is `unfinished` in those parameters where it may have missed one."""
+
+    modes: list[Mode] = field(default_factory=list)
+    spikes: list[Array] = field(default_factory=list)
+    climbs: int = 0
+    unfinished: tuple[str, ...] = ()
+    sections: list[Mode] = field(default_factory=list)  # conditional modes across the priors of curves
+
+    @cached_property
+    def ridges(self) -> list[Mode]:
+        """The sections of any weight that lie beyond the normal fits of all the modes."""
+        heavy = [one for one in self.sections if one.log_mass > self.modes[0].log_mass - NEGLIGIBLE]
+        modes = of_weight(self.modes)
+        return [one for one in heavy if all(mode.distance(one.position) > _OUTSIDE for mode in modes)]
+
+    @property
+    def regions(self) -> list[Mode]:
+        """What a mixture of proposals should cover."""
+        return of_weight(
+            [*of_weight(self.modes, 2 * NEGLIGIBLE)[:_MOST_MODES], *self.sections], 2 * NEGLIGIBLE
+        )
+
+
+def unfinished_search(search: Search, model: Structure) -> Finding:
+    names = [name for name in search.unfinished if name in model.parameters]
+    text = (
+        f"The search for modes in {', '.join(names[:5]) or 'the group effects'} ended unfinished, so one may "
+        "have been missed. Narrow the priors to the values that are plausible."
+    )
+    return Finding(Kind.UNFINISHED_SEARCH, text, tuple(names))
+
+
+def _close_fits(climber: Climber, starts: Starts) -> None:
+    """A fit may obey the priors and call the misfit noise. With that held small, the data pull harder."""
+    for noise, sign in itertools.product(starts.noise_coordinates, (-1, 1)):  # a precision rises
+        start, held = starts.centre.copy(), np.arange(len(starts.centre)) == noise
+        start[noise] += sign * _QUIETER
+        if climber.height(start) > -np.inf:
+            climber.climb(climber.ascend(start, held, 0.01).position)
+
+
+def _improve_elements(climber: Climber, space: Space) -> None:
+    """Move each element of the highest mode, such as a group's mean, to a higher peak of its own."""
+    for _ in range(3 if climber.modes else 0):
+        best = max(climber.modes, key=lambda mode: mode.height)
+        steps = np.zeros(space.dimension)
+        for rival, step in neighbours(climber.density, space, best):
+            steps = np.where((steps == 0) & (rival.rise > 0), step, steps)
+        if not steps.any():
+            return
+        climber.climb(best.position + steps)
+
+
+class _Rounds:
+    """Rounds of fresh starts and scans, until one finds nothing new of weight or the budget is spent."""
+
+    def __init__(
+        self, climber: Climber, starts: Starts, curves: CurveSearch | None, score: Callable[[Mode], float]
+    ) -> None:
+        self.climber, self.starts, self.curves, self.score = climber, starts, curves, score
+        self._scattered, self._expanded = starts.scattered(), set[Mode]()
+
+    @property
+    def work(self) -> float:
+        return self.climber.work + (self.curves.work if self.curves else 0)
+
+    @property
+    def best(self) -> Mode | None:
+        return max(self.climber.modes, key=self.score, default=None)
+
+    def _round(self, batch: int, *, widely: bool) -> None:
+        climber, curves = self.climber, self.curves
+        points = list(itertools.islice(self._scattered, batch))
+        for start in points:
+            climber.climb(start)
+        if curves is not None and curves.axes:
+            if (
+                curves.several or self.best is None
+            ):  # where the first curves settle decides what the rest find
+                curves.scan(climber, points[0], widely=widely)
+            if self.best is not None:
+                curves.scan(climber, self.best.position, widely=widely)
+        thorough, _ = cost.search_budgets(climber.density.work)
+        for mode in climber.modes if climber.density.dimension <= FEW_DIMENSIONS else ():  # the list grows
+            if mode not in self._expanded and self.work < 2 * thorough and self._is_rival(mode):
+                self._expanded.add(mode)
+                self._expand(mode)
+
+    def _expand(self, mode: Mode) -> None:
+        """Climb to the modes that differ from this one by two curves' places, or else in one coordinate."""
+        if self.curves is not None and self.curves.axes:
+            self.curves.exchange(self.climber, mode.position)
+            return
+        for rival, step in neighbours(self.climber.density, self.starts.space, mode):
+            if rival.rise > -NEGLIGIBLE:
+                self.climber.climb(mode.position + step)
+
+    def _is_rival(self, mode: Mode) -> bool:
+        return self.score(mode) > max(map(self.score, self.climber.modes)) - _RIVAL
+
+    def run(self, batch: int, least_climbs: int) -> bool:
+        """Whether the search finished."""
+        thorough, most = cost.search_budgets(self.climber.density.work)
+        self._round(batch, widely=True)
+        while True:
+            before = [self.score(mode) for mode in self.climber.modes]
+            self._round(batch, widely=self.work < thorough)
+            scores, best = np.array([self.score(mode) for mode in self.climber.modes]), self.best
+            if self.climber.climbs < least_climbs and self.work < most:
+                continue
+            if best is None or (len(best.position) > FEW_DIMENSIONS and not self.curves):
+                return True
+            weights = np.exp(scores - scores.max())
+            # The weight of modes that were reached once estimates that of those never reached (Good 1953).
+            doubtful = [at >= len(before) or mode.visits == 1 for at, mode in enumerate(self.climber.modes)]
+            exhausted = weights[doubtful].sum() < _NEW_SHARE * weights.sum()
+            steady = scores.max() < max(before, default=-np.inf) + 1
+            if best.visits > 1 and (exhausted or (steady and self.work > thorough)):
+                return True
+            if self.work > most:
+                return False
+
+
+def find_modes(
+    density: Density,
+    starts: Starts,
+    geometry: Geometry,
+    *,
+    by_height: bool = False,
+    least_climbs: int = 0,
+    canonical: Callable[[Array], Array] = lambda position: position,
+) -> Search:
+    """The modes of a density on the space of `starts`, ranked by their mass or else `by_height`."""
+
+    def score(mode: Mode) -> float:
+        return mode.height if by_height else mode.log_mass
+
+    size, curves, unfinished = density.dimension, None, set[str]()
+    with np.errstate(all="ignore"):
+        if geometry.curves:
+            most = cost.search_budgets(density.work)[1]
+            curves = CurveSearch(starts.model, starts.space, geometry, starts.generator, most)
+        climber = Climber(density, starts.generator, curves.reach if curves else None, canonical)
+        central = climber.climb(starts.centre)
+        _close_fits(climber, starts)
+        if not geometry.regular and (size <= MOST_CLIMBED or (curves and curves.axes)):
+            wanted = np.clip(size, _BATCH, 3 * _BATCH) if geometry.mixture else _BATCH
+            batch = int(min(wanted, cost.affordable_climbs(density.work))) if size <= MOST_CLIMBED else 1
+            if not _Rounds(climber, starts, curves, score).run(batch, least_climbs):
+                unfinished = set(starts.space.values)
+        if by_height and not geometry.regular:
+            _improve_elements(climber, starts.space)
+    # Where the density runs into a funnel from the priors' centre, a rounded mode elsewhere proves nothing.
+    in_funnel = central is None and climber.spikes and not (by_height or geometry.mixture or geometry.curves)
+    modes = [] if in_funnel else sorted(climber.modes, key=score, reverse=True)
+    unfinished = curves.unresolved or unfinished if curves else unfinished
+    sections = []
+    if curves and curves.axes and modes and size <= FEW_DIMENSIONS and not by_height:
+        with np.errstate(all="ignore"):
+            sections = curves.sections(climber, modes[0].position)
+    return Search(modes, climber.spikes, climber.climbs, tuple(sorted(unfinished)), sections)

@@ -1,0 +1,26 @@
+"""A slice of benchmarks/multimodal. The chance of any false alarm in this file is at most 0.001."""
+
+import pytest
+
+from benchmarks.multimodal import case, examine
+
+# For each kind, the first seed whose posterior has several modes.
+SEEDS = {
+    "normal-cycle": 0,
+    "count-cycle": 1,
+    "binary-cycle": 10,
+    "spectral-line": 19,
+    "broken-stick": 4,
+    "window": 21,
+    "heavy-tailed-groups": 6,
+    "exponentials": 7,
+}
+
+
+@pytest.mark.parametrize("seed", SEEDS.values(), ids=SEEDS)
+def test_every_mode_is_found_with_its_mass(seed):
+    one = case(seed)
+    assert one.truth.modes > 1
+    verdicts = examine(one, false_alarms=0.001 / len(SEEDS))
+    assert len(verdicts) >= 2
+    assert [str(verdict) for verdict in verdicts if verdict.outcome != "right"] == [], one.description
