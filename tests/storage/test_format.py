@@ -1,6 +1,7 @@
 """The promise that a saved fit opens in every later release.
 
-Never write the files in `version_1` again, nor change what is pinned of them. For a new feature, add a file.
+Never write the files in `version_1` or `version_2` again, nor change what is pinned of them.
+For a new feature, add a file.
 """
 
 import importlib
@@ -20,6 +21,12 @@ from conjugo.results import Diagnostics, Sample
 from conjugo.storage.families import FAMILIES, SUPPORTS
 
 FOLDER = Path(__file__).parent / "version_1"
+VERSION_2 = Path(__file__).parent / "version_2"
+PINNED = {
+    folder / name: pinned
+    for folder in (FOLDER, VERSION_2)
+    for name, pinned in json.loads((folder / "pinned.json").read_text()).items()
+}
 NEW_ROWS = {"x": [-0.5, 1.0], "g": [3, 7], "f": ["q/r", "p"]}
 
 
@@ -49,10 +56,10 @@ def facts(fit):
     return texts, {name: np.array(values, float).tolist() for name, values in numbers.items()}
 
 
-@pytest.mark.parametrize("name", json.loads((FOLDER / "pinned.json").read_text()))
-def test_version_1_files_keep_their_values(name):
-    texts, numbers = facts(cj.load(FOLDER / name))
-    pinned_texts, pinned_numbers = json.loads((FOLDER / "pinned.json").read_text())[name]
+@pytest.mark.parametrize("path", PINNED, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_saved_files_keep_their_values(path):
+    texts, numbers = facts(cj.load(path))
+    pinned_texts, pinned_numbers = PINNED[path]
     assert texts == pinned_texts
     assert numbers.keys() == pinned_numbers.keys()
     for key, values in pinned_numbers.items():
@@ -80,6 +87,25 @@ def test_the_draws_that_a_version_1_file_left_out_can_still_be_made():
     assert "alpha" not in fit.posterior.sample.values
     vars(fit.posterior)["_replay"] = None  # as under other rules
     assert fit["alpha"].draws.shape == (*fit["mu"].draws.shape, 30)
+
+
+def test_a_version_2_file_knows_its_empty_cell_and_its_given_prior():
+    fit, cell = cj.load(VERSION_2 / "empty_cell.nc"), {"f": ["p"], "g": [5], "x": [0]}
+    with pytest.raises(cj.ConjugoError, match="do not determine"):
+        fit.predict(cell)
+    updated = fit.update({"f": ["p"] * 40, "g": 5, "x": 0, "y": [2, 4] * 20})
+    assert updated.predict(cell).expected("y").mean() == pytest.approx([3], abs=0.1)
+    assert updated.encoder.priors["x"] == "Normal(0, 2)"
+
+
+def test_version_2_files_keep_their_categories_and_their_grid():
+    from scipy.stats import binom
+
+    chances = cj.load(VERSION_2 / "ordinal.nc").predict(NEW_ROWS).probabilities("grade")
+    assert list(chances.columns) == [1, 2, 3, 4, 5]
+    grid = np.array([0.2, 0.5, 0.7])
+    weights = [0.5, 0.3, 0.2] * binom.pmf(4, 13, grid)
+    assert cj.load(VERSION_2 / "grid.nc")["p"].mean() == pytest.approx(weights @ grid / weights.sum())
 
 
 def _subclasses(base):
