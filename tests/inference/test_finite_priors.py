@@ -207,3 +207,12 @@ def test_a_position_is_reported_by_the_name_of_its_unknown(name):
     m.param(name, cj.Finite([0.1, 0.5], [0.5, 0.5]))
     (position,) = by_positions(m.structure).parameters
     assert position != name == as_written(position) == as_written(name)
+
+
+def test_a_refusal_and_em_name_the_unknown_as_it_was_written():
+    m = cj.Model()
+    b = m.param("b", cj.Finite([0.1, 0.5], [0.5, 0.5]))
+    m.observe("y", cj.Normal(b, m.param("s", cj.HalfNormal(1))), [0.2, 0.45])
+    with pytest.raises(cj.ConjugoError, match=r"^b is discrete"):
+        m.fit(sampler="laplace")
+    assert "E step: b." in str(m.em())

@@ -14,6 +14,7 @@ from conjugo.numerics.importance import PARETO_LIMIT, normalised, pareto_k
 from conjugo.numerics.optimiser import Summit
 from conjugo.reduce import Plan
 from conjugo.reduce.discrete.elimination import is_whole
+from conjugo.reduce.discrete.positions import as_written
 from conjugo.results import Sample
 from conjugo.results.findings import Finding, Kind
 
@@ -25,7 +26,9 @@ def _mode(plan: Plan, seed: int) -> tuple[Objective, Summit]:
     """Of the reduced model's density in unconstrained coordinates, Jacobian included."""
     reduced = plan.reduced
     if whole := [name for name, parameter in reduced.parameters.items() if is_whole(parameter)]:
-        raise ConjugoError(f'{whole[0]} is discrete, so it has no normal approximation. Use sampler="auto".')
+        raise ConjugoError(
+            f'{as_written(whole[0])} is discrete, so it has no normal approximation. Use sampler="auto".'
+        )
     space = Coordinates(reduced.parameters.values())
     objective = joint_objective(reduced, space, jacobian=True)
     mode = find_mode(plan.model, objective, seed=seed)

@@ -37,6 +37,7 @@ from conjugo.inference.survey.starts import Starts
 from conjugo.ir import Array
 from conjugo.model import Structure
 from conjugo.reduce.discrete.elimination import is_whole
+from conjugo.reduce.discrete.positions import as_written
 
 _SAME_HEIGHT = 1e-6
 _TRIES = 100
@@ -75,7 +76,10 @@ def _first_start(guide: Structure, climber: Climber, start: Any, seed: int) -> A
 
 def _account(model: Structure, work: Completion, step: Step, trace: list[float], height: float) -> list[str]:
     methods = [f"{listed(as_reported(model, names))} by {method}" for method, names in step.methods.items()]
-    lines = [f"E step: {listed(list(dict.fromkeys(work.hidden)))}.", f"M step: {'; '.join(methods)}."]
+    lines = [
+        f"E step: {listed(list(dict.fromkeys(map(as_written, work.hidden))))}.",
+        f"M step: {'; '.join(methods)}.",
+    ]
     if work.unfilled:
         lines.append(
             f"The censored rows of {work.unfilled[0]} are not filled in, but enter through their tails."

@@ -45,10 +45,12 @@ def shrinkage_figure(
     """Each element's path across the levels, beside the intervals of a few. See `Ladder.tables`."""
     from matplotlib import pyplot
 
+    from conjugo.results.figure import NotebookFigure
+
     table = np.where(np.isfinite(table), table, np.nan)
     order = np.lexsort(table[:, :, 0].T)
     figure, (left, right) = pyplot.subplots(
-        1, 2, figsize=(12, 5.5), layout="constrained", width_ratios=(1.15, 1)
+        1, 2, figsize=(12, 5.5), layout="constrained", width_ratios=(1.15, 1), FigureClass=NotebookFigure
     )
     ticks = [
         title
