@@ -78,10 +78,15 @@ def test_a_plot_keeps_its_old_file(name, start):
     assert before[name].startswith(start)
 
 
-def test_a_calibration_plot_keeps_its_old_file():
+@pytest.mark.parametrize("kind", ["calibration", "shrinkage"])
+def test_other_plots_keep_their_old_files(kind):
     model = cj.Model()
-    model.observe("y", cj.Binomial(9, model.param("p", cj.Beta(2, 2))), 4)
-    figure = model.calibrate(simulations=20, seed=1).plot()
+    theta = model.param("theta", cj.Normal(model.param("mu", cj.Normal(0, 5)), 1), shape=3)
+    model.observe("y", cj.Normal(theta, 1), [1, 4, 2])
+    if kind == "calibration":
+        figure = model.calibrate(simulations=20, seed=1).plot()
+    else:
+        figure = model.ladder(seed=1).plot("theta")
     figure.savefig("old.png")
     before = contents()
     with room_for(500), pytest.raises(cj.ConjugoError, match="Cannot write"):
