@@ -64,7 +64,7 @@ def near(monkeypatch):
     def total(workers, method, *arguments):
         return sums.grand_total([held(workers).answer(Shared((method, arguments))).value])
 
-    monkeypatch.setattr(team.Team, "total", total)
+    monkeypatch.setattr(team.WorkerTeam, "total", total)
 
 
 def halves(frame):
@@ -122,7 +122,7 @@ def test_blocks_and_threads_leave_the_sum_as_it_is(frame, monkeypatch):
 
     def total(threads, copies):
         held = share.Share(recipe, threads, 0, *[model] * copies)
-        return grand_total([held.answer(Shared((share.Block.gradients, [points]))).value])
+        return grand_total([held.answer(Shared((share.CompiledTerms.gradients, [points]))).value])
 
     whole = total(1, 1)
     monkeypatch.setattr(share, "_BLOCK_NUMBERS", 1300)
@@ -168,9 +168,9 @@ def test_a_wild_start_is_given_up_once_there_is_a_peak(frame, near):
 
     model = cj.regress("hours ~ x", halves(frame[:1500]), "gamma").structure
     objective = RowObjective(model, Coordinates(model.parameters.values()))
-    peak = objective.climb(np.zeros(3)).summit
+    peak = objective.climb(np.zeros(3)).optimum
     before = objective.rows.calls
-    wild = objective.climb(np.array([-0.3, -400.0, 0.2])).summit
+    wild = objective.climb(np.array([-0.3, -400.0, 0.2])).optimum
     assert peak.regular
     assert wild.value < peak.value + 1e-6
     assert objective.rows.calls - before <= max(10 * before, 300)

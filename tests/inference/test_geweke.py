@@ -16,7 +16,7 @@ from conjugo import engines, ir
 from conjugo.codegen import compile_density
 from conjugo.engines.gibbs import GibbsChain, Kind
 from conjugo.inference.gibbs.sweep import Scheme
-from conjugo.inference.named import Layout
+from conjugo.inference.named import NamedLayout
 from conjugo.inference.options import Options
 from conjugo.inference.proposals import metropolis_hastings
 from conjugo.results.convergence import convergence
@@ -314,7 +314,7 @@ def hastings_score(proposal):
         before = rates[counts == y, None]
         options = Options(int(y), 1, len(before), "metropolis", warmup=0, steps=6, proposal=proposal)
         density = lambda x, y=y: (1 + y) * np.log(x[0]) - 2 * x[0]  # noqa: E731
-        after = metropolis_hastings(density, Layout({"x": ()}, True), before, options).values["x"]
+        after = metropolis_hastings(density, NamedLayout({"x": ()}, True), before, options).values["x"]
         data = np.full(len(before), y)
         changes.append(_features([after], data) - _features([before], data))
     return _largest_score(np.vstack(changes))

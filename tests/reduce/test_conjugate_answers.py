@@ -181,7 +181,7 @@ def test_powers_and_picks_of_a_gamma_variable(power):
     m = cj.Model()
     rate = m.param("rate", d.Gamma(4, rate=1), shape=3)
     m.observe("y", d.Poisson(rate), [3, 4, 9])
-    law = m.plan().law(2.5 * rate[[2, 0]] ** power)
+    law = m.plan().closed_form(2.5 * rate[[2, 0]] ** power)
     assert law.quantile(0.2) == pytest.approx(
         2.5 * stats.gamma.ppf(0.2 if power > 0 else 0.8, [13, 7], scale=0.5) ** power
     )
@@ -191,8 +191,8 @@ def test_powers_and_picks_of_a_gamma_variable(power):
     assert (law.mean()[0], law.var()[0]) == pytest.approx(
         (moments[0], moments[1] - moments[0] ** 2), rel=1e-6
     )
-    assert m.plan().law(rate + 1) is None
-    assert m.plan().law(rate[0] / rate[1]) is None
+    assert m.plan().closed_form(rate + 1) is None
+    assert m.plan().closed_form(rate[0] / rate[1]) is None
 
 
 def test_an_sd_from_few_rows_has_no_finite_moments():
@@ -203,9 +203,9 @@ def test_an_sd_from_few_rows_has_no_finite_moments():
 
 def test_elements_of_a_simplex_and_a_complement():
     m = single(d.Dirichlet([1, 2, 3]), d.Categorical, [0, 0, 2])
-    assert m.plan().law(m.structure.quantity("x")[2]) == d.Beta(4, 5)
+    assert m.plan().closed_form(m.structure.quantity("x")[2]) == d.Beta(4, 5)
     m = single(d.Beta(1, 2), d.Bernoulli, [0, 0, 1])
-    assert m.plan().law(1 - m.structure.quantity("x")) == d.Beta(4, 2)
+    assert m.plan().closed_form(1 - m.structure.quantity("x")) == d.Beta(4, 2)
 
 
 def test_arms_that_share_a_response():

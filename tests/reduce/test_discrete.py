@@ -46,7 +46,7 @@ def test_random_models_have_exact_marginals_and_evidence(seed):
     assert plan.exact == list(states)
     weights = special.softmax(logs)
     for name, values in states.items():
-        law = plan.law(model.structure.quantity(name))
+        law = plan.closed_form(model.structure.quantity(name))
         for value in range(-1, 5):
             assert law.pdf(value) == pytest.approx(np.tensordot(weights, values == value, 1), abs=1e-12)
 
@@ -148,7 +148,7 @@ def test_labels_under_a_global_choice_are_exact():
     m.observe("y", cj.Normal(z, 1), y)
     on, off = np.outer(chances, stats.norm.pdf(y, 1)), np.outer(1 - chances, stats.norm.pdf(y))
     expected = special.softmax(np.log(on + off).sum(1)) @ (on / (on + off))
-    assert summed(m).law(z).mean() == pytest.approx(expected, rel=1e-10)
+    assert summed(m).closed_form(z).mean() == pytest.approx(expected, rel=1e-10)
 
 
 def test_counts_with_a_total_are_summed():
@@ -223,7 +223,7 @@ def test_a_long_chain_of_scalars_is_summed_link_by_link():
         forward = forward @ transition * stats.norm.pdf(value, [0, 1])
     plan = summed(m)
     assert plan.reduced.log_joint.value == pytest.approx(np.log(forward.sum()))
-    assert plan.law(state).mean() == pytest.approx(forward[1] / forward.sum())
+    assert plan.closed_form(state).mean() == pytest.approx(forward[1] / forward.sum())
 
 
 def test_coal_is_exact(shared):

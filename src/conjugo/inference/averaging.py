@@ -17,9 +17,9 @@ _STREAM = 6
 
 
 def _mixture(parts: Sequence[Marginal], weights: Array) -> Distribution | None:
-    laws = [part.exact for part in parts]
-    known = [law for law in laws if law is not None and not law.event_ndim]
-    return Mixture(weights, known) if len(known) == len(laws) else None
+    distributions = [part.exact for part in parts]
+    known = [one for one in distributions if one is not None and not one.event_ndim]
+    return Mixture(weights, known) if len(known) == len(distributions) else None
 
 
 def _blend(name: str, parts: Sequence[Marginal], weights: Array, entropy: int) -> Marginal:

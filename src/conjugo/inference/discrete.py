@@ -217,8 +217,8 @@ def prior_draw(
 ) -> Array | None:
     """One draw given one draw of the others, or None if the prior has none there."""
     try:
-        law = parameter.distribution.at_draws(values, 1, parameter.shape)
-        drawn = law.draw(generator, (1, *parameter.shape))[0]
+        distribution = parameter.distribution.at_draws(values, 1, parameter.shape)
+        drawn = distribution.draw(generator, (1, *parameter.shape))[0]
     except (ConjugoError, ValueError):
         return None
     bounds = parameter.symbol.attr

@@ -28,13 +28,13 @@ def complete(
     term: Observation, values: Mapping[str, Array], replicate: Array, generator: np.random.Generator
 ) -> Array:
     """Replicates of a response, in which each missing element is instead drawn given the seen ones."""
-    law, count = term.distribution, len(replicate)
-    if isinstance(law, HiddenMarkov):
-        logs = law.log_factors(term.value)
+    distribution, count = term.distribution, len(replicate)
+    if isinstance(distribution, HiddenMarkov):
+        logs = distribution.log_factors(term.value)
         shapes = markov.Layout.of(*logs).arguments
         whole = [ir.broadcast_to(log, shape) for log, shape in zip(logs, shapes, strict=True)]
         paths = markov.paths(*ir.evaluate_draws(whole, values, count), generator=generator)
-        drawn = law.at_draws(values, count, term.shape).emit(generator, paths, replicate.shape)
+        drawn = distribution.at_draws(values, count, term.shape).emit(generator, paths, replicate.shape)
     else:
         drawn = _given_the_rest_normal(term, values, replicate)
     return np.where(np.isnan(term.value.value), drawn, replicate)

@@ -6,12 +6,12 @@ import numpy as np
 
 from conjugo.errors import ConjugoError
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.findings import listed
+from conjugo.inference.estimates.irregularities import listed
 from conjugo.inference.estimates.search import Objective, find_mode, joint_objective
 from conjugo.inference.options import Options
 from conjugo.ir import Array
 from conjugo.numerics.importance import PARETO_LIMIT, normalised, pareto_k
-from conjugo.numerics.optimiser import Summit
+from conjugo.numerics.optimiser import Optimum
 from conjugo.reduce import Plan
 from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.reduce.discrete.positions import as_written
@@ -22,7 +22,7 @@ _LEAST_CHECKED = 4000  # draws
 _MOST_SHIFT, _MOST_STRETCH = 0.5, 1.5  # of a coordinate's mean, in sds, and of its sd
 
 
-def _mode(plan: Plan, seed: int) -> tuple[Objective, Summit]:
+def _mode(plan: Plan, seed: int) -> tuple[Objective, Optimum]:
     """Of the reduced model's density in unconstrained coordinates, Jacobian included."""
     reduced = plan.reduced
     if whole := [name for name, parameter in reduced.parameters.items() if is_whole(parameter)]:
@@ -32,20 +32,20 @@ def _mode(plan: Plan, seed: int) -> tuple[Objective, Summit]:
     space = Coordinates(reduced.parameters.values())
     objective = joint_objective(reduced, space, jacobian=True)
     mode = find_mode(plan.model, objective, seed=seed)
-    summit = mode.summit
-    if not summit.regular or mode.sharp.any() or not math.isfinite(summit.spread.log_volume):
-        odd = (summit.escape != 0) | summit.spread.flat.any(0) | mode.sharp
+    optimum = mode.optimum
+    if not optimum.regular or mode.sharp.any() or not math.isfinite(optimum.spread.log_volume):
+        odd = (optimum.ray != 0) | optimum.spread.flat.any(0) | mode.sharp
         names = [name for name in plan.model.parameters if odd[space.of([name])].any()] or plan.sampled
         raise ConjugoError(
             f"There is no normal approximation: the density has no smooth peak in {listed(names)} whose "
             "curvature could be measured. That is usual in a hierarchy, or with an improper posterior. Use "
             'sampler="auto".'
         )
-    return objective, summit
+    return objective, optimum
 
 
-def _log_mass(summit: Summit) -> float:
-    return summit.value + summit.spread.log_volume + len(summit.position) * math.log(2 * math.pi) / 2
+def _log_mass(optimum: Optimum) -> float:
+    return optimum.value + optimum.spread.log_volume + len(optimum.position) * math.log(2 * math.pi) / 2
 
 
 def laplace_log_evidence(plan: Plan, seed: int = 0) -> float:
@@ -69,17 +69,17 @@ def _is_displaced(steps: Array, log_ratios: Array, sd: Array) -> bool:
 
 def laplace_sample(plan: Plan, options: Options) -> Sample:
     """Independent draws from the approximation, which is reported as a problem if it is poor."""
-    objective, summit = _mode(plan, 0)
+    objective, optimum = _mode(plan, 0)
     count = options.chains * options.draws
-    steps, squares = summit.spread.draw(max(count, _LEAST_CHECKED), np.random.default_rng(options.seed))
-    positions = summit.position + steps
+    steps, squares = optimum.spread.draw(max(count, _LEAST_CHECKED), np.random.default_rng(options.seed))
+    positions = optimum.position + steps
     log_ratios = objective.values(positions) + squares / 2
     log_ratios = np.where(np.isfinite(log_ratios), log_ratios, -np.inf)
     shape = pareto_k(log_ratios)
     problems = []
     if not shape <= PARETO_LIMIT:
         problems.append(f"its Pareto k is {shape:.2f}, above {PARETO_LIMIT}")
-    elif _is_displaced(steps, log_ratios, summit.spread.sd):
+    elif _is_displaced(steps, log_ratios, optimum.spread.sd):
         problems.append("reweighting its draws by the true density moves them a long way")
     size = f"Pareto k is {shape:.2f}" if shape > -math.inf else "it is exact, so Pareto k is not needed"
     return Sample(

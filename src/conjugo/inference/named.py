@@ -29,7 +29,7 @@ def one_number(value: Any, what: str) -> float:
     return float(array.item())
 
 
-class Layout:
+class NamedLayout:
     """Named arrays laid end to end. If `bare`, there is one, and users see it without a dict."""
 
     def __init__(self, shapes: Mapping[str, Shape], bare: bool = False) -> None:

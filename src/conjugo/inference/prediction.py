@@ -60,8 +60,8 @@ def _category_mean(term: Observation, numbers: Array, values: dict[str, Array], 
     return np.asarray(sum(number * numeric.pdf(code) for code, number in enumerate(numbers)))
 
 
-def _table(law: Distribution, count: int) -> Array:
-    return np.stack([law.pdf(code) for code in range(count)], axis=-1)
+def _table(distribution: Distribution, count: int) -> Array:
+    return np.stack([distribution.pdf(code) for code in range(count)], axis=-1)
 
 
 def _on_values(coded: Distribution | None, categories: Categories) -> Distribution | None:
@@ -82,13 +82,15 @@ class _Predictor(ABC):
         self._streams = {term.name: at for at, term in enumerate(model.terms)}
 
     def _draw(
-        self, name: str, law: Distribution, shape: ir.Shape, rows: range, known: dict[str, Array]
+        self, name: str, distribution: Distribution, shape: ir.Shape, rows: range, known: dict[str, Array]
     ) -> Array:
         # A stream for each variable and block, so that draws do not depend on the order of asking.
         generator = np.random.default_rng(
             [self._entropy, _PREDICTION_STREAM, self._streams[name], rows.start]
         )
-        return draw(name, law, shape, self._values(law.variables, rows, known), len(rows), generator)
+        return draw(
+            name, distribution, shape, self._values(distribution.variables, rows, known), len(rows), generator
+        )
 
     def _values(self, names: Iterable[str], rows: range, known: dict[str, Array]) -> dict[str, Array]:
         for name in names:
@@ -127,39 +129,48 @@ class _Predictor(ABC):
         return self._draw(term.name, term.distribution, term.shape, rows, values)
 
     def response(self, term: Observation, labels: Labels, categories: Categories | None = None) -> Marginal:
-        law, draws = term.distribution, partial(self._response_draws, term)
+        distribution, draws = term.distribution, partial(self._response_draws, term)
         make = partial(
-            self._marginal, term.name, term.shape, law.variables, labels=labels, discrete=law.discrete
+            self._marginal,
+            term.name,
+            term.shape,
+            distribution.variables,
+            labels=labels,
+            discrete=distribution.discrete,
         )
         if categories is not None and categories.has_mean and not categories.are_codes:
             return make(
                 lambda values, rows: categories.decode(draws(values, rows)),
-                lambda plan: _on_values(plan.predictive(law), categories),
+                lambda plan: _on_values(plan.predictive(distribution), categories),
                 bounds=ir.bounds(ir.constant(categories.array)),
             )
         coded = make(
             draws,
-            lambda plan: None if has_missing_parts(term) else plan.predictive(law),
-            bounds=law.support.bounds(),
+            lambda plan: None if has_missing_parts(term) else plan.predictive(distribution),
+            bounds=distribution.support.bounds(),
         )
         return coded if categories is None or categories.has_mean else CategoryMarginal(coded, categories)
 
     def probabilities(self, term: Observation, count: int) -> Array:
         """The chance of each of `count` codes, on a last axis: exact, or else averaged over the draws."""
-        law = term.distribution
-        if (exact := self._exact(lambda plan: plan.predictive(law), law.variables)) is not None:
+        distribution = term.distribution
+        if (
+            exact := self._exact(lambda plan: plan.predictive(distribution), distribution.variables)
+        ) is not None:
             return np.broadcast_to(_table(exact, count), (*term.shape, count)).copy()
         total = np.zeros((*term.shape, count))
-        for values, rows in self._blocks(law.variables):
-            numeric = law.at_draws(values, len(rows), term.shape)
+        for values, rows in self._blocks(distribution.variables):
+            numeric = distribution.at_draws(values, len(rows), term.shape)
             for code in range(count):
                 total[..., code] += numeric.pdf(code).sum(0)
         return total / math.prod(self._layout)
 
     def probability(self, term: Observation, labels: Labels, categories: Categories, code: int) -> Marginal:
-        law = term.distribution
+        distribution = term.distribution
         chance = (
-            law.terms["p"][..., code] if isinstance(law, Categorical) else ir.exp(law.log_probability(code))
+            distribution.terms["p"][..., code]
+            if isinstance(distribution, Categorical)
+            else ir.exp(distribution.log_probability(code))
         )
         marginal = self.expression(f"P({term.name}={categories.labels[code]})", chance, labels, term.shape)
         marginal.bounds = ir.Bounds(0, 1)
@@ -174,37 +185,39 @@ class _Predictor(ABC):
             spread.shape,
             expr.variables,
             lambda values, rows: ir.evaluate_draws([spread], values, len(rows))[0],
-            lambda plan: plan.law(expr),
+            lambda plan: plan.closed_form(expr),
             labels=labels,
             bounds=ir.bounds(expr),
             discrete=discrete,
         )
 
     def expected(self, term: Observation, labels: Labels, categories: Categories | None = None) -> Marginal:
-        name, law = f"mean({term.name})", term.distribution
+        name, distribution = f"mean({term.name})", term.distribution
         if categories is not None and not categories.has_mean:
             raise no_mean(term.name, categories)
         if categories is not None and not categories.are_codes:
             return self._marginal(
                 name,
                 term.shape,
-                law.variables,
+                distribution.variables,
                 lambda values, rows: _category_mean(term, categories.array, values, len(rows)),
                 lambda plan: None,
                 labels=labels,
                 bounds=ir.Bounds(categories.array.min(), categories.array.max()),
             )
-        if law.family in _MEANS:
-            return self.expression(name, _MEANS[law.family](law.terms), labels, term.shape)
-        _family_mean(term, self._values(law.variables, range(1), {}), 1)  # a family with none says so now
+        if distribution.family in _MEANS:
+            return self.expression(name, _MEANS[distribution.family](distribution.terms), labels, term.shape)
+        _family_mean(
+            term, self._values(distribution.variables, range(1), {}), 1
+        )  # a family with none says so now
         return self._marginal(
             name,
             term.shape,
-            law.variables,
+            distribution.variables,
             lambda values, rows: _family_mean(term, values, len(rows)),
             lambda plan: None,
             labels=labels,
-            bounds=law.support.bounds()._replace(integer=False),
+            bounds=distribution.support.bounds()._replace(integer=False),
         )
 
 

@@ -13,7 +13,7 @@ from conjugo.engines.walkers import PythonWalker, Walk
 from conjugo.errors import ConjugoError
 from conjugo.inference.gibbs.sampling import WARMUP, check_settings
 from conjugo.inference.gibbs.starts import first_values
-from conjugo.inference.named import Layout, one_number
+from conjugo.inference.named import NamedLayout, one_number
 from conjugo.inference.options import Options
 from conjugo.ir import Array
 from conjugo.model import Structure
@@ -28,31 +28,32 @@ _FORMS = (
 )
 
 
-class Proposal:
+class UserProposal:
     """Draws a point, with the log of q(current | proposed) / q(proposed | current) on demand."""
 
-    def __init__(self, given: Any, layout: Layout) -> None:
+    def __init__(self, given: Any, layout: NamedLayout) -> None:
         paired = isinstance(given, tuple | list) and len(given) == 2 and callable(given[0])
         if not (callable(given) or (paired and (given[1] is None or callable(given[1])))):
             raise ConjugoError(_FORMS)
         self._given, self._layout = given, layout
         self._recent: dict[bytes, dict[str, Distribution]] = {}
 
-    def _laws(self, point: Array) -> dict[str, Distribution]:
+    def _distributions(self, point: Array) -> dict[str, Distribution]:
         """The two latest are kept: those at the current point and at the one proposed."""
         key = point.tobytes()
-        if (laws := self._recent.pop(key, None)) is None:
-            laws = self._layout.named(self._given(self._layout.unpack(point)), "The proposal")
-            if not all(isinstance(law, Distribution) for law in laws.values()):
+        if (distributions := self._recent.pop(key, None)) is None:
+            distributions = self._layout.named(self._given(self._layout.unpack(point)), "The proposal")
+            if not all(isinstance(one, Distribution) for one in distributions.values()):
                 raise ConjugoError(_FORMS)
-        self._recent = dict([*list(self._recent.items())[-1:], (key, laws)])
-        return laws
+        self._recent = dict([*list(self._recent.items())[-1:], (key, distributions)])
+        return distributions
 
     def draw(self, current: Array, generator: np.random.Generator) -> Array:
         layout = self._layout
         if callable(self._given):
             drawn = {
-                name: law.draw(generator, layout.shapes[name]) for name, law in self._laws(current).items()
+                name: one.draw(generator, layout.shapes[name])
+                for name, one in self._distributions(current).items()
             }
             return layout.pack(drawn, "The proposal")
         return layout.pack(self._given[0](layout.unpack(current), generator), "The proposal")
@@ -61,7 +62,9 @@ class Proposal:
         layout = self._layout
         if callable(self._given):
             values = layout.split(end)
-            return sum(float(np.sum(law.logpdf(values[name]))) for name, law in self._laws(start).items())
+            return sum(
+                float(np.sum(one.logpdf(values[name]))) for name, one in self._distributions(start).items()
+            )
         return one_number(self._given[1](layout.unpack(end), layout.unpack(start)), "proposal's log density")
 
     def log_ratio(self, current: Array, proposed: Array) -> float:
@@ -77,7 +80,7 @@ class Proposal:
 
 
 def _walker(
-    density: Density, proposal: Proposal, start: Array, generator: np.random.Generator
+    density: Density, proposal: UserProposal, start: Array, generator: np.random.Generator
 ) -> PythonWalker:
     """A draw is the point, its log density, and the acceptance probability of the last move."""
     row = np.array([*start, density(start), 1.0])
@@ -107,10 +110,10 @@ def generators(options: Options) -> list[np.random.Generator]:
     return np.random.default_rng(options.seed).spawn(options.chains)
 
 
-def metropolis_hastings(density: Density, layout: Layout, starts: Array, options: Options) -> Sample:
+def metropolis_hastings(density: Density, layout: NamedLayout, starts: Array, options: Options) -> Sample:
     """Chains from the rows of `starts`, moved by `options.proposal`."""
     walkers = [
-        _walker(density, Proposal(options.proposal, layout), start, generator)
+        _walker(density, UserProposal(options.proposal, layout), start, generator)
         for start, generator in zip(starts, generators(options), strict=True)
     ]
     rows, complete = walk_in_python(walkers, options)
@@ -145,7 +148,7 @@ def _model_density(structure: Structure) -> Density:
 def proposal_sample(plan: Plan, options: Options) -> Sample:
     """Draws of an unreduced plan. The proposal sees a dict of the parameters, on the scale as written."""
     structure = plan.reduced
-    layout = Layout({name: parameter.shape for name, parameter in structure.parameters.items()})
+    layout = NamedLayout({name: parameter.shape for name, parameter in structure.parameters.items()})
     first: Mapping[str, Array] = first_values(structure, options.chains, options.seed, search=True)
     starts = np.hstack([first[name].reshape(options.chains, -1) for name in layout.shapes])
     return metropolis_hastings(_model_density(structure), layout, starts, options)

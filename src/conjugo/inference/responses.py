@@ -20,11 +20,11 @@ _VALUE, _CENSORED, _COUNT, _KIND = range(4)
 
 def _elements(term: Observation) -> Array:
     """The value, censoring, count and kind of measure of each element. The count is 0 if it is missing."""
-    law, values = term.distribution, term.value.value
-    by_row = (..., *(None,) * law.event_ndim)
+    distribution, values = term.distribution, term.value.value
+    by_row = (..., *(None,) * distribution.event_ndim)
     censored = 0 if term.censored is None else term.censored.value[by_row]
     counts = np.where(np.isnan(values), 0, term.counts[by_row])
-    columns = np.broadcast_arrays(values, censored, counts, law.has_atoms + law.discrete)
+    columns = np.broadcast_arrays(values, censored, counts, distribution.has_atoms + distribution.discrete)
     return np.column_stack([column.ravel() for column in columns])
 
 

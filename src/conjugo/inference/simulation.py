@@ -98,19 +98,19 @@ def _with_values(structure: Structure, values: Mapping[str, Expr]) -> Structure:
     alignment = Alignment(structure)
     axes = {axis for term in structure.observations if (axis := alignment.rows(term)) is not None}
     rebuild = Rebuilder(alignment, axes, lambda expr: expr)
-    frozen = [term.map(rebuild) for term in structure.observations]
+    terms = [term.map(rebuild) for term in structure.observations]
     earlier: dict[Expr, Expr] = {}
     observations: list[Observation] = []
-    for at, term in enumerate(frozen):
+    for at, term in enumerate(terms):
         term = replace(term.map(lambda expr: ir.replace([expr], earlier)[0]), value=values[term.name])
-        _check_not_circular(term, frozen[: at + 1])
-        earlier[frozen[at].value] = term.value
+        _check_not_circular(term, terms[: at + 1])
+        earlier[terms[at].value] = term.value
         observations.append(replace(term, weights=None, censored=None))
     parameters = {name: term.map(rebuild) for name, term in structure.parameters.items()}
     for parameter in parameters.values():
-        _check_not_circular(parameter, frozen)
+        _check_not_circular(parameter, terms)
     for term in observations:
-        _check_not_circular(term, frozen)
+        _check_not_circular(term, terms)
     derived = ir.replace([rebuild(expr) for expr in structure.derived.values()], earlier)
     return replace(
         structure,

@@ -18,7 +18,7 @@ from conjugo.model.structure import Term
 
 
 class Step(ABC):
-    """How removed variables come back: their joint law, given the variables that were left after them.
+    """How removed variables come back: their joint distribution, given the variables left after them.
 
     The model's log density before the step is that after it plus `log_density`, constants included.
     """
@@ -38,7 +38,7 @@ class Step(ABC):
     def log_density(self) -> Expr:
         """The log conditional density, in the variables of `names` and `given`."""
 
-    def law(self, expr: Expr, plan: Plan) -> Distribution | None:
+    def closed_form(self, expr: Expr, plan: Plan) -> Distribution | None:
         """The posterior of an expression of these variables, if it has a closed form."""
         return None
 
@@ -52,7 +52,7 @@ class Step(ABC):
 
 
 class Conditional(Step):
-    """A variable whose conditional law is a distribution."""
+    """A variable whose conditional is a `Distribution`."""
 
     def __init__(self, symbol: Expr, distribution: Distribution) -> None:
         self.symbol, self.distribution = symbol, distribution
@@ -178,7 +178,7 @@ class Plan:
             else:
                 word = "integrated" if step.removes or "sampled" not in given else "sampled"
             status |= dict.fromkeys(step.names, word)
-        vars(self)["_status"] = status  # the steps consult it as they look for their laws
+        vars(self)["_status"] = status  # the steps consult it as they look for their closed forms
         self._demote_mixtures(status)
         return status
 
@@ -191,7 +191,7 @@ class Plan:
             mixed.update(step.names)
             for name in step.names:
                 known = self.model.parameters.get(name)
-                if status[name] == "exact" and known and step.law(known.symbol, self) is None:
+                if status[name] == "exact" and known and step.closed_form(known.symbol, self) is None:
                     status[name] = "integrated"
 
     @cached_property
@@ -199,7 +199,7 @@ class Plan:
         """Only a variable with a closed form is called exact. Finding one takes time, so this is put off."""
         return {
             name: "integrated"
-            if self._status[name] == "exact" and self.law(one.symbol) is None
+            if self._status[name] == "exact" and self.closed_form(one.symbol) is None
             else self._status[name]
             for name, one in self.model.parameters.items()
         }
@@ -219,18 +219,18 @@ class Plan:
     def sampled(self) -> list[str]:
         return [name for name in self.model.parameters if self._status[name] == "sampled"]
 
-    def law(self, expr: Expr) -> Distribution | None:
+    def closed_form(self, expr: Expr) -> Distribution | None:
         """The posterior of an expression in closed form, if it has one."""
         if (step := self._exact_step(expr.variables)) is None:
             return None
         if expr.op != "variable":
-            return step.law(expr, self)
-        if expr not in self._laws:
-            self._laws[expr] = step.law(expr, self)
-        return self._laws[expr]
+            return step.closed_form(expr, self)
+        if expr not in self._closed_forms:
+            self._closed_forms[expr] = step.closed_form(expr, self)
+        return self._closed_forms[expr]
 
     @cached_property
-    def _laws(self) -> dict[Expr, Distribution | None]:
+    def _closed_forms(self) -> dict[Expr, Distribution | None]:
         return {}
 
     def predictive(self, distribution: Distribution) -> Distribution | None:

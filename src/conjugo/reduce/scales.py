@@ -24,7 +24,7 @@ def at_one(exprs: list[Expr], symbol: Expr) -> list[Expr]:
 
 
 def split_power(scale: Expr) -> tuple[Expr, Expr] | None:
-    """As (a power of one positive unknown, data), if every element is such a product, however spelt."""
+    """As (a power of one positive unknown, data), if every element is such a product, however written."""
     if len(scale.variables) != 1:
         return None
     (name,) = scale.variables

@@ -35,8 +35,8 @@ def model_section(model: Structure, encoder: Encoder) -> Section:
     if model.parameters and not has_model(model):
         section.blocks.append(Text(f"No model. {NO_MODEL}", "missing"))
     elif encoder.formula:
-        laws = _cut([[name, law] for name, law in priors(model, encoder).items()])
-        section.blocks += [Text(str(encoder.heading), "code"), Table([["parameter", "prior"], *laws])]
+        rows = _cut([[name, prior] for name, prior in priors(model, encoder).items()])
+        section.blocks += [Text(str(encoder.heading), "code"), Table([["parameter", "prior"], *rows])]
     else:
         section.blocks += [Text(line, "code") for (line,) in _cut([[line] for line in model_lines(model)])]
     sizes = [

@@ -24,7 +24,7 @@ _SPREAD = "has too wide a posterior", "has too narrow a posterior"
 def uniformity(levels: Array) -> tuple[Array, np.ndarray]:
     """A p-value for each column being uniform on (0, 1), and words for how it is not.
 
-    The normal scores' mean and spread have exact laws, as has the count below each of several cuts. Each of
+    The normal scores' mean and spread have exact tests, as has the count below each of several cuts. Each of
     these three tests is two-sided and gets a third of the false alarms.
     """
     from scipy.special import bdtr, chdtr, ndtr, ndtri

@@ -55,24 +55,24 @@ def as_numbers(labels: tuple[Label, ...]) -> tuple[float, ...] | None:
     return numbers if np.isfinite(np.array(numbers, dtype=float)).all() else None
 
 
-def _kinds(law: Distribution) -> list[Distribution]:
-    parts = law.arguments["components"] if isinstance(law, Mixture) else None
-    return [law] if parts is None else [kind for part in parts for kind in _kinds(part)]
+def _kinds(distribution: Distribution) -> list[Distribution]:
+    parts = distribution.arguments["components"] if isinstance(distribution, Mixture) else None
+    return [distribution] if parts is None else [kind for part in parts for kind in _kinds(part)]
 
 
-def _axis_labels(model: Structure, law: Distribution) -> tuple[Label, ...] | None:
-    if not isinstance(law, Categorical):
+def _axis_labels(model: Structure, distribution: Distribution) -> tuple[Label, ...] | None:
+    if not isinstance(distribution, Categorical):
         return None
-    (argument,) = law.inputs
+    (argument,) = distribution.inputs
     return model.labels(model.dims_of(argument))[-1]
 
 
 def categories_of(model: Structure, term: Observation, encoder: Encoder | None = None) -> Categories | None:
     """None unless the response is binary, ordinal or Categorical."""
-    law, kinds = term.distribution, _kinds(term.distribution)
-    low, high, whole = law.support.bounds()
+    distribution, kinds = term.distribution, _kinds(term.distribution)
+    low, high, whole = distribution.support.bounds()
     listed = any(isinstance(kind, Tabulated) for kind in kinds)
-    if law.event_ndim or not whole or low != 0 or not (high == 1 or (listed and high < np.inf)):
+    if distribution.event_ndim or not whole or low != 0 or not (high == 1 or (listed and high < np.inf)):
         return None
     codes = tuple(range(int(high) + 1))
     given = tuple(encoder.categories(term.name)) if encoder else ()
@@ -80,7 +80,7 @@ def categories_of(model: Structure, term: Observation, encoder: Encoder | None =
     if not given and term.value.op == "data" and term.value.attr.dimension:  # observed through m.group
         given = model.dimensions[term.value.attr.dimension]
     if len(given) != len(codes):
-        return Categories(_axis_labels(model, law) or codes, codes, ordered)
+        return Categories(_axis_labels(model, distribution) or codes, codes, ordered)
     # A binary response in words stays an indicator, whose mean is the chance of the second.
     return Categories(given, as_numbers(given) or (given if listed else codes), ordered)
 

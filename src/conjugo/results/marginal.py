@@ -72,11 +72,11 @@ class Marginal:
 
     @cached_property
     def elementwise(self) -> Distribution | None:
-        """The exact law of each element, as a distribution whose batch shape is this shape."""
-        law = self.exact.marginals() if self.exact is not None and self.exact.event_ndim else self.exact
-        if law is None or law.batch_shape == self.shape:
-            return law
-        return law.map(
+        """The exact distribution of each element, with this shape as its batch shape."""
+        each = self.exact.marginals() if self.exact is not None and self.exact.event_ndim else self.exact
+        if each is None or each.batch_shape == self.shape:
+            return each
+        return each.map(
             lambda expr, event: ir.broadcast_to(expr, self.shape + expr.shape[expr.ndim - event :]),
             check=False,
         )
@@ -85,7 +85,7 @@ class Marginal:
         return self.draws.reshape(-1, *self.shape)
 
     def _joint_moment(self, method: str) -> np.ndarray | None:
-        """A covariance matrix has exact moments, though its elements' laws have no closed form."""
+        """A covariance matrix has exact moments, though its elements' distributions have no closed form."""
         if self.exact is not None:
             return np.array(np.broadcast_to(getattr(self.exact, method)(), self.shape))
         if self._part_of is None or (whole := self._part_of[0]._joint_moment(method)) is None:

@@ -99,7 +99,7 @@ class Posterior:
                 name,
                 expr.shape,
                 lambda: twin.evaluate(expr),
-                exact=lambda: twin.plan.law(expr),
+                exact=lambda: twin.plan.closed_form(expr),
                 labels=self.model.labels(self.model.dims_of(expr)),
                 bounds=ir.bounds(expr),
                 discrete=is_discrete(self.model, expr),

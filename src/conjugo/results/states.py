@@ -74,12 +74,12 @@ class States:
     def imputed(self) -> Marginal:
         """The sequence with each missing step drawn given `paths`. Those at its end are a forecast."""
         posterior, observation = self._posterior, self._observation
-        law, shape, count = observation.distribution, observation.shape, posterior.sample.count
-        if not isinstance(law, HiddenMarkov):
+        distribution, shape, count = observation.distribution, observation.shape, posterior.sample.count
+        if not isinstance(distribution, HiddenMarkov):
             raise ConjugoError(f"The rows of {self.name} are independent: fit.predict() covers missing ones.")
 
         def draws() -> Array:
-            numeric = law.at_draws(posterior.values(law.variables), count, shape)
+            numeric = distribution.at_draws(posterior.values(distribution.variables), count, shape)
             drawn = numeric.emit(
                 self._generator(1), self.paths.draws.reshape(count, *self.shape), (count, *shape)
             )
@@ -87,7 +87,7 @@ class States:
             return np.where(np.isnan(seen), drawn, seen).reshape(posterior.sample.chains, -1, *shape)
 
         labels = posterior.model.labels(observation.dims)
-        return Marginal(self.name, shape, draws, labels=labels, bounds=law.support.bounds())
+        return Marginal(self.name, shape, draws, labels=labels, bounds=distribution.support.bounds())
 
     def _candidates(self) -> np.ndarray:
         """The Viterbi paths under the mean log factors and under some of the draws."""

@@ -36,8 +36,8 @@ def priors(model: Structure, encoder: Encoder) -> dict[str, str]:
         expr = model.quantities.get(name)
         if expr is not None and not expr.variables:
             return "fixed at one value"
-        laws = [] if expr is None else [model.parameters[key].distribution for key in expr.variables]
-        return "flat: the prior is ignored" if any(isinstance(law, Anywhere) for law in laws) else prior
+        sources = [] if expr is None else [model.parameters[key].distribution for key in expr.variables]
+        return "flat: the prior is ignored" if any(isinstance(one, Anywhere) for one in sources) else prior
 
     declared = dict(encoder.priors) or {
         p.name: f"{p.distribution!r}{', ordered' * p.ordered}" for p in model.parameters.values()
@@ -47,12 +47,12 @@ def priors(model: Structure, encoder: Encoder) -> dict[str, str]:
 
 def preamble(model: Structure, encoder: Encoder) -> list[str]:
     """The formula, if there is one, and the priors."""
-    laws = priors(model, encoder)
-    width = min(max(map(len, laws), default=0), 40)
+    by_name = priors(model, encoder)
+    width = min(max(map(len, by_name), default=0), 40)
     return [
         *([f"Model: {encoder.heading}", ""] if encoder.formula else []),
         "Priors:",
-        *(f"  {name:<{width}} ~ {prior}" for name, prior in laws.items()),
+        *(f"  {name:<{width}} ~ {prior}" for name, prior in by_name.items()),
         "",
     ]
 

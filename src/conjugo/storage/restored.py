@@ -57,10 +57,10 @@ class RecordedPlan(Plan):
     def _were_removed(self, names: frozenset[str]) -> bool:
         return all(self._status.get(name) != "sampled" for name in names)
 
-    def law(self, expr: Expr) -> Distribution | None:
+    def closed_form(self, expr: Expr) -> Distribution | None:
         if expr in self._stored_exact:
             return self._stored_exact[expr]
-        return self._current().law(expr) if self._were_removed(expr.variables) else None
+        return self._current().closed_form(expr) if self._were_removed(expr.variables) else None
 
     def predictive(self, distribution: Distribution) -> Distribution | None:
         return (

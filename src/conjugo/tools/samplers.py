@@ -15,7 +15,7 @@ from conjugo.api.fit import Fit
 from conjugo.distributions import Distribution, Flat
 from conjugo.engines.walkers import PythonWalker
 from conjugo.errors import ConjugoError, unknown_name
-from conjugo.inference.named import Layout, numbers, one_number
+from conjugo.inference.named import NamedLayout, numbers, one_number
 from conjugo.inference.options import Options, entropy_of
 from conjugo.inference.proposals import generators, metropolis_hastings, walk_in_python
 from conjugo.inference.runs import engine_settings, sample_of
@@ -70,12 +70,12 @@ def _options(sampler: str, draws: int, chains: int, seed: int | None, settings: 
     return Options(entropy_of(seed), draws, chains, sampler, **settings)
 
 
-def _starts(start: Any, options: Options) -> tuple[Layout, Array]:
+def _starts(start: Any, options: Options) -> tuple[NamedLayout, Array]:
     generator = np.random.default_rng([options.seed, 0, 1])
     given = [start(generator) if callable(start) else start for _ in range(options.chains)]
     bare = not isinstance(given[0], Mapping)
     first = {"x": given[0]} if bare else given[0]
-    layout = Layout(
+    layout = NamedLayout(
         {name: numbers(value, f"The start of {name}").shape for name, value in first.items()}, bare
     )
     if not layout.size or not all(isinstance(name, str) and name for name in first):
@@ -92,7 +92,7 @@ def _check_function(name: str, function: Any) -> None:
         raise ConjugoError(f"{name} must be a function, but it is {function!r}.")
 
 
-def _target(log_density: Function, gradient: Function | None, layout: Layout) -> engines.PythonTarget:
+def _target(log_density: Function, gradient: Function | None, layout: NamedLayout) -> engines.PythonTarget:
     _check_function("log_density", log_density)
 
     def value(point: Array) -> float:
@@ -108,7 +108,7 @@ def _target(log_density: Function, gradient: Function | None, layout: Layout) ->
     )
 
 
-def _check_starts(target: engines.PythonTarget, layout: Layout, starts: Array, slopes: bool) -> None:
+def _check_starts(target: engines.PythonTarget, layout: NamedLayout, starts: Array, slopes: bool) -> None:
     for point in np.unique(starts, axis=0):
         value, place = target.value_at(point), f"at the start, {layout.unpack(point)}"
         if not np.isfinite(value):
@@ -178,7 +178,7 @@ def metropolis(
 
 
 def _gibbs_walker(
-    conditionals: Mapping[str, Function], layout: Layout, point: Array, generator: np.random.Generator
+    conditionals: Mapping[str, Function], layout: NamedLayout, point: Array, generator: np.random.Generator
 ) -> PythonWalker:
     def move() -> Array:
         for name, conditional in conditionals.items():

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from conjugo.cluster.binding import row_terms
-from conjugo.cluster.density.share import Block
-from conjugo.cluster.density.team import Team
+from conjugo.cluster.density.share import CompiledTerms
+from conjugo.cluster.density.team import WorkerTeam
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.search import Mode, Objective
 from conjugo.inference.survey.geometry import Geometry
 from conjugo.ir import Array
 from conjugo.model import Structure
 from conjugo.numerics.hessian import LARGEST_BORDER
-from conjugo.numerics.optimiser import Hessian, Pattern, Summit, maximise
+from conjugo.numerics.optimiser import Hessian, Optimum, Pattern, maximise
 
 _BATCH = 64  # points in one round trip
 _LARGEST_BLOCK = 8
@@ -45,8 +45,8 @@ def _groups(space: Coordinates, links: Any) -> np.ndarray:
 class RowDensity:
     def __init__(self, structure: Structure, space: Coordinates, jacobian: bool) -> None:
         others = structure.without(row_terms(structure)).terms
-        self.space, self.team = space, Team(structure, space)
-        self._others = Block(space.density(others, jacobian=jacobian), space.free)
+        self.space, self.team = space, WorkerTeam(structure, space)
+        self._others = CompiledTerms(space.density(others, jacobian=jacobian), space.free)
         self.calls = 0
 
     def _total(self, method: Callable[..., Any], *arguments: Any) -> Any:
@@ -56,7 +56,7 @@ class RowDensity:
     def many(self, points: Array) -> tuple[Array, Array]:
         """The value and the gradient at each row."""
         batches = (points[start : start + _BATCH] for start in range(0, len(points), _BATCH))
-        found = np.vstack([self._total(Block.gradients, batch) for batch in batches])
+        found = np.vstack([self._total(CompiledTerms.gradients, batch) for batch in batches])
         return found[:, 0], found[:, 1:]
 
     def __call__(self, position: Array) -> tuple[float, Array]:
@@ -65,9 +65,9 @@ class RowDensity:
         return float(values[0]), gradients[0]
 
     def _pattern(self) -> Pattern | None:
-        if self._total(Block.oversized):
+        if self._total(CompiledTerms.oversized):
             return None
-        links = self._total(Block.curvature, None)
+        links = self._total(CompiledTerms.curvature, None)
         links.sort_indices()
         group = _groups(self.space, links)
         rows, columns = (places.astype(int) for places in links.nonzero())
@@ -76,10 +76,12 @@ class RowDensity:
     def hessian(self) -> Hessian:
         def entries(position: Array) -> Array:
             assert pattern is not None
-            return np.asarray(self._total(Block.curvature, position)[pattern.rows, pattern.columns])
+            return np.asarray(self._total(CompiledTerms.curvature, position)[pattern.rows, pattern.columns])
 
         pattern = self._pattern()
-        return Hessian(lambda position, vector: self._total(Block.times, position, vector), entries, pattern)
+        return Hessian(
+            lambda position, vector: self._total(CompiledTerms.times, position, vector), entries, pattern
+        )
 
 
 class RowObjective(Objective):
@@ -100,10 +102,10 @@ class RowObjective(Objective):
     def values(self, positions: Array) -> Array:
         return self.rows.many(positions)[0]
 
-    def newton(self, start: Array, most: float = math.inf) -> Summit:
+    def newton(self, start: Array, most: float = math.inf) -> Optimum:
         return self._maximise(start, self._exact, most)
 
-    def _maximise(self, start: Array, hessian: Hessian | None, most: float) -> Summit:
+    def _maximise(self, start: Array, hessian: Hessian | None, most: float) -> Optimum:
         """A climb that is given up after `most` gradients."""
         last = self.rows.calls + most
 
@@ -115,7 +117,7 @@ class RowObjective(Objective):
         try:
             return maximise(counted, start, self.space.logs, hessian)
         except _SpentError:
-            return Summit.unexamined(start, -math.inf)
+            return Optimum.unexamined(start, -math.inf)
 
     def newton_within(self, start: Array, free: np.ndarray) -> Array:
         """The best position that differs from `start` only in the `free` coordinates."""
@@ -127,22 +129,22 @@ class RowObjective(Objective):
         hessian = self._exact and self._exact.within(free)
         return np.where(free, maximise(restricted, start, self.space.logs & free, hessian).position, start)
 
-    def _is_peak(self, summit: Summit) -> bool:
+    def _is_peak(self, optimum: Optimum) -> bool:
         """Whether the density falls by about a half in one standard deviation, each way along each axis."""
-        axes = np.vstack([summit.spread.shared, -summit.spread.shared])
-        if not (summit.regular and np.isfinite(axes).all()):
+        axes = np.vstack([optimum.spread.shared, -optimum.spread.shared])
+        if not (optimum.regular and np.isfinite(axes).all()):
             return False
-        drops = summit.value - self.values(summit.position + axes) if len(axes) else np.empty(0)
+        drops = optimum.value - self.values(optimum.position + axes) if len(axes) else np.empty(0)
         return bool(((drops > 0.2) & (drops < 2)).all())
 
     def climb(self, start: Array) -> Mode:
         """Once there is a peak, a start so wild that it would cost thousands of round trips is given up."""
         before = self.rows.calls
-        summit = self.newton(start, self._allowed)
-        if 0 < len(start) <= _MOST_DIFFERENCED and not self._is_peak(summit):
-            left = math.inf if summit.value > self._highest else before + self._allowed - self.rows.calls
-            summit = self._maximise(start, None, left)  # differences tell ridges from escapes
-        elif summit.regular and summit.value > self._highest:
-            self._highest = summit.value
+        optimum = self.newton(start, self._allowed)
+        if 0 < len(start) <= _MOST_DIFFERENCED and not self._is_peak(optimum):
+            left = math.inf if optimum.value > self._highest else before + self._allowed - self.rows.calls
+            optimum = self._maximise(start, None, left)  # differences tell ridges from rays
+        elif optimum.regular and optimum.value > self._highest:
+            self._highest = optimum.value
             self._allowed = max(_LATER_CLIMBS * (self.rows.calls - before), _LEAST_ALLOWED)
-        return Mode(summit, np.zeros(len(start), bool))
+        return Mode(optimum, np.zeros(len(start), bool))

@@ -26,7 +26,7 @@ from conjugo.inference.survey.impropriety import improper_ray
 from conjugo.model import Structure
 from conjugo.numerics import cost
 from conjugo.numerics.normal import NormalFit
-from conjugo.numerics.optimiser import Spread, Summit
+from conjugo.numerics.optimiser import Optimum, Spread
 from conjugo.reduce import Plan
 from conjugo.results import Posterior, Sample
 from conjugo.results.findings import Finding, Kind, Remedy
@@ -34,7 +34,7 @@ from conjugo.results.findings import Finding, Kind, Remedy
 _LARGEST_DENSE = 1000  # dimensions; a step with a larger dense metric costs more than a round trip
 _PROBES = 32
 _MOST_CENTRED = 60  # gradients; a longer climb in the scales is on its way down a funnel
-# Limits on the variance of log(posterior / normal law) under that law, which grows with each dimension.
+# Limits on the variance of log(posterior / normal fit) under that fit, which grows with each dimension.
 _CLOSE, _CLOSE_EACH, _USELESS = 0.5, 0.01, 1e3
 _ROW_WORK = 30
 _UNSCANNED = (
@@ -43,46 +43,46 @@ _UNSCANNED = (
 )
 
 
-class _Chart(NamedTuple):
+class _LaplaceFit(NamedTuple):
     """The model in some coordinates, with its Laplace fit there."""
 
     objective: RowObjective
-    summit: Summit
+    optimum: Optimum
     misfit: float
 
     @property
     def close(self) -> bool:
-        return self.misfit < _CLOSE + _CLOSE_EACH * len(self.summit.position)
+        return self.misfit < _CLOSE + _CLOSE_EACH * len(self.optimum.position)
 
 
-def _misfit(objective: RowObjective, summit: Summit) -> float:
-    if not summit.regular or not math.isfinite(summit.spread.log_volume):
+def _misfit(objective: RowObjective, optimum: Optimum) -> float:
+    if not optimum.regular or not math.isfinite(optimum.spread.log_volume):
         return math.inf
-    steps, squares = summit.spread.draw(_PROBES, np.random.default_rng(0))
-    ratios = objective.values(summit.position + steps) + squares / 2
+    steps, squares = optimum.spread.draw(_PROBES, np.random.default_rng(0))
+    ratios = objective.values(optimum.position + steps) + squares / 2
     return float(ratios.var()) if np.isfinite(ratios).all() else math.inf
 
 
-def _chart(model: Structure, standardised: list[str], stack: ExitStack) -> _Chart:
+def _laplace_fit(model: Structure, standardised: list[str], stack: ExitStack) -> _LaplaceFit:
     objective = RowObjective(model, Coordinates(model.parameters.values(), standardised), jacobian=True)
     stack.callback(objective.rows.team.close)
     space, start = objective.space, np.zeros(objective.space.dimension)
     scales = space.logs & space.of({name for one in space.parameters for name in parents(one)})
     if scales.any() and not standardised:  # effects that are all at zero would pull their scale to zero
-        summit = objective.newton(objective.newton_within(start, ~scales), _MOST_CENTRED)
+        optimum = objective.newton(objective.newton_within(start, ~scales), _MOST_CENTRED)
     else:
-        summit = objective.newton(start)
-    return _Chart(objective, summit, _misfit(objective, summit))
+        optimum = objective.newton(start)
+    return _LaplaceFit(objective, optimum, _misfit(objective, optimum))
 
 
-def _charts(model: Structure, options: Options, stack: ExitStack) -> list[tuple[str, _Chart]]:
+def _laplace_fits(model: Structure, options: Options, stack: ExitStack) -> list[tuple[str, _LaplaceFit]]:
     """The best first. Group effects that the rows say little about are nearer normal when non-centred."""
-    written = ("with the group effects as written", _chart(model, [], stack))
+    written = ("with the group effects as written", _laplace_fit(model, [], stack))
     effects = [name for name, one in model.parameters.items() if parents(one) and location_and_scale(one)]
     if not (effects and options.rewrites) or written[1].close:
         return [written]
     written[1].objective.rows.team.close()  # a worker holds one copy of its rows at a time
-    moved = ("with the group effects non-centred", _chart(model, effects, stack))
+    moved = ("with the group effects non-centred", _laplace_fit(model, effects, stack))
     if moved[1].misfit <= written[1].misfit:
         return [moved, written]
     moved[1].objective.rows.team.close()
@@ -96,21 +96,21 @@ def _root(spread: Spread) -> np.ndarray:
     return np.asarray(rows[rows.any(1)].T)
 
 
-def _from_laplace(model: Structure, chart: _Chart, options: Options) -> dict[str, Any]:
+def _from_laplace(model: Structure, fit: _LaplaceFit, options: Options) -> dict[str, Any]:
     """The starts and the metric. Chains that all began at one mode of several would hide the others."""
-    if chart.misfit > _USELESS or not geometry_of(model).regular:
+    if fit.misfit > _USELESS or not geometry_of(model).regular:
         return {}
-    mode, spread = chart.summit.position, chart.summit.spread
+    mode, spread = fit.optimum.position, fit.optimum.spread
     steps = spread.draw(options.chains, np.random.default_rng([options.seed, 0, 1]))[0]
     normal = NormalFit.of(mode, _root(spread)) if len(mode) <= _LARGEST_DENSE else None
-    return {"starts": mode + steps, "normal": normal, "close": chart.close}
+    return {"starts": mode + steps, "normal": normal, "close": fit.close}
 
 
-def _strategy(plan: Plan, chart: _Chart, options: Options, words: str) -> Strategy:
-    model, rows, space = plan.model, chart.objective.rows, chart.objective.space
+def _strategy(plan: Plan, fit: _LaplaceFit, options: Options, words: str) -> Strategy:
+    model, rows, space = plan.model, fit.objective.rows, fit.objective.space
     target = BatchedTarget(rows.many, space.dimension)
     rows.team.stopped = target.stopped
-    usual = engine_settings(options) | _from_laplace(model, chart, options)
+    usual = engine_settings(options) | _from_laplace(model, fit, options)
     usual["independent"] = options.rewrites
     work = cost.ROUND_TRIP + _ROW_WORK * sum(term.inputs[-1].size for term in row_terms(model))
 
@@ -123,7 +123,7 @@ def _strategy(plan: Plan, chart: _Chart, options: Options, words: str) -> Strate
 
     def sample(run: Run, _jumps: object) -> Sample:
         positions = run.positions.reshape(-1, space.dimension)
-        findings = improper_ray(model, space, chart.objective.values, positions) if run.complete else ()
+        findings = improper_ray(model, space, fit.objective.values, positions) if run.complete else ()
         return replace(sample_of(run, space.constrain(positions), options), findings=findings + unscanned)
 
     names = tuple(sorted(geometry_of(model).narrow_parameters))
@@ -147,12 +147,12 @@ def sample_rows(plan: Plan, options: Options) -> Posterior:
         return Posterior(plan, laplace_sample(plan, options))
 
     def others() -> Iterator[Strategy]:
-        for words, chart in rest:
+        for words, fit in rest:
             first.objective.rows.team.close()
-            yield _strategy(plan, chart, options, words)
+            yield _strategy(plan, fit, options, words)
 
     with ExitStack() as stack:
-        (words, first), *rest = _charts(plan.model, options, stack)
+        (words, first), *rest = _laplace_fits(plan.model, options, stack)
         strategy = replace(
             _strategy(plan, first, options, words), alternatives={Remedy.OTHER_COORDINATES: others}
         )

@@ -31,7 +31,7 @@ class Recipe(NamedTuple):
     inputs: Sequence[str]
 
 
-class Block:
+class CompiledTerms:
     """One piece of the log density. The pieces' answers to any of these questions add up."""
 
     def __init__(self, density: Expr, free: Sequence[Expr]) -> None:
@@ -66,7 +66,7 @@ class Block:
         return csr_array((entries, places), (self._size, self._size))
 
 
-def _blocks(recipe: Recipe, model: Structure) -> tuple[list[Block], int]:
+def _blocks(recipe: Recipe, model: Structure) -> tuple[list[CompiledTerms], int]:
     """One partition's blocks, and its number of rows."""
     inputs = {name: model.inputs[name] for name in recipe.inputs if name in model.inputs}
     columns = {name: expr.value for name, expr in inputs.items() if not ir.is_absent(expr)}
@@ -80,7 +80,7 @@ def _blocks(recipe: Recipe, model: Structure) -> tuple[list[Block], int]:
     for at in range(pieces):
         part = with_inputs(model, as_inputs(model, {name: own[at] for name, own in cut.items()}))
         (density,) = ir.substitute([total([*part.observations, *part.factors])], recipe.values)
-        blocks.append(Block(density, recipe.free))
+        blocks.append(CompiledTerms(density, recipe.free))
     return blocks, count
 
 
@@ -88,7 +88,7 @@ class Share:
     """The Dask actor that holds partition `first` and those after it. `models` may hold their errors."""
 
     def __init__(self, recipe: Shared, threads: int, first: int, *models: Structure | ConjugoError) -> None:
-        self._partitions: list[list[Block]] = []
+        self._partitions: list[list[CompiledTerms]] = []
         self._first, self._count = first, 0
         self._error = next((model for model in models if isinstance(model, ConjugoError)), None)
         self._map: Callable[..., Any] = map if threads == 1 else ThreadPoolExecutor(threads).map
@@ -102,10 +102,10 @@ class Share:
         return self._error or self._count
 
     def answer(self, request: Shared) -> Shared:
-        """The sums of a method of `Block` over the partitions. A block takes every point before the next."""
+        """The sums of a method over the partitions' blocks, each of which takes every point in turn."""
         method, arguments = request.value
 
-        def summed(blocks: list[Block]) -> Any:
+        def summed(blocks: list[CompiledTerms]) -> Any:
             with np.errstate(all="ignore"):
                 return sum(method(block, *arguments) for block in blocks)
 

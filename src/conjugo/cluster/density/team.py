@@ -41,7 +41,7 @@ def _release(client: Any, futures: list[Any]) -> None:
     futures.clear()
 
 
-class Team:
+class WorkerTeam:
     """The workers that hold a model's rows. They let go of them on `close`, or when this is dropped."""
 
     def __init__(self, structure: Structure, space: Space) -> None:

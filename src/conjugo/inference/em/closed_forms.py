@@ -35,7 +35,7 @@ from conjugo.reduce.conjugate.table import Kernel
 _LEAST_SHARE = 1e-14  # a probability of 0 has no coordinate
 _RIDGE = 1e-13  # nor has a singular matrix
 
-Reading = tuple[type[Kernel], tuple[Expr, ...], Distribution]
+PriorKernel = tuple[type[Kernel], tuple[Expr, ...], Distribution]
 
 
 def _is_quadratic(rows: Rows, names: set[str]) -> bool:
@@ -65,7 +65,7 @@ def least_squares(work: Completion, parameters: Sequence[Parameter], most: int) 
     return chosen
 
 
-def _flat_readings(parameter: Parameter) -> Iterator[Reading]:
+def _flat_kernels(parameter: Parameter) -> Iterator[PriorKernel]:
     """The kernels that a constant prior has, each with a proper distribution to stand in for it."""
     support, size = parameter.distribution.support, (1, *parameter.shape)[-1]
     if isinstance(support, Simplex):
@@ -79,9 +79,9 @@ def _flat_readings(parameter: Parameter) -> Iterator[Reading]:
         yield GammaKernel, (ZERO,), Exponential(rate=1)
 
 
-def _readings(parameter: Parameter) -> Iterator[Reading]:
+def _prior_kernels(parameter: Parameter) -> Iterator[PriorKernel]:
     if is_flat(parameter):
-        yield from _flat_readings(parameter)
+        yield from _flat_kernels(parameter)
         return
     proper = parameter.distribution if parameter.distribution.proper else Exponential(rate=1)
     for kernel, prior in kernels_of(parameter):
@@ -117,7 +117,7 @@ def conjugate_mode(work: Completion, parameter: Parameter) -> Expr | None:
     children = [rows for rows in work.rows if parameter.name in rows.distribution.variables]
     if not children or any(parameter.name in term.variables for term in work.terms):
         return None
-    for kernel, prior, distribution in _readings(parameter):
+    for kernel, prior, distribution in _prior_kernels(parameter):
         try:
             matches = [match(kernel, symbol, rows) for rows in children]
             update = kernel(replace(parameter, distribution=distribution), prior, matches)

@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from conjugo.errors import ConjugoError, check_count
-from conjugo.inference.em.climbing import Climber
 from conjugo.inference.em.completion import Completion
-from conjugo.inference.em.iteration import Settings
+from conjugo.inference.em.iteration import EMSettings
 from conjugo.inference.em.labels import complete
-from conjugo.inference.em.steps import Step
+from conjugo.inference.em.objective import EMObjective
+from conjugo.inference.em.steps import EMStep
+from conjugo.inference.estimates.delta_method import DeltaMethod
 from conjugo.inference.estimates.estimate import Estimate, Level, highest
-from conjugo.inference.estimates.findings import as_reported, listed, singular_covariance
 from conjugo.inference.estimates.hierarchy import governing
+from conjugo.inference.estimates.irregularities import as_reported, listed, singular_covariance
 from conjugo.inference.estimates.joint import (
     mle,
     normal_approximation,
@@ -26,7 +27,6 @@ from conjugo.inference.estimates.joint import (
     prepared,
     summing_plan,
 )
-from conjugo.inference.estimates.reading import Reading
 from conjugo.inference.estimates.rewriting import fixed_values
 from conjugo.inference.estimates.search import Mode, find_mode
 from conjugo.inference.estimates.support import without_gaps
@@ -51,20 +51,20 @@ class EMEstimate(Estimate):
     methods: dict[str, list[str]]  # of the M step, each with the parameters that it updates
 
 
-def _first_start(guide: Structure, climber: Climber, start: Any, seed: int) -> Array | None:
+def _first_start(guide: Structure, objective: EMObjective, start: Any, seed: int) -> Array | None:
     """The user's values. EM never parts components that start alike, so a mixture's are scattered."""
     if start is None and not is_mixture(guide):
         return None
     if not isinstance(start, Mapping | None):
         raise ConjugoError(f"start= takes names and values, such as {{'mu': [2, 4]}}, not {start!r}.")
-    space, given = climber.space, fixed_values(guide, start)
+    space, given = objective.space, fixed_values(guide, start)
     starts = Starts(guide, space, np.random.default_rng(seed + 1))
     sensible = [] if is_mixture(guide) else [starts.from_data(starts.centre)]
     for position in itertools.chain(sensible, itertools.islice(starts.scattered(), _TRIES)):
         values = space.constrain(position[None]) | {name: value[None] for name, value in given.items()}
         with np.errstate(all="ignore"):
             position = np.where(space.of(given), space.unconstrain(values, 1)[0], position)
-        if np.isfinite(position).all() and climber.is_finite(position):
+        if np.isfinite(position).all() and objective.is_finite(position):
             return position
     if given:
         raise ConjugoError(
@@ -74,7 +74,9 @@ def _first_start(guide: Structure, climber: Climber, start: Any, seed: int) -> A
     return None
 
 
-def _account(model: Structure, work: Completion, step: Step, trace: list[float], height: float) -> list[str]:
+def _account(
+    model: Structure, work: Completion, step: EMStep, trace: list[float], height: float
+) -> list[str]:
     methods = [f"{listed(as_reported(model, names))} by {method}" for method, names in step.methods.items()]
     lines = [
         f"E step: {listed(list(dict.fromkeys(map(as_written, work.hidden))))}.",
@@ -93,13 +95,13 @@ def _directly(found: Estimate, work: Completion, seed: int) -> EMEstimate:
     reason = "EM has no E step for censored rows of this family" if work.unfilled else "Nothing is hidden"
     note = f"{reason}, so the {found.level.height} was maximised directly."
     estimate = EMEstimate(
-        found.model, found.reading, replace(found.level, account=[*found.level.account, note]), seed
+        found.model, found.delta, replace(found.level, account=[*found.level.account, note]), seed
     )
     estimate.trace, estimate.hidden, estimate.methods = np.array([found.objective]), [], {}
     return estimate
 
 
-def _check(priors: Any, settings: Settings) -> None:
+def _check(priors: Any, settings: EMSettings) -> None:
     check_count("max_iterations", settings.max_iterations)
     if not isinstance(priors, bool):
         raise ConjugoError(f"map= must be True, for the posterior mode, or False, but it is {priors!r}.")
@@ -108,21 +110,23 @@ def _check(priors: Any, settings: Settings) -> None:
 
 
 def _climbed(
-    whole: Structure, model: Structure, climber: Climber, start: Any, starts: int | None, seed: int
+    whole: Structure, model: Structure, objective: EMObjective, start: Any, starts: int | None, seed: int
 ) -> tuple[Mode, list[float]]:
     priors = [whole.parameters[name] for name in model.parameters if name in whole.parameters]
     guide = model.adding(*(one for one in priors if one.distribution.variables <= model.parameters.keys()))
-    climber.first = _first_start(guide, climber, start, seed)
+    objective.first = _first_start(guide, objective, start, seed)
     count = 1 if starts is None and start is not None else starts
-    find_mode(guide, climber, count=count, seed=seed)
-    return climber.best()
+    find_mode(guide, objective, count=count, seed=seed)
+    return objective.best()
 
 
-def _described(estimate: EMEstimate, trace: list[float], work: Completion, climber: Climber) -> EMEstimate:
+def _described(
+    estimate: EMEstimate, trace: list[float], work: Completion, objective: EMObjective
+) -> EMEstimate:
     height = estimate.objective
     estimate.trace = np.array(trace + [height] * (trace[-1] + 1e-9 < height < math.inf))
-    estimate.hidden, estimate.methods = list(dict.fromkeys(work.hidden)), climber.step.methods
-    if height == math.inf and (names := climber.singular(estimate.reading.summit.position)):
+    estimate.hidden, estimate.methods = list(dict.fromkeys(work.hidden)), objective.step.methods
+    if height == math.inf and (names := objective.singular(estimate.delta.optimum.position)):
         estimate.boundary = names
         estimate.problems = [singular_covariance(estimate.level.height, names)]
     return estimate
@@ -145,7 +149,7 @@ def em(
     `start` has values to begin from; there is then one start, unless `starts` asks for more. A climb ends
     when the gain still to come is projected to be below `tolerance`.
     """
-    _check(map, settings := Settings(max_iterations, tolerance, accelerate))
+    _check(map, settings := EMSettings(max_iterations, tolerance, accelerate))
     seed, (whole, held) = entropy_of(seed), prepared(structure, fixed)
     model = whole if map else unpooled(whole, held).model
     if cases := without_gaps(structure, model.parameters):
@@ -167,14 +171,14 @@ def em(
             f"The joint mode of a hierarchy may be an endless spike, which EM would not see. Hold "
             f"{listed(hyper)} with fixed=, or use map() or map2()."
         )
-    climber = Climber(plan.reduced, work, settings)
-    mode, trace = _climbed(whole, model, climber, start, starts, seed)
-    reading, height = Reading(climber.space, mode), mode.summit.value
+    objective = EMObjective(plan.reduced, work, settings)
+    mode, trace = _climbed(whole, model, objective, start, starts, seed)
+    delta, height = DeltaMethod(objective.space, mode), mode.optimum.value
     level = Level(
         *(("Posterior mode by EM", "joint density") if map else ("Maximum likelihood by EM", "likelihood")),
-        partial(normal_approximation, plan, reading),
-        account=_account(model, work, climber.step, trace, height),
+        partial(normal_approximation, plan, delta),
+        account=_account(model, work, objective.step, trace, height),
         fixed=held,
         left_out=[name for name in whole.quantities if name not in model.quantities],
     )
-    return _described(EMEstimate(model, reading, level, seed), trace, work, climber)
+    return _described(EMEstimate(model, delta, level, seed), trace, work, objective)

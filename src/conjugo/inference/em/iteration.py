@@ -15,13 +15,13 @@ def still_to_come(last: float, before: float) -> float:
 
 
 @dataclass(frozen=True)
-class Settings:
+class EMSettings:
     max_iterations: int
     tolerance: float
     accelerate: bool
 
 
-class Run:
+class EMRun:
     """The climb from one start. `trace` has the objective there, and after each step that was kept."""
 
     def __init__(
@@ -50,7 +50,7 @@ class Run:
             self._longest = max(length / 2, 2)
 
     @np.errstate(all="ignore")
-    def iterate(self, settings: Settings, collapsing: Callable[[Array], bool]) -> None:
+    def iterate(self, settings: EMSettings, collapsing: Callable[[Array], bool]) -> None:
         path = [self.position]
         while len(self.trace) <= settings.max_iterations:
             if len(path) == 3 and settings.accelerate:

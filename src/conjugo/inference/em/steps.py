@@ -21,7 +21,7 @@ _TOWARDS_AN_EDGE = 8.0  # the step of a logarithm whose maximum is at infinity
 _NEWTON_STEPS = 8
 
 
-class State:
+class EMState:
     """The coordinates and then the expectations, in one array that every program reads."""
 
     def __init__(self, space: Coordinates, work: Completion) -> None:
@@ -47,7 +47,7 @@ class State:
 class _Derivatives:
     """The value, gradient and curvature of `q` in `symbols`, at the current state."""
 
-    def __init__(self, state: State, q: Expr, symbols: Sequence[Expr]) -> None:
+    def __init__(self, state: EMState, q: Expr, symbols: Sequence[Expr]) -> None:
         whole, (q,) = joined(symbols, [q])
         here, direction = ir.concatenate([one.reshape(-1) for one in symbols]), ir.variable(None, whole.shape)
         (slope,) = ir.gradient(q, [whole])
@@ -79,7 +79,7 @@ class _Derivatives:
 class _Numerical:
     """Raises Q in some parameters, which is all that EM needs to be monotone."""
 
-    def __init__(self, state: State, parameters: Sequence[Parameter]) -> None:
+    def __init__(self, state: EMState, parameters: Sequence[Parameter]) -> None:
         self._state, self._parameters = state, parameters
         self._own = state.space.of([one.name for one in parameters])
 
@@ -127,21 +127,21 @@ class _Numerical:
 class _Exact:
     """Moves to the coordinates that `solve` gives. Where they break an order or a limit, it climbs."""
 
-    def __init__(self, state: State, parameters: Sequence[Parameter], solve: Callable[[], Array]) -> None:
+    def __init__(self, state: EMState, parameters: Sequence[Parameter], solve: Callable[[], Array]) -> None:
         self._position, self._solve, self._climb = state.position, solve, _Numerical(state, parameters)
         self._own = state.space.of([one.name for one in parameters])
-        self._reach = np.where(state.space.logs[self._own], _TOWARDS_AN_EDGE, np.inf)
+        self._edge_step = np.where(state.space.logs[self._own], _TOWARDS_AN_EDGE, np.inf)
 
     def __call__(self) -> None:
         moved = self._solve()
-        moved = np.where(np.isinf(moved), self._position[self._own] + np.sign(moved) * self._reach, moved)
+        moved = np.where(np.isinf(moved), self._position[self._own] + np.sign(moved) * self._edge_step, moved)
         if np.isfinite(moved).all():
             self._position[self._own] = moved
         else:
             self._climb()
 
 
-def _least_squares(state: State, parameters: Sequence[Parameter]) -> _Exact:
+def _least_squares(state: EMState, parameters: Sequence[Parameter]) -> _Exact:
     derivatives = _Derivatives(state, state.q(parameters), [one.symbol for one in parameters])
     values = [ir.variable(None, one.shape) for one in parameters]
     free = [one.support.unconstrain(value) for one, value in zip(parameters, values, strict=True)]
@@ -155,16 +155,16 @@ def _least_squares(state: State, parameters: Sequence[Parameter]) -> _Exact:
     return _Exact(state, parameters, solve)
 
 
-def _conjugate(state: State, parameter: Parameter, mode: Expr) -> _Exact:
+def _conjugate(state: EMState, parameter: Parameter, mode: Expr) -> _Exact:
     program = state.compiled([], [parameter.support.unconstrain(mode)])
     return _Exact(state, [parameter], lambda: program(())[1])
 
 
-class Step:
+class EMStep:
     """Maps coordinates to those after one E step and one M step. `methods` says how each is updated."""
 
     def __init__(self, space: Coordinates, work: Completion) -> None:
-        self._state = state = State(space, work)
+        self._state = state = EMState(space, work)
         self._expect = state.compiled([], list(work.expectations.values()))
         moving = [one for one in space.parameters if space.of([one.name]).any()]
         # Where one parameter is a limit of another, moving its coordinate moves both.

@@ -13,11 +13,11 @@ import numpy as np
 
 from conjugo.errors import ConjugoError
 from conjugo.inference.estimates.group_quadrature import MOST_EFFECTS, MOST_HERMITE_NODES
-from conjugo.inference.estimates.nested import Laplace
+from conjugo.inference.estimates.nested import NestedLaplace
 from conjugo.inference.estimates.sampled_error import InnerChain
 from conjugo.inference.estimates.search import Mode
 from conjugo.ir import Array
-from conjugo.numerics.optimiser import Function, Summit
+from conjugo.numerics.optimiser import Function, Optimum
 
 Search = Callable[[Function], Mode]
 Climb = Callable[[Function, Array], Mode]
@@ -52,18 +52,20 @@ class _RivalModeError(Exception):
 
 
 class _Corrected:
-    """The Laplace approximation plus a quadratic, in standard errors from the summit where it was fitted."""
+    """The Laplace approximation plus a quadratic, in standard errors from the optimum where it was fitted."""
 
-    def __init__(self, nested: Laplace, summit: Summit, slope: Array, bend: Array, value: float) -> None:
+    def __init__(
+        self, nested: NestedLaplace, optimum: Optimum, slope: Array, bend: Array, value: float
+    ) -> None:
         self.nested, self.centre, self.slope, self.bend, self.value = (
             nested,
-            summit.position,
+            optimum.position,
             slope,
             bend,
             value,
         )
-        sd = np.where(summit.spread.sd > 0, summit.spread.sd, 1)
-        self._whitening = np.linalg.pinv(summit.spread.shared / sd).T / sd
+        sd = np.where(optimum.spread.sd > 0, optimum.spread.sd, 1)
+        self._whitening = np.linalg.pinv(optimum.spread.shared / sd).T / sd
 
     def whitened(self, position: Array) -> Array:
         return np.asarray(self._whitening @ (position - self.centre))
@@ -80,7 +82,7 @@ class Approximation:
     """The `mode` of `nested` by a method, with the `error` that is left and whether it was `corrected`."""
 
     def __init__(
-        self, nested: Laplace, method: str, nodes: int | None, search: Search, climb: Climb, seed: int
+        self, nested: NestedLaplace, method: str, nodes: int | None, search: Search, climb: Climb, seed: int
     ) -> None:
         self.nested, self._search, self._climb, self._seed = nested, search, climb, seed
         self._adapts, groups = method != "laplace" and nodes is None, nested.groups
@@ -94,7 +96,7 @@ class Approximation:
                 )
             nested.use_nodes(nodes or _FIRST_NODES[groups.axes])
         self.mode = self._first_search()
-        if math.isfinite(self.mode.summit.value):
+        if math.isfinite(self.mode.optimum.value):
             (self._refine if groups.independent else self._check_by_sampling)()
 
     def _first_search(self) -> Mode:
@@ -131,18 +133,18 @@ class Approximation:
         return max(least, int(nodes * 3 ** (1 / axes)) | 1)
 
     def _compared(self, nodes: int) -> Error:
-        summit = self.mode.summit
-        value, gradient = self.nested.integrate(summit.position, nodes)
-        own_value, own_gradient = self.nested(summit.position)
-        shift = np.nan_to_num(summit.spread.shared) @ (gradient - own_gradient)
+        optimum = self.mode.optimum
+        value, gradient = self.nested.integrate(optimum.position, nodes)
+        own_value, own_gradient = self.nested(optimum.position)
+        shift = np.nan_to_num(optimum.spread.shared) @ (gradient - own_gradient)
         return Error(float(np.linalg.norm(shift)), value - own_value)
 
     def _refine(self) -> None:
         """Raise the nodes until more would not move the answer."""
         nested = self.nested
         while True:
-            summit = self.mode.summit
-            self.several_modes = nested.has_rival_mode(summit.position)
+            optimum = self.mode.optimum
+            self.several_modes = nested.has_rival_mode(optimum.position)
             finer = self._finer()
             if nested.nodes > 1 and not self._affordable(finer):
                 self.error = self._compared(nested.nodes * 2 // 3)  # which overstates it
@@ -151,7 +153,7 @@ class Approximation:
                 finer, self._spans_modes = 5, False
             self.error = self._compared(finer)
             if nested.nodes == 1:
-                settled = self.error.below(_NEGLIGIBLE) and summit.converged
+                settled = self.error.below(_NEGLIGIBLE) and optimum.converged
             else:
                 settled = self.error.below(_SETTLED)
             if settled or not self._adapts:
@@ -160,8 +162,8 @@ class Approximation:
                 self._unsettled = not self.error.below(_NEGLIGIBLE)
                 return
             nested.use_nodes(finer)
-            if summit.regular and self.error.shift < 1:
-                self.mode = replace(self.mode, summit=self._climb(nested, summit.position).summit)
+            if optimum.regular and self.error.shift < 1:
+                self.mode = replace(self.mode, optimum=self._climb(nested, optimum.position).optimum)
             else:
                 self.mode = self._search(nested)
 
@@ -185,16 +187,16 @@ class Approximation:
         return mean, error
 
     def _check_by_sampling(self) -> None:
-        summit = self.mode.summit
-        self.several_modes = self.nested.has_rival_mode(summit.position)
-        if self.several_modes or not summit.converged:
+        optimum = self.mode.optimum
+        self.several_modes = self.nested.has_rival_mode(optimum.position)
+        if self.several_modes or not optimum.converged:
             return
-        self.error = self._sampled(summit.position, summit.spread.shared, MATERIAL)[1]
+        self.error = self._sampled(optimum.position, optimum.spread.shared, MATERIAL)[1]
         if self._adapts and not self.error.below(MATERIAL):
-            self._correct(summit)
+            self._correct(optimum)
 
-    def _correction(self, summit: Summit) -> tuple[_Corrected, Error] | None:
-        position, axes = summit.position, summit.spread.shared
+    def _correction(self, optimum: Optimum) -> tuple[_Corrected, Error] | None:
+        position, axes = optimum.position, optimum.spread.shared
         slope, error = self._sampled(position, axes)
         if (chain := self._chain(position)) is None or not error.shift < 2 * _TRUSTED:
             return None
@@ -203,19 +205,19 @@ class Approximation:
             return None
         above, below = (np.array([gradient for gradient, _ in side]) for side in sides)
         bend = (above - below + (above - below).T) / (4 * _PROBE)
-        return _Corrected(self.nested, summit, slope, bend, chain.value_error()), error
+        return _Corrected(self.nested, optimum, slope, bend, chain.value_error()), error
 
-    def _correct(self, summit: Summit) -> None:
+    def _correct(self, optimum: Optimum) -> None:
         """Keep a corrected maximum only if it lies among the points at which its correction was measured."""
         for _ in range(_MOST_CORRECTIONS):
-            if (found := self._correction(summit)) is None:
+            if (found := self._correction(optimum)) is None:
                 return
             corrected, error = found
-            before, summit = summit, self._climb(corrected, summit.position).summit
-            if not summit.converged or len(summit.spread.shared) != len(before.spread.shared):
+            before, optimum = optimum, self._climb(corrected, optimum.position).optimum
+            if not optimum.converged or len(optimum.spread.shared) != len(before.spread.shared):
                 return
-            if np.linalg.norm(corrected.whitened(summit.position)) < _PROBE:
-                self.mode, self.error = replace(self.mode, summit=summit), Error(error.noise)
+            if np.linalg.norm(corrected.whitened(optimum.position)) < _PROBE:
+                self.mode, self.error = replace(self.mode, optimum=optimum), Error(error.noise)
                 self.corrected = True
                 return
 
@@ -235,7 +237,7 @@ class Approximation:
         if self.nested.nodes > 1:
             method = f"adaptive quadrature with {self.nested.nodes} nodes"
         text = f"The integral over {self.nested.names} is by {method}."
-        if self.problems or not self.mode.summit.converged:
+        if self.problems or not self.mode.optimum.converged:
             return text
         size = f"about {self.error.shift:.2f}" if self.error.shift >= 0.01 else "less than 0.01"
         return f"{text} Its error moves the estimates by {size} standard errors."

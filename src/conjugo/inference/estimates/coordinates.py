@@ -21,7 +21,7 @@ from conjugo.model.space import split_columns
 
 
 def location_and_scale(parameter: Parameter) -> tuple[Expr, Expr] | None:
-    """Of a prior that is a shifted and scaled standard law. A multivariate scale is a Cholesky factor."""
+    """Of a prior from a location-scale family. A multivariate scale is a Cholesky factor."""
     if parameter.ordered or not isinstance(parameter.distribution, Symmetric | MultivariateNormal):
         return None
     *_, location, scale = parameter.distribution.terms.values()
@@ -80,10 +80,10 @@ class Coordinates(Space):
 
     def log_prior(self, parameter: Parameter, *, jacobian: bool) -> Expr:
         """Of a standardised parameter, from its coordinate, so that nothing cancels at a tiny scale."""
-        law, free = parameter.distribution, self.standardised[parameter.name]
-        *shapes, _, scale = law.terms.values()
-        family: Any = type(law)
-        if law.event_ndim:
+        prior, free = parameter.distribution, self.standardised[parameter.name]
+        *shapes, _, scale = prior.terms.values()
+        family: Any = type(prior)
+        if prior.event_ndim:
             unit = Normal(0, 1)
             scale = ir.diagonal(scale)
         else:

@@ -11,8 +11,8 @@ from conjugo import ir
 from conjugo.distributions import Normal
 from conjugo.distributions.supports import Union
 from conjugo.errors import ConjugoError
-from conjugo.inference.estimates.findings import Findings, as_reported, listed
-from conjugo.inference.estimates.reading import Reading
+from conjugo.inference.estimates.delta_method import DeltaMethod
+from conjugo.inference.estimates.irregularities import Irregularities, as_reported, listed
 from conjugo.inference.estimates.rewriting import hold
 from conjugo.inference.estimates.support import element_limits, wald_interval
 from conjugo.inference.options import Options
@@ -123,17 +123,17 @@ class Estimate:
     unknowns are at their most probable values.
     """
 
-    def __init__(self, model: Structure, reading: Reading, level: Level, seed: int = 0) -> None:
-        self.model, self.reading, self.level, self.options = model, reading, level, Options(seed)
-        self.objective, self.marginal = float(reading.summit.value), level.marginal
-        self.maximised = as_reported(model, reading.space.values.keys())
-        self.integrated = as_reported(model, model.parameters.keys() - reading.space.values.keys())
+    def __init__(self, model: Structure, delta: DeltaMethod, level: Level, seed: int = 0) -> None:
+        self.model, self.delta, self.level, self.options = model, delta, level, Options(seed)
+        self.objective, self.marginal = float(delta.optimum.value), level.marginal
+        self.maximised = as_reported(model, delta.space.values.keys())
+        self.integrated = as_reported(model, model.parameters.keys() - delta.space.values.keys())
         self.fixed, self.left_out = list(level.fixed), [name for name in level.left_out if name[0] != "_"]
         direct = [name for name, expr in model.quantities.items() if expr.variables and self._is_direct(expr)]
-        findings = Findings(model, reading, direct, level.height)
-        self.boundary, self.unidentified = findings.boundary, findings.unidentified
-        self.problems = [*findings.problems, *level.problems]
-        self.notes = [*reading.mode.notes, *findings.notes]
+        unusual = Irregularities(model, delta, direct, level.height)
+        self.boundary, self.unidentified = unusual.boundary, unusual.unidentified
+        self.problems = [*unusual.problems, *level.problems]
+        self.notes = [*delta.mode.notes, *unusual.notes]
         self.se: Mapping[str, Any] = _Errors(self)
         self.order: Sequence[str] = ()  # names to report first
         self.present: Callable[[Posterior, Options], Any] | None = None
@@ -163,7 +163,7 @@ class Estimate:
         return self.present(self._posterior, self.options) if self.present else self._posterior
 
     def _is_direct(self, expr: Expr) -> bool:
-        return expr.variables <= self.reading.space.values.keys()
+        return expr.variables <= self.delta.space.values.keys()
 
     def _expression(self, name: str) -> Expr:
         if name in self.left_out:
@@ -178,7 +178,7 @@ class Estimate:
 
     def __getitem__(self, name: str) -> Any:
         if self._is_direct(expr := self._expression(name)):
-            return self._shaped(name, self.reading.value(expr))
+            return self._shaped(name, self.delta.value(expr))
         if is_discrete(self.model, expr):
             return self._shaped(name, ir.evaluate([expr], self._most_probable)[0])
         value, sd = self._moments(name)
@@ -197,7 +197,7 @@ class Estimate:
     @cached_property
     def _most_probable(self) -> dict[str, Array]:
         """The discrete unknowns given the maximised values: jointly, unless the rest has to be sampled."""
-        plan = make_plan(hold(self.model, self.reading.point), thorough=True)
+        plan = make_plan(hold(self.model, self.delta.point), thorough=True)
         state = {} if plan.reduced.parameters else most_probable(plan)
         for name, parameter in self.model.parameters.items():
             if parameter.distribution.discrete and name not in state:
@@ -212,7 +212,7 @@ class Estimate:
 
     def _se(self, name: str) -> Array:
         if self._is_direct(expr := self._expression(name)):
-            return self.reading.measure(expr).se if expr.variables else np.zeros(expr.shape)
+            return self.delta.measure(expr).se if expr.variables else np.zeros(expr.shape)
         sd = self._moments(name)[1]
         return np.where(self.level.has_collapsed(name, sd), np.nan, sd)
 
@@ -222,7 +222,7 @@ class Estimate:
             raise ConjugoError(f"An interval of {name} needs a probability such as 0.95, not {p!r}.")
         expr, se = self._expression(name), self._se(name)
         if self._is_direct(expr) or self.level.inner_mode(expr):
-            known = {} if self._is_direct(expr) else self.reading.point
+            known = {} if self._is_direct(expr) else self.delta.point
             limits = element_limits(self.model.parameters, expr, known)
             ends = wald_interval(np.asarray(self[name]), se, *limits, Normal(0, 1).quantile((1 + p) / 2))
         else:

@@ -1,4 +1,4 @@
-"""Which parameters are group effects and which are hyperparameters, however the model is spelt."""
+"""Which parameters are group effects and which are hyperparameters, however the model is written."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ def parents(parameter: Parameter) -> frozenset[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class Spelling:
+class NonCentred:
     """A `node` that scales or shifts the standard effects in `side` by the unknowns in `other`."""
 
     effect: Parameter
@@ -43,7 +43,7 @@ class Spelling:
         return self.node.size == self.side.size == self.effect.symbol.size and not moved
 
 
-def _is_spelling(found: Spelling, structure: Structure) -> bool:
+def _is_non_centred(found: NonCentred, structure: Structure) -> bool:
     location, scale = (term.value for term in location_and_scale(found.effect) or ())
     if location.any():
         return False
@@ -57,7 +57,7 @@ def _is_spelling(found: Spelling, structure: Structure) -> bool:
     return positive or (standard and found.other.size == 1)
 
 
-def spellings(structure: Structure) -> Iterator[Spelling]:
+def non_centred_forms(structure: Structure) -> Iterator[NonCentred]:
     """The places where an array with a fixed, centred prior is scaled or shifted, as in mu + tau * z."""
     standard = {
         name: parameter
@@ -72,14 +72,14 @@ def spellings(structure: Structure) -> Iterator[Spelling]:
             for side, other in (node.args,) if node.op == "divide" else (node.args, node.args[::-1]):
                 effect = standard.get(min(side.variables)) if len(side.variables) == 1 else None
                 if effect and other.variables and effect.name not in other.variables:
-                    found = Spelling(effect, node, side, other)
-                    if _is_spelling(found, structure):
+                    found = NonCentred(effect, node, side, other)
+                    if _is_non_centred(found, structure):
                         yield found
 
 
 def default_hyper(structure: Structure) -> list[str]:
     """The continuous parameters that have no parents in the centred form."""
-    effects = {found.effect.name for found in spellings(structure)}
+    effects = {found.effect.name for found in non_centred_forms(structure)}
     return [
         name
         for name, parameter in structure.parameters.items()
@@ -99,7 +99,7 @@ def shifts(structure: Structure, node: Expr) -> Iterator[tuple[Expr, Expr]]:
 def governing(structure: Structure) -> list[str]:
     """The top-level parameters on which the prior of some group effect depends, in the centred form."""
     names = {name for one in structure.parameters.values() if not is_whole(one) for name in parents(one)}
-    for found in spellings(structure):
+    for found in non_centred_forms(structure):
         pending = [(found.node, found.other)]
         while pending:
             node, other = pending.pop()

@@ -10,10 +10,10 @@ import numpy as np
 
 from conjugo.errors import ConjugoError
 from conjugo.inference.estimates.coordinates import Coordinates
+from conjugo.inference.estimates.delta_method import DeltaMethod, smallest_effects
 from conjugo.inference.estimates.estimate import Estimate, Level, highest
-from conjugo.inference.estimates.findings import as_reported, listed
 from conjugo.inference.estimates.hierarchy import parents, variables_of
-from conjugo.inference.estimates.reading import Reading, smallest_effects
+from conjugo.inference.estimates.irregularities import as_reported, listed
 from conjugo.inference.estimates.rewriting import check_held, fixed_values, hold, resolved
 from conjugo.inference.estimates.search import Mode, Objective, find_mode, joint_objective
 from conjugo.inference.estimates.singular import Covariances
@@ -62,12 +62,12 @@ def _continuous(model: Structure) -> list[str]:
     return [name for name, parameter in model.parameters.items() if not is_whole(parameter)]
 
 
-def normal_approximation(plan: Plan, reading: Reading, options: Options) -> Posterior:
-    """Draws from the normal law that matches the curvature at a mode, in the free coordinates."""
-    if np.isnan(reading.summit.spread.shared).any():
+def normal_approximation(plan: Plan, delta: DeltaMethod, options: Options) -> Posterior:
+    """Draws from the normal distribution that matches the curvature at a mode, in the free coordinates."""
+    if np.isnan(delta.optimum.spread.shared).any():
         raise ConjugoError("There is no normal approximation, as the curvature here is not known. Use fit().")
     generator = np.random.default_rng(options.seed)
-    values = reading.draw(options.chains * options.draws, generator)
+    values = delta.draw(options.chains * options.draws, generator)
     return Posterior(plan, Sample(options.chains, options.draws, options.seed, "laplace", values))
 
 
@@ -100,8 +100,8 @@ def _spike(model: Structure, objective: Objective, mode: Mode) -> Mode:
     space, hyper = objective.space, _pure_hyperparameters(model)
     if not (hyper := {name for name in hyper if (space.of([name]) & space.logs).any()}):
         return mode
-    base = np.where(space.of(hyper) & space.logs, 0, mode.summit.position)
-    escape, names = np.zeros(space.dimension), set[str]()
+    base = np.where(space.of(hyper) & space.logs, 0, mode.optimum.position)
+    ray, names = np.zeros(space.dimension), set[str]()
     singles = [
         ({name}, sign)
         for sign in (-1, 1)
@@ -119,17 +119,17 @@ def _spike(model: Structure, objective: Objective, mode: Mode) -> Mode:
             and values[1] - values[0] > 1
             and values[2] - values[1] > 0.9 * (values[1] - values[0])
         ):
-            escape, names = escape + direction, names | chosen
+            ray, names = ray + direction, names | chosen
     if not names:
         return mode
-    position = _collapsed(model, space, base + _DEPTHS[-1] * escape, names)
-    held = escape != 0
-    if (escape > 0).sum() > 1:  # the ratios of shapes that grow together are still free
-        held[np.flatnonzero(escape > 0)[1:]] = False
-    summit = unbounded(objective.function, position, 10 * escape, held, space.logs, objective.hessian)
-    local = mode.summit.regular and math.isfinite(mode.summit.value)
-    notes = [f"There is also a local mode, where the log density is {mode.summit.value:.6g}."] * local
-    return Mode(summit, np.zeros(space.dimension, bool), notes=notes)
+    position = _collapsed(model, space, base + _DEPTHS[-1] * ray, names)
+    held = ray != 0
+    if (ray > 0).sum() > 1:  # the ratios of shapes that grow together are still free
+        held[np.flatnonzero(ray > 0)[1:]] = False
+    optimum = unbounded(objective.function, position, 10 * ray, held, space.logs, objective.hessian)
+    local = mode.optimum.regular and math.isfinite(mode.optimum.value)
+    notes = [f"There is also a local mode, where the log density is {mode.optimum.value:.6g}."] * local
+    return Mode(optimum, np.zeros(space.dimension, bool), notes=notes)
 
 
 def _objective(plan: Plan) -> Objective:
@@ -164,7 +164,7 @@ def mle(
     guide = model.adding(*(one for one in priors if one.distribution.variables <= model.parameters.keys()))
     mode = find_mode(guide, objective, count=starts, seed=seed)
     gauge = smallest_effects(mode, objective.space, found.effects, objective.function)
-    reading = Reading(objective.space, mode, gauge)
+    delta = DeltaMethod(objective.space, mode, gauge)
     problems = []
     if gauge is not None:
         moved = [name for name in model.parameters if gauge.directions[:, objective.space.of([name])].any()]
@@ -174,8 +174,8 @@ def mle(
             "the usual maximum likelihood fit of a mixed model, use empirical_bayes()."
         )
     left_out = [name for name in whole.quantities if name not in model.quantities]
-    level = Level("Maximum likelihood", "likelihood", partial(normal_approximation, plan, reading))
-    return Estimate(model, reading, replace(level, problems=problems, fixed=held, left_out=left_out), seed)
+    level = Level("Maximum likelihood", "likelihood", partial(normal_approximation, plan, delta))
+    return Estimate(model, delta, replace(level, problems=problems, fixed=held, left_out=left_out), seed)
 
 
 def posterior_mode(
@@ -189,6 +189,6 @@ def posterior_mode(
     objective = _objective(plan)
     with np.errstate(all="ignore"):
         mode = _spike(model, objective, find_mode(model, objective, count=starts, seed=seed))
-    reading = Reading(objective.space, mode)
-    level = Level("Posterior mode", "joint density", partial(normal_approximation, plan, reading), fixed=held)
-    return Estimate(model, reading, level, seed)
+    delta = DeltaMethod(objective.space, mode)
+    level = Level("Posterior mode", "joint density", partial(normal_approximation, plan, delta), fixed=held)
+    return Estimate(model, delta, level, seed)

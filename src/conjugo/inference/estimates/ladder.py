@@ -10,8 +10,8 @@ import numpy as np
 from conjugo import ir
 from conjugo.errors import ConjugoError, check_count, unknown_name
 from conjugo.inference.estimates.estimate import FIRST_FEW, ROWS_SHOWN, Estimate
-from conjugo.inference.estimates.findings import as_reported, listed
 from conjugo.inference.estimates.hierarchy import default_hyper, governing
+from conjugo.inference.estimates.irregularities import as_reported, listed
 from conjugo.inference.estimates.marginal import METHODS
 from conjugo.inference.estimates.rewriting import fixed_values, resolved
 from conjugo.ir import Array

@@ -11,13 +11,13 @@ from conjugo import ir
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.inference.estimates.approximation import Approximation
 from conjugo.inference.estimates.coordinates import Coordinates
+from conjugo.inference.estimates.delta_method import DeltaMethod
 from conjugo.inference.estimates.estimate import Estimate, Level, highest
-from conjugo.inference.estimates.findings import as_reported
 from conjugo.inference.estimates.group_quadrature import MOST_HERMITE_NODES
 from conjugo.inference.estimates.hierarchy import default_hyper
+from conjugo.inference.estimates.irregularities import as_reported
 from conjugo.inference.estimates.joint import prepared, summing_plan
-from conjugo.inference.estimates.nested import Laplace
-from conjugo.inference.estimates.reading import Reading
+from conjugo.inference.estimates.nested import NestedLaplace
 from conjugo.inference.estimates.rewriting import hold, without_priors
 from conjugo.inference.estimates.search import Mode, Objective, find_mode
 from conjugo.inference.estimates.singular import Covariances
@@ -65,7 +65,7 @@ def _check_limits(model: Structure, names: list[str]) -> None:
 class _Given:
     """The integrated unknowns, given a `position` of the maximised ones."""
 
-    def __init__(self, plan: Plan, space: Coordinates, position: Array, nested: Laplace | None) -> None:
+    def __init__(self, plan: Plan, space: Coordinates, position: Array, nested: NestedLaplace | None) -> None:
         self.plan, self.position, self.nested = plan, position, nested
         self.values = {name: rows[0] for name, rows in space.constrain(position[None]).items()}
 
@@ -73,32 +73,34 @@ class _Given:
         from conjugo.inference.fitting import fit_plan
 
         model, nested = hold(self.plan.model, self.values), self.nested
-        if nested and nested.exact and len(nested.pattern.border) > _MOST_DENSE and self._reading:
-            return self._drawn(model, self._reading, options)
+        if nested and nested.exact and len(nested.pattern.border) > _MOST_DENSE and self._delta:
+            return self._drawn(model, self._delta, options)
         return fit_plan(make_plan(model, thorough=True), options)
 
-    def _drawn(self, model: Structure, reading: Reading, options: Options) -> Posterior:
+    def _drawn(self, model: Structure, delta: DeltaMethod, options: Options) -> Posterior:
         """A normal posterior from the sparse factorisation at hand, as a dense one would read every row."""
         count = options.chains * options.draws
-        values = reading.draw(count, np.random.default_rng(options.seed))
+        values = delta.draw(count, np.random.default_rng(options.seed))
         sample = Sample(options.chains, options.draws, options.seed, "direct sampling", values)
         values = Posterior(self.plan, sample).values(model.parameters)
         reasons = dict.fromkeys(model.parameters, "drawn independently from its exact posterior")
         return Posterior(Plan(model, model, model, reasons=reasons), replace(sample, values=values))
 
     @cached_property
-    def _reading(self) -> Reading | None:
-        if self.nested is None or (summit := self.nested.summit(self.position)) is None:
+    def _delta(self) -> DeltaMethod | None:
+        if self.nested is None or (optimum := self.nested.optimum(self.position)) is None:
             return None
-        return Reading(self.nested.space, Mode(summit, np.zeros(self.nested.size, bool)), given=self.values)
+        return DeltaMethod(
+            self.nested.space, Mode(optimum, np.zeros(self.nested.size, bool)), given=self.values
+        )
 
     def conditional_mode(self, expr: Expr) -> tuple[Array, Array] | None:
         """The value and sd at the inner mode, of an expression whose unknowns were approximated there."""
         for step in self.plan.steps:
             (expr,) = ir.substitute([expr], step.values if isinstance(step, Substitution) else {})
-        if not expr.variables <= self.plan.reduced.parameters.keys() or self._reading is None:
+        if not expr.variables <= self.plan.reduced.parameters.keys() or self._delta is None:
             return None
-        measured = self._reading.measure(expr)
+        measured = self._delta.measure(expr)
         return measured.value, measured.se
 
     @cached_property
@@ -130,7 +132,7 @@ def _maximised(
     nodes: int | None,
     starts: int | None,
     seed: int,
-) -> tuple[Reading, Laplace | None, Approximation | None]:
+) -> tuple[DeltaMethod, NestedLaplace | None, Approximation | None]:
     """The maximum, the integral that the plan left to do, and how that was approximated."""
     space = Coordinates(plan.reduced.parameters[name] for name in names)
 
@@ -147,13 +149,17 @@ def _maximised(
     def climb(function: Function, start: Array) -> Mode:
         return objective(function).climb(start)
 
-    nested = None if plan.reduced.parameters.keys() <= set(names) else Laplace(plan.reduced, space)
+    nested = None if plan.reduced.parameters.keys() <= set(names) else NestedLaplace(plan.reduced, space)
     if nested is None or nested.exact:
-        return Reading(space, search(nested)), nested, None
+        return DeltaMethod(space, search(nested)), nested, None
     with np.errstate(all="ignore"):
         approximation = Approximation(nested, method, nodes, search, climb, seed)
     # One of several modes does not describe an effect, which is then read from its posterior.
-    return Reading(space, approximation.mode), None if approximation.several_modes else nested, approximation
+    return (
+        DeltaMethod(space, approximation.mode),
+        None if approximation.several_modes else nested,
+        approximation,
+    )
 
 
 def marginal_mode(
@@ -178,13 +184,11 @@ def marginal_mode(
     if not (priors or whole.observations or whole.factors):
         raise ConjugoError("The model has no likelihood to maximise. Add a response with m.observe.")
     plan = summing_plan(whole if priors else without_priors(whole, names), names)
-    reading, nested, approximation = _maximised(whole, plan, names, method, nodes, starts, seed)
-    space, position, escape = reading.space, reading.summit.position, reading.summit.escape
+    delta, nested, approximation = _maximised(whole, plan, names, method, nodes, starts, seed)
+    space, position, ray = delta.space, delta.optimum.position, delta.optimum.ray
     given = _Given(plan, space, position, nested)
     # A spread that was much wider a step back from a limit is on its way to zero.
-    behind = (
-        _Given(plan, space, position - 6 * escape / np.abs(escape).max(), nested) if escape.any() else None
-    )
+    behind = _Given(plan, space, position - 6 * ray / np.abs(ray).max(), nested) if ray.any() else None
     level = Level(
         "MAP-II" if priors else "Empirical Bayes",
         "marginal likelihood times hyperprior" if priors else "marginal likelihood",
@@ -196,4 +200,4 @@ def marginal_mode(
         inner=given.conditional_mode,
         collapsed=behind.is_wider if behind else None,
     )
-    return Estimate(whole, reading, level, seed)
+    return Estimate(whole, delta, level, seed)

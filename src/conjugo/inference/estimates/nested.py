@@ -13,13 +13,13 @@ import numpy as np
 
 from conjugo.errors import ConjugoError
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.findings import as_reported, listed
 from conjugo.inference.estimates.group_quadrature import GroupQuadrature
+from conjugo.inference.estimates.irregularities import as_reported, listed
 from conjugo.inference.estimates.smoothing import kinks
 from conjugo.ir import Array
 from conjugo.model import Structure
 from conjugo.numerics.hessian import LARGEST_BORDER, Curvature, with_gradient
-from conjugo.numerics.optimiser import Arrow, Summit, ascend
+from conjugo.numerics.optimiser import Arrow, Optimum, ascend
 from conjugo.reduce.gaussian.selection import find_blocks
 from conjugo.reduce.plan import Reduction
 
@@ -31,7 +31,7 @@ _SCATTER = (0.3, 1.0, 3.0, 30.0)  # distances from the mode, in the prior's scal
 _RIVAL_GAP = 5.0  # a mode whose log density is further down than this has no weight
 
 
-class Laplace:
+class NestedLaplace:
     """The log marginal density of the `outer` coordinates, with the other parameters integrated out.
 
     With more `nodes` than one, which needs independent groups, the integral is by quadrature.
@@ -46,7 +46,7 @@ class Laplace:
         if any(node.variables - {free.attr.name for free in outer.free} for node in kinks(density)):
             raise ConjugoError(
                 f"{self.names} cannot be integrated out by its curvature, as an absolute value or a Laplace "
-                "law puts corners in its density. Use a Normal or StudentT law, or fit()."
+                "distribution puts corners in its density. Use a Normal or a StudentT, or fit()."
             )
         self.curvature = Curvature(density, self.space.free, outer.free)
         if self.curvature.pattern is None:
@@ -64,7 +64,11 @@ class Laplace:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process compiles its own code, and starts from the best inner mode so far."""
-        return Laplace, self._arguments, {"_start": self._start, "_best": self._best, "nodes": self.nodes}
+        return (
+            NestedLaplace,
+            self._arguments,
+            {"_start": self._start, "_best": self._best, "nodes": self.nodes},
+        )
 
     @cached_property
     def groups(self) -> GroupQuadrature:
@@ -149,10 +153,10 @@ class Laplace:
                 return True
         return False
 
-    def summit(self, position: Array) -> Summit | None:
+    def optimum(self, position: Array) -> Optimum | None:
         if (found := self.mode(position)) is None:
             return None
-        return Summit(found[0][: self.size], 0.0, found[1].spread(), np.zeros(self.size))
+        return Optimum(found[0][: self.size], 0.0, found[1].spread(), np.zeros(self.size))
 
     def outer_gradient(self, point: Array, arrow: Arrow, gradient: Array, slopes: Array) -> Array:
         """The total derivative of a function with these slopes in the mode's point and in its curvature."""

@@ -109,7 +109,7 @@ def hold(structure: Structure, values: Mapping[str, Array]) -> Structure:
 
 
 def check_held(structure: Structure, values: Mapping[str, Array]) -> None:
-    """Refuse values, such as an sd of 0, that the laws which read them do not allow."""
+    """Refuse values, such as an sd of 0, that the distributions which read them do not allow."""
     for term in structure.terms:
         if not isinstance(term, Factor) and (names := sorted(term.distribution.variables & values.keys())):
             try:
@@ -128,8 +128,8 @@ def without_priors(structure: Structure, names: Collection[str]) -> Structure:
         if isinstance(term, PriorFactor) and variables_of([term]) <= set(names)
     )
     for parameter in (model.parameters[name] for name in names):
-        law = parameter.distribution
-        model = model.adding(replace(parameter, distribution=Anywhere(law.support, law.event_shape)))
+        prior = parameter.distribution
+        model = model.adding(replace(parameter, distribution=Anywhere(prior.support, prior.event_shape)))
     return model
 
 
@@ -139,8 +139,8 @@ def leaving_out(structure: Structure, names: Collection[str]) -> Structure:
     for parameter in (
         one for one in model.parameters.values() if not one.distribution.variables.isdisjoint(names)
     ):
-        law = Anywhere(parameter.distribution.support.fixed(), parameter.distribution.event_shape)
-        model = model.adding(replace(parameter, distribution=law))
+        prior = Anywhere(parameter.distribution.support.fixed(), parameter.distribution.event_shape)
+        model = model.adding(replace(parameter, distribution=prior))
     return replace(
         model, derived={n: expr for n, expr in model.derived.items() if expr.variables.isdisjoint(names)}
     )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conjugo.inference.estimates.nested import Laplace
+from conjugo.inference.estimates.nested import NestedLaplace
 from conjugo.ir import Array
 from conjugo.numerics.optimiser import Arrow
 
@@ -20,7 +20,7 @@ _MOST_STEPS = 32
 _POWER_DRAWS = 300
 
 
-class _State(NamedTuple):
+class _ChainPoint(NamedTuple):
     whitened: Array
     step: Array  # from the mode
     gradient: Array  # of the joint density
@@ -31,19 +31,19 @@ class _State(NamedTuple):
 class InnerChain:
     """Hamiltonian steps whose normal part is an exact rotation (Shahbaba and others 2014)."""
 
-    def __init__(self, laplace: Laplace, point: Array, arrow: Arrow, seed: int) -> None:
+    def __init__(self, laplace: NestedLaplace, point: Array, arrow: Arrow, seed: int) -> None:
         self.laplace, self.point, self.arrow = laplace, point, arrow
         self._height, self._gradient = laplace.joint(point)
         self._generator, self._steps = np.random.default_rng(seed), 2
         self._state = self._at(np.zeros(arrow.noise_size))
         self._warm_up(1.0)
 
-    def _at(self, whitened: Array) -> _State:
+    def _at(self, whitened: Array) -> _ChainPoint:
         step, point = self.arrow.root_times(whitened), self.point.copy()
         point[: len(step)] += step
         value, gradient = self.laplace.joint(point)
         log_ratio = value - self._height + float(whitened @ whitened) / 2
-        return _State(whitened, step, gradient, self.arrow.whiten(gradient[: len(step)]), log_ratio)
+        return _ChainPoint(whitened, step, gradient, self.arrow.whiten(gradient[: len(step)]), log_ratio)
 
     def _move(self, power: float) -> bool:
         """For the normal density times the ratio to this power. Whether the proposal was accepted."""

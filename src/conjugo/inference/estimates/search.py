@@ -11,7 +11,7 @@ from conjugo.codegen.program import Instance
 from conjugo.errors import check_count
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.singular import CollapseError, Covariances
-from conjugo.inference.estimates.smoothing import climb_softened, kinks, walls
+from conjugo.inference.estimates.smoothing import climb_softened, constraints, kinks
 from conjugo.inference.start_errors import start_error
 from conjugo.inference.survey.geometry import Geometry, geometry_of, is_mixture
 from conjugo.inference.survey.search import Search, find_modes
@@ -22,7 +22,7 @@ from conjugo.model.partitioned import backend, has_absent_rows
 from conjugo.numerics import cost
 from conjugo.numerics.density import Density
 from conjugo.numerics.hessian import Curvature, with_gradient
-from conjugo.numerics.optimiser import Function, Hessian, Spread, Summit, maximise
+from conjugo.numerics.optimiser import Function, Hessian, Optimum, Spread, maximise
 from conjugo.numerics.targets import PythonTarget
 
 _MOST_DIFFERENCED = 60  # dimensions; beyond this, exact second derivatives are quicker
@@ -38,11 +38,11 @@ _SAME_HEIGHT = 1e-3
 
 @dataclass(frozen=True, eq=False)
 class Mode:
-    """The best summit. `sharp` flags coordinates at a kink, or with `walled`, at a limit that data set."""
+    """The best optimum. `sharp` flags coordinates at a kink, or if `constrained`, at the data's limit."""
 
-    summit: Summit
+    optimum: Optimum
     sharp: np.ndarray
-    walled: bool = False
+    constrained: bool = False
     notes: list[str] = field(default_factory=list)
     collapsed: list[str] = field(default_factory=list)  # scales that took other climbs to an unbounded spike
     singular: list[str] = field(default_factory=list)  # the parameters of a covariance that collapsed here
@@ -80,20 +80,24 @@ class Objective:
             return self._climb(self.function, start)
         try:
             mode = self._climb(self.covariances.watching(self.function), start)
-            position = mode.summit.position
+            position = mode.optimum.position
         except CollapseError as error:
             position = error.position
         if not (names := self.covariances.singular(position)):
             return mode
-        return Mode(Summit.unexamined(position, math.inf, True), np.zeros(len(start), bool), singular=names)
+        return Mode(Optimum.unexamined(position, math.inf, True), np.zeros(len(start), bool), singular=names)
 
     def _climb(self, function: Function, start: Array) -> Mode:
         if self.density is not None and kinks(self.density):
             mode = Mode(*climb_softened(self.density, self.space, start, []))
         else:
             mode = Mode(maximise(function, start, self.space.logs, self.hessian), np.zeros(len(start), bool))
-        if self.density is not None and not mode.summit.converged and (barriers := walls(self.density)):
-            return Mode(*climb_softened(self.density, self.space, start, barriers), walled=True)
+        if (
+            self.density is not None
+            and not mode.optimum.converged
+            and (barriers := constraints(self.density))
+        ):
+            return Mode(*climb_softened(self.density, self.space, start, barriers), constrained=True)
         return mode
 
     def climb_at_corner(self, start: Array, held: np.ndarray) -> Mode:
@@ -107,7 +111,7 @@ class Objective:
         found = maximise(restricted, start[~held], self.space.logs[~held])
         spread = Spread.dense(found.spread.shared @ free, found.spread.flat @ free)
         position = start * held + found.position @ free
-        return Mode(Summit(position, found.value, spread, found.escape @ free, found.converged), held)
+        return Mode(Optimum(position, found.value, spread, found.ray @ free, found.converged), held)
 
     def values(self, positions: Array) -> Array:
         return np.array([self.function(position)[0] for position in positions])
@@ -147,31 +151,31 @@ def _start_count(model: Structure, objective: Objective) -> int:
     return int(np.clip(_affordable(model, objective), least, wanted))
 
 
-def _far_sides(objective: Objective, summit: Summit) -> Iterator[Array]:
+def _far_sides(objective: Objective, optimum: Optimum) -> Iterator[Array]:
     """Starts well to either side of each spread that the groups determine only loosely."""
     logs = objective.space.logs
-    if (escape := summit.escape * logs).any():
-        back = summit.position - np.outer(np.arange(60), escape / np.abs(escape).max())
+    if (ray := optimum.ray * logs).any():
+        back = optimum.position - np.outer(np.arange(60), ray / np.abs(ray).max())
         # The first point at which the spread matters, and then some way beyond it.
-        for at in np.flatnonzero(objective.values(back[:-5]) < summit.value - 1)[:1]:
+        for at in np.flatnonzero(objective.values(back[:-5]) < optimum.value - 1)[:1]:
             yield from back[[at + 2, at + 5]]
-    loose = logs & (summit.spread.sd > _LOOSE) & (escape == 0)
+    loose = logs & (optimum.spread.sd > _LOOSE) & (ray == 0)
     while loose.any():
-        together = logs * summit.spread.times(np.eye(1, len(logs), first := int(loose.argmax()))[0])
+        together = logs * optimum.spread.times(np.eye(1, len(logs), first := int(loose.argmax()))[0])
         together /= np.abs(together).max()
-        yield from summit.position + np.outer([-_FAR, _FAR], together)
+        yield from optimum.position + np.outer([-_FAR, _FAR], together)
         loose &= np.abs(together) < 0.8
         loose[first] = False
 
 
 def _highest_side(model: Structure, objective: Objective, best: Mode) -> Mode:
     """With few groups, a marginal likelihood may peak both at and away from complete pooling."""
-    if not (best.summit.converged and math.isfinite(best.summit.value)):
+    if not (best.optimum.converged and math.isfinite(best.optimum.value)):
         return best
     count = int(min(_affordable(model, objective) / 20, _OTHER_STARTS))
-    for start in filter(objective.is_finite, itertools.islice(_far_sides(objective, best.summit), count)):
+    for start in filter(objective.is_finite, itertools.islice(_far_sides(objective, best.optimum), count)):
         other = objective.climb(start)
-        if other.summit.converged and best.summit.value + 1e-5 < other.summit.value < math.inf:
+        if other.optimum.converged and best.optimum.value + 1e-5 < other.optimum.value < math.inf:
             best = other
     return best
 
@@ -190,14 +194,14 @@ def feasible_starts(starts: Starts, objective: Objective) -> Iterator[Array]:
 
 def _rank(mode: Mode) -> tuple[bool, bool, float]:
     """A spike beats no finite maximum. Of two that are equally high, a regular one is the better."""
-    summit = mode.summit
-    finite = math.isfinite(summit.value)
-    return summit.converged, finite, summit.value + 1e-6 * summit.regular if finite else 0.0
+    optimum = mode.optimum
+    finite = math.isfinite(optimum.value)
+    return optimum.converged, finite, optimum.value + 1e-6 * optimum.regular if finite else 0.0
 
 
 def _notes(heights: list[float], best: Mode) -> list[str]:
     """`heights` has the end of each climb, which is not finite where it found no maximum."""
-    if len(heights) < 2 or not math.isfinite(top := best.summit.value):
+    if len(heights) < 2 or not math.isfinite(top := best.optimum.value):
         return []
     lower = [height for height in heights if -math.inf < height < top - _SAME_HEIGHT]
     reached = sum(map(math.isfinite, heights)) - len(lower)
@@ -210,16 +214,16 @@ def _notes(heights: list[float], best: Mode) -> list[str]:
 
 
 def _height(mode: Mode) -> float:
-    return mode.summit.value if mode.summit.converged else math.nan
+    return mode.optimum.value if mode.optimum.converged else math.nan
 
 
 def _is_confirmed(modes: list[Mode]) -> bool:
-    top = max(modes, key=_rank).summit.value
+    top = max(modes, key=_rank).optimum.value
     return not math.isfinite(top) or sum(abs(_height(mode) - top) < _SAME_HEIGHT for mode in modes) != 1
 
 
 def _collapsed(space: Coordinates, modes: list[Mode]) -> list[str]:
-    spikes = [mode.summit.escape != 0 for mode in modes if mode.summit.value == math.inf]
+    spikes = [mode.optimum.ray != 0 for mode in modes if mode.optimum.value == math.inf]
     singular = {name for mode in modes for name in mode.singular}
     return [
         name
@@ -234,7 +238,7 @@ def _from_starts(
     """Climbs from `count` starts, and whether they suffice. To `insist`, more follow until two agree."""
     points = feasible_starts(starts, objective)
     modes = [objective.climb(start) for start in itertools.islice(points, count)]
-    if objective.space.dimension <= _MOST_DIFFERENCED and not any(mode.summit.converged for mode in modes):
+    if objective.space.dimension <= _MOST_DIFFERENCED and not any(mode.optimum.converged for mode in modes):
         modes += [objective.climb(start) for start in itertools.islice(points, 3)]
     for start in itertools.islice(points, 4 * count if insist else 0):
         if _is_confirmed(modes):
@@ -248,8 +252,8 @@ def _polished(search: Search, objective: Objective, known: list[Mode], curved: n
     modes = list(known)
     for found in search.modes[:_MOST_POLISHED]:
         best = max(modes, key=_rank)
-        settled = best.summit.converged and math.isfinite(best.summit.value)
-        if not settled or found.height > best.summit.value + 1e-6:
+        settled = best.optimum.converged and math.isfinite(best.optimum.value)
+        if not settled or found.height > best.optimum.value + 1e-6:
             modes.append(objective.climb(found.position))
             if curved.any() and not _height(modes[-1]) > found.height - _SAME_HEIGHT:
                 modes.append(objective.climb_at_corner(found.position, curved))
@@ -290,6 +294,6 @@ def find_mode(
     best = replace(
         best,
         collapsed=_collapsed(space, modes),
-        unfinished=unfinished if best.summit.value < math.inf else (),
+        unfinished=unfinished if best.optimum.value < math.inf else (),
     )
     return replace(best, notes=_notes(heights, best))

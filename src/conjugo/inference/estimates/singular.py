@@ -13,7 +13,7 @@ from conjugo.ir import Array, Expr
 from conjugo.model import Structure
 from conjugo.numerics.optimiser import Function
 
-_SINGULAR = 1e-10  # 1 - r^2 of a column on those before it; beyond this, rounding makes false summits
+_SINGULAR = 1e-10  # 1 - r^2 of a column on those before it; beyond this, rounding makes false maxima
 
 
 class CollapseError(Exception):
@@ -26,8 +26,10 @@ def _factors(model: Structure, space: Coordinates) -> list[Expr]:
     """The Cholesky factors of the responses' covariances or, where a label picks one, of all the choices."""
     found = []
     for term in model.observations:
-        for law in (law for law in distributions_within(term.distribution) if isinstance(law, Elliptical)):
-            matrix = law.terms["chol"] if "chol" in law.terms else ir.cholesky(law.terms["scale"])
+        for part in distributions_within(term.distribution):
+            if not isinstance(part, Elliptical):
+                continue
+            matrix = part.terms["chol"] if "chol" in part.terms else ir.cholesky(part.terms["scale"])
             if matrix.variables <= space.values.keys():
                 found += [matrix] if matrix.variables else []
                 continue

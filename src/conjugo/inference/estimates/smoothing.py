@@ -1,7 +1,7 @@
-"""Maxima at a kink, as under a Laplace prior, or against a wall, as the upper limit of a Uniform.
+"""Maxima at a kink, as under a Laplace prior, or against a constraint, as the upper limit of a Uniform.
 
-Both are approached through smooth functions: |x| becomes sqrt(x^2 + e^2), a wall becomes a logarithmic
-barrier of weight e, and e falls towards zero.
+Both are approached through smooth functions: |x| becomes sqrt(x^2 + e^2), a constraint becomes a
+logarithmic barrier of weight e, and e falls towards zero.
 """
 
 import math
@@ -13,7 +13,7 @@ from conjugo import ir
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.ir import Array, Expr
 from conjugo.numerics.hessian import Curvature, with_gradient
-from conjugo.numerics.optimiser import Summit, maximise
+from conjugo.numerics.optimiser import Optimum, maximise
 
 _TESTS = ("less", "less_equal", "equal")
 _SOFTNESS = 10.0 ** -np.arange(1, 10)
@@ -24,7 +24,7 @@ def kinks(density: Expr) -> list[Expr]:
     return [node for node in nodes if node.op == "absolute" and node.variables]
 
 
-def walls(density: Expr) -> list[Expr]:
+def constraints(density: Expr) -> list[Expr]:
     """Expressions that must not be negative for the density to be finite."""
     guards = [
         node.args[0]
@@ -43,7 +43,7 @@ def walls(density: Expr) -> list[Expr]:
 
 def climb_softened(
     density: Expr, space: Coordinates, start: Array, barriers: list[Expr]
-) -> tuple[Summit, np.ndarray]:
+) -> tuple[Optimum, np.ndarray]:
     """The maximum, and flags for the coordinates whose curvature there depends on the softening."""
     corners = kinks(density)
     widths, current = ir.variable(None, (len(corners) + 1,)), np.zeros(len(corners) + 1)
@@ -51,21 +51,21 @@ def climb_softened(
     soft = ir.replace([density], rounded)[0] + widths[-1] * sum(ir.log(gap).sum() for gap in barriers)
     function = with_gradient(soft, space.free, [widths], current)
     hessian = Curvature(soft, space.free, [widths]).hessian(current)
-    summits, sizes = [Summit.unexamined(start, -math.inf)], np.zeros(len(corners))
+    optima, sizes = [Optimum.unexamined(start, -math.inf)], np.zeros(len(corners))
     for softness in _SOFTNESS:
-        position = summits[-1].position
+        position = optima[-1].position
         typical = np.array([value.mean() for value in ir.evaluate(corners, space.split(position))])
         sizes = np.maximum(typical, 0.3 * sizes)
         current[:] = softness * np.append(np.where(sizes > 0, sizes, 1), 1)
-        summits.append(maximise(function, position, space.logs, hessian))
-        if not math.isfinite(summits[-1].value):
-            return summits[-1], np.zeros(space.dimension, bool)
-    summit = summits[-1]
+        optima.append(maximise(function, position, space.logs, hessian))
+        if not math.isfinite(optima[-1].value):
+            return optima[-1], np.zeros(space.dimension, bool)
+    optimum = optima[-1]
     with np.errstate(all="ignore"):
-        ratios = summit.spread.sd / summits[-3].spread.sd
+        ratios = optimum.spread.sd / optima[-3].spread.sd
     vanishing = (
-        (ratios < 0.7) & (np.abs(summit.position) < 0.05 * np.abs(summits[-3].position)) & (not barriers)
+        (ratios < 0.7) & (np.abs(optimum.position) < 0.05 * np.abs(optima[-3].position)) & (not barriers)
     )
-    position = np.where(vanishing, 0, summit.position)
+    position = np.where(vanishing, 0, optimum.position)
     value = float(ir.evaluate([density], space.split(position))[0])
-    return replace(summit, position=position, value=value), (ratios < 0.7) | (ratios > 1.5)
+    return replace(optimum, position=position, value=value), (ratios < 0.7) | (ratios > 1.5)

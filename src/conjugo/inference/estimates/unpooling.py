@@ -9,7 +9,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import DiscreteUniform, Flat
 from conjugo.distributions.finite import Finite
-from conjugo.inference.estimates.hierarchy import Spelling, parents, shifts, spellings, variables_of
+from conjugo.inference.estimates.hierarchy import NonCentred, non_centred_forms, parents, shifts, variables_of
 from conjugo.inference.estimates.rewriting import leaving_out, without_priors
 from conjugo.ir import Expr
 from conjugo.model import Parameter, Structure
@@ -17,7 +17,7 @@ from conjugo.reduce.discrete.elimination import MOST_STATES, is_whole, value_cou
 
 
 @dataclass(frozen=True, eq=False)
-class Unpooled:
+class UnpooledModel:
     model: Structure
     effects: list[str]  # those that a hierarchy had pooled
 
@@ -65,7 +65,7 @@ def _centre_whole(structure: Structure, node: Expr) -> tuple[Structure, str] | N
     return None if model is None else (model, effect.name)
 
 
-def _centre_rows(structure: Structure, uses: list[Spelling]) -> tuple[Structure, str] | None:
+def _centre_rows(structure: Structure, uses: list[NonCentred]) -> tuple[Structure, str] | None:
     """The effect in tau * z[group] is tau * z."""
     z, scale, op = uses[0].effect, uses[0].other, uses[0].node.op
     if (
@@ -83,8 +83,8 @@ def _centre_rows(structure: Structure, uses: list[Spelling]) -> tuple[Structure,
 
 def _centred(structure: Structure) -> tuple[Structure, list[str]]:
     effects = []
-    for name in dict.fromkeys(found.effect.name for found in spellings(structure)):
-        if uses := [found for found in spellings(structure) if found.effect.name == name]:
+    for name in dict.fromkeys(found.effect.name for found in non_centred_forms(structure)):
+        if uses := [found for found in non_centred_forms(structure) if found.effect.name == name]:
             done = _centre_whole(structure, uses[0].node) if uses[0].whole else _centre_rows(structure, uses)
             structure, effect = done or (structure, name)
             effects.append(effect)
@@ -100,7 +100,7 @@ def _equally_likely(parameter: Parameter) -> Parameter:
     return replace(parameter, distribution=prior)
 
 
-def unpooled(structure: Structure, held: Collection[str]) -> Unpooled:
+def unpooled(structure: Structure, held: Collection[str]) -> UnpooledModel:
     """The distribution of discrete labels stays, as it is part of the likelihood once they are summed out.
 
     A single discrete unknown whose prior is known has no such role, and keeps only its possible values.
@@ -123,4 +123,4 @@ def unpooled(structure: Structure, held: Collection[str]) -> Unpooled:
         if name in used and is_whole(one) and not (one.shape or one.distribution.variables)
     ]
     listed = (one for one in single if value_count(one.symbol) <= MOST_STATES)
-    return Unpooled(model.adding(*map(_equally_likely, listed)), effects)
+    return UnpooledModel(model.adding(*map(_equally_likely, listed)), effects)

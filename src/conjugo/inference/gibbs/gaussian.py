@@ -29,9 +29,9 @@ _LARGEST_JOINED, _LARGEST_ALONE = 2**14, 2**22  # arrays of elements by rows, fo
 
 def _joint_text(parameters: Sequence[Parameter], others: Iterable[str], length: int) -> str:
     names = [parameter.name for parameter in parameters]
-    law = "MultivariateNormal" if length > 1 else "Normal"
+    family = "MultivariateNormal" if length > 1 else "Normal"
     block = f"linear-Gaussian block {listed(names)}" if len(names) > 1 else "linear-Gaussian"
-    return f"{law}(...){given(others)}, {block}"
+    return f"{family}(...){given(others)}, {block}"
 
 
 def solved_blocks(structure: Structure) -> Iterator[Move]:
@@ -133,7 +133,7 @@ def _curvature(slope: Expr, vector: Expr, largest: float) -> Expr:
 
 
 def _newton_draw(densities: Sequence[Expr], vector: Expr, noise: Expr, largest: float) -> Expr | None:
-    """One Newton step reaches the mean of a normal law, and the curvature is its precision."""
+    """One Newton step reaches the mean of a normal distribution, and the curvature is its precision."""
     slopes = [ir.gradient(density, [vector])[0] for density in densities]
     slope = sum(slopes, ir.constant(0))
     try:  # term by term, as the rows' share is often the same in every sweep

@@ -70,9 +70,9 @@ def _needs_search(scheme: Scheme) -> bool:
     """Mixtures have poor modes, and slices in several directions are slow to come down a ridge."""
     actions = [action for move in scheme.moves for action in move.actions]
     sliced = sum(action.targets[0].size for action in actions if action.kind == gibbs.Kind.SLICE)
-    laws = [observation.distribution for observation in scheme.structure.observations]
+    distributions = [observation.distribution for observation in scheme.structure.observations]
     ridged = sliced > 1 and scheme.size <= MOST_CLIMBED
-    return ridged or any(isinstance(law, Mixture | HiddenMarkov) for law in laws)
+    return ridged or any(isinstance(one, Mixture | HiddenMarkov) for one in distributions)
 
 
 def _failures(scheme: Scheme, chains: list[GibbsChain], sweeps: int) -> tuple[Finding, ...]:

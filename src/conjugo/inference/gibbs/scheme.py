@@ -58,8 +58,8 @@ def _slice_move(structure: Structure, parameter: Parameter, reason: str) -> Move
     )
 
 
-def _continuous_moves(spellings: Sequence[Structure]) -> Iterator[Move]:
-    structure = spellings[0]
+def _continuous_moves(forms: Sequence[Structure]) -> Iterator[Move]:
+    structure = forms[0]
     left = {name: one for name, one in structure.parameters.items() if not is_whole(one)}
     for move in solved_blocks(structure):
         left = {name: one for name, one in left.items() if name not in move.stored}
@@ -67,13 +67,13 @@ def _continuous_moves(spellings: Sequence[Structure]) -> Iterator[Move]:
     direct = {
         name: "its range moves with a discrete unknown"
         if _carried(structure, parameter)
-        else conjugate_move(spellings, parameter)
+        else conjugate_move(forms, parameter)
         for name, parameter in left.items()
     }
     for block in dense_blocks(structure, left.values()):
         joint = dense_move(structure, block) if len(block) > 1 else None
-        apart = (dense_move(structure, [one]) for one in block if isinstance(direct[one.name], str))
-        for move in [joint] if joint else filter(None, apart):
+        separate = (dense_move(structure, [one]) for one in block if isinstance(direct[one.name], str))
+        for move in [joint] if joint else filter(None, separate):
             direct = {name: one for name, one in direct.items() if name not in move.stored}
             yield move
     for name, found in direct.items():

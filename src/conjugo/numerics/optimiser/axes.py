@@ -1,6 +1,6 @@
 """Curvature from differences of the gradient, along axes that the function itself scales.
 
-An axis is as long as its *reach*: the distance at which the function leaves its tangent by about one half.
+The *scale* of an axis is its length: the distance at which the function leaves its tangent by about one half.
 At a regular maximum that is one standard deviation, and the curvature along it is 1. Where the function
 levels off or has a ridge, the curvature is far less. None of this depends on units, and turning the axes
 until they are conjugate keeps the digits that a nearly singular Hessian would lose.
@@ -12,15 +12,15 @@ from functools import cached_property
 
 import numpy as np
 
+from conjugo.numerics.optimiser.ascent import EPSILON, Ascent, Point
 from conjugo.numerics.optimiser.spread import Spread
-from conjugo.numerics.optimiser.surface import EPSILON, Point, Surface
 
-_STEP = 1e-3  # of the reach
+_STEP = 1e-3  # of the scale
 _LEAST_CURVATURE = 1e-8
-_LONGEST_RIDGE = 1e10  # in reaches of the coordinates; rounding hides the curvature of a longer one
+_LONGEST_RIDGE = 1e10  # in scales of the coordinates; rounding hides the curvature of a longer one
 _LONGEST_LOG, _LONGEST_PLAIN = 60.0, 1e30
 _TURNS = 4
-_STEEP = 300.0  # reaches from the maximum
+_STEEP = 300.0  # scales from the maximum
 
 
 def _drop(point: Point) -> float:
@@ -28,13 +28,13 @@ def _drop(point: Point) -> float:
     return max(0.5, 1e-9 * abs(point.value))
 
 
-def _reach(surface: Surface, point: Point, direction: np.ndarray, guess: float, longest: float) -> float:
-    longest = min(longest, _LONGEST_LOG / surface.log_length(direction))
+def _length_scale(ascent: Ascent, point: Point, direction: np.ndarray, guess: float, longest: float) -> float:
+    longest = min(longest, _LONGEST_LOG / ascent.log_length(direction))
     slope, drop = point.gradient @ direction, _drop(point)
     length, short, long = min(guess, longest), 0.0, math.inf
     for _ in range(40):
         sides = (
-            surface.at(point.position + side * direction).value - side * slope for side in (length, -length)
+            ascent.at(point.position + side * direction).value - side * slope for side in (length, -length)
         )
         bend = max(abs(value - point.value) for value in sides) / drop
         if 0.1 < bend < 5 or (bend < 1 and length == longest):
@@ -48,14 +48,14 @@ def _reach(surface: Surface, point: Point, direction: np.ndarray, guess: float, 
     return length
 
 
-def _curvature(surface: Surface, point: Point, axes: np.ndarray, share: float) -> np.ndarray:
+def _curvature(ascent: Ascent, point: Point, axes: np.ndarray, share: float) -> np.ndarray:
     """Minus the Hessian in the coordinates that `axes` span, by central differences."""
     changes, position = np.zeros_like(axes), point.position
     rounding = 64 * EPSILON * np.abs(position) + 1e-300
     for row, axis in enumerate(axes):
         length = min(max(share, 1 / (np.abs(axis) / rounding).max()), 1)
         step = (position + length * axis) - position
-        above, below = surface.at(position + step), surface.at(position - step)
+        above, below = ascent.at(position + step), ascent.at(position - step)
         if min(above.value, below.value) > -math.inf and step.any():
             largest = (np.abs(step) / rounding).argmax() if np.count_nonzero(axis) == 1 else None
             taken = length if largest is None else step[largest] / axis[largest]
@@ -64,10 +64,10 @@ def _curvature(surface: Surface, point: Point, axes: np.ndarray, share: float) -
     return np.nan_to_num((matrix + matrix.T) / 2, posinf=0, neginf=0)
 
 
-def _meets_wall(surface: Surface, point: Point, axis: np.ndarray) -> bool:
+def _meets_boundary(ascent: Ascent, point: Point, axis: np.ndarray) -> bool:
     """Whether the function is still rising at a steady slope where it ceases to be finite."""
     slope = axis @ point.gradient
-    ahead, behind = (surface.at(point.position + side * np.sign(slope) * axis) for side in (2, -1))
+    ahead, behind = (ascent.at(point.position + side * np.sign(slope) * axis) for side in (2, -1))
     return ahead.value == -math.inf and abs(axis @ behind.gradient - slope) < 0.1 * abs(slope)
 
 
@@ -85,43 +85,45 @@ def _whitening(matrix: np.ndarray, axes: np.ndarray, floor: float) -> np.ndarray
 
 @dataclass(frozen=True, eq=False)
 class Axes:
-    """The curvature `matrix` along the rows of `axes`. `flat` has the directions with no reach at all."""
+    """The curvature `matrix` along the rows of `axes`. `flat` has the directions with no scale."""
 
-    surface: Surface
+    ascent: Ascent
     point: Point
-    reaches: np.ndarray  # of the coordinates
+    scales: np.ndarray  # of the coordinates
     axes: np.ndarray
     flat: np.ndarray
     matrix: np.ndarray
 
     @classmethod
-    def measure(cls, surface: Surface, point: Point, last: "Axes | None") -> "Axes":
+    def measure(cls, ascent: Ascent, point: Point, last: "Axes | None") -> "Axes":
         units, drop = np.eye(len(point.position)), _drop(point)
-        guesses = np.where(surface.logs, 1, np.abs(point.position) + 1) if last is None else last.reaches
+        guesses = np.where(ascent.logs, 1, np.abs(point.position) + 1) if last is None else last.scales
         pairs = zip(units, guesses, strict=True)
-        reaches = np.array([_reach(surface, point, unit, guess, _LONGEST_PLAIN) for unit, guess in pairs])
-        live = (reaches < _LONGEST_PLAIN) | (np.abs(point.gradient) * _LONGEST_PLAIN > 1)
-        axes, flat = (units * reaches)[live], units[~live]
-        matrix = _curvature(surface, point, axes, _STEP)
-        best, ridged = surface.best, False
+        scales = np.array(
+            [_length_scale(ascent, point, unit, guess, _LONGEST_PLAIN) for unit, guess in pairs]
+        )
+        live = (scales < _LONGEST_PLAIN) | (np.abs(point.gradient) * _LONGEST_PLAIN > 1)
+        axes, flat = (units * scales)[live], units[~live]
+        matrix = _curvature(ascent, point, axes, _STEP)
+        best, ridged = ascent.best, False
         # On a steep slope, the first steps need no long axes, and rounding would send them along any ridge.
         steep = np.linalg.norm(axes @ point.gradient) > _STEEP * drop
         for turn in range(0 if steep else _TURNS):
             if _conjugate(matrix / drop, 0.05 if turn else 1e-3):
                 break
-            scaled = _whitening(matrix, axes, _LEAST_CURVATURE * drop)[:, live] / reaches[live]
+            scaled = _whitening(matrix, axes, _LEAST_CURVATURE * drop)[:, live] / scales[live]
             _, sizes, turned = np.linalg.svd(scaled, full_matrices=False)
-            axes = (turned * reaches[live]) @ units[live]
+            axes = (turned * scales[live]) @ units[live]
             pairs = zip(axes, sizes * math.sqrt(2 * drop), strict=True)
-            lengths = np.array([_reach(surface, point, axis, size, _LONGEST_RIDGE) for axis, size in pairs])
+            lengths = np.array(
+                [_length_scale(ascent, point, axis, size, _LONGEST_RIDGE) for axis, size in pairs]
+            )
             endless, ridged = lengths >= _LONGEST_RIDGE, ridged or lengths.max() > 1e4
             axes = axes * lengths[:, None]
             axes, flat = axes[~endless], np.vstack([flat, axes[endless]])
-            matrix = _curvature(surface, point, axes, _STEP)
-        surface.best = (
-            best if ridged else surface.best
-        )  # far along a ridge, only rounding makes a point higher
-        return cls(surface, point, reaches, axes, flat, matrix)
+            matrix = _curvature(ascent, point, axes, _STEP)
+        ascent.best = best if ridged else ascent.best  # far along a ridge, only rounding makes a point higher
+        return cls(ascent, point, scales, axes, flat, matrix)
 
     @property
     def steps(self) -> int:
@@ -145,13 +147,13 @@ class Axes:
 
     def examine(self, point: Point) -> tuple[Spread, bool]:
         """The spread at a point near this one, and whether that point is a smooth maximum."""
-        fine, coarse = (_curvature(self.surface, point, self.axes, share * _STEP) for share in (2, 4))
+        fine, coarse = (_curvature(self.ascent, point, self.axes, share * _STEP) for share in (2, 4))
         matrix, own = (4 * fine - coarse) / 3, np.diag(fine)  # Richardson's extrapolation
         steady = (np.abs(own - np.diag(coarse)) < 0.05 * own) & (own > 10 * _LEAST_CURVATURE)
         slopes = np.abs(self.axes @ point.gradient)
         regular = steady & (slopes < 4e-3 * own)
         smooth = bool((np.maximum(np.abs(own), slopes)[~regular] < 1e-2 * _drop(point)).all())
-        smooth = smooth and not any(_meets_wall(self.surface, point, axis) for axis in self.axes[~regular])
+        smooth = smooth and not any(_meets_boundary(self.ascent, point, axis) for axis in self.axes[~regular])
         sizes, vectors = np.linalg.eigh(matrix[np.ix_(regular, regular)])
         if not (sizes > 0).all():
             return Spread.dense(np.full((1, len(point.position)), np.nan)), False
@@ -160,5 +162,5 @@ class Axes:
         weak = self.axes[~regular] - matrix[np.ix_(~regular, regular)] @ roots.T @ shared
         if len(shared) < len(point.position):
             return Spread.dense(shared, np.vstack([weak, self.flat])), smooth
-        volume = np.linalg.slogdet(self.axes / self.reaches)[1] + np.log(self.reaches / np.sqrt(sizes)).sum()
+        volume = np.linalg.slogdet(self.axes / self.scales)[1] + np.log(self.scales / np.sqrt(sizes)).sum()
         return Spread.dense(shared, log_volume=float(volume)), smooth

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from conjugo.numerics.optimiser.arrow import Hessian
+from conjugo.numerics.optimiser.ascent import Point
 from conjugo.numerics.optimiser.spread import Spread
-from conjugo.numerics.optimiser.surface import Point
 
 _MOST_PRODUCTS = 1000  # for one step
 
@@ -19,7 +19,7 @@ class Blocked:
     def __init__(self, hessian: Hessian, point: Point) -> None:
         self._arrow_at, self.arrow = hessian.arrow, hessian.arrow(point.position)
         self.solve = self.polish = self.arrow.solve
-        self.reaches = 1 / np.sqrt(np.abs(self.arrow.diagonal) + 1e-300)
+        self.scales = 1 / np.sqrt(np.abs(self.arrow.diagonal) + 1e-300)
 
     def examine(self, point: Point) -> tuple[Spread, bool]:
         """A coordinate whose curvature would fade with a few more steps is on its way to infinity."""
@@ -42,27 +42,27 @@ class Unstructured:
 
     def __init__(self, hessian: Hessian, point: Point) -> None:
         self._times = lambda vector: hessian.times(point.position, vector)
-        self.reaches, generator = np.ones(len(point.position)), np.random.default_rng(0)
+        self.scales, generator = np.ones(len(point.position)), np.random.default_rng(0)
         for _ in range(6):  # stochastic equilibration (Bradley and Murray 2011)
-            probes = generator.choice([-1.0, 1.0], (4, len(self.reaches))) * self.reaches
-            sizes = np.mean([(self.reaches * self._times(probe)) ** 2 for probe in probes], axis=0)
-            self.reaches /= np.where(sizes > 0, sizes, 1) ** 0.25
+            probes = generator.choice([-1.0, 1.0], (4, len(self.scales))) * self.scales
+            sizes = np.mean([(self.scales * self._times(probe)) ** 2 for probe in probes], axis=0)
+            self.scales /= np.where(sizes > 0, sizes, 1) ** 0.25
         self.polish = self.solve
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
-        residual = gradient * self.reaches
+        residual = gradient * self.scales
         step, direction, size = np.zeros_like(residual), residual, residual @ residual
         enough = size * min(1e-2, max(size, 1e-16))
         for _ in range(_MOST_PRODUCTS):
-            product = self.reaches * self._times(self.reaches * direction)
+            product = self.scales * self._times(self.scales * direction)
             if not (bend := direction @ product) > 0:
-                return np.asarray((step if step.any() else direction) * self.reaches)
+                return np.asarray((step if step.any() else direction) * self.scales)
             step, residual = step + size / bend * direction, residual - size / bend * product
             last, size = size, residual @ residual
             if size <= enough:
                 break
             direction = residual + size / last * direction
-        return np.asarray(step * self.reaches)
+        return np.asarray(step * self.scales)
 
     def examine(self, point: Point) -> tuple[Spread, bool]:
         unknown = np.full((1, len(point.position)), np.nan)

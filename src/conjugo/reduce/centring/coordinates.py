@@ -15,7 +15,7 @@ from conjugo import ir
 from conjugo.ir import Array, Expr
 from conjugo.numerics.optimiser import positive_inverse
 from conjugo.reduce.centring import maps
-from conjugo.reduce.centring.effects import WIDEST_GROUP, Effects
+from conjugo.reduce.centring.effects import WIDEST_GROUP, GroupEffects
 from conjugo.reduce.centring.likelihood import Likelihood
 from conjugo.reduce.centring.rough import Pool, Quadratic, RoughFit, separable
 
@@ -39,24 +39,24 @@ class Strength:
 
 
 @dataclass
-class Coordinates:
+class EffectCoordinates:
     """Standard variables and shared parameters, in terms of the `free` variable that stands for each."""
 
     free: Mapping[str, Expr]
-    standard: dict[Effects, Expr] = field(default_factory=dict)
+    standard: dict[GroupEffects, Expr] = field(default_factory=dict)
     shifted: dict[str, Expr] = field(default_factory=dict)
     log_jacobian: Expr = field(default_factory=lambda: ir.constant(0))
-    strengths: dict[Effects, Strength] = field(default_factory=dict)
+    strengths: dict[GroupEffects, Strength] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Unknowns:
+class LikelihoodVariables:
     """The variables of a likelihood. Beside the deviations, they are free coordinates of other parameters.
 
     Those `given` stay, and come with their expression in the parameter. Those `shared` come with its name.
     """
 
-    deviations: dict[Effects, Expr]
+    deviations: dict[GroupEffects, Expr]
     given: dict[Expr, Expr]
     shared: dict[Expr, str]
 
@@ -65,35 +65,37 @@ def _joined(parts: Sequence[Expr], axis: int = 0) -> Expr:
     return ir.concatenate([part if axis else part.reshape(-1) for part in parts], axis)
 
 
-class Chart:
-    def __init__(self, likelihood: Likelihood, unknowns: Unknowns, coordinates: Coordinates) -> None:
-        self.likelihood, self.unknowns, self.coordinates = likelihood, unknowns, coordinates
+class CoordinateBuilder:
+    def __init__(
+        self, likelihood: Likelihood, variables: LikelihoodVariables, coordinates: EffectCoordinates
+    ) -> None:
+        self.likelihood, self.variables, self.coordinates = likelihood, variables, coordinates
         self.small, self.batches = self._arranged()
-        deviations = [unknowns.deviations[effects] for effects in self.small]
-        self.order = [*unknowns.given, *deviations, *unknowns.shared]
+        deviations = [variables.deviations[effects] for effects in self.small]
+        self.order = [*variables.given, *deviations, *variables.shared]
         self.dense = np.array([at for symbol in self.order for at in likelihood.places[symbol].flat], np.intp)
         self.moves: dict[Expr, Expr] = {}  # from the rough fit, of each variable placed so far
 
-    def _places(self, batch: Sequence[Effects]) -> np.ndarray:
-        return np.hstack([self.likelihood.places[self.unknowns.deviations[effects]] for effects in batch])
+    def _places(self, batch: Sequence[GroupEffects]) -> np.ndarray:
+        return np.hstack([self.likelihood.places[self.variables.deviations[effects]] for effects in batch])
 
-    def _joins(self, effects: Effects, batch: Sequence[Effects]) -> bool:
+    def _joins(self, effects: GroupEffects, batch: Sequence[GroupEffects]) -> bool:
         if batch[0].shape[0] != effects.shape[0]:
             return False
         places = self._places([*batch, effects])
         return places.shape[1] <= WIDEST_GROUP and separable(self.likelihood, places)
 
-    def are_crossed(self, first: Effects, second: Effects) -> bool:
+    def are_crossed(self, first: GroupEffects, second: GroupEffects) -> bool:
         """Whether a group of one set meets other groups than its own in the other."""
         if first.shape[0] != second.shape[0]:
             return True
         return not separable(self.likelihood, self._places([first] if first is second else [first, second]))
 
-    def _arranged(self) -> tuple[list[Effects], list[list[Effects]]]:
+    def _arranged(self) -> tuple[list[GroupEffects], list[list[GroupEffects]]]:
         """The sets held in full, and batches of sets on the same groups, the largest batch last."""
-        small: list[Effects] = []
-        batches: list[list[Effects]] = []
-        for effects in sorted(self.unknowns.deviations, key=lambda effects: -effects.size):
+        small: list[GroupEffects] = []
+        batches: list[list[GroupEffects]] = []
+        for effects in sorted(self.variables.deviations, key=lambda effects: -effects.size):
             few = effects.shape[0] <= FEW_GROUPS and not effects.scale.shape
             large = not batches or effects.size > MOST_DENSE / 3
             if not few and (batch := next((one for one in batches if self._joins(effects, one)), None)):
@@ -106,7 +108,7 @@ class Chart:
 
     def _pools(self) -> list[Pool]:
         pools = []
-        for effects in self.unknowns.deviations:
+        for effects in self.variables.deviations:
             places, scale = self._places([effects]), effects.scale
             if ir.is_fixed(scale):
                 pools.append(Pool(places.ravel(), effects.sd.value.ravel() ** 2))
@@ -123,18 +125,18 @@ class Chart:
         )
         if (local := fit.run()) is None:
             return False
-        for symbol, value in self.unknowns.given.items():
+        for symbol, value in self.variables.given.items():
             self._place(local, symbol, value)
         self._place_dense(local, *local.marginal())
         for at in range(len(self.batches)):
             self._place_batch(local, at)
-        # Data that add no curvature at all have kinks or walls, which a quadratic cannot stand for.
+        # Data that add no curvature at all have kinks or jumps, which a quadratic cannot stand for.
         return bool(local.dense.diagonal()[local.precision[self.dense] > 0].any()) or any(
             map(np.any, local.within)
         )
 
     def _place_batch(self, local: Quadratic, at: int) -> None:
-        batch, deviations = self.batches[at], self.unknowns.deviations
+        batch, deviations = self.batches[at], self.variables.deviations
         places = self._places(batch)
         pull = self._pull(local.across[at].reshape(places.size, -1)).reshape(places.shape)
         tied = [self.batches[earlier] for earlier in range(at) if self._tied(local, earlier, at)]
@@ -165,15 +167,17 @@ class Chart:
         moves = [self.moves[symbol] for symbol in self.order if symbol in self.moves]
         return ir.constant(-information) @ _joined(moves) if moves else ir.zeros(information.shape[:1])
 
-    def _place_effects(self, local: Quadratic, effects: Effects, standard: Expr, information: Array) -> None:
+    def _place_effects(
+        self, local: Quadratic, effects: GroupEffects, standard: Expr, information: Array
+    ) -> None:
         self.coordinates.standard[effects] = standard
-        self._place(local, self.unknowns.deviations[effects], effects.deviation(standard))
+        self._place(local, self.variables.deviations[effects], effects.deviation(standard))
         variance = 1 / local.precision[self._places([effects])]
         self.coordinates.strengths[effects] = Strength(
             np.maximum(information, 0).reshape(effects.shape), variance
         )
 
-    def _place_groups(self, local: Quadratic, batch: Sequence[Effects], message: maps.Message) -> None:
+    def _place_groups(self, local: Quadratic, batch: Sequence[GroupEffects], message: maps.Message) -> None:
         standards, log_jacobian = maps.grouped(
             batch, [self.coordinates.free[part.name] for part in batch], message
         )
@@ -183,7 +187,7 @@ class Chart:
             self._place_effects(local, effects, standard, information[:, start : start + effects.shape[1]])
             start += effects.shape[1]
 
-    def _open_sides(self, local: Quadratic, effects: Effects, information: Array) -> Array:
+    def _open_sides(self, local: Quadratic, effects: GroupEffects, information: Array) -> Array:
         """For each effect, the direction in which it can go far at no cost in likelihood, or 0."""
         places = self._places([effects]).ravel()
         far = np.zeros((len(places), self.likelihood.size))
@@ -192,7 +196,7 @@ class Chart:
         above, below = (values[:-1] > values[-1] - 0.5).reshape(2, -1)
         return np.asarray(above * 1.0 - below)
 
-    def _place_rotated(self, local: Quadratic, effects: Effects, message: maps.Message) -> None:
+    def _place_rotated(self, local: Quadratic, effects: GroupEffects, message: maps.Message) -> None:
         coordinates, information = self.coordinates, message.information.diagonal()
         standard, log_jacobian = maps.rotated(effects, coordinates.free[effects.name], message)
         coordinates.log_jacobian += log_jacobian
@@ -208,7 +212,7 @@ class Chart:
         precision, point = local.precision[self.dense], local.point[self.dense]
         sizes = [
             *(effects.size for effects in self.small),
-            sum(symbol.size for symbol in self.unknowns.shared),
+            sum(symbol.size for symbol in self.variables.shared),
         ]
         for size in reversed(sizes):
             own, stop = slice(stop - size, stop), stop - size
@@ -234,7 +238,7 @@ class Chart:
                 self._place_rotated(local, effects, maps.Message(point.ravel(), slope, own, pull))
         earlier, start = shared.shape[1] - len(shared), 0
         shift = self._pull(positive_inverse(shared[:, earlier:]) @ shared[:, :earlier])
-        for symbol, name in self.unknowns.shared.items():
+        for symbol, name in self.variables.shared.items():
             value = self.coordinates.free[name]
             if self.small:
                 value += shift[start : start + symbol.size].reshape(symbol.shape)

@@ -18,8 +18,8 @@ _LINEAR = ("negative", "sum", "cumsum", "matmul", "multiply", "divide")
 
 
 @dataclass(frozen=True, eq=False)
-class Effects:
-    """A parameter whose `deviation` is `scale` times a variable with the `standard` law.
+class GroupEffects:
+    """A parameter whose `deviation` is `scale` times a variable with the `standard` distribution.
 
     Both are shaped (group, member). A scale is a scalar, an array of that shape or, if `correlated`, a matrix
     for the members. With a `location`, the parameter is that plus the deviation. Without one it is the
@@ -81,18 +81,18 @@ def _as_column(scale: Expr, shape: ir.Shape) -> Expr:
     return ir.broadcast_to(scale, shape).reshape(-1, 1)
 
 
-def _centred(parameter: Parameter) -> Effects | None:
+def _centred(parameter: Parameter) -> GroupEffects | None:
     prior, terms, size = parameter.distribution, parameter.distribution.terms, parameter.symbol.size
     standard: Distribution
     if isinstance(prior, LogNormal):
-        return Effects(
+        return GroupEffects(
             parameter, Normal(0, 1), _as_column(terms["sigma"], parameter.shape), (size, 1), terms["mu"]
         )
     if isinstance(prior, Symmetric):
         shapes = [terms["df"]] if "df" in terms else []
         family: Callable[..., Distribution] = type(prior)
         standard = family(*shapes, 0, 1)
-        return Effects(
+        return GroupEffects(
             parameter, standard, _as_column(terms["scale"], parameter.shape), (size, 1), terms["loc"]
         )
     if not isinstance(prior, MultivariateNormal | MultivariateStudentT):
@@ -105,7 +105,7 @@ def _centred(parameter: Parameter) -> Effects | None:
         factor = ir.cholesky(terms["scale"])
     if factor.ndim > 2:
         factor = ir.broadcast_to(factor, (*parameter.shape, width)).reshape(-1, width, width)
-    return Effects(parameter, standard, factor, (size // width, width), terms["loc"], correlated=True)
+    return GroupEffects(parameter, standard, factor, (size // width, width), terms["loc"], correlated=True)
 
 
 @dataclass
@@ -158,7 +158,7 @@ class _Path:
         return True
 
 
-def _non_centred(parameter: Parameter, users: dict[Expr, list[Expr | None]]) -> Effects | None:
+def _non_centred(parameter: Parameter, users: dict[Expr, list[Expr | None]]) -> GroupEffects | None:
     prior, symbol = parameter.distribution, parameter.symbol
     if (
         not isinstance(prior, Symmetric)
@@ -176,9 +176,11 @@ def _non_centred(parameter: Parameter, users: dict[Expr, list[Expr | None]]) -> 
     if not last:
         return None
     if path.members is None:
-        return Effects(parameter, prior, _as_column(path.scale, symbol.shape), (symbol.size, 1), scaled=last)
+        return GroupEffects(
+            parameter, prior, _as_column(path.scale, symbol.shape), (symbol.size, 1), scaled=last
+        )
     shape = symbol.shape[::-1] if path.transposed else symbol.shape
-    return Effects(parameter, prior, path.scale, shape, None, True, path.transposed, last)
+    return GroupEffects(parameter, prior, path.scale, shape, None, True, path.transposed, last)
 
 
 def _users(structure: Structure) -> dict[Expr, list[Expr | None]]:
@@ -191,7 +193,9 @@ def _users(structure: Structure) -> dict[Expr, list[Expr | None]]:
     return users
 
 
-def multiplied(structure: Structure, sets: Collection[Effects]) -> Iterator[tuple[Effects, Effects]]:
+def multiplied(
+    structure: Structure, sets: Collection[GroupEffects]
+) -> Iterator[tuple[GroupEffects, GroupEffects]]:
     """The pairs that meet in a product. One of positive factors does not count, being a sum of logarithms."""
     named = {effects.name: effects for effects in sets}
     inputs = [expr for term in structure.terms if not isinstance(term, Parameter) for expr in term.inputs]
@@ -202,7 +206,7 @@ def multiplied(structure: Structure, sets: Collection[Effects]) -> Iterator[tupl
                 yield from itertools.product(*sides)
 
 
-def find_effects(structure: Structure) -> list[Effects]:
+def find_effects(structure: Structure) -> list[GroupEffects]:
     """Every parameter with a location-scale prior, in the model's order."""
     users = _users(structure)
     found = (

@@ -15,7 +15,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import Normal
 from conjugo.ir import Array, Expr
-from conjugo.reduce.centring.effects import Effects
+from conjugo.reduce.centring.effects import GroupEffects
 
 
 def _times(matrices: Array, vectors: Array) -> Array:
@@ -46,7 +46,7 @@ def _independent(free: Expr, scale: Expr, information: Array, slope: Expr) -> tu
     return spread * (free + spread * scale * slope), -0.5 * ir.log(precision).sum()
 
 
-def rotated(effects: Effects, free: Expr, message: Message) -> tuple[Expr, Expr]:
+def rotated(effects: GroupEffects, free: Expr, message: Message) -> tuple[Expr, Expr]:
     """The standard variable and the log Jacobian, for one scalar scale and a full matrix of information."""
     values, vectors, slope = message.spectrum()
     axes, free = ir.constant(vectors), free.reshape(-1)
@@ -56,7 +56,7 @@ def rotated(effects: Effects, free: Expr, message: Message) -> tuple[Expr, Expr]
     return (axes @ standard).reshape(effects.shape), log_jacobian
 
 
-def opened(effects: Effects, standard: Expr, message: Message, sides: Array) -> tuple[Expr, Expr]:
+def opened(effects: GroupEffects, standard: Expr, message: Message, sides: Array) -> tuple[Expr, Expr]:
     """Stretch the effects that the data bound on one side only, as with a group that has no successes.
 
     `sides` is the sign of each one's open side, or 0. At a large scale such an effect is half-normal, and
@@ -76,7 +76,7 @@ def opened(effects: Effects, standard: Expr, message: Message, sides: Array) -> 
     return moved.reshape(effects.shape), ir.log1p(slope).sum()
 
 
-def _scale_rows(batch: Sequence[Effects]) -> list[list[Expr]]:
+def _scale_rows(batch: Sequence[GroupEffects]) -> list[list[Expr]]:
     """The elements of S, which has a block for each of several effects on the same groups."""
     width, start = sum(effects.shape[1] for effects in batch), 0
     rows = [[ir.constant(0)] * width for _ in range(width)]
@@ -129,7 +129,7 @@ def _factorised(free: Expr, scale: Expr, information: Array, slope: Expr) -> tup
     return ir.solve_triangular(factor, shifted, transpose=True)[..., 0], -ir.log(ir.diagonal(factor)).sum()
 
 
-def grouped(batch: Sequence[Effects], free: Sequence[Expr], message: Message) -> tuple[list[Expr], Expr]:
+def grouped(batch: Sequence[GroupEffects], free: Sequence[Expr], message: Message) -> tuple[list[Expr], Expr]:
     """Each standard variable and the log Jacobian, for a matrix of information within each group.
 
     P is factorised from its last member back. The map to the deviations is then the Cholesky factor of their

@@ -11,8 +11,13 @@ from conjugo.distributions.conditions import guarded
 from conjugo.ir import Expr
 from conjugo.model import Factor, Parameter, Space, Structure
 from conjugo.model.structure import Term, total, variables_of
-from conjugo.reduce.centring.coordinates import Chart, Coordinates, Strength, Unknowns
-from conjugo.reduce.centring.effects import Effects, find_effects, multiplied
+from conjugo.reduce.centring.coordinates import (
+    CoordinateBuilder,
+    EffectCoordinates,
+    LikelihoodVariables,
+    Strength,
+)
+from conjugo.reduce.centring.effects import GroupEffects, find_effects, multiplied
 from conjugo.reduce.centring.likelihood import Likelihood
 from conjugo.reduce.centring.scales import stretch_scales
 from conjugo.reduce.plan import Reduction, Substitution
@@ -26,7 +31,7 @@ def _is_real(parameter: Parameter) -> bool:
     return isinstance(support, Interval) and support.low is support.high is None and not support.integer
 
 
-def _movable(structure: Structure, keep: frozenset[str]) -> tuple[list[Effects], list[Parameter]]:
+def _movable(structure: Structure, keep: frozenset[str]) -> tuple[list[GroupEffects], list[Parameter]]:
     """The effects, and the other real parameters. No scale, and no prior that stays, may depend on them."""
     found = {
         effects.name: effects
@@ -35,15 +40,15 @@ def _movable(structure: Structure, keep: frozenset[str]) -> tuple[list[Effects],
         or (effects.size > 1 and effects.parameter.distribution.variables)
         or effects.size > MANY_GROUPS
     }
-    frozen = set(keep).union(*(effects.scale.variables for effects in found.values()))
+    held = set(keep).union(*(effects.scale.variables for effects in found.values()))
     for name, parameter in reversed(list(structure.parameters.items())):
-        if name in frozen or not (name in found or _is_real(parameter)):
-            frozen |= {name, *parameter.distribution.variables}
-    effects = [effects for name, effects in found.items() if name not in frozen]
+        if name in held or not (name in found or _is_real(parameter)):
+            held |= {name, *parameter.distribution.variables}
+    effects = [effects for name, effects in found.items() if name not in held]
     if not any(one.scale.variables or one.parameter.distribution.variables for one in effects):
         return [], []
     return effects, [
-        one for name, one in structure.parameters.items() if name not in frozen and name not in found
+        one for name, one in structure.parameters.items() if name not in held and name not in found
     ]
 
 
@@ -55,7 +60,7 @@ def _resolved(values: Mapping[str, Expr]) -> dict[str, Expr]:
     return done
 
 
-def _likelihood(structure: Structure, deviations: Mapping[Effects, Expr]) -> Expr:
+def _likelihood(structure: Structure, deviations: Mapping[GroupEffects, Expr]) -> Expr:
     """The log density of the data and of the other parameters that bear on them, by the deviations."""
     unscaled = {node: plain for effects in deviations for node, plain in effects.scaled.items()}
     values = {effects.name: effects.value(deviation) for effects, deviation in deviations.items()}
@@ -75,7 +80,7 @@ def _likelihood(structure: Structure, deviations: Mapping[Effects, Expr]) -> Exp
 
 
 def _inform(
-    structure: Structure, coordinates: Coordinates, density: Expr, informed: dict[Effects, Expr]
+    structure: Structure, coordinates: EffectCoordinates, density: Expr, informed: dict[GroupEffects, Expr]
 ) -> bool:
     """Fit the coordinates of the effects that have children, if that can be done."""
     others = [one for name, one in structure.parameters.items() if name in density.variables]
@@ -91,10 +96,10 @@ def _inform(
     shared = {symbol: one.name for symbol, one in pairs if symbol not in given}
     likelihood = Likelihood(space.log_density(density), list(informed.values()), space.free)
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-        chart = Chart(likelihood, Unknowns(informed, given, shared), coordinates)
+        builder = CoordinateBuilder(likelihood, LikelihoodVariables(informed, given, shared), coordinates)
         # Crossed effects that multiply each other trade off along a curve, which no quadratic follows.
-        crossed = any(chart.are_crossed(*pair) for pair in set(multiplied(structure, informed)))
-        return not crossed and chart.build()
+        crossed = any(builder.are_crossed(*pair) for pair in set(multiplied(structure, informed)))
+        return not crossed and builder.build()
     return False
 
 
@@ -106,14 +111,17 @@ def _words(strength: Strength | None) -> str:
     return f"{word}, following its scale: the data give about {share:.0%} of its precision"
 
 
-def _fine_as_written(effects: Effects, strength: Strength | None) -> bool:
+def _fine_as_written(effects: GroupEffects, strength: Strength | None) -> bool:
     """Many centred effects that the data all pin down have no funnel, and are cheapest as they are."""
     many = effects.shape[0] > MANY_GROUPS
     return many and not effects.scaled and strength is not None and bool(strength.shares.min() > 0.8)
 
 
 def _rewrite(
-    work: Reduction, effects: Sequence[Effects], shared: Sequence[Parameter], coordinates: Coordinates
+    work: Reduction,
+    effects: Sequence[GroupEffects],
+    shared: Sequence[Parameter],
+    coordinates: EffectCoordinates,
 ) -> None:
     values, log_jacobian = {}, coordinates.log_jacobian
     for parameter in shared:
@@ -149,7 +157,7 @@ def non_centre(work: Reduction) -> None:
             continue
         shapes = {one.name: one.support.free_shape(one.shape) for one in shared}
         shapes |= {one.name: one.shape for one in effects}
-        coordinates = Coordinates({name: ir.variable(None, shape) for name, shape in shapes.items()})
+        coordinates = EffectCoordinates({name: ir.variable(None, shape) for name, shape in shapes.items()})
         deviations = {one: ir.variable(None, one.shape) for one in effects}
         density = _likelihood(structure, deviations)
         informed = {

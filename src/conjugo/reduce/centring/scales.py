@@ -1,8 +1,8 @@
 """Coordinates for the scale of a set of effects.
 
 Where the data cannot tell a scale from zero, its logarithm has a long left tail beside a narrow peak, and no
-one step size suits both. The map reach * expm1(rate * softplus(w)) is exponential near zero, linear up to the
-`reach` at which each effect starts to be seen, and exponential again beyond it.
+one step size suits both. The map threshold * expm1(rate * softplus(w)) is exponential near zero, linear up to
+the `threshold` at which each effect starts to be seen, and exponential again beyond it.
 """
 
 from collections.abc import Iterator, Mapping
@@ -15,7 +15,7 @@ from conjugo.distributions import Flat, Interval
 from conjugo.ir import Array, Expr
 from conjugo.model import Factor, Parameter, Space, Structure
 from conjugo.reduce.centring.coordinates import Strength
-from conjugo.reduce.centring.effects import WIDEST_GROUP, Effects
+from conjugo.reduce.centring.effects import WIDEST_GROUP, GroupEffects
 from conjugo.reduce.plan import Reduction, Substitution
 
 # n effects of information h show a scale of about (n h^2)^(-1/4). The linear part starts at this share of it.
@@ -31,9 +31,9 @@ def _is_scale(parameter: Parameter) -> bool:
 
 
 def _matches(
-    parameter: Parameter, point: dict[str, Array], strengths: Mapping[Effects, Strength]
+    parameter: Parameter, point: dict[str, Array], strengths: Mapping[GroupEffects, Strength]
 ) -> Iterator[tuple[int, tuple[float, float, float]]]:
-    """The reach, rate and rough value of each element that several effects' sds are proportional to."""
+    """The threshold, rate and rough value of each element that several effects' sds are proportional to."""
     base = point[parameter.name]
     for effects, strength in strengths.items():
         for at in range(base.size) if parameter.name in effects.scale.variables else ():
@@ -45,19 +45,19 @@ def _matches(
             moved = np.isclose(before, 2 * after, rtol=1e-9, atol=0) & (strength.information > 0)
             if moved.sum() > 1:
                 unit = base.flat[at] / before[moved].mean()
-                reach = np.mean(strength.information[moved] ** 2) ** -0.25
+                threshold = np.mean(strength.information[moved] ** 2) ** -0.25
                 rough = np.sqrt(strength.variance[moved].mean())
-                yield at, (unit * reach, _LINEAR_FROM * moved.sum() ** -0.25, unit * rough)
+                yield at, (unit * threshold, _LINEAR_FROM * moved.sum() ** -0.25, unit * rough)
 
 
 def _stretched(parameter: Parameter, free: Expr, settings: Array) -> tuple[Expr, Expr]:
     """The parameter, which is at its rough value where `free` is 0, and the log Jacobian."""
-    reach, rate, rough = settings
-    at_rough = np.log1p(rough / reach) / rate
+    threshold, rate, rough = settings
+    at_rough = np.log1p(rough / threshold) / rate
     position = free + ir.constant(at_rough + np.log(-np.expm1(-at_rough)))
     exponent = ir.constant(rate) * ir.softplus(position)
-    value = ir.constant(reach) * ir.expm1(exponent)
-    slope = ir.constant(np.log(reach * rate)) + exponent - ir.softplus(-position)
+    value = ir.constant(threshold) * ir.expm1(exponent)
+    slope = ir.constant(np.log(threshold * rate)) + exponent - ir.softplus(-position)
     if np.isfinite(high := parameter.symbol.attr.high):
         value, slope = value / (1 + value / high), slope - 2 * ir.log1p(value / high)
     return value, slope.sum()
@@ -68,7 +68,7 @@ def _origin(structure: Structure) -> dict[str, Array]:
     return {name: draws[0, ...] for name, draws in space.constrain(np.zeros((1, space.dimension))).items()}
 
 
-def stretch_scales(work: Reduction, strengths: Mapping[Effects, Strength]) -> None:
+def stretch_scales(work: Reduction, strengths: Mapping[GroupEffects, Strength]) -> None:
     """Give each parameter that is the scale of some effects a coordinate in which it is near normal."""
     structure = work.structure
     names = frozenset().union(*(effects.scale.variables for effects in strengths)) - work.keep

@@ -87,7 +87,7 @@ def _spread_variables(rows: Rows) -> frozenset[str]:
     return rows.distribution.inputs[-1].variables if isinstance(rows.distribution, Remnant) else frozenset()
 
 
-class _Elimination:
+class _ConjugatePass:
     """`pending` holds rows until they are used up or go back into the model."""
 
     def __init__(self, work: Reduction) -> None:
@@ -224,7 +224,7 @@ def _priority(parameter: Parameter) -> tuple[bool, int]:
 
 def integrate_conjugate(work: Reduction) -> None:
     """Replace each conjugate variable, its prior and its observed children by their exact marginal."""
-    state = _Elimination(work)
+    state = _ConjugatePass(work)
     for parameter in reversed(list(work.structure.parameters.values())):
         state.remove_if_childless(parameter)
     continuous = [one for one in work.structure.parameters.values() if not one.distribution.discrete]

@@ -94,12 +94,12 @@ def leftover(kernel: type[Kernel], symbol: Expr, found: Match) -> Rows | None:
 def kernels_of(parameter: Parameter) -> list[tuple[type[Kernel], tuple[Expr, ...]]]:
     """The kernels that a variable's prior has, each with its parameters."""
     prior = parameter.distribution
-    readings = [
+    found = [
         (kernel, kernel.priors[type(prior)](prior.terms))
         for kernel in KERNELS
         if type(prior) in kernel.priors and len(parameter.shape) >= kernel.event_ndim
     ]
-    return [(kernel, values) for kernel, values in readings if values is not None]
+    return [(kernel, values) for kernel, values in found if values is not None]
 
 
 def _other_prior(parameter: Parameter, children: Sequence[Rows]) -> NotConjugateError:

@@ -24,7 +24,7 @@ def precision_of(sd: Expr) -> Expr:
 
 
 @dataclass(frozen=True, eq=False)
-class _Evidence:
+class _NormalSample:
     """Rows whose `value` is normal about link.scale times their element, with this precision."""
 
     groups: Groups
@@ -36,10 +36,10 @@ class _Evidence:
         return self.value - self.link.scale * self.link.pick(means)
 
 
-def _common_precision(evidence: list[_Evidence]) -> tuple[Expr, list[_Evidence]]:
+def _common_precision(samples: list[_NormalSample]) -> tuple[Expr, list[_NormalSample]]:
     """An unknown for each element of which every precision is a known multiple, and those multiples."""
     common, relative = None, []
-    for one in evidence:
+    for one in samples:
         data, rest = split_product(one.precision)
         shared = one.groups.per_element(rest) if rest.variables and one.groups.fixed else None
         common = shared if common is None else common
@@ -48,7 +48,7 @@ def _common_precision(evidence: list[_Evidence]) -> tuple[Expr, list[_Evidence]]
             or common is None
             or (ratio := fixed_ratio(shared, common, one.groups.touched)) is None
         ):
-            return ONE, evidence
+            return ONE, samples
         relative.append(
             replace(one, precision=ir.fold(data if ratio is ONE else data * one.link.pick(ratio)))
         )
@@ -87,42 +87,44 @@ class NormalKernel(Kernel):
     def check(cls, match: Match) -> None:
         """Tracing has refused every power of a variable that may be negative, so the link is linear."""
 
-    def _evidence(self, matches: Sequence[Match]) -> tuple[Expr, list[_Evidence]]:
-        evidence = []
+    def _samples(self, matches: Sequence[Match]) -> tuple[Expr, list[_NormalSample]]:
+        samples = []
         if self.prior:
             own = trace(self.parameter.symbol, self.parameter.symbol)
-            evidence.append(_Evidence(Groups(own.index, ONE, self.shape, self.shape), own, *self.prior))
+            samples.append(_NormalSample(Groups(own.index, ONE, self.shape, self.shape), own, *self.prior))
         for match in matches:
             value, precision, _ = match.statistics()
-            evidence.append(_Evidence(match.groups, match.link, ir.fold(value - match.link.shift), precision))
-        return _common_precision(evidence)
+            samples.append(
+                _NormalSample(match.groups, match.link, ir.fold(value - match.link.shift), precision)
+            )
+        return _common_precision(samples)
 
     def update(self, matches: Sequence[Match]) -> Distribution:
-        common, evidence = self._evidence(matches)
-        self.weight = add_up(one.groups.total(one.precision * raised(one.link.scale, 2)) for one in evidence)
+        common, samples = self._samples(matches)
+        self.weight = add_up(one.groups.total(one.precision * raised(one.link.scale, 2)) for one in samples)
         self.require_proper(matches, (self.weight, "no row informs it"))
 
         def average(values: list[Expr]) -> Expr:
-            pairs = zip(evidence, values, strict=True)
+            pairs = zip(samples, values, strict=True)
             totals = (one.groups.total(one.precision * one.link.scale * value) for one, value in pairs)
             return ir.fold(add_up(totals) / self.weight)
 
-        self.mean = average([one.value for one in evidence])
+        self.mean = average([one.value for one in samples])
         if ir.is_fixed(self.mean):  # a second pass, so that equal values leave residuals of exactly 0
-            self.mean = ir.fold(self.mean + average([one.residual(self.mean) for one in evidence]))
+            self.mean = ir.fold(self.mean + average([one.residual(self.mean) for one in samples]))
         self.variance = ir.fold(ir.fold(1 / self.weight) / common)
         return built(Normal, mean=self.mean, sd=ir.sqrt(self.variance))
 
     def marginal(self, matches: Sequence[Match]) -> list[Expr | Rows]:
-        common, evidence = self._evidence(matches)
-        count = add_up(one.groups.total(ONE) for one in evidence) - 1
+        common, samples = self._samples(matches)
+        count = add_up(one.groups.total(ONE) for one in samples) - 1
         squares = add_up(
-            one.groups.total(one.precision * ir.square(one.residual(self.mean))) for one in evidence
+            one.groups.total(one.precision * ir.square(one.residual(self.mean))) for one in samples
         )
         terms: list[Expr | Rows] = [
             -0.5 * ir.log(self.weight),
             -HALF_LOG_TWO_PI * count,
-            *(0.5 * one.groups.grand_total(log(one.precision)) for one in evidence),
+            *(0.5 * one.groups.grand_total(log(one.precision)) for one in samples),
             *(match.groups.grand_total(match.statistics()[2]) for match in matches),
         ]
         if common is ONE:

@@ -51,14 +51,14 @@ def _times_vector(matrix: Expr, vector: Expr) -> Expr:
 
 
 @dataclass(frozen=True, eq=False)
-class _Spread:
+class _Covariance:
     """A covariance as it was written: `keyword` is cov or precision."""
 
     keyword: str
     matrix: Expr
 
     @classmethod
-    def of(cls, distribution: Distribution) -> "_Spread":
+    def of(cls, distribution: Distribution) -> "_Covariance":
         if (factor := distribution.arguments.get("chol")) is not None:
             return cls("cov", factor.args[0] if factor.op == "cholesky" else ir.gram(factor))
         keyword = "cov" if "cov" in distribution.arguments else "precision"
@@ -77,9 +77,9 @@ class _Spread:
     def precision(self) -> Expr:
         return _inverse(self.matrix) if self.keyword == "cov" else self.matrix
 
-    def sharpened(self, factor: Expr) -> "_Spread":
+    def sharpened(self, factor: Expr) -> "_Covariance":
         """With its precision multiplied by a number for each matrix."""
-        return _Spread(self.keyword, self.matrix * trailing(ir.fold(raised(factor, self.power)), 2))
+        return _Covariance(self.keyword, self.matrix * trailing(ir.fold(raised(factor, self.power)), 2))
 
     def normal(self, mean: Expr) -> Distribution:
         return built(MultivariateNormal, mean=mean, **{self.keyword: self.matrix})
@@ -91,7 +91,7 @@ class ScatterRemnant(Remnant):
     domains: ClassVar = {"count": REAL, **dict.fromkeys(("scatter", "cov", "precision"), COVARIANCE)}
 
     def _log_density(self, x: Expr, count: Expr, scatter: Expr, matrix: Expr) -> Expr:
-        spread = _Spread.of(self)
+        spread = _Covariance.of(self)
         logs = spread.power * count * _half_log_determinant(matrix)
         return guarded(logs - 0.5 * (scatter * spread.precision).sum((-2, -1)), COVARIANCE.conditions(matrix))
 
@@ -114,27 +114,27 @@ class _OfMultivariateNormal(Kernel):
         others = {
             key: value for key, value in distribution.arguments.items() if key in ("mean", "count", "scatter")
         }
-        return {**others, "covariance": _Spread.of(distribution).matrix}
+        return {**others, "covariance": _Covariance.of(distribution).matrix}
 
 
 @dataclass(frozen=True, eq=False)
-class _Evidence:
+class _VectorSample:
     """Rows whose `value` is normal about their element's vector."""
 
     groups: Groups
     link: Link
     value: Expr
-    spread: _Spread
+    spread: _Covariance
 
 
-def _common_spread(evidence: Sequence[_Evidence]) -> tuple[_Spread, list[Expr]] | None:
+def _common_spread(samples: Sequence[_VectorSample]) -> tuple[_Covariance, list[Expr]] | None:
     """An unknown matrix for each element, and each row's precision as a known multiple of its own."""
-    first = evidence[0].spread
+    first = samples[0].spread
     symbols = [leaf for leaf in ir.leaves([first.matrix]).values() if leaf.variables]
     if len(symbols) != 1 or symbols[0].ndim < 2:
         return None
-    index, factors = np.full(evidence[0].groups.shape, -1.0), []
-    for one in evidence:
+    index, factors = np.full(samples[0].groups.shape, -1.0), []
+    for one in samples:
         try:
             link = trace(one.spread.matrix, symbols[0], 2)
         except NotConjugateError:
@@ -148,7 +148,7 @@ def _common_spread(evidence: Sequence[_Evidence]) -> tuple[_Spread, list[Expr]] 
         index = index if own is None else np.where(touched, own.value, index)
         factors.append(ir.fold(raised(link.scale, first.power)))
     chosen = Link(symbols[0].shape[:-2], ir.constant(np.maximum(index, 0)))
-    return _Spread(first.keyword, chosen.pick(symbols[0], 2)), factors
+    return _Covariance(first.keyword, chosen.pick(symbols[0], 2)), factors
 
 
 class VectorMeanKernel(_OfMultivariateNormal):
@@ -165,33 +165,33 @@ class VectorMeanKernel(_OfMultivariateNormal):
         if match.link.scale is not ONE:
             raise match.refusal("it is scaled; only the vector plus an offset is conjugate")
 
-    def _evidence(self, matches: Sequence[Match]) -> list[_Evidence]:
-        evidence = [
-            _Evidence(
+    def _samples(self, matches: Sequence[Match]) -> list[_VectorSample]:
+        samples = [
+            _VectorSample(
                 one.groups,
                 one.link,
                 ir.fold(one.statistics()[0] - one.link.shift),
-                _Spread.of(one.rows.distribution),
+                _Covariance.of(one.rows.distribution),
             )
             for one in matches
         ]
         prior, symbol = self.parameter.distribution, self.parameter.symbol
         if not prior.proper:
-            return evidence
+            return samples
         if prior.event_ndim:
-            spread = _Spread.of(prior)
+            spread = _Covariance.of(prior)
         else:
             diagonal = trailing(precision_of(prior.terms["scale"]), 1)
-            spread = _Spread("precision", ir.fold(diagonal * ir.constant(np.eye(symbol.shape[-1]))))
+            spread = _Covariance("precision", ir.fold(diagonal * ir.constant(np.eye(symbol.shape[-1]))))
         own, mean = trace(symbol, symbol, 1), ir.broadcast_to(prior.terms["loc"], symbol.shape)
-        return [_Evidence(Groups(own.index, ONE, self.shape, self.shape), own, mean, spread), *evidence]
+        return [_VectorSample(Groups(own.index, ONE, self.shape, self.shape), own, mean, spread), *samples]
 
     def update(self, matches: Sequence[Match]) -> Distribution:
         self.require_proper(matches)
-        evidence, event = self._evidence(matches), self.parameter.shape[-1:]
-        self.common = _common_spread(evidence)
+        samples, event = self._samples(matches), self.parameter.shape[-1:]
+        self.common = _common_spread(samples)
         if self.common is not None:
-            pairs = list(zip(evidence, self.common[1], strict=True))
+            pairs = list(zip(samples, self.common[1], strict=True))
             self.weight = add_up(one.groups.total(factor) for one, factor in pairs)
             totals = add_up(
                 one.groups.scattered(trailing(factor, 1) * one.value, event) for one, factor in pairs
@@ -202,27 +202,27 @@ class VectorMeanKernel(_OfMultivariateNormal):
             )
             return self.spread.normal(self.mean)
         information, pull = ZERO, ZERO
-        for one in evidence:
+        for one in samples:
             if (precision := one.spread.precision).ndim == 2:
                 information += trailing(one.groups.total(ONE), 2) * precision
                 pull += _times_vector(precision, one.groups.scattered(one.value, event))
             else:
                 information += one.groups.scattered(precision, event * 2)
                 pull += one.groups.scattered(_times_vector(precision, one.value), event)
-        self.spread = _Spread("cov", _inverse(information))
+        self.spread = _Covariance("cov", _inverse(information))
         self.mean = ir.fold(_times_vector(self.spread.matrix, pull))
         return self.spread.normal(self.mean)
 
     def marginal(self, matches: Sequence[Match]) -> list[Expr | Rows]:
-        evidence, length = self._evidence(matches), self.parameter.shape[-1]
+        samples, length = self._samples(matches), self.parameter.shape[-1]
         if self.common is None:  # likelihood times prior over posterior, at the posterior mean
             fitted = [
-                one.spread.normal(one.link.pick(self.mean, 1)).log_density(one.value) for one in evidence
+                one.spread.normal(one.link.pick(self.mean, 1)).log_density(one.value) for one in samples
             ]
             peak = _half_log_determinant(self.spread.matrix) + length * HALF_LOG_TWO_PI
-            return [peak, *(one.groups.grand_total(logs) for one, logs in zip(evidence, fitted, strict=True))]
-        common, pairs = self.common[0], list(zip(evidence, self.common[1], strict=True))
-        count = add_up(one.groups.total(ONE) for one in evidence) - 1
+            return [peak, *(one.groups.grand_total(logs) for one, logs in zip(samples, fitted, strict=True))]
+        common, pairs = self.common[0], list(zip(samples, self.common[1], strict=True))
+        count = add_up(one.groups.total(ONE) for one in samples) - 1
         scatter = add_up(
             _scatter(one.groups, one.value - one.link.pick(self.mean, 1), factor) for one, factor in pairs
         )
@@ -236,8 +236,8 @@ class VectorMeanKernel(_OfMultivariateNormal):
     def guards(self, matches: Sequence[Match]) -> list[Expr]:
         return super().guards(matches) if self.common is None else []  # else the remnant tests the matrix
 
-    def _picked(self, link: Link) -> tuple[Expr, _Spread]:
-        return link.shift + link.pick(self.mean, 1), _Spread(
+    def _picked(self, link: Link) -> tuple[Expr, _Covariance]:
+        return link.shift + link.pick(self.mean, 1), _Covariance(
             self.spread.keyword, link.pick(self.spread.matrix, 2)
         )
 
@@ -246,12 +246,12 @@ class VectorMeanKernel(_OfMultivariateNormal):
         return spread.normal(mean) if link.scale is ONE else None
 
     def predictive(self, match: Match) -> Distribution | None:
-        (mean, spread), noise = self._picked(match.link), _Spread.of(match.rows.distribution)
+        (mean, spread), noise = self._picked(match.link), _Covariance.of(match.rows.distribution)
         if spread.keyword == noise.keyword == "precision":
             ratio = fixed_ratio(noise.matrix, spread.matrix, match.groups.live, 2)
             if ratio is not None:
                 return noise.sharpened(1 / (1 + ratio)).normal(mean)
-        return _Spread("cov", noise.covariance + spread.covariance).normal(mean)
+        return _Covariance("cov", noise.covariance + spread.covariance).normal(mean)
 
 
 class WishartKernel(_OfMultivariateNormal):
@@ -289,7 +289,7 @@ class WishartKernel(_OfMultivariateNormal):
     def update(self, matches: Sequence[Match]) -> Distribution:
         self.count, scatter = ZERO, self.prior[1]
         for match in matches:
-            if _Spread.of(match.rows.distribution).power != self._power:
+            if _Covariance.of(match.rows.distribution).power != self._power:
                 raise match.refusal(
                     "an InverseWishart prior is conjugate to cov=, and a Wishart to precision="
                 )
@@ -325,7 +325,7 @@ class WishartKernel(_OfMultivariateNormal):
         return built(type(self.posterior), df=link.pick(self.df), scale=scale)
 
     def predictive(self, match: Match) -> Distribution | None:
-        if _Spread.of(match.rows.distribution).power != self._power:
+        if _Covariance.of(match.rows.distribution).power != self._power:
             return None
         df = match.link.pick(self.df) - (self.parameter.shape[-1] - 1)
         factor = raised(match.link.scale, -self._power) / df

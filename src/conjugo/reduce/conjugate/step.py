@@ -30,13 +30,13 @@ def _picked(distribution: Distribution, link: Link) -> Distribution:
 class Restored(Conditional):
     """A variable with a known distribution given those left after it, which its picked elements share."""
 
-    def law(self, expr: Expr, plan: Plan) -> Distribution | None:
+    def closed_form(self, expr: Expr, plan: Plan) -> Distribution | None:
         given = self._given_the_rest(expr)
         distribution = None if given is None else plan.predictive(given)
         if distribution is not None or not self.distribution.event_ndim or expr is self.symbol:
             return distribution
         # Single elements of a vector.
-        link, whole = _whole_link(expr, self.symbol, 0), self.law(self.symbol, plan)
+        link, whole = _whole_link(expr, self.symbol, 0), self.closed_form(self.symbol, plan)
         if link is None or not link.plain or whole is None or (elements := whole.marginals()) is None:
             return None
         return _picked(elements, link)

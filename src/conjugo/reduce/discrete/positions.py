@@ -57,10 +57,10 @@ class _Positioned(Substitution):
     def _rewritten(self, expr: Expr) -> Expr:
         return ir.substitute([expr], self.values)[0]
 
-    def law(self, expr: Expr, plan: Plan) -> Distribution | None:
+    def closed_form(self, expr: Expr, plan: Plan) -> Distribution | None:
         if expr is not self._symbol:
-            return plan.law(self._rewritten(expr))
-        if (found := plan.law(self._position)) is None:
+            return plan.closed_form(self._rewritten(expr))
+        if (found := plan.closed_form(self._position)) is None:
             return None
         if isinstance(found, Finite):  # its values are all the positions
             return Finite(self._listed, found.terms["p"])

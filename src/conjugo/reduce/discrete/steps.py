@@ -168,7 +168,7 @@ class SummedOut(Step):
             return None
         return weights[kept] / weights[kept].sum(), {name: rows[kept] for name, rows in values.items()}
 
-    def law(self, expr: Expr, plan: Plan) -> Distribution | None:
+    def closed_form(self, expr: Expr, plan: Plan) -> Distribution | None:
         if expr is self.symbol:
             return self._marginal_in(plan)
         if (joint := self._joint([expr], plan)) is None:

@@ -111,7 +111,7 @@ def _distinct_rows(table: Array) -> tuple[np.ndarray, np.ndarray]:
     return order[fresh], kinds
 
 
-class Groups:
+class GroupedLatents:
     """The marginal and the conditional of the grouped latents, given `own` rows that each have a scale."""
 
     def __init__(self, grouping: Grouping, loadings: Loadings, own: Array, scales: Sequence[Expr]) -> None:

@@ -1,6 +1,6 @@
 """Linear forms: an expression as a sparse matrix times the nodes at which it stops being linear.
 
-`a[g] + X @ b`, its non-centred spelling and a formula all come to the same form.
+`a[g] + X @ b`, its non-centred form and a formula all come to the same form.
 """
 
 import math

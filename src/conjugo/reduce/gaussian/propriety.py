@@ -9,7 +9,7 @@ from conjugo.ir import Expr
 from conjugo.model import Parameter
 from conjugo.model.draft import Draft
 from conjugo.reduce.gaussian.latents import Latents
-from conjugo.reduce.gaussian.selection import Block
+from conjugo.reduce.gaussian.selection import GaussianBlock
 
 
 def _exponent(parameter: Parameter) -> float | None:
@@ -20,7 +20,9 @@ def _exponent(parameter: Parameter) -> float | None:
     return 0.0 if type(prior) is HalfFlat else prior.terms["exponent"].literal
 
 
-def check_group_scales(block: Block, latents: Latents, means: Sequence[Expr], structure: Draft) -> None:
+def check_group_scales(
+    block: GaussianBlock, latents: Latents, means: Sequence[Expr], structure: Draft
+) -> None:
     """As effects shrink to nothing the likelihood tends to a positive constant (Gelman 2006, section 2.2).
 
     The prior of their scale must therefore have finite mass at that end.

@@ -103,9 +103,11 @@ def _split(observation: Observation) -> Pieces | None:
     for number in np.unique(kind[counts > 0]):
         rows = np.flatnonzero((kind == number) & (counts > 0))
         terms = (mean[rows], sds.scalars[number] * factor[rows])
-        law = family.from_arguments(dict(zip(family.domains, terms, strict=False)), check=False)
+        distribution = family.from_arguments(dict(zip(family.domains, terms, strict=False)), check=False)
         pieces.append(
-            Observation(observation.name, law, ir.constant(values[rows]), (None,), ir.constant(counts[rows]))
+            Observation(
+                observation.name, distribution, ir.constant(values[rows]), (None,), ir.constant(counts[rows])
+            )
         )
     return pieces or None
 
@@ -120,10 +122,12 @@ def _whitened(observation: Observation) -> Pieces | None:
     scalar, known = split
     inverse = ir.solve_triangular(known, np.eye(len(known))).value
     mean = ir.broadcast_to(mean, observation.shape) @ ir.constant(inverse.T)
-    law = Normal.from_arguments({"mean": mean, "sd": scalar}, check=False)
+    distribution = Normal.from_arguments({"mean": mean, "sd": scalar}, check=False)
     weights = ir.constant(np.broadcast_to(counts[..., None], values.shape))
     return [
-        Observation(observation.name, law, ir.constant(values @ inverse.T), observation.dims, weights),
+        Observation(
+            observation.name, distribution, ir.constant(values @ inverse.T), observation.dims, weights
+        ),
         Factor(observation.name, ir.constant(-counts.sum() * math.fsum(np.log(np.diag(known))))),
     ]
 

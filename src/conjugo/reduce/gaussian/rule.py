@@ -13,7 +13,7 @@ from conjugo.reduce.gaussian.latents import Latents
 from conjugo.reduce.gaussian.linear import Linearisation, TooLarge
 from conjugo.reduce.gaussian.propriety import check_group_scales
 from conjugo.reduce.gaussian.recasting import recast
-from conjugo.reduce.gaussian.selection import Block, find_blocks, is_candidate
+from conjugo.reduce.gaussian.selection import GaussianBlock, find_blocks, is_candidate
 from conjugo.reduce.gaussian.steps import CommonScale, Solution
 from conjugo.reduce.gaussian.system import MOST_GROUPED_SDS, System
 from conjugo.reduce.plan import Reduction
@@ -31,7 +31,7 @@ class Declined(Exception):
 
 
 def _common_scale(
-    block: Block, latents: Latents, means: list[ir.Expr], structure: Draft
+    block: GaussianBlock, latents: Latents, means: list[ir.Expr], structure: Draft
 ) -> CommonScale | None:
     """The one unknown, if there is one, of which every sd in the block is the same power."""
     scales = [list(observation.distribution.terms.values())[1] for observation in block.observations]
@@ -53,7 +53,9 @@ def _common_scale(
     return CommonScale(symbol, power) if power and not powers and freedom >= 0 else None
 
 
-def _system(block: Block, latents: Latents, means: list[ir.Expr], common: CommonScale | None) -> System:
+def _system(
+    block: GaussianBlock, latents: Latents, means: list[ir.Expr], common: CommonScale | None
+) -> System:
     sets, forms = [], Linearisation()  # shared, as each mean of a recurrence builds on the last
     for observation, mean in zip(block.observations, means, strict=True):
         scale = list(observation.distribution.terms.values())[1]
@@ -85,15 +87,17 @@ def _check_cost(system: System, repeated: bool) -> None:
         raise _too_many_linked(system.layout.columns)
 
 
-def _check_cost_of_scalars(block: Block) -> None:
+def _check_cost_of_scalars(block: GaussianBlock) -> None:
     """Scalars form no groups, so their cost is known without the design, which for a chain is quadratic."""
     size = len(block.parameters)
     if any(parameter.symbol.size > 1 for parameter in block.parameters):
         return
     read = frozenset().union(*map(variables_of, block.observations))
     terms: list[Parameter | Observation] = [one for one in block.parameters if one.name in read]
-    laws = [term.distribution for term in terms + block.observations if term.distribution.proper]
-    repeated = len({list(law.terms.values())[1].variables for law in laws}) > 1  # no scale is common to all
+    distributions = [term.distribution for term in terms + block.observations if term.distribution.proper]
+    repeated = (
+        len({list(one.terms.values())[1].variables for one in distributions}) > 1
+    )  # no scale is common to all
     sampling = _PER_DENSE_ENTRY * size * sum(observation.value.size for observation in block.observations)
     if repeated and 3 * size**3 > max(_ALWAYS_AFFORDABLE, sampling):
         raise _too_many_linked(size)
@@ -119,7 +123,7 @@ def _marginal_terms(name: str, system: System, common: CommonScale | None) -> li
     return [constant, Observation(name, Normal(0, common.unit), value, (), ir.constant(freedom))]
 
 
-def _rule(parameter: Parameter, block: Block) -> str:
+def _rule(parameter: Parameter, block: GaussianBlock) -> str:
     responses = list(dict.fromkeys(observation.name for observation in block.observations))
     if not responses:
         return "normal, and no data depend on it"
@@ -127,7 +131,7 @@ def _rule(parameter: Parameter, block: Block) -> str:
     return f"linear-Gaussian: a {prior} prior, and linear in the mean of {', '.join(responses[:4])}"
 
 
-def _integrate(work: Reduction, block: Block) -> None:
+def _integrate(work: Reduction, block: GaussianBlock) -> None:
     if not work.thorough:
         _check_cost_of_scalars(block)
     latents = Latents(block.parameters)

@@ -25,7 +25,7 @@ _OBSTACLES = {
 
 
 @dataclass(frozen=True)
-class Block:
+class GaussianBlock:
     """Normal variables that are linked, parents first, with the observations that they enter."""
 
     parameters: list[Parameter]
@@ -110,7 +110,7 @@ def _candidates(work: Reduction, reasons: dict[str, str]) -> set[str]:
     return names
 
 
-def find_blocks(work: Reduction) -> tuple[list[Block], dict[str, str]]:
+def find_blocks(work: Reduction) -> tuple[list[GaussianBlock], dict[str, str]]:
     """The blocks, and why each other normal variable is in none."""
     reasons: dict[str, str] = {}
     structure, names = work.structure, _candidates(work, reasons)
@@ -122,7 +122,7 @@ def find_blocks(work: Reduction) -> tuple[list[Block], dict[str, str]]:
             if linked[name] is not linked[used[0]]:
                 linked[used[0]] |= linked[name]
                 linked |= dict.fromkeys(linked[name], linked[used[0]])
-    blocks: dict[int, Block] = defaultdict(lambda: Block([], []))
+    blocks: dict[int, GaussianBlock] = defaultdict(lambda: GaussianBlock([], []))
     for name, parameter in structure.parameters.items():
         if name in names:
             blocks[id(linked[name])].parameters.append(parameter)

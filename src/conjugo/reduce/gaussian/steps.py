@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from conjugo.codegen import Program
 
 _NOISE_WORTH_COMPILING = 100_000
-_LARGEST_JOINT_LAW = 200
+_LARGEST_JOINT = 200
 
 
 @dataclass(frozen=True)
@@ -127,9 +127,9 @@ class Solution:
         mean = np.bincount(elements, values * (noises == 0), expr.size).reshape(expr.shape).astype(float)
         return mean, elements[noises > 0], noises[noises > 0], values[noises > 0]
 
-    def law(self, expr: Expr, plan: Plan, noise: Expr | None = None) -> Distribution | None:
+    def closed_form(self, expr: Expr, plan: Plan, noise: Expr | None = None) -> Distribution | None:
         """Of a linear expression plus independent normal noise of the given sd: normal or Student's t."""
-        variance = plan.law(self.unit**2) if self.common else None
+        variance = plan.closed_form(self.unit**2) if self.common else None
         if self.common and (variance is None or type(variance) not in (InverseGamma, ScaledInverseChi2)):
             return None
         if (moments := self._moments(expr)) is None:
@@ -161,10 +161,10 @@ class Solution:
             self.common and degree(scale, self.common.name) != self.common.power
         ):
             return None
-        law = self.law(mean, plan, scale)
-        if law is None or type(distribution) is Normal:
-            return law
-        return LogNormal(*law.terms.values()) if type(law) is Normal else None
+        exact = self.closed_form(mean, plan, scale)
+        if exact is None or type(distribution) is Normal:
+            return exact
+        return LogNormal(*exact.terms.values()) if type(exact) is Normal else None
 
 
 def _joint_factor(symbol: Expr, elements: np.ndarray, noises: np.ndarray, values: Array) -> Array | None:
@@ -172,7 +172,7 @@ def _joint_factor(symbol: Expr, elements: np.ndarray, noises: np.ndarray, values
     distinct, columns = np.unique(noises, return_inverse=True)
     if (
         symbol.ndim != 1
-        or not 1 < symbol.size <= min(_LARGEST_JOINT_LAW, len(distinct))
+        or not 1 < symbol.size <= min(_LARGEST_JOINT, len(distinct))
         or len(distinct) == len(noises)
     ):
         return None
@@ -223,12 +223,12 @@ class NormalStep(Step):
     def log_density(self) -> Expr:
         return self._log_density()
 
-    def law(self, expr: Expr, plan: Plan) -> Distribution | None:
-        return self.solution.law(expr, plan)
+    def closed_form(self, expr: Expr, plan: Plan) -> Distribution | None:
+        return self.solution.closed_form(expr, plan)
 
     def update(self, parameter: Parameter, plan: Plan) -> str | None:
-        law = plan.law(parameter.symbol)
-        return None if law is None else f"{parameter.distribution!r} to {law!r}"
+        exact = plan.closed_form(parameter.symbol)
+        return None if exact is None else f"{parameter.distribution!r} to {exact!r}"
 
     def predictive(self, distribution: Distribution, plan: Plan) -> Distribution | None:
         return self.solution.predictive(distribution, plan)

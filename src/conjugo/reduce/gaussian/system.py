@@ -12,7 +12,7 @@ from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.reduce.gaussian.dense import Dense, Diagonal, Weighted, keeps_products
 from conjugo.reduce.gaussian.design import Effects, NormalRows, Reduced, reduce_rows, triangular
-from conjugo.reduce.gaussian.grouped import Groups, choose_grouping, no_grouping
+from conjugo.reduce.gaussian.grouped import GroupedLatents, choose_grouping, no_grouping
 from conjugo.reduce.gaussian.latents import Latents, Loadings
 from conjugo.reduce.gaussian.linear import Linearisation
 
@@ -126,7 +126,7 @@ class System:
         return within or _typical_residual(every, count) or float(np.abs(every[:, -1]).max(initial=0)) or 1.0
 
     def _grouped_part(
-        self, groups: Groups, reduced: dict[Expr, Reduced], noise: dict[Expr, float]
+        self, groups: GroupedLatents, reduced: dict[Expr, Reduced], noise: dict[Expr, float]
     ) -> Weighted:
         blocks = [rows for part in reduced.values() for rows in part.shared]
         typical = [
@@ -155,7 +155,7 @@ class System:
             own = np.concatenate(
                 [np.empty((0, layout.slots, layout.groups)), *(part.own for part in reduced.values())]
             )
-            self.groups = Groups(
+            self.groups = GroupedLatents(
                 self.grouping, self.loadings, own, [scale for scale in reduced for _ in range(layout.slots)]
             )
             self.log_scale -= self.groups.log_root

@@ -39,11 +39,11 @@ class Pair(Substitution):
         picks = {node: part for node in ir.walk([expr]) if (part := self._picked(node)) is not None}
         return ir.substitute(ir.replace([expr], picks), self.values)[0]
 
-    def law(self, expr: Expr, plan: Plan) -> Distribution | None:
+    def closed_form(self, expr: Expr, plan: Plan) -> Distribution | None:
         mean, variance = (self._part(expr, which) for which in (0, 1))
         if mean is None or variance is None:
-            return plan.law(self.rewrite(expr))
-        centre, spread = plan.law(mean), plan.law(variance)
+            return plan.closed_form(self.rewrite(expr))
+        centre, spread = plan.closed_form(mean), plan.closed_form(variance)
         if not (isinstance(centre, StudentT) and isinstance(spread, InverseGamma)):
             return None
         shape, scale = (spread.terms[name].value for name in ("shape", "scale"))

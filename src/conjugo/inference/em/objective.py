@@ -7,15 +7,15 @@ import numpy as np
 
 from conjugo.distributions import CovarianceMatrix
 from conjugo.inference.em.completion import Completion
-from conjugo.inference.em.iteration import Run, Settings
-from conjugo.inference.em.steps import Step
+from conjugo.inference.em.iteration import EMRun, EMSettings
+from conjugo.inference.em.steps import EMStep
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.search import Mode, Objective
 from conjugo.inference.survey.geometry import Geometry
 from conjugo.ir import Array
 from conjugo.model import Structure
 from conjugo.numerics.density import Density
-from conjugo.numerics.optimiser import Summit
+from conjugo.numerics.optimiser import Optimum
 
 _COLLAPSE = 25.0  # a logarithm that has gone this far, and still gains, is not coming back
 _SPIKE_SLOPE = 0.4  # one row that is fitted exactly gives 0.5; a probability nearing 0 gives nothing
@@ -23,17 +23,17 @@ _SINGULAR = 5e5  # an entry of a Cholesky factor over its row's diagonal, at whi
 _SAME_HEIGHT = 1e-4
 
 
-class Climber(Objective):
+class EMObjective(Objective):
     """`first`, if it is set, replaces the first start."""
 
-    def __init__(self, reduced: Structure, work: Completion, settings: Settings) -> None:
+    def __init__(self, reduced: Structure, work: Completion, settings: EMSettings) -> None:
         space = Coordinates(reduced.parameters.values())
         super().__init__(space, space.density(reduced.terms))
-        self.step, self._settings = Step(space, work), settings
+        self.step, self._settings = EMStep(space, work), settings
         self.first: Array | None = None
         matrices = [one.name for one in space.parameters if isinstance(one.support, CovarianceMatrix)]
         self._slopes = space.of(matrices) & ~space.logs
-        self._runs: list[Run] = []
+        self._runs: list[EMRun] = []
 
     def searchable(self, model: Structure, geometry: Geometry) -> Density | None:
         """EM's own steps do the climbing, except over curves, whose narrow peaks no start would find."""
@@ -52,14 +52,14 @@ class Climber(Objective):
             rising = far.any() and (np.abs(self.function(position)[1][far]) > _SPIKE_SLOPE).any()
             return bool(rising or self.singular(position))
 
-        run = Run(self.step, lambda position: self.function(position)[0], start)
+        run = EMRun(self.step, lambda position: self.function(position)[0], start)
         run.iterate(self._settings, collapsing)
         self._runs.append(run)
-        return Mode(Summit.unexamined(run.position, run.trace[-1], True), np.zeros(len(start), bool))
+        return Mode(Optimum.unexamined(run.position, run.trace[-1], True), np.zeros(len(start), bool))
 
-    def _examined(self, run: Run) -> Mode:
+    def _examined(self, run: EMRun) -> Mode:
         if self.singular(run.position):
-            return Mode(Summit.unexamined(run.position, math.inf, True), np.zeros(len(run.position), bool))
+            return Mode(Optimum.unexamined(run.position, math.inf, True), np.zeros(len(run.position), bool))
         return super().climb(run.position)
 
     def best(self) -> tuple[Mode, list[float]]:
@@ -68,15 +68,15 @@ class Climber(Objective):
         found = []
         for run in runs:
             mode = self._examined(run)
-            run.collapsed = mode.summit.value == math.inf
+            run.collapsed = mode.optimum.value == math.inf
             found.append((mode, run))
             following = runs[len(found) : len(found) + 1]
-            if mode.summit.converged and (not run.collapsed or all(one.collapsed for one in following)):
+            if mode.optimum.converged and (not run.collapsed or all(one.collapsed for one in following)):
                 break
-        mode, run = max(found, key=lambda pair: (pair[0].summit.converged, not pair[1].collapsed))
+        mode, run = max(found, key=lambda pair: (pair[0].optimum.converged, not pair[1].collapsed))
         return replace(mode, notes=self._notes(run)), run.trace
 
-    def _notes(self, best: Run) -> list[str]:
+    def _notes(self, best: EMRun) -> list[str]:
         if len(self._runs) < 2 or best.collapsed:
             return []
         gaps = np.array([best.trace[-1] - run.trace[-1] for run in self._runs if not run.collapsed])

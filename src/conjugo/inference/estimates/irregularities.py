@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from conjugo import ir
+from conjugo.inference.estimates.delta_method import DeltaMethod
 from conjugo.inference.estimates.hierarchy import governing
-from conjugo.inference.estimates.reading import Reading
 from conjugo.inference.survey.geometry import is_mixture
 from conjugo.ir import Array
 from conjugo.model import Structure, element_names
@@ -37,15 +37,15 @@ def singular_covariance(height: str, names: Sequence[str]) -> str:
     )
 
 
-class Findings:
+class Irregularities:
     """The names at a limit or not identified, and a sentence on each kind of trouble."""
 
-    def __init__(self, model: Structure, reading: Reading, names: Sequence[str], height: str) -> None:
-        self.model, self.reading, self.height = model, reading, height
-        usual = reading.summit.regular and not reading.mode.sharp.any()
-        self._found = {} if usual else {name: reading.measure(model.quantity(name)) for name in names}
+    def __init__(self, model: Structure, delta: DeltaMethod, names: Sequence[str], height: str) -> None:
+        self.model, self.delta, self.height = model, delta, height
+        usual = delta.optimum.regular and not delta.mode.sharp.any()
+        self._found = {} if usual else {name: delta.measure(model.quantity(name)) for name in names}
         self.boundary = self._shown([name for name, one in self._found.items() if one.at_limit.any()])
-        self.boundary = self.boundary or as_reported(model, reading.mode.singular)
+        self.boundary = self.boundary or as_reported(model, delta.mode.singular)
         self.unidentified = self._shown([name for name, one in self._found.items() if one.unidentified.any()])
 
     @staticmethod
@@ -69,7 +69,7 @@ class Findings:
         )
 
     def _unbounded(self) -> str:
-        if self.reading.mode.singular:
+        if self.delta.mode.singular:
             return singular_covariance(self.height, self.boundary)
         start = f"The {self.height} is unbounded: it grows without end towards {self._limits()}."
         if hyper := self._hyper():
@@ -90,7 +90,7 @@ class Findings:
 
     def _at_limit(self) -> str:
         start = f"The maximum is on an edge or at infinity, with no standard error: {self._limits()}."
-        if self.reading.mode.walled:
+        if self.delta.mode.constrained:
             return f"{start} The rows themselves set that limit."
         coefficients = [
             one for name, one in self._found.items() if self.model.quantity(name).op == "variable"
@@ -131,7 +131,7 @@ class Findings:
 
     @property
     def problems(self) -> list[str]:
-        if not (names := self.reading.mode.unfinished):
+        if not (names := self.delta.mode.unfinished):
             return self._of_maximum()
         return [
             *self._of_maximum(),
@@ -140,17 +140,17 @@ class Findings:
         ]
 
     def _of_maximum(self) -> list[str]:
-        summit = self.reading.summit
-        if not summit.converged:
+        optimum = self.delta.optimum
+        if not optimum.converged:
             return [
                 f"The search stopped without finding a smooth maximum of the {self.height}, which may have "
                 "jumps, corners or no maximum. The values are only where it stopped. Try more starts=, or "
                 "fit()."
             ]
-        if summit.value == math.inf:
+        if optimum.value == math.inf:
             return [self._unbounded()]
         found = [self._at_limit()] * bool(self.boundary) + [self._ridge()] * bool(self.unidentified)
-        if found and (collapsed := self.reading.mode.collapsed):
+        if found and (collapsed := self.delta.mode.collapsed):
             found.append(
                 f"From other starts {listed(collapsed)} collapsed onto a few rows, where the {self.height} "
                 "is unbounded. A mixture with no better maximum than these has too many components."
@@ -159,13 +159,13 @@ class Findings:
 
     @property
     def notes(self) -> list[str]:
-        summit = self.reading.summit
-        if summit.regular and np.isnan(summit.spread.shared).any():
+        optimum = self.delta.optimum
+        if optimum.regular and np.isnan(optimum.spread.shared).any():
             return [
                 "There are no standard errors, as too many parameters are linked to invert their curvature."
             ]
         corner = [name for name, one in self._found.items() if (np.isnan(one.se) & ~one.at_limit).any()]
-        if not corner or not self.reading.mode.sharp.any():
+        if not corner or not self.delta.mode.sharp.any():
             return []
         return [
             "The maximum is at a corner, where curvature gives no standard error for some of "

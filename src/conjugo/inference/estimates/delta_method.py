@@ -37,19 +37,19 @@ def smallest_effects(
 
     That is the limit of the pooled estimates as their prior widens.
     """
-    summit, effects = mode.summit, space.of(names) & ~space.logs
-    if not (flat := summit.spread.flat).any() or not effects.any():
+    optimum, effects = mode.optimum, space.of(names) & ~space.logs
+    if not (flat := optimum.spread.flat).any() or not effects.any():
         return None
-    others = ~effects & (summit.escape == 0)
+    others = ~effects & (optimum.ray == 0)
     sizes = np.abs(flat).max(0)[others]
     mixing, strengths, _ = np.linalg.svd(flat[:, others] / np.where(sizes > 0, sizes, 1))
     rank = int((strengths > 1e-4).sum())
     shared, own = np.split(mixing.T @ flat, [rank])
-    loose = (np.abs(own) > 1e-6 * np.abs(flat).max(0)).any(0) | (summit.escape != 0)
+    loose = (np.abs(own) > 1e-6 * np.abs(flat).max(0)).any(0) | (optimum.ray != 0)
     mixing, strengths, turned = np.linalg.svd(shared * (effects & ~loose), full_matrices=False)
     kept = strengths > 1e-6 * np.abs(flat[:, effects]).max()
     gauge = Gauge((mixing.T @ shared)[kept] / strengths[kept, None], turned[kept])
-    level = kept.any() and function(gauge.apply(summit.position))[0] > summit.value - 1e-5
+    level = kept.any() and function(gauge.apply(optimum.position))[0] > optimum.value - 1e-5
     return gauge if level else None
 
 
@@ -63,7 +63,7 @@ class Measured:
     unidentified: np.ndarray
 
 
-class Reading:
+class DeltaMethod:
     """`given` has the values of any variables that lie outside the space."""
 
     def __init__(
@@ -74,22 +74,22 @@ class Reading:
         given: Mapping[str, Array] | None = None,
     ) -> None:
         self._given = given or {}
-        self.space, self.mode, self.gauge, self.summit = space, mode, gauge, mode.summit
+        self.space, self.mode, self.gauge, self.optimum = space, mode, gauge, mode.optimum
         if gauge is not None:
-            flat = gauge.apply(old := self.summit.spread.flat)
+            flat = gauge.apply(old := self.optimum.spread.flat)
             spread = replace(
-                self.summit.spread, flat=np.where(np.abs(flat) < 1e-5 * np.abs(old).max(0), 0, flat)
+                self.optimum.spread, flat=np.where(np.abs(flat) < 1e-5 * np.abs(old).max(0), 0, flat)
             )
-            self.summit = replace(self.summit, position=gauge.apply(self.summit.position), spread=spread)
+            self.optimum = replace(self.optimum, position=gauge.apply(self.optimum.position), spread=spread)
         self._measured: dict[Expr, Measured] = {}
 
     @cached_property
     def point(self) -> dict[str, Array]:
         """The parameters at the end of the climb, which is short of any limit."""
-        return {name: rows[0] for name, rows in self.space.constrain(self.summit.position[None]).items()}
+        return {name: rows[0] for name, rows in self.space.constrain(self.optimum.position[None]).items()}
 
     def value(self, expr: Expr) -> Array:
-        return self.measure(expr).value if self.summit.escape.any() else ir.evaluate([expr], self.point)[0]
+        return self.measure(expr).value if self.optimum.ray.any() else ir.evaluate([expr], self.point)[0]
 
     def measure(self, expr: Expr) -> Measured:
         if expr not in self._measured:
@@ -99,19 +99,19 @@ class Reading:
 
     def _measure(self, expr: Expr) -> Measured:
         (free,) = ir.substitute(self.space.express(expr.reshape(-1)), self._given)
-        linear = _Linearised(self.space, free, self.summit.position)
-        se, summit = np.sqrt(self._variance(linear)), self.summit
+        linear = _Linearised(self.space, free, self.optimum.position)
+        se, optimum = np.sqrt(self._variance(linear)), self.optimum
         low, high = element_limits({one.name: one for one in self.space.parameters}, expr, self._given)
         value, at_limit = self._limit(linear, se, low.ravel(), high.ravel())
         least = _INVOLVED * np.nan_to_num(se) + 1e-11 * np.abs(value)
-        unidentified = (np.abs(linear.along(summit.spread.flat)) > least).any(0) & ~at_limit
-        sharp = linear.along((self.mode.sharp * np.linspace(1, 2, len(summit.position)))[None])[0] != 0
-        at_limit |= sharp & self.mode.walled
+        unidentified = (np.abs(linear.along(optimum.spread.flat)) > least).any(0) & ~at_limit
+        sharp = linear.along((self.mode.sharp * np.linspace(1, 2, len(optimum.position)))[None])[0] != 0
+        at_limit |= sharp & self.mode.constrained
         se = np.where(at_limit | sharp, np.nan, np.where(unidentified, np.inf, se))
         return Measured(*(part.reshape(expr.shape) for part in (value, se, at_limit, unidentified)))
 
     def _variance(self, linear: "_Linearised") -> Array:
-        spread = self.summit.spread
+        spread = self.optimum.spread
         variance = (linear.along(spread.shared) ** 2).sum(0)
         if len(spread.local) and linear.reads_one_of(spread.groups, np.asarray(spread.local.any(0))):
             variance += (linear.along(spread.local) ** 2).sum(0)
@@ -128,12 +128,12 @@ class Reading:
         return np.asarray(np.maximum(variance, 0))
 
     def _limit(self, linear: "_Linearised", se: Array, low: Array, high: Array) -> tuple[Array, np.ndarray]:
-        """Further along the escape, a value settles, closes in on an edge, or keeps going."""
-        escape = self.summit.escape
-        here, nearer, nearest = linear.at(self.summit.position + np.outer([0, 1, 2], escape))
+        """Further along the ray, a value settles, closes in on an edge, or keeps going."""
+        ray = self.optimum.ray
+        here, nearer, nearest = linear.at(self.optimum.position + np.outer([0, 1, 2], ray))
         edges = np.where(np.abs(here - low) < np.abs(here - high), low, high)
         # A derived correlation may be on the same edge at both ends, so the way back is read in steps.
-        behind = linear.at(self.summit.position - np.outer(np.arange(1, 9) / 4, escape))
+        behind = linear.at(self.optimum.position - np.outer(np.arange(1, 9) / 4, ray))
         gaps = np.abs(np.vstack([nearest, here, behind]) - edges)
         on_edge = (
             np.isfinite(edges)
@@ -148,8 +148,8 @@ class Reading:
 
     def draw(self, count: int, generator: np.random.Generator) -> dict[str, Array]:
         """From the normal approximation in the free coordinates."""
-        steps = self.summit.spread.draw(count, generator)[0]
-        positions = self.summit.position + (self.gauge.apply(steps) if self.gauge else steps)
+        steps = self.optimum.spread.draw(count, generator)[0]
+        positions = self.optimum.position + (self.gauge.apply(steps) if self.gauge else steps)
         given = {name: np.broadcast_to(one, (count, *one.shape)) for name, one in self._given.items()}
         return given | self.space.constrain(positions, given)
 

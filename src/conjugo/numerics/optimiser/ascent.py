@@ -26,7 +26,7 @@ class Point(NamedTuple):
         return 1e-11 + 16 * EPSILON * abs(self.value)
 
 
-class Surface:
+class Ascent:
     """`logs` flags the coordinates that are logarithms or logits, which have no units."""
 
     def __init__(self, function: Function, logs: np.ndarray) -> None:
@@ -70,7 +70,7 @@ class Surface:
             found = further
         return found
 
-    def ascend(self, point: Point, solve: Solver, steps: int) -> Point:
+    def quasi_newton(self, point: Point, solve: Solver, steps: int) -> Point:
         """Limited-memory BFGS (Nocedal 1980), with `solve` as the first guess at the inverse curvature."""
         pairs: list[tuple[np.ndarray, np.ndarray, float]] = []
         for _ in range(steps):
