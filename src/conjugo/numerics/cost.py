@@ -46,5 +46,5 @@ def affordable_climbs(work: float) -> float:
 
 
 def repair_budget(first_run: float) -> float:
-    """Thirty first runs, within limits. One more run is always allowed."""
-    return max(min(max(30 * first_run, FEW_SECONDS), MINUTE), 1.5 * first_run)
+    """Thirty quick first runs, ten that take up to a minute, and in any case two."""
+    return max(FEW_SECONDS, min(30 * first_run, MINUTE), min(10 * first_run, 10 * MINUTE), 2 * first_run)

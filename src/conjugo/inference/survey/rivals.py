@@ -109,7 +109,7 @@ def neighbours(density: Density, space: Space, mode: Mode) -> Iterator[tuple[Riv
 def _is_crossed(density: Density, draws: Array, step: Array) -> bool:
     """Whether every chain has draws in both modes, so that the other lies now ahead and now behind."""
     picked = draws[:, :: 1 + draws.shape[1] // _FOR_SCALES]
-    ahead, behind = (density.values(np.vstack(picked) + side * step) for side in (1, -1))
+    ahead, behind = (density.values(picked.reshape(-1, len(step)) + side * step) for side in (1, -1))
     sides = (ahead > behind).reshape(picked.shape[:2])
     return bool((sides.any(1) & ~sides.all(1)).all())
 
