@@ -30,7 +30,6 @@ _FEWEST_DRAWS = 1.5 * ESS_LIMIT  # fewer could hardly pass, however independent
 _AIM = 5 * ESS_LIMIT  # effective draws, at which R-hat seldom fails by chance
 _ENOUGH = 0.25  # effective draws per draw
 _LEAST_GAIN = 1.2
-_SEPARATE = 1.4  # one chain of four in a mode of its own gives an R-hat above 1.5
 _NEGLIGIBLE = 30.0  # in log mass
 _PILOT = 4  # times shorter than a full run
 
@@ -203,7 +202,7 @@ class _Repair:
         """Chains that gain nothing by it are in different modes, and more would not help."""
         latest, total = self.latest, self.options.chains * self.options.draws
         diagnostics, swept = latest.posterior.diagnostics, latest.run.held is not None
-        if not swept and (diagnostics.divergences or diagnostics.max_rhat > _SEPARATE):
+        if not swept and diagnostics.divergences:
             return
         aim = 2 * _ENOUGH * total if swept else _AIM
         factor = np.clip(aim / latest.effective_draws, 2, 10)

@@ -82,7 +82,7 @@ def _unvisited(survey: Survey, draws: Array, known: Jumps) -> tuple[Finding, ...
     written = target.plan.model.parameters
     if jumps := rival_jumps(lines, draws, known):
         return unvisited_mode(lines.space, np.isin(np.arange(draws.shape[2]), list(jumps)), written, jumps)
-    modes, rows = survey.modes if len(survey.modes) > 1 else [], draws.reshape(-1, draws.shape[2])
+    modes, rows = survey.search.reliable if len(survey.modes) > 1 else [], draws.reshape(-1, draws.shape[2])
     if modes and target.symmetry is not None:
         rows = target.space.unconstrain(target.symmetry.in_order(target.space.constrain(rows)), len(rows))
     return unvisited_mode(target.space, unreached(target.density.values, modes, rows), written)
@@ -150,7 +150,7 @@ def _other_coordinates(plan: Plan, options: Options) -> Iterator[Strategy]:
             survey = explore(other, options.seed)
             strategy = (_by_sweeps if survey.target.unknowns.discrete else _by_chains)(survey, options)
             yield replace(
-                strategy, reason=f"{words}, after divergences in the first coordinates", alternatives={}
+                strategy, reason=f"{words}, as the first coordinates sampled poorly", alternatives={}
             )
 
 

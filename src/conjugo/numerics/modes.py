@@ -11,7 +11,7 @@ from conjugo.numerics.normal import NormalFit, Section, fit_normal
 
 NEGLIGIBLE = 12.0  # in log mass. It allows for Laplace's method being out by a factor of 100.
 _VALLEY = 0.5  # a dip in the log density that parts two modes
-_NUDGE = 1e-12
+_ROUNDING, _NUDGES = 1e-14, 6
 _TRIALS, _PATIENCE = 128, 4  # of a random search: points in a round, and rounds without a gain
 
 
@@ -108,11 +108,14 @@ class Climber:
             scale = np.where(jumping, widths, end.scale)
             if gain < 0.01:
                 break
-        nudged = end.position + _NUDGE * (1 + np.abs(end.position)) * ~jumping
-        (height, beside), (slope, _) = self.density.evaluate(np.array([end.position, nudged]))
-        # A component that closes in on tied rows gains without end, or until rounding stops it.
-        rounded = ((slope * end.scale) ** 2).sum() < 1 and abs(height - beside) < 1
-        return end.position, scale, end.spike or not rounded
+        return end.position, scale, end.spike or not self._is_rounded(end)
+
+    def _is_rounded(self, end: Climb) -> bool:
+        """Whether a climb's end is level, and not a spike or a peak of rounding error, as far out it can be."""
+        lengths = (end.scale > 0) * (1e-4 * end.scale + _ROUNDING * np.abs(end.position))
+        steps = lengths * self.generator.standard_normal((_NUDGES, len(lengths)))
+        heights, slopes = self.density.evaluate(np.vstack([end.position, end.position + steps]))
+        return bool(((slopes[0] * end.scale) ** 2).sum() < 1 and np.ptp(heights) < 0.1)
 
     def _random_search(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         """A higher point, how far each coordinate can move from it at little loss, and the gain."""

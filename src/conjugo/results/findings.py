@@ -41,7 +41,7 @@ class Kind(Enum):
 
 _REMEDIES = {
     Kind.DIVERGENCES: (Remedy.RESTART, Remedy.REFINE, Remedy.POPULATION, Remedy.OTHER_COORDINATES),
-    Kind.SEPARATE_CHAINS: (Remedy.RESTART, Remedy.POPULATION, Remedy.RUN_LONGER),
+    Kind.SEPARATE_CHAINS: (Remedy.RESTART, Remedy.POPULATION, Remedy.OTHER_COORDINATES, Remedy.RUN_LONGER),
     Kind.HIGH_RHAT: (Remedy.POPULATION, Remedy.RUN_LONGER),
     Kind.LOW_ESS: (Remedy.POPULATION, Remedy.RUN_LONGER),
     Kind.TRANSIENT: (Remedy.RUN_LONGER,),

@@ -9,7 +9,7 @@ from conjugo.codegen.vector_math.coefficients import EXP, LOG, LOG1P_UNIT
 from conjugo.codegen.vector_math.polynomials import estrin, fraction
 
 # Adding this rounds a double to a whole number, which then stands in the low bits.
-_ROUNDER = 1.5 * 2**52
+ROUNDER = 1.5 * 2**52
 # The first part has 32 bits, so its product with an exponent is exact even without fused multiply-add.
 _LOG_TWO_HIGH = math.floor(math.log(2) * 2**32) / 2**32
 _LOG_TWO_LOW = 1.9082149292705877e-10
@@ -42,8 +42,8 @@ def at_most(x: Value, bound: float) -> Value:
 
 def _reduce(x: Value, bias: int) -> tuple[Value, Value]:
     """Split x into k log 2 + r. Gives r, and an integer whose low bits are k + bias."""
-    rounded = x.multiply_add(1 / math.log(2), _ROUNDER + bias)
-    k = rounded - (_ROUNDER + bias)
+    rounded = x.multiply_add(1 / math.log(2), ROUNDER + bias)
+    k = rounded - (ROUNDER + bias)
     return k.multiply_add(-_LOG_TWO_LOW, k.multiply_add(-_LOG_TWO_HIGH, x)), _whole(rounded)
 
 

@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 
 from conjugo import native
 from conjugo.codegen.builder import Builder, Value
-from conjugo.codegen.vector_math import elementary, gamma, normal, reflection
+from conjugo.codegen.vector_math import elementary, gamma, normal, reflection, trigonometric
 
 _INLINED: dict[str, Callable[..., Value]] = {
     "exp": elementary.exp,
@@ -33,8 +33,10 @@ _PRECOMPILED: dict[str, Callable[..., Value]] = {
     "stirling_error": gamma.stirling_error,
     "ndtr": normal.ndtr,
     "tanh": elementary.tanh,
+    "sin": trigonometric.sin,
+    "cos": trigonometric.cos,
 }
-_C_LIBRARY = ("pow", "sin", "cos", "atan")
+_C_LIBRARY = ("pow", "atan")
 _COMMON = (*_PRECOMPILED, *_C_LIBRARY)
 # These need Numba to build, so each has a library of its own.
 _KERNELS = ("log_gamma_lower", "log_gamma_upper", "log_beta_lower")

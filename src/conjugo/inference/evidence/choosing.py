@@ -34,7 +34,10 @@ def _plans(own: Plan, geometry: Geometry) -> Iterator[Plan]:
         yield own
     else:
         thorough = not (geometry.curves and has_few_unknowns(model))
-        yield suited_to_curves(make_plan(model, thorough=thorough, compact=own.compact), geometry)
+        plan = suited_to_curves(make_plan(model, thorough=thorough, compact=own.compact), geometry)
+        # A plan in new coordinates has variables of its own, for which only the fit's plan has draws.
+        moved = any(not step.removes for step in own.steps)
+        yield own if moved and plan.sampled == own.sampled else plan
     continuous = [name for name, parameter in model.parameters.items() if not is_whole(parameter)]
     yield make_plan(model, keep=continuous, thorough=True, compact=own.compact)
 

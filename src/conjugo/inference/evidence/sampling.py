@@ -80,7 +80,7 @@ def _estimate(posterior: Posterior, target: Target, generator: np.random.Generat
         inside = True if region is None else region.contains(target.space.constrain(points))
         return np.where(inside, target(points), -np.inf)
 
-    modes = [mode for mode in target.search.modes if density(mode.position[None])[0] > -np.inf]
+    modes = [mode for mode in target.search.reliable if density(mode.position[None])[0] > -np.inf]
     log, error = bridge(target, density, draws, target.search.regions, generator)
     if region is not None:
         log, error = log + region.log_factor, math.hypot(error, region.error)
@@ -128,7 +128,8 @@ def by_bridge(posterior: Posterior, plan: Plan, target: Target, generator: np.ra
     if unprobed or not has_draws_of(posterior, plan) or (smaller and not posterior.diagnostics.ok):
         posterior = fresh(plan, generator)
     (found, sound), more = _estimate(posterior, target, generator), _affordable_draws(posterior, target)
-    if found.error > _WANTED and sound and 4 * more >= 2 * posterior.sample.count:
+    affordable = posterior.sample.method != "mixture"  # whose cost is mostly in its search and warm-up
+    if found.error > _WANTED and sound and affordable and 4 * more >= 2 * posterior.sample.count:
         longer, _ = _estimate(fresh(plan, generator, more), target, generator)
         return longer if longer.error < found.error or longer.problems else found
     return found

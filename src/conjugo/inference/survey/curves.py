@@ -30,7 +30,6 @@ _PRIOR_DRAWS, _FIRST_KNOTS = 2000, 65
 _FEW_ELEMENTS = 8
 _LEAST_LINES, _MOST_LINES = 12, 40  # along one parameter, each at other values of those that it meets
 _PEAKS_OF_EACH, _MOST_CLIMBED = 3, 24
-_SECTIONS = 48
 _ROUGH = 0.05  # the gain that a first fit of the other parameters may leave
 _AT_ONCE = 1 << 20  # numbers
 
@@ -290,7 +289,7 @@ class CurveSearch:
             if promising and (mode := climber.climb(fitted[at])):
                 yield mode
 
-    def sections(self, climber: Climber, base: Array) -> list[Mode]:
+    def sections(self, climber: Climber, base: Array, total: int) -> list[Mode]:
         """Conditional modes at values spread over the priors, with more of them in the tails.
 
         Where a curve fades, as a break does at the end of the data, its amplitude is free. That makes a ridge
@@ -302,7 +301,7 @@ class CurveSearch:
             ([one for one in self.axes if one in group] for group in groups), key=self._places
         )
         for group in groups_in_order:
-            count = max(_SECTIONS // len(groups), 2)
+            count = max(total // len(groups), 2)
             strata = self.generator.permuted(np.tile(np.arange(count) + 0.5, (len(group), 1)), axis=1) / count
             for levels in strata.T:
                 cell = values

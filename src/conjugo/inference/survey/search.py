@@ -24,6 +24,7 @@ _BATCH = 8  # starts in a round
 _NEW_SHARE = 0.05  # of the weight; a round that finds less is the last
 _RIVAL = 3.0  # how far a mode may lie below the best and still have its neighbours searched
 _OUTSIDE = 4.0  # standard deviations
+_SECTIONS, _CLIMBED_SECTIONS = 48, 6
 _MOST_MODES = 80
 _QUIETER = 6.0  # in the logarithm of a scale
 
@@ -44,6 +45,11 @@ class Search:
         heavy = [one for one in self.sections if one.log_mass > self.modes[0].log_mass - NEGLIGIBLE]
         modes = of_weight(self.modes)
         return [one for one in heavy if all(mode.distance(one.position) > _OUTSIDE for mode in modes)]
+
+    @property
+    def reliable(self) -> list[Mode]:
+        """The modes, if they have so few dimensions that Laplace's method says something of their mass."""
+        return [mode for mode in self.modes if len(mode.position) <= FEW_DIMENSIONS]
 
     @property
     def regions(self) -> list[Mode]:
@@ -87,14 +93,14 @@ class _Rounds:
     """Rounds of fresh starts and scans, until one finds nothing new of weight or the budget is spent."""
 
     def __init__(
-        self, climber: Climber, starts: Starts, curves: CurveSearch | None, score: Callable[[Mode], float]
+        self, climber: Climber, starts: Starts, curves: CurveSearch, score: Callable[[Mode], float]
     ) -> None:
         self.climber, self.starts, self.curves, self.score = climber, starts, curves, score
         self._scattered, self._expanded = starts.scattered(), set[Mode]()
 
     @property
     def work(self) -> float:
-        return self.climber.work + (self.curves.work if self.curves else 0)
+        return self.climber.work + self.curves.work
 
     @property
     def best(self) -> Mode | None:
@@ -105,7 +111,7 @@ class _Rounds:
         points = list(itertools.islice(self._scattered, batch))
         for start in points:
             climber.climb(start)
-        if curves is not None and curves.axes:
+        if curves.axes:
             if (
                 curves.several or self.best is None
             ):  # where the first curves settle decides what the rest find
@@ -120,7 +126,7 @@ class _Rounds:
 
     def _expand(self, mode: Mode) -> None:
         """Climb to the modes that differ from this one by two curves' places, or else in one coordinate."""
-        if self.curves is not None and self.curves.axes:
+        if self.curves.axes:
             self.curves.exchange(self.climber, mode.position)
             return
         for rival, step in neighbours(self.climber.density, self.starts.space, mode):
@@ -130,7 +136,7 @@ class _Rounds:
     def _is_rival(self, mode: Mode) -> bool:
         return self.score(mode) > max(map(self.score, self.climber.modes)) - _RIVAL
 
-    def run(self, batch: int, least_climbs: int) -> bool:
+    def run(self, batch: int) -> bool:
         """Whether the search finished."""
         thorough, most = cost.search_budgets(self.climber.density.work)
         self._round(batch, widely=True)
@@ -138,9 +144,7 @@ class _Rounds:
             before = [self.score(mode) for mode in self.climber.modes]
             self._round(batch, widely=self.work < thorough)
             scores, best = np.array([self.score(mode) for mode in self.climber.modes]), self.best
-            if self.climber.climbs < least_climbs and self.work < most:
-                continue
-            if best is None or (len(best.position) > FEW_DIMENSIONS and not self.curves):
+            if best is None or (len(best.position) > FEW_DIMENSIONS and not self.curves.axes):
                 return True
             weights = np.exp(scores - scores.max())
             # The weight of modes that were reached once estimates that of those never reached (Good 1953).
@@ -153,13 +157,22 @@ class _Rounds:
                 return False
 
 
+def _sections(climber: Climber, curves: CurveSearch, base: Array, by_height: bool) -> list[Mode]:
+    """The highest are climbed too, since a scan underrates a curve that is small, as at the end of the data."""
+    count = min(_SECTIONS * (3 if by_height else 1), int(6 * cost.affordable_climbs(climber.density.work)))
+    sections = curves.sections(climber, base, count)
+    for section in sorted(sections, key=lambda one: -one.height)[:_CLIMBED_SECTIONS]:
+        climber.climb(section.position)
+    return sections
+
+
+@np.errstate(all="ignore")
 def find_modes(
     density: Density,
     starts: Starts,
     geometry: Geometry,
     *,
     by_height: bool = False,
-    least_climbs: int = 0,
     canonical: Callable[[Array], Array] = lambda position: position,
 ) -> Search:
     """The modes of a density on the space of `starts`, ranked by their mass or else `by_height`."""
@@ -167,27 +180,23 @@ def find_modes(
     def score(mode: Mode) -> float:
         return mode.height if by_height else mode.log_mass
 
-    size, curves, unfinished = density.dimension, None, set[str]()
-    with np.errstate(all="ignore"):
-        if geometry.curves:
-            most = cost.search_budgets(density.work)[1]
-            curves = CurveSearch(starts.model, starts.space, geometry, starts.generator, most)
-        climber = Climber(density, starts.generator, curves.reach if curves else None, canonical)
-        central = climber.climb(starts.centre)
-        _close_fits(climber, starts)
-        if not geometry.regular and (size <= MOST_CLIMBED or (curves and curves.axes)):
-            wanted = np.clip(size, _BATCH, 3 * _BATCH) if geometry.mixture else _BATCH
-            batch = int(min(wanted, cost.affordable_climbs(density.work))) if size <= MOST_CLIMBED else 1
-            if not _Rounds(climber, starts, curves, score).run(batch, least_climbs):
-                unfinished = set(starts.space.values)
-        if by_height and not geometry.regular:
-            _improve_elements(climber, starts.space)
+    size, most = density.dimension, cost.search_budgets(density.work)[1]
+    curves = CurveSearch(starts.model, starts.space, geometry, starts.generator, most)
+    climber = Climber(density, starts.generator, curves.reach, canonical)
+    central, finished, sections = climber.climb(starts.centre), True, []
+    _close_fits(climber, starts)
+    if not geometry.regular and (size <= MOST_CLIMBED or curves.axes):
+        wanted = np.clip(size, _BATCH, 3 * _BATCH) if geometry.mixture else _BATCH
+        batch = int(min(wanted, cost.affordable_climbs(density.work))) if size <= MOST_CLIMBED else 1
+        finished = _Rounds(climber, starts, curves, score).run(batch)
+    if curves.axes and climber.modes and size <= FEW_DIMENSIONS:
+        sections = _sections(climber, curves, max(climber.modes, key=score).position, by_height)
+    if by_height and not geometry.regular:
+        _improve_elements(climber, starts.space)
     # Where the density runs into a funnel from the priors' centre, a rounded mode elsewhere proves nothing.
-    in_funnel = central is None and climber.spikes and not (by_height or geometry.mixture or geometry.curves)
-    modes = [] if in_funnel else sorted(climber.modes, key=score, reverse=True)
-    unfinished = curves.unresolved or unfinished if curves else unfinished
-    sections = []
-    if curves and curves.axes and modes and size <= FEW_DIMENSIONS and not by_height:
-        with np.errstate(all="ignore"):
-            sections = curves.sections(climber, modes[0].position)
-    return Search(modes, climber.spikes, climber.climbs, tuple(sorted(unfinished)), sections)
+    if central is None and climber.spikes and not (by_height or geometry.mixture or geometry.curves):
+        return Search([], climber.spikes, climber.climbs)
+    unfinished = tuple(sorted(curves.unresolved or (() if finished else starts.space.values)))
+    return Search(
+        sorted(climber.modes, key=score, reverse=True), climber.spikes, climber.climbs, unfinished, sections
+    )
