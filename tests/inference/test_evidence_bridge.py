@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import conjugo as cj
 from conjugo.inference.evidence.bridge import bridge
-from conjugo.inference.evidence.target import Target
+from conjugo.inference.evidence.target import EvidenceDensity
 from conjugo.inference.survey.geometry import geometry_of
 
 
@@ -36,7 +36,7 @@ def test_the_error_allows_for_autocorrelation_and_heavy_tails(prior, size, monke
     monkeypatch.setattr("conjugo.inference.evidence.bridge._MOST_PROPOSALS", 4000)
     m, scores = cj.Model(), []
     m.param("a", prior, shape=size)
-    target = Target(m.plan(reduce=False), geometry_of(m.structure), np.random.default_rng(0))
+    target = EvidenceDensity(m.plan(reduce=False), geometry_of(m.structure), np.random.default_rng(0))
     for seed in range(60):
         generator = np.random.default_rng(seed)
         normals = generator.normal(size=(4, 1000, size))

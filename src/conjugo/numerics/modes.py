@@ -7,7 +7,7 @@ import numpy as np
 
 from conjugo.numerics import cost
 from conjugo.numerics.density import LARGEST_DENSE, Climb, Density
-from conjugo.numerics.normal import NormalFit, Section, fit_normal
+from conjugo.numerics.normal import NormalFit, Restriction, fit_normal
 
 NEGLIGIBLE = 12.0  # in log mass. It allows for Laplace's method being out by a factor of 100.
 _VALLEY = 0.5  # a dip in the log density that parts two modes
@@ -111,7 +111,7 @@ class Climber:
         return end.position, scale, end.spike or not self._is_rounded(end)
 
     def _is_rounded(self, end: Climb) -> bool:
-        """Whether a climb's end is level, and not a spike or a peak of rounding error, as far out it can be."""
+        """Whether a climb's end is level, and neither a spike nor a peak of rounding error."""
         lengths = (end.scale > 0) * (1e-4 * end.scale + _ROUNDING * np.abs(end.position))
         steps = lengths * self.generator.standard_normal((_NUDGES, len(lengths)))
         heights, slopes = self.density.evaluate(np.vstack([end.position, end.position + steps]))
@@ -169,7 +169,7 @@ class Climber:
         if len(position) > LARGEST_DENSE:
             return None
         whole, free = NormalFit.diagonal(position.copy(), scale), ~held
-        section = Section(self.density, position, free)
+        section = Restriction(self.density, position, free)
         if free.any() and (fit := fit_normal(section, position[free], scale[free], step=1.0, tolerance=4.0)):
             whole.root[np.ix_(free, free)], whole.inverse[np.ix_(free, free)] = fit.root, fit.inverse
         return whole

@@ -52,7 +52,7 @@ class NormalFit:
 
 
 @dataclass(frozen=True, eq=False)
-class Section:
+class Restriction:
     """A density in the coordinates flagged `free`, with the others as in `base`."""
 
     density: Density
@@ -67,7 +67,7 @@ class Section:
 
 
 def fit_normal(
-    density: Density | Section,
+    density: Density | Restriction,
     mode: np.ndarray,
     scale: np.ndarray,
     step: float = 0.1,

@@ -7,7 +7,7 @@ import numpy as np
 
 from conjugo.engines.population import MOST_DIMENSIONS
 from conjugo.inference.evidence.proposals import Proposal, fit_mixture, fit_proposal
-from conjugo.inference.evidence.target import Target
+from conjugo.inference.evidence.target import EvidenceDensity
 from conjugo.ir import Array
 from conjugo.numerics.mixture import StudentMixture
 from conjugo.numerics.modes import Mode
@@ -64,7 +64,7 @@ def _proposed_ratios(
 
 
 def bridge(
-    target: Target,
+    target: EvidenceDensity,
     density: Callable[[Array], Array],
     draws: Array,
     modes: list[Mode],

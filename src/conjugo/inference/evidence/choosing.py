@@ -13,7 +13,7 @@ from conjugo.inference.evidence.quadrature import by_quadrature
 from conjugo.inference.evidence.requirements import check_normalised, weighting_problems
 from conjugo.inference.evidence.result import METHOD_NAMES, Evidence
 from conjugo.inference.evidence.sampling import by_bridge, fresh, has_draws_of
-from conjugo.inference.evidence.target import Target
+from conjugo.inference.evidence.target import EvidenceDensity
 from conjugo.inference.options import entropy_of
 from conjugo.inference.survey.exploring import has_few_unknowns, suited_to_curves
 from conjugo.inference.survey.geometry import Geometry, geometry_of
@@ -75,7 +75,7 @@ def _by_laplace(plan: Plan) -> Evidence:
     return Evidence(laplace_log_evidence(plan), math.nan, "laplace", [problem])
 
 
-def _suits_quadrature(target: Target) -> bool:
+def _suits_quadrature(target: EvidenceDensity) -> bool:
     """Nested rules in two dimensions cannot follow jumps, or many peaks."""
     if not target.smooth or target.dimension != 2:
         return target.smooth and target.dimension == 1
@@ -96,7 +96,7 @@ def _integrate(posterior: Posterior, method: str, generator: np.random.Generator
     _check_discrete(plan, method)
     if method == "laplace":
         return _by_laplace(plan)
-    target = Target(plan, geometry, generator)
+    target = EvidenceDensity(plan, geometry, generator)
     if method == "quadrature" and target.dimension > 2:
         raise ConjugoError(
             f"Quadrature needs at most two unknown numbers, but {target.dimension} remain, in {names}. "

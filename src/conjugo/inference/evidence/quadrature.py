@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conjugo.inference.evidence.result import Evidence
-from conjugo.inference.evidence.target import Target
+from conjugo.inference.evidence.target import EvidenceDensity
 from conjugo.ir import Array
 from conjugo.numerics.modes import of_weight
 from conjugo.numerics.quadrature import log_integrate
@@ -51,7 +51,7 @@ class _Line:
 class _Watched:
     """A target that notes the heights that it reaches where floating point is about to give out."""
 
-    def __init__(self, target: Target, draws: Array) -> None:
+    def __init__(self, target: EvidenceDensity, draws: Array) -> None:
         self._target, self._centre = target, np.median(draws, axis=0)
         limited = {one.name for one in target.space.parameters if np.isfinite(one.support.bounds()[:2]).any()}
         self._limited = np.array([name in limited for name in target.names])
@@ -115,14 +115,14 @@ def _two(watched: _Watched, draws: Array, hints: Array, height: float) -> tuple[
     return found.logs[0], found.errors[0] + found.noise[0]
 
 
-def _hints(target: Target) -> Array:
+def _hints(target: EvidenceDensity) -> Array:
     """Points at which there may be a peak that the draws do not show."""
     modes = [mode.position for mode in of_weight(target.search.modes)]
     around = target.starts.around_prior(64 if target.dimension == 1 else 7)
     return np.vstack([*modes, np.where(np.isnan(around), target.starts.centre, around)])
 
 
-def by_quadrature(target: Target, draws: Array) -> Evidence:
+def by_quadrature(target: EvidenceDensity, draws: Array) -> Evidence:
     draws = draws[np.isfinite(draws).all(axis=1)]
     watched, hints = _Watched(target, draws), _hints(target)
     height = float(np.median(target(draws[:: 1 + len(draws) // 32])))

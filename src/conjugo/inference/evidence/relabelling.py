@@ -15,10 +15,9 @@ from conjugo.inference.evidence.bridge import mean_error
 from conjugo.inference.survey.symmetry import (
     Slots,
     Values,
-    all_slots,
     best_key,
-    choices_in,
-    invariant_slots,
+    exchangeable,
+    likelihood_of,
     orders_of,
     renumbered,
 )
@@ -80,14 +79,8 @@ def _with_unequal_priors(slots: list[Slots], values: Values, chains: int, prior:
 
 def one_numbering(model: Structure, reduced: Structure, values: Values, chains: int) -> Region | None:
     """A region in which the components have one numbering, if renumbering them is a symmetry."""
-    prior = total(reduced.parameters.values())
-    likelihood = total([*reduced.observations, *reduced.factors])
-    for count, weights, siblings in choices_in(model):
-        slots = all_slots(model, reduced, count, weights, siblings) if count > 1 else []
-        if not slots:
-            continue
-        if found := invariant_slots(reduced.log_joint, slots, values, count):
-            return _with_equal_priors(found, values, chains)
-        if found := invariant_slots(likelihood, slots, values, count):
-            return _with_unequal_priors(found, values, chains, prior)
+    for _, slots in exchangeable(model, reduced, reduced.log_joint):
+        return _with_equal_priors(slots, values, chains)
+    for _, slots in exchangeable(model, reduced, likelihood_of(reduced)):
+        return _with_unequal_priors(slots, values, chains, total(reduced.parameters.values()))
     return None

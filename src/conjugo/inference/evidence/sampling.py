@@ -8,7 +8,7 @@ from conjugo.errors import ConjugoError
 from conjugo.inference.evidence.bridge import BUDGET, bridge
 from conjugo.inference.evidence.relabelling import Region, one_numbering
 from conjugo.inference.evidence.result import Evidence
-from conjugo.inference.evidence.target import Target
+from conjugo.inference.evidence.target import EvidenceDensity
 from conjugo.inference.fitting import fit_plan
 from conjugo.inference.options import Options
 from conjugo.inference.survey.rivals import unreached, unvisited_mode
@@ -47,7 +47,9 @@ def fresh(plan: Plan, generator: np.random.Generator, draws: int = 1000) -> Post
     return posterior
 
 
-def _draws(target: Target, values: dict[str, Array], chains: int, generator: np.random.Generator) -> Array:
+def _draws(
+    target: EvidenceDensity, values: dict[str, Array], chains: int, generator: np.random.Generator
+) -> Array:
     points = target.points(values, len(next(iter(values.values()))), generator)
     draws = points.reshape(chains, -1, target.dimension)
     with np.errstate(invalid="ignore"):
@@ -60,7 +62,9 @@ def _draws(target: Target, values: dict[str, Array], chains: int, generator: np.
     return draws
 
 
-def _verdict(posterior: Posterior, target: Target, draws: Array, region: Region | None) -> Diagnostics:
+def _verdict(
+    posterior: Posterior, target: EvidenceDensity, draws: Array, region: Region | None
+) -> Diagnostics:
     """Chains that differ only in how they number the components are judged after renumbering."""
     if region is None or posterior.diagnostics.ok:
         return posterior.diagnostics
@@ -70,7 +74,9 @@ def _verdict(posterior: Posterior, target: Target, draws: Array, region: Region 
     return Diagnostics.of([*diverged, *found.findings, *sample.findings], found.max_rhat, found.min_ess)
 
 
-def _estimate(posterior: Posterior, target: Target, generator: np.random.Generator) -> tuple[Evidence, bool]:
+def _estimate(
+    posterior: Posterior, target: EvidenceDensity, generator: np.random.Generator
+) -> tuple[Evidence, bool]:
     """The estimate, and whether the draws were sound, so that more of them would improve it."""
     values, chains = posterior.values(target.structure.parameters), posterior.sample.chains
     region = one_numbering(posterior.model, target.structure, values, chains) if target.smooth else None
@@ -102,14 +108,16 @@ def _estimate(posterior: Posterior, target: Target, generator: np.random.Generat
     return estimate, verdict.ok and not missed
 
 
-def _affordable_draws(posterior: Posterior, target: Target) -> int:
+def _affordable_draws(posterior: Posterior, target: EvidenceDensity) -> int:
     """How many draws a chain can make afresh in a few seconds."""
     steps = float(np.mean(posterior.sample.stats.get("n_steps", 15)))
     each = 3 * steps * (target.operations + 10 * target.dimension)
     return int(min(5 * BUDGET / each, _MOST_NUMBERS / target.dimension, 40_000) / 4)
 
 
-def by_bridge(posterior: Posterior, plan: Plan, target: Target, generator: np.random.Generator) -> Evidence:
+def by_bridge(
+    posterior: Posterior, plan: Plan, target: EvidenceDensity, generator: np.random.Generator
+) -> Evidence:
     sample = posterior.sample
     if not sample.complete:
         raise ConjugoError(

@@ -18,7 +18,7 @@ from conjugo.reduce import Plan
 from conjugo.reduce.discrete.elimination import operations
 
 
-class Target:
+class EvidenceDensity:
     """The free coordinates come first, then the discrete unknowns.
 
     A whole number is spread evenly over the unit interval round it, which turns its sum into an integral.

@@ -1,5 +1,7 @@
 """The survey of a plan: the density that is left to sample, and where its mass lies."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,7 +16,14 @@ from conjugo.inference.survey.geometry import Geometry, geometry_of
 from conjugo.inference.survey.rivals import Lines
 from conjugo.inference.survey.search import FEW_DIMENSIONS, Search, find_modes
 from conjugo.inference.survey.starts import Starts
-from conjugo.inference.survey.symmetry import Symmetry, find_symmetry
+from conjugo.inference.survey.symmetry import (
+    Slots,
+    Symmetry,
+    exchangeable,
+    find_symmetry,
+    likelihood_of,
+    swaps,
+)
 from conjugo.ir import Array
 from conjugo.model import Space, Structure
 from conjugo.numerics import cost
@@ -29,14 +38,14 @@ _MOST_SCALES = 10
 _HINTS = {1: 41, 2: 11}  # along each axis of a lattice, out to five times the prior's interquartile range
 
 
-class Target:
+class ReducedDensity:
     """The reduced model's density in free coordinates, each form compiled when it is first needed.
 
     Under a `symmetry` the components of a mixture are sampled in any order, and numbered afterwards.
     """
 
     def __init__(self, plan: Plan, *, relabel: bool, draws: int) -> None:
-        self.plan, self._draws = plan, draws
+        self.plan, self._relabel, self._draws = plan, relabel, draws
         structure = with_implied_bounds(plan.reduced, plan.model)
         self.symmetry: Symmetry | None = find_symmetry(plan.model, structure) if relabel else None
         self.unknowns = Unknowns(self.symmetry.structure if self.symmetry else structure)
@@ -92,6 +101,19 @@ class Target:
         )
         return np.linalg.pinv(np.nan_to_num((ahead - behind).T / (2 * _NUDGE), posinf=0, neginf=0))
 
+    @cached_property
+    def _exchangeable(self) -> list[tuple[int, list[Slots]]]:
+        structure = self.unknowns.structure
+        return (
+            list(exchangeable(self.plan.model, structure, likelihood_of(structure))) if self._relabel else []
+        )
+
+    def renumberings(self, position: Array) -> Iterator[Array]:
+        """Points with two components swapped, where only the priors tell them apart."""
+        for count, slots in [] if self.symmetry else self._exchangeable:
+            values = swaps(count, slots, self.space.constrain(position[None]))
+            yield from self.space.unconstrain(values, math.comb(count, 2))
+
     def canonical(self, position: Array) -> Array:
         """The same point with the components in order; the very array if they are already."""
         values = self.space.constrain(position[None]) if self.symmetry else {}
@@ -102,7 +124,7 @@ class Target:
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    target: Target
+    target: ReducedDensity
     geometry: Geometry
     starts: Starts
     search: Search
@@ -165,13 +187,15 @@ def explore(plan: Plan, seed: int, *, rewrites: bool = True, draws: int = 0) -> 
     """Search as widely as the geometry calls for. `draws` is how many will be wanted, in all."""
     geometry = geometry_of(plan.model)
     plan = suited_to_curves(plan, geometry) if rewrites else plan
-    target = Target(plan, relabel=rewrites and geometry.mixture, draws=draws)
+    target = ReducedDensity(plan, relabel=rewrites and geometry.mixture, draws=draws)
     starts = Starts(plan.model, target.space, np.random.default_rng([seed, 0, 3]))
     size, search = target.space.dimension, Search()
     if target.unknowns.discrete or not size:
         return Survey(target, geometry, starts, search)
     if not geometry.regular or starts.noise_coordinates:
-        search = find_modes(target.density, starts, geometry, canonical=target.canonical)
+        search = find_modes(
+            target.density, starts, geometry, canonical=target.canonical, renumberings=target.renumberings
+        )
     if (
         size <= 2
         and not (geometry.curves or target.symmetry)

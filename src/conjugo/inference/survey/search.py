@@ -1,7 +1,7 @@
 """The search for a density's modes, which sampling, point estimates and the evidence all use."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -18,11 +18,13 @@ from conjugo.numerics.density import Density
 from conjugo.numerics.modes import NEGLIGIBLE, Climber, Mode, of_weight
 from conjugo.results.findings import Finding, Kind
 
+Renumberings = Callable[[Array], Iterable[Array]]  # points that may be modes if the one given is
+
 MOST_CLIMBED = 100  # dimensions in which climbs from scattered starts are worth their cost
 FEW_DIMENSIONS = 20  # in more, a joint mode says too little of the mass for the search to insist on it
 _BATCH = 8  # starts in a round
 _NEW_SHARE = 0.05  # of the weight; a round that finds less is the last
-_RIVAL = 3.0  # how far a mode may lie below the best and still have its neighbours searched
+_RIVAL = 5.0  # how far a mode may lie below the best and still have its neighbours searched
 _OUTSIDE = 4.0  # standard deviations
 _SECTIONS, _CLIMBED_SECTIONS = 48, 6
 _MOST_MODES = 80
@@ -93,9 +95,15 @@ class _Rounds:
     """Rounds of fresh starts and scans, until one finds nothing new of weight or the budget is spent."""
 
     def __init__(
-        self, climber: Climber, starts: Starts, curves: CurveSearch, score: Callable[[Mode], float]
+        self,
+        climber: Climber,
+        starts: Starts,
+        curves: CurveSearch,
+        score: Callable[[Mode], float],
+        renumberings: Renumberings,
     ) -> None:
         self.climber, self.starts, self.curves, self.score = climber, starts, curves, score
+        self._renumberings = renumberings
         self._scattered, self._expanded = starts.scattered(), set[Mode]()
 
     @property
@@ -125,7 +133,9 @@ class _Rounds:
                 self._expand(mode)
 
     def _expand(self, mode: Mode) -> None:
-        """Climb to the modes that differ from this one by two curves' places, or else in one coordinate."""
+        """Climb to the modes that differ from this one by a swap, or else in one coordinate."""
+        for start in self._renumberings(mode.position):
+            self.climber.climb(start)
         if self.curves.axes:
             self.curves.exchange(self.climber, mode.position)
             return
@@ -158,7 +168,7 @@ class _Rounds:
 
 
 def _sections(climber: Climber, curves: CurveSearch, base: Array, by_height: bool) -> list[Mode]:
-    """The highest are climbed too, since a scan underrates a curve that is small, as at the end of the data."""
+    """The highest are climbed too, since a scan underrates a small curve, as at the end of the data."""
     count = min(_SECTIONS * (3 if by_height else 1), int(6 * cost.affordable_climbs(climber.density.work)))
     sections = curves.sections(climber, base, count)
     for section in sorted(sections, key=lambda one: -one.height)[:_CLIMBED_SECTIONS]:
@@ -174,6 +184,7 @@ def find_modes(
     *,
     by_height: bool = False,
     canonical: Callable[[Array], Array] = lambda position: position,
+    renumberings: Renumberings = lambda _: (),
 ) -> Search:
     """The modes of a density on the space of `starts`, ranked by their mass or else `by_height`."""
 
@@ -188,7 +199,7 @@ def find_modes(
     if not geometry.regular and (size <= MOST_CLIMBED or curves.axes):
         wanted = np.clip(size, _BATCH, 3 * _BATCH) if geometry.mixture else _BATCH
         batch = int(min(wanted, cost.affordable_climbs(density.work))) if size <= MOST_CLIMBED else 1
-        finished = _Rounds(climber, starts, curves, score).run(batch)
+        finished = _Rounds(climber, starts, curves, score, renumberings).run(batch)
     if curves.axes and climber.modes and size <= FEW_DIMENSIONS:
         sections = _sections(climber, curves, max(climber.modes, key=score).position, by_height)
     if by_height and not geometry.regular:

@@ -12,6 +12,7 @@ from conjugo.distributions import Mixture
 from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Parameter, Space, Structure
+from conjugo.model.structure import total
 from conjugo.reduce.discrete.elimination import is_whole, value_count
 
 Values = Mapping[str, Array]
@@ -54,7 +55,7 @@ def renumbered(slots: Sequence[Slots], values: Values, orders: np.ndarray) -> di
     return moved
 
 
-def choices_in(model: Structure) -> Iterator[tuple[int, frozenset[str], list[Sequence[Expr]]]]:
+def _choices(model: Structure) -> Iterator[tuple[int, frozenset[str], list[Sequence[Expr]]]]:
     """Each choice among components: their number, the variables in its weights, and what they each have."""
     terms: list[Parameter | Observation] = [*model.parameters.values(), *model.observations]
     for term in terms:
@@ -86,7 +87,7 @@ def _is_movable(parameter: Parameter) -> bool:
     return not parameter.ordered and not is_whole(parameter) and all(one.size == 1 for one in limits)
 
 
-def all_slots(
+def _all_slots(
     model: Structure, reduced: Structure, count: int, weights: frozenset[str], siblings: list[Sequence[Expr]]
 ) -> list[Slots]:
     movable = {name: one for name, one in reduced.parameters.items() if _is_movable(one)}
@@ -107,7 +108,7 @@ def all_slots(
     return list(dict.fromkeys(slots))
 
 
-def invariant_slots(density: Expr, slots: Sequence[Slots], values: Values, count: int) -> list[Slots]:
+def _invariant(density: Expr, slots: Sequence[Slots], values: Values, count: int) -> list[Slots]:
     """The largest set of slots that can be renumbered together with no change in a density."""
     slots = [one for one in slots if not density.variables.isdisjoint(one.names)]
     few = {name: draws[[0, 0, -1, -1]] for name, draws in values.items()}
@@ -171,16 +172,35 @@ def find_symmetry(model: Structure, reduced: Structure) -> Symmetry | None:
     if len(ordered) > 1 or any(map(is_whole, reduced.parameters.values())):
         return None
     free = reduced.adding(*(replace(one, ordered=False) for one in ordered))
-    space = Space(free.parameters.values())
-    with np.errstate(all="ignore"):
-        values = space.constrain(np.random.default_rng(0).uniform(-1, 1, (2, space.dimension)))
-        for structure, names in dict.fromkeys([(free, tuple(one.name for one in ordered)), (reduced, ())]):
-            for count, weights, siblings in choices_in(model):
-                slots = all_slots(model, structure, count, weights, siblings) if count > 1 else []
-                found = invariant_slots(structure.log_joint, slots, values, count)
-                if (key := _first_key(structure, found, names)) is not None:
-                    return Symmetry(structure, found, key, bool(names))
+    for structure, names in dict.fromkeys([(free, tuple(one.name for one in ordered)), (reduced, ())]):
+        for _, slots in exchangeable(model, structure, structure.log_joint):
+            if (key := _first_key(structure, slots, names)) is not None:
+                return Symmetry(structure, slots, key, bool(names))
     return None
+
+
+def exchangeable(model: Structure, reduced: Structure, density: Expr) -> Iterator[tuple[int, list[Slots]]]:
+    """For each choice among components, their number and what can be renumbered in a density."""
+    space = Space(one for one in reduced.parameters.values() if not is_whole(one))
+    values = space.constrain(np.random.default_rng(0).uniform(-1, 1, (2, space.dimension)))
+    for count, weights, siblings in _choices(model):
+        slots = _all_slots(model, reduced, count, weights, siblings) if count > 1 else []
+        with np.errstate(all="ignore"):
+            found = _invariant(density, slots, values, count) if slots else []
+        if found:
+            yield count, found
+
+
+def likelihood_of(reduced: Structure) -> Expr:
+    return total([*reduced.observations, *reduced.factors])
+
+
+def swaps(count: int, slots: Sequence[Slots], values: Values) -> dict[str, Array]:
+    """Copies of one draw, each with two components swapped."""
+    orders = np.tile(np.arange(count), (math.comb(count, 2), 1))
+    for order, pair in zip(orders, combinations(range(count), 2), strict=True):
+        order[list(pair)] = pair[::-1]
+    return renumbered(slots, {name: np.repeat(one, len(orders), 0) for name, one in values.items()}, orders)
 
 
 def _first_key(structure: Structure, slots: list[Slots], ordered: tuple[str, ...]) -> Slots | None:
