@@ -14,7 +14,6 @@ from conjugo.model import Space
 from conjugo.numerics.dependence import Blocks
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete import sum_out
-from conjugo.reduce.discrete.elimination import operations
 from conjugo.reduce.discrete.vectorising import over_states
 from conjugo.reduce.plan import Reduction
 from support.discrete_models import all_states, change_point, change_point_weights, random_model, random_point
@@ -113,7 +112,7 @@ def test_labels_are_summed_row_by_row(spelling):
     assert_sums_every_state(labelled(MEANS[spelling], 6))
     plan = summed(labelled(MEANS[spelling], 5000))
     assert plan.integrated == ["z"]
-    assert operations([plan.reduced.log_joint]) < 60 * 5000
+    assert ir.operations([plan.reduced.log_joint]) < 60 * 5000
     assert_identity(plan)
 
 
@@ -209,7 +208,7 @@ def test_two_change_points():
 def test_a_long_change_point_costs_states_plus_rows():
     counts = np.random.default_rng(4).poisson(np.repeat([3.0, 2.5], 10_000))
     model = change_point(np.arange(20_000), counts)
-    assert operations([summed(model).reduced.log_joint], once=True) < 100 * 20_000
+    assert ir.operations([summed(model).reduced.log_joint], once=True) < 100 * 20_000
     plan = make_plan(model.structure)
     assert plan.reduced.log_joint.value == pytest.approx(special.logsumexp(change_point_weights(counts)[0]))
 

@@ -16,15 +16,13 @@ from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model import Parameter, Space, Structure
 from conjugo.model.space import split_columns
+from conjugo.numerics import cost
 from conjugo.numerics.dependence import Blocks, split_sum
 from conjugo.reduce.discrete.collapsing import collapse
-from conjugo.reduce.discrete.elimination import checked_density, is_whole, operations, value_count
+from conjugo.reduce.discrete.elimination import checked_density, is_whole, value_count
 from conjugo.reduce.discrete.spikes import has_points
 
 _FEW_VALUES = 12  # a slice step takes about half as many evaluations, and moves less freely
-_QUICK_ENUMERATION = 300_000  # operations
-_CALL_OPERATIONS = 200  # the cost of an evaluation that does nothing
-_SLICE_EVALUATIONS = 8
 _MOST_REPAIRS = 1000  # evaluations
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal")
 
@@ -103,7 +101,7 @@ class Unknowns:
         """About how much arithmetic it takes to update everything once."""
         return sum(
             _pass_operations(blocks)
-            * (value_count(blocks.symbol) if _enumerated(blocks) else _SLICE_EVALUATIONS)
+            * (value_count(blocks.symbol) if _enumerated(blocks) else cost.SLICE_EVALUATIONS)
             for blocks in self._collapsed[0]
         )
 
@@ -204,12 +202,12 @@ def _may_be_tied(blocks: Blocks) -> bool:
 
 
 def _pass_operations(blocks: Blocks) -> float:
-    return blocks.length * (operations(blocks.pieces) + _CALL_OPERATIONS)
+    return blocks.length * (ir.operations(blocks.pieces) + cost.CALL)
 
 
 def _enumerated(blocks: Blocks) -> bool:
     values = value_count(blocks.symbol)
-    return values <= _FEW_VALUES or values * _pass_operations(blocks) <= _QUICK_ENUMERATION
+    return values <= _FEW_VALUES or cost.enumerating_pays(values, _pass_operations(blocks))
 
 
 def prior_draw(

@@ -25,7 +25,6 @@ from conjugo.inference.survey.tied_counts import tied_counts
 from conjugo.ir import Array
 from conjugo.numerics import cost
 from conjugo.reduce import Plan, make_plan
-from conjugo.reduce.discrete.elimination import operations
 from conjugo.reduce.discrete.steps import SummedOut, check_room
 from conjugo.results import Sample
 from conjugo.results.findings import Finding, Remedy
@@ -250,7 +249,7 @@ def _by_sweeps(survey: Survey, options: Options) -> Strategy:
     def work(run: Run) -> float:
         sweeps = len(run.positions) * (run.positions.shape[1] + run.warmup)
         return sweeps * unknowns.sweep_operations + run.gradient_evaluations * (
-            operations([density]) + cost.LEAPFROG
+            ir.operations([density]) + cost.LEAPFROG
         )
 
     others: Alternatives = {Remedy.OTHER_COORDINATES: partial(_other_coordinates, plan, options)}

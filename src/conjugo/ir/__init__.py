@@ -64,7 +64,7 @@ from conjugo.ir.elementwise import (
     where,
     xlogy,
 )
-from conjugo.ir.evaluation import apply_operation, evaluate, evaluate_draws, fold
+from conjugo.ir.evaluation import apply_operation, evaluate, evaluate_draws, fold, operations
 from conjugo.ir.expr import (
     OPERATIONS,
     Array,

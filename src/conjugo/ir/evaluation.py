@@ -4,7 +4,7 @@ Every value here has a leading batch axis, of length 1 where it does not vary be
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -111,3 +111,10 @@ def evaluate_draws(outputs: Sequence[Expr], draws: Mapping[str, Any], count: int
 def fold(expr: Expr) -> Expr:
     """A constant in place of an expression with no variables; any other expression as it is."""
     return constant(expr.value) if is_fixed(expr) and expr.op != "constant" else expr
+
+
+def operations(outputs: Iterable[Expr], *, once: bool = False) -> int:
+    """About how much arithmetic an evaluation takes. With `once`, that on data alone counts too."""
+    nodes = walk(outputs, stop=None if once else is_fixed)
+    computed = (expr for expr in nodes if expr.args and (once or expr.variables))
+    return sum(expr.size * expr.operation.cost(expr) for expr in computed)

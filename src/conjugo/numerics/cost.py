@@ -6,11 +6,19 @@ The clock plays no part, so a seed makes the same choices on every machine.
 CALL = 300  # a call of a compiled density that does nothing
 LEAPFROG = 1000  # a step of NUTS, beyond its gradient
 PYTHON_STEP = 1e6  # a few NumPy calls, or one call into native code with its arguments
+VARIATE = 100  # one random draw
+ROW = 30  # a row's part in a gradient, where there is no graph to count
+NESTED_ROW = 1000  # the same, where an evaluation has an inner maximisation
 ROUND_TRIP = 3e6  # one chain's part in a trip to a cluster
 
 MOMENT = 2e9  # what nobody waits for
 FEW_SECONDS = 1e10
 MINUTE = 2e11
+
+SINGLE_SUM = 3e8  # over discrete unknowns, where nothing is left to sample
+EXACT_TABLE = 2e8  # for one exact distribution of them
+QUADRATURE_ROWS = 2e8  # a rule's points times the rows, in one evaluation of a marginal likelihood
+SLICE_EVALUATIONS = 8  # in one slice step
 
 _GRID_EVALUATIONS = 6000
 _MOST_GRID_DRAWS = 1_000_000
@@ -48,3 +56,40 @@ def affordable_climbs(work: float) -> float:
 def repair_budget(first_run: float) -> float:
     """Thirty quick first runs, ten that take up to a minute, and in any case two."""
     return max(FEW_SECONDS, min(30 * first_run, MINUTE), min(10 * first_run, 10 * MINUTE), 2 * first_run)
+
+
+def factorising_pays(work: float, dense_entries: float, gathered_entries: float = 0) -> bool:
+    """Whether to integrate out normal effects at this work a gradient, given the entries of their design.
+
+    Sampling a hierarchy takes some 30 times more gradients for each effective draw than sampling its scales,
+    and a gathered entry takes as long as some 15 operations on a dense matrix.
+    """
+    return work <= max(4e6, 30 * dense_entries + 500 * gathered_entries)
+
+
+def sum_budget(gradient: float, *, thorough: bool) -> float:
+    """For a sum over a discrete unknown: little work, or not many times that of the `gradient` before.
+
+    Updating the unknown in turn with the others would cost less a draw, but mix more slowly.
+    """
+    return max(200_000, 64 * gradient) * (25 if thorough else 1)
+
+
+def joint_draw_budget(density: float) -> float:
+    """For a sum that lets linked discrete unknowns be drawn together in each sweep."""
+    return max(5000, 16 * density)
+
+
+def enumerating_pays(values: float, evaluation: float) -> bool:
+    """Whether trying every value of a discrete unknown is quick enough to prefer to a slice step."""
+    return values * evaluation <= 300_000
+
+
+def bridge_proposals(work: float, dimension: int) -> float:
+    """How many take a few seconds. Each coordinate is drawn and warped, and then rotated."""
+    return 2 * MOMENT / (work + dimension * (60 + min(dimension, 1500) / 8))
+
+
+def fresh_draws(work: float, dimension: int, steps: float) -> float:
+    """How many more NUTS draws of so many `steps`, with their warm-up, a bridge may ask for."""
+    return 2 * FEW_SECONDS / (3 * steps * (work + 10 * dimension))

@@ -36,7 +36,6 @@ _PROBES = 32
 _MOST_CENTRED = 60  # gradients; a longer climb in the scales is on its way down a funnel
 # Limits on the variance of log(posterior / normal fit) under that fit, which grows with each dimension.
 _CLOSE, _CLOSE_EACH, _USELESS = 0.5, 0.01, 1e3
-_ROW_WORK = 30
 _UNSCANNED = (
     "{} may have narrow modes, and partitioned rows are not searched for them. Fit a sample of the rows "
     "first, such as frame.sample(frac=0.01).compute(), to see where they lie."
@@ -112,7 +111,7 @@ def _strategy(plan: Plan, fit: _LaplaceFit, options: Options, words: str) -> Str
     rows.team.stopped = target.stopped
     usual = engine_settings(options) | _from_laplace(model, fit, options)
     usual["independent"] = options.rewrites
-    work = cost.ROUND_TRIP + _ROW_WORK * sum(term.inputs[-1].size for term in row_terms(model))
+    work = cost.ROUND_TRIP + cost.ROW * sum(term.inputs[-1].size for term in row_terms(model))
 
     def run(**settings: Any) -> Run:
         try:

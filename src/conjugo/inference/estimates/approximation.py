@@ -17,6 +17,7 @@ from conjugo.inference.estimates.nested import NestedLaplace
 from conjugo.inference.estimates.sampled_error import InnerChain
 from conjugo.inference.estimates.search import Mode
 from conjugo.ir import Array
+from conjugo.numerics import cost
 from conjugo.numerics.optimiser import Function, Optimum
 
 Search = Callable[[Function], Mode]
@@ -30,7 +31,7 @@ _PROBE, _TRUSTED = 0.5, 3.0  # standard errors: for a correction's curvature, an
 _MOST_CORRECTIONS = 4
 _FIRST_NODES = {1: 25, 2: 11, 3: 7}  # of method="quadrature", by the number of effects in a group
 _NODES_FOR_MODES = 567
-_MOST_POINTS, _MOST_WORK = 10_000, 2e8  # of a rule, and that times the rows
+_MOST_POINTS = 10_000  # of a rule
 _MOST_NODES = {1: 189, 2: 25, 3: 11}  # in a search, unless there are several modes
 _FIRST_LOOK = 128  # evaluations
 
@@ -124,7 +125,7 @@ class Approximation:
 
     def _affordable(self, nodes: int) -> bool:
         points = nodes**self.nested.groups.axes
-        return points <= _MOST_POINTS and points * self.nested.curvature.rows <= _MOST_WORK
+        return points <= _MOST_POINTS and points * self.nested.curvature.rows <= cost.QUADRATURE_ROWS
 
     def _finer(self) -> int:
         """About three times as many points, and enough to resolve distant modes if there are any."""

@@ -9,15 +9,14 @@ from conjugo.engines.population import MOST_DIMENSIONS
 from conjugo.inference.evidence.proposals import Proposal, fit_mixture, fit_proposal
 from conjugo.inference.evidence.target import EvidenceDensity
 from conjugo.ir import Array
+from conjugo.numerics import cost
 from conjugo.numerics.mixture import StudentMixture
 from conjugo.numerics.modes import Mode
 from conjugo.results.convergence import convergence
 
 AIM = 0.004  # the error at which no more proposals are drawn
-BUDGET = 4e9  # operations, which take a few seconds
 _FIRST_PROPOSALS, _LEAST_PROPOSALS, _MOST_PROPOSALS = 8000, 1000, 1 << 20
 _BLOCK = 1 << 18  # numbers
-_COORDINATE_OPERATIONS = 60  # to draw and warp one coordinate
 
 
 def mean_error(series: Array) -> float:
@@ -76,8 +75,9 @@ def bridge(
     a proposal that has seen a draw overrates it.
     """
     size = target.dimension
-    cost = target.operations + size * (_COORDINATE_OPERATIONS + min(size, 1500) / 8)
-    affordable = int(np.clip(BUDGET / cost, _LEAST_PROPOSALS, _MOST_PROPOSALS))
+    affordable = int(
+        np.clip(cost.bridge_proposals(target.operations, size), _LEAST_PROPOSALS, _MOST_PROPOSALS)
+    )
     first, second = np.array_split(draws, 2, axis=1)
     first, second = first.reshape(-1, size), second[:, :: 1 + second[:, :, 0].size // (affordable + 1)]
     with np.errstate(all="ignore"):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from conjugo.errors import ConjugoError
-from conjugo.inference.evidence.bridge import BUDGET, bridge
+from conjugo.inference.evidence.bridge import bridge
 from conjugo.inference.evidence.relabelling import Region, one_numbering
 from conjugo.inference.evidence.result import Evidence
 from conjugo.inference.evidence.target import EvidenceDensity
@@ -13,6 +13,7 @@ from conjugo.inference.fitting import fit_plan
 from conjugo.inference.options import Options
 from conjugo.inference.survey.rivals import unreached, unvisited_mode
 from conjugo.ir import Array
+from conjugo.numerics import cost
 from conjugo.reduce import Plan
 from conjugo.results import Diagnostics, Posterior
 from conjugo.results.convergence import convergence
@@ -111,8 +112,8 @@ def _estimate(
 def _affordable_draws(posterior: Posterior, target: EvidenceDensity) -> int:
     """How many draws a chain can make afresh in a few seconds."""
     steps = float(np.mean(posterior.sample.stats.get("n_steps", 15)))
-    each = 3 * steps * (target.operations + 10 * target.dimension)
-    return int(min(5 * BUDGET / each, _MOST_NUMBERS / target.dimension, 40_000) / 4)
+    affordable = cost.fresh_draws(target.operations, target.dimension, steps)
+    return int(min(affordable, _MOST_NUMBERS / target.dimension, 40_000) / 4)
 
 
 def by_bridge(

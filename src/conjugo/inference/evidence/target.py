@@ -15,7 +15,6 @@ from conjugo.ir import Array
 from conjugo.numerics import cost
 from conjugo.numerics.density import Density
 from conjugo.reduce import Plan
-from conjugo.reduce.discrete.elimination import operations
 
 
 class EvidenceDensity:
@@ -30,7 +29,7 @@ class EvidenceDensity:
         self.space, symbols = self.unknowns.space, self.unknowns.symbols
         self.smooth = not symbols
         self.dimension = self.space.dimension + sum(symbol.size for symbol in symbols)
-        self.operations = operations([self.unknowns.log_density]) + cost.CALL
+        self.operations = ir.operations([self.unknowns.log_density]) + cost.CALL
         self._instance = Program([*self.space.free, *symbols], self.unknowns.log_density).instance()
         limits = [(symbol.attr.low, symbol.attr.high) for symbol in symbols for _ in range(symbol.size)]
         self._limits = np.reshape(limits, (-1, 2)).T

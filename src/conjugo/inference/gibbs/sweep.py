@@ -17,12 +17,9 @@ from conjugo.ir import Array, Expr
 from conjugo.model import Factor, Parameter, Structure
 from conjugo.model.space import split_columns
 from conjugo.model.structure import total
+from conjugo.numerics import cost
 from conjugo.numerics.dependence import Blocks, split_sum
-from conjugo.reduce.discrete.elimination import is_whole, operations
-
-_VARIATE_OPERATIONS = 100
-_CALL_OPERATIONS = 200
-_SLICE_EVALUATIONS = 8
+from conjugo.reduce.discrete.elimination import is_whole
 
 
 def limit_terms(parameter: Parameter) -> list[Factor]:
@@ -91,15 +88,15 @@ class Scheme:
         """An action's stage, and about how much arithmetic it takes."""
         offset, size = self._offsets[action.targets[0]], sum(target.size for target in action.targets)
         if action.kind == Kind.NOISE:
-            return Stage(action.kind, offset, size), size * _VARIATE_OPERATIONS
+            return Stage(action.kind, offset, size), size * cost.VARIATE
         if action.kind == Kind.SLICE:
             blocks = self._blocks(action.targets[0])
-            outputs, length, calls = [blocks.totals()], blocks.length, blocks.length * _SLICE_EVALUATIONS
+            outputs, length, calls = [blocks.totals()], blocks.length, blocks.length * cost.SLICE_EVALUATIONS
         else:
             outputs, length, calls = ir.substitute(action.arguments, self._values), action.length, 1
         program = Program(self._symbols, ir.constant(0), outputs)
-        cost = calls * (operations(outputs) + _CALL_OPERATIONS) + size * _VARIATE_OPERATIONS
-        return Stage(action.kind, offset, size // length, length, program), cost
+        work = calls * (ir.operations(outputs) + cost.CALL) + size * cost.VARIATE
+        return Stage(action.kind, offset, size // length, length, program), work
 
     @cached_property
     def _compiled(self) -> list[tuple[Stage, float, list[str]]]:
@@ -121,7 +118,7 @@ class Scheme:
 
     @property
     def operations(self) -> float:
-        return sum(cost for _, cost, _ in self._compiled)
+        return sum(work for _, work, _ in self._compiled)
 
     def states(self, draws: Mapping[str, Array], count: int) -> Array:
         """A row of state for each draw of the variables."""

@@ -11,7 +11,6 @@ from conjugo import ir
 from conjugo.codegen import Program, compile_density
 from conjugo.codegen.program import Instance
 from conjugo.inference.discrete import Unknowns
-from conjugo.inference.implied_bounds import with_implied_bounds
 from conjugo.inference.survey.geometry import Geometry, geometry_of
 from conjugo.inference.survey.rivals import Lines
 from conjugo.inference.survey.search import FEW_DIMENSIONS, Search, find_modes
@@ -31,7 +30,7 @@ from conjugo.numerics.density import LARGEST_DENSE, Density
 from conjugo.numerics.lattice import lattice_modes
 from conjugo.numerics.modes import Mode, of_weight, spread_over
 from conjugo.reduce import Plan, make_plan
-from conjugo.reduce.discrete.elimination import operations
+from conjugo.reduce.implied_bounds import with_implied_bounds
 
 _NUDGE = 1e-5
 _MOST_SCALES = 10
@@ -167,7 +166,7 @@ def suited_to_curves(plan: Plan, geometry: Geometry) -> Plan:
     """
     model, kept = plan.model, set[str]()
     if geometry.curves and has_few_unknowns(model):
-        costs = [operations([one.log_joint]) for one in (plan.reduced, plan.compact)]
+        costs = [ir.operations([one.log_joint]) for one in (plan.reduced, plan.compact)]
         kept = set() if cost.integrating_pays(*costs) else set(model.parameters)
     moved = {name for step in plan.steps if not step.removes for name in step.names}
     kept |= {

@@ -13,12 +13,11 @@ from conjugo.distributions.finite import Anywhere
 from conjugo.ir import Expr
 from conjugo.model import Factor, Parameter, Structure
 from conjugo.model.draft import Draft
+from conjugo.numerics import cost
 from conjugo.numerics.dependence import Blocks, split_sum
-from conjugo.reduce.discrete.elimination import DeclinedError, blocks_in, eliminate, operations
+from conjugo.reduce.discrete.elimination import DeclinedError, blocks_in, eliminate
 from conjugo.reduce.discrete.rules import check_affordable, elimination_order, exchange, surroundings
 
-_FEW_OPERATIONS = 5000
-_LARGEST_GROWTH = 16
 _MOST_NODES = 1000  # in a sum, which is compiled again for each variable that it involves
 
 
@@ -47,7 +46,7 @@ def collapse(density: Expr, blocks: Sequence[Blocks], few: Sequence[str]) -> tup
     if not waiting:
         return list(blocks), []
     model, summed = Draft(_model_of(density, [one.symbol for one in blocks])), {}
-    budget = max(_FEW_OPERATIONS, _LARGEST_GROWTH * operations([density]))
+    budget = cost.joint_draw_budget(ir.operations([density]))
     for name in elimination_order(model, waiting):
         part = surroundings(model, name)
         own = blocks_in(part, name)[0]

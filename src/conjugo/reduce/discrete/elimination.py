@@ -58,15 +58,6 @@ def replaced(structure: Structure, name: str, value: Expr, parts: Iterable[Param
     )
 
 
-def operations(outputs: Iterable[Expr], *, once: bool = False) -> int:
-    """About how much arithmetic an evaluation takes. With `once`, that on data alone counts too."""
-    total = 0
-    for expr in ir.walk(outputs, stop=None if once else ir.is_fixed):
-        if expr.args and (once or expr.variables):
-            total += expr.size * expr.operation.cost(expr)
-    return total
-
-
 def block_states(symbol: Expr, length: int) -> Array:
     """Every state of a block of `length` elements, one to a row, with the last element changing fastest."""
     base = int(value_count(symbol))

@@ -4,16 +4,17 @@ import heapq
 import math
 from collections.abc import Iterable, Iterator
 
+from conjugo import ir
 from conjugo.model import Parameter, Structure
 from conjugo.model.draft import Draft
 from conjugo.model.structure import variables_of
+from conjugo.numerics import cost
 from conjugo.reduce.discrete.elimination import (
     DeclinedError,
     Elimination,
     blocks_in,
     eliminate,
     is_whole,
-    operations,
     value_count,
 )
 from conjugo.reduce.discrete.spikes import split_spikes
@@ -23,12 +24,6 @@ from conjugo.reduce.gaussian import integrate_gaussian
 from conjugo.reduce.integration import integrate_rest
 from conjugo.reduce.plan import Reduction
 
-# A sum is kept if a gradient then takes few operations, or not many times what it took before. Updating the
-# variable in turn with the others would cost less per draw, but mix more slowly.
-_FEW_OPERATIONS = 200_000
-_LARGEST_GROWTH = 64
-_THOROUGH_FACTOR = 25
-_OPERATIONS_ONCE = 3e8  # where nothing is left to sample, the sum is done only once
 _MANY_BLOCKS = 16
 
 
@@ -85,7 +80,7 @@ def exchange(model: Draft, before: Structure, after: Structure) -> None:
 
 
 def check_affordable(before: Structure, done: Elimination, budget: float, once: bool) -> None:
-    if operations([done.marginal], once=once) > budget:
+    if ir.operations([done.marginal], once=once) > budget:
         raise DeclinedError(f"summing over its {len(done.states):,} states would be slower than sampling it")
     for other in sorted(done.marginal.variables & before.parameters.keys()):
         if _has_many_elements(before.parameters[other]):
@@ -138,14 +133,12 @@ def sum_out(work: Reduction) -> None:
     if not names:
         return
     if len(names) == len(work.structure.parameters):
-        smaller, done, reasons = _eliminate_all(work.structure, names, _OPERATIONS_ONCE, once=True)
+        smaller, done, reasons = _eliminate_all(work.structure, names, cost.SINGLE_SUM, once=True)
         if not reasons:
             _record(work, smaller, done)
             return
-    budget = max(_FEW_OPERATIONS, _LARGEST_GROWTH * operations([work.structure.log_joint]))
-    smaller, done, reasons = _eliminate_all(
-        work.structure, names, budget * (_THOROUGH_FACTOR if work.thorough else 1)
-    )
+    budget = cost.sum_budget(ir.operations([work.structure.log_joint]), thorough=work.thorough)
+    smaller, done, reasons = _eliminate_all(work.structure, names, budget)
     _record(work, smaller, done)
     for name, reason in reasons.items():
         work.decline(name, reason)

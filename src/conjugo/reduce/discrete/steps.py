@@ -14,19 +14,18 @@ from conjugo.distributions.finite import Anywhere, Averaged, Finite
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model import Factor, Parameter, Structure
+from conjugo.numerics import cost
 from conjugo.reduce.discrete.elimination import (
     MOST_STATES,
     Elimination,
     block_states,
     eliminate,
-    operations,
     value_count,
 )
 from conjugo.reduce.plan import Plan, Step
 
 _CHUNK_ELEMENTS = 2**21
 _MOST_DRAWN = 2**29  # 4 GB
-_MOST_OPERATIONS = 2e8  # for one exact distribution
 _MANY_STATES = 1000
 _NEGLIGIBLE = 1e-30  # of the largest weight, among many states
 
@@ -157,14 +156,14 @@ class SummedOut(Step):
             return None
         log_count = sum(step.symbol.size * math.log(value_count(step.symbol)) for step in steps)
         density = sum((step.log_density for step in steps), ir.constant(0))
-        if log_count > math.log(min(MOST_STATES, _MOST_OPERATIONS / operations([density]))):
+        if log_count > math.log(min(MOST_STATES, cost.EXACT_TABLE / ir.operations([density]))):
             return None
         lists = [block_states(s.symbol, s.symbol.size).reshape(-1, *s.symbol.shape) for s in steps]
         grid = np.indices([len(states) for states in lists]).reshape(len(lists), -1)
         values = {step.names[0]: states[at] for step, states, at in zip(steps, lists, grid, strict=True)}
         weights = np.nan_to_num(np.exp(ir.evaluate_draws([density], values, grid.shape[1])[0]))
         kept = weights > (_NEGLIGIBLE * weights.max() if len(weights) > _MANY_STATES else 0)
-        if not 0 < kept.sum() * (1 + operations(outputs)) <= _MOST_OPERATIONS:
+        if not 0 < kept.sum() * (1 + ir.operations(outputs)) <= cost.EXACT_TABLE:
             return None
         return weights[kept] / weights[kept].sum(), {name: rows[kept] for name, rows in values.items()}
 

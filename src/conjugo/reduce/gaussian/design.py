@@ -13,7 +13,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import LogNormal, Normal
 from conjugo.ir import Array, Expr
-from conjugo.model import Observation
+from conjugo.model import Observation, Parameter
 from conjugo.reduce.gaussian.linear import MOST_ENTRIES, ONE, Linearisation, Term, TooLarge, effects_form
 from conjugo.reduce.scales import split_scale
 
@@ -41,6 +41,12 @@ def is_normal(observation: Observation) -> bool:
     """Whether the response, or its logarithm, is normal and seen in full."""
     censored = observation.censored is not None and observation.censored.value.any()
     return type(observation.distribution) in (Normal, LogNormal) and not censored
+
+
+def scale_of(term: Observation | Parameter) -> Expr:
+    """The sd, or the Cholesky factor, of a normal or log-normal term."""
+    _, scale = term.distribution.terms.values()
+    return scale
 
 
 def rows_of(

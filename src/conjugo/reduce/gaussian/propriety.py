@@ -8,6 +8,7 @@ from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.model import Parameter
 from conjugo.model.draft import Draft
+from conjugo.reduce.gaussian.design import scale_of
 from conjugo.reduce.gaussian.latents import Latents
 from conjugo.reduce.gaussian.selection import GaussianBlock
 
@@ -28,7 +29,7 @@ def check_group_scales(
     The prior of their scale must therefore have finite mass at that end.
     """
     inside = {*block.parameters, *block.observations}
-    noises = [list(one.distribution.terms.values())[1] for one in block.observations]
+    noises = [scale_of(one) for one in block.observations]
     used = frozenset().union(*(mean.variables for mean in means))
     for name in sorted(name for name in used if name in structure.parameters):
         parameter = structure.parameters[name]

@@ -10,7 +10,7 @@ from conjugo import ir
 from conjugo.distributions import MultivariateNormal, Normal
 from conjugo.ir import Array, Expr
 from conjugo.model import Factor, Observation
-from conjugo.reduce.gaussian.design import is_normal
+from conjugo.reduce.gaussian.design import is_normal, scale_of
 from conjugo.reduce.gaussian.linear import ONE
 from conjugo.reduce.scales import exponent_of, split_power, split_scale
 
@@ -145,7 +145,7 @@ def recast(observation: Observation) -> Pieces | None:
         return _whitened(observation)
     if not is_normal(observation):
         return None
-    scale = list(observation.distribution.terms.values())[1]
+    scale = scale_of(observation)
     # Discrete unknowns are better summed out row by row.
     discrete = any(ir.leaves([scale])[name].attr.integer for name in scale.variables)
     return None if discrete or split_scale(scale) else _split(observation)

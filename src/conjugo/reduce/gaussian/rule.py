@@ -8,7 +8,8 @@ from conjugo.distributions import Normal
 from conjugo.model import Factor, Observation, Parameter
 from conjugo.model.draft import Draft
 from conjugo.model.structure import variables_of
-from conjugo.reduce.gaussian.design import rows_of
+from conjugo.numerics import cost
+from conjugo.reduce.gaussian.design import rows_of, scale_of
 from conjugo.reduce.gaussian.latents import Latents
 from conjugo.reduce.gaussian.linear import Linearisation, TooLarge
 from conjugo.reduce.gaussian.propriety import check_group_scales
@@ -20,10 +21,6 @@ from conjugo.reduce.plan import Reduction
 from conjugo.reduce.scales import at_one, degree, is_positive_scalar
 
 LARGEST_DENSE = 4000
-# Sampling a hierarchy takes some 30 times more gradients for each effective draw than sampling its scales,
-# and a gathered entry of a design takes as long as some 15 operations on a dense matrix.
-_PER_DENSE_ENTRY, _PER_GATHERED_ENTRY = 30, 500
-_ALWAYS_AFFORDABLE = 4e6
 
 
 class Declined(Exception):
@@ -34,7 +31,7 @@ def _common_scale(
     block: GaussianBlock, latents: Latents, means: list[ir.Expr], structure: Draft
 ) -> CommonScale | None:
     """The one unknown, if there is one, of which every sd in the block is the same power."""
-    scales = [list(observation.distribution.terms.values())[1] for observation in block.observations]
+    scales = [scale_of(observation) for observation in block.observations]
     others = (
         frozenset().union(*(expr.variables for expr in (*means, *scales, *latents.values.values())))
         - latents.names
@@ -58,7 +55,7 @@ def _system(
 ) -> System:
     sets, forms = [], Linearisation()  # shared, as each mean of a recurrence builds on the last
     for observation, mean in zip(block.observations, means, strict=True):
-        scale = list(observation.distribution.terms.values())[1]
+        scale = scale_of(observation)
         terms = at_one([mean, scale], common.symbol) if common else [mean, scale]
         if (rows := rows_of(observation, terms[0], terms[1], forms)) is None:
             raise Declined(
@@ -78,12 +75,10 @@ def _check_cost(system: System, repeated: bool) -> None:
     slots, sds = system.layout.slots, len(system.by_scale)
     if slots * sds > 12 or (repeated and slots and sds > MOST_GROUPED_SDS):
         raise Declined(f"its groups meet {sds} unknown sds, so sampling it is quicker than integrating it")
-    sampling = sum(
-        len(rows.y) * term.width * (_PER_GATHERED_ENTRY if term.columns.shape[1] > 1 else _PER_DENSE_ENTRY)
-        for rows in system.effects.sets
-        for term in rows.terms
-    )
-    if repeated and system.operations > max(_ALWAYS_AFFORDABLE, sampling):
+    terms = [(len(rows.y) * term.width, term) for rows in system.effects.sets for term in rows.terms]
+    dense = sum(entries for entries, term in terms if term.columns.shape[1] <= 1)
+    gathered = sum(entries for entries, term in terms if term.columns.shape[1] > 1)
+    if repeated and not cost.factorising_pays(system.operations, dense, gathered):
         raise _too_many_linked(system.layout.columns)
 
 
@@ -94,12 +89,10 @@ def _check_cost_of_scalars(block: GaussianBlock) -> None:
         return
     read = frozenset().union(*map(variables_of, block.observations))
     terms: list[Parameter | Observation] = [one for one in block.parameters if one.name in read]
-    distributions = [term.distribution for term in terms + block.observations if term.distribution.proper]
-    repeated = (
-        len({list(one.terms.values())[1].variables for one in distributions}) > 1
-    )  # no scale is common to all
-    sampling = _PER_DENSE_ENTRY * size * sum(observation.value.size for observation in block.observations)
-    if repeated and 3 * size**3 > max(_ALWAYS_AFFORDABLE, sampling):
+    sources = {scale_of(term).variables for term in terms + block.observations if term.distribution.proper}
+    repeated = len(sources) > 1  # no scale is common to all
+    entries = size * sum(observation.value.size for observation in block.observations)
+    if repeated and not cost.factorising_pays(3 * size**3, entries):
         raise _too_many_linked(size)
 
 
