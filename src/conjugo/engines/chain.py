@@ -1,6 +1,5 @@
 """One chain's flat state, and the calls into native code that advance it."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,12 +8,12 @@ import numpy as np
 from conjugo.engines.jumps import Jumps
 from conjugo.engines.kernels import layout as at
 from conjugo.engines.metric import Metric, diagonal
+from conjugo.engines.threads import Turns
 from conjugo.native import load_library
 from conjugo.numerics.density import Density
 from conjugo.numerics.targets import Between, Instance
 
 METHODS = {"nuts": at.NUTS, "hmc": at.HMC, "metropolis": at.METROPOLIS}
-SHORT_TURN_SECONDS, LONG_TURN_SECONDS = 0.01, 0.5
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ class Chain:
         self.warm = False
         self.normal = False  # whether the target looked nearly normal at the start
         self.window = -1  # which window of the warm-up is under way
-        self._turn = 2
+        self._turns = Turns()
 
     @property
     def position(self) -> np.ndarray:
@@ -124,13 +123,8 @@ class Chain:
         self.density.check()
 
     def draw_in_turns(self, rows: int) -> Iterator[None]:
-        """Yield between draws, so that chains sharing a thread stay level. The clock only sizes the turns."""
+        """Yield between draws, so that chains sharing a thread stay level."""
         while self.rows < rows:
-            started, goal = time.perf_counter(), self.rows + self._turn
-            self.draw_until(min(rows, goal))
-            elapsed = time.perf_counter() - started
-            if elapsed > LONG_TURN_SECONDS:
-                self._turn = max(1, self._turn // 4)
-            elif elapsed < SHORT_TURN_SECONDS and goal <= rows:
-                self._turn *= 8
+            with self._turns.take(rows - self.rows) as count:
+                self.draw_until(self.rows + count)
             yield

@@ -4,9 +4,10 @@ import contextvars
 import os
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 
@@ -14,7 +15,25 @@ from conjugo.native import inherited_blas_limit
 from conjugo.numerics.targets import StoppedError
 
 QUIET_SECONDS = 1.0
+_SHORT_TURN, _LONG_TURN = 0.01, 0.5  # seconds
 Status = Callable[[], tuple[str, int, int]]  # a description, the work done and the work in all
+
+
+class Turns:
+    """How many draws a chain makes before it gives way. The clock sizes turns, and never changes a draw."""
+
+    def __init__(self) -> None:
+        self._draws = 2
+
+    @contextmanager
+    def take(self, most: int) -> Iterator[int]:
+        started = time.perf_counter()
+        yield min(self._draws, most)
+        elapsed = time.perf_counter() - started
+        if elapsed > _LONG_TURN:
+            self._draws = max(1, self._draws // 4)
+        elif elapsed < _SHORT_TURN and self._draws <= most:
+            self._draws *= 8
 
 
 def available_cores() -> int:

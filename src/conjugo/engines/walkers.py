@@ -1,16 +1,13 @@
 """Running chains that make their own moves: native Gibbs sweeps, or a function written in Python."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import Protocol
 
 import numpy as np
 
-from conjugo.engines.threads import run_in_turns
+from conjugo.engines.threads import Turns, run_in_turns
 from conjugo.native import one_blas_thread
-
-_SHORT_TURN_SECONDS = 0.01
 
 
 class Walker(Protocol):
@@ -39,7 +36,7 @@ class PythonWalker:
 
 
 class Walk:
-    """Chains that take turns on threads. The clock only sizes the turns, so it never changes a draw."""
+    """Chains that take turns on threads."""
 
     def __init__(self, walkers: Sequence[Walker], threads: int, progress: bool | None) -> None:
         self.walkers, self.threads, self.progress = walkers, threads, progress
@@ -49,13 +46,11 @@ class Walk:
         stop = np.zeros(1, np.int64)
 
         def job(chain: int) -> Iterator[None]:
-            turn = 4
+            turns = Turns()
             while done[chain] < total and not stop[0]:
-                started, first = time.perf_counter(), done[chain] % rows.shape[1]
-                room = rows[chain, first : first + min(turn, total - done[chain])]
-                done[chain] += self.walkers[chain].advance(room, spacing, stop)
-                if time.perf_counter() - started < _SHORT_TURN_SECONDS:
-                    turn *= 8
+                first = done[chain] % rows.shape[1]
+                with turns.take(min(total - done[chain], rows.shape[1] - first)) as count:
+                    done[chain] += self.walkers[chain].advance(rows[chain, first:][:count], spacing, stop)
                 yield
 
         jobs = [job(chain) for chain in range(len(done))]
