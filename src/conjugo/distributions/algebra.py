@@ -61,6 +61,19 @@ def log_choose(n: Expr, k: Expr) -> Expr:
     return ir.log_rising(n - fewer + 1, fewer) - ir.lgamma(fewer + 1)
 
 
+def rescaled(standard: Expr, scale: Expr, event_ndim: int) -> Expr:
+    """A standard variable times its scale, which for a vector is a Cholesky factor."""
+    if not event_ndim:
+        return scale * standard
+    factor = ir.fold(scale * np.tri(scale.shape[-1]))
+    return standard @ factor.T if factor.ndim == 2 else (factor @ standard[..., None])[..., 0]
+
+
+def standardised(gap: Expr, scale: Expr, event_ndim: int) -> Expr:
+    """The inverse of `rescaled`."""
+    return ir.solve_triangular(scale, gap[..., None])[..., 0] if event_ndim else gap / scale
+
+
 def pick(table: Expr, category: Expr) -> Expr:
     """The entry of each row of `table` at `category`. A category out of range gives some other entry."""
     size, known = table.shape[-1], ir.bounds(category)

@@ -3,15 +3,14 @@
 Writing a density as Stirling errors and deviances leaves no large terms to cancel.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 
+from conjugo.distributions.algebra import HALF_LOG_TWO_PI
 from conjugo.ir import Array
 from conjugo.ir.special import stirling_error
 
-_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 _SERIES = [2 / k for k in range(19, 1, -2)]
 
 
@@ -29,7 +28,7 @@ def _deviance(count: Any, mean: Any) -> Array:
 
 def log_poisson(count: Any, rate: Any) -> Array:
     """log(rate^count exp(-rate) / count!), for any real count of at least 0."""
-    inner = -stirling_error(count) - _deviance(count, rate) - 0.5 * np.log(count) - _HALF_LOG_TWO_PI
+    inner = -stirling_error(count) - _deviance(count, rate) - 0.5 * np.log(count) - HALF_LOG_TWO_PI
     return np.where(count == 0, -rate, inner)
 
 

@@ -19,6 +19,7 @@ from conjugo.inference.simulation import simulate, with_responses
 from conjugo.ir import Array
 from conjugo.model import Structure, element_names
 from conjugo.model.partitioned import require_rows
+from conjugo.model.space import first_draw
 from conjugo.model.structure import total
 from conjugo.results import Posterior
 from conjugo.results.calibration import LOG_LIKELIHOOD, Calibration
@@ -56,7 +57,7 @@ def simulate_and_fit(structure: Structure, options: Options, index: int) -> Outc
     generator = np.random.default_rng([options.seed, index])
     names = list(structure.parameters)
     try:
-        truth = {name: draws[0, ...] for name, draws in simulate(structure, 1, generator).items()}
+        truth = first_draw(simulate(structure, 1, generator))
         model = with_responses(structure, truth)
         posterior = fit(model, replace(options, seed=int(generator.integers(2**53)), progress=False))
     except ConjugoError as error:

@@ -15,7 +15,7 @@ from conjugo.engines.discrete import Update
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model import Parameter, Space, Structure
-from conjugo.model.space import split_columns
+from conjugo.model.space import first_draw, split_columns
 from conjugo.numerics import cost
 from conjugo.numerics.dependence import Blocks, split_sum
 from conjugo.reduce.discrete.collapsing import collapse
@@ -161,8 +161,7 @@ class Unknowns:
 
     def repair(self, position: Array, state: Array, generator: np.random.Generator) -> list[str]:
         """Change `state` in place until the density is finite, and name the variables where it is not."""
-        views = split_columns(self.space.free, position[None]) | split_columns(self.symbols, state[None])
-        point = {name: rows[0, ...] for name, rows in views.items()}
+        point = self.space.split(position) | first_draw(split_columns(self.symbols, state[None]))
         for rounds_left in reversed(range(3)):
             faulty = [at for at, faults in enumerate(ir.evaluate(self._faults, point)) if faults.any()]
             if not (faulty and rounds_left):

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from conjugo.distributions.algebra import HALF_LOG_TWO_PI
 from conjugo.errors import ConjugoError
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.irregularities import listed
@@ -45,7 +46,7 @@ def _mode(plan: Plan, seed: int) -> tuple[Objective, Optimum]:
 
 
 def _log_mass(optimum: Optimum) -> float:
-    return optimum.value + optimum.spread.log_volume + len(optimum.position) * math.log(2 * math.pi) / 2
+    return optimum.value + optimum.spread.log_volume + len(optimum.position) * HALF_LOG_TWO_PI
 
 
 def laplace_log_evidence(plan: Plan, seed: int = 0) -> float:

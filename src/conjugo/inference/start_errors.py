@@ -8,6 +8,7 @@ from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.model import Factor, Observation, Structure
 from conjugo.model.checks import first_place
+from conjugo.model.space import first_draw
 from conjugo.model.structure import Term
 from conjugo.reduce import Plan
 from conjugo.results import Posterior, Sample
@@ -59,7 +60,7 @@ def failed_start(plan: Plan, values: Mapping[str, ir.Array]) -> ConjugoError:
     posterior = Posterior(plan, Sample(1, 1, 0, values=values))
     with np.errstate(all="ignore"):
         restored = posterior.values(plan.model.parameters)
-    return start_error(plan.model, {name: draws[0] for name, draws in restored.items()})
+    return start_error(plan.model, first_draw(restored))
 
 
 def impossible_data(names: list[str], cause: ConjugoError) -> ConjugoError:

@@ -1,11 +1,10 @@
 """The log likelihood of each row, where some are censored or have missing parts."""
 
-import math
-
 import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Distribution, MultivariateNormal
+from conjugo.distributions.algebra import HALF_LOG_TWO_PI
 from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.ir import Expr
 
@@ -31,7 +30,7 @@ def _marginal_normal(distribution: Distribution, value: Expr) -> Expr:
     padded = MultivariateNormal(
         present * distribution.terms["loc"], cov=seen_covariance(distribution, present)
     )
-    return padded.log_density(present * filled(value)) + (1 - present).sum(-1) * (math.log(2 * math.pi) / 2)
+    return padded.log_density(present * filled(value)) + (1 - present).sum(-1) * HALF_LOG_TWO_PI
 
 
 def partly_missing(distribution: Distribution, numbers: ir.Array) -> np.ndarray:

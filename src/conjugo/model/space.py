@@ -20,6 +20,11 @@ def split_columns(symbols: Sequence[Expr], rows: Array) -> dict[str, Array]:
     }
 
 
+def first_draw(draws: Mapping[str, Array]) -> dict[str, Array]:
+    """As views, even of scalars."""
+    return {name: rows[0, ...] for name, rows in draws.items()}
+
+
 class Space:
     """Continuous parameters as functions of free real variables, which are flattened into one vector."""
 
@@ -62,18 +67,22 @@ class Space:
     def constrain(self, positions: Array, others: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """Draws of the parameters from rows of coordinates. `others` has draws of any further variables."""
         known = {**(others or {}), **split_columns(self.free, positions)}
-        return dict(
-            zip(
-                self.values, ir.evaluate_draws(list(self.values.values()), known, len(positions)), strict=True
-            )
-        )
+        draws = ir.evaluate_draws(list(self.values.values()), known, len(positions))
+        return dict(zip(self.values, draws, strict=True))
+
+    def split(self, position: Array) -> dict[str, Array]:
+        """The free variables at one position."""
+        return first_draw(split_columns(self.free, position[None]))
+
+    def at(self, position: Array) -> dict[str, Array]:
+        """The parameters at one position."""
+        return first_draw(self.constrain(position[None]))
+
+    @cached_property
+    def _inverses(self) -> list[Expr]:
+        return [parameter.support.unconstrain(parameter.symbol) for parameter in self.parameters]
 
     def unconstrain(self, draws: Mapping[str, Any], count: int) -> Array:
         """Rows of coordinates from draws of the parameters."""
-        free = [parameter.support.unconstrain(parameter.symbol) for parameter in self.parameters]
-        return np.hstack(
-            [
-                np.empty((count, 0)),
-                *(part.reshape(count, -1) for part in ir.evaluate_draws(free, draws, count)),
-            ]
-        )
+        parts = ir.evaluate_draws(self._inverses, draws, count)
+        return np.hstack([np.empty((count, 0)), *(part.reshape(count, -1) for part in parts)])

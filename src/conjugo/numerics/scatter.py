@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conjugo.ir import Array
-from conjugo.native import Library, load_library
 
 _BLOCK_ROWS = 512  # a block of a few columns stays in the first-level cache
 _LAPACK_BLOCK_ROWS = 16_384
 
 
-def _kernels() -> Library:
+def _kernels() -> Any:
+    from conjugo.native import load_library  # not at the top, so that an exact fit loads no compiler
+
     return load_library("conjugo.numerics.kernels.scatter")
 
 
@@ -27,12 +28,13 @@ def merge_factors(*blocks: Array) -> Array:
     return np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))
 
 
-def triangular_factor(matrix: Array, weights: Array, intercept: bool) -> Array:
+def triangular_factor(matrix: Array, weights: Array | float = 1.0, intercept: bool = False) -> Array:
     """R such that R'R holds the weighted sums of the columns' products. An intercept comes first.
 
     With one, R is the `Scatter` of a single group: sqrt(weight) * (1, means) on top of `within`.
     """
-    roots, factor = np.sqrt(weights)[:, None], np.empty((0, intercept + matrix.shape[1]))
+    roots = np.broadcast_to(np.sqrt(weights), len(matrix))[:, None]
+    factor = np.empty((0, intercept + matrix.shape[1]))
     for start in range(0, len(matrix), _LAPACK_BLOCK_ROWS):
         rows = slice(start, start + _LAPACK_BLOCK_ROWS)
         factor = merge_factors(factor, np.hstack([roots[rows, : int(intercept)], roots[rows] * matrix[rows]]))
@@ -122,7 +124,7 @@ def scatter_by_group(
 
 
 def merge_scatters(*parts: Scatter) -> Scatter:
-    """The parts' means are rows of their own. A label may occur twice in a part, spelt in two ways."""
+    """The parts' means are rows of their own. A label may occur twice in a part, written in two ways."""
     positions: dict[Hashable, int] = {}
     codes = np.array([positions.setdefault(label, len(positions)) for part in parts for label in part.labels])
     means, weights = np.vstack([part.means for part in parts]), np.concatenate([p.weights for p in parts])

@@ -117,8 +117,7 @@ def _strategy(plan: Plan, fit: _LaplaceFit, options: Options, words: str) -> Str
         try:
             return target.sample(**usual | settings)
         except StartError as error:
-            values = space.constrain(error.point[None])
-            raise start_error(model, {name: draws[0] for name, draws in values.items()}) from None
+            raise start_error(model, space.at(error.point)) from None
 
     def sample(run: Run, _jumps: object) -> Sample:
         positions = run.positions.reshape(-1, space.dimension)

@@ -1,6 +1,6 @@
 """The coordinates in which a mode is sought."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,11 @@ from conjugo.distributions import (
     MultivariateNormal,
     Normal,
     Ordered,
+    algebra,
 )
 from conjugo.distributions.real import Symmetric
-from conjugo.ir import Array, Expr
+from conjugo.ir import Expr
 from conjugo.model import Parameter, Space
-from conjugo.model.space import split_columns
 
 
 def location_and_scale(parameter: Parameter) -> tuple[Expr, Expr] | None:
@@ -50,19 +50,13 @@ class Coordinates(Space):
 
     def __init__(self, parameters: Iterable[Parameter], standardised: Collection[str] = ()) -> None:
         super().__init__(parameters)
-        self._inverses = [parameter.support.unconstrain(parameter.symbol) for parameter in self.parameters]
         moved: dict[str, Expr] = {}
         for at, (parameter, free) in enumerate(zip(self.parameters, self.free, strict=True)):
             if parameter.name in standardised and (terms := location_and_scale(parameter)):
                 location, scale = ir.substitute(self.express(*terms), moved)
-                gap = parameter.symbol - terms[0]
-                if parameter.distribution.event_ndim:
-                    factor = scale * np.tri(scale.shape[-1])
-                    step = free @ factor.T if factor.ndim == 2 else (factor @ free[..., None])[..., 0]
-                    self._inverses[at] = ir.solve_triangular(terms[1], gap[..., None])[..., 0]
-                else:
-                    step, self._inverses[at] = scale * free, gap / terms[1]
-                moved[free.attr.name] = location + step
+                joint = parameter.distribution.event_ndim
+                moved[free.attr.name] = location + algebra.rescaled(free, scale, joint)
+                self._inverses[at] = algebra.standardised(parameter.symbol - terms[0], terms[1], joint)
         *values, self.log_jacobian = ir.substitute([*self.values.values(), self.log_jacobian], moved)
         self.values = dict(zip(self.values, values, strict=True))
         pairs = list(zip(self.parameters, self.free, strict=True))
@@ -70,13 +64,6 @@ class Coordinates(Space):
         self.logs = np.concatenate(
             [np.empty(0, bool), *(_logs(one, free.shape).ravel() for one, free in pairs)]
         )
-
-    def split(self, position: Array) -> dict[str, Array]:
-        return {name: rows[0] for name, rows in split_columns(self.free, position[None]).items()}
-
-    def unconstrain(self, draws: Mapping[str, Any], count: int) -> Array:
-        parts = ir.evaluate_draws(self._inverses, draws, count)
-        return np.hstack([np.empty((count, 0)), *(part.reshape(count, -1) for part in parts)])
 
     def log_prior(self, parameter: Parameter, *, jacobian: bool) -> Expr:
         """Of a standardised parameter, from its coordinate, so that nothing cancels at a tiny scale."""

@@ -86,7 +86,7 @@ class DeltaMethod:
     @cached_property
     def point(self) -> dict[str, Array]:
         """The parameters at the end of the climb, which is short of any limit."""
-        return {name: rows[0] for name, rows in self.space.constrain(self.optimum.position[None]).items()}
+        return self.space.at(self.optimum.position)
 
     def value(self, expr: Expr) -> Array:
         return self.measure(expr).value if self.optimum.ray.any() else ir.evaluate([expr], self.point)[0]

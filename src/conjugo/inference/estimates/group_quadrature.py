@@ -10,6 +10,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.codegen import Program
 from conjugo.codegen.program import Instance
+from conjugo.distributions.algebra import HALF_LOG_TWO_PI
 from conjugo.ir import Array
 from conjugo.numerics.hessian import Curvature
 from conjugo.numerics.optimiser import Arrow
@@ -34,7 +35,7 @@ def _rule(nodes: int, axes: int) -> tuple[Array, Array]:
         steps, width = np.linspace(-math.asinh(_REACH), math.asinh(_REACH), nodes, retstep=True)
         points, logs = np.sinh(steps), np.log(width * np.cosh(steps))
     picks = np.array(list(itertools.product(range(nodes), repeat=axes)))
-    return points[picks], (logs - math.log(2 * math.pi) / 2)[picks].sum(1)
+    return points[picks], (logs - HALF_LOG_TWO_PI)[picks].sum(1)
 
 
 class GroupQuadrature:

@@ -67,7 +67,7 @@ class _Given:
 
     def __init__(self, plan: Plan, space: Coordinates, position: Array, nested: NestedLaplace | None) -> None:
         self.plan, self.position, self.nested = plan, position, nested
-        self.values = {name: rows[0] for name, rows in space.constrain(position[None]).items()}
+        self.values = space.at(position)
 
     def posterior(self, options: Options) -> Posterior:
         from conjugo.inference.fitting import fit_plan

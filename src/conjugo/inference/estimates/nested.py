@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from conjugo.distributions.algebra import HALF_LOG_TWO_PI
 from conjugo.errors import ConjugoError
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.group_quadrature import GroupQuadrature
@@ -23,7 +24,6 @@ from conjugo.numerics.optimiser import Arrow, Optimum, ascend
 from conjugo.reduce.gaussian.selection import find_blocks
 from conjugo.reduce.plan import Reduction
 
-_HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 _MOST_STEPS = 25
 _SETTLED, _ROUNDING = 1e-21, 1e-8  # squared distances to the mode, in standard deviations
 _CONTRACTION = 0.05
@@ -171,7 +171,7 @@ class NestedLaplace:
             (value, gradient), slopes = self.joint(point), -arrow.inverse_entries() / 2
         else:
             value, gradient, slopes = self.groups.integral(point, arrow, nodes)
-        value += self.size * _HALF_LOG_TWO_PI - arrow.log_root
+        value += self.size * HALF_LOG_TWO_PI - arrow.log_root
         if value > self._best and nodes == self.nodes:
             self._start, self._nearby, self._best = point[: self.size], arrow, value
         return value, self.outer_gradient(point, arrow, gradient, slopes)

@@ -71,9 +71,7 @@ def _through_derived(structure: Structure, name: str, value: Any) -> dict[str, A
         if not len(crossings):
             raise ConjugoError(f"{name} cannot be fixed at {value!r}. Choose a value inside its range.")
         ends = grid[crossings[0] : crossings[0] + 2]
-    return {
-        source: rows[0] for source, rows in space.constrain(ends[np.abs(ends).argmin()].reshape(1, 1)).items()
-    }
+    return space.at(ends[[np.abs(ends).argmin()]])
 
 
 def fixed_values(structure: Structure, fixed: Mapping[str, Any] | None) -> dict[str, Array]:

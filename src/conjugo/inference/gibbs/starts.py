@@ -11,6 +11,7 @@ from conjugo.inference.survey.discrete_starts import InfeasibleError, discrete_s
 from conjugo.inference.survey.exploring import explore
 from conjugo.ir import Array
 from conjugo.model import Space, Structure
+from conjugo.model.space import first_draw
 from conjugo.reduce import Plan
 
 
@@ -28,7 +29,7 @@ def _searched(structure: Structure, chains: int, seed: int) -> dict[str, Array]:
         )
     except InfeasibleError as error:
         values = unknowns.constrain(error.position[None], error.state[None])
-        cause = start_error(structure, {name: draws[0] for name, draws in values.items()})
+        cause = start_error(structure, first_draw(values))
         raise ConjugoError(
             f"No value of {', '.join(error.names)} that was tried is possible. {cause}"
         ) from None
@@ -55,5 +56,5 @@ def first_values(structure: Structure, chains: int, seed: int, *, search: bool) 
                 return values
         values = _searched(structure, chains, seed)
         if not _possible(structure, values):
-            raise start_error(structure, {name: draws[0] for name, draws in values.items()})
+            raise start_error(structure, first_draw(values))
     return values

@@ -16,6 +16,7 @@ from conjugo import ir
 from conjugo.distributions import Normal
 from conjugo.ir import Array, Expr
 from conjugo.reduce.centring.effects import GroupEffects
+from conjugo.reduce.unrolled import Matrix, cholesky, dot, solve_lower, solve_transposed, transposed
 
 
 def _times(matrices: Array, vectors: Array) -> Array:
@@ -76,7 +77,7 @@ def opened(effects: GroupEffects, standard: Expr, message: Message, sides: Array
     return moved.reshape(effects.shape), ir.log1p(slope).sum()
 
 
-def _scale_rows(batch: Sequence[GroupEffects]) -> list[list[Expr]]:
+def _scale_rows(batch: Sequence[GroupEffects]) -> Matrix:
     """The elements of S, which has a block for each of several effects on the same groups."""
     width, start = sum(effects.shape[1] for effects in batch), 0
     rows = [[ir.constant(0)] * width for _ in range(width)]
@@ -89,36 +90,15 @@ def _scale_rows(batch: Sequence[GroupEffects]) -> list[list[Expr]]:
     return rows
 
 
-def _dot(left: Sequence[Expr], right: Sequence[Expr]) -> Expr:
-    pairs = zip(left, right, strict=False)
-    return sum((one * other for one, other in pairs if 0 not in (one.literal, other.literal)), ir.constant(0))
-
-
-def _unrolled(
-    free: list[Expr], scale: list[list[Expr]], information: Array, slope: Expr
-) -> tuple[Expr, Expr]:
+def _unrolled(free: list[Expr], scale: Matrix, information: Array, slope: Expr) -> tuple[Expr, Expr]:
     """The same for all groups at once, with the Cholesky factor of P written out element by element."""
-    members = range(len(free))
-    columns = [[row[at] for row in scale] for at in members]
+    members, columns = range(len(free)), transposed(scale)
     entries = [[ir.constant(information[:, row, at].copy()) for at in members] for row in members]
-    weighted = [[_dot(row, column) for row in entries] for column in columns]
-    factor: list[list[Expr]] = []
-    inverses: list[Expr] = []
-    forward: list[Expr] = []
-    for row in members:
-        factor.append([])
-        for at in range(row):
-            factor[row].append(
-                (_dot(columns[row], weighted[at]) - _dot(factor[row], factor[at])) * inverses[at]
-            )
-        inverses.append(1 / ir.sqrt(1 + _dot(columns[row], weighted[row]) - _dot(factor[row], factor[row])))
-        pull = _dot(columns[row], [slope[:, at] for at in members])
-        forward.append((pull - _dot(factor[row], forward)) * inverses[row])
-    solved: list[Expr] = []
-    for row in reversed(members):
-        later = _dot([below[row] for below in factor[row + 1 :]], solved)
-        solved.insert(0, (free[row] + forward[row] - later) * inverses[row])
-    return ir.stack(solved, -1), sum((ir.log(inverse).sum() for inverse in inverses), ir.constant(0))
+    weighted = [[dot(row, column) for row in entries] for column in columns]
+    factor = cholesky([[dot(columns[a], weighted[b]) + float(a == b) for b in members] for a in members])
+    means = solve_lower(factor, [dot(column, [slope[:, at] for at in members]) for column in columns])
+    solved = solve_transposed(factor, [one + mean for one, mean in zip(free, means, strict=True)])
+    return ir.stack(solved, -1), -ir.add_all(ir.log(factor[at][at]).sum() for at in members)
 
 
 def _factorised(free: Expr, scale: Expr, information: Array, slope: Expr) -> tuple[Expr, Expr]:

@@ -65,7 +65,7 @@ def _stretched(parameter: Parameter, free: Expr, settings: Array) -> tuple[Expr,
 
 def _origin(structure: Structure) -> dict[str, Array]:
     space = Space(one for one in structure.parameters.values() if not one.symbol.attr.integer)
-    return {name: draws[0, ...] for name, draws in space.constrain(np.zeros((1, space.dimension))).items()}
+    return space.at(np.zeros(space.dimension))
 
 
 def stretch_scales(work: Reduction, strengths: Mapping[GroupEffects, Strength]) -> None:

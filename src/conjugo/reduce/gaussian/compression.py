@@ -8,6 +8,7 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Normal
+from conjugo.distributions.algebra import HALF_LOG_TWO_PI
 from conjugo.ir import Expr
 from conjugo.model import Factor, Observation
 from conjugo.numerics.dependence import connected
@@ -79,7 +80,7 @@ def _compress(work: Reduction, observations: Sequence[Observation], sets: Sequen
         return
     name = observations[0].name
     summary = _observation(name, sets, effects, layout, reduce_rows(sets, effects, layout))
-    constant = sum(rows.constant for rows in sets) + count * math.log(2 * math.pi) / 2
+    constant = sum(rows.constant for rows in sets) + count * HALF_LOG_TWO_PI
     rule = f"{sum(len(rows.y) for rows in sets):,} rows reduced to {summary.value.size:,} that are sufficient"
     work.exchange(observations, [summary, Factor(name, ir.constant(constant))], [], {name: rule})
 

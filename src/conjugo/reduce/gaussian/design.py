@@ -4,7 +4,6 @@ The reduction is by orthogonal transformations, never by cross-products, so pred
 zero lose no more digits than they have.
 """
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,13 +11,14 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import LogNormal, Normal
+from conjugo.distributions.algebra import HALF_LOG_TWO_PI
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Parameter
+from conjugo.numerics.scatter import triangular_factor
 from conjugo.reduce.gaussian.linear import MOST_ENTRIES, ONE, Linearisation, Term, TooLarge, effects_form
 from conjugo.reduce.scales import split_scale
 
 LARGEST_GROUP = 6  # effects that are eliminated together, by code that grows as the cube of their number
-_ROWS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ def rows_of(
     if np.isnan(y).any() or not counts.all():
         y = np.where(counts > 0, y, 1.0)
     count = float(counts.sum())
-    constant = -count * math.log(2 * math.pi) / 2 - float(
+    constant = -count * HALF_LOG_TWO_PI - float(
         (counts * np.log(spread)).sum() if spread.ndim else count * np.log(spread)
     )
     if type(observation.distribution) is LogNormal:
@@ -213,14 +213,6 @@ def _matrices(rows: NormalRows, effects: Effects, layout: Placement) -> tuple[Ar
     return matrix[: layout.slots], matrix[layout.slots : -1], group
 
 
-def triangular(matrix: Array) -> Array:
-    """The R of a QR factorisation of a tall matrix."""
-    factor, step = matrix[:0], max(_ROWS_AT_ONCE, 4 * matrix.shape[1])
-    for start in range(0, len(matrix), step):
-        factor = np.asarray(np.linalg.qr(np.vstack([factor, matrix[start : start + step]]), mode="r"))
-    return factor
-
-
 def _reduce(own: Array, dense: Array, group: np.ndarray, groups: int) -> Reduced:
     """Modified Gram-Schmidt within every group at once, which is backward stable (Bjorck and Paige 1992)."""
     slots, columns = len(own), [*own, *dense]
@@ -235,7 +227,9 @@ def _reduce(own: Array, dense: Array, group: np.ndarray, groups: int) -> Reduced
                 part = np.bincount(group, direction * columns[later], groups)
                 coefficients[slot, later] += part
                 columns[later] -= part[group] * direction
-    return Reduced(coefficients[:, :slots], coefficients[:, slots:].transpose(0, 2, 1), triangular(dense.T))
+    return Reduced(
+        coefficients[:, :slots], coefficients[:, slots:].transpose(0, 2, 1), triangular_factor(dense.T)
+    )
 
 
 def reduce_rows(sets: Sequence[NormalRows], effects: Effects, layout: Placement) -> Reduced:

@@ -15,9 +15,8 @@ from conjugo.ir import Array, Expr
 from conjugo.numerics.dependence import connected
 from conjugo.reduce.gaussian.design import LARGEST_GROUP, Effects, Placement, slots_within
 from conjugo.reduce.gaussian.latents import Latents, Loadings
+from conjugo.reduce.unrolled import ZERO, Matrix, cholesky, dot, inverse_columns, transposed
 
-Matrix = list[list[Expr]]  # of vectors over the classes, so that small factorisations are vector code
-_ZERO = ir.constant(0)
 _FEW_LATENTS = 20  # so few are cheaper as dense columns than as a reason to merge groups
 
 
@@ -74,34 +73,6 @@ def choose_grouping(effects: Effects, latents: Latents, loadings: Loadings) -> G
     return best
 
 
-def _dot(left: Sequence[Expr], right: Sequence[Expr]) -> Expr:
-    products = [a * b for a, b in zip(left, right, strict=True) if a is not _ZERO and b is not _ZERO]
-    return sum(products, _ZERO)
-
-
-def _transposed(matrix: Matrix) -> Matrix:
-    return [list(column) for column in zip(*matrix, strict=True)]
-
-
-def _cholesky(matrix: Matrix) -> Matrix:
-    factor = [[_ZERO] * len(matrix) for _ in matrix]
-    for row in range(len(matrix)):
-        for column in range(row + 1):
-            rest = matrix[row][column] - _dot(factor[row][:column], factor[column][:column])
-            factor[row][column] = ir.sqrt(rest) if row == column else rest / factor[column][column]
-    return factor
-
-
-def _inverse(lower: Matrix) -> Matrix:
-    inverse = [[_ZERO] * len(lower) for _ in lower]
-    for row in range(len(lower)):
-        inverse[row][row] = 1 / lower[row][row]
-        for column in range(row):
-            known = [inverse[middle][column] for middle in range(row)]
-            inverse[row][column] = -_dot(lower[row][:row], known) * inverse[row][row]
-    return inverse
-
-
 def _distinct_rows(table: Array) -> tuple[np.ndarray, np.ndarray]:
     """One row of each kind, and the kind of every row."""
     order = np.lexsort(table.T)
@@ -126,19 +97,19 @@ class GroupedLatents:
         examples, self.classes = _distinct_rows(keys)
         self.sizes = np.bincount(self.classes).astype(float)
         self.loading = [self._loading_row(row[:, examples], table[:, examples], loadings) for row in own]
-        covariance = [[_dot(a, b) for b in self.loading] for a in self.loading]
+        covariance = [[dot(a, b) for b in self.loading] for a in self.loading]
         for row, scale in enumerate(scales):
             covariance[row][row] += scale**2
         self.variances = [covariance[row][row] for row in range(len(scales))]
-        factor = _cholesky(covariance)
-        columns = _transposed(_inverse(factor))
-        self.precision = [[_dot(a, b) for b in columns] for a in columns]
+        factor = cholesky(covariance)
+        columns = inverse_columns(factor)
+        self.precision = [[dot(a, b) for b in columns] for a in columns]
         self.log_root = sum(
-            ((ir.log(factor[row][row]) * self.sizes).sum() for row in range(len(factor))), _ZERO
+            ((ir.log(factor[row][row]) * self.sizes).sum() for row in range(len(factor))), ZERO
         )
 
     def _loading_row(self, own: Array, table: Array, loadings: Loadings) -> list[Expr]:
-        row = [_ZERO] * self.grouping.latents.slots
+        row = [ZERO] * self.grouping.latents.slots
         for effect_slots, latent_slots, values, ids in table.transpose(2, 0, 1):
             coefficients = own[effect_slots.astype(int), np.arange(own.shape[1])] * values
             for slot in np.unique(latent_slots[coefficients != 0]):
@@ -154,18 +125,18 @@ class GroupedLatents:
         """The latents' means, and the Cholesky factor of their precision I + F' F / scale^2."""
         slots = range(self.grouping.latents.slots)
         columns = [[row[slot] for row in self.loading] for slot in slots]
-        gains = [[self.by_group(_dot(column, row)) for row in self.precision] for column in columns]
+        gains = [[self.by_group(dot(column, row)) for row in self.precision] for column in columns]
         scaled = [
             [entry / scale for entry, scale in zip(column, self.scales, strict=True)] for column in columns
         ]
-        precision = [[_dot(scaled[a], scaled[b]) + float(a == b) for b in slots] for a in slots]
-        return [_dot(gain, residuals) for gain in gains], _cholesky(precision)
+        precision = [[dot(scaled[a], scaled[b]) + float(a == b) for b in slots] for a in slots]
+        return [dot(gain, residuals) for gain in gains], cholesky(precision)
 
     def draw(self, residuals: Sequence[Expr], noise: Expr, latents: Latents) -> dict[Expr, Expr]:
         """The grouped latents, from the rows' residuals and standard normal noise shaped (slot, group)."""
         means, factor = self._conditional(residuals)
-        spreads = [[self.by_group(entry) for entry in row] for row in _transposed(_inverse(factor))]
-        rows = [mean + _dot(spread, list(noise)) for mean, spread in zip(means, spreads, strict=True)]
+        spreads = [[self.by_group(entry) for entry in row] for row in inverse_columns(factor)]
+        rows = [mean + dot(spread, list(noise)) for mean, spread in zip(means, spreads, strict=True)]
         layout, values = self.grouping.latents, {}
         for symbol in self.grouping.symbols:
             slot, group = layout.slot[latents.spans[symbol]], layout.group[latents.spans[symbol]]
@@ -183,8 +154,8 @@ class GroupedLatents:
         table = ir.scatter_add(values[members], places, (layout.slots, self.count))
         means, factor = self._conditional(residuals)
         gaps = [row - mean for row, mean in zip(table, means, strict=True)]
-        whitened = [_dot([self.by_group(entry) for entry in column], gaps) for column in _transposed(factor)]
+        whitened = [dot([self.by_group(entry) for entry in column], gaps) for column in transposed(factor)]
         parts = [
             ir.log(self.by_group(factor[slot][slot])) - white**2 / 2 for slot, white in enumerate(whitened)
         ]
-        return sum((part.sum() for part in parts), _ZERO)
+        return sum((part.sum() for part in parts), ZERO)

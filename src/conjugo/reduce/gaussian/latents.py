@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conjugo import ir
+from conjugo.distributions import algebra
 from conjugo.ir import Array, Expr
 from conjugo.model import Parameter
 from conjugo.reduce.gaussian.linear import ONE, Linearisation, entries
@@ -43,10 +44,7 @@ class Latents:
         sizes = ir.diagonal(scale) if parameter.distribution.event_ndim else scale
         if sizes.variables and scale.op != "cholesky" and ir.bounds(sizes).low < 0:
             self.validity += ir.where(sizes >= 0, 0, -math.inf).sum()
-        if not parameter.distribution.event_ndim:
-            return mean + scale * symbol
-        factor = ir.fold(scale * np.tri(scale.shape[-1]))
-        return mean + (symbol @ factor.T if factor.ndim == 2 else (factor @ symbol[..., None])[..., 0])
+        return mean + algebra.rescaled(symbol, scale, parameter.distribution.event_ndim)
 
     def standardised(self) -> tuple[dict[Expr, Expr], Expr]:
         """Each latent in terms of the parameters, and the log Jacobian of that map."""
@@ -55,12 +53,10 @@ class Latents:
             values[symbol] = parameter.symbol
             if symbol not in self.flat:
                 mean, scale = parameter.distribution.terms.values()
-                gap = parameter.symbol - mean
                 joint = parameter.distribution.event_ndim
-                values[symbol] = ir.solve_triangular(scale, gap[..., None])[..., 0] if joint else gap / scale
-                log_jacobian -= ir.broadcast_to(
-                    ir.log(ir.diagonal(scale) if joint else scale), parameter.shape
-                ).sum()
+                values[symbol] = algebra.standardised(parameter.symbol - mean, scale, joint)
+                sizes = ir.diagonal(scale) if joint else scale
+                log_jacobian -= ir.broadcast_to(ir.log(sizes), parameter.shape).sum()
         return values, log_jacobian
 
     def owner(self, number: int) -> tuple[Parameter, int]:
@@ -108,13 +104,8 @@ class Loadings:
                     firsts[term.multiplier], size = size, size + term.multiplier.size
                 elements, columns, values, ids = entries(term, leaf.shape)
                 kept = used[elements + start]
-                part = (
-                    elements + start,
-                    latents.spans[term.leaf][columns],
-                    values,
-                    ids + firsts[term.multiplier],
-                )
-                parts.append((part[0][kept], part[1][kept], part[2][kept], part[3][kept]))
+                effect, latent = elements[kept] + start, latents.spans[term.leaf][columns[kept]]
+                parts.append((effect, latent, values[kept], ids[kept] + firsts[term.multiplier]))
                 sources.setdefault(leaf, set()).add(term.leaf)
         effect, latent, values, ids = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
         return cls(effect, latent, values, ids, {first: expr for expr, first in firsts.items()}, sources)

@@ -5,6 +5,7 @@ from itertools import chain
 
 from conjugo import ir
 from conjugo.distributions import Normal
+from conjugo.distributions.algebra import HALF_LOG_TWO_PI
 from conjugo.model import Factor, Observation, Parameter
 from conjugo.model.draft import Draft
 from conjugo.model.structure import variables_of
@@ -109,7 +110,7 @@ def _marginal_terms(name: str, system: System, common: CommonScale | None) -> li
     # What the rows say of the scale is what `freedom` normal values with this sum of squares would say.
     freedom, square = system.count - system.flat, float(system.square)
     square = square if square > (1e-14 * system.dense.response_length) ** 2 else 0.0
-    constant = Factor(name, ir.fold(system.log_scale + freedom * math.log(2 * math.pi) / 2))
+    constant = Factor(name, ir.fold(system.log_scale + freedom * HALF_LOG_TWO_PI))
     if not freedom:
         return [constant]
     value = ir.constant(math.sqrt(square / freedom))

@@ -21,7 +21,7 @@ from conjugo.distributions import (
 from conjugo.ir import Array, Expr
 from conjugo.model import Parameter
 from conjugo.model.space import split_columns
-from conjugo.reduce.gaussian.design import triangular
+from conjugo.numerics.scatter import triangular_factor
 from conjugo.reduce.gaussian.linear import ONE, Linearisation, TooLarge, effects_form, entries
 from conjugo.reduce.gaussian.system import System
 from conjugo.reduce.plan import Plan, Step
@@ -178,7 +178,7 @@ def _joint_factor(symbol: Expr, elements: np.ndarray, noises: np.ndarray, values
         return None
     matrix = np.zeros((len(distinct), symbol.size))
     matrix[columns, elements] = values
-    factor = triangular(matrix).T
+    factor = triangular_factor(matrix).T
     return factor * np.sign(np.diag(factor)) if np.diag(factor).all() else None
 
 

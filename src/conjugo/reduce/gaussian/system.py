@@ -8,15 +8,16 @@ from dataclasses import replace
 import numpy as np
 
 from conjugo import ir
+from conjugo.distributions.algebra import HALF_LOG_TWO_PI
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
+from conjugo.numerics.scatter import triangular_factor
 from conjugo.reduce.gaussian.dense import Dense, Diagonal, Weighted, keeps_products
-from conjugo.reduce.gaussian.design import Effects, NormalRows, Reduced, reduce_rows, triangular
+from conjugo.reduce.gaussian.design import Effects, NormalRows, Reduced, reduce_rows
 from conjugo.reduce.gaussian.grouped import GroupedLatents, choose_grouping, no_grouping
 from conjugo.reduce.gaussian.latents import Latents, Loadings
 from conjugo.reduce.gaussian.linear import Linearisation
 
-_HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 # The code for a group grows as the cube of its rows, so a small block with many sds is kept dense.
 MOST_GROUPED_SDS, _FEW_LATENTS = 4, 60
 
@@ -36,7 +37,7 @@ def _typical_residual(matrix: Array, freedom: float) -> float:
     """The root mean square that least squares leaves in the last column; 0 if it fits exactly."""
     if freedom < matrix.shape[1] or len(matrix) < matrix.shape[1]:
         return 0.0
-    left = abs(triangular(matrix)[-1, -1])
+    left = abs(triangular_factor(matrix)[-1, -1])
     return float(left / math.sqrt(freedom)) if left > 1e-14 * np.linalg.norm(matrix[:, -1]) else 0.0
 
 
@@ -146,7 +147,7 @@ class System:
             Weighted([part.rest], [[scale**-2]], np.empty(0, dtype=int), [1 / noise[scale]])
             for scale, part in reduced.items()
         ]
-        self.log_scale = self.latents.validity + self.flat * _HALF_LOG_TWO_PI
+        self.log_scale = self.latents.validity + self.flat * HALF_LOG_TWO_PI
         for scale, sets in self.by_scale.items():
             spare = sum(rows.count for rows in sets) - layout.groups * layout.slots
             self.log_scale += sum(rows.constant for rows in sets) - spare * ir.log(scale)
@@ -184,4 +185,4 @@ class System:
         every = ir.concatenate([values[symbol].reshape(-1) for symbol in self.latents.symbols])
         coordinates = self.dense.coordinates(every[np.concatenate([self.plain, self.scaled])])
         grouped = self.groups.log_conditional(self._residuals(coordinates), every) if self.groups else 0
-        return self.dense.log_conditional(coordinates) + grouped - self.latents.size * _HALF_LOG_TWO_PI
+        return self.dense.log_conditional(coordinates) + grouped - self.latents.size * HALF_LOG_TWO_PI
