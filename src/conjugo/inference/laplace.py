@@ -34,7 +34,7 @@ def _mode(plan: Plan, seed: int) -> tuple[Objective, Optimum]:
     objective = joint_objective(reduced, space, jacobian=True)
     mode = find_mode(plan.model, objective, seed=seed)
     optimum = mode.optimum
-    if not optimum.regular or mode.sharp.any() or not math.isfinite(optimum.spread.log_volume):
+    if not optimum.has_normal_fit or mode.sharp.any():
         odd = (optimum.ray != 0) | optimum.spread.flat.any(0) | mode.sharp
         names = [name for name in plan.model.parameters if odd[space.of([name])].any()] or plan.sampled
         raise ConjugoError(
@@ -45,16 +45,20 @@ def _mode(plan: Plan, seed: int) -> tuple[Objective, Optimum]:
     return objective, optimum
 
 
-def _log_mass(optimum: Optimum) -> float:
-    return optimum.value + optimum.spread.log_volume + len(optimum.position) * HALF_LOG_TWO_PI
-
-
 def laplace_log_evidence(plan: Plan, seed: int = 0) -> float:
     """The log integral of the reduced model's density, by Laplace's method at its highest mode.
 
     It is the evidence only if every term is normalised, which the caller must check.
     """
-    return _log_mass(_mode(plan, seed)[1])
+    _, optimum = _mode(plan, seed)
+    return optimum.value + optimum.spread.log_volume + len(optimum.position) * HALF_LOG_TWO_PI
+
+
+def importance_draws(objective: Objective, optimum: Optimum, count: int, seed: int) -> tuple[Array, Array]:
+    """Steps from the optimum under its normal fit, with their log importance ratios."""
+    steps, squares = optimum.spread.draw(count, np.random.default_rng(seed))
+    log_ratios = objective.values(optimum.position + steps) + squares / 2
+    return steps, np.where(np.isfinite(log_ratios), log_ratios, -np.inf)
 
 
 def _is_displaced(steps: Array, log_ratios: Array, sd: Array) -> bool:
@@ -72,10 +76,7 @@ def laplace_sample(plan: Plan, options: Options) -> Sample:
     """Independent draws from the approximation, which is reported as a problem if it is poor."""
     objective, optimum = _mode(plan, 0)
     count = options.chains * options.draws
-    steps, squares = optimum.spread.draw(max(count, _LEAST_CHECKED), np.random.default_rng(options.seed))
-    positions = optimum.position + steps
-    log_ratios = objective.values(positions) + squares / 2
-    log_ratios = np.where(np.isfinite(log_ratios), log_ratios, -np.inf)
+    steps, log_ratios = importance_draws(objective, optimum, max(count, _LEAST_CHECKED), options.seed)
     shape = pareto_k(log_ratios)
     problems = []
     if not shape <= PARETO_LIMIT:
@@ -88,7 +89,7 @@ def laplace_sample(plan: Plan, options: Options) -> Sample:
         options.draws,
         options.seed,
         "laplace",
-        objective.space.constrain(positions[:count]),
+        objective.space.constrain(optimum.position + steps[:count]),
         notes=(f"The draws come from a normal approximation at the mode; {size}.",),
         findings=tuple(
             Finding(Kind.APPROXIMATION, f'The normal approximation is poor: {why}. Use sampler="auto".')

@@ -25,7 +25,7 @@ def effective_size(log_ratios: np.ndarray) -> float:
     return float(1 / (normalised(log_ratios) ** 2).sum())
 
 
-def _fit_pareto(excess: np.ndarray) -> tuple[float, float]:
+def fit_pareto(excess: np.ndarray) -> tuple[float, float]:
     """The shape and scale of a generalised Pareto sample, in ascending order (Zhang and Stephens 2009)."""
     count = len(excess)
     if (quartile := excess[int(count / 4 + 0.5) - 1]) < 1e-200:
@@ -36,7 +36,7 @@ def _fit_pareto(excess: np.ndarray) -> tuple[float, float]:
     shapes = np.log1p(-np.outer(rates, excess)).mean(1)
     rate = rates @ normalised(count * (np.log(-rates / shapes) - shapes - 1))
     shape = np.log1p(-rate * excess).mean()
-    return float((count * shape + 5) / (count + 10)), float(-shape / rate)  # shrunk a little towards 0.5
+    return float(shape), float(-shape / rate)
 
 
 def pareto_smoothed(log_ratios: np.ndarray, efficiency: float = 1.0) -> tuple[np.ndarray, float]:
@@ -54,9 +54,10 @@ def pareto_smoothed(log_ratios: np.ndarray, efficiency: float = 1.0) -> tuple[np
     ratios = np.exp(log_ratios[order] - top)
     if ratios[0] > 1 - 1e-6 or ratios[-min(size // 100 + 5, count)] > 1 - 1e-12:
         return log_ratios, -math.inf
-    shape, scale = _fit_pareto(ratios[1:] - ratios[0])
+    shape, scale = fit_pareto(ratios[1:] - ratios[0])
     if not math.isfinite(shape):
         return log_ratios, math.inf
+    shape = (count * shape + 5) / (count + 10)  # shrunk a little towards 0.5
     quantiles = scale * np.expm1(-shape * np.log1p(-(np.arange(count) + 0.5) / count)) / shape
     smoothed = log_ratios.copy()
     smoothed[order[1:]] = top + np.minimum(np.log(ratios[0] + quantiles), 0)

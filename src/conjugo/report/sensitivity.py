@@ -13,6 +13,7 @@ from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array
 from conjugo.model import Factor, Parameter, Structure, element_names
+from conjugo.numerics.importance import effective_size, normalised
 from conjugo.plots.selection import thinned, with_draws
 from conjugo.reduce.objective.priors import PriorFactor
 from conjugo.results import Posterior
@@ -77,10 +78,9 @@ def _scaled(name: str, logs: Array, labels: list[str], scores: Array, effective:
         return excused("flat, so no power changes it")
     means, log_sds = [], []
     for power in (1 / POWER, POWER):
-        weights = np.exp((power - 1) * logs - ((power - 1) * logs).max())
-        weights /= weights.sum()
-        if 1 / (weights @ weights) < _LEAST_EFFECTIVE * len(logs):
+        if effective_size((power - 1) * logs) < _LEAST_EFFECTIVE * len(logs):
             return excused("unknown: too few draws carry the weight; fit again with another prior")
+        weights = normalised((power - 1) * logs)
         means.append(weights @ scores)
         log_sds.append(np.log(weights @ (scores - means[-1]) ** 2) / 2)
     shifts, stretches = ((high - low) / _DOUBLINGS for low, high in (means, log_sds))

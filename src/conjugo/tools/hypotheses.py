@@ -8,16 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from conjugo.distributions import Distribution
+from conjugo.distributions.base import exponential
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.ir import Array
 from conjugo.tables import as_numbers
 
 _MOST_PRINTED = 40
-
-
-def _exponential(log: float) -> float:
-    with np.errstate(over="ignore"):
-        return float(np.exp(log))
 
 
 def _logarithms(what: str, names: list[Any], values: list[Any], already: bool = False) -> Array:
@@ -130,7 +126,7 @@ class Hypotheses(Mapping[Any, float]):
     @property
     def evidence(self) -> float:
         """The probability of all the evidence so far, averaged over the prior."""
-        return _exponential(self._log_evidence)
+        return exponential(self._log_evidence)
 
     @property
     def most_probable(self) -> Any:
@@ -143,12 +139,12 @@ class Hypotheses(Mapping[Any, float]):
             if against is None
             else [self.log_probability(against)]
         )
-        return _exponential(self.log_probability(name) - float(np.logaddexp.reduce(others)))
+        return exponential(self.log_probability(name) - float(np.logaddexp.reduce(others)))
 
     def bayes_factor(self, name: Any, against: Any) -> float:
         """How many times likelier all the evidence so far is under one hypothesis than under another."""
         one, other = (float(self._log_likelihood[self._position(key)]) for key in (name, against))
-        return _exponential(one - other)
+        return exponential(one - other)
 
     def __repr__(self) -> str:
         names, shown = list(self), np.sort(np.argsort(-self._logs, kind="stable")[:_MOST_PRINTED])

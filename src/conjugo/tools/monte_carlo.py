@@ -11,6 +11,7 @@ import numpy as np
 from conjugo.distributions import Distribution, Normal
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, describe_numbers
+from conjugo.numerics.importance import effective_size, fit_pareto
 from conjugo.tables import as_numbers
 
 Function = Callable[[Any], Any]
@@ -55,27 +56,19 @@ class MonteCarlo:
 
 
 def _tail_shape(terms: Array) -> float:
-    """The generalised Pareto shape of the largest terms, by the estimator of Zhang and Stephens (2009)."""
+    """The generalised Pareto shape of the largest terms."""
     sizes = np.abs(terms - np.median(terms))
     count = min(len(sizes) // 5, int(3 * math.sqrt(len(sizes))))
     largest = np.sort(np.partition(sizes, -count - 1)[-count - 1 :])
     excess = (largest - largest[0])[largest > largest[0] * (1 + 1e-9)]
     if len(np.unique(excess)) < 10:
         return -math.inf  # a few repeated values, as from an indicator
-    excess = np.maximum(excess / excess[-1], 1e-200)
-    grid = 30 + int(math.sqrt(len(excess)))
-    slopes = 1 + (1 - np.sqrt(grid / (np.arange(grid) + 0.5))) / (3 * excess[len(excess) // 4])
-    shapes = np.log1p(-slopes[:, None] * excess).mean(1)
-    profile = len(excess) * (np.log(-slopes / shapes) - shapes)
-    return float(np.log1p(-np.average(slopes, weights=np.exp(profile - profile.max())) * excess).mean())
+    return fit_pareto(np.maximum(excess / excess[-1], 1e-199))[0]
 
 
+@np.errstate(divide="ignore")
 def _effective(weights: Array) -> float:
-    """Kish's effective sample size."""
-    if not weights.any():
-        return 0.0
-    relative = weights / weights.max()
-    return float(relative.sum() ** 2 / np.square(relative).sum())
+    return effective_size(np.log(weights)) if weights.any() else 0.0
 
 
 def _problems(terms: Array, shape: float, ess: float) -> tuple[str, ...]:
@@ -216,13 +209,9 @@ def integrate(
         points = generator.uniform(low, high, (_count(draws, low.size or 1), *low.shape))
         return _estimate(f, points, np.full(draws, np.log(high - low).sum()))
     points = _sample("proposal", proposal, draws, generator)
-    reach = proposal.support.bounds()
-    if (
-        points.shape[1:] != low.shape
-        or proposal.has_atoms
-        or reach.low > low.min()
-        or reach.high < high.max()
-    ):
+    bounds = proposal.support.bounds()
+    covers = bounds.low <= low.min() and bounds.high >= high.max()
+    if points.shape[1:] != low.shape or proposal.has_atoms or not covers:
         raise ConjugoError(
             f"The proposal must be continuous, have shape {low.shape} and cover all from "
             f"{describe_numbers(low)} to {describe_numbers(high)}, which {proposal!r} does not."

@@ -16,7 +16,7 @@ from conjugo.inference.survey.geometry import Geometry
 from conjugo.ir import Array
 from conjugo.model import Structure
 from conjugo.numerics.hessian import LARGEST_BORDER
-from conjugo.numerics.optimiser import Hessian, Optimum, Pattern, maximise
+from conjugo.numerics.optimiser import Hessian, Optimum, Pattern, maximise, maximise_rest
 
 _BATCH = 64  # points in one round trip
 _LARGEST_BLOCK = 8
@@ -119,15 +119,8 @@ class RowObjective(Objective):
         except _SpentError:
             return Optimum.unexamined(start, -math.inf)
 
-    def newton_within(self, start: Array, free: np.ndarray) -> Array:
-        """The best position that differs from `start` only in the `free` coordinates."""
-
-        def restricted(position: Array) -> tuple[float, Array]:
-            value, gradient = self.function(np.where(free, position, start))
-            return value, np.where(free, gradient, 0)
-
-        hessian = self._exact and self._exact.within(free)
-        return np.where(free, maximise(restricted, start, self.space.logs & free, hessian).position, start)
+    def newton_rest(self, start: Array, held: np.ndarray) -> Array:
+        return maximise_rest(self.function, start, held, self.space.logs, self._exact).position
 
     def _is_peak(self, optimum: Optimum) -> bool:
         """Whether the density falls by about a half in one standard deviation, each way along each axis."""

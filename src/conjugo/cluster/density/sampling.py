@@ -15,7 +15,7 @@ from conjugo.engines.batched import BatchedTarget
 from conjugo.errors import ConjugoError
 from conjugo.inference.estimates.coordinates import Coordinates, location_and_scale
 from conjugo.inference.estimates.hierarchy import parents
-from conjugo.inference.laplace import laplace_sample
+from conjugo.inference.laplace import importance_draws, laplace_sample
 from conjugo.inference.options import Options
 from conjugo.inference.repair import run_and_repair
 from conjugo.inference.runs import engine_settings, sample_of
@@ -26,7 +26,7 @@ from conjugo.inference.survey.impropriety import improper_ray
 from conjugo.model import Structure
 from conjugo.numerics import cost
 from conjugo.numerics.normal import NormalFit
-from conjugo.numerics.optimiser import Optimum, Spread
+from conjugo.numerics.optimiser import Optimum
 from conjugo.reduce import Plan
 from conjugo.results import Posterior, Sample
 from conjugo.results.findings import Finding, Kind, Remedy
@@ -55,10 +55,9 @@ class _LaplaceFit(NamedTuple):
 
 
 def _misfit(objective: RowObjective, optimum: Optimum) -> float:
-    if not optimum.regular or not math.isfinite(optimum.spread.log_volume):
+    if not optimum.has_normal_fit:
         return math.inf
-    steps, squares = optimum.spread.draw(_PROBES, np.random.default_rng(0))
-    ratios = objective.values(optimum.position + steps) + squares / 2
+    _, ratios = importance_draws(objective, optimum, _PROBES, 0)
     return float(ratios.var()) if np.isfinite(ratios).all() else math.inf
 
 
@@ -68,7 +67,7 @@ def _laplace_fit(model: Structure, standardised: list[str], stack: ExitStack) ->
     space, start = objective.space, np.zeros(objective.space.dimension)
     scales = space.logs & space.of({name for one in space.parameters for name in parents(one)})
     if scales.any() and not standardised:  # effects that are all at zero would pull their scale to zero
-        optimum = objective.newton(objective.newton_within(start, ~scales), _MOST_CENTRED)
+        optimum = objective.newton(objective.newton_rest(start, scales), _MOST_CENTRED)
     else:
         optimum = objective.newton(start)
     return _LaplaceFit(objective, optimum, _misfit(objective, optimum))
@@ -88,20 +87,13 @@ def _laplace_fits(model: Structure, options: Options, stack: ExitStack) -> list[
     return [written, moved]
 
 
-def _root(spread: Spread) -> np.ndarray:
-    """A square matrix R for which R R' is the covariance."""
-    members = spread.groups == np.arange(spread.groups.max() + 1)[:, None]
-    rows = np.vstack([spread.shared, *(row * members for row in spread.local)])
-    return np.asarray(rows[rows.any(1)].T)
-
-
 def _from_laplace(model: Structure, fit: _LaplaceFit, options: Options) -> dict[str, Any]:
     """The starts and the metric. Chains that all began at one mode of several would hide the others."""
     if fit.misfit > _USELESS or not geometry_of(model).regular:
         return {}
     mode, spread = fit.optimum.position, fit.optimum.spread
     steps = spread.draw(options.chains, np.random.default_rng([options.seed, 0, 1]))[0]
-    normal = NormalFit.of(mode, _root(spread)) if len(mode) <= _LARGEST_DENSE else None
+    normal = NormalFit.of(mode, spread.root) if len(mode) <= _LARGEST_DENSE else None
     return {"starts": mode + steps, "normal": normal, "close": fit.close}
 
 

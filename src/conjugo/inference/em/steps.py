@@ -14,11 +14,12 @@ from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.ir import Array, Expr
 from conjugo.model import Parameter
 from conjugo.numerics.hessian import joined
+from conjugo.numerics.optimiser.ascent import Ascent
 
 _CALLS = 2000
 _MOST_DENSE = 200  # elements of a block whose whole Hessian is formed
 _TOWARDS_AN_EDGE = 8.0  # the step of a logarithm whose maximum is at infinity
-_NEWTON_STEPS = 8
+_ASCENT_STEPS = 20
 
 
 class EMState:
@@ -63,8 +64,9 @@ class _Derivatives:
 
     def newton(self, slope: Array) -> Array:
         """A rising step, which for a quadratic goes to its maximum. It does not move where Q is flat."""
+        if self._second is None:
+            return slope
         if not (self._constant and self._inverse.size):
-            assert self._second is not None
             bends = self._second.many(np.eye(len(slope)))[1]
             if not np.isfinite(bends).all():
                 return np.full(len(slope), np.nan)
@@ -94,34 +96,13 @@ class _Numerical:
     def _at(self, point: Array) -> tuple[float, Array]:
         self._state.position[self._own] = point
         value, _, slope = self._derivatives()
-        return (value if np.isfinite(value + slope.sum()) else -np.inf), slope
-
-    def _newton(self, point: Array) -> Array:
-        value, slope = self._at(point)
-        for _ in range(_NEWTON_STEPS):
-            step = self._derivatives.newton(slope)
-            step /= max(np.abs(step[self._state.space.logs[self._own]]).max(initial=0) / 2, 1)
-            while step @ slope > 1e-15 * (1 + abs(value)) and (found := self._at(point + step))[0] < value:
-                step /= 3
-            if not step @ slope > 1e-15 * (1 + abs(value)):
-                break
-            point, (value, slope) = point + step, found
-        return point
-
-    def _quasi_newton(self, point: Array) -> Array:
-        from scipy.optimize import minimize
-
-        def negated(point: Array) -> tuple[float, Array]:
-            value, slope = self._at(point)
-            return -value, -slope
-
-        found = minimize(negated, point, jac=True, method="L-BFGS-B", options={"maxiter": 20, "ftol": 1e-15})
-        return np.asarray(found.x) if found.fun <= negated(point)[0] else point
+        return value, slope
 
     def __call__(self) -> None:
-        point = self._state.position[self._own]
-        improve = self._newton if len(point) <= _MOST_DENSE else self._quasi_newton
-        self._state.position[self._own] = improve(point)
+        ascent = Ascent(self._at, self._state.space.logs[self._own])
+        start = ascent.at(self._state.position[self._own])
+        end = ascent.quasi_newton(start, self._derivatives.newton, _ASCENT_STEPS)
+        self._state.position[self._own] = end.position
 
 
 class _Exact:

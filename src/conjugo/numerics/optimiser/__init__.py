@@ -2,5 +2,5 @@
 
 from conjugo.numerics.optimiser.arrow import Arrow, Hessian, Pattern, positive_inverse
 from conjugo.numerics.optimiser.ascent import Ascent, Function, Point
-from conjugo.numerics.optimiser.maximising import Optimum, ascend, maximise, unbounded
+from conjugo.numerics.optimiser.maximising import Optimum, ascend, maximise, maximise_rest, unbounded
 from conjugo.numerics.optimiser.spread import Spread

@@ -44,6 +44,10 @@ class Optimum:
     def regular(self) -> bool:
         return bool(self.converged) and math.isfinite(self.value) and not len(self.spread.flat)
 
+    @property
+    def has_normal_fit(self) -> bool:
+        return self.regular and math.isfinite(self.spread.log_volume)
+
 
 def _spike(point: Point, metric: Metric, width: float = 30) -> np.ndarray:
     """The coordinates that are determined to their last digits."""
@@ -86,7 +90,7 @@ def _polished(ascent: Ascent, point: Point, metric: Metric) -> Point:
     return point
 
 
-def _maximise_rest(
+def maximise_rest(
     function: Function, position: np.ndarray, held: np.ndarray, logs: np.ndarray, hessian: Hessian | None
 ) -> Optimum:
     """Over the coordinates that are not `held`."""
@@ -108,7 +112,7 @@ def unbounded(
     hessian: Hessian | None,
 ) -> Optimum:
     """The limit of a function that grows without bound along `ray`, at its best in what is not `held`."""
-    rest = _maximise_rest(function, position, held, logs, hessian)
+    rest = maximise_rest(function, position, held, logs, hessian)
     optimum = Optimum.unexamined(rest.position, math.inf, converged=True)
     return replace(optimum, ray=np.where(held | (ray != 0), ray, rest.ray))
 
@@ -141,7 +145,7 @@ def _settle(ascent: Ascent, point: Point, measure: Measure, hessian: Hessian | N
     metric, logs = measure(point, None), ascent.logs
     if logs.any() and (np.abs(point.gradient) * metric.scales > _FAR)[~logs].any():
         # Scales would grow to excuse the misfit, and lead into curved valleys. So locations move first.
-        located = _maximise_rest(ascent.function, point.position, logs, logs, hessian)
+        located = maximise_rest(ascent.function, point.position, logs, logs, hessian)
         if math.isfinite(located.value):
             ascent.path.append(point := ascent.at(located.position))
             metric = measure(point, None)

@@ -31,6 +31,13 @@ class Spread:
     def sd(self) -> np.ndarray:
         return np.sqrt((self.shared**2).sum(0) + (self.local**2).sum(0))
 
+    @property
+    def root(self) -> np.ndarray:
+        """A square matrix R for which R R' is the covariance."""
+        members = self.groups == np.arange(self.groups.max() + 1)[:, None]
+        rows = np.vstack([self.shared, *(row * members for row in self.local)])
+        return np.asarray(rows[rows.any(1)].T)
+
     def times(self, vector: np.ndarray) -> np.ndarray:
         """The covariance times a vector."""
         parts = (row * np.bincount(self.groups, row * vector)[self.groups] for row in self.local)
