@@ -46,13 +46,15 @@ class Distribution:
     pooling: ClassVar[Pooling | None] = None  # how rows merge by their sufficient statistics
     information: ClassVar[Any] = None  # a hook that gives the entries of one row's Fisher information
     information_omits: ClassVar[tuple[str, ...]] = ()  # the terms that those entries take as known
+    mean_expression: ClassVar[Any] = None  # a hook that gives the mean from terms that may be unknown
 
     arguments: Mapping[str, Any]
     batch_shape: Shape
 
     def __init_subclass__(cls, stored_as: str | None = None) -> None:
         cls.stored_as = stored_as
-        cls.pooling, cls.information = vars(cls).get("pooling"), vars(cls).get("information")
+        for name in ("pooling", "information", "mean_expression"):
+            setattr(cls, name, vars(cls).get(name))
         if stored_as is not None:
             holder = FAMILIES.get(stored_as, cls)
             if (holder.__module__, holder.__qualname__) != (cls.__module__, cls.__qualname__):

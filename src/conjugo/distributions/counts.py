@@ -80,6 +80,8 @@ class Bernoulli(Discrete, stored_as="Bernoulli"):
     def _mean(self, p: Array) -> Array:
         return p
 
+    mean_expression = _mean
+
     def _var(self, p: Array) -> Array:
         return p * complement(self.terms["p"]).value
 
@@ -139,6 +141,8 @@ class Binomial(Discrete, stored_as="Binomial"):
 
     def _mean(self, n: Array, p: Array) -> Array:
         return n * p
+
+    mean_expression = _mean
 
     def _var(self, n: Array, p: Array) -> Array:
         return n * p * complement(self.terms["p"]).value
@@ -200,6 +204,8 @@ class Poisson(Discrete, stored_as="Poisson"):
 
     def _mean(self, rate: Array) -> Array:
         return rate
+
+    mean_expression = _mean
 
     def _var(self, rate: Array) -> Array:
         return rate

@@ -68,6 +68,7 @@ class Normal(Symmetric, stored_as="Normal"):
     domains: ClassVar = {"mean": REAL, "sd": POSITIVE, "var": POSITIVE, "precision": POSITIVE}
     information = fisher.location_scale(1, 2)
     pooling = sufficient.MEAN_AND_VARIANCE
+    mean_expression = Symmetric._mean
 
     def __init__(self, mean: Any, sd: Any = None, *, var: Any = None, precision: Any = None) -> None:
         super().__init__(mean=mean, **self._one_form({"sd": sd}, {"var": var}, {"precision": precision}))

@@ -143,6 +143,9 @@ class Multinomial(Tally, stored_as="Multinomial"):
     def _draw(self, generator: Generator, size: Shape, n: Array, p: Array) -> Any:
         return variates.multinomial(generator, n, p, size)
 
+    def mean_expression(self, n: Expr, p: Expr) -> Expr:
+        return n[..., None] * p
+
     def information(self, n: Expr, p: Expr) -> list[fisher.Entry]:
         return fisher.of_rate(p, n[..., None], axes=1)
 
@@ -256,6 +259,9 @@ class MultivariateNormal(Elliptical, stored_as="MultivariateNormal"):
 
     def _draw(self, generator: Generator, size: Shape, loc: Array, chol: Array) -> Array:
         return loc + _correlated(generator, size, chol)
+
+    def mean_expression(self, loc: Expr, chol: Expr) -> Expr:
+        return loc
 
     def information(self, loc: Expr, chol: Expr) -> list[fisher.Entry]:
         return fisher.diagonal(ir.solve_triangular(chol, loc[..., None])[..., 0], 1, axes=1)

@@ -35,15 +35,6 @@ _BLOCK = 1 << 21  # numbers in a block of draws
 # A fit with the same seed must not share its random numbers.
 _PREDICTION_STREAM, _PRIOR_STREAM, _MISSING_STREAM = 2, 3, 4
 
-_MEANS: dict[str, Callable[[Any], Expr]] = {
-    "Normal": lambda terms: terms["loc"],
-    "MultivariateNormal": lambda terms: terms["loc"],
-    "Bernoulli": lambda terms: terms["p"],
-    "Binomial": lambda terms: terms["n"] * terms["p"],
-    "Multinomial": lambda terms: terms["n"][..., None] * terms["p"],
-    "Poisson": lambda terms: terms["rate"],
-}
-
 
 def _family_mean(term: Observation, values: dict[str, Array], count: int) -> Array:
     means = np.asarray(term.distribution.at_draws(values, count, term.shape).mean())
@@ -205,11 +196,11 @@ class _Predictor(ABC):
                 labels=labels,
                 bounds=ir.Bounds(categories.array.min(), categories.array.max()),
             )
-        if distribution.family in _MEANS:
-            return self.expression(name, _MEANS[distribution.family](distribution.terms), labels, term.shape)
-        _family_mean(
-            term, self._values(distribution.variables, range(1), {}), 1
-        )  # a family with none says so now
+        if distribution.mean_expression is not None:
+            mean = distribution.mean_expression(*distribution.terms.values())
+            return self.expression(name, mean, labels, term.shape)
+        # A family that has no mean says so at once.
+        _family_mean(term, self._values(distribution.variables, range(1), {}), 1)
         return self._marginal(
             name,
             term.shape,
