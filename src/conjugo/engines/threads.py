@@ -23,7 +23,7 @@ class Turns:
     """How many draws a chain makes before it gives way. The clock sizes turns, and never changes a draw."""
 
     def __init__(self) -> None:
-        self._draws = 2
+        self._draws = 4
 
     @contextmanager
     def take(self, most: int) -> Iterator[int]:
