@@ -20,6 +20,13 @@ class AbsentRowsError(ConjugoError):
     """Something asked for rows that stay on a cluster."""
 
 
+def listed(items: Iterable[str], most: int = 5) -> str:
+    """The first few, and a count of the rest."""
+    items = list(items)
+    shown = ", ".join(items[:most])
+    return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
+
+
 def unknown_name(kind: str, name: object, known: Iterable[object]) -> UnknownNameError:
     """The error for a mistyped name, with the nearest match or else the first few choices."""
     from difflib import get_close_matches
@@ -29,8 +36,7 @@ def unknown_name(kind: str, name: object, known: Iterable[object]) -> UnknownNam
     if close := get_close_matches(str(name).casefold(), folded, n=1):
         hint = f"Did you mean {folded[close[0]]!r}?"
     elif choices:
-        more = f" and {len(choices) - 12} more" if len(choices) > 12 else ""
-        hint = f"Choose from {', '.join(map(repr, choices[:12]))}{more}."
+        hint = f"Choose from {listed(map(repr, choices), 12)}."
     else:
         hint = "There are none to choose from."
     return UnknownNameError(f"There is no {kind} {name!r}. {hint}")

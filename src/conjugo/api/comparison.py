@@ -10,18 +10,19 @@ import numpy as np
 from conjugo.api.fit import Fit
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.graphs.nodes import printable
+from conjugo.inference.averaging import average
 from conjugo.inference.evidence import Evidence
 from conjugo.inference.loo import Loo, sum_error
 from conjugo.inference.options import entropy_of
 from conjugo.inference.responses import pair
 from conjugo.ir import Array
 from conjugo.model.partitioned import require_rows
+from conjugo.results.prediction import Prediction
 from conjugo.results.summary import format_table
 
 if TYPE_CHECKING:
     import pandas
 
-    from conjugo.results.prediction import Prediction
 
 Result = TypeVar("Result", Evidence, Loo)
 Prior = Mapping[str, float] | Sequence[float] | None
@@ -187,10 +188,8 @@ class Comparison:
 
         return pandas.DataFrame.from_dict(self.rows(), orient="index")
 
-    def predict(self, new: Any = None, seed: int | None = None) -> "Prediction":
+    def predict(self, new: Any = None, seed: int | None = None) -> Prediction:
         """The posterior predictive averaged over the models, under the first model's names."""
-        from conjugo.inference.averaging import average
-
         weights = {name: weight for name, weight in self.probabilities.items() if weight}
         if recoded := [name for name in weights if not self._pairings[name].same_scale]:
             raise ConjugoError(

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from conjugo.graphs import Graph
 from conjugo.inference.options import Options, entropy_of
 from conjugo.model.encoding import Encoder
 from conjugo.reduce import Plan
@@ -16,16 +17,8 @@ if TYPE_CHECKING:
 
     import pandas
 
-    from conjugo.graphs import Graph
     from conjugo.inference.evidence import Evidence
     from conjugo.results.prediction import Prediction
-
-
-def graph_of(plan: Plan) -> "Graph":
-    from conjugo.model.graph import model_graph
-
-    roles = {name: role for role in ("exact", "integrated", "sampled") for name in getattr(plan, role)}
-    return model_graph(plan.model, roles)
 
 
 class Fit:
@@ -45,8 +38,8 @@ class Fit:
         return self.posterior.plan
 
     @property
-    def graph(self) -> "Graph":
-        return graph_of(self.plan)
+    def graph(self) -> Graph:
+        return self.plan.graph
 
     @property
     def diagnostics(self) -> Diagnostics:

@@ -3,15 +3,16 @@
 from typing import TYPE_CHECKING, Any
 
 from conjugo.api.estimates import Estimates
-from conjugo.api.fit import Fit, graph_of
+from conjugo.api.fit import Fit
+from conjugo.graphs import Graph
+from conjugo.inference.fitting import fit
 from conjugo.inference.options import Options, entropy_of
-from conjugo.model.text import describe_model, display_model
+from conjugo.model.text import display_model, model_lines
 from conjugo.reduce import Plan, make_plan
 
 if TYPE_CHECKING:
     from os import PathLike
 
-    from conjugo.graphs import Graph
     from conjugo.results.prediction import Prediction
 
 
@@ -19,9 +20,9 @@ class Model(Estimates):
     """A probability model, declared with `data`, `group`, `param`, `observe`, `derive` and `add_logp`."""
 
     @property
-    def graph(self) -> "Graph":
+    def graph(self) -> Graph:
         """The dependency graph, with what the plan does to each variable marked."""
-        return graph_of(self.plan())
+        return self.plan().graph
 
     def exchangeable(self, name: str, among: Any = None) -> Any:
         """Whether the model treats a response's rows, or a dimension's groups, as exchangeable, and why."""
@@ -67,8 +68,6 @@ class Model(Estimates):
         With a `checkpoint` file, the same call goes on from where a run was killed, to the same draws.
         `mapper`, such as `conjugo.cluster.mapper`, runs each chain elsewhere, to the same draws too.
         """
-        from conjugo.inference.fitting import fit
-
         options = Options(
             entropy_of(seed),
             draws,
@@ -110,7 +109,7 @@ class Model(Estimates):
         return prior_predictive(self.structure, draws, entropy_of(seed), self.encoder)
 
     def __repr__(self) -> str:
-        return describe_model(self.structure)
+        return "\n".join(model_lines(self.structure))
 
     def _repr_html_(self) -> str:
         return display_model(self.structure, self.encoder)

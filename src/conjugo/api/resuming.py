@@ -23,8 +23,6 @@ def resuming(path: PathArgument, model: Structure, options: Options, *, seeded: 
             "A checkpoint cannot hold Gibbs sampling, a proposal written in Python, or chains that run "
             "elsewhere. Use another sampler in this process, or leave the checkpoint out."
         )
-    if options.mapper is not None:
-        raise ConjugoError("A checkpoint cannot hold chains that run elsewhere. Leave out one or the other.")
     identity = fingerprint(summarised(model))
     with checkpointing(path) as checkpoint:
         if (version := checkpoint.settle("version", __version__)) != __version__:

@@ -198,7 +198,7 @@ class Distribution:
 
     @cached_property
     def variables(self) -> frozenset[str]:
-        return frozenset().union(*(expr.variables for expr in self.inputs))
+        return ir.variables_in(self.inputs)
 
     @classmethod
     def from_arguments(cls, arguments: Mapping[str, Any], check: bool = True) -> Self:

@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from conjugo.distributions.algebra import HALF_LOG_TWO_PI
-from conjugo.errors import ConjugoError
+from conjugo.errors import ConjugoError, listed
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.irregularities import listed
 from conjugo.inference.estimates.search import Objective, find_mode, joint_objective
 from conjugo.inference.options import Options
 from conjugo.ir import Array

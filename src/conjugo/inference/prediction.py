@@ -22,7 +22,7 @@ from conjugo.model.encoding import Encoder
 from conjugo.model.growth import Growth
 from conjugo.model.new_rows import NewRows
 from conjugo.model.partitioned import absent_inputs, require_rows
-from conjugo.model.structure import depends_on
+from conjugo.model.structure import variables_of
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_discrete
 from conjugo.results import Marginal, Posterior
@@ -269,7 +269,7 @@ class _AtNewRows(_AtFittedRows):
         for name in [*self.growth.parameters, *self.growth.fresh]:
             if (parameter := structure.parameters.get(name)) is None:
                 continue
-            factors = [factor.name for factor in structure.factors if depends_on(factor, name)]
+            factors = [factor.name for factor in structure.factors if name in variables_of(factor)]
             if factors or parameter.ordered or not parameter.distribution.proper:
                 kind = "an ordered" if parameter.ordered else "an improper"
                 why = f"an add_logp term, {factors[0]}" if factors else f"{kind} prior"

@@ -109,7 +109,7 @@ from conjugo.ir.numpy_protocol import call_for_numpy
 from conjugo.ir.operation import Linear, Operation
 from conjugo.ir.recurrence import Recurrence, check_not_leaked
 from conjugo.ir.reductions import add_all, cumsum, logsumexp, max, mean, min, softmax, sum
-from conjugo.ir.rewriting import leaves, rebuild, replace, substitute
+from conjugo.ir.rewriting import leaves, rebuild, replace, substitute, variables_in
 from conjugo.ir.text import describe, describe_numbers
 
 abs = absolute

@@ -1,6 +1,6 @@
 """Rebuilding a graph with some of its nodes replaced, shapes and checks included."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from conjugo.ir.expr import Expr, as_expr, walk
@@ -25,6 +25,10 @@ def replace(outputs: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[
 def leaves(outputs: Sequence[Expr]) -> dict[str, Expr]:
     """The variables and named inputs under the outputs, by name."""
     return {expr.attr.name: expr for expr in walk(outputs) if expr.op in ("variable", "data")}
+
+
+def variables_in(expressions: Iterable[Expr]) -> frozenset[str]:
+    return frozenset().union(*(expr.variables for expr in expressions))
 
 
 def substitute(outputs: Sequence[Expr], values: Mapping[str, Any]) -> list[Expr]:

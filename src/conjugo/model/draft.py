@@ -60,7 +60,6 @@ class Draft(Declarations):
         return name in self.derived or self._names[name] > 0
 
     def children(self, name: str) -> list[Term]:
-        """As `Structure.children`."""
         return [self._terms[place] for place in sorted(self._readers[name])]
 
     def in_order(self, terms: Iterable[Term]) -> list[Term]:

@@ -287,7 +287,7 @@ def exchangeable(structure: Structure, name: str, among: Any = None) -> Exchange
         proof.finish()
     except _Asymmetry as asymmetry:
         return Exchangeability(False, f"{units} are not treated as exchangeable: {asymmetry}.")
-    common = frozenset().union(*(expr.variables for expr in proof.shared))
+    common = ir.variables_in(proof.shared)
     given = ", ".join(other for other in structure.parameters if other in common)
     own = ", ".join(term.name for term in proof.own if term.name != name)
     condition = f"given {given}, " if given else ""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from conjugo import ir
-from conjugo.errors import ConjugoError
+from conjugo.errors import ConjugoError, listed
 from conjugo.ir import Array, Expr
 from conjugo.model.alignment import Link, expressions
 from conjugo.model.checks import first_place
@@ -327,5 +327,4 @@ class NewRows(Demands):
 
 
 def _listed(items: Iterable[object]) -> str:
-    items = list(items)
-    return ", ".join(map(repr, items[:6])) + (f" and {len(items) - 6:,} more" if len(items) > 6 else "")
+    return listed(map(repr, items), 6)

@@ -15,7 +15,7 @@ from conjugo import ir
 from conjugo.distributions import Distribution, Ordered, Support
 from conjugo.errors import unknown_name
 from conjugo.ir import Expr
-from conjugo.model.dimensions import Dims, infer_dims
+from conjugo.model.dimensions import Dims, element_names, infer_dims
 from conjugo.model.likelihood import log_likelihood
 from conjugo.tables import Label
 
@@ -144,13 +144,9 @@ class Factor:
 Term = Parameter | Observation | Factor
 
 
-def depends_on(term: Term, name: str) -> bool:
-    return any(name in expr.variables for expr in term.inputs)
-
-
-def variables_of(term: Term) -> frozenset[str]:
-    """The parameters that a term depends on, other than its own."""
-    return frozenset().union(*(expr.variables for expr in term.inputs))
+def variables_of(*terms: Term) -> frozenset[str]:
+    """The parameters that terms depend on. A prior does not depend on its own."""
+    return ir.variables_in(expr for term in terms for expr in term.inputs)
 
 
 def total(terms: Iterable[Term]) -> Expr:
@@ -164,6 +160,15 @@ class Declarations:
     inputs: Mapping[str, Expr]
     input_dims: Mapping[str, Dims]
     parameters: Mapping[str, Parameter]
+
+    def children(self, name: str) -> list[Term]:
+        """The terms, other than its own prior, that depend on a parameter."""
+        raise NotImplementedError
+
+    def neighbours(self, name: str) -> frozenset[str]:
+        """The Markov blanket: the other parameters that share a term with this one."""
+        terms = [self.parameters[name], *self.children(name)]
+        return variables_of(*terms).union(term.name for term in terms if isinstance(term, Parameter)) - {name}
 
     def dims_of(self, expr: Expr) -> Dims:
         own = {name: self.parameters[name].dims for name in expr.variables if name in self.parameters}
@@ -210,8 +215,12 @@ class Structure(_Part, Declarations):
             raise unknown_name("parameter or derived quantity", name, self.quantities)
         return self.quantities[name]
 
+    def elements(self, name: str) -> list[str]:
+        """The name of each element of a quantity."""
+        expr = self.quantity(name)
+        return element_names(name, expr.shape, self.labels(self.dims_of(expr)))
+
     def children(self, name: str) -> list[Term]:
-        """The terms, other than its own prior, that depend on a parameter."""
         return list(self._children.get(name, ()))
 
     @cached_property
@@ -242,8 +251,12 @@ class Structure(_Part, Declarations):
 
     def substitute(self, values: Mapping[str, Any]) -> Structure:
         """With variables or named inputs replaced wherever they are used. No parameter is removed."""
+        return self.rewritten(lambda old: ir.substitute(old, values))
+
+    def rewritten(self, rewrite: Callable[[list[Expr]], list[Expr]]) -> Structure:
+        """With the terms' inputs and the derived quantities rewritten, in one call."""
         old = [*(expr for term in self.terms for expr in term.inputs), *self.derived.values()]
-        new = dict(zip(old, ir.substitute(old, values), strict=True))
+        new = dict(zip(old, rewrite(old), strict=True))
 
         def changed(term: Any) -> Any:
             return term if all(new[expr] is expr for expr in term.inputs) else term.map(new.__getitem__)

@@ -28,10 +28,6 @@ def model_lines(structure: Structure) -> list[str]:
     return lines or ["An empty model."]
 
 
-def describe_model(structure: Structure) -> str:
-    return "\n".join(model_lines(structure))
-
-
 def display_model(structure: Structure, encoder: Encoder) -> str:
     return notebook.display(
         notebook.sentences([encoder.heading] if encoder.heading else []),

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from conjugo.errors import ConjugoError, unknown_name
-from conjugo.model import Observation, Structure, element_names
+from conjugo.model import Observation, Structure
 from conjugo.results import Marginal, Posterior
 
 NUMBERS = 1 << 22  # in the draws of one variable, unless that leaves too few of them
@@ -53,7 +53,7 @@ def locate(model: Structure, name: str) -> tuple[str, int | None]:
         return name, None
     for variable, expr in model.quantities.items():
         if expr.shape and name.startswith(f"{variable}["):
-            names = element_names(variable, expr.shape, model.labels(model.dims_of(expr)))
+            names = model.elements(variable)
             if name not in names:
                 raise unknown_name("element", name, names)
             return variable, names.index(name)

@@ -11,9 +11,12 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Distribution
+from conjugo.errors import listed
+from conjugo.graphs import Graph
 from conjugo.ir import Array, Expr
 from conjugo.model import Parameter, Structure, notebook
 from conjugo.model.draft import Draft, Editor
+from conjugo.model.graph import model_graph
 from conjugo.model.structure import Term
 
 
@@ -77,7 +80,7 @@ class Substitution(Step):
     def __init__(self, values: Mapping[str, Expr], log_jacobian: Expr) -> None:
         self.values, self._log_jacobian = dict(values), log_jacobian
         self.names = tuple(values)
-        self.given = frozenset().union(*(expr.variables for expr in values.values()))
+        self.given = ir.variables_in(values.values())
 
     def draw(
         self, draws: Mapping[str, Array], count: int, generator: np.random.Generator
@@ -219,6 +222,11 @@ class Plan:
     def sampled(self) -> list[str]:
         return [name for name in self.model.parameters if self._status[name] == "sampled"]
 
+    @property
+    def graph(self) -> Graph:
+        """The model's dependency graph, with each variable marked exact, integrated or sampled."""
+        return model_graph(self.model, self._reported_status)
+
     def closed_form(self, expr: Expr) -> Distribution | None:
         """The posterior of an expression in closed form, if it has one."""
         if (step := self._exact_step(expr.variables)) is None:
@@ -236,9 +244,9 @@ class Plan:
     def predictive(self, distribution: Distribution) -> Distribution | None:
         """The posterior predictive of a distribution in closed form, if it has one."""
         step = self._exact_step(distribution.variables)
-        return (
-            step.predictive(distribution, self) if step else None if distribution.variables else distribution
-        )
+        if step is not None:
+            return step.predictive(distribution, self)
+        return None if distribution.variables else distribution
 
     def _exact_step(self, names: frozenset[str]) -> Step | None:
         """The first step, provided that all of these variables are exact."""
@@ -271,7 +279,8 @@ class Plan:
     def headline(self) -> str:
         parts = {"exact": self.exact, "integrated out": self.integrated, "sampled": self.sampled}
         return (
-            "; ".join(f"{word}: {_listed(names)}" for word, names in parts.items() if names) or "no unknowns"
+            "; ".join(f"{word}: {listed(names, 8)}" for word, names in parts.items() if names)
+            or "no unknowns"
         )
 
     def __repr__(self) -> str:
@@ -285,7 +294,3 @@ class Plan:
     def _repr_html_(self) -> str:
         table = notebook.table([("variable", "treatment", "how, or why"), *self.rows()])
         return notebook.display(table or notebook.sentences([repr(self)]))
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")

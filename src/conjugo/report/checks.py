@@ -58,14 +58,14 @@ def _predictive(
     failed = [at for at, statistic in enumerate(measured) if statistic.fails]
     yield Table([header, *map(_statistic_row, measured)], (2, 3, 4), failed)
     if failed:
-        names = listed([measured[at].name for at in failed])
+        names = in_words([measured[at].name for at in failed])
         section.findings.append(f"The model does not reproduce the {names} of {term.name}.")
     else:
-        names = listed([statistic.name for statistic in measured])
+        names = in_words([statistic.name for statistic in measured])
         section.remarks.append(f"The model reproduces the {names} of {term.name}.")
 
 
-def listed(names: list[str]) -> str:
+def in_words(names: list[str]) -> str:
     names = [*names[:5], f"{len(names) - 5:,} more"] if len(names) > 6 else names
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
@@ -134,12 +134,12 @@ def _sensitivity(posterior: Posterior, encoder: Encoder, section: Section) -> It
     flagged = [at for at, one in enumerate(found) if one.matters]
     yield Table([header, *map(_sensitivity_row, found[:_MOST_PRIORS]), *rest], (3, 4), flagged)
     if flagged:
-        priors = f"prior{'s' * (len(flagged) > 1)} of {listed([found[at].prior for at in flagged])}"
+        priors = f"prior{'s' * (len(flagged) > 1)} of {in_words([found[at].prior for at in flagged])}"
         section.findings.append(f"The estimates depend on the {priors}, and not on the data alone.")
     elif unknown := [
         one.prior for one in found if one.excuse.startswith("unknown") or 3 * one.error >= NOTABLE
     ]:
-        section.remarks.append(f"The influence of the prior could not be measured for {listed(unknown)}.")
+        section.remarks.append(f"The influence of the prior could not be measured for {in_words(unknown)}.")
     else:
         section.remarks.append("The main estimates hardly move when a prior is made firmer or weaker.")
 

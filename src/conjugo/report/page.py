@@ -8,7 +8,7 @@ from conjugo.graphs.nodes import printable
 from conjugo.inference.options import Options
 from conjugo.model.encoding import Encoder
 from conjugo.report.blocks import Section, Text
-from conjugo.report.checks import checks, listed, prior_sensitivity
+from conjugo.report.checks import checks, in_words, prior_sensitivity
 from conjugo.report.estimates import estimates
 from conjugo.report.provenance import model_section, plan_section, reproduction
 from conjugo.results import Posterior
@@ -72,7 +72,7 @@ def write_report(posterior: Posterior, options: Options, encoder: Encoder, path:
     judged = [checks(posterior, encoder), prior_sensitivity(posterior, encoder)]
     subjects = [term.name for term in model.observations] or model.reported or ["an empty model"]
     page = _render(
-        title=encoder.formula or f"A fit of {listed(subjects)}",
+        title=encoder.formula or f"A fit of {in_words(subjects)}",
         verdict=_verdict(posterior, judged),
         sections=[
             model_section(model, encoder),

@@ -12,7 +12,6 @@ from conjugo import __version__, ir
 from conjugo.inference.options import Options
 from conjugo.model import Parameter, Structure
 from conjugo.model.encoding import Encoder
-from conjugo.model.graph import model_graph
 from conjugo.model.text import model_lines
 from conjugo.plots.selection import has_model
 from conjugo.report.blocks import Images, Section, Table, Text, svg_source
@@ -59,8 +58,7 @@ def plan_section(posterior: Posterior) -> Section:
         text = f"No graph. It has {len(model.terms):,} nodes, too many for a page; fit.graph.save draws it."
         section.blocks.append(Text(text, "missing"))
     else:
-        roles = {name: role for role in ("exact", "integrated", "sampled") for name in getattr(plan, role)}
-        source = svg_source(model_graph(model, roles).to_svg().encode())
+        source = svg_source(plan.graph.to_svg().encode())
         section.blocks.append(
             Images([source], "Arrows run from what is given to what depends on it.", "graph")
         )

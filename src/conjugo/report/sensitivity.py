@@ -102,7 +102,7 @@ def sensitivities(posterior: Posterior, names: list[str]) -> list[Sensitivity]:
         if not labels:
             raise ConjugoError("No estimate varies, so there is nothing for a prior to move.")
         densities = [prior.pointwise.sum() for prior in priors]
-        values = posterior.values(frozenset().union(*(density.variables for density in densities)))
+        values = posterior.values(ir.variables_in(densities))
         return [
             _scaled(prior.name, logs, labels, scores, float(np.fmin(effective, count)))
             for prior, logs in zip(priors, ir.evaluate_draws(densities, values, count), strict=True)

@@ -41,7 +41,7 @@ class States:
         """The log factors at their full shapes, a few draws at a time."""
         shapes, total = self._layout.arguments, self._posterior.sample.count
         logs = [ir.broadcast_to(log, shape) for log, shape in zip(self._logs, shapes, strict=True)]
-        values = self._posterior.values(frozenset().union(*(log.variables for log in logs)))
+        values = self._posterior.values(ir.variables_in(logs))
         step = max(1, _CHUNK_ELEMENTS // sum(log.size for log in logs))
         for start in range(0, total, step):
             rows = {name: draws[start : start + step] for name, draws in values.items()}

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from conjugo.errors import ConjugoError, check_count
+from conjugo.errors import ConjugoError, check_count, listed
 from conjugo.inference.em.completion import Completion
 from conjugo.inference.em.iteration import EMSettings
 from conjugo.inference.em.labels import complete
@@ -19,7 +19,7 @@ from conjugo.inference.em.steps import EMStep
 from conjugo.inference.estimates.delta_method import DeltaMethod
 from conjugo.inference.estimates.estimate import Estimate, Level, highest
 from conjugo.inference.estimates.hierarchy import governing
-from conjugo.inference.estimates.irregularities import as_reported, listed, singular_covariance
+from conjugo.inference.estimates.irregularities import as_reported
 from conjugo.inference.estimates.joint import (
     mle,
     normal_approximation,
@@ -27,7 +27,7 @@ from conjugo.inference.estimates.joint import (
     prepared,
     summing_plan,
 )
-from conjugo.inference.estimates.rewriting import fixed_values
+from conjugo.inference.estimates.rewriting import fixed_values, with_priors
 from conjugo.inference.estimates.search import Mode, find_mode
 from conjugo.inference.estimates.support import without_gaps
 from conjugo.inference.estimates.unpooling import unpooled
@@ -36,7 +36,6 @@ from conjugo.inference.survey.geometry import is_mixture
 from conjugo.inference.survey.starts import Starts
 from conjugo.ir import Array
 from conjugo.model import Structure
-from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.reduce.discrete.positions import as_written
 
 _SAME_HEIGHT = 1e-6
@@ -88,7 +87,8 @@ def _account(
         )
     rest = height - trace[-1]
     ending = f"; Newton's method added the last {rest:.3g}." if _SAME_HEIGHT < rest < math.inf else "."
-    return [*lines, f"EM took {len(trace) - 1:,} step{'s' * (len(trace) != 2)}{ending}"]
+    steps = "1 step" if len(trace) == 2 else f"{len(trace) - 1:,} steps"
+    return [*lines, f"EM took {steps}{ending}"]
 
 
 def _directly(found: Estimate, work: Completion, seed: int) -> EMEstimate:
@@ -110,26 +110,11 @@ def _check(priors: Any, settings: EMSettings) -> None:
 
 
 def _climbed(
-    whole: Structure, model: Structure, objective: EMObjective, start: Any, starts: int | None, seed: int
+    guide: Structure, objective: EMObjective, start: Any, starts: int | None, seed: int
 ) -> tuple[Mode, list[float]]:
-    priors = [whole.parameters[name] for name in model.parameters if name in whole.parameters]
-    guide = model.adding(*(one for one in priors if one.distribution.variables <= model.parameters.keys()))
     objective.first = _first_start(guide, objective, start, seed)
-    count = 1 if starts is None and start is not None else starts
-    find_mode(guide, objective, count=count, seed=seed)
+    find_mode(guide, objective, count=1 if starts is None and start is not None else starts, seed=seed)
     return objective.best()
-
-
-def _described(
-    estimate: EMEstimate, trace: list[float], work: Completion, objective: EMObjective
-) -> EMEstimate:
-    height = estimate.objective
-    estimate.trace = np.array(trace + [height] * (trace[-1] + 1e-9 < height < math.inf))
-    estimate.hidden, estimate.methods = list(dict.fromkeys(work.hidden)), objective.step.methods
-    if height == math.inf and (names := objective.singular(estimate.delta.optimum.position)):
-        estimate.boundary = names
-        estimate.problems = [singular_covariance(estimate.level.height, names)]
-    return estimate
 
 
 def em(
@@ -149,20 +134,14 @@ def em(
     `start` has values to begin from; there is then one start, unless `starts` asks for more. A climb ends
     when the gain still to come is projected to be below `tolerance`.
     """
-    _check(map, settings := EMSettings(max_iterations, tolerance, accelerate))
-    seed, (whole, held) = entropy_of(seed), prepared(structure, fixed)
+    settings, seed = EMSettings(max_iterations, tolerance, accelerate), entropy_of(seed)
+    _check(map, settings)
+    whole, held = prepared(structure, fixed)
     model = whole if map else unpooled(whole, held).model
     if cases := without_gaps(structure, model.parameters):
-        options = {
-            "map": map,
-            "fixed": fixed,
-            "start": start,
-            "starts": starts,
-            "seed": seed,
-            **asdict(settings),
-        }
-        return highest(em(case, **options) for case in cases)
-    plan = summing_plan(model, [name for name, one in model.parameters.items() if not is_whole(one)])
+        again = partial(em, map=map, fixed=fixed, start=start, starts=starts, seed=seed, **asdict(settings))
+        return highest(again(case) for case in cases)
+    plan = summing_plan(model)
     work = complete(model, [name for step in plan.steps for name in step.names if name in model.parameters])
     if not work.hidden:
         return _directly((posterior_mode if map else mle)(structure, fixed, starts, seed), work, seed)
@@ -171,8 +150,8 @@ def em(
             f"The joint mode of a hierarchy may be an endless spike, which EM would not see. Hold "
             f"{listed(hyper)} with fixed=, or use map() or map2()."
         )
-    objective = EMObjective(plan.reduced, work, settings)
-    mode, trace = _climbed(whole, model, objective, start, starts, seed)
+    objective = EMObjective(plan, work, settings)
+    mode, trace = _climbed(with_priors(model, whole), objective, start, starts, seed)
     delta, height = DeltaMethod(objective.space, mode), mode.optimum.value
     level = Level(
         *(("Posterior mode by EM", "joint density") if map else ("Maximum likelihood by EM", "likelihood")),
@@ -181,4 +160,7 @@ def em(
         fixed=held,
         left_out=[name for name in whole.quantities if name not in model.quantities],
     )
-    return _described(EMEstimate(model, delta, level, seed), trace, work, objective)
+    estimate = EMEstimate(model, delta, level, seed)
+    estimate.trace = np.array([*trace, height] if trace[-1] + 1e-9 < height < math.inf else trace)
+    estimate.hidden, estimate.methods = list(dict.fromkeys(work.hidden)), objective.step.methods
+    return estimate

@@ -5,44 +5,40 @@ from dataclasses import replace
 
 import numpy as np
 
-from conjugo.distributions import CovarianceMatrix
 from conjugo.inference.em.completion import Completion
 from conjugo.inference.em.iteration import EMRun, EMSettings
 from conjugo.inference.em.steps import EMStep
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.search import Mode, Objective
+from conjugo.inference.estimates.singular import Covariances
 from conjugo.inference.survey.geometry import Geometry
 from conjugo.ir import Array
 from conjugo.model import Structure
 from conjugo.numerics.density import Density
 from conjugo.numerics.optimiser import Optimum
+from conjugo.reduce import Plan
 
 _COLLAPSE = 25.0  # a logarithm that has gone this far, and still gains, is not coming back
 _SPIKE_SLOPE = 0.4  # one row that is fitted exactly gives 0.5; a probability nearing 0 gives nothing
-_SINGULAR = 5e5  # an entry of a Cholesky factor over its row's diagonal, at which 1 - r^2 is 4e-12
 _SAME_HEIGHT = 1e-4
 
 
 class EMObjective(Objective):
     """`first`, if it is set, replaces the first start."""
 
-    def __init__(self, reduced: Structure, work: Completion, settings: EMSettings) -> None:
-        space = Coordinates(reduced.parameters.values())
-        super().__init__(space, space.density(reduced.terms))
+    covariances: Covariances
+
+    def __init__(self, plan: Plan, work: Completion, settings: EMSettings) -> None:
+        space = Coordinates(plan.reduced.parameters.values())
+        super().__init__(space, space.density(plan.reduced.terms))
         self.step, self._settings = EMStep(space, work), settings
         self.first: Array | None = None
-        matrices = [one.name for one in space.parameters if isinstance(one.support, CovarianceMatrix)]
-        self._slopes = space.of(matrices) & ~space.logs
+        self.covariances = Covariances(plan.model, space)
         self._runs: list[EMRun] = []
 
     def searchable(self, model: Structure, geometry: Geometry) -> Density | None:
         """EM's own steps do the climbing, except over curves, whose narrow peaks no start would find."""
         return super().searchable(model, geometry) if geometry.curves and self.first is None else None
-
-    def singular(self, position: Array) -> list[str]:
-        """The covariance matrices that are singular to rounding."""
-        owners = self.space.owners[self._slopes & (np.abs(position) > _SINGULAR)]
-        return [self.space.parameters[at].name for at in np.unique(owners)]
 
     def climb(self, start: Array) -> Mode:
         start = start if self._runs or self.first is None else self.first
@@ -50,7 +46,7 @@ class EMObjective(Objective):
         def collapsing(position: Array) -> bool:
             far = self.space.logs & (np.abs(position - start) > _COLLAPSE)
             rising = far.any() and (np.abs(self.function(position)[1][far]) > _SPIKE_SLOPE).any()
-            return bool(rising or self.singular(position))
+            return bool(rising or self.covariances.singular(position))
 
         run = EMRun(self.step, lambda position: self.function(position)[0], start)
         run.iterate(self._settings, collapsing)
@@ -58,8 +54,9 @@ class EMObjective(Objective):
         return Mode(Optimum.unexamined(run.position, run.trace[-1], True), np.zeros(len(start), bool))
 
     def _examined(self, run: EMRun) -> Mode:
-        if self.singular(run.position):
-            return Mode(Optimum.unexamined(run.position, math.inf, True), np.zeros(len(run.position), bool))
+        if names := self.covariances.singular(run.position):
+            spike = Optimum.unexamined(run.position, math.inf, True)
+            return Mode(spike, np.zeros(len(run.position), bool), singular=names)
         return super().climb(run.position)
 
     def best(self) -> tuple[Mode, list[float]]:

@@ -58,13 +58,8 @@ class _Corrected:
     def __init__(
         self, nested: NestedLaplace, optimum: Optimum, slope: Array, bend: Array, value: float
     ) -> None:
-        self.nested, self.centre, self.slope, self.bend, self.value = (
-            nested,
-            optimum.position,
-            slope,
-            bend,
-            value,
-        )
+        self.nested, self.centre = nested, optimum.position
+        self.slope, self.bend, self.value = slope, bend, value
         sd = np.where(optimum.spread.sd > 0, optimum.spread.sd, 1)
         self._whitening = np.linalg.pinv(optimum.spread.shared / sd).T / sd
 

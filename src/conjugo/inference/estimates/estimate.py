@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -10,14 +11,14 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import Normal
 from conjugo.distributions.supports import Union
-from conjugo.errors import ConjugoError
+from conjugo.errors import ConjugoError, listed
 from conjugo.inference.estimates.delta_method import DeltaMethod
-from conjugo.inference.estimates.irregularities import Irregularities, as_reported, listed
+from conjugo.inference.estimates.irregularities import Irregularities, as_reported
 from conjugo.inference.estimates.rewriting import hold
 from conjugo.inference.estimates.support import element_limits, wald_interval
 from conjugo.inference.options import Options
 from conjugo.ir import Array, Expr
-from conjugo.model import Structure, element_names
+from conjugo.model import Structure
 from conjugo.reduce import make_plan
 from conjugo.reduce.discrete.elimination import is_discrete
 from conjugo.reduce.discrete.steps import most_probable
@@ -31,7 +32,14 @@ if TYPE_CHECKING:
     import pandas
 
 COLUMNS = ("estimate", "se", "2.5%", "97.5%")
-ROWS_SHOWN, FIRST_FEW = 20, 5
+_ROWS_SHOWN, _FIRST_FEW = 20, 5
+
+
+def abridged(lines: Iterable[list[str]], count: int, name: str) -> list[list[str]]:
+    """A table's lines for the `count` elements of a name: all of them, or the first few."""
+    if count <= _ROWS_SHOWN:
+        return list(lines)
+    return [*islice(lines, _FIRST_FEW), [f"({count - _FIRST_FEW:,} more elements of {name})"]]
 
 
 class Labelled(np.ndarray):
@@ -40,9 +48,8 @@ class Labelled(np.ndarray):
     source: Marginal | None = None
 
     def __getitem__(self, key: Any) -> Any:
-        if self.source is not None and any(
-            isinstance(part, str) for part in (key if type(key) is tuple else [key])
-        ):
+        parts = key if type(key) is tuple else [key]
+        if self.source is not None and any(isinstance(part, str) for part in parts):
             picked = self.source[key]
             return labelled(picked.name, picked.draws[0, 0], picked.labels)
         return np.asarray(self)[key]
@@ -242,36 +249,28 @@ class Estimate:
 
     def rows(self, name: str) -> tuple[list[str], Array]:
         """The name of each element, and a row of `COLUMNS` for each."""
-        expr = self._expression(name)
-        names = element_names(name, expr.shape, self.model.labels(self.model.dims_of(expr)))
-        return names, np.column_stack(
-            [np.ravel(part) for part in (self[name], self._se(name), *self.interval(name))]
-        )
+        parts = self[name], self._se(name), *self.interval(name)
+        return self.model.elements(name), np.column_stack([np.ravel(part) for part in parts])
 
     def summary(self, names: str | Sequence[str] | None = None) -> "pandas.DataFrame":
         """A row for each element of the named variables, or of all of them."""
         import pandas
 
-        parts = [
-            self.rows(name)
-            for name in ([names] if isinstance(names, str) else self if names is None else names)
-        ]
+        chosen = [names] if isinstance(names, str) else self if names is None else names
+        parts = [self.rows(name) for name in chosen]
         values = np.vstack([np.empty((0, len(COLUMNS))), *(part[1] for part in parts)])
         return pandas.DataFrame(values, index=[row for part in parts for row in part[0]], columns=COLUMNS)
 
     def _cells(self, name: str) -> list[list[str]]:
         expr = self.model.quantity(name)
-        if expr.size > ROWS_SHOWN and not self._is_direct(expr):
+        if expr.size > _ROWS_SHOWN and not self._is_direct(expr):
             return [[f"({expr.size:,} elements of {name})"]]
-        names, rows = self.rows(name)
-        shown = len(rows) if len(rows) <= ROWS_SHOWN else FIRST_FEW
-        lines = [
-            [label, *(format_number(value, row[1] / 10) for value in row)]
-            if expr.variables
-            else [label, f"{row[0]:.6g}", "fixed", "", ""]
-            for label, row in zip(names[:shown], rows, strict=False)
-        ]
-        return lines + [[f"({len(rows) - shown:,} more elements of {name})"]] * (shown < len(rows))
+        pairs = zip(*self.rows(name), strict=True)
+        if expr.variables:
+            lines = ([label, *(format_number(value, row[1] / 10) for value in row)] for label, row in pairs)
+        else:
+            lines = ([label, f"{row[0]:.6g}", "fixed", "", ""] for label, row in pairs)
+        return abridged(lines, expr.size, name)
 
     def __repr__(self) -> str:
         table = format_table([["", *COLUMNS], *(line for name in self for line in self._cells(name))])
@@ -279,9 +278,7 @@ class Estimate:
         groups["Left out, as only priors involve them"] = self.left_out
         lines = [f"{self.level.title}: log {self.level.height} {self.objective:.10g}."]
         lines += [f"{word}: {listed(names, 12)}." for word, names in groups.items() if names]
-        verdict = (
-            ["Not an ordinary maximum:", *(f"- {problem}" for problem in self.problems)]
-            if self.problems
-            else []
-        )
-        return "\n".join([table, "", *lines, *self.level.account, *self.notes, *verdict])
+        lines += [*self.level.account, *self.notes]
+        if self.problems:
+            lines += ["Not an ordinary maximum:", *(f"- {problem}" for problem in self.problems)]
+        return "\n".join([table, "", *lines])

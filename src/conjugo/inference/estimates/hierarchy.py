@@ -1,6 +1,6 @@
 """Which parameters are group effects and which are hyperparameters, however the model is written."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from conjugo import ir
@@ -8,12 +8,7 @@ from conjugo.distributions import Simplex
 from conjugo.inference.estimates.coordinates import location_and_scale
 from conjugo.ir import Expr
 from conjugo.model import Parameter, Structure
-from conjugo.model.structure import Term
 from conjugo.reduce.discrete.elimination import is_whole
-
-
-def variables_of(terms: Iterable[Term]) -> frozenset[str]:
-    return frozenset().union(*(expr.variables for term in terms for expr in term.inputs))
 
 
 def parents(parameter: Parameter) -> frozenset[str]:

@@ -2,19 +2,16 @@
 
 import math
 from collections.abc import Collection, Sequence
+from itertools import compress
 
 import numpy as np
 
 from conjugo import ir
+from conjugo.errors import listed
 from conjugo.inference.estimates.delta_method import DeltaMethod
 from conjugo.inference.estimates.hierarchy import governing
 from conjugo.inference.survey.geometry import is_mixture
-from conjugo.ir import Array
-from conjugo.model import Structure, element_names
-
-
-def listed(items: Sequence[str], most: int = 5) -> str:
-    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
+from conjugo.model import Structure
 
 
 def as_reported(model: Structure, names: Collection[str]) -> list[str]:
@@ -27,14 +24,6 @@ def as_reported(model: Structure, names: Collection[str]) -> list[str]:
     ]
     covered = {source for name in derived for source in model.quantity(name).variables} & hidden
     return [name for name in model.parameters if name in names and name not in covered] + derived
-
-
-def singular_covariance(height: str, names: Sequence[str]) -> str:
-    return (
-        f"The {height} is unbounded: it grows without end as {listed(names)} becomes singular. A component "
-        "has collapsed onto rows that lie on one line or plane. Drop a redundant column, use fewer "
-        "components, or take the posterior mode with an InverseWishart prior."
-    )
 
 
 class Irregularities:
@@ -52,25 +41,23 @@ class Irregularities:
     def _shown(names: list[str]) -> list[str]:
         return [name for name in names if not name.startswith("_")] or names
 
-    def _elements(self, name: str, flags: np.ndarray, values: Array | None = None) -> list[str]:
-        expr = self.model.quantity(name)
-        names = element_names(name, expr.shape, self.model.labels(self.model.dims_of(expr)))
-        tails = [""] * flags.size if values is None else [f" = {value:.6g}" for value in values.ravel()]
-        return [names[at] + tails[at] for at in np.flatnonzero(flags)]
-
     def _limits(self) -> str:
-        found = self._found
-        return listed(
-            [
-                one
-                for name in self.boundary
-                for one in self._elements(name, found[name].at_limit, found[name].value)
+        limits: list[str] = []
+        for name in self.boundary:
+            found, elements = self._found[name], self.model.elements(name)
+            limits += [
+                f"{elements[at]} = {found.value.flat[at]:.6g}" for at in np.flatnonzero(found.at_limit)
             ]
-        )
+        return listed(limits)
 
     def _unbounded(self) -> str:
         if self.delta.mode.singular:
-            return singular_covariance(self.height, self.boundary)
+            return (
+                f"The {self.height} is unbounded: it grows without end as {listed(self.boundary)} becomes "
+                "singular. A component has collapsed onto rows that lie on one line or plane. Drop a "
+                "redundant column, use fewer components, or take the posterior mode with an InverseWishart "
+                "prior."
+            )
         start = f"The {self.height} is unbounded: it grows without end towards {self._limits()}."
         if hyper := self._hyper():
             return (
@@ -118,11 +105,9 @@ class Irregularities:
 
     def _ridge(self) -> str:
         names = listed(
-            [
-                one
-                for name in self.unidentified
-                for one in self._elements(name, self._found[name].unidentified)
-            ]
+            element
+            for name in self.unidentified
+            for element in compress(self.model.elements(name), self._found[name].unidentified.flat)
         )
         return (
             f"Not identified: {names}. The {self.height} stays the same along some direction, so the values "
@@ -149,7 +134,9 @@ class Irregularities:
             ]
         if optimum.value == math.inf:
             return [self._unbounded()]
-        found = [self._at_limit()] * bool(self.boundary) + [self._ridge()] * bool(self.unidentified)
+        found = [self._at_limit()] if self.boundary else []
+        if self.unidentified:
+            found.append(self._ridge())
         if found and (collapsed := self.delta.mode.collapsed):
             found.append(
                 f"From other starts {listed(collapsed)} collapsed onto a few rows, where the {self.height} "

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from conjugo.errors import ConjugoError
+from conjugo.errors import ConjugoError, listed
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.delta_method import DeltaMethod, smallest_effects
 from conjugo.inference.estimates.estimate import Estimate, Level, highest
-from conjugo.inference.estimates.hierarchy import parents, variables_of
-from conjugo.inference.estimates.irregularities import as_reported, listed
-from conjugo.inference.estimates.rewriting import check_held, fixed_values, hold, resolved
+from conjugo.inference.estimates.hierarchy import parents
+from conjugo.inference.estimates.irregularities import as_reported
+from conjugo.inference.estimates.rewriting import check_held, fixed_values, hold, resolved, with_priors
 from conjugo.inference.estimates.search import Mode, Objective, find_mode, joint_objective
 from conjugo.inference.estimates.singular import Covariances
 from conjugo.inference.estimates.support import without_gaps
@@ -23,6 +23,7 @@ from conjugo.inference.options import Options
 from conjugo.ir import Array
 from conjugo.model import Structure
 from conjugo.model.partitioned import has_absent_rows
+from conjugo.model.structure import variables_of
 from conjugo.numerics.optimiser import unbounded
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole
@@ -41,8 +42,10 @@ def prepared(structure: Structure, fixed: Mapping[str, Any] | None) -> tuple[Str
     return by_positions(hold(model, values)), list(values)
 
 
-def summing_plan(model: Structure, keep: list[str]) -> Plan:
-    """The plan that integrates out all that it can, which must include every discrete unknown."""
+def summing_plan(model: Structure, keep: list[str] | None = None) -> Plan:
+    """The plan that integrates out all but `keep`, by default every continuous parameter, where it can."""
+    if keep is None:
+        keep = [name for name, one in model.parameters.items() if not is_whole(one)]
     if has_absent_rows(model):  # they do not reduce
         return make_plan(model, compact=model)
     # Large crossed factors are quicker by sparse elimination, which `nested` does exactly.
@@ -58,8 +61,9 @@ def summing_plan(model: Structure, keep: list[str]) -> Plan:
     return plan
 
 
-def _continuous(model: Structure) -> list[str]:
-    return [name for name, parameter in model.parameters.items() if not is_whole(parameter)]
+def require_likelihood(model: Structure) -> None:
+    if not (model.observations or model.factors):
+        raise ConjugoError("The model has no likelihood to maximise. Add a response with m.observe.")
 
 
 def normal_approximation(plan: Plan, delta: DeltaMethod, options: Options) -> Posterior:
@@ -75,10 +79,10 @@ def _pure_hyperparameters(model: Structure) -> set[str]:
     """Those that only the priors of continuous parameters read."""
     discrete = [one for one in model.parameters.values() if is_whole(one)]
     names = {name for one in model.parameters.values() for name in parents(one)}
-    return names - variables_of([*model.observations, *discrete])
+    return names - variables_of(*model.observations, *discrete)
 
 
-def _collapsed(model: Structure, space: Coordinates, position: Array, hyper: set[str]) -> Array:
+def _collapsed(space: Coordinates, position: Array, hyper: set[str]) -> Array:
     """The position with the children of these hyperparameters at the centre of their priors."""
     position = position.copy()
     for parameter in (one for one in space.parameters if parents(one) & hyper):
@@ -97,39 +101,29 @@ def _collapsed(model: Structure, space: Coordinates, position: Array, hyper: set
 
 def _spike(model: Structure, objective: Objective, mode: Mode) -> Mode:
     """The joint density of a hierarchy may grow without bound as the groups merge, far from a local mode."""
-    space, hyper = objective.space, _pure_hyperparameters(model)
-    if not (hyper := {name for name in hyper if (space.of([name]) & space.logs).any()}):
+    space = objective.space
+    hyper = {name for name in _pure_hyperparameters(model) if (space.of([name]) & space.logs).any()}
+    if not hyper:
         return mode
     base = np.where(space.of(hyper) & space.logs, 0, mode.optimum.position)
     ray, names = np.zeros(space.dimension), set[str]()
-    singles = [
-        ({name}, sign)
-        for sign in (-1, 1)
-        for name in sorted(hyper)
-        if model.parameters[name].symbol.attr.low != -1
-    ]
-    for chosen, sign in [(hyper, 1), *singles]:
+    scales = [name for name in sorted(hyper) if model.parameters[name].symbol.attr.low != -1]
+    for chosen, sign in [(hyper, 1), *(({name}, sign) for sign in (-1, 1) for name in scales)]:
         direction = sign * (space.of(chosen) & space.logs)
-        values = [
-            objective.function(_collapsed(model, space, base + depth * direction, chosen))[0]
-            for depth in _DEPTHS
-        ]
-        if (
-            not names & chosen
-            and values[1] - values[0] > 1
-            and values[2] - values[1] > 0.9 * (values[1] - values[0])
-        ):
+        points = [_collapsed(space, base + depth * direction, chosen) for depth in _DEPTHS]
+        first, second = np.diff([objective.function(point)[0] for point in points])
+        if not names & chosen and first > 1 and second > 0.9 * first:
             ray, names = ray + direction, names | chosen
     if not names:
         return mode
-    position = _collapsed(model, space, base + _DEPTHS[-1] * ray, names)
+    position = _collapsed(space, base + _DEPTHS[-1] * ray, names)
     held = ray != 0
     if (ray > 0).sum() > 1:  # the ratios of shapes that grow together are still free
         held[np.flatnonzero(ray > 0)[1:]] = False
     optimum = unbounded(objective.function, position, 10 * ray, held, space.logs, objective.hessian)
     local = mode.optimum.regular and math.isfinite(mode.optimum.value)
-    notes = [f"There is also a local mode, where the log density is {mode.optimum.value:.6g}."] * local
-    return Mode(optimum, np.zeros(space.dimension, bool), notes=notes)
+    note = f"There is also a local mode, where the log density is {mode.optimum.value:.6g}."
+    return Mode(optimum, np.zeros(space.dimension, bool), notes=[note] if local else [])
 
 
 def _objective(plan: Plan) -> Objective:
@@ -156,13 +150,10 @@ def mle(
     model = found.model
     if cases := without_gaps(structure, model.parameters):
         return highest(mle(case, fixed, starts, seed) for case in cases)
-    if not model.observations and not model.factors:
-        raise ConjugoError("The model has no likelihood to maximise. Add a response with m.observe.")
-    plan = summing_plan(model, _continuous(model))
+    require_likelihood(model)
+    plan = summing_plan(model)
     objective = _objective(plan)
-    priors = [whole.parameters[name] for name in model.parameters if name in whole.parameters]
-    guide = model.adding(*(one for one in priors if one.distribution.variables <= model.parameters.keys()))
-    mode = find_mode(guide, objective, count=starts, seed=seed)
+    mode = find_mode(with_priors(model, whole), objective, count=starts, seed=seed)
     gauge = smallest_effects(mode, objective.space, found.effects, objective.function)
     delta = DeltaMethod(objective.space, mode, gauge)
     problems = []
@@ -185,7 +176,7 @@ def posterior_mode(
     model, held = prepared(structure, fixed)
     if cases := without_gaps(structure, model.parameters):
         return highest(posterior_mode(case, fixed, starts, seed) for case in cases)
-    plan = summing_plan(model, _continuous(model))
+    plan = summing_plan(model)
     objective = _objective(plan)
     with np.errstate(all="ignore"):
         mode = _spike(model, objective, find_mode(model, objective, count=starts, seed=seed))

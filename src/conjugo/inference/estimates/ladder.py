@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from conjugo import ir
-from conjugo.errors import ConjugoError, check_count, unknown_name
-from conjugo.inference.estimates.estimate import FIRST_FEW, ROWS_SHOWN, Estimate
+from conjugo.errors import ConjugoError, check_count, listed, unknown_name
+from conjugo.inference.estimates.estimate import Estimate, abridged
 from conjugo.inference.estimates.hierarchy import default_hyper, governing
-from conjugo.inference.estimates.irregularities import as_reported, listed
+from conjugo.inference.estimates.irregularities import as_reported
 from conjugo.inference.estimates.marginal import METHODS
 from conjugo.inference.estimates.rewriting import fixed_values, resolved
+from conjugo.inference.estimates.shrinkage import shrinkage_figure
 from conjugo.ir import Array
-from conjugo.model import Structure, element_names
+from conjugo.model import Structure
 from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.results.summary import format_number, format_table
 
@@ -92,10 +93,6 @@ class Ladder:
                 tables[name] = np.dstack([table, 1 - widths / widths[:, -1:]])
         return tables
 
-    def labels(self, name: str) -> list[str]:
-        expr = self.model.quantity(name)
-        return element_names(name, expr.shape, self.model.labels(self.model.dims_of(expr)))
-
     def narrower(self, name: str) -> dict[str, float]:
         """By level, the median share by which a name's intervals are narrower than those of full Bayes."""
         if name not in self.tables:
@@ -114,7 +111,7 @@ class Ladder:
         values = np.vstack(
             [np.empty((0, width)), *(table.reshape(-1, width) for table in self.tables.values())]
         )
-        rows = [label for name in self.names for label in self.labels(name)]
+        rows = [label for name in self.names for label in self.model.elements(name)]
         return pandas.DataFrame(
             values, rows, pandas.MultiIndex.from_product([LEVELS, FIELDS], names=["level", None])
         )
@@ -123,31 +120,19 @@ class Ladder:
 
     def plot(self, name: str | None = None) -> Any:
         """A Matplotlib figure of how the levels shrink an array, by default the largest group effect."""
-        from conjugo.inference.estimates.shrinkage import shrinkage_figure
-
         if name is None:
             hyper = set(default_hyper(self.model))
             pooled = {one: not self.model.quantity(one).variables <= hyper for one in self.names}
-            name = max(
-                self.names,
-                key=lambda one: (
-                    pooled[one],
-                    np.isfinite(self.tables[one][:, 0, 0]).any(),
-                    len(self.tables[one]),
-                ),
-            )
+            unpooled = {one: np.isfinite(table[:, 0, 0]).any() for one, table in self.tables.items()}
+            name = max(self.names, key=lambda one: (pooled[one], unpooled[one], len(self.tables[one])))
         return shrinkage_figure(
-            name, self.narrower(name), self.tables[name], self.labels(name), TITLES, self.p
+            name, self.narrower(name), self.tables[name], self.model.elements(name), TITLES, self.p
         )
 
     def _lines(self, name: str) -> list[list[str]]:
-        table = self.tables[name]
-        shown = len(table) if len(table) <= ROWS_SHOWN else FIRST_FEW
-        lines = [
-            [label, *(_cell(cell, row) for cell in row)]
-            for label, row in zip(self.labels(name), table[:shown], strict=False)
-        ]
-        return lines + [[f"({len(table) - shown:,} more elements of {name})"]] * (shown < len(table))
+        rows = zip(self.model.elements(name), self.tables[name], strict=True)
+        lines = ([label, *(_cell(cell, row) for cell in row)] for label, row in rows)
+        return abridged(lines, len(self.tables[name]), name)
 
     def _remarks(self) -> list[str]:
         remarks = [f"{TITLES[level]} is undefined. {why}" for level, why in self.undefined.items()]

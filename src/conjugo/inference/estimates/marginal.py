@@ -16,12 +16,13 @@ from conjugo.inference.estimates.estimate import Estimate, Level, highest
 from conjugo.inference.estimates.group_quadrature import MOST_HERMITE_NODES
 from conjugo.inference.estimates.hierarchy import default_hyper
 from conjugo.inference.estimates.irregularities import as_reported
-from conjugo.inference.estimates.joint import prepared, summing_plan
+from conjugo.inference.estimates.joint import prepared, require_likelihood, summing_plan
 from conjugo.inference.estimates.nested import NestedLaplace
 from conjugo.inference.estimates.rewriting import hold, without_priors
 from conjugo.inference.estimates.search import Mode, Objective, find_mode
 from conjugo.inference.estimates.singular import Covariances
 from conjugo.inference.estimates.support import without_gaps
+from conjugo.inference.fitting import fit_plan
 from conjugo.inference.options import Options, check_count
 from conjugo.inference.survey.geometry import is_mixture
 from conjugo.ir import Array, Expr
@@ -70,8 +71,6 @@ class _Given:
         self.values = space.at(position)
 
     def posterior(self, options: Options) -> Posterior:
-        from conjugo.inference.fitting import fit_plan
-
         model, nested = hold(self.plan.model, self.values), self.nested
         if nested and nested.exact and len(nested.pattern.border) > _MOST_DENSE and self._delta:
             return self._drawn(model, self._delta, options)
@@ -181,8 +180,8 @@ def marginal_mode(
         options: dict[str, Any] = {"method": method, "nodes": nodes, "starts": starts, "seed": seed}
         return highest(marginal_mode(case, names, priors=priors, fixed=fixed, **options) for case in cases)
     _check_limits(whole, names)
-    if not (priors or whole.observations or whole.factors):
-        raise ConjugoError("The model has no likelihood to maximise. Add a response with m.observe.")
+    if not priors:
+        require_likelihood(whole)
     plan = summing_plan(whole if priors else without_priors(whole, names), names)
     delta, nested, approximation = _maximised(whole, plan, names, method, nodes, starts, seed)
     space, position, ray = delta.space, delta.optimum.position, delta.optimum.ray

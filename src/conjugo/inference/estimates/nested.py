@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from conjugo.distributions.algebra import HALF_LOG_TWO_PI
-from conjugo.errors import ConjugoError
+from conjugo.errors import ConjugoError, listed
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.group_quadrature import GroupQuadrature
-from conjugo.inference.estimates.irregularities import as_reported, listed
+from conjugo.inference.estimates.irregularities import as_reported
 from conjugo.inference.estimates.smoothing import kinks
 from conjugo.ir import Array
 from conjugo.model import Structure

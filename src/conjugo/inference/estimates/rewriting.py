@@ -9,10 +9,11 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions.finite import Anywhere
 from conjugo.errors import ConjugoError
-from conjugo.inference.estimates.hierarchy import parents, variables_of
+from conjugo.inference.estimates.hierarchy import parents
 from conjugo.ir import Array
 from conjugo.model import Factor, Observation, Parameter, Space, Structure
 from conjugo.model.checks import first_place
+from conjugo.model.structure import variables_of
 from conjugo.reduce.objective import PriorFactor, resolve_priors
 from conjugo.reduce.plan import Reduction
 from conjugo.tables import as_numbers, label_key
@@ -123,12 +124,18 @@ def without_priors(structure: Structure, names: Collection[str]) -> Structure:
     model = structure.without(
         term
         for term in structure.factors
-        if isinstance(term, PriorFactor) and variables_of([term]) <= set(names)
+        if isinstance(term, PriorFactor) and variables_of(term) <= set(names)
     )
     for parameter in (model.parameters[name] for name in names):
         prior = parameter.distribution
         model = model.adding(replace(parameter, distribution=Anywhere(prior.support, prior.event_shape)))
     return model
+
+
+def with_priors(model: Structure, original: Structure) -> Structure:
+    """With those of the `original`'s priors that it can have, to guide the starts of a search."""
+    priors = [original.parameters[name] for name in model.parameters if name in original.parameters]
+    return model.adding(*(one for one in priors if one.distribution.variables <= model.parameters.keys()))
 
 
 def leaving_out(structure: Structure, names: Collection[str]) -> Structure:

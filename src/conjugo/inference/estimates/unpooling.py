@@ -2,17 +2,17 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import DiscreteUniform, Flat
 from conjugo.distributions.finite import Finite
-from conjugo.inference.estimates.hierarchy import NonCentred, non_centred_forms, parents, shifts, variables_of
+from conjugo.inference.estimates.hierarchy import NonCentred, non_centred_forms, parents, shifts
 from conjugo.inference.estimates.rewriting import leaving_out, without_priors
 from conjugo.ir import Expr
 from conjugo.model import Parameter, Structure
+from conjugo.model.structure import variables_of
 from conjugo.reduce.discrete.elimination import MOST_STATES, is_whole, value_count
 
 
@@ -24,31 +24,13 @@ class UnpooledModel:
 
 def _likelihood_variables(structure: Structure) -> frozenset[str]:
     discrete = filter(is_whole, structure.parameters.values())
-    return variables_of([*structure.observations, *structure.factors, *discrete])
-
-
-def _replaced(structure: Structure, nodes: dict[Expr, Expr]) -> Structure:
-    def change(expr: Expr) -> Expr:
-        return ir.replace([expr], nodes)[0]
-
-    touched = frozenset().union(*(node.variables for node in nodes))
-
-    def changed(term: Any) -> Any:
-        return term.map(change) if variables_of([term]) & touched else term
-
-    return replace(
-        structure,
-        parameters={name: changed(term) for name, term in structure.parameters.items()},
-        observations=tuple(map(changed, structure.observations)),
-        factors=tuple(map(changed, structure.factors)),
-        derived={name: change(expr) for name, expr in structure.derived.items()},
-    )
+    return variables_of(*structure.observations, *structure.factors, *discrete)
 
 
 def _with_effect(structure: Structure, effect: Parameter, nodes: dict[Expr, Expr]) -> Structure | None:
     """With a free effect in place of some nodes, if the likelihood reads their parts no other way."""
-    model = _replaced(structure, nodes).adding(effect)
-    absorbed = frozenset().union(*(node.variables for node in nodes))
+    model = structure.rewritten(lambda old: ir.replace(old, nodes)).adding(effect)
+    absorbed = ir.variables_in(nodes)
     if absorbed & _likelihood_variables(model):
         return None
     return replace(model, derived={name: expr for name, expr in model.derived.items() if name != effect.name})
@@ -122,5 +104,5 @@ def unpooled(structure: Structure, held: Collection[str]) -> UnpooledModel:
         for name, one in model.parameters.items()
         if name in used and is_whole(one) and not (one.shape or one.distribution.variables)
     ]
-    listed = (one for one in single if value_count(one.symbol) <= MOST_STATES)
-    return UnpooledModel(model.adding(*map(_equally_likely, listed)), effects)
+    few = (one for one in single if value_count(one.symbol) <= MOST_STATES)
+    return UnpooledModel(model.adding(*map(_equally_likely, few)), effects)

@@ -8,7 +8,8 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import Bernoulli, Flat, LogNormal, MultivariateNormal, Normal
 from conjugo.engines.gibbs import Kind
-from conjugo.inference.gibbs.moves import Action, Move, given, listed, of_noise
+from conjugo.errors import listed
+from conjugo.inference.gibbs.moves import Action, Move, given, of_noise
 from conjugo.ir import Expr
 from conjugo.model import Factor, Observation, Parameter, Structure
 from conjugo.model.structure import Term
@@ -30,7 +31,7 @@ _LARGEST_JOINED, _LARGEST_ALONE = 2**14, 2**22  # arrays of elements by rows, fo
 def _joint_text(parameters: Sequence[Parameter], others: Iterable[str], length: int) -> str:
     names = [parameter.name for parameter in parameters]
     family = "MultivariateNormal" if length > 1 else "Normal"
-    block = f"linear-Gaussian block {listed(names)}" if len(names) > 1 else "linear-Gaussian"
+    block = f"linear-Gaussian block {listed(sorted(names), 6)}" if len(names) > 1 else "linear-Gaussian"
     return f"{family}(...){given(others)}, {block}"
 
 
@@ -177,8 +178,11 @@ def dense_move(structure: Structure, members: Sequence[Parameter]) -> Move | Non
     largest = _LARGEST_JOINED if len(members) > 1 else _LARGEST_ALONE
     if (drawn := _newton_draw(ir.replace(densities, parts(vector)), vector, noise, largest)) is None:
         return None
-    names = frozenset().union(*(density.variables for density in densities)) & structure.parameters.keys()
+    names = ir.variables_in(densities) & structure.parameters.keys()
     text = _joint_text(members, names - {member.name for member in members}, length)
-    text += f", after a truncated-normal latent for each row of the probit {listed(latents)}" * bool(latents)
+    text += (
+        f", after a truncated-normal latent for each row of the probit {listed(sorted(latents), 6)}"
+        * bool(latents)
+    )
     values = parts(ir.replace([drawn], {vector: present})[0])
     return of_noise(values, [noise], text, list(latents.values()), length)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from conjugo import ir
 from conjugo.distributions import Support
 from conjugo.engines.gibbs import Kind
+from conjugo.errors import listed
 from conjugo.ir import Expr
 
 _NO_JACOBIAN = ir.constant(0)
@@ -78,10 +79,6 @@ def of_noise(
     return Move(stored, [*before, Action(Kind.NOISE, noises), Action.assign(values, length)], text)
 
 
-def listed(names: Iterable[str]) -> str:
-    shown = sorted(names)
-    return ", ".join(shown[:6]) + (f" and {len(shown) - 6} more" if len(shown) > 6 else "")
-
-
 def given(names: Iterable[str]) -> str:
-    return f" given {text}" if (text := listed(names)) else ""
+    text = listed(sorted(names), 6)
+    return f" given {text}" if text else ""

@@ -10,8 +10,7 @@ from conjugo.engines import gibbs
 from conjugo.engines.gibbs import GibbsChain
 from conjugo.engines.threads import available_cores
 from conjugo.engines.walkers import Walk
-from conjugo.errors import ConjugoError, check_count
-from conjugo.inference.gibbs.moves import listed
+from conjugo.errors import ConjugoError, check_count, listed
 from conjugo.inference.gibbs.scheme import gibbs_plan
 from conjugo.inference.gibbs.starts import first_values
 from conjugo.inference.gibbs.sweep import Scheme
@@ -81,7 +80,7 @@ def _failures(scheme: Scheme, chains: list[GibbsChain], sweeps: int) -> tuple[Fi
         name for stage, own, count in counts if count > _RARE_FAILURE * sweeps * stage.blocks for name in own
     }
     problem = (
-        f"The conditional of {listed(names)} was often not finite, so its draws leave part of the posterior "
+        f"The conditional of {listed(sorted(names), 6)} was often not finite, so its draws leave part of the posterior "
         "out. Use priors that are less vague, or rescale the data."
     )
     return (Finding(Kind.NOT_FINITE, problem, tuple(sorted(names))),) if names else ()

@@ -22,21 +22,11 @@ class GibbsPlan(Plan):
     scheme: Scheme
 
 
-def _neighbours(structure: Structure, parameter: Parameter) -> str:
-    terms = [parameter, *structure.children(parameter.name)]
-    names = {term.name for term in terms if isinstance(term, Parameter)}
-    return given(names.union(*(expr.variables for term in terms for expr in term.inputs)) - {parameter.name})
-
-
 def _interval(parameter: Parameter) -> Interval | None:
     support = parameter.support
-    return (
-        support.interval
-        if isinstance(support, Ordered)
-        else support
-        if isinstance(support, Interval)
-        else None
-    )
+    if isinstance(support, Ordered):
+        return support.interval
+    return support if isinstance(support, Interval) else None
 
 
 def _carried(structure: Structure, parameter: Parameter) -> bool:
@@ -54,7 +44,9 @@ def _slice_move(structure: Structure, parameter: Parameter, reason: str) -> Move
     stored = Storage.free(parameter.symbol, support)
     actions = [Action(Kind.SLICE, [stored.symbol])] if stored.symbol.size else []
     return Move(
-        {parameter.name: stored}, actions, f"slice steps{_neighbours(structure, parameter)}: {reason}"
+        {parameter.name: stored},
+        actions,
+        f"slice steps{given(structure.neighbours(parameter.name))}: {reason}",
     )
 
 
@@ -93,9 +85,8 @@ def gibbs_plan(plan: Plan, *, summarise: bool = True) -> GibbsPlan:
     rules = {name: move.text for move in scheme.moves for name in move.stored}
     for name, enumerated in scheme.enumerated.items():
         method = "Categorical(...) by enumeration" if enumerated else "slice steps on whole numbers"
-        rules[name] = method + _neighbours(structure, structure.parameters[name])
-        rules[name] += ", summed out while the discrete ones among these move" * (
-            name in scheme.drawn_jointly
-        )
+        rules[name] = method + given(structure.neighbours(name))
+        if name in scheme.drawn_jointly:
+            rules[name] += ", summed out while the discrete ones among these move"
     work.apply(structure, [], rules)
     return GibbsPlan(plan.model, plan.compact, written, steps, work.rules, scheme=scheme)

@@ -149,7 +149,7 @@ def _rewrite(
 def non_centre(work: Reduction) -> None:
     """Sample group effects in coordinates that have no funnel, however much or little the data say."""
     structure, keep = work.structure, work.keep
-    read = frozenset().union(*map(variables_of, structure.observations))
+    read = variables_of(*structure.observations)
     while (movable := _movable(structure, keep))[0]:
         effects, shared = movable
         if len(observed := read & {one.name for one in effects}) > MOST_SETS:

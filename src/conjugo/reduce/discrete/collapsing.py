@@ -8,14 +8,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from conjugo import ir
-from conjugo.distributions import Interval
-from conjugo.distributions.finite import Anywhere
 from conjugo.ir import Expr
 from conjugo.model import Factor, Parameter, Structure
 from conjugo.model.draft import Draft
 from conjugo.numerics import cost
 from conjugo.numerics.dependence import Blocks, split_sum
-from conjugo.reduce.discrete.elimination import DeclinedError, blocks_in, eliminate
+from conjugo.reduce.discrete.elimination import DeclinedError, bare, blocks_in, eliminate
 from conjugo.reduce.discrete.rules import check_affordable, elimination_order, exchange, surroundings
 
 _MOST_NODES = 1000  # in a sum, which is compiled again for each variable that it involves
@@ -26,7 +24,7 @@ def _model_of(density: Expr, symbols: Sequence[Expr]) -> Structure:
     terms: list[Parameter | Factor] = []
     for symbol in symbols:
         pieces, density = split_sum(density, symbol.attr.name)
-        terms.append(Parameter(symbol, Anywhere(Interval(*ir.bounds(symbol)), ()), ()))
+        terms.append(bare(symbol))
         terms += [Factor(symbol.attr.name, piece) for piece in pieces]
     return Structure().adding(*terms)
 

@@ -8,6 +8,7 @@ from functools import reduce
 import numpy as np
 
 from conjugo import ir
+from conjugo.distributions import Interval
 from conjugo.distributions.conditions import guarded
 from conjugo.distributions.finite import Anywhere
 from conjugo.ir import Array, Expr
@@ -47,6 +48,11 @@ def checked_density(term: Term) -> Expr:
     if isinstance(term, Parameter) and is_whole(term):
         return guarded(term.pointwise, term.support.conditions(term.symbol))
     return term.pointwise
+
+
+def bare(symbol: Expr) -> Parameter:
+    """A parameter that has the symbol's range, and no prior."""
+    return Parameter(symbol, Anywhere(Interval(*ir.bounds(symbol)), ()), ())
 
 
 def replaced(structure: Structure, name: str, value: Expr, parts: Iterable[Parameter]) -> Structure:

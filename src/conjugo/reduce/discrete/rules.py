@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from conjugo import ir
 from conjugo.model import Parameter, Structure
 from conjugo.model.draft import Draft
-from conjugo.model.structure import variables_of
 from conjugo.numerics import cost
 from conjugo.reduce.discrete.elimination import (
     DeclinedError,
@@ -27,12 +26,6 @@ from conjugo.reduce.plan import Reduction
 _MANY_BLOCKS = 16
 
 
-def _neighbours(model: Draft, name: str) -> set[str]:
-    terms = [model.parameters[name], *model.children(name)]
-    own = {term.name for term in terms if isinstance(term, Parameter)}
-    return own.union(*map(variables_of, terms)) - {name}
-
-
 def elimination_order(model: Draft, names: Iterable[str]) -> Iterator[str]:
     """Rows go before what they share, which would link them; then the one with the smallest table.
 
@@ -41,7 +34,7 @@ def elimination_order(model: Draft, names: Iterable[str]) -> Iterator[str]:
     waiting = {name: position for position, name in enumerate(names)}
 
     def priority(name: str) -> tuple[int, float, int, str]:
-        linked = (model.parameters[other].symbol for other in _neighbours(model, name) if other in waiting)
+        linked = (model.parameters[other].symbol for other in model.neighbours(name) if other in waiting)
         table = math.fsum(math.log(value_count(symbol)) for symbol in linked)
         return -model.parameters[name].symbol.size, table, waiting[name], name
 
@@ -52,7 +45,7 @@ def elimination_order(model: Draft, names: Iterable[str]) -> Iterator[str]:
         name = entry[-1]
         if name in waiting and current[name] == entry:
             del waiting[name]
-            affected = [other for other in _neighbours(model, name) if other in waiting]
+            affected = [other for other in model.neighbours(name) if other in waiting]
             yield name
             for other in affected:
                 current[other] = priority(other)
@@ -65,7 +58,7 @@ def _has_many_elements(parameter: Parameter) -> bool:
 
 def surroundings(model: Draft, name: str) -> Structure:
     """The terms that summing over a variable changes, and those that judging its cost reads."""
-    others = sorted(other for other in _neighbours(model, name) if other in model.parameters)
+    others = sorted(other for other in model.neighbours(name) if other in model.parameters)
     names = [name, *(other for other in others if _has_many_elements(model.parameters[other]))]
     terms = (term for one in names for term in [model.parameters[one], *model.children(one)])
     return Structure().adding(*model.in_order(terms))

@@ -9,15 +9,16 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions import Distribution, Interval, Univariate, variates
-from conjugo.distributions.finite import Anywhere, Averaged, Finite
+from conjugo.distributions import Distribution, Univariate, variates
+from conjugo.distributions.finite import Averaged, Finite
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
-from conjugo.model import Factor, Parameter, Structure
+from conjugo.model import Factor, Structure
 from conjugo.numerics import cost
 from conjugo.reduce.discrete.elimination import (
     MOST_STATES,
     Elimination,
+    bare,
     block_states,
     eliminate,
     value_count,
@@ -55,7 +56,7 @@ def _element_marginals(done: Elimination, table: Array) -> Finite:
 def _joint_model(steps: Sequence[SummedOut]) -> Structure:
     """The posterior of variables that depend only on each other, as a model."""
     return Structure().adding(
-        *(Parameter(step.symbol, Anywhere(Interval(*ir.bounds(step.symbol)), ()), ()) for step in steps),
+        *(bare(step.symbol) for step in steps),
         *(Factor(step.names[0], step.log_density) for step in steps),
     )
 
@@ -151,7 +152,7 @@ class SummedOut(Step):
 
     def _joint(self, outputs: Sequence[Expr], plan: Plan) -> tuple[Array, dict[str, Array]] | None:
         """The joint states of the outputs' variables with their probabilities, if they are few enough."""
-        steps = self._lineage(frozenset().union(*(expr.variables for expr in outputs)), plan)
+        steps = self._lineage(ir.variables_in(outputs), plan)
         if steps is None:
             return None
         log_count = sum(step.symbol.size * math.log(value_count(step.symbol)) for step in steps)

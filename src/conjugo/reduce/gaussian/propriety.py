@@ -30,7 +30,7 @@ def check_group_scales(
     """
     inside = {*block.parameters, *block.observations}
     noises = [scale_of(one) for one in block.observations]
-    used = frozenset().union(*(mean.variables for mean in means))
+    used = ir.variables_in(means)
     for name in sorted(name for name in used if name in structure.parameters):
         parameter = structure.parameters[name]
         if (exponent := _exponent(parameter)) is None or any(name in sd.variables for sd in noises):

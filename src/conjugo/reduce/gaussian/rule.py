@@ -33,10 +33,7 @@ def _common_scale(
 ) -> CommonScale | None:
     """The one unknown, if there is one, of which every sd in the block is the same power."""
     scales = [scale_of(observation) for observation in block.observations]
-    others = (
-        frozenset().union(*(expr.variables for expr in (*means, *scales, *latents.values.values())))
-        - latents.names
-    )
+    others = ir.variables_in((*means, *scales, *latents.values.values())) - latents.names
     if len(others) != 1 or not scales:
         return None
     symbol = structure.parameters[next(iter(others))].symbol
@@ -88,7 +85,7 @@ def _check_cost_of_scalars(block: GaussianBlock) -> None:
     size = len(block.parameters)
     if any(parameter.symbol.size > 1 for parameter in block.parameters):
         return
-    read = frozenset().union(*map(variables_of, block.observations))
+    read = variables_of(*block.observations)
     terms: list[Parameter | Observation] = [one for one in block.parameters if one.name in read]
     sources = {scale_of(term).variables for term in terms + block.observations if term.distribution.proper}
     repeated = len(sources) > 1  # no scale is common to all

@@ -190,7 +190,7 @@ class NormalStep(Step):
     ) -> None:
         self.solution, self.values, self.noise, self._log_density = solution, values, noise, log_density
         self.names = tuple(values)
-        self.given = frozenset().union(*(value.variables for value in values.values())) - noise.variables
+        self.given = ir.variables_in(values.values()) - noise.variables
 
     def draw(
         self, draws: Mapping[str, Array], count: int, generator: np.random.Generator
