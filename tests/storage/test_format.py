@@ -126,7 +126,9 @@ def test_every_family_can_be_stored():
         for kind in _subclasses(Distribution)
         if never_in_a_fit.isdisjoint(base.__name__ for base in kind.__mro__)
     }
-    assert families - {*abstract.split(), "Ranged", "Objective", "Cumulative", "Wrapper"} == FAMILIES.keys()
+    assert (
+        families - {*abstract.split(), "Ranged", "ObjectivePrior", "Cumulative", "Wrapper"} == FAMILIES.keys()
+    )
     assert {kind.__name__ for kind in _subclasses(Support)} - {"Ordered", "Sequences"} == SUPPORTS.keys()
 
 

@@ -8,7 +8,7 @@ from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model import Factor, Observation, Structure, checks
-from conjugo.model.alignment import Alignment, Link, expressions
+from conjugo.model.alignment import Alignment, AxisUse, expressions
 from conjugo.model.growth import Rebuilder
 from conjugo.model.partitioned import absent_inputs
 from conjugo.model.structure import Term
@@ -28,10 +28,10 @@ def check_nodes(alignment: Alignment, axes: set[int], owners: Iterable[Expr | Te
     for owner in owners:
         name = repr(owner) if isinstance(owner, Expr) else f"the distribution of {owner.name}"
         for _, link in alignment.links(owner, axes):
-            if link is not Link.CODES:
+            if link is not AxisUse.CODES:
                 remedy = (
                     "m.add_logp takes a term for each row, and sums them itself. Otherwise,"
-                    if link is Link.POOL and isinstance(owner, Expr) and owner.variables
+                    if link is AxisUse.POOL and isinstance(owner, Expr) and owner.variables
                     else "Compute that as a column of the Dask data frame, or"
                 )
                 raise ConjugoError(

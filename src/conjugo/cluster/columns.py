@@ -12,7 +12,7 @@ from conjugo.cluster.binding import row_terms
 from conjugo.cluster.connection import current_client, explained_losses
 from conjugo.cluster.partitions import Partition, frame_tasks, simplified
 from conjugo.cluster.rows import PartitionedRows, Reader, group_codes, naming_partition
-from conjugo.cluster.summaries import Summary, summary_of_scatter
+from conjugo.cluster.summaries import RowSummary, summary_of_scatter
 from conjugo.cluster.tables import PartitionTable, text_columns
 from conjugo.distributions import Normal
 from conjugo.errors import ConjugoError
@@ -145,7 +145,7 @@ class ColumnRows(PartitionedRows):
         rows = zip(range(self._partitions), *map(frame_tasks, used.values()), strict=True)
         return [passes.Deferred(passes.Shared(partial(_joined, list(used))), parts) for parts in rows], _read
 
-    def _summarise(self, structure: Structure) -> Summary:
+    def _summarise(self, structure: Structure) -> RowSummary:
         if not reduces_to_scatter(structure):
             return super()._summarise(structure)
         used = ir.leaves(row_terms(structure)[0].inputs)

@@ -40,7 +40,7 @@ _sending = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class SegmentOutcome:
     """One segment's estimates. The fields after them are columns of the result."""
 
     key: Key
@@ -56,7 +56,7 @@ class Outcome:
     seed: int = 0
 
 
-SEGMENT_COLUMNS = tuple(Outcome.__dataclass_fields__)[2:]
+SEGMENT_COLUMNS = tuple(SegmentOutcome.__dataclass_fields__)[2:]
 
 
 def segment_seed(seed: int, key: Key) -> int:
@@ -72,7 +72,7 @@ class _Job:
     seed: int
     options: Mapping[str, Any]
 
-    def _fitted(self, segment: Segment, outcome: Outcome) -> Outcome:
+    def _fitted(self, segment: Segment, outcome: SegmentOutcome) -> SegmentOutcome:
         if None in segment.key:
             raise ConjugoError(f"These rows have no label, starting at {self.where(segment.rows[0])}.")
         model = self.build(
@@ -91,15 +91,17 @@ class _Job:
             notes=" ".join([*fit.encoder.notes, *fit.posterior.sample.notes]),
         )
 
-    def outcome(self, segment: Segment) -> Outcome:
-        outcome = Outcome(segment.key, rows=len(segment.rows), seed=segment_seed(self.seed, segment.key))
+    def outcome(self, segment: Segment) -> SegmentOutcome:
+        outcome = SegmentOutcome(
+            segment.key, rows=len(segment.rows), seed=segment_seed(self.seed, segment.key)
+        )
         try:
             return self._fitted(segment, outcome)
         except Exception as error:  # the user's function may raise anything
             kind = "" if isinstance(error, ConjugoError) else f"{type(error).__name__}: "
             return replace(outcome, error=f"{kind}{error}")
 
-    def __call__(self, segments: Sequence[Segment]) -> list[Outcome]:
+    def __call__(self, segments: Sequence[Segment]) -> list[SegmentOutcome]:
         return list(map(self.outcome, segments))
 
 
@@ -133,7 +135,7 @@ def _by_formula(text: str, settings: dict[str, Any], by: list[str], table: Parti
     return build_regression(text, table.without(spare), **settings)[0]  # the result has the notes
 
 
-def _outcomes(job: _Job, tasks: list[Any], known: list[list[Segment]] | None) -> list[Outcome]:
+def _outcomes(job: _Job, tasks: list[Any], known: list[list[Segment]] | None) -> list[SegmentOutcome]:
     """A batch that kills every worker which runs it goes again singly, to find the segment that does so."""
     import dask
     from distributed import KilledWorker
@@ -153,7 +155,7 @@ def _outcomes(job: _Job, tasks: list[Any], known: list[list[Segment]] | None) ->
                 outcomes += _outcomes(job, list(map(sendable, singles)), singles)
             else:
                 error = "Every worker that tried this segment died, perhaps for lack of memory."
-                outcomes.append(Outcome(known[at][0].key, rows=len(known[at][0].rows), error=error))
+                outcomes.append(SegmentOutcome(known[at][0].key, rows=len(known[at][0].rows), error=error))
     return outcomes
 
 
@@ -165,7 +167,7 @@ def _ranks(labels: Sequence[Any]) -> np.ndarray:
     return ranks
 
 
-def _tidy(outcomes: list[Outcome], by: list[str]) -> "pandas.DataFrame":
+def _tidy(outcomes: list[SegmentOutcome], by: list[str]) -> "pandas.DataFrame":
     import pandas as pd
 
     order = np.lexsort([_ranks(labels) for labels in zip(*(one.key for one in outcomes), strict=True)][::-1])
@@ -184,7 +186,7 @@ def _tidy(outcomes: list[Outcome], by: list[str]) -> "pandas.DataFrame":
     return pd.DataFrame(columns)
 
 
-def _warn_of_failures(outcomes: list[Outcome]) -> None:
+def _warn_of_failures(outcomes: list[SegmentOutcome]) -> None:
     if failed := [one for one in outcomes if one.error]:
         first = ", ".join(map(repr, failed[0].key))
         message = f"{len(failed):,} of {len(outcomes):,} segments could not be fitted: see the error column."

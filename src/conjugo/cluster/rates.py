@@ -54,4 +54,4 @@ def total_partitions(
     notes = [f"Rows with missing values were left out: {losses.dropped:,}, starting at {losses.first}."]
     alike = read_table({by: list(totals.labels)}).lookalikes(by)
     similar = [f"{by} has labels that look alike but count as different: {one}." for one in alike[:1]]
-    return replace(totals, notes=(*notes[: losses.dropped], *similar))
+    return replace(totals, notes=(*(notes if losses.dropped else ()), *similar))

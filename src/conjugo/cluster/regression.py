@@ -66,7 +66,7 @@ class FormulaRows(PartitionedRows):
     def reading(self, outputs: Sequence[Expr]) -> tuple[list[Any], Reader]:
         return self._tasks, partial(_read, self._reader)
 
-    def _summarise(self, structure: Structure) -> summaries.Summary:
+    def _summarise(self, structure: Structure) -> summaries.RowSummary:
         if self._scatter is None or row_terms(structure) != self.terms:
             return super()._summarise(structure)
         encoder = self._reader.encoder

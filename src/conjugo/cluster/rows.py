@@ -12,7 +12,7 @@ from conjugo import ir
 from conjugo.cluster import passes, statistics, summaries
 from conjugo.cluster.binding import check_separable, partition_model, row_terms
 from conjugo.cluster.partitions import Partition
-from conjugo.cluster.summaries import Summary
+from conjugo.cluster.summaries import RowSummary
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
@@ -58,7 +58,7 @@ def _model(read: Reader, structure: Structure, partition: Partition) -> Structur
     return _bound(read, structure, partition)[0]
 
 
-def _summary(read: Reader, structure: Structure, partition: Partition) -> Summary:
+def _summary(read: Reader, structure: Structure, partition: Partition) -> RowSummary:
     return summaries.summarise(*_bound(read, structure, partition))
 
 
@@ -73,7 +73,7 @@ class PartitionedRows(ABC):
     def __init__(self, count: int) -> None:
         self.count = count
         self._statistics: dict[Expr, Expr] = {}
-        self._summaries: dict[tuple[Term, ...], Summary] = {}
+        self._summaries: dict[tuple[Term, ...], RowSummary] = {}
 
     @abstractmethod
     def reading(self, outputs: Sequence[Expr]) -> tuple[list[Any], Reader]:
@@ -103,7 +103,7 @@ class PartitionedRows(ABC):
             (expr,) = ir.replace([expr], self._statistics)
         return expr
 
-    def _summarise(self, structure: Structure) -> Summary:
+    def _summarise(self, structure: Structure) -> RowSummary:
         tasks, read = self._reading_terms(structure)
         return passes.fold(partial(_summary, read, structure), tasks, partial(summaries.merge, structure))
 

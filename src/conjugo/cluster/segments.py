@@ -42,7 +42,7 @@ class Batches:
 
 
 def _keys(frame: Any, by: Sequence[str], labelled: frozenset[str]) -> tuple[np.ndarray, list[Key]]:
-    """The position of each row's labels among the distinct ones. Two spellings of a label are one."""
+    """The position of each row's labels among the distinct ones. Two forms of a label are one."""
     table = PartitionTable(frame[list(by)], str, labelled)
     coding, positions = code_jointly([table.coding(name) for name in by]), dict[Key, int]()
     examples = table.rows(coding.examples)

@@ -26,7 +26,7 @@ class IrreducibleRowsError(ConjugoError):
 
 
 @dataclass(frozen=True)
-class Summary:
+class RowSummary:
     """Terms that stand for `count` rows. They are `None` once it is clear that the rows do not reduce."""
 
     count: int
@@ -54,32 +54,32 @@ def _only(structure: Structure, terms: Terms) -> Structure:
     return replace(structure, observations=(), factors=()).adding(*terms)
 
 
-def summarise(part: Structure, count: int) -> Summary:
+def summarise(part: Structure, count: int) -> RowSummary:
     """Of a model whose observations and factors stand for `count` rows."""
     work = Reduction(part)
     for rule in SUMMARIES:
         rule(work)
     terms: Terms = (*work.structure.observations, *work.structure.factors)
-    return Summary(count, terms if _is_small(work.structure, count, _FEW_ROWS_SO_FAR) else None)
+    return RowSummary(count, terms if _is_small(work.structure, count, _FEW_ROWS_SO_FAR) else None)
 
 
 def summary_of_scatter(
     structure: Structure, values: Mapping[str, Array], weights: Array, count: int
-) -> Summary:
+) -> RowSummary:
     """From the inputs and the weights of the few rows that stand for a `Scatter`."""
     part = partition_model(structure, values)
     weighted = replace(part.observations[0], weights=ir.constant(weights))
     return summarise(replace(part, observations=(weighted,)), count)
 
 
-def merge(structure: Structure, *summaries: Summary) -> Summary:
+def merge(structure: Structure, *summaries: RowSummary) -> RowSummary:
     count = sum(summary.count for summary in summaries)
     if any(summary.terms is None for summary in summaries):
-        return Summary(count, None)
+        return RowSummary(count, None)
     return summarise(_only(structure, tuple(term for one in summaries for term in one.terms or ())), count)
 
 
-def sufficient_terms(structure: Structure, summary: Summary) -> Terms:
+def sufficient_terms(structure: Structure, summary: RowSummary) -> Terms:
     """The terms of the summary of all the rows, if it is small."""
     if summary.terms is None or not _is_small(_only(structure, summary.terms), summary.count, _FEW_ROWS):
         raise IrreducibleRowsError(

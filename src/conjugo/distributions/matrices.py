@@ -83,7 +83,7 @@ class LKJ(Distribution, stored_as="LKJ"):
         return np.where(np.eye(self.n), 1, np.clip(matrices, -1, 1))
 
 
-class Scatter(Distribution):
+class WishartFamily(Distribution):
     """A family of covariance matrices with degrees of freedom and a scale matrix."""
 
     event_ndim = 2
@@ -132,7 +132,7 @@ def _outer_diagonal(matrix: Array) -> Array:
     return diagonal[..., :, None] * diagonal[..., None, :]
 
 
-class Wishart(Scatter, stored_as="Wishart"):
+class Wishart(WishartFamily, stored_as="Wishart"):
     """The sum of `df` outer products of normal vectors with covariance `scale`. Its mean is df * scale."""
 
     def _log_density(self, x: Expr, df: Expr, scale: Expr) -> Expr:
@@ -155,7 +155,7 @@ class Wishart(Scatter, stored_as="Wishart"):
         return factors @ factors.mT
 
 
-class InverseWishart(Scatter, stored_as="InverseWishart"):
+class InverseWishart(WishartFamily, stored_as="InverseWishart"):
     """The inverse of Wishart(df, inverse(scale)). For n x n matrices its mean is scale / (df - n - 1)."""
 
     def _log_density(self, x: Expr, df: Expr, scale: Expr) -> Expr:

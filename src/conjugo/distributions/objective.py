@@ -58,7 +58,7 @@ class FlatRange(Ranged, stored_as="FlatRange"):
         return ir.constant(0)
 
 
-class Objective(Ranged):
+class ObjectivePrior(Ranged):
     """A prior that is derived from the likelihood when the model is planned."""
 
     def _log_density(self, x: Expr, *limits: Expr) -> Expr:
@@ -68,14 +68,14 @@ class Objective(Ranged):
         )
 
 
-class Jeffreys(Objective, stored_as="Jeffreys"):
+class Jeffreys(ObjectivePrior, stored_as="Jeffreys"):
     """The root determinant of the Fisher information. All parameters that have it get one joint prior.
 
     The parameter's range follows from its role in the likelihood; `low` and `high` narrow it.
     """
 
 
-class Reference(Objective, stored_as="Reference"):
+class Reference(ObjectivePrior, stored_as="Reference"):
     """Flat for a location, 1/x for an sd, variance or precision, and else its own Jeffreys prior.
 
     The parameter's range follows from its role in the likelihood; `low` and `high` narrow it.

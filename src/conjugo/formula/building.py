@@ -10,7 +10,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.api import Model
 from conjugo.distributions import LKJ, Distribution, MultivariateNormal, Normal
-from conjugo.distributions.objective import Objective
+from conjugo.distributions.objective import ObjectivePrior
 from conjugo.errors import ConjugoError
 from conjugo.formula.design import Column
 from conjugo.formula.encoder import OFFSET, PREDICTORS, FormulaEncoder
@@ -84,7 +84,7 @@ class Builder:
         if prior.batch_shape or prior.event_shape or prior.discrete:
             raise ConjugoError(f"{name} is one continuous number, so its prior cannot be {prior!r}.")
         # An objective prior takes its range from the parameter's role.
-        if (low < limits[0] or high > limits[1]) and not isinstance(prior, Objective):
+        if (low < limits[0] or high > limits[1]) and not isinstance(prior, ObjectivePrior):
             above_zero = f"Truncated({prior!r}, low=0) or HalfNormal(1)" if prior.proper else "HalfFlat()"
             raise ConjugoError(
                 f"{name} lies between {limits[0]:g} and {limits[1]:g}, but its prior {prior!r} reaches "

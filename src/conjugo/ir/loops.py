@@ -26,7 +26,7 @@ def common_length(sequences: Sequence[Expr], length: int | None) -> int:
         raise ConjugoError("cj.scan needs xs to run along, or length= for the number of steps.")
     if len(lengths) > 1:
         found = [f"{sequence!r} has length {len(sequence)}" for sequence in sequences]
-        found += [f"length={length}"] * (length is not None)
+        found += [] if length is None else [f"length={length}"]
         raise ConjugoError(f"The sequences of cj.scan must be equally long, but {' and '.join(found)}.")
     return lengths.pop()
 

@@ -25,7 +25,7 @@ def _refilled(tree: Any, leaves: Iterator[Any]) -> Any:
 
 def _outline(tree: Any) -> str:
     if isinstance(tree, tuple):
-        return f"({', '.join(map(_outline, tree))}{',' * (len(tree) == 1)})"
+        return f"({', '.join(map(_outline, tree))}{',' if len(tree) == 1 else ''})"
     return "None" if tree is None else "value"
 
 

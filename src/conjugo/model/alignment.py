@@ -13,7 +13,7 @@ from conjugo.model.structure import Factor, Observation, Parameter, Structure, T
 Axes = tuple[int | None, ...]  # None is an axis of length 1 that exists only to broadcast
 
 
-class Link(Enum):
+class AxisUse(Enum):
     """How an operation treats an axis, where it does not treat each position alone and alike."""
 
     PICK = "picks from them by position"
@@ -53,7 +53,7 @@ class Alignment:
         self._structure = structure
         self._parents: list[int] = []
         self._axes: dict[Expr, Axes] = {}
-        self._links: dict[Expr | Term, list[tuple[int, Link]]] = defaultdict(list)
+        self._links: dict[Expr | Term, list[tuple[int, AxisUse]]] = defaultdict(list)
         self._dimensions = {name: self._new() for name in structure.dimensions}
         for expr in ir.walk([*structure.inputs.values(), *expressions(structure)]):
             self._axes[expr] = self._visit(expr)
@@ -77,7 +77,7 @@ class Alignment:
         has_rows = observation.value.ndim > observation.distribution.event_ndim
         return self.of(observation.value)[0] if has_rows else None
 
-    def links(self, owner: Expr | Term, axes: Container[int]) -> list[tuple[int, Link]]:
+    def links(self, owner: Expr | Term, axes: Container[int]) -> list[tuple[int, AxisUse]]:
         found = ((self._root(axis), link) for axis, link in self._links.get(owner, ()))
         return [(axis, link) for axis, link in found if axis in axes]
 
@@ -88,7 +88,7 @@ class Alignment:
         """Whether this summarises data along one of these axes, as a mean or a first value does."""
         if expr.variables or expr.op == "scan" or (expr.op == "take" and ir.leaves(expr.args[1:])):
             return False
-        summarises = any(link is not Link.CODES for _, link in self.links(expr, axes))
+        summarises = any(link is not AxisUse.CODES for _, link in self.links(expr, axes))
         return summarises and not self.lies_on(expr, axes)
 
     def walk(self, outputs: Iterable[Expr], axes: Container[int]) -> list[Expr]:
@@ -112,7 +112,7 @@ class Alignment:
             self._parents[root] = roots[0]
         return roots[0] if roots else None
 
-    def _link(self, owner: Expr | Term, axes: Iterable[int | None], link: Link) -> None:
+    def _link(self, owner: Expr | Term, axes: Iterable[int | None], link: AxisUse) -> None:
         self._links[owner] += [(axis, link) for axis in axes if axis is not None]
 
     def _name(self, expr: Expr, dims: Dims) -> None:
@@ -137,15 +137,15 @@ class Alignment:
         if isinstance(term, Observation):
             parts += [(expr, 0) for expr in (term.weights, term.censored) if expr is not None]
         elif term.ordered:
-            self._link(term, self._axes[value][-1:], Link.JOINT)
+            self._link(term, self._axes[value][-1:], AxisUse.JOINT)
         self._name(value, term.dims)
         self._broadcast([self._batch(*part) for part in parts], value.shape[: value.ndim - parts[0][1]])
         for expr, event_ndim in parts:
-            self._link(term, self._axes[expr][max(expr.ndim - event_ndim, 0) :], Link.JOINT)
+            self._link(term, self._axes[expr][max(expr.ndim - event_ndim, 0) :], AxisUse.JOINT)
         self._note_codes(term, term.inputs)
 
     def _note_codes(self, owner: Expr | Term, used: Iterable[Expr]) -> None:
-        self._link(owner, (self._dimensions[name] for name in map(group_of, used) if name), Link.CODES)
+        self._link(owner, (self._dimensions[name] for name in map(group_of, used) if name), AxisUse.CODES)
 
     def _visit(self, expr: Expr) -> Axes:
         if not expr.args:
@@ -163,7 +163,7 @@ class Alignment:
             case "transpose":
                 return tuple(first[axis] for axis in attr)
             case "cumsum":
-                self._link(expr, [first[attr[0]]], Link.SEQUENCE)
+                self._link(expr, [first[attr[0]]], AxisUse.SEQUENCE)
                 return first
             case "reshape":
                 return self._reshape(expr)
@@ -174,7 +174,7 @@ class Alignment:
             case "matmul":
                 return self._matmul(expr)
         if expr.operation.reduces:
-            self._link(expr, (first[axis] for axis in attr), Link.POOL)
+            self._link(expr, (first[axis] for axis in attr), AxisUse.POOL)
             return tuple(axis for at, axis in enumerate(first) if at not in attr)
         core_ndim = expr.operation.core_ndim
         return self._opaque(expr) if core_ndim is None else self._batched(expr, core_ndim)
@@ -182,13 +182,13 @@ class Alignment:
     def _batched(self, expr: Expr, core_ndim: int) -> Axes:
         own = tuple(self._new() for _ in range(core_ndim))
         cores = (axis for arg in expr.args for axis in self._axes[arg][arg.ndim - core_ndim :])
-        self._link(expr, [*own, *cores], Link.JOINT)
+        self._link(expr, [*own, *cores], AxisUse.JOINT)
         batches = [self._batch(arg, core_ndim) for arg in expr.args]
         return (*self._broadcast(batches, expr.shape[: expr.ndim - core_ndim]), *own)
 
     def _opaque(self, expr: Expr) -> Axes:
         own = tuple(self._new() for _ in expr.shape)
-        self._link(expr, [*own, *(axis for arg in expr.args for axis in self._axes[arg])], Link.JOINT)
+        self._link(expr, [*own, *(axis for arg in expr.args for axis in self._axes[arg])], AxisUse.JOINT)
         return own
 
     def _scan_output(self, expr: Expr) -> Axes:
@@ -196,9 +196,9 @@ class Alignment:
         firsts, sequences, captured = loop.attr.split([self._axes[arg] for arg in loop.args])
         stacked = int(expr.attr >= len(firsts))
         time = self._join(*(axes[0] for axes in sequences), *own[:stacked])
-        self._link(expr, [time], Link.SEQUENCE if sequences else Link.JOINT)
+        self._link(expr, [time], AxisUse.SEQUENCE if sequences else AxisUse.JOINT)
         inner = [own[stacked:], *firsts, *captured, *(axes[1:] for axes in sequences)]
-        self._link(expr, (axis for axes in inner for axis in axes), Link.JOINT)
+        self._link(expr, (axis for axes in inner for axis in axes), AxisUse.JOINT)
         return tuple(own)
 
     def _take(self, expr: Expr) -> Axes:
@@ -211,7 +211,7 @@ class Alignment:
             else:
                 self._note_codes(expr, [index])
                 from_end = index.op == "constant" and (index.value < 0).any()
-                self._link(expr, [axes[at]], Link.SEQUENCE if from_end else Link.PICK)
+                self._link(expr, [axes[at]], AxisUse.SEQUENCE if from_end else AxisUse.PICK)
         picked = self._broadcast([self._batch(index) for index in indices], ir.broadcast_shapes(*indices))
         return (*axes[: expr.attr], *picked, *axes[expr.attr + len(indices) :])
 
@@ -229,7 +229,7 @@ class Alignment:
             longer = [part[at] for part, arg in zip(parts, expr.args, strict=True) if arg.shape[at] > 1]
             grows, along = len(longer) == 1, longer if len(longer) == 1 else along
         axes[at] = along[0] if grows and along else self._new()
-        self._link(expr, [axes[at], *along], Link.SEQUENCE if grows else Link.JOINT)
+        self._link(expr, [axes[at], *along], AxisUse.SEQUENCE if grows else AxisUse.JOINT)
         return tuple(axes)
 
     def _reshape(self, expr: Expr) -> Axes:
@@ -237,7 +237,7 @@ class Alignment:
         kept = [(axis, length) for axis, length in self._batch(source) if length != 1]
         if source.shape and expr.shape[:1] == source.shape[:1] and source.shape[1:] != expr.shape[1:]:
             rest = tuple(None if length == 1 else self._new() for length in expr.shape[1:])
-            self._link(expr, [*rest, *self._axes[source][1:]], Link.JOINT)
+            self._link(expr, [*rest, *self._axes[source][1:]], AxisUse.JOINT)
             return (self._axes[source][0], *rest)
         if [length for _, length in kept] == [length for length in expr.shape if length != 1]:
             return tuple(None if length == 1 else kept.pop(0)[0] for length in expr.shape)
@@ -245,7 +245,7 @@ class Alignment:
 
     def _matmul(self, expr: Expr) -> Axes:
         left, right = (self._axes[arg] for arg in expr.args)
-        self._link(expr, [self._join(left[-1], right[-min(len(right), 2)])], Link.POOL)
+        self._link(expr, [self._join(left[-1], right[-min(len(right), 2)])], AxisUse.POOL)
         outer = (*left[-2:-1], *right[1:][-1:])
         batch = expr.shape[: expr.ndim - len(outer)]
         return (*self._broadcast([self._batch(arg, 2) for arg in expr.args], batch), *outer)

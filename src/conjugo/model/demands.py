@@ -9,7 +9,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
-from conjugo.model.alignment import Alignment, Link, expressions
+from conjugo.model.alignment import Alignment, AxisUse, expressions
 from conjugo.model.structure import Observation, Structure, Term
 
 
@@ -74,7 +74,8 @@ class Demands:
             for expr in self._inputs_on(axis):
                 if expr.attr.dimension is not None:
                     target = self.alignment.of_dimension(expr.attr.dimension)
-                    pending += [target] * (target not in sources)
+                    if target not in sources:
+                        pending.append(target)
                     sources.setdefault(target, set()).add(axis)
         return sources
 
@@ -95,10 +96,10 @@ class Demands:
             return f"the rows of {names[0]}" if names else "the rows"
         return f"the labels of {self.alignment.dimensions(axis)[0]}"
 
-    def refusal(self, owner: Expr | Term, axis: int, link: Link) -> ConjugoError:
+    def refusal(self, owner: Expr | Term, axis: int, link: AxisUse) -> ConjugoError:
         culprit = repr(owner) if isinstance(owner, Expr) else f"the distribution of {owner.name}"
         remedy = "Fit a model that has them all from the start, with NaN for a response to predict."
-        if not self.updating and link in (Link.PICK, Link.POOL, Link.SEQUENCE):
+        if not self.updating and link in (AxisUse.PICK, AxisUse.POOL, AxisUse.SEQUENCE):
             remedy = "To go on from the old ones, update with NaN for the response, then call predict()."
         return ConjugoError(
             f"Nothing can be added to {self.subject(axis)} here, since {culprit} {link.value}. {remedy}"
@@ -107,8 +108,8 @@ class Demands:
     def check_links(self, owners: Iterable[Expr | Term], axes: Container[int]) -> None:
         for owner in owners:
             for axis, link in self.alignment.links(owner, axes):
-                harmless = link is Link.PICK and axis not in self.tables
-                if link in (Link.JOINT, Link.CODES) or not (self.updating or harmless):
+                harmless = link is AxisUse.PICK and axis not in self.tables
+                if link in (AxisUse.JOINT, AxisUse.CODES) or not (self.updating or harmless):
                     raise self.refusal(owner, axis, link)
 
     def check_constants(self, nodes: Iterable[Expr], axis: int) -> None:
@@ -139,7 +140,7 @@ class Demands:
         required = symbols.intersection(self._inputs_on(axis))
         for expr in required:
             if sum(own in axes for own in self.alignment.of(expr)) > 1:
-                raise self.refusal(expr, axis, Link.JOINT)
+                raise self.refusal(expr, axis, AxisUse.JOINT)
         return required
 
     def _can_be_drawn(self, expr: Expr, responses: set[Expr]) -> bool:

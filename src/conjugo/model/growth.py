@@ -10,7 +10,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import Distribution
 from conjugo.ir import Array, Expr
-from conjugo.model.alignment import Alignment, Link, expressions
+from conjugo.model.alignment import Alignment, AxisUse, expressions
 from conjugo.model.joining import joined
 from conjugo.model.new_rows import NewRows
 from conjugo.model.structure import Change, Parameter, Structure
@@ -22,7 +22,7 @@ def _same_length(_: int | None, length: int) -> int:
 
 
 class Rebuilder:
-    """Maps expressions, given a rule for leaves and one for lengths. Statistics along `axes` are frozen."""
+    """Maps expressions, given a rule for leaves and one for lengths. Statistics along `axes` are held."""
 
     def __init__(
         self,
@@ -94,7 +94,7 @@ class Growth:
             return extension.count if self.rows.updating else 0
         return len(self.rows.unseen.get(self.alignment.dimensions(axis)[0], ()))
 
-    def _links(self, outputs: Iterable[Expr]) -> set[tuple[int, Link]]:
+    def _links(self, outputs: Iterable[Expr]) -> set[tuple[int, AxisUse]]:
         nodes = self.alignment.walk(outputs, self.axes)
         return {found for expr in nodes for found in self.alignment.links(expr, self.axes)}
 
@@ -104,7 +104,7 @@ class Growth:
         structure = self.rows.structure
         terms = [*(term.value for term in structure.observations), *(f.pointwise for f in structure.factors)]
         links = self._links(expr for term in structure.terms for expr in term.inputs)
-        return all(link is Link.PICK and axis not in self.rows.tables for axis, link in links) and all(
+        return all(link is AxisUse.PICK and axis not in self.rows.tables for axis, link in links) and all(
             sum(axis in self.axes for axis in self.alignment.of(expr)) <= 1 for expr in terms
         )
 
@@ -113,7 +113,7 @@ class Growth:
         axis, known = self.alignment.of_dimension(name), self.dimensions[name]
         self.dimensions[name] = (*known, *unseen)
         links = {link for linked, link in self._links(expressions(self.rows.structure)) if linked == axis}
-        if not self.rows.updating or (Link.PICK in links and Link.SEQUENCE not in links):
+        if not self.rows.updating or (AxisUse.PICK in links and AxisUse.SEQUENCE not in links):
             return
         codes, labels = factorize(name, list(self.dimensions[name]))
         if (np.diff(codes[: len(known)]) < 0).any():

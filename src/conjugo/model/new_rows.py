@@ -8,7 +8,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.errors import ConjugoError, listed
 from conjugo.ir import Array, Expr
-from conjugo.model.alignment import Link, expressions
+from conjugo.model.alignment import AxisUse, expressions
 from conjugo.model.checks import first_place
 from conjugo.model.demands import Demands, Extension
 from conjugo.model.single_values import is_series, with_rows, with_value_per_row
@@ -267,7 +267,7 @@ class NewRows(Demands):
         labels = (*known, *self._unseen[dimension])
         old = np.moveaxis(expr.value, self.alignment.of(expr).index(axis), 0)
         if len(old) != len(known):
-            raise self.refusal(expr, axis, Link.JOINT)
+            raise self.refusal(expr, axis, AxisUse.JOINT)
         values = np.concatenate([old, np.full((len(labels) - len(known), *old.shape[1:]), np.nan)])
         if name in self._supplied:
             codes, given = self._given_by_label(expr, axis, labels)

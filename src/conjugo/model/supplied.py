@@ -72,7 +72,7 @@ class Supplied:
             )
 
     def labels(self, name: str) -> tuple[Any, bool]:
-        """A column of labels as the model spells them, and whether one label stands for every row."""
+        """A column of labels as the model writes them, and whether one label stands for every row."""
         key, group = self._keys[name], self._structure.inputs.get(name)
         dimension = None if group is None else group.attr.dimension
         known = self._structure.dimensions[dimension or name]

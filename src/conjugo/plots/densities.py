@@ -33,7 +33,7 @@ def prior_of(posterior: Posterior, name: str) -> Marginal | str:
         needed |= parameter.distribution.variables if parameter.name in needed else set()
     above = {key: parameter for key, parameter in model.parameters.items() if key in needed}
     if not all(parameter.distribution.proper for parameter in above.values()):
-        return "improper prior" * has_model(model)
+        return "improper prior" if has_model(model) else ""
     size = max(1, expr.size, sum(parameter.symbol.size for parameter in above.values()))
     count = max(200, min(_PRIOR_DRAWS, NUMBERS // size))
 
@@ -120,9 +120,9 @@ def _bars(axes: Axes, marginal: Marginal, prior: Marginal | None, points: np.nda
         axes.plot(
             points, _masses(prior, points), ".--", color=GREY, linewidth=0.8, markersize=size, label="prior"
         )
-    axes.set(
-        ylabel="probability", xlim=(points[0] - 4 * width, points[0] + 4 * width) * (len(points) == 1) or None
-    )
+    axes.set_ylabel("probability")
+    if len(points) == 1:
+        axes.set_xlim(points[0] - 4 * width, points[0] + 4 * width)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=marginal.bounds.integer, min_n_ticks=1))
 
 
@@ -159,8 +159,8 @@ def _curves(
 
 def _panel(marginal: Marginal, prior: Marginal | None, remark: str, p: float, axes: Axes) -> None:
     axes.set_title(drawable(marginal.name, 30))
-    remarks = ["exact"] * (marginal.elementwise is not None) + [remark] * bool(remark)
-    axes.set_xlabel(", ".join(remarks) or " ", loc="right", color=GREY, fontsize=8)
+    remarks = ["" if marginal.elementwise is None else "exact", remark]
+    axes.set_xlabel(", ".join(filter(None, remarks)) or " ", loc="right", color=GREY, fontsize=8)
     with np.errstate(all="ignore"):
         low, high = _limits(marginal, prior)
     if not math.isfinite(high - low):

@@ -93,5 +93,5 @@ def forest(posterior: Posterior, names: Sequence[str], *, p: float = 0.95, sort:
     panels += [_array_panel(marginal, p, sort) for marginal in arrays]
     lengths = [*map(len, groups), *map(size_of, arrays)]
     height = max(WIDE[1] if length > _MOST_LABELLED else 0.9 + 0.17 * length for length in lengths)
-    note = f"{len(panels)} of {total:,} panels are shown." * (len(panels) < total)
+    note = f"{len(panels)} of {total:,} panels are shown." if len(panels) < total else ""
     return Plot(panels, (WIDE[0] if len(panels) == 1 else 5.0, height), 2, note)

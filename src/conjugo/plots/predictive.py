@@ -80,7 +80,8 @@ def _calibration(found: Replicates, p: float, axes: Axes) -> None:
     chances, others = found.draws[::2].mean(axis=0), found.draws[1::2]
     count = int(np.clip(len(chances) // 15, 1, 10))
     bins = np.array_split(np.argsort(chances, kind="stable"), count)
-    low, _, high = _ends(made := np.column_stack([others[:, rows].mean(axis=1) for rows in bins]), p)
+    made = np.column_stack([others[:, rows].mean(axis=1) for rows in bins])
+    low, _, high = _ends(made, p)
     centres = made.mean(axis=0)
     axes.vlines(centres, low, high, color=BLUE, alpha=0.3, linewidth=7, label=f"{percent(p)} of replicates")
     axes.axline((centres[0], centres[0]), slope=1, color=BLUE, linewidth=0.8)
@@ -113,15 +114,15 @@ def _survival(found: Replicates, p: float, axes: Axes) -> None:
 def _statistic(name: str, statistic: Statistic, axes: Axes) -> None:
     made, seen = statistic.replicated[np.isfinite(statistic.replicated)], np.median(statistic.observed)
     if len(made):
-        edges = _edges(np.quantile(made, [0.05, 0.95]), made, whole := bool((made == made.round()).all()))
-        if len(values := np.unique(made.round(12))) <= _MOST_BARS and len(values) > 1 and not whole:
+        whole, values = bool((made == made.round()).all()), np.unique(made.round(12))
+        edges = _edges(np.quantile(made, [0.05, 0.95]), made, whole)
+        if 1 < len(values) <= _MOST_BARS and not whole:
             gap = max(np.diff(values).min(), np.ptp(values) / 200)
             edges = np.arange(values[0] - gap / 2, values[-1] + gap, gap)
         counts = np.histogram(made, edges)[0]
         axes.stairs(counts, edges, fill=True, color=BLUE, alpha=0.3, label="replicates")
-    axes.axvline(
-        seen, color=ORANGE if statistic.fails else INK, label="observed" + ", extreme" * statistic.fails
-    )
+    colour, label = (ORANGE, "observed, extreme") if statistic.fails else (INK, "observed")
+    axes.axvline(seen, color=colour, label=label)
     axes.set(
         title=f"p = {statistic.p_value:.3f}",
         xlabel=f"{drawable(statistic.name)} of {drawable(name, 20)}",

@@ -117,7 +117,7 @@ def _cases(model: Structure, term: Observation, random: np.random.Generator) -> 
         if counts.max() > 1:
             raise ConjugoError(f"{term.name} has weighted rows that depend on each other, and no replicates.")
         return term, ""
-    note = f"The check uses {most:,} of {total:,} rows, chosen at random." * (total > most)
+    note = f"The check uses {most:,} of {total:,} rows, chosen at random." if total > most else ""
     return replace(part, weights=None if part.weights is None else ir.minimum(part.weights, 1)), note
 
 

@@ -69,7 +69,7 @@ def elements(posterior: Posterior, names: Iterable[str], most: int) -> tuple[lis
     chosen = [(variable, at) for variable, places in wanted for at in places[:each]][:most]
     if not (total := sum(len(places) for _, places in wanted)):
         raise ConjugoError("There is no parameter or derived quantity to draw. Declare one with m.param.")
-    return chosen, f"{len(chosen)} of {total:,} elements are shown." * (len(chosen) < total)
+    return chosen, f"{len(chosen)} of {total:,} elements are shown." if len(chosen) < total else ""
 
 
 def response(model: Structure, name: str | None) -> Observation:

@@ -55,7 +55,7 @@ def _panel(name: str, labels: Sequence[object], found: Unpooled, shown: np.ndarr
         axes.set_xlabel("groups, in the order of their unpooled estimates")
         if len(shown) <= _MOST_NAMED:
             names = [drawable(labels[at], 14) for at in shown]
-            axes.set_xticks(places, names, rotation=90 * (sum(map(len, names)) + len(names) > 50))
+            axes.set_xticks(places, names, rotation=90 if len(" ".join(names)) >= 50 else 0)
     size = 4.5 if len(shown) < 100 else 3
     axes.axhline(found.pooled.mean(), color=GREY, linestyle="--", linewidth=0.8, label="mean of the groups")
     axes.vlines(places, drawn, pooled, color="#bbbbbb", linewidth=0.7, zorder=1)
@@ -84,6 +84,7 @@ def shrinkage(posterior: Posterior, names: Sequence[str]) -> Plot:
             notes.append(f"{count - len(usable):,} of {count:,} groups have no estimate from their own rows.")
         if len(places) < len(usable):
             notes.append(f"{len(places)} of {len(usable):,} groups are shown, evenly spaced by size.")
-    notes += [f"{_MOST_PANELS} of {len(names)} effects are shown."] * (len(names) > _MOST_PANELS)
+    if len(names) > _MOST_PANELS:
+        notes.append(f"{_MOST_PANELS} of {len(names)} effects are shown.")
     size = (WIDE[0] if len(panels) == 1 else 5.0, 3.6)
     return Plot(panels, size, 2, " ".join(dict.fromkeys(notes)))

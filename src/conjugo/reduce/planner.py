@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from conjugo import ir
-from conjugo.distributions.objective import Objective
+from conjugo.distributions.objective import ObjectivePrior
 from conjugo.errors import AbsentRowsError
 from conjugo.model import Structure
 from conjugo.model.partitioned import has_absent_rows, row_source
@@ -64,7 +64,7 @@ def _left_on_workers(model: Structure) -> Plan:
                 f"{as_written(name)} is discrete, and {reason}, so it can be neither summed out nor sampled. "
                 "Use cj.Mixture for a choice in each row, or fit once for each value."
             )
-        if isinstance(parameter.distribution, Objective):
+        if isinstance(parameter.distribution, ObjectivePrior):
             raise AbsentRowsError(
                 f"{name} cannot have the prior {parameter.distribution!r}, as {reason}. Give it a prior by "
                 "name, such as cj.Flat() or cj.Normal(0, 10)."

@@ -40,6 +40,11 @@ class Table:
         return [at for at in range(len(self.lines[0])) if not at or any(line[at] for line in full)]
 
 
+def more_rows(count: int, what: str = "more") -> list[list[str]]:
+    """A table's last row, if `count` rows were left out."""
+    return [[f"({count:,} {what})"]] if count > 0 else []
+
+
 @dataclass(frozen=True)
 class Images:
     """`size` is small for panels that flow in a grid, wide for those that stand alone, or graph."""

@@ -14,7 +14,7 @@ from conjugo.plots.chains import ranks, traces, worst_mixing
 from conjugo.plots.predictive import overlays
 from conjugo.plots.replicates import EXTREME, Statistic, replicate, statistics
 from conjugo.plots.selection import has_model
-from conjugo.report.blocks import Block, Section, Table, Text, images
+from conjugo.report.blocks import Block, Section, Table, Text, images, more_rows
 from conjugo.report.sensitivity import NOTABLE, Sensitivity, sensitivities
 from conjugo.results import Posterior
 from conjugo.results.summary import format_number
@@ -130,11 +130,12 @@ def _sensitivity(posterior: Posterior, encoder: Encoder, section: Section) -> It
         f"than {NOTABLE:g} posterior sd, or an sd by about {NOTABLE / 2:.0%}, beyond sampling noise."
     )
     header = ["prior of", "influence", "moves most", "its mean", "its sd"]
-    rest = [[f"({len(found) - _MOST_PRIORS:,} more priors)"]] * (len(found) > _MOST_PRIORS)
+    rest = more_rows(len(found) - _MOST_PRIORS, "more priors")
     flagged = [at for at, one in enumerate(found) if one.matters]
     yield Table([header, *map(_sensitivity_row, found[:_MOST_PRIORS]), *rest], (3, 4), flagged)
     if flagged:
-        priors = f"prior{'s' * (len(flagged) > 1)} of {in_words([found[at].prior for at in flagged])}"
+        noun = "priors" if len(flagged) > 1 else "prior"
+        priors = f"{noun} of {in_words([found[at].prior for at in flagged])}"
         section.findings.append(f"The estimates depend on the {priors}, and not on the data alone.")
     elif unknown := [
         one.prior for one in found if one.excuse.startswith("unknown") or 3 * one.error >= NOTABLE

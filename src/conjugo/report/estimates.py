@@ -13,7 +13,7 @@ from conjugo.plots.forest import forest
 from conjugo.plots.kinds import small_variables
 from conjugo.plots.reference_grid import counts_trials
 from conjugo.plots.shrinkage import group_effects, shrinkage
-from conjugo.report.blocks import Block, Section, Table, Text, images
+from conjugo.report.blocks import Block, Section, Table, Text, images, more_rows
 from conjugo.results import Posterior
 from conjugo.results.summary import HEADER, row_cells, summarise
 from conjugo.results.text import reported
@@ -27,7 +27,7 @@ _NUMERIC = range(1, len(HEADER))
 
 def _scalars(posterior: Posterior, names: list[str]) -> Iterator[Block]:
     summary = summarise(map(posterior.marginal, names[:_MOST_ROWS]))
-    rest = [[f"({len(names) - _MOST_ROWS:,} more are in fit.summary())"]] * (len(names) > _MOST_ROWS)
+    rest = more_rows(len(names) - _MOST_ROWS, "more are in fit.summary()")
     yield Table([HEADER, *map(row_cells, summary.names, summary.rows), *rest], _NUMERIC)
 
 
@@ -75,7 +75,8 @@ def _add_effects(section: Section, posterior: Posterior, encoder: Encoder) -> No
         for name, predictor in encoder.predictors.items()
         if predictor["kind"] != "group" and not counts_trials(posterior.model.observations[-1], name)
     ]
-    section.blocks += [Text("Effects of predictors", "heading")] * bool(names)
+    if names:
+        section.blocks.append(Text("Effects of predictors", "heading"))
     for name in names[:_MOST_EFFECTS]:
         section.attempt(f"plot of the effect of {name}", partial(_effect, posterior, encoder, name))
     if rest := names[_MOST_EFFECTS:]:

@@ -14,7 +14,7 @@ from conjugo.model import Parameter, Structure
 from conjugo.model.encoding import Encoder
 from conjugo.model.text import model_lines
 from conjugo.plots.selection import has_model
-from conjugo.report.blocks import Images, Section, Table, Text, svg_source
+from conjugo.report.blocks import Images, Section, Table, Text, more_rows, svg_source
 from conjugo.report.checks import NO_MODEL
 from conjugo.results import Posterior
 from conjugo.results.text import account, priors
@@ -26,7 +26,7 @@ _NEVER = ("progress", "threads")  # they do not change the draws
 
 
 def _cut(lines: list[list[str]]) -> list[list[str]]:
-    return lines[:_MOST_LINES] + [[f"({len(lines) - _MOST_LINES:,} more)"]] * (len(lines) > _MOST_LINES)
+    return lines[:_MOST_LINES] + more_rows(len(lines) - _MOST_LINES)
 
 
 def model_section(model: Structure, encoder: Encoder) -> Section:
@@ -75,7 +75,7 @@ def data_digest(model: Structure) -> str:
     digest = hashlib.sha256(json.dumps([dict(model.dimensions), list(model.inputs)], default=str).encode())
     for expr in [*arrays, *(term.value for term in model.observations)]:
         digest.update(json.dumps(expr.shape).encode())
-        # Zero and NaN each have several spellings in bits.
+        # Zero and NaN each have several bit patterns.
         digest.update(np.where(np.isnan(expr.value), np.nan, expr.value + 0.0).astype("<f8").tobytes())
     return digest.hexdigest()
 
@@ -111,7 +111,7 @@ def reproduction(posterior: Posterior, options: Options, encoder: Encoder) -> Se
         section.blocks.append(Text(f"model = cj.regress({call})", "code"))
     if has_model(model) and not posterior.sample.from_point_estimate:
         section.blocks.append(Text(f"fit = model.fit({_settings(options)})", "code"))
-    advice = "priors holds those that were set by hand, or is None. " * bool(state)
+    advice = "priors holds those that were set by hand, or is None. " if state else ""
     advice += "The same model, data, settings and versions give the same draws on one kind of processor."
     section.blocks.append(Text(advice))
     return section

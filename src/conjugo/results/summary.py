@@ -97,7 +97,7 @@ def table_cells(marginals: Iterable[Marginal]) -> list[list[str]]:
         part = summarise([marginal] if shown == size else [marginal.at(*map(int, at)) for at in places])
         lines += [row_cells(name, row) for name, row in zip(part.names, part.rows, strict=True)]
         if shown < size:
-            lines.append([f"({size - shown:,}{' more' * bool(shown)} elements of {marginal.name})"])
+            lines.append([f"({size - shown:,}{' more' if shown else ''} elements of {marginal.name})"])
     return lines
 
 

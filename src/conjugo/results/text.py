@@ -40,7 +40,7 @@ def priors(model: Structure, encoder: Encoder) -> dict[str, str]:
         return "flat: the prior is ignored" if any(isinstance(one, Anywhere) for one in sources) else prior
 
     declared = dict(encoder.priors) or {
-        p.name: f"{p.distribution!r}{', ordered' * p.ordered}" for p in model.parameters.values()
+        p.name: f"{p.distribution!r}{', ordered' if p.ordered else ''}" for p in model.parameters.values()
     }
     return {name: in_force(name, prior) for name, prior in declared.items()}
 

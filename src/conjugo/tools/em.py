@@ -54,9 +54,10 @@ def _flat(parameters: Any) -> Array:
 def _checked(parameters: Any, size: int, iteration: int) -> Array:
     numbers = _flat(parameters)
     if len(numbers) != size or not np.isfinite(numbers).all():
+        noun = "number" if size == 1 else "numbers"
         raise ConjugoError(
             f"At step {iteration}, m_step returned {str(parameters)[:200]}, but it must return {size} finite "
-            f"number{'s' * (size != 1)}, arranged like the start. Has a component collapsed or emptied?"
+            f"{noun}, arranged like the start. Has a component collapsed or emptied?"
         )
     return numbers
 

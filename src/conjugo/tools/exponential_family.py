@@ -16,12 +16,12 @@ from conjugo.ir import Array, Expr
 from conjugo.numerics.quadrature import Integrand
 from conjugo.tables import as_numbers
 from conjugo.tools.numerical_distribution import NumericalDistribution
-from conjugo.tools.ranges import Line, RangeIntegrals, integrate_range, maximise_range
+from conjugo.tools.ranges import RangeIntegrals, RangeMap, integrate_range, maximise_range
 
 Function = Callable[..., Any]
 
 _LARGEST_ERROR = 1e-4  # of an integral, relative to it
-_INNER_REACH = 300.0  # so that one parameter can follow the other's square to the end of its range
+_INNER_EXTENT = 300.0  # so that one parameter can follow the other's square to the end of its range
 _BLOCK = 2000  # integrals computed together
 
 
@@ -54,7 +54,7 @@ class ExponentialFamily:
                 f"bounds must be (low, high) with low below high, or two such pairs, but is {bounds!r}. Use "
                 "np.inf for no limit, and a Model for more than two parameters."
             )
-        self.lines = tuple(Line(low, high) for low, high in limits.reshape(-1, 2).tolist())
+        self.lines = tuple(RangeMap(low, high) for low, high in limits.reshape(-1, 2).tolist())
 
     def prior(self, e0: float, e: Any) -> ConjugateDistribution:
         """The conjugate prior, proportional to exp(e0 * c0(theta) + sum of e[j] * c[j](theta))."""
@@ -112,7 +112,7 @@ class ExponentialFamily:
         line = self.lines[axis]
 
         def across(rows: np.ndarray, x: Array) -> RangeIntegrals:
-            other = Line(self.lines[1 - axis].low, self.lines[1 - axis].high, _INNER_REACH)
+            other = RangeMap(self.lines[1 - axis].low, self.lines[1 - axis].high, _INNER_EXTENT)
 
             def inner(problems: np.ndarray, at: Array) -> tuple[Array, Array]:
                 pair = x[problems], other.back(at)

@@ -10,13 +10,13 @@ from conjugo.distributions import Interval, Univariate
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.numerics.quadrature import FLATTEST, Integrand, Panels
-from conjugo.tools.ranges import Line, RangeIntegrals, maximise_range
+from conjugo.tools.ranges import RangeIntegrals, RangeMap, maximise_range
 
 
 class NumericalDistribution(Univariate):
     """`integrand` is its unnormalised log density along `line`, and `found` is the integral of that."""
 
-    def __init__(self, integrand: Integrand, line: Line, found: RangeIntegrals) -> None:
+    def __init__(self, integrand: Integrand, line: RangeMap, found: RangeIntegrals) -> None:
         super().__init__(integrand=integrand, line=line, found=found)
 
     def __repr__(self) -> str:

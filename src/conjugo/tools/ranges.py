@@ -14,12 +14,12 @@ from conjugo.numerics.quadrature import FLATTEST, Integrals, Integrand, LogFunct
 
 
 @dataclass(frozen=True)
-class Line:
+class RangeMap:
     """A range mapped onto the real line by a logit, a logarithm or an inverse hyperbolic sine."""
 
     low: float
     high: float
-    reach: float = 100.0
+    extent: float = 100.0
 
     def forward(self, x: Array) -> Array:
         if math.isinf(self.low) and math.isinf(self.high):
@@ -50,7 +50,7 @@ class Line:
             ends.append(
                 float(self.forward(np.array(end - sign * gap)))
                 if 0 < abs(end) < math.inf
-                else sign * self.reach
+                else sign * self.extent
             )
         return np.sinh(np.linspace(math.asinh(ends[0]), math.asinh(ends[1]), count))
 
@@ -71,7 +71,7 @@ class RangeIntegrals:
 
 
 @np.errstate(all="ignore")
-def integrate_range(integrand: Integrand, line: Line, count: int, *, thorough: bool) -> RangeIntegrals:
+def integrate_range(integrand: Integrand, line: RangeMap, count: int, *, thorough: bool) -> RangeIntegrals:
     """The log integrals of `count` problems. `thorough` finds more peaks, and resolves the far tails."""
     scan, rows = line.scan(201 if thorough else 61), np.arange(count)[:, None]
     knots = np.arange(len(scan)) % (4 if thorough else 6) == 0
@@ -91,7 +91,7 @@ def integrate_range(integrand: Integrand, line: Line, count: int, *, thorough: b
 
 
 @np.errstate(all="ignore")
-def maximise_range(function: LogFunction, line: Line, count: int) -> Array:
+def maximise_range(function: LogFunction, line: RangeMap, count: int) -> Array:
     """The place on the line of each function's maximum: infinite at an end, and 0 if it is flat."""
     scan, everyone = line.scan(201), np.arange(count)
     scanned = function(everyone[:, None], np.broadcast_to(scan, (count, len(scan))))

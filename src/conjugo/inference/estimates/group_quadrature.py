@@ -17,7 +17,7 @@ from conjugo.numerics.optimiser import Arrow
 
 MOST_HERMITE_NODES = 100
 MOST_EFFECTS = 3  # in a group
-_REACH = 3000.0  # standard deviations
+_FURTHEST = 3000.0  # standard deviations
 _AT_ONCE = 1 << 19
 
 
@@ -32,7 +32,7 @@ def _rule(nodes: int, axes: int) -> tuple[Array, Array]:
         points, weights = np.polynomial.hermite_e.hermegauss(nodes)
         logs = np.log(weights) + points**2 / 2
     else:
-        steps, width = np.linspace(-math.asinh(_REACH), math.asinh(_REACH), nodes, retstep=True)
+        steps, width = np.linspace(-math.asinh(_FURTHEST), math.asinh(_FURTHEST), nodes, retstep=True)
         points, logs = np.sinh(steps), np.log(width * np.cosh(steps))
     picks = np.array(list(itertools.product(range(nodes), repeat=axes)))
     return points[picks], (logs - HALF_LOG_TWO_PI)[picks].sum(1)

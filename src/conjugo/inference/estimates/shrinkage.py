@@ -53,17 +53,17 @@ def shrinkage_figure(
         1, 2, figsize=(12, 5.5), layout="constrained", width_ratios=(1.15, 1), FigureClass=NotebookFigure
     )
     ticks = [
-        title
-        + (f"\n{1 - share:.0%} as wide" if level != "full" and np.isfinite(share := narrower[level]) else "")
+        f"{title}\n{1 - narrower[level]:.0%} as wide"
+        if level != "full" and np.isfinite(narrower[level])
+        else title
         for level, title in titles.items()
     ]
     _paths(left, table[_spaced(order, _MOST_LINES), :, 0], ticks)
     left.set_title(f"{name} at each level", parse_math=False)
     chosen = _spaced(order, _MOST_INTERVALS)
     _intervals(right, table[chosen], [labels[at] for at in chosen], list(titles.values()))
-    right.set_title(
-        f"{100 * p:g}% intervals" + f", for {len(chosen)} of {len(table):,}" * (len(chosen) < len(table))
-    )
+    some = f", for {len(chosen)} of {len(table):,}" if len(chosen) < len(table) else ""
+    right.set_title(f"{100 * p:g}% intervals{some}")
     for axes in (left, right):
         axes.spines[["top", "right"]].set_visible(False)
     return figure

@@ -41,9 +41,9 @@ def element_limits(
     return low, high
 
 
-def wald_interval(value: Array, se: Array, low: Array, high: Array, reach: float) -> tuple[Array, Array]:
+def wald_interval(value: Array, se: Array, low: Array, high: Array, z: float) -> tuple[Array, Array]:
     """On the log or logit scale where there are limits, so that the interval respects them."""
-    steps = np.multiply.outer([-reach, reach], se)
+    steps = np.multiply.outer([-z, z], se)
     with np.errstate(all="ignore"):
         below, above = value - low, high - value
         between = low + (high - low) / (1 + above / below * np.exp(-steps * (1 / below + 1 / above)))

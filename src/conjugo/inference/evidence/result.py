@@ -35,5 +35,5 @@ class Evidence:
             error = f"error {self.error:.2g}" if math.isfinite(self.error) else "of unknown error"
             digits = 6 if self.error < 1e-4 else 3
             headline = f"Log evidence {self.log:.{digits}f} by {METHOD_NAMES[self.method]}, {error}."
-        verdict = " Do not rely on it:" * bool(self.problems)
+        verdict = " Do not rely on it:" if self.problems else ""
         return "\n".join([headline + verdict, *(f"- {printable(problem)}" for problem in self.problems)])

@@ -80,8 +80,8 @@ def _failures(scheme: Scheme, chains: list[GibbsChain], sweeps: int) -> tuple[Fi
         name for stage, own, count in counts if count > _RARE_FAILURE * sweeps * stage.blocks for name in own
     }
     problem = (
-        f"The conditional of {listed(sorted(names), 6)} was often not finite, so its draws leave part of the posterior "
-        "out. Use priors that are less vague, or rescale the data."
+        f"The conditional of {listed(sorted(names), 6)} was often not finite, so its draws leave part of the "
+        "posterior out. Use priors that are less vague, or rescale the data."
     )
     return (Finding(Kind.NOT_FINITE, problem, tuple(sorted(names))),) if names else ()
 
@@ -114,6 +114,6 @@ def gibbs_sample(plan: Plan, options: Options) -> Sample:
         "gibbs",
         scheme.values(rows.reshape(-1, size)),
         complete=complete,
-        notes=(f"Each draw is {spacing} sweeps after the last.",) * (spacing > 1),
+        notes=(f"Each draw is {spacing} sweeps after the last.",) if spacing > 1 else (),
         findings=_failures(scheme, chains, kept * length * spacing),
     )

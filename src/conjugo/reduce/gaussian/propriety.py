@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from conjugo import ir
 from conjugo.distributions import HalfFlat
 from conjugo.distributions.objective import PowerLaw
 from conjugo.errors import ConjugoError

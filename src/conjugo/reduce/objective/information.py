@@ -31,7 +31,7 @@ class Form:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class InformationBlock:
     """Parameters that inform one another. Their determinant is the product of `pivots`.
 
     `diagonal` has their own information, with the shape of `pivots`: one row a group, if it goes by groups.
@@ -85,7 +85,9 @@ def _group_index(form: Form, symbols: Sequence[Expr]) -> np.ndarray | None:
     return spread[0] if agree else None
 
 
-def _by_group(forms: Sequence[Form], indices: Sequence[np.ndarray], symbols: Sequence[Expr]) -> Block:
+def _by_group(
+    forms: Sequence[Form], indices: Sequence[np.ndarray], symbols: Sequence[Expr]
+) -> InformationBlock:
     """A small matrix for each group, so that the cost is linear in the number of groups."""
     size, order = symbols[0].size, range(len(symbols))
     matrix = dict.fromkeys(product(order, order), ir.zeros((size,)))
@@ -103,7 +105,9 @@ def _by_group(forms: Sequence[Form], indices: Sequence[np.ndarray], symbols: Seq
     for pivot in order:
         for row, column in product(order[pivot + 1 :], repeat=2):
             matrix[row, column] -= matrix[row, pivot] * matrix[pivot, column] / matrix[pivot, pivot]
-    return Block(tuple(symbols), diagonal, ir.stack([matrix[row, row] for row in order], -1), by_group=True)
+    return InformationBlock(
+        tuple(symbols), diagonal, ir.stack([matrix[row, row] for row in order], -1), by_group=True
+    )
 
 
 def _jacobian(coordinate: Expr, symbols: Sequence[Expr], shape: ir.Shape) -> Expr:
@@ -132,7 +136,7 @@ def _whitened(forms: Sequence[Form], jacobians: list[Expr]) -> list[Expr]:
     return [changed[jacobian] for jacobian in jacobians]
 
 
-def _dense(forms: Sequence[Form], symbols: Sequence[Expr]) -> Block:
+def _dense(forms: Sequence[Form], symbols: Sequence[Expr]) -> InformationBlock:
     size = sum(symbol.size for symbol in symbols)
     if size > MOST_COUPLED:
         raise ConjugoError(
@@ -148,10 +152,12 @@ def _dense(forms: Sequence[Form], symbols: Sequence[Expr]) -> Block:
         common, varying = (1, form.weight) if form.weight.shape else (form.weight, 1)
         weights = ir.masked_multiply(ir.constant(form.counts), varying).reshape(-1, 1)
         matrix += common * data_as_constants(left.T @ (weights * right))[0]
-    return Block(tuple(symbols), ir.diagonal(matrix), ir.diagonal(ir.cholesky(matrix)) ** 2, by_group=False)
+    return InformationBlock(
+        tuple(symbols), ir.diagonal(matrix), ir.diagonal(ir.cholesky(matrix)) ** 2, by_group=False
+    )
 
 
-def _block(forms: Sequence[Form], symbols: Sequence[Expr]) -> Block:
+def _block(forms: Sequence[Form], symbols: Sequence[Expr]) -> InformationBlock:
     sizes = {symbol.size for symbol in symbols}
     if len(symbols) == 1 or (len(sizes) == 1 and sizes != {1} and len(symbols) <= _MOST_ALIGNED):
         indices = [index for form in forms if (index := _group_index(form, symbols)) is not None]
@@ -160,7 +166,7 @@ def _block(forms: Sequence[Form], symbols: Sequence[Expr]) -> Block:
     return _dense(forms, symbols)
 
 
-def information(observations: Sequence[Observation], symbols: Sequence[Expr]) -> list[Block]:
+def information(observations: Sequence[Observation], symbols: Sequence[Expr]) -> list[InformationBlock]:
     """The diagonal blocks of the information matrix, outside which it is zero."""
     names = frozenset(symbol.attr.name for symbol in symbols)
     forms = forms_of(observations, names)

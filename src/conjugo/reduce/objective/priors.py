@@ -8,12 +8,12 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Dirichlet, Distribution, Flat, HalfFlat, Simplex, Support, Uniform
-from conjugo.distributions.objective import FlatRange, Jeffreys, Objective, PowerLaw, Reference
+from conjugo.distributions.objective import FlatRange, Jeffreys, ObjectivePrior, PowerLaw, Reference
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.model import Factor, Observation, Parameter, Structure
-from conjugo.reduce.objective.information import Block, data_as_constants, information
-from conjugo.reduce.objective.recognition import SCALES, Point, Probe, at, is_separable, recognise
+from conjugo.reduce.objective.information import InformationBlock, data_as_constants, information
+from conjugo.reduce.objective.recognition import SCALES, Point, PriorProbe, at, is_separable, recognise
 from conjugo.reduce.objective.roles import role_support, unwrapped
 from conjugo.reduce.plan import Reduction
 
@@ -80,7 +80,7 @@ def _children(parameter: Parameter, structure: Structure) -> list[Observation]:
     return observations
 
 
-def _regular_point(blocks: Sequence[Block], probe: Probe) -> tuple[Point, list[np.ndarray]]:
+def _regular_point(blocks: Sequence[InformationBlock], probe: PriorProbe) -> tuple[Point, list[np.ndarray]]:
     """A point where the information is far from singular, and the groups of each block that have any."""
     names = frozenset().union(
         *(part.variables for block in blocks for part in (block.pivots, *block.symbols))
@@ -103,7 +103,7 @@ def _regular_point(blocks: Sequence[Block], probe: Probe) -> tuple[Point, list[n
     )
 
 
-def _log_root(block: Block, informed: np.ndarray, probe: Probe) -> Expr:
+def _log_root(block: InformationBlock, informed: np.ndarray, probe: PriorProbe) -> Expr:
     pivots = block.pivots if informed.all() else block.pivots[informed]
     total = ir.log(pivots).sum()
     if any(isinstance(probe.supports[symbol.attr.name], Simplex) for symbol in block.symbols):
@@ -129,7 +129,7 @@ def _flat_on(support: Support, shape: ir.Shape) -> Distribution:
 
 
 def _derive(
-    group: Sequence[Parameter], observations: Sequence[Observation], probe: Probe
+    group: Sequence[Parameter], observations: Sequence[Observation], probe: PriorProbe
 ) -> tuple[dict[str, Distribution], Expr]:
     """The priors that are standard families, and the log density of the other parameters."""
     blocks = information(observations, [parameter.symbol for parameter in group])
@@ -211,13 +211,13 @@ def with_prior_rules(rules: Mapping[str, str], earlier: Mapping[str, str]) -> di
 def resolve_priors(work: Reduction) -> None:
     """Each becomes a standard family where it is one, and otherwise a flat prior and a `PriorFactor`."""
     structure = work.structure
-    wanted = [term for term in structure.parameters.values() if isinstance(term.distribution, Objective)]
+    wanted = [term for term in structure.parameters.values() if isinstance(term.distribution, ObjectivePrior)]
     if not wanted:
         return
     children = {parameter: _children(parameter, structure) for parameter in wanted}
     supports = {name: parameter.distribution.support for name, parameter in structure.parameters.items()}
     supports |= {parameter.name: role_support(parameter, children[parameter]) for parameter in wanted}
-    probe = Probe((parameter.symbol for parameter in structure.parameters.values()), supports)
+    probe = PriorProbe((parameter.symbol for parameter in structure.parameters.values()), supports)
     joint = [parameter for parameter in wanted if isinstance(parameter.distribution, Jeffreys)]
     symbols, rules = {}, {}
     for group in filter(None, [joint, *([parameter] for parameter in wanted if parameter not in joint)]):

@@ -17,7 +17,7 @@ _FEWEST_CHECKS = 6
 Point = dict[str, Array]
 
 
-class Probe:
+class PriorProbe:
     """Random values of a model's parameters, the same on every run."""
 
     def __init__(self, symbols: Iterable[Expr], supports: Mapping[str, Support]) -> None:
@@ -69,7 +69,7 @@ def _differences(density: Expr, pairs: Iterable[tuple[Point, Point]]) -> Iterato
             yield after, end - start, 1e-8 + 1e-11 * (abs(start) + abs(end))
 
 
-def is_separable(density: Expr, names: frozenset[str], base: Point, probe: Probe) -> bool:
+def is_separable(density: Expr, names: frozenset[str], base: Point, probe: PriorProbe) -> bool:
     """Whether the density is a function of these parameters plus a function of the others."""
     if density.variables <= names or density.variables.isdisjoint(names):
         return True
@@ -104,7 +104,7 @@ def _family(support: Support, shape: ir.Shape, powers: list[float]) -> Distribut
 
 
 def recognise(
-    density: Expr, name: str, informed: np.ndarray, base: Point, probe: Probe
+    density: Expr, name: str, informed: np.ndarray, base: Point, probe: PriorProbe
 ) -> Distribution | None:
     """The standard family that the density is in one parameter, whatever the values of the others."""
     support, origin = probe.supports[name], _logarithms(probe.supports[name], base[name], informed)

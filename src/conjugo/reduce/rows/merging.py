@@ -24,7 +24,7 @@ FEWEST_ROWS = 32  # below this, a pass over the rows costs less than the rest of
 LARGEST_SHARE = 0.75  # of the rows, that may be left by a merge worth making
 
 
-class _Part(NamedTuple):
+class _MergedRows(NamedTuple):
     observation: Observation
     rows: RowTable
     pooling: Pooling
@@ -47,7 +47,7 @@ def _separable(observation: Observation, structure: Draft) -> bool:
     return not tied and _acts_on_rows(observation.distribution)
 
 
-def _read(observation: Observation, *, deep: bool) -> tuple[Hashable, _Part] | None:
+def _read(observation: Observation, *, deep: bool) -> tuple[Hashable, _MergedRows] | None:
     """The rows that count, and a key that is shared by those they can be pooled with."""
     lifter, event_ndim = Lifter(observation.counts.shape, deep=deep), observation.distribution.event_ndim
     value, weight = lifter.numbers(observation.value, event_ndim), observation.counts.reshape(-1)
@@ -63,10 +63,10 @@ def _read(observation: Observation, *, deep: bool) -> tuple[Hashable, _Part] | N
     rows, pooling = (rows, IDENTICAL) if ready is None else (ready, pooling)
     key, columns = describe(rows.distribution, lifter.columns)
     rows = replace(rows, columns={column: column.value for column in columns})
-    return (key, pooling.pool), _Part(observation, rows.counted(), pooling)
+    return (key, pooling.pool), _MergedRows(observation, rows.counted(), pooling)
 
 
-def _merged(parts: Sequence[_Part]) -> RowTable | None:
+def _merged(parts: Sequence[_MergedRows]) -> RowTable | None:
     """Several observations always become one. One alone is replaced only if that pays."""
     rows, pooling = stacked([part.rows for part in parts]), parts[0].pooling
     if not len(rows):
@@ -102,7 +102,7 @@ def _observation(rows: RowTable, name: str) -> Observation:
 
 
 def _merge_response(work: Reduction, name: str, observations: Sequence[Observation]) -> None:
-    alike: dict[Hashable, list[_Part]] = defaultdict(list)
+    alike: dict[Hashable, list[_MergedRows]] = defaultdict(list)
     for observation in observations:
         found = (
             _read(observation, deep=len(observations) > 1) if _separable(observation, work.draft) else None
