@@ -168,9 +168,9 @@ def test_a_wild_start_is_given_up_once_there_is_a_peak(frame, near):
 
     model = cj.regress("hours ~ x", halves(frame[:1500]), "gamma").structure
     objective = RowObjective(model, Coordinates(model.parameters.values()))
-    peak = objective.climb(np.zeros(3)).optimum
+    peak = objective.climb(np.zeros(3))
     before = objective.rows.calls
-    wild = objective.climb(np.array([-0.3, -400.0, 0.2])).optimum
+    wild = objective.climb(np.array([-0.3, -400.0, 0.2]))
     assert peak.regular
     assert wild.value < peak.value + 1e-6
     assert objective.rows.calls - before <= max(10 * before, 300)

@@ -7,7 +7,7 @@ import numpy as np
 from conjugo.distributions.algebra import HALF_LOG_TWO_PI
 from conjugo.errors import ConjugoError, listed
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.search import Objective, find_mode, joint_objective
+from conjugo.inference.estimates.search import Maximum, Objective, find_maximum, joint_objective
 from conjugo.inference.options import Options
 from conjugo.ir import Array
 from conjugo.numerics.importance import PARETO_LIMIT, normalised, pareto_k
@@ -22,7 +22,7 @@ _LEAST_CHECKED = 4000  # draws
 _MOST_SHIFT, _MOST_STRETCH = 0.5, 1.5  # of a coordinate's mean, in sds, and of its sd
 
 
-def _mode(plan: Plan, seed: int) -> tuple[Objective, Optimum]:
+def _mode(plan: Plan, seed: int) -> tuple[Objective, Maximum]:
     """Of the reduced model's density in unconstrained coordinates, Jacobian included."""
     reduced = plan.reduced
     if whole := [name for name, parameter in reduced.parameters.items() if is_whole(parameter)]:
@@ -31,17 +31,16 @@ def _mode(plan: Plan, seed: int) -> tuple[Objective, Optimum]:
         )
     space = Coordinates(reduced.parameters.values())
     objective = joint_objective(reduced, space, jacobian=True)
-    mode = find_mode(plan.model, objective, seed=seed)
-    optimum = mode.optimum
-    if not optimum.has_normal_fit or mode.sharp.any():
-        odd = (optimum.ray != 0) | optimum.spread.flat.any(0) | mode.sharp
+    mode = find_maximum(plan.model, objective, seed=seed)
+    if not mode.has_normal_fit or mode.sharp.any():
+        odd = (mode.ray != 0) | mode.spread.flat.any(0) | mode.sharp
         names = [name for name in plan.model.parameters if odd[space.of([name])].any()] or plan.sampled
         raise ConjugoError(
             f"There is no normal approximation: the density has no smooth peak in {listed(names)} whose "
             "curvature could be measured. That is usual in a hierarchy, or with an improper posterior. Use "
             'sampler="auto".'
         )
-    return objective, optimum
+    return objective, mode
 
 
 def laplace_log_evidence(plan: Plan, seed: int = 0) -> float:

@@ -53,6 +53,11 @@ def affordable_climbs(work: float) -> float:
     return max(2.0, FEW_SECONDS / (300 * work))
 
 
+def affordable_maximisations(rows: int, dimension: int) -> float:
+    """How many full climbs, which also measure the curvature, take a few seconds."""
+    return FEW_SECONDS / (3300 * rows * min(dimension or 1, 100))
+
+
 def repair_budget(first_run: float) -> float:
     """Thirty quick first runs, ten that take up to a minute, and in any case two."""
     return max(FEW_SECONDS, min(30 * first_run, MINUTE), min(10 * first_run, 10 * MINUTE), 2 * first_run)

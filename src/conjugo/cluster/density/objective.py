@@ -11,7 +11,7 @@ from conjugo.cluster.binding import row_terms
 from conjugo.cluster.density.share import CompiledTerms
 from conjugo.cluster.density.team import WorkerTeam
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.search import Mode, Objective
+from conjugo.inference.estimates.search import Maximum, Objective
 from conjugo.inference.survey.geometry import Geometry
 from conjugo.ir import Array
 from conjugo.model import Structure
@@ -130,7 +130,7 @@ class RowObjective(Objective):
         drops = optimum.value - self.values(optimum.position + axes) if len(axes) else np.empty(0)
         return bool(((drops > 0.2) & (drops < 2)).all())
 
-    def climb(self, start: Array) -> Mode:
+    def climb(self, start: Array) -> Maximum:
         """Once there is a peak, a start so wild that it would cost thousands of round trips is given up."""
         before = self.rows.calls
         optimum = self.newton(start, self._allowed)
@@ -140,4 +140,4 @@ class RowObjective(Objective):
         elif optimum.regular and optimum.value > self._highest:
             self._highest = optimum.value
             self._allowed = max(_LATER_CLIMBS * (self.rows.calls - before), _LEAST_ALLOWED)
-        return Mode(optimum, np.zeros(len(start), bool))
+        return Maximum.of(optimum)

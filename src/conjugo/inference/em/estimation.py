@@ -28,7 +28,7 @@ from conjugo.inference.estimates.joint import (
     summing_plan,
 )
 from conjugo.inference.estimates.rewriting import fixed_values, with_priors
-from conjugo.inference.estimates.search import Mode, find_mode
+from conjugo.inference.estimates.search import Maximum, find_maximum
 from conjugo.inference.estimates.support import without_gaps
 from conjugo.inference.estimates.unpooling import unpooled
 from conjugo.inference.options import entropy_of
@@ -111,9 +111,9 @@ def _check(priors: Any, settings: EMSettings) -> None:
 
 def _climbed(
     guide: Structure, objective: EMObjective, start: Any, starts: int | None, seed: int
-) -> tuple[Mode, list[float]]:
+) -> tuple[Maximum, list[float]]:
     objective.first = _first_start(guide, objective, start, seed)
-    find_mode(guide, objective, count=1 if starts is None and start is not None else starts, seed=seed)
+    find_maximum(guide, objective, count=1 if starts is None and start is not None else starts, seed=seed)
     return objective.best()
 
 
@@ -151,8 +151,8 @@ def em(
             f"{listed(hyper)} with fixed=, or use map() or map2()."
         )
     objective = EMObjective(plan, work, settings)
-    mode, trace = _climbed(with_priors(model, whole), objective, start, starts, seed)
-    delta, height = DeltaMethod(objective.space, mode), mode.optimum.value
+    maximum, trace = _climbed(with_priors(model, whole), objective, start, starts, seed)
+    delta, height = DeltaMethod(objective.space, maximum), maximum.value
     level = Level(
         *(("Posterior mode by EM", "joint density") if map else ("Maximum likelihood by EM", "likelihood")),
         partial(normal_approximation, plan, delta),

@@ -9,13 +9,12 @@ from conjugo.inference.em.completion import Completion
 from conjugo.inference.em.iteration import EMRun, EMSettings
 from conjugo.inference.em.steps import EMStep
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.search import Mode, Objective
+from conjugo.inference.estimates.search import Maximum, Objective
 from conjugo.inference.estimates.singular import Covariances
 from conjugo.inference.survey.geometry import Geometry
 from conjugo.ir import Array
 from conjugo.model import Structure
 from conjugo.numerics.density import Density
-from conjugo.numerics.optimiser import Optimum
 from conjugo.reduce import Plan
 
 _COLLAPSE = 25.0  # a logarithm that has gone this far, and still gains, is not coming back
@@ -40,7 +39,7 @@ class EMObjective(Objective):
         """EM's own steps do the climbing, except over curves, whose narrow peaks no start would find."""
         return super().searchable(model, geometry) if geometry.curves and self.first is None else None
 
-    def climb(self, start: Array) -> Mode:
+    def climb(self, start: Array) -> Maximum:
         start = start if self._runs or self.first is None else self.first
 
         def collapsing(position: Array) -> bool:
@@ -51,27 +50,25 @@ class EMObjective(Objective):
         run = EMRun(self.step, lambda position: self.function(position)[0], start)
         run.iterate(self._settings, collapsing)
         self._runs.append(run)
-        return Mode(Optimum.unexamined(run.position, run.trace[-1], True), np.zeros(len(start), bool))
+        return Maximum.unexamined(run.position, run.trace[-1], converged=True)
 
-    def _examined(self, run: EMRun) -> Mode:
-        if names := self.covariances.singular(run.position):
-            spike = Optimum.unexamined(run.position, math.inf, True)
-            return Mode(spike, np.zeros(len(run.position), bool), singular=names)
-        return super().climb(run.position)
+    def _examined(self, run: EMRun) -> Maximum:
+        names = self.covariances.singular(run.position)
+        return Maximum.spike(run.position, names) if names else super().climb(run.position)
 
-    def best(self) -> tuple[Mode, list[float]]:
+    def best(self) -> tuple[Maximum, list[float]]:
         """The highest finite maximum, or failing that a spike, with the trace that led to it."""
         runs = sorted(self._runs, key=lambda run: (run.collapsed, -run.trace[-1]))
         found = []
         for run in runs:
-            mode = self._examined(run)
-            run.collapsed = mode.optimum.value == math.inf
-            found.append((mode, run))
+            maximum = self._examined(run)
+            run.collapsed = maximum.value == math.inf
+            found.append((maximum, run))
             following = runs[len(found) : len(found) + 1]
-            if mode.optimum.converged and (not run.collapsed or all(one.collapsed for one in following)):
+            if maximum.converged and (not run.collapsed or all(one.collapsed for one in following)):
                 break
-        mode, run = max(found, key=lambda pair: (pair[0].optimum.converged, not pair[1].collapsed))
-        return replace(mode, notes=self._notes(run)), run.trace
+        maximum, run = max(found, key=lambda pair: (pair[0].converged, not pair[1].collapsed))
+        return replace(maximum, notes=self._notes(run)), run.trace
 
     def _notes(self, best: EMRun) -> list[str]:
         if len(self._runs) < 2 or best.collapsed:

@@ -15,13 +15,13 @@ from conjugo.errors import ConjugoError
 from conjugo.inference.estimates.group_quadrature import MOST_EFFECTS, MOST_HERMITE_NODES
 from conjugo.inference.estimates.nested import NestedLaplace
 from conjugo.inference.estimates.sampled_error import InnerChain
-from conjugo.inference.estimates.search import Mode
+from conjugo.inference.estimates.search import Maximum
 from conjugo.ir import Array
 from conjugo.numerics import cost
-from conjugo.numerics.optimiser import Function, Optimum
+from conjugo.numerics.optimiser import Function
 
-Search = Callable[[Function], Mode]
-Climb = Callable[[Function, Array], Mode]
+Search = Callable[[Function], Maximum]
+Climb = Callable[[Function, Array], Maximum]
 
 MATERIAL = 0.2  # standard errors; a 95% interval then covers 94.5%
 _NEGLIGIBLE, _SETTLED = 0.02, 0.002  # for keeping the Laplace approximation, and a quadrature rule
@@ -56,12 +56,12 @@ class _Corrected:
     """The Laplace approximation plus a quadratic, in standard errors from the optimum where it was fitted."""
 
     def __init__(
-        self, nested: NestedLaplace, optimum: Optimum, slope: Array, bend: Array, value: float
+        self, nested: NestedLaplace, maximum: Maximum, slope: Array, bend: Array, value: float
     ) -> None:
-        self.nested, self.centre = nested, optimum.position
+        self.nested, self.centre = nested, maximum.position
         self.slope, self.bend, self.value = slope, bend, value
-        sd = np.where(optimum.spread.sd > 0, optimum.spread.sd, 1)
-        self._whitening = np.linalg.pinv(optimum.spread.shared / sd).T / sd
+        sd = np.where(maximum.spread.sd > 0, maximum.spread.sd, 1)
+        self._whitening = np.linalg.pinv(maximum.spread.shared / sd).T / sd
 
     def whitened(self, position: Array) -> Array:
         return np.asarray(self._whitening @ (position - self.centre))
@@ -75,7 +75,7 @@ class _Corrected:
 
 
 class Approximation:
-    """The `mode` of `nested` by a method, with the `error` that is left and whether it was `corrected`."""
+    """The `maximum` of `nested` by a method, with the `error` that is left and whether it was `corrected`."""
 
     def __init__(
         self, nested: NestedLaplace, method: str, nodes: int | None, search: Search, climb: Climb, seed: int
@@ -91,11 +91,11 @@ class Approximation:
                     f'group, but the groups of {nested.names} are linked or larger. Use method="auto".'
                 )
             nested.use_nodes(nodes or _FIRST_NODES[groups.axes])
-        self.mode = self._first_search()
-        if math.isfinite(self.mode.optimum.value):
+        self.maximum = self._first_search()
+        if math.isfinite(self.maximum.value):
             (self._refine if groups.independent else self._check_by_sampling)()
 
-    def _first_search(self) -> Mode:
+    def _first_search(self) -> Maximum:
         if not (self._adapts and self._spans_modes and self._affordable(_NODES_FOR_MODES)):
             return self._search(self.nested)
         counts, best = itertools.count(1), (-math.inf, np.empty(0))
@@ -116,6 +116,11 @@ class Approximation:
             self.nested.use_nodes(_NODES_FOR_MODES)
             return self._search(self.nested)
 
+    def _move_to(self, found: Maximum) -> None:
+        """A climb from the first maximum keeps what its search learnt."""
+        old = self.maximum
+        self.maximum = replace(found, notes=old.notes, collapsed=old.collapsed, unfinished=old.unfinished)
+
     # Independent groups
 
     def _affordable(self, nodes: int) -> bool:
@@ -129,18 +134,18 @@ class Approximation:
         return max(least, int(nodes * 3 ** (1 / axes)) | 1)
 
     def _compared(self, nodes: int) -> Error:
-        optimum = self.mode.optimum
-        value, gradient = self.nested.integrate(optimum.position, nodes)
-        own_value, own_gradient = self.nested(optimum.position)
-        shift = np.nan_to_num(optimum.spread.shared) @ (gradient - own_gradient)
+        maximum = self.maximum
+        value, gradient = self.nested.integrate(maximum.position, nodes)
+        own_value, own_gradient = self.nested(maximum.position)
+        shift = np.nan_to_num(maximum.spread.shared) @ (gradient - own_gradient)
         return Error(float(np.linalg.norm(shift)), value - own_value)
 
     def _refine(self) -> None:
         """Raise the nodes until more would not move the answer."""
         nested = self.nested
         while True:
-            optimum = self.mode.optimum
-            self.several_modes = nested.has_rival_mode(optimum.position)
+            maximum = self.maximum
+            self.several_modes = nested.has_rival_mode(maximum.position)
             finer = self._finer()
             if nested.nodes > 1 and not self._affordable(finer):
                 self.error = self._compared(nested.nodes * 2 // 3)  # which overstates it
@@ -149,7 +154,7 @@ class Approximation:
                 finer, self._spans_modes = 5, False
             self.error = self._compared(finer)
             if nested.nodes == 1:
-                settled = self.error.below(_NEGLIGIBLE) and optimum.converged
+                settled = self.error.below(_NEGLIGIBLE) and maximum.converged
             else:
                 settled = self.error.below(_SETTLED)
             if settled or not self._adapts:
@@ -158,10 +163,10 @@ class Approximation:
                 self._unsettled = not self.error.below(_NEGLIGIBLE)
                 return
             nested.use_nodes(finer)
-            if optimum.regular and self.error.shift < 1:
-                self.mode = replace(self.mode, optimum=self._climb(nested, optimum.position).optimum)
+            if maximum.regular and self.error.shift < 1:
+                self._move_to(self._climb(nested, maximum.position))
             else:
-                self.mode = self._search(nested)
+                self.maximum = self._search(nested)
 
     # Linked groups
 
@@ -183,16 +188,16 @@ class Approximation:
         return mean, error
 
     def _check_by_sampling(self) -> None:
-        optimum = self.mode.optimum
-        self.several_modes = self.nested.has_rival_mode(optimum.position)
-        if self.several_modes or not optimum.converged:
+        maximum = self.maximum
+        self.several_modes = self.nested.has_rival_mode(maximum.position)
+        if self.several_modes or not maximum.converged:
             return
-        self.error = self._sampled(optimum.position, optimum.spread.shared, MATERIAL)[1]
+        self.error = self._sampled(maximum.position, maximum.spread.shared, MATERIAL)[1]
         if self._adapts and not self.error.below(MATERIAL):
-            self._correct(optimum)
+            self._correct(maximum)
 
-    def _correction(self, optimum: Optimum) -> tuple[_Corrected, Error] | None:
-        position, axes = optimum.position, optimum.spread.shared
+    def _correction(self, maximum: Maximum) -> tuple[_Corrected, Error] | None:
+        position, axes = maximum.position, maximum.spread.shared
         slope, error = self._sampled(position, axes)
         if (chain := self._chain(position)) is None or not error.shift < 2 * _TRUSTED:
             return None
@@ -201,20 +206,20 @@ class Approximation:
             return None
         above, below = (np.array([gradient for gradient, _ in side]) for side in sides)
         bend = (above - below + (above - below).T) / (4 * _PROBE)
-        return _Corrected(self.nested, optimum, slope, bend, chain.value_error()), error
+        return _Corrected(self.nested, maximum, slope, bend, chain.value_error()), error
 
-    def _correct(self, optimum: Optimum) -> None:
+    def _correct(self, maximum: Maximum) -> None:
         """Keep a corrected maximum only if it lies among the points at which its correction was measured."""
         for _ in range(_MOST_CORRECTIONS):
-            if (found := self._correction(optimum)) is None:
+            if (found := self._correction(maximum)) is None:
                 return
             corrected, error = found
-            before, optimum = optimum, self._climb(corrected, optimum.position).optimum
-            if not optimum.converged or len(optimum.spread.shared) != len(before.spread.shared):
+            before, maximum = maximum, self._climb(corrected, maximum.position)
+            if not maximum.converged or len(maximum.spread.shared) != len(before.spread.shared):
                 return
-            if np.linalg.norm(corrected.whitened(optimum.position)) < _PROBE:
-                self.mode, self.error = replace(self.mode, optimum=optimum), Error(error.noise)
-                self.corrected = True
+            if np.linalg.norm(corrected.whitened(maximum.position)) < _PROBE:
+                self._move_to(maximum)
+                self.error, self.corrected = Error(error.noise), True
                 return
 
     # In words
@@ -233,7 +238,7 @@ class Approximation:
         if self.nested.nodes > 1:
             method = f"adaptive quadrature with {self.nested.nodes} nodes"
         text = f"The integral over {self.nested.names} is by {method}."
-        if self.problems or not self.mode.optimum.converged:
+        if self.problems or not self.maximum.converged:
             return text
         size = f"about {self.error.shift:.2f}" if self.error.shift >= 0.01 else "less than 0.01"
         return f"{text} Its error moves the estimates by {size} standard errors."

@@ -9,7 +9,7 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.search import Mode
+from conjugo.inference.estimates.search import Maximum
 from conjugo.inference.estimates.support import element_limits
 from conjugo.ir import Array, Expr
 from conjugo.numerics.hessian import joined, tags_read
@@ -31,25 +31,25 @@ class Gauge:
 
 
 def smallest_effects(
-    mode: Mode, space: Coordinates, names: Collection[str], function: Function
+    maximum: Maximum, space: Coordinates, names: Collection[str], function: Function
 ) -> Gauge | None:
     """Where unpooled effects can absorb other parameters, the split with the least sum of squared effects.
 
     That is the limit of the pooled estimates as their prior widens.
     """
-    optimum, effects = mode.optimum, space.of(names) & ~space.logs
-    if not (flat := optimum.spread.flat).any() or not effects.any():
+    flat, effects = maximum.spread.flat, space.of(names) & ~space.logs
+    if not flat.any() or not effects.any():
         return None
-    others = ~effects & (optimum.ray == 0)
+    others = ~effects & (maximum.ray == 0)
     sizes = np.abs(flat).max(0)[others]
     mixing, strengths, _ = np.linalg.svd(flat[:, others] / np.where(sizes > 0, sizes, 1))
     rank = int((strengths > 1e-4).sum())
     shared, own = np.split(mixing.T @ flat, [rank])
-    loose = (np.abs(own) > 1e-6 * np.abs(flat).max(0)).any(0) | (optimum.ray != 0)
+    loose = (np.abs(own) > 1e-6 * np.abs(flat).max(0)).any(0) | (maximum.ray != 0)
     mixing, strengths, turned = np.linalg.svd(shared * (effects & ~loose), full_matrices=False)
     kept = strengths > 1e-6 * np.abs(flat[:, effects]).max()
     gauge = Gauge((mixing.T @ shared)[kept] / strengths[kept, None], turned[kept])
-    level = kept.any() and function(gauge.apply(optimum.position))[0] > optimum.value - 1e-5
+    level = kept.any() and function(gauge.apply(maximum.position))[0] > maximum.value - 1e-5
     return gauge if level else None
 
 
@@ -69,27 +69,27 @@ class DeltaMethod:
     def __init__(
         self,
         space: Coordinates,
-        mode: Mode,
+        maximum: Maximum,
         gauge: Gauge | None = None,
         given: Mapping[str, Array] | None = None,
     ) -> None:
         self._given = given or {}
-        self.space, self.mode, self.gauge, self.optimum = space, mode, gauge, mode.optimum
         if gauge is not None:
-            flat = gauge.apply(old := self.optimum.spread.flat)
-            spread = replace(
-                self.optimum.spread, flat=np.where(np.abs(flat) < 1e-5 * np.abs(old).max(0), 0, flat)
+            flat = gauge.apply(maximum.spread.flat)
+            flat = np.where(np.abs(flat) < 1e-5 * np.abs(maximum.spread.flat).max(0), 0, flat)
+            maximum = replace(
+                maximum, position=gauge.apply(maximum.position), spread=replace(maximum.spread, flat=flat)
             )
-            self.optimum = replace(self.optimum, position=gauge.apply(self.optimum.position), spread=spread)
+        self.space, self.maximum, self.gauge = space, maximum, gauge
         self._measured: dict[Expr, Measured] = {}
 
     @cached_property
     def point(self) -> dict[str, Array]:
         """The parameters at the end of the climb, which is short of any limit."""
-        return self.space.at(self.optimum.position)
+        return self.space.at(self.maximum.position)
 
     def value(self, expr: Expr) -> Array:
-        return self.measure(expr).value if self.optimum.ray.any() else ir.evaluate([expr], self.point)[0]
+        return self.measure(expr).value if self.maximum.ray.any() else ir.evaluate([expr], self.point)[0]
 
     def measure(self, expr: Expr) -> Measured:
         if expr not in self._measured:
@@ -99,24 +99,25 @@ class DeltaMethod:
 
     def _measure(self, expr: Expr) -> Measured:
         (free,) = ir.substitute(self.space.express(expr.reshape(-1)), self._given)
-        linear = _Linearised(self.space, free, self.optimum.position)
-        se, optimum = np.sqrt(self._variance(linear)), self.optimum
+        linear = _Linearised(self.space, free, self.maximum.position)
+        se, maximum = np.sqrt(self._variance(linear)), self.maximum
         low, high = element_limits({one.name: one for one in self.space.parameters}, expr, self._given)
         value, at_limit = self._limit(linear, se, low.ravel(), high.ravel())
         least = _INVOLVED * np.nan_to_num(se) + 1e-11 * np.abs(value)
-        unidentified = (np.abs(linear.along(optimum.spread.flat)) > least).any(0) & ~at_limit
-        sharp = linear.along((self.mode.sharp * np.linspace(1, 2, len(optimum.position)))[None])[0] != 0
-        at_limit |= sharp & self.mode.constrained
+        unidentified = (np.abs(linear.along(maximum.spread.flat)) > least).any(0) & ~at_limit
+        sharp = linear.along((self.maximum.sharp * np.linspace(1, 2, len(maximum.position)))[None])[0] != 0
+        at_limit |= sharp & self.maximum.constrained
         se = np.where(at_limit | sharp, np.nan, np.where(unidentified, np.inf, se))
         return Measured(*(part.reshape(expr.shape) for part in (value, se, at_limit, unidentified)))
 
     def _variance(self, linear: "_Linearised") -> Array:
-        spread = self.optimum.spread
+        spread = self.maximum.spread
         variance = (linear.along(spread.shared) ** 2).sum(0)
         if len(spread.local) and linear.reads_one_of(spread.groups, np.asarray(spread.local.any(0))):
             variance += (linear.along(spread.local) ** 2).sum(0)
         elif len(spread.local):
-            for first in range(0, len(variance), step := max(1, _AT_ONCE // len(spread.groups))):
+            step = max(1, _AT_ONCE // len(spread.groups))
+            for first in range(0, len(variance), step):
                 for at, slope in enumerate(linear.gradients(first, step), first):
                     variance[at] += sum(
                         (np.bincount(spread.groups, row * slope) ** 2).sum() for row in spread.local
@@ -129,11 +130,11 @@ class DeltaMethod:
 
     def _limit(self, linear: "_Linearised", se: Array, low: Array, high: Array) -> tuple[Array, np.ndarray]:
         """Further along the ray, a value settles, closes in on an edge, or keeps going."""
-        ray = self.optimum.ray
-        here, nearer, nearest = linear.at(self.optimum.position + np.outer([0, 1, 2], ray))
+        ray = self.maximum.ray
+        here, nearer, nearest = linear.at(self.maximum.position + np.outer([0, 1, 2], ray))
         edges = np.where(np.abs(here - low) < np.abs(here - high), low, high)
         # A derived correlation may be on the same edge at both ends, so the way back is read in steps.
-        behind = linear.at(self.optimum.position - np.outer(np.arange(1, 9) / 4, ray))
+        behind = linear.at(self.maximum.position - np.outer(np.arange(1, 9) / 4, ray))
         gaps = np.abs(np.vstack([nearest, here, behind]) - edges)
         on_edge = (
             np.isfinite(edges)
@@ -148,8 +149,8 @@ class DeltaMethod:
 
     def draw(self, count: int, generator: np.random.Generator) -> dict[str, Array]:
         """From the normal approximation in the free coordinates."""
-        steps = self.optimum.spread.draw(count, generator)[0]
-        positions = self.optimum.position + (self.gauge.apply(steps) if self.gauge else steps)
+        steps = self.maximum.spread.draw(count, generator)[0]
+        positions = self.maximum.position + (self.gauge.apply(steps) if self.gauge else steps)
         given = {name: np.broadcast_to(one, (count, *one.shape)) for name, one in self._given.items()}
         return given | self.space.constrain(positions, given)
 

@@ -132,7 +132,7 @@ class Estimate:
 
     def __init__(self, model: Structure, delta: DeltaMethod, level: Level, seed: int = 0) -> None:
         self.model, self.delta, self.level, self.options = model, delta, level, Options(seed)
-        self.objective, self.marginal = float(delta.optimum.value), level.marginal
+        self.objective, self.marginal = float(delta.maximum.value), level.marginal
         self.maximised = as_reported(model, delta.space.values.keys())
         self.integrated = as_reported(model, model.parameters.keys() - delta.space.values.keys())
         self.fixed, self.left_out = list(level.fixed), [name for name in level.left_out if name[0] != "_"]
@@ -140,7 +140,7 @@ class Estimate:
         unusual = Irregularities(model, delta, direct, level.height)
         self.boundary, self.unidentified = unusual.boundary, unusual.unidentified
         self.problems = [*unusual.problems, *level.problems]
-        self.notes = [*delta.mode.notes, *unusual.notes]
+        self.notes = [*delta.maximum.notes, *unusual.notes]
         self.se: Mapping[str, Any] = _Errors(self)
         self.order: Sequence[str] = ()  # names to report first
         self.present: Callable[[Posterior, Options], Any] | None = None

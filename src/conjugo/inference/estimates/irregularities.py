@@ -31,10 +31,10 @@ class Irregularities:
 
     def __init__(self, model: Structure, delta: DeltaMethod, names: Sequence[str], height: str) -> None:
         self.model, self.delta, self.height = model, delta, height
-        usual = delta.optimum.regular and not delta.mode.sharp.any()
+        usual = delta.maximum.regular and not delta.maximum.sharp.any()
         self._found = {} if usual else {name: delta.measure(model.quantity(name)) for name in names}
         self.boundary = self._shown([name for name, one in self._found.items() if one.at_limit.any()])
-        self.boundary = self.boundary or as_reported(model, delta.mode.singular)
+        self.boundary = self.boundary or as_reported(model, delta.maximum.singular)
         self.unidentified = self._shown([name for name, one in self._found.items() if one.unidentified.any()])
 
     @staticmethod
@@ -51,7 +51,7 @@ class Irregularities:
         return listed(limits)
 
     def _unbounded(self) -> str:
-        if self.delta.mode.singular:
+        if self.delta.maximum.singular:
             return (
                 f"The {self.height} is unbounded: it grows without end as {listed(self.boundary)} becomes "
                 "singular. A component has collapsed onto rows that lie on one line or plane. Drop a "
@@ -77,7 +77,7 @@ class Irregularities:
 
     def _at_limit(self) -> str:
         start = f"The maximum is on an edge or at infinity, with no standard error: {self._limits()}."
-        if self.delta.mode.constrained:
+        if self.delta.maximum.constrained:
             return f"{start} The rows themselves set that limit."
         coefficients = [
             one for name, one in self._found.items() if self.model.quantity(name).op == "variable"
@@ -116,7 +116,7 @@ class Irregularities:
 
     @property
     def problems(self) -> list[str]:
-        if not (names := self.delta.mode.unfinished):
+        if not (names := self.delta.maximum.unfinished):
             return self._of_maximum()
         return [
             *self._of_maximum(),
@@ -125,19 +125,19 @@ class Irregularities:
         ]
 
     def _of_maximum(self) -> list[str]:
-        optimum = self.delta.optimum
-        if not optimum.converged:
+        maximum = self.delta.maximum
+        if not maximum.converged:
             return [
                 f"The search stopped without finding a smooth maximum of the {self.height}, which may have "
                 "jumps, corners or no maximum. The values are only where it stopped. Try more starts=, or "
                 "fit()."
             ]
-        if optimum.value == math.inf:
+        if maximum.value == math.inf:
             return [self._unbounded()]
         found = [self._at_limit()] if self.boundary else []
         if self.unidentified:
             found.append(self._ridge())
-        if found and (collapsed := self.delta.mode.collapsed):
+        if found and (collapsed := self.delta.maximum.collapsed):
             found.append(
                 f"From other starts {listed(collapsed)} collapsed onto a few rows, where the {self.height} "
                 "is unbounded. A mixture with no better maximum than these has too many components."
@@ -146,13 +146,13 @@ class Irregularities:
 
     @property
     def notes(self) -> list[str]:
-        optimum = self.delta.optimum
-        if optimum.regular and np.isnan(optimum.spread.shared).any():
+        maximum = self.delta.maximum
+        if maximum.regular and np.isnan(maximum.spread.shared).any():
             return [
                 "There are no standard errors, as too many parameters are linked to invert their curvature."
             ]
         corner = [name for name, one in self._found.items() if (np.isnan(one.se) & ~one.at_limit).any()]
-        if not corner or not self.delta.mode.sharp.any():
+        if not corner or not self.delta.maximum.sharp.any():
             return []
         return [
             "The maximum is at a corner, where curvature gives no standard error for some of "

@@ -15,7 +15,7 @@ from conjugo.inference.estimates.estimate import Estimate, Level, highest
 from conjugo.inference.estimates.hierarchy import parents
 from conjugo.inference.estimates.irregularities import as_reported
 from conjugo.inference.estimates.rewriting import check_held, fixed_values, hold, resolved, with_priors
-from conjugo.inference.estimates.search import Mode, Objective, find_mode, joint_objective
+from conjugo.inference.estimates.search import Maximum, Objective, find_maximum, joint_objective
 from conjugo.inference.estimates.singular import Covariances
 from conjugo.inference.estimates.support import without_gaps
 from conjugo.inference.estimates.unpooling import unpooled
@@ -68,7 +68,7 @@ def require_likelihood(model: Structure) -> None:
 
 def normal_approximation(plan: Plan, delta: DeltaMethod, options: Options) -> Posterior:
     """Draws from the normal distribution that matches the curvature at a mode, in the free coordinates."""
-    if np.isnan(delta.optimum.spread.shared).any():
+    if np.isnan(delta.maximum.spread.shared).any():
         raise ConjugoError("There is no normal approximation, as the curvature here is not known. Use fit().")
     generator = np.random.default_rng(options.seed)
     values = delta.draw(options.chains * options.draws, generator)
@@ -99,13 +99,13 @@ def _collapsed(space: Coordinates, position: Array, hyper: set[str]) -> Array:
     return position
 
 
-def _spike(model: Structure, objective: Objective, mode: Mode) -> Mode:
+def _spike(model: Structure, objective: Objective, maximum: Maximum) -> Maximum:
     """The joint density of a hierarchy may grow without bound as the groups merge, far from a local mode."""
     space = objective.space
     hyper = {name for name in _pure_hyperparameters(model) if (space.of([name]) & space.logs).any()}
     if not hyper:
-        return mode
-    base = np.where(space.of(hyper) & space.logs, 0, mode.optimum.position)
+        return maximum
+    base = np.where(space.of(hyper) & space.logs, 0, maximum.position)
     ray, names = np.zeros(space.dimension), set[str]()
     scales = [name for name in sorted(hyper) if model.parameters[name].symbol.attr.low != -1]
     for chosen, sign in [(hyper, 1), *(({name}, sign) for sign in (-1, 1) for name in scales)]:
@@ -115,15 +115,15 @@ def _spike(model: Structure, objective: Objective, mode: Mode) -> Mode:
         if not names & chosen and first > 1 and second > 0.9 * first:
             ray, names = ray + direction, names | chosen
     if not names:
-        return mode
+        return maximum
     position = _collapsed(space, base + _DEPTHS[-1] * ray, names)
     held = ray != 0
     if (ray > 0).sum() > 1:  # the ratios of shapes that grow together are still free
         held[np.flatnonzero(ray > 0)[1:]] = False
-    optimum = unbounded(objective.function, position, 10 * ray, held, space.logs, objective.hessian)
-    local = mode.optimum.regular and math.isfinite(mode.optimum.value)
-    note = f"There is also a local mode, where the log density is {mode.optimum.value:.6g}."
-    return Mode(optimum, np.zeros(space.dimension, bool), notes=[note] if local else [])
+    limit = unbounded(objective.function, position, 10 * ray, held, space.logs, objective.hessian)
+    local = maximum.regular and math.isfinite(maximum.value)
+    note = f"There is also a local mode, where the log density is {maximum.value:.6g}."
+    return Maximum.of(limit, notes=[note] if local else [])
 
 
 def _objective(plan: Plan) -> Objective:
@@ -153,9 +153,9 @@ def mle(
     require_likelihood(model)
     plan = summing_plan(model)
     objective = _objective(plan)
-    mode = find_mode(with_priors(model, whole), objective, count=starts, seed=seed)
-    gauge = smallest_effects(mode, objective.space, found.effects, objective.function)
-    delta = DeltaMethod(objective.space, mode, gauge)
+    maximum = find_maximum(with_priors(model, whole), objective, count=starts, seed=seed)
+    gauge = smallest_effects(maximum, objective.space, found.effects, objective.function)
+    delta = DeltaMethod(objective.space, maximum, gauge)
     problems = []
     if gauge is not None:
         moved = [name for name in model.parameters if gauge.directions[:, objective.space.of([name])].any()]
@@ -179,7 +179,7 @@ def posterior_mode(
     plan = summing_plan(model)
     objective = _objective(plan)
     with np.errstate(all="ignore"):
-        mode = _spike(model, objective, find_mode(model, objective, count=starts, seed=seed))
-    delta = DeltaMethod(objective.space, mode)
+        maximum = _spike(model, objective, find_maximum(model, objective, count=starts, seed=seed))
+    delta = DeltaMethod(objective.space, maximum)
     level = Level("Posterior mode", "joint density", partial(normal_approximation, plan, delta), fixed=held)
     return Estimate(model, delta, level, seed)

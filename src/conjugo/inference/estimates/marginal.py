@@ -19,7 +19,7 @@ from conjugo.inference.estimates.irregularities import as_reported
 from conjugo.inference.estimates.joint import prepared, require_likelihood, summing_plan
 from conjugo.inference.estimates.nested import NestedLaplace
 from conjugo.inference.estimates.rewriting import hold, without_priors
-from conjugo.inference.estimates.search import Mode, Objective, find_mode
+from conjugo.inference.estimates.search import Maximum, Objective, find_maximum
 from conjugo.inference.estimates.singular import Covariances
 from conjugo.inference.estimates.support import without_gaps
 from conjugo.inference.fitting import fit_plan
@@ -87,11 +87,9 @@ class _Given:
 
     @cached_property
     def _delta(self) -> DeltaMethod | None:
-        if self.nested is None or (optimum := self.nested.optimum(self.position)) is None:
+        if self.nested is None or (maximum := self.nested.maximum(self.position)) is None:
             return None
-        return DeltaMethod(
-            self.nested.space, Mode(optimum, np.zeros(self.nested.size, bool)), given=self.values
-        )
+        return DeltaMethod(self.nested.space, maximum, given=self.values)
 
     def conditional_mode(self, expr: Expr) -> tuple[Array, Array] | None:
         """The value and sd at the inner mode, of an expression whose unknowns were approximated there."""
@@ -141,11 +139,11 @@ def _maximised(
             found.covariances = Covariances(plan.model, space)
         return found
 
-    def search(function: Function | None) -> Mode:
+    def search(function: Function | None) -> Maximum:
         joint = names == list(whole.parameters)
-        return find_mode(whole, objective(function), count=starts, seed=seed, joint=joint)
+        return find_maximum(whole, objective(function), count=starts, seed=seed, joint=joint)
 
-    def climb(function: Function, start: Array) -> Mode:
+    def climb(function: Function, start: Array) -> Maximum:
         return objective(function).climb(start)
 
     nested = None if plan.reduced.parameters.keys() <= set(names) else NestedLaplace(plan.reduced, space)
@@ -155,7 +153,7 @@ def _maximised(
         approximation = Approximation(nested, method, nodes, search, climb, seed)
     # One of several modes does not describe an effect, which is then read from its posterior.
     return (
-        DeltaMethod(space, approximation.mode),
+        DeltaMethod(space, approximation.maximum),
         None if approximation.several_modes else nested,
         approximation,
     )
@@ -184,7 +182,7 @@ def marginal_mode(
         require_likelihood(whole)
     plan = summing_plan(whole if priors else without_priors(whole, names), names)
     delta, nested, approximation = _maximised(whole, plan, names, method, nodes, starts, seed)
-    space, position, ray = delta.space, delta.optimum.position, delta.optimum.ray
+    space, position, ray = delta.space, delta.maximum.position, delta.maximum.ray
     given = _Given(plan, space, position, nested)
     # A spread that was much wider a step back from a limit is on its way to zero.
     behind = _Given(plan, space, position - 6 * ray / np.abs(ray).max(), nested) if ray.any() else None

@@ -16,11 +16,12 @@ from conjugo.errors import ConjugoError, listed
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.group_quadrature import GroupQuadrature
 from conjugo.inference.estimates.irregularities import as_reported
+from conjugo.inference.estimates.search import Maximum
 from conjugo.inference.estimates.smoothing import kinks
 from conjugo.ir import Array
 from conjugo.model import Structure
 from conjugo.numerics.hessian import LARGEST_BORDER, Curvature, with_gradient
-from conjugo.numerics.optimiser import Arrow, Optimum, ascend
+from conjugo.numerics.optimiser import Arrow, ascend
 from conjugo.reduce.gaussian.selection import find_blocks
 from conjugo.reduce.plan import Reduction
 
@@ -153,10 +154,10 @@ class NestedLaplace:
                 return True
         return False
 
-    def optimum(self, position: Array) -> Optimum | None:
+    def maximum(self, position: Array) -> Maximum | None:
         if (found := self.mode(position)) is None:
             return None
-        return Optimum(found[0][: self.size], 0.0, found[1].spread(), np.zeros(self.size))
+        return Maximum(found[0][: self.size], 0.0, found[1].spread(), np.zeros(self.size))
 
     def outer_gradient(self, point: Array, arrow: Arrow, gradient: Array, slopes: Array) -> Array:
         """The total derivative of a function with these slopes in the mode's point and in its curvature."""

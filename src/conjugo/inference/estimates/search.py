@@ -1,9 +1,10 @@
-"""Finding the highest mode of a density, from as many starts as its shape calls for."""
+"""Finding the highest maximum of a density, from as many starts as its shape calls for."""
 
 import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -30,23 +31,28 @@ _MOST_DENSE = 300
 _TRIES = 200  # for a point where the density is finite
 _MIXTURE_STARTS, _OTHER_STARTS = 20, 8
 _LOOSE, _FAR = 0.15, 5.0  # in the logarithm of a spread: a standard error, and a step
-_CLIMB_WORK = 3300  # for each row and each dimension
-_NESTED_WORK = 1000  # for each row, where an evaluation has an inner maximisation
 _MOST_POLISHED, _MOST_SPIKES = 4, 2
 _SAME_HEIGHT = 1e-3
 
 
-@dataclass(frozen=True, eq=False)
-class Mode:
-    """The best optimum. `sharp` flags coordinates at a kink, or if `constrained`, at the data's limit."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Maximum(Optimum):
+    """With what a search learnt. `sharp` flags coordinates at a kink or, if `constrained`, at a constraint."""
 
-    optimum: Optimum
-    sharp: np.ndarray
+    sharp: np.ndarray | np.bool_ = np.False_
     constrained: bool = False
     notes: list[str] = field(default_factory=list)
     collapsed: list[str] = field(default_factory=list)  # scales that took other climbs to an unbounded spike
     singular: list[str] = field(default_factory=list)  # the parameters of a covariance that collapsed here
     unfinished: tuple[str, ...] = ()  # the parameters in which the search may have missed a higher maximum
+
+    @classmethod
+    def of(cls, optimum: Optimum, **more: Any) -> "Maximum":
+        return cls(**vars(optimum), **more)
+
+    @classmethod
+    def spike(cls, position: Array, singular: list[str]) -> "Maximum":
+        return replace(cls.unexamined(position, math.inf, converged=True), singular=singular)
 
 
 class Objective:
@@ -72,35 +78,35 @@ class Objective:
             return Density(self.function, size, self.function.program.work)
         if not geometry.curves:
             return None
-        work = cost.PYTHON_STEP + _NESTED_WORK * _rows(model)
+        work = cost.PYTHON_STEP + cost.NESTED_ROW * _rows(model)
         return Density(PythonTarget.of(self.function, size).instance(), size, work)
 
-    def climb(self, start: Array) -> Mode:
+    def climb(self, start: Array) -> Maximum:
         if self.covariances is None:
             return self._climb(self.function, start)
         try:
-            mode = self._climb(self.covariances.watching(self.function), start)
-            position = mode.optimum.position
+            maximum = self._climb(self.covariances.watching(self.function), start)
+            position = maximum.position
         except CollapseError as error:
             position = error.position
         if not (names := self.covariances.singular(position)):
-            return mode
-        return Mode(Optimum.unexamined(position, math.inf, True), np.zeros(len(start), bool), singular=names)
+            return maximum
+        return Maximum.spike(position, names)
 
-    def _climb(self, function: Function, start: Array) -> Mode:
+    def _climb(self, function: Function, start: Array) -> Maximum:
         if self.density is not None and kinks(self.density):
-            mode = Mode(*climb_softened(self.density, self.space, start, []))
+            maximum = self._softened(self.density, start, [])
         else:
-            mode = Mode(maximise(function, start, self.space.logs, self.hessian), np.zeros(len(start), bool))
-        if (
-            self.density is not None
-            and not mode.optimum.converged
-            and (barriers := constraints(self.density))
-        ):
-            return Mode(*climb_softened(self.density, self.space, start, barriers), constrained=True)
-        return mode
+            maximum = Maximum.of(maximise(function, start, self.space.logs, self.hessian))
+        if self.density is not None and not maximum.converged and (barriers := constraints(self.density)):
+            return self._softened(self.density, start, barriers)
+        return maximum
 
-    def climb_at_corner(self, start: Array, held: np.ndarray) -> Mode:
+    def _softened(self, density: Expr, start: Array, barriers: list[Expr]) -> Maximum:
+        found, sharp = climb_softened(density, self.space, start, barriers)
+        return Maximum.of(found, sharp=sharp, constrained=bool(barriers))
+
+    def climb_at_corner(self, start: Array, held: np.ndarray) -> Maximum:
         """With the `held` coordinates left at a corner or a jump, where no curvature can be measured."""
         free = np.eye(len(start))[~held]
 
@@ -111,7 +117,7 @@ class Objective:
         found = maximise(restricted, start[~held], self.space.logs[~held])
         spread = Spread.dense(found.spread.shared @ free, found.spread.flat @ free)
         position = start * held + found.position @ free
-        return Mode(Optimum(position, found.value, spread, found.ray @ free, found.converged), held)
+        return Maximum(position, found.value, spread, found.ray @ free, found.converged, sharp=held)
 
     def values(self, positions: Array) -> Array:
         return np.array([self.function(position)[0] for position in positions])
@@ -143,7 +149,7 @@ def _rows(model: Structure) -> int:
 
 def _affordable(model: Structure, objective: Objective) -> float:
     """How many full climbs take a few seconds."""
-    return cost.FEW_SECONDS / (_CLIMB_WORK * _rows(model) * min(objective.space.dimension or 1, 100))
+    return cost.affordable_maximisations(_rows(model), objective.space.dimension)
 
 
 def _start_count(model: Structure, objective: Objective) -> int:
@@ -161,21 +167,22 @@ def _far_sides(objective: Objective, optimum: Optimum) -> Iterator[Array]:
             yield from back[[at + 2, at + 5]]
     loose = logs & (optimum.spread.sd > _LOOSE) & (ray == 0)
     while loose.any():
-        together = logs * optimum.spread.times(np.eye(1, len(logs), first := int(loose.argmax()))[0])
+        first = int(loose.argmax())
+        together = logs * optimum.spread.times(np.eye(1, len(logs), first)[0])
         together /= np.abs(together).max()
         yield from optimum.position + np.outer([-_FAR, _FAR], together)
         loose &= np.abs(together) < 0.8
         loose[first] = False
 
 
-def _highest_side(model: Structure, objective: Objective, best: Mode) -> Mode:
+def _highest_side(model: Structure, objective: Objective, best: Maximum) -> Maximum:
     """With few groups, a marginal likelihood may peak both at and away from complete pooling."""
-    if not (best.optimum.converged and math.isfinite(best.optimum.value)):
+    if not (best.converged and math.isfinite(best.value)):
         return best
     count = int(min(_affordable(model, objective) / 20, _OTHER_STARTS))
-    for start in filter(objective.is_finite, itertools.islice(_far_sides(objective, best.optimum), count)):
+    for start in filter(objective.is_finite, itertools.islice(_far_sides(objective, best), count)):
         other = objective.climb(start)
-        if other.optimum.converged and best.optimum.value + 1e-5 < other.optimum.value < math.inf:
+        if other.converged and best.value + 1e-5 < other.value < math.inf:
             best = other
     return best
 
@@ -188,20 +195,19 @@ def feasible_starts(starts: Starts, objective: Objective) -> Iterator[Array]:
         found = True
         yield start
     if not found:
-        values = objective.space.constrain(first[None])
-        raise start_error(starts.model, {name: rows[0] for name, rows in values.items()})
+        raise start_error(starts.model, objective.space.at(first))
 
 
-def _rank(mode: Mode) -> tuple[bool, bool, float]:
+def _rank(maximum: Maximum) -> tuple[bool, bool, float]:
     """A spike beats no finite maximum. Of two that are equally high, a regular one is the better."""
-    optimum = mode.optimum
-    finite = math.isfinite(optimum.value)
-    return optimum.converged, finite, optimum.value + 1e-6 * optimum.regular if finite else 0.0
+    finite = math.isfinite(maximum.value)
+    return maximum.converged, finite, maximum.value + 1e-6 * maximum.regular if finite else 0.0
 
 
-def _notes(heights: list[float], best: Mode) -> list[str]:
+def _notes(heights: list[float], best: Maximum) -> list[str]:
     """`heights` has the end of each climb, which is not finite where it found no maximum."""
-    if len(heights) < 2 or not math.isfinite(top := best.optimum.value):
+    top = best.value
+    if len(heights) < 2 or not math.isfinite(top):
         return []
     lower = [height for height in heights if -math.inf < height < top - _SAME_HEIGHT]
     reached = sum(map(math.isfinite, heights)) - len(lower)
@@ -213,18 +219,20 @@ def _notes(heights: list[float], best: Mode) -> list[str]:
     return [text]
 
 
-def _height(mode: Mode) -> float:
-    return mode.optimum.value if mode.optimum.converged else math.nan
+def _height(maximum: Maximum) -> float:
+    return maximum.value if maximum.converged else math.nan
 
 
-def _is_confirmed(modes: list[Mode]) -> bool:
-    top = max(modes, key=_rank).optimum.value
-    return not math.isfinite(top) or sum(abs(_height(mode) - top) < _SAME_HEIGHT for mode in modes) != 1
+def _is_confirmed(maxima: list[Maximum]) -> bool:
+    top = max(maxima, key=_rank).value
+    return (
+        not math.isfinite(top) or sum(abs(_height(maximum) - top) < _SAME_HEIGHT for maximum in maxima) != 1
+    )
 
 
-def _collapsed(space: Coordinates, modes: list[Mode]) -> list[str]:
-    spikes = [mode.optimum.ray != 0 for mode in modes if mode.optimum.value == math.inf]
-    singular = {name for mode in modes for name in mode.singular}
+def _collapsed(space: Coordinates, maxima: list[Maximum]) -> list[str]:
+    spikes = [maximum.ray != 0 for maximum in maxima if maximum.value == math.inf]
+    singular = {name for maximum in maxima for name in maximum.singular}
     return [
         name
         for name in space.values
@@ -234,35 +242,37 @@ def _collapsed(space: Coordinates, modes: list[Mode]) -> list[str]:
 
 def _from_starts(
     starts: Starts, objective: Objective, count: int, *, insist: bool
-) -> tuple[list[Mode], bool]:
+) -> tuple[list[Maximum], bool]:
     """Climbs from `count` starts, and whether they suffice. To `insist`, more follow until two agree."""
     points = feasible_starts(starts, objective)
-    modes = [objective.climb(start) for start in itertools.islice(points, count)]
-    if objective.space.dimension <= _MOST_DIFFERENCED and not any(mode.optimum.converged for mode in modes):
-        modes += [objective.climb(start) for start in itertools.islice(points, 3)]
+    maxima = [objective.climb(start) for start in itertools.islice(points, count)]
+    if objective.space.dimension <= _MOST_DIFFERENCED and not any(maximum.converged for maximum in maxima):
+        maxima += [objective.climb(start) for start in itertools.islice(points, 3)]
     for start in itertools.islice(points, 4 * count if insist else 0):
-        if _is_confirmed(modes):
+        if _is_confirmed(maxima):
             break
-        modes.append(objective.climb(start))
-    return modes, not insist or _is_confirmed(modes)
+        maxima.append(objective.climb(start))
+    return maxima, not insist or _is_confirmed(maxima)
 
 
-def _polished(search: Search, objective: Objective, known: list[Mode], curved: np.ndarray) -> list[Mode]:
+def _polished(
+    search: Search, objective: Objective, known: list[Maximum], curved: np.ndarray
+) -> list[Maximum]:
     """Full climbs from those of a search's modes that may be the highest, and from one of its spikes."""
-    modes = list(known)
+    maxima = list(known)
     for found in search.modes[:_MOST_POLISHED]:
-        best = max(modes, key=_rank)
-        settled = best.optimum.converged and math.isfinite(best.optimum.value)
-        if not settled or found.height > best.optimum.value + 1e-6:
-            modes.append(objective.climb(found.position))
-            if curved.any() and not _height(modes[-1]) > found.height - _SAME_HEIGHT:
-                modes.append(objective.climb_at_corner(found.position, curved))
-    return [*modes, *map(objective.climb, search.spikes[:_MOST_SPIKES])]
+        best = max(maxima, key=_rank)
+        settled = best.converged and math.isfinite(best.value)
+        if not settled or found.height > best.value + 1e-6:
+            maxima.append(objective.climb(found.position))
+            if curved.any() and not _height(maxima[-1]) > found.height - _SAME_HEIGHT:
+                maxima.append(objective.climb_at_corner(found.position, curved))
+    return [*maxima, *map(objective.climb, search.spikes[:_MOST_SPIKES])]
 
 
-def find_mode(
+def find_maximum(
     model: Structure, objective: Objective, *, count: int | None = None, seed: int = 0, joint: bool = True
-) -> Mode:
+) -> Maximum:
     """The highest finite maximum. `model` guides the search, unless a `count` of plain starts is given."""
     if count is not None:
         check_count("starts", count)
@@ -274,26 +284,20 @@ def find_mode(
     plain = count or (
         1 if density or geometry.regular or not space.dimension else _start_count(model, objective)
     )
-    modes, finished = _from_starts(starts, objective, plain, insist=count is None and plain > 1)
-    heights, unfinished = list(map(_height, modes)), () if finished else tuple(space.values)
+    maxima, finished = _from_starts(starts, objective, plain, insist=count is None and plain > 1)
+    heights, unfinished = list(map(_height, maxima)), () if finished else tuple(space.values)
     if density is not None:
         search = find_modes(density, starts, geometry, by_height=True)
-        modes, unfinished = (
-            _polished(search, objective, modes, space.of(geometry.curve_parameters)),
-            search.unfinished,
-        )
+        maxima = _polished(search, objective, maxima, space.of(geometry.curve_parameters))
+        unfinished = search.unfinished
         if not geometry.regular:
-            heights += [mode.height for mode in search.modes for _ in range(mode.visits)] + [math.inf] * len(
-                search.spikes
-            )
+            heights += [found.height for found in search.modes for _ in range(found.visits)]
+            heights += [math.inf] * len(search.spikes)
     elif wanted:
         unfinished += tuple(geometry.narrow_parameters.intersection(space.values).difference(unfinished))
-    best = max(modes, key=_rank)
+    best = max(maxima, key=_rank)
     if count is None and not joint and (higher := _highest_side(model, objective, best)) is not best:
-        heights.append(_height(best := higher))
-    best = replace(
-        best,
-        collapsed=_collapsed(space, modes),
-        unfinished=unfinished if best.optimum.value < math.inf else (),
-    )
-    return replace(best, notes=_notes(heights, best))
+        best = higher
+        heights.append(_height(best))
+    best = replace(best, collapsed=_collapsed(space, maxima))
+    return replace(best, notes=_notes(heights, best), unfinished=unfinished if best.value < math.inf else ())

@@ -180,9 +180,7 @@ def dense_move(structure: Structure, members: Sequence[Parameter]) -> Move | Non
         return None
     names = ir.variables_in(densities) & structure.parameters.keys()
     text = _joint_text(members, names - {member.name for member in members}, length)
-    text += (
-        f", after a truncated-normal latent for each row of the probit {listed(sorted(latents), 6)}"
-        * bool(latents)
-    )
+    if latents:
+        text += f", after a truncated-normal latent for each row of the probit {listed(sorted(latents), 6)}"
     values = parts(ir.replace([drawn], {vector: present})[0])
     return of_noise(values, [noise], text, list(latents.values()), length)

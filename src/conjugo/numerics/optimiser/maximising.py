@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Optimum:
     converged: bool = True
 
     @classmethod
-    def unexamined(cls, position: np.ndarray, value: float, converged: bool = False) -> "Optimum":
+    def unexamined(cls, position: np.ndarray, value: float, converged: bool = False) -> Self:
         unknown = Spread.dense(np.full((int(len(position) > 0), len(position)), np.nan), log_volume=0.0)
         return cls(position, value, unknown, np.zeros_like(position), converged)
 
