@@ -53,6 +53,21 @@ def test_heavy_tails_are_a_problem():
     assert "Pareto k" in sample.findings[0].text and "Pareto k" in sample.notes[0]
 
 
+@pytest.mark.parametrize("prior", [cj.Cauchy(0, 1), cj.StudentT(2, 1e3, 1e-3)])
+def test_tails_that_no_draw_visits_are_a_problem_at_every_seed(prior):
+    m = cj.Model()
+    m.param("x", prior)
+    plan = m.plan(reduce=False)
+    assert all(laplace_sample(plan, Options(seed, sampler="laplace")).findings for seed in range(100, 130))
+
+
+@pytest.mark.parametrize("prior", [cj.StudentT(30, 0, 1), cj.Gamma(20, rate=1e-6), cj.Beta(30, 200)])
+def test_tails_that_are_nearly_normal_are_no_problem(prior):
+    m = cj.Model()
+    m.param("x", prior)
+    assert not approximate(m).findings
+
+
 def test_an_approximation_that_is_too_wide_is_a_problem():
     m = cj.Model()
     m.add_logp("wall", -(m.param("x", cj.Normal(0, 10)) ** 4))

@@ -1,6 +1,7 @@
 """The normal approximation at the posterior mode, in unconstrained coordinates, and a check on it."""
 
 import math
+from itertools import islice
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from conjugo.inference.options import Options
 from conjugo.ir import Array
 from conjugo.numerics.importance import PARETO_LIMIT, normalised, pareto_k
 from conjugo.numerics.optimiser import Optimum
+from conjugo.numerics.scans import OFFSETS
 from conjugo.reduce import Plan
 from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.reduce.discrete.positions import as_written
@@ -19,6 +21,7 @@ from conjugo.results import Sample
 from conjugo.results.findings import Finding, Kind
 
 _LEAST_CHECKED = 4000  # draws
+_MOST_SCANNED = 50  # axes
 _MOST_SHIFT, _MOST_STRETCH = 0.5, 1.5  # of a coordinate's mean, in sds, and of its sd
 
 
@@ -70,6 +73,18 @@ def _is_displaced(steps: Array, log_ratios: Array, sd: Array) -> bool:
     )
 
 
+def _misfits_an_axis(objective: Objective, optimum: Optimum) -> bool:
+    """The same test by the trapezoid rule along each axis, far into the tails that no normal draw visits."""
+    log_widths = np.log(np.gradient(OFFSETS))
+    for axis in islice(optimum.spread.axes(), _MOST_SCANNED):
+        with np.errstate(all="ignore"):
+            heights = objective.values(optimum.position + np.outer(OFFSETS, axis))
+        log_masses = np.where(np.isfinite(heights), heights + log_widths, -np.inf)
+        if _is_displaced(OFFSETS[:, None], log_masses, np.ones(1)):
+            return True
+    return False
+
+
 def laplace_sample(plan: Plan, options: Options) -> Sample:
     """Independent draws from the approximation, which is reported as a problem if it is poor."""
     objective, optimum = _mode(plan, 0)
@@ -81,6 +96,8 @@ def laplace_sample(plan: Plan, options: Options) -> Sample:
         problems.append(f"its Pareto k is {shape:.2f}, above {PARETO_LIMIT}")
     elif _is_displaced(steps, log_ratios, optimum.spread.sd):
         problems.append("reweighting its draws by the true density moves them a long way")
+    elif _misfits_an_axis(objective, optimum):
+        problems.append("along one of its axes the true density has a very different mean or sd")
     size = f"Pareto k is {shape:.2f}" if shape > -math.inf else "it is exact, so Pareto k is not needed"
     return Sample(
         options.chains,

@@ -93,7 +93,7 @@ def _from_laplace(model: Structure, fit: _LaplaceFit, options: Options) -> dict[
         return {}
     mode, spread = fit.optimum.position, fit.optimum.spread
     steps = spread.draw(options.chains, np.random.default_rng([options.seed, 0, 1]))[0]
-    normal = NormalFit.of(mode, spread.root) if len(mode) <= _LARGEST_DENSE else None
+    normal = NormalFit.of(mode, np.transpose([*spread.axes()])) if len(mode) <= _LARGEST_DENSE else None
     return {"starts": mode + steps, "normal": normal, "close": fit.close}
 
 

@@ -1,6 +1,8 @@
 """The inverse curvature at a maximum, held as directions of one standard deviation each."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -31,12 +33,10 @@ class Spread:
     def sd(self) -> np.ndarray:
         return np.sqrt((self.shared**2).sum(0) + (self.local**2).sum(0))
 
-    @property
-    def root(self) -> np.ndarray:
-        """A square matrix R for which R R' is the covariance."""
-        members = self.groups == np.arange(self.groups.max() + 1)[:, None]
-        rows = np.vstack([self.shared, *(row * members for row in self.local)])
-        return np.asarray(rows[rows.any(1)].T)
+    def axes(self) -> Iterator[np.ndarray]:
+        """Independent directions, each one standard deviation long, the shared ones first."""
+        own = (row * (self.groups == group) for row in self.local for group in range(self.groups.max() + 1))
+        return filter(np.any, chain(self.shared, own))
 
     def times(self, vector: np.ndarray) -> np.ndarray:
         """The covariance times a vector."""
