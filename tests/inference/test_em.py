@@ -162,6 +162,17 @@ def test_a_probability_at_its_edge_is_no_collapse():
     assert "collapsed" not in repr(found)
 
 
+def test_a_block_too_large_for_its_hessian_is_still_maximised():
+    generator, groups, m = np.random.default_rng(0), np.arange(210).repeat(6), cj.Model()
+    times = generator.exponential(np.exp(generator.normal(size=210))[groups])
+    censored = np.arange(len(groups)) % 3 == 0
+    log_rate = m.param("log_rate", cj.Flat(), shape=210)
+    m.observe("y", cj.Exponential(rate=cj.exp(log_rate[groups])), times, censored=censored.astype(int))
+    found = reached_by_em(m.em())
+    assert found.methods == {"numerical ascent": ["log_rate"]}
+    assert np.exp(found["log_rate"]) == pytest.approx(4 / np.bincount(groups, times), rel=1e-6)
+
+
 def test_a_model_with_nothing_hidden_is_maximised_directly():
     m = cj.Model()
     m.observe("y", cj.Normal(m.param("mu", cj.Normal(0, 1)), 1), [1, np.nan, 3])
