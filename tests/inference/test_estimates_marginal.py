@@ -10,7 +10,7 @@ from scipy import optimize, special, stats
 import conjugo as cj
 from conjugo import ir
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.estimates.nested import Laplace
+from conjugo.inference.estimates.nested import NestedLaplace
 from support.checks import assert_moments
 
 FLAT = dict.fromkeys(["Intercept", "coefficients"], cj.Flat())
@@ -279,7 +279,7 @@ POINT = np.array([0.4, 0.1, -0.5, -0.9])
 @pytest.mark.parametrize("kind", ["slopes", "series", "positive", "crossed"])
 def test_sparse_laplace_matches_a_dense_one(kind):
     structure, outer = counts_model(kind)
-    nested = Laplace(structure, outer)
+    nested = NestedLaplace(structure, outer)
     value, gradient = nested(POINT)
     assert gradient == pytest.approx(differences(lambda point: nested(point)[0], POINT), rel=1e-6, abs=1e-6)
     plain = Coordinates(one for one in structure.parameters.values() if one.name not in outer.values)
@@ -299,7 +299,7 @@ def test_sparse_laplace_matches_a_dense_one(kind):
 @pytest.mark.parametrize("kind", ["slopes", "positive"])
 def test_quadrature_has_exact_gradients_and_one_node_is_laplace(kind):
     structure, outer = counts_model(kind)
-    nested = Laplace(structure, outer)
+    nested = NestedLaplace(structure, outer)
     nested.use_nodes(3)
     assert nested(POINT)[1] == pytest.approx(
         differences(lambda point: nested(point)[0], POINT), rel=1e-6, abs=1e-6

@@ -139,8 +139,8 @@ def em(
     whole, held = prepared(structure, fixed)
     model = whole if map else unpooled(whole, held).model
     if cases := without_gaps(structure, model.parameters):
-        options = asdict(settings) | {"map": map, "fixed": fixed, "start": start, "starts": starts}
-        return highest(em(case, seed=seed, **options) for case in cases)
+        options: dict[str, Any] = {"map": map, "fixed": fixed, "start": start, "starts": starts, "seed": seed}
+        return highest(em(case, **options, **asdict(settings)) for case in cases)
     plan = summing_plan(model)
     work = complete(model, [name for step in plan.steps for name in step.names if name in model.parameters])
     if not work.hidden:

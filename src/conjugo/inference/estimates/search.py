@@ -37,7 +37,7 @@ _SAME_HEIGHT = 1e-3
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Maximum(Optimum):
-    """With what a search learnt. `sharp` flags coordinates at a kink or, if `constrained`, at a constraint."""
+    """A search's result. `sharp` flags coordinates at a kink or, if `constrained`, at a constraint."""
 
     sharp: np.ndarray | np.bool_ = np.False_
     constrained: bool = False
