@@ -111,7 +111,7 @@ def test_the_value_gradient_and_hessian_are_the_same(frame, cut, build, standard
     assert (hessian.pattern.group >= 0).sum() == (24 if build is hierarchy else 2)
 
 
-def test_blocks_and_threads_leave_the_sum_as_it_is(frame, monkeypatch):
+def test_blocks_and_threads_leave_the_sum_as_it_is(frame):
     from conjugo.cluster.density import share
     from conjugo.cluster.density.sums import grand_total
     from conjugo.cluster.passes import Shared
@@ -120,14 +120,12 @@ def test_blocks_and_threads_leave_the_sum_as_it_is(frame, monkeypatch):
     space, points = Coordinates(model.parameters.values()), np.array([[0.1, -0.2, 0.3]])
     recipe = Shared(share.Recipe(space.free, space.values, list(model.inputs)))
 
-    def total(threads, copies):
-        held = share.Share(recipe, threads, 0, *[model] * copies)
+    def total(threads, *models):
+        held = share.Share(recipe, threads, 0, *models)
         return grand_total([held.answer(Shared((share.CompiledTerms.gradients, [points]))).value])
 
-    whole = total(1, 1)
-    monkeypatch.setattr(share, "_BLOCK_NUMBERS", 1300)
-    assert len(share._blocks(recipe.value, model)[0]) == 6
-    assert total(2, 3) == pytest.approx(3 * whole, rel=1e-12)
+    large = logistic(pd.concat([frame[["x", "y", "won"]]] * 120, ignore_index=True)).structure  # two blocks
+    assert total(2, large, model, large) == pytest.approx(241 * total(1, model), rel=1e-12)
 
 
 def test_rounding_does_not_depend_on_who_holds_what():

@@ -8,7 +8,7 @@ import conjugo as cj
 from conjugo import ir
 from conjugo.codegen import compile_density
 from conjugo.engines import sample
-from support.checks import assert_same_posterior
+from support.checks import assert_healthy, assert_same_posterior
 
 
 def run_on(density, size, **settings):
@@ -61,7 +61,8 @@ def test_a_large_regression_uses_them_and_says_so():
     outcomes = random.logistic(size=4000) < design @ [1, 0, -0.5, 0.2]
     m.observe("y", cj.Bernoulli(logit=design @ m.param("b", cj.Normal(0, 2), shape=4)), outcomes)
     fit = m.fit(seed=1)
-    assert "Metropolis-Hastings from a normal fit" in str(fit) and fit.diagnostics.ok
+    assert "Metropolis-Hastings from a normal fit" in str(fit)
+    assert_healthy(fit)
     for options in ({"sampler": "nuts"}, {"target_accept": 0.9}):
         other = m.fit(seed=2, **options)
         assert "by NUTS" in str(other)

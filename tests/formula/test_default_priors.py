@@ -14,6 +14,7 @@ from conjugo import ir
 from conjugo.formula.measures import measure, row_weights
 from conjugo.formula.pilot import fit_pilot
 from conjugo.model.structure import total
+from support.checks import assert_healthy
 
 ROWS = 400
 random = np.random.default_rng(11)
@@ -87,7 +88,7 @@ def test_the_posterior_follows_the_likelihood_and_holds_the_truth(name):
     formula, family, truth, data = CASES[name]
     model = cj.regress(formula, data, family)
     fit, best = model.fit(seed=1), model.mle()
-    assert fit.diagnostics.ok, fit.diagnostics
+    assert_healthy(fit)
     for parameter, value in truth.items():
         low, high = fit[parameter].interval(0.9)
         assert low < best[parameter] < high, parameter
@@ -163,7 +164,8 @@ def test_a_level_with_no_events_keeps_a_moderate_prior(family):
     data = {"y": [0] * 20 + [0, 1] * 10, "x": [1] * 20 + [0] * 20}
     fit = cj.regress("y ~ x", data, family).fit(seed=1)
     low, high = fit["x"].interval(0.95)
-    assert fit.diagnostics.ok and -25 < low < high < -1
+    assert_healthy(fit)
+    assert -25 < low < high < -1
 
 
 @pytest.mark.parametrize("family", ["normal", "weibull"])

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import digamma, polygamma
 
 import conjugo as cj
-from support.checks import assert_moments, errors
+from support.checks import assert_healthy, assert_moments, errors
 
 FLAT = {"Intercept": cj.Flat(), "coefficients": cj.Flat()}
 
@@ -36,7 +36,7 @@ def test_radon(shared):
     fit = cj.regress("log_radon ~ floor + (1 | county)", shared / "data/radon_mn.csv", priors=priors).fit(
         seed=1
     )
-    assert fit.diagnostics.ok
+    assert_healthy(fit)
     for name, mean, sd in [
         ("Intercept", 1.4616, 0.0527),
         ("floor", -0.69305, 0.0707),
@@ -77,7 +77,7 @@ def test_default_fits_are_clean_and_centred_near_the_likelihoods_peak(
     shared, file, formula, family, estimates
 ):
     fit = cj.regress(formula, shared / f"data/{file}.csv", family).fit(seed=1)
-    assert fit.diagnostics.ok, fit.diagnostics
+    assert_healthy(fit)
     for name, estimate in estimates.items():  # lme4's and survival's; a mode is near the middle, not at it
         low, high = fit[name].interval(0.6)
         assert low < estimate < high, name
@@ -95,7 +95,7 @@ def test_a_mixed_model_is_the_same_in_other_units(unit):
     other = cj.regress("y ~ x + (x | g)", data.assign(y=(data.y + 100) * unit, x=data.x / 100 + 20)).fit(
         seed=2
     )
-    assert other.diagnostics.ok
+    assert_healthy(other)
     for name, factor in {"x": 100, "sd(x|g)": 100, "x|g": 100, "sigma": 1}.items():
         assert_scaled(other[name], one[name], factor * unit)
 
@@ -104,7 +104,7 @@ def test_a_poisson_regression_is_the_same_in_calendar_years():
     data = simulated()
     one = cj.regress("k ~ x*z", data, "poisson").fit(seed=1)
     other = cj.regress("k ~ x*z", data.assign(x=2000 + 10 * data.x, z=data.z * 1e4), "poisson").fit(seed=2)
-    assert other.diagnostics.ok, other.diagnostics
+    assert_healthy(other)
     assert_scaled(other["x"], one["x"], 0.1)
     assert_scaled(other["x:z"], one["x:z"], 1e-5)
 

@@ -7,7 +7,7 @@ from scipy import special, stats
 import conjugo as cj
 from conjugo.inference.discrete import Unknowns
 from conjugo.results import Marginal
-from support.checks import BOUND, assert_moments, assert_same_posterior, errors
+from support.checks import BOUND, assert_healthy, assert_moments, assert_same_posterior, errors
 from support.discrete_models import all_states, change_point, random_model
 from support.posteriordb import Fields, assert_matches_reference
 
@@ -41,7 +41,7 @@ def test_a_named_sampler_finds_the_change_point(sampler):
     model = change_point(np.arange(1900, 1940), np.random.default_rng(1).poisson(np.repeat([4, 1.5], 20)))
     fit = model.fit(seed=1, sampler=sampler)
     assert fit.plan.sampled == ["k", "early", "late"]
-    assert fit.diagnostics.ok
+    assert_healthy(fit)
     assert_same_posterior(fit, model.fit(seed=1))
 
 
@@ -56,7 +56,7 @@ def test_an_unknown_count_with_an_unknown_chance(reduce):
     counts, sizes = np.array([53, 57, 66, 67, 72]), np.arange(72, 400)
     logs = stats.poisson.logpmf(sizes, 100) + np.log(special.comb(sizes[:, None], counts)).sum(1)
     fit = unknown_count(counts).fit(seed=1, reduce=reduce)
-    assert fit.diagnostics.ok
+    assert_healthy(fit)
     assert_weighted(fit["N"], sizes, logs + special.betaln(2 + counts.sum(), 2 + 5 * sizes - counts.sum()))
 
 
@@ -160,7 +160,7 @@ def test_the_reference_mixture(shared, labels, reduce, seeds):
     model = two_normals(Fields(folder).y, labels=labels)
     for seed in range(seeds):
         fit = model.fit(seed=seed, reduce=reduce)
-        assert fit.diagnostics.ok
+        assert_healthy(fit)
         assert_matches_reference(fit, folder)
 
 
@@ -196,7 +196,7 @@ def test_zero_inflation_by_a_mixture_and_by_labels():
         else:
             m.observe("y", cj.Mixture([1 - share, share], [cj.PointMass(0), cj.Poisson(mean)]), y)
         fit = m.fit(seed=1)
-        assert fit.diagnostics.ok
+        assert_healthy(fit)
         assert_weighted(fit["rate"], rate.ravel(), logs)
         assert_weighted(fit["present"], present.ravel(), logs)
     assert (fit["z"].draws[..., y > 0] == 1).all()

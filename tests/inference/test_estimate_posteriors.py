@@ -5,7 +5,8 @@ import pytest
 from scipy import integrate, optimize, stats
 
 import conjugo as cj
-from conjugo.inference.estimates import marginal
+from conjugo.results.findings import Kind
+from support.checks import assert_healthy, findings
 
 
 def rates(counts):
@@ -53,29 +54,33 @@ def test_the_laplace_sampler_through_a_file(tmp_path):
     logs = np.log(fit["rate"].draws)  # of Gamma(100, 3): the mode is log(100 / 3), and the curvature 100
     assert abs(logs.mean() - np.log(100 / 3)) < 4 * 0.1 / np.sqrt(logs.size)
     assert logs.std() == pytest.approx(0.1, rel=4 / np.sqrt(2 * logs.size))
-    assert fit.diagnostics.ok and "Pareto k" in repr(fit)
+    assert_healthy(fit)
+    assert "Pareto k" in repr(fit)
 
 
 def test_a_poor_laplace_fit_fails_its_diagnostics():
     m = cj.Model()
     m.observe("y", cj.Cauchy(m.param("centre", cj.Flat()), 1), [0.0])
-    assert "approximation is poor" in m.fit(sampler="laplace", seed=1).diagnostics.problems[0]
+    assert Kind.APPROXIMATION in findings(m.fit(sampler="laplace", seed=1))
 
 
-def test_sparse_draws_of_crossed_effects_match_the_exact_posterior(monkeypatch):
-    random = np.random.default_rng(0)
-    data = {"a": random.integers(400, size=1500), "b": random.integers(300, size=1500)}
-    data["y"] = random.normal(random.normal(size=400)[data["a"]] + random.normal(size=300)[data["b"]])
-    m = cj.regress("y ~ 1 + (1 | a) + (1 | b)", data)
-    exact = m.empirical_bayes().posterior
-    monkeypatch.setattr(marginal, "_MOST_DENSE", 100)
-    drawn = m.empirical_bayes().posterior
-    assert drawn.plan.sampled and not exact.plan.sampled
-    for name in ("Intercept|a", "Intercept|b"):
-        mean, sd, count = exact[name].mean(), exact[name].sd(), 4000
-        # Five standard errors among 1,400 comparisons: a false alarm in 1,000.
-        assert (np.abs(drawn[name].mean() - mean) < 5 * sd / np.sqrt(count)).all()
-        assert drawn[name].sd() == pytest.approx(sd, rel=5 / np.sqrt(2 * count))
+def test_sparse_draws_of_crossed_effects_match_the_exact_posterior():
+    random, m, size, count = np.random.default_rng(0), cj.Model(), 520, 4000
+    codes = {name: random.permutation(np.arange(4 * size) % size) for name in "ab"}
+    y = random.normal(sum(random.normal(size=size)[code] for code in codes.values()))
+    scales = {name: m.param(f"sd_{name}", cj.HalfFlat()) for name in "aby"}
+    mean = sum(m.param(name, cj.Normal(0, scales[name]), shape=size)[code] for name, code in codes.items())
+    m.observe("y", cj.Normal(mean, scales["y"]), y)
+    found = m.empirical_bayes(seed=1)
+    assert found.posterior.plan.sampled == ["a", "b"]
+    design = np.hstack([np.eye(size)[code] for code in codes.values()]) / found["sd_y"]
+    prior = np.diag(np.repeat([found["sd_a"], found["sd_b"]], size) ** -2)
+    covariance = np.linalg.inv(design.T @ design + prior)
+    means, sds = covariance @ design.T @ y / found["sd_y"], covariance.diagonal() ** 0.5
+    for name, mean, sd in zip("ab", np.split(means, 2), np.split(sds, 2), strict=True):
+        # Five standard errors among 2,080 comparisons: a false alarm in 800.
+        assert (np.abs(found.posterior[name].mean() - mean) < 5 * sd / np.sqrt(count)).all()
+        assert found.posterior[name].sd() == pytest.approx(sd, rel=5 / np.sqrt(2 * count))
 
 
 @pytest.mark.parametrize("latent", [True, False])

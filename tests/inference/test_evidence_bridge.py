@@ -33,7 +33,7 @@ def test_the_error_covers_the_truth_over_repeated_fits():
 @pytest.mark.parametrize(("prior", "size"), [(cj.Cauchy(0, 1), 3), (cj.Laplace(0, 1), 12)])
 def test_the_error_allows_for_autocorrelation_and_heavy_tails(prior, size, monkeypatch):
     """The target is a prior, whose integral is 1, and the draws are a slow Markov chain with that law."""
-    monkeypatch.setattr("conjugo.inference.evidence.bridge._MOST_PROPOSALS", 4000)
+    monkeypatch.setattr("conjugo.numerics.cost.bridge_proposals", lambda *_: 4000)
     m, scores = cj.Model(), []
     m.param("a", prior, shape=size)
     target = EvidenceDensity(m.plan(reduce=False), geometry_of(m.structure), np.random.default_rng(0))

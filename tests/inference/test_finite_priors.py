@@ -8,6 +8,7 @@ from scipy import integrate, stats
 
 import conjugo as cj
 from conjugo.reduce.discrete.positions import as_written, by_positions
+from support.checks import assert_healthy
 
 Y = np.array([1.4, 1.6, 0.3, 1.8, 1.1])
 GAPS = cj.Mixture([0.5, 0.5], [cj.Uniform(0, 1), cj.Uniform(2, 3)])
@@ -100,7 +101,8 @@ def test_a_grid_beside_a_continuous_unknown(options, tmp_path):
     weights = p * integrate.quad_vec(lambda s: likelihood(values, sd=s) * stats.halfnorm.pdf(s), 1e-3, 9)[0]
     m.fit(seed=1, **options).save(tmp_path / "fit.nc")
     fit = cj.load(tmp_path / "fit.nc")
-    assert fit.diagnostics.ok and near(fit["a"].draws, weights @ values / weights.sum())
+    assert_healthy(fit)
+    assert near(fit["a"].draws, weights @ values / weights.sum())
     assert fit.evidence().log == pytest.approx(np.log(weights.sum()), abs=1e-4)
     summaries = [fit["a"].mode(), *fit["a"].quantile(np.linspace(0, 1, 4001)), *np.ravel(fit["a"].hpd())]
     assert np.isin(summaries, values).all()

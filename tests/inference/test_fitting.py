@@ -6,7 +6,8 @@ import pytest
 from scipy import integrate, stats
 
 import conjugo as cj
-from support.checks import assert_moments
+from conjugo.results.findings import Kind
+from support.checks import assert_moments, findings
 
 
 def logistic(rows=200):
@@ -112,7 +113,7 @@ def test_ctrl_c_keeps_the_draws_made_so_far():
     timer.join()
     assert not fit.complete and not fit.diagnostics.ok
     assert 0 < fit["b"].draws.shape[1] < 5_000_000
-    assert "incomplete" in fit.diagnostics.problems[0]
+    assert Kind.INCOMPLETE in findings(fit)
 
 
 @pytest.mark.parametrize(

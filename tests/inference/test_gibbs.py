@@ -10,13 +10,14 @@ from scipy import special, stats
 
 import conjugo as cj
 from conjugo.engines.gibbs import GibbsChain
+from conjugo.results.findings import Kind
 from support import posteriordb
-from support.checks import assert_moments, assert_same_posterior
+from support.checks import assert_healthy, assert_moments, assert_same_posterior, findings
 
 
 def gibbs(model, **options):
     fit = model.fit(sampler="gibbs", seed=1, **options)
-    assert fit.diagnostics.ok, fit.diagnostics
+    assert_healthy(fit)
     return fit
 
 
@@ -68,7 +69,7 @@ def test_spector_probit(shared, sampler):
         predictor += m.param(name, cj.Normal(0, 10)) * data[name]
     m.observe("grade", cj.Bernoulli(probit=predictor), data["grade"])
     fit = m.fit(sampler=sampler, seed=1, draws=2000)
-    assert fit.diagnostics.ok
+    assert_healthy(fit)
     assert ("truncated-normal latent" in fit.plan.explain("psi")) == (sampler == "gibbs")
     known = {
         "Intercept": (-7.819, 2.5),
@@ -269,15 +270,14 @@ def test_interrupt_keeps_the_draws_so_far(monkeypatch):
 
     monkeypatch.setattr(GibbsChain, "advance", interrupting)
     fit = pumps_model().fit(sampler="gibbs", seed=1, warmup=0, threads=1)
-    assert not fit.complete and not fit.diagnostics.ok
+    assert not fit.complete and Kind.INCOMPLETE in findings(fit)
     assert fit["beta"].draws.shape == (4, 4) and (fit["beta"].draws > 0).all()
 
 
 def test_a_conditional_that_floats_cannot_hold_is_reported():
     m = cj.Model()
     m.param("var", cj.InverseGamma(0.001, scale=0.001))
-    problems = m.fit(sampler="gibbs", seed=1).diagnostics.problems
-    assert any("conditional of var was often not finite" in problem for problem in problems)
+    assert findings(m.fit(sampler="gibbs", seed=1)).get(Kind.NOT_FINITE) == ("var",)
 
 
 def test_an_improper_posterior_is_refused_or_reported():
@@ -287,7 +287,7 @@ def test_an_improper_posterior_is_refused_or_reported():
         m.fit(sampler="gibbs")
     m = cj.Model()
     m.observe("y", cj.Bernoulli(logit=m.param("a", cj.Flat())), [1, 1])
-    assert not m.fit(sampler="gibbs", seed=1).diagnostics.ok
+    assert findings(m.fit(sampler="gibbs", seed=1)).get(Kind.IMPROPER) == ("a",)
 
 
 def test_impossible_data_name_the_response():

@@ -1,6 +1,6 @@
-"""Posteriors that defeat samplers. A fit must be right or say that it is not ok.
+"""Posteriors that defeat samplers. A fit must be right, or else report the finding that the test names.
 
-Set CONJUGO_SEEDS for more seeds than the few that are run by default.
+Set CONJUGO_SEEDS for more seeds than the two that are run by default.
 """
 
 import math
@@ -13,13 +13,26 @@ from scipy import integrate, special, stats
 
 import conjugo as cj
 from conjugo.results.findings import Kind
-from support.checks import assert_chances, assert_moments
+from support.checks import (
+    BY_CHANCE,
+    assert_chances,
+    assert_healthy,
+    assert_moments,
+    assert_usually_ok,
+    findings,
+)
 
 SEEDS = range(int(os.environ.get("CONJUGO_SEEDS", "2")))
 
 
 def fits(model, seeds=SEEDS, **options):
-    return (model.fit(seed=seed, **options) for seed in seeds)
+    return [model.fit(seed=seed, **options) for seed in seeds]
+
+
+def ok_fits(model, **options):
+    found = fits(model, **options)
+    assert_usually_ok(found)
+    return found
 
 
 LEVELS = np.array([0.02, 0.1, 0.5, 0.9, 0.98])
@@ -30,34 +43,47 @@ def test_the_funnel_as_parameters_is_right(size):
     m = cj.Model()
     v = m.param("v", cj.Normal(0, 3))
     m.param("x", cj.Normal(0, cj.exp(v / 2)), shape=size)
-    for fit in fits(m):
-        assert fit.diagnostics.ok
+    for fit in ok_fits(m):
         assert_chances(fit["v"], 3 * special.ndtri(LEVELS), LEVELS)
 
 
-@pytest.mark.parametrize(("size", "sd"), [(1, 3), (9, 3), (4, 1.5)])
-def test_a_hidden_funnel_is_right_or_not_ok(size, sd):
+def hidden_funnel(size, sd):
     m = cj.Model()
     v, x = m.param("v", cj.Normal(0, sd)), m.param("x", cj.Flat(), shape=size)
     m.add_logp("funnel", -0.5 * (x * x).sum() * cj.exp(-v) - size * v / 2)
-    for fit in fits(m):
+    return m
+
+
+@pytest.mark.parametrize(("size", "sd"), [(1, 3), (4, 1.5)])
+def test_a_hidden_funnel_is_right(size, sd):
+    for fit in ok_fits(hidden_funnel(size, sd)):
+        assert_chances(fit["v"], sd * special.ndtri(LEVELS), LEVELS)
+
+
+def test_a_deep_hidden_funnel_is_right_or_has_its_scale_named():
+    """About half of the fits spend the repair's budget first, so all 14 do by chance once in 16,000."""
+    m = hidden_funnel(9, 3)
+    for seed in range(14):
+        fit = m.fit(seed=seed)
         if fit.diagnostics.ok:
-            assert_chances(fit["v"], sd * special.ndtri(LEVELS), LEVELS)
+            break
+        found = findings(fit)
+        assert "v" in found.get(Kind.LOW_ESS, ()) + found.get(Kind.HIGH_RHAT, ())
+    assert fit.diagnostics.ok
+    assert_chances(fit["v"], 3 * special.ndtri(LEVELS), LEVELS)
 
 
 @pytest.mark.parametrize("prior", [cj.Flat(), cj.Normal(0, 1000)], ids=["flat", "wide"])
 @pytest.mark.parametrize("centres", [(-10, 10), (0, 30), (20, 60)], ids=str)
 @pytest.mark.parametrize("weight", [0.5, 0.1])
 @pytest.mark.parametrize("size", [1, 2, 5])
-def test_separate_modes_are_right_or_not_ok(size, weight, centres, prior):
+def test_separate_modes_have_their_masses(size, weight, centres, prior):
     m = cj.Model()
     x = m.param("x", prior, shape=size)
     first, second = (-0.5 * ((x - centre) ** 2).sum() for centre in centres)
     m.add_logp("modes", cj.logaddexp(first + math.log(weight), second + math.log1p(-weight)))
-    for fit in fits(m):
-        assert fit.diagnostics.ok or size > 1
-        if fit.diagnostics.ok:  # the wide prior moves the weight by under 0.003
-            assert_chances(fit["x"], [np.mean(centres)], [weight])
+    for fit in ok_fits(m):  # the wide prior moves the weight by under 0.003
+        assert_chances(fit["x"], [np.mean(centres)], [weight])
 
 
 @pytest.mark.parametrize("prior", [cj.Normal(5000, 20), cj.Flat()], ids=["pointing", "flat"])
@@ -65,8 +91,7 @@ def test_close_modes_far_from_zero(prior):
     m = cj.Model()
     x = m.param("x", prior, shape=2)
     m.observe("y", cj.Normal((x - 5000) ** 2, 10), [400, 400])
-    for fit in fits(m):
-        assert fit.diagnostics.ok
+    for fit in ok_fits(m):
         assert_chances(fit["x"], [5000], [0.5])
         assert abs((fit["x"].draws[..., 1] < 5000).mean() - 0.5) < 0.1
 
@@ -75,9 +100,8 @@ def test_more_modes_than_the_grid_follows():
     m = cj.Model()
     x = m.param("x", cj.Uniform(0, 40 * math.pi))
     m.observe("y", cj.Normal(cj.cos(x), 0.02), 0.0)
-    for fit in fits(m):
-        if fit.diagnostics.ok:
-            assert_chances(fit["x"], [4 * math.pi, 20 * math.pi, 30 * math.pi], [0.1, 0.5, 0.75])
+    for fit in ok_fits(m):
+        assert_chances(fit["x"], [4 * math.pi, 20 * math.pi, 30 * math.pi], [0.1, 0.5, 0.75])
 
 
 def test_an_unidentified_sum_is_right_under_proper_priors():
@@ -85,8 +109,7 @@ def test_an_unidentified_sum_is_right_under_proper_priors():
     m = cj.Model()
     a, b = (m.param(name, cj.Normal(0, 100)) for name in "ab")
     m.observe("y", cj.Poisson(log_rate=a + b), counts)
-    for fit in fits(m):
-        assert fit.diagnostics.ok
+    for fit in ok_fits(m):
         assert_moments(fit["a"], math.log(counts.mean()) / 2, 100 / math.sqrt(2))
 
 
@@ -125,36 +148,29 @@ def log_uniform_group_scale(m):
     m.observe("y", cj.Normal(effect, 1), [-5, -4, -2, 0, 1, 3, 4, 6])
 
 
-def assert_refused_or_not_ok(model):
-    for seed in SEEDS:
-        try:
-            fit = model.fit(seed=seed, max_depth=7)
-        except cj.ConjugoError as error:
-            assert "improper" in str(error)
-        else:
-            assert not fit.diagnostics.ok
+def assert_improper(model, *variables):
+    for fit in fits(model, max_depth=7):
+        assert findings(fit).get(Kind.IMPROPER) == variables
+
+
+@pytest.mark.parametrize("build", [unidentified_normal, unused, unused_scale, log_uniform_group_scale])
+def test_a_posterior_that_algebra_shows_to_be_improper_is_refused(build):
+    build(m := cj.Model())
+    with pytest.raises(cj.ConjugoError, match="improper"):
+        m.fit(seed=1)
 
 
 @pytest.mark.parametrize(
-    "build",
-    [
-        unidentified,
-        unidentified_normal,
-        separated,
-        no_successes,
-        unused,
-        unused_scale,
-        log_uniform_group_scale,
-    ],
+    ("build", "variables"), [(unidentified, "ab"), (separated, "ab"), (no_successes, "a")]
 )
-def test_an_improper_posterior_is_never_ok(build):
+def test_any_other_improper_posterior_is_reported(build, variables):
     build(m := cj.Model())
-    assert_refused_or_not_ok(m)
+    assert_improper(m, *variables)
 
 
 @pytest.mark.parametrize("spelling", ["a and b", "mean and concentration"])
 @pytest.mark.parametrize("data", ["missouri_cancer", "rat_tumours"])
-def test_a_flat_prior_on_a_plus_b_is_never_ok(shared, data, spelling):
+def test_a_flat_prior_on_a_plus_b_is_improper(shared, data, spelling):
     events, trials = pd.read_csv(shared / "data" / f"{data}.csv").to_numpy().T[-2:]
     m = cj.Model()
     if spelling == "a and b":
@@ -162,18 +178,20 @@ def test_a_flat_prior_on_a_plus_b_is_never_ok(shared, data, spelling):
     else:
         rate = cj.Beta(mean=m.param("mean", cj.Uniform(0, 1)), concentration=m.param("size", cj.HalfFlat()))
     m.observe("y", cj.Binomial(trials, m.param("rate", rate, shape=len(events))), events)
-    assert_refused_or_not_ok(m)
+    assert_improper(m, *(["a", "b"] if spelling == "a and b" else ["size"]))
 
 
 @pytest.mark.parametrize(("df", "size"), [(0.5, 1), (1, 1), (1, 2), (1, 5), (3, 2), (3, 5)])
-def test_heavy_tails_are_right_or_not_ok(df, size):
+def test_heavy_tails_are_right(df, size):
+    """One long excursion into a tail can ruin the ESS, as in about one fit of 50 with no mean."""
     m = cj.Model()
     x = m.param("x", cj.Flat(), shape=size)
     m.add_logp("tails", -(df + 1) / 2 * cj.log1p(x * x / df).sum())
-    for fit in fits(m):
-        assert fit.diagnostics.ok or df < 3
-        if fit.diagnostics.ok:
-            assert_chances(fit["x"], stats.t.ppf(LEVELS, df), LEVELS)
+    found = fits(m)
+    assert sum(fit.diagnostics.ok for fit in found) >= len(found) / 2
+    for fit in found:
+        assert findings(fit).keys() <= BY_CHANCE
+        assert_chances(fit["x"], stats.t.ppf(LEVELS, df), LEVELS)
 
 
 @pytest.mark.parametrize("reduce", [True, False])
@@ -193,15 +211,14 @@ def test_any_units(unit, priors, reduce):
     mean = m.param("a", location) + m.param("b", location) * x
     m.observe("y", cj.Normal(mean, m.param("sigma", scale)), y)
     line = stats.linregress(x, y)
-    for fit in fits(m, reduce=reduce):
-        assert fit.diagnostics.ok
+    for fit in ok_fits(m, reduce=reduce):
         assert_chances(fit["b"], line.slope + line.stderr * stats.t.ppf(LEVELS, 197), LEVELS)
 
 
 @pytest.mark.parametrize("seed", [35, 92, 94])
 def test_correlated_slopes_lose_no_chain(shared, seed):
     model = cj.regress("reaction ~ days + (days | subject)", shared / "data" / "sleepstudy.csv")
-    assert model.fit(seed=seed, repair=False).diagnostics.ok
+    assert_healthy(model.fit(seed=seed, repair=False))
 
 
 def test_an_uncentred_year_loses_no_chain():
@@ -244,7 +261,7 @@ def test_a_parameter_that_limits_the_data(name, reduce):
     density = PRIOR.pdf(points) * [reference(t).pdf(SEEN).prod() for t in points]
     mass, first, second = (integrate.simpson(density * points**k, x=points) for k in range(3))
     fit = m.fit(seed=1, reduce=reduce)
-    assert fit.diagnostics.ok
+    assert_healthy(fit)
     assert_moments(fit["t"], first / mass, math.sqrt(second / mass - (first / mass) ** 2), 3e-4, 3e-4)
 
 
@@ -261,16 +278,17 @@ def test_a_shift_written_as_a_term(term):
     m = cj.Model()
     m.add_logp("y", term(SEEN - m.param("shift", cj.Flat())))
     fit = m.fit(seed=1, reduce=False)
-    assert fit.diagnostics.ok
+    assert_healthy(fit)
     assert_moments(fit["shift"], 2.2 - 1 / 12, 1 / 12)
 
 
 def test_a_prior_in_conflict_with_the_data_has_both_its_modes_found():
     m = cj.Model()
     m.observe("y", cj.Cauchy(m.param("x", cj.Cauchy(0, 0.01)), 0.01), 30.0)
+    for fit in ok_fits(m):
+        assert_chances(fit["x"], [15], [0.5])
     for fit in fits(m, reduce=False):
-        if fit.diagnostics.ok:
-            assert_chances(fit["x"], [15], [0.5])
+        assert findings(fit).get(Kind.UNVISITED_MODE) == ("x",)
 
 
 def test_components_written_as_scalars_are_relabelled_or_seen_to_switch():
@@ -295,7 +313,7 @@ def test_each_group_has_its_own_limit_and_censored_rows_set_none():
     least = m.param("least", cj.Uniform(0, 10))
     m.observe("z", cj.Pareto(least, 1), [5.0, 2.0], censored=[0, 1])
     fit = m.fit(seed=1, reduce=False)
-    assert fit.diagnostics.ok
+    assert_healthy(fit)
     assert_chances(fit["theta"]["b"], 400 * (1 - LEVELS) ** -0.2, LEVELS)
     # The density is t * min(t / 2, 1) up to 5.
     assert_chances(fit["least"], [2, 4], np.array([4 / 3, 4 / 3 + 6]) / (4 / 3 + 10.5))
@@ -332,18 +350,16 @@ def test_a_far_mode_with_all_the_mass_is_found_in_many_dimensions():
     weights = special.softmax(stats.norm(0, 100).logpdf(grid) + stats.t(3, grid[:, None]).logpdf(y).sum(1))
     mean = weights @ grid
     fit = with_bystanders(m, 120).fit(seed=1)
-    assert fit.diagnostics.ok
+    assert_healthy(fit)
     assert_moments(fit["x"], mean, math.sqrt(weights @ (grid - mean) ** 2))
-    (finding,) = m.fit(seed=1, repair=False).diagnostics.findings
-    assert finding.kind is Kind.UNVISITED_MODE and finding.variables == ("x",)
+    assert findings(m.fit(seed=1, repair=False)).get(Kind.UNVISITED_MODE) == ("x",)
 
 
 def test_a_lesser_mode_is_not_lost_in_many_dimensions():
     m = cj.Model()
     x = m.param("x", cj.Mixture([0.85, 0.15], [cj.Normal(0, 1), cj.Normal(40, 1)]))
     m.observe("y", cj.Logistic(x, 1e4), [20.0])
-    fit = with_bystanders(m, 120).fit(seed=1)
-    if fit.diagnostics.ok:
+    for fit in ok_fits(with_bystanders(m, 120)):
         assert_chances(fit["x"], [20], [0.85])
 
 
@@ -354,19 +370,18 @@ def test_noise_that_explains_away_a_conflict_with_the_prior_is_not_missed():
     logs = stats.cauchy(0, 100).logpdf(grid) - 18 * np.log(grid) - 10 * y.var() / grid**2
     weights = special.softmax(logs + stats.norm(0, np.hypot(100, grid / 20**0.5)).logpdf(y.mean()))
     assert weights[grid > 100].sum() > 0.999
-    for fit in fits(with_bystanders(m, 3)):
-        assert not fit.diagnostics.ok or (fit["s"].draws > 100).mean() > 0.99
+    for fit in ok_fits(with_bystanders(m, 3)):
+        assert (fit["s"].draws > 100).mean() > 0.99
 
 
 @pytest.mark.parametrize(("rates", "total"), [((5, 0.3), 5), ((0.1, 0.1), 1)])
-def test_counts_frozen_by_their_known_sum_are_not_ok(rates, total):
+def test_counts_frozen_by_their_known_sum_are_named(rates, total):
+    """The kind depends on whether the chains freeze at one pair, at several, or at mirror images."""
     m = cj.Model()
     a, b = (m.param(name, cj.Poisson(rate)) for name, rate in zip("ab", rates, strict=True))
     m.observe("y", cj.Normal(a + b, 0.01), [total])
     for fit in fits(with_bystanders(m, 1), range(4)):
-        if fit.diagnostics.ok:
-            share = rates[0] / sum(rates)
-            assert_moments(fit["a"], total * share, math.sqrt(total * share * (1 - share)))
+        assert ("a", "b") in map(findings(fit).get, (Kind.STUCK, Kind.SEPARATE_CHAINS, Kind.LABEL_SWITCHING))
 
 
 def test_counts_that_the_data_determine_may_stand_still():
@@ -374,7 +389,8 @@ def test_counts_that_the_data_determine_may_stand_still():
     a, b = m.param("a", cj.Poisson(3)), m.param("b", cj.Poisson(3))
     m.observe("y", cj.Normal(cj.stack([a + b, a - b]), 0.2), [7, 1])
     fit = with_bystanders(m, 1).fit(seed=1)
-    assert fit.diagnostics.ok and (fit["a"].mean(), fit["b"].mean()) == (4, 3)
+    assert_healthy(fit)
+    assert (fit["a"].mean(), fit["b"].mean()) == (4, 3)
 
 
 def test_an_added_term_can_make_a_proper_prior_improper():
@@ -382,7 +398,7 @@ def test_an_added_term_can_make_a_proper_prior_improper():
     tau = m.param("tau", cj.HalfNormal(10))
     m.add_logp("reference", -cj.log(tau))
     m.observe("y", cj.Normal(m.param("a", cj.Normal(0, tau), shape=8), 1), np.linspace(-8, 8, 8))
-    assert "improper" in m.fit(seed=1).diagnostics.problems[0]
+    assert_improper(m, "tau")
 
 
 def test_a_decay_that_levels_off_far_away_is_improper():
@@ -390,7 +406,7 @@ def test_a_decay_that_levels_off_far_away_is_improper():
     mean = m.param("height", cj.Normal(0, 10)) * cj.exp(-m.param("k", cj.Flat()) * x)
     y = np.random.default_rng(1).normal(5 * np.exp(-x / 2), 0.1)
     m.observe("y", cj.Normal(mean, m.param("s", cj.HalfNormal(1))), y)
-    assert "improper" in m.fit(seed=1).diagnostics.problems[0]
+    assert_improper(m, "k")
 
 
 @pytest.mark.parametrize("bystanders", [0, 3])
@@ -401,8 +417,7 @@ def test_a_close_fit_far_from_the_prior_is_found(bystanders):
     logs = stats.logistic(mu[:, None, None], s[:, None]).logpdf(y).sum(-1) + np.log(s / (1e4 + s**2))
     weights = special.softmax(logs + (np.log(np.gradient(mu)) - mu**2 / 2e4)[:, None]).sum(1)
     mean = weights @ mu
-    for fit in fits(with_bystanders(m, bystanders) if bystanders else m):
-        assert fit.diagnostics.ok
+    for fit in ok_fits(with_bystanders(m, bystanders) if bystanders else m):
         assert_moments(fit["mu"], mean, math.sqrt(weights @ (mu - mean) ** 2))
 
 
@@ -412,4 +427,4 @@ def test_an_improper_posterior_is_seen_beside_a_sampled_count():
         "y", cj.StudentT(m.param("df", cj.HalfFlat()), 0, 1), np.random.default_rng(1).standard_t(2, 300)
     )
     m.observe("root", cj.Normal(cj.sqrt(m.param("count", cj.Poisson(50))), 1), [7.0])
-    assert "improper" in m.fit(seed=1).diagnostics.problems[0]
+    assert_improper(m, "df")

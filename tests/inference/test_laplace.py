@@ -10,6 +10,7 @@ from scipy import stats
 import conjugo as cj
 from conjugo.inference.laplace import laplace_log_evidence, laplace_sample
 from conjugo.inference.options import Options
+from conjugo.results.findings import Kind
 
 
 def approximate(m):
@@ -50,7 +51,7 @@ def test_heavy_tails_are_a_problem():
     m = cj.Model()
     m.param("x", cj.Cauchy(0, 1), shape=30)
     sample = approximate(m)
-    assert "Pareto k" in sample.findings[0].text and "Pareto k" in sample.notes[0]
+    assert sample.findings[0].kind is Kind.APPROXIMATION and "Pareto k" in sample.notes[0]
 
 
 @pytest.mark.parametrize("prior", [cj.Cauchy(0, 1), cj.StudentT(2, 1e3, 1e-3)])
@@ -71,7 +72,7 @@ def test_tails_that_are_nearly_normal_are_no_problem(prior):
 def test_an_approximation_that_is_too_wide_is_a_problem():
     m = cj.Model()
     m.add_logp("wall", -(m.param("x", cj.Normal(0, 10)) ** 4))
-    assert approximate(m).findings
+    assert [finding.kind for finding in approximate(m).findings] == [Kind.APPROXIMATION]
 
 
 def test_no_peak_is_an_error():

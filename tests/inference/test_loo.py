@@ -52,18 +52,25 @@ def test_a_weight_counts_as_copies_of_a_row():
     assert [first.elpd, first.se, first.p] == pytest.approx([second.elpd, second.se, second.p])
 
 
-def test_blocks_of_rows_agree_with_all_at_once(monkeypatch):
-    generator, m = np.random.default_rng(1), cj.Model()
-    group, x = m.group("g", np.arange(30) % 4), m.data("x", generator.normal(size=(30, 2)))
-    line = m.param("a", cj.Normal(0, 1), dims="g")[group] + x @ m.param("b", cj.Normal(0, 1), shape=2)
-    m.observe("y", cj.Normal(line - line.mean() + cj.cumsum(line) / 30, 2), np.r_[np.nan, Y, Y[:4]])
-    m.observe("k", cj.Categorical(logit=line[:, None] * np.arange(3)), np.arange(30) % 3)
-    m.observe("v", cj.MultivariateNormal(line[:, None] * x, cov=np.eye(2) * 9 + 1), x.value[::-1])
-    fit = m.fit(seed=1, draws=100)
-    monkeypatch.setattr("conjugo.inference.loo._efficiency", lambda *_: 1.0)
-    whole = fit.loo()
-    monkeypatch.setattr("conjugo.inference.loo._BLOCK", 400 * 7)
-    assert fit.loo().pointwise == pytest.approx(whole.pointwise)
+def test_rows_taken_in_blocks_keep_their_own_likelihoods():
+    """So many draws do not fit in one block. The ratios vary little, so smoothing them changes little."""
+    generator, m, size = np.random.default_rng(1), cj.Model(), 240
+    g, x, y = np.arange(size) % 4, generator.normal(size=(size, 2)), generator.normal(0, 2, size)
+    group, inputs = m.group("g", g), m.data("x", x)
+    line = m.param("a", cj.Normal(0, 1), dims="g")[group] + inputs @ m.param("b", cj.Normal(0, 1), shape=2)
+    m.observe("y", cj.Normal(line - line.mean() + cj.cumsum(line) / size, 2), np.r_[np.nan, y[1:]])
+    m.observe("k", cj.Categorical(logit=line[:, None] * np.arange(3)), np.arange(size) % 3)
+    m.observe("v", cj.MultivariateNormal(line[:, None] * inputs, cov=np.eye(2) * 9 + 1), x[::-1])
+    fit = m.fit(seed=1, draws=5000)
+    lines = fit["a"].draws.reshape(-1, 4)[:, g] + fit["b"].draws.reshape(-1, 2) @ x.T
+    means = lines - lines.mean(1, keepdims=True) + lines.cumsum(1) / size
+    logs = [
+        stats.norm.logpdf(y, means, 2)[:, 1:],
+        lines * (np.arange(size) % 3) - np.log(1 + np.exp(lines) + np.exp(2 * lines)),
+        stats.multivariate_normal.logpdf(x[::-1] - lines[..., None] * x, cov=np.eye(2) * 9 + 1),
+    ]
+    expected = np.concatenate([-np.log(np.exp(-part).mean(0)) for part in logs])
+    assert fit.loo().pointwise == pytest.approx(expected, abs=1e-3)
 
 
 def test_an_outlier_is_named():

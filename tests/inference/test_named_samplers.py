@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import conjugo as cj
-from support.checks import assert_moments
+from support.checks import assert_healthy, assert_moments
 
 SAMPLERS = ["nuts", "hmc", "metropolis", "gibbs"]
 Y = np.array([1.2, 0.4, 2.9, 2.1, 1.7])
@@ -28,7 +28,8 @@ def assert_mean_and_precision(fit):
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_normal_with_unknown_mean_and_precision(sampler):
     fit = mean_and_precision().fit(sampler=sampler, seed=1, draws=4000)
-    assert fit.diagnostics.ok and fit.posterior.sample.method == sampler
+    assert_healthy(fit)
+    assert fit.posterior.sample.method == sampler
     assert_mean_and_precision(fit)
 
 

@@ -6,8 +6,6 @@ import pytest
 from scipy import stats
 
 import conjugo as cj
-from conjugo.inference import prediction
-from conjugo.results import prediction as results
 from support.checks import assert_moments
 
 MEANS_18 = [7.480132450, 5.960264901, 4.980132450]
@@ -313,11 +311,13 @@ def test_the_expected_response_needs_a_mean():
         predicted.expected("wild")
 
 
-def test_streamed_moments_are_those_of_the_draws(monkeypatch):
-    monkeypatch.setattr(prediction, "_BLOCK", 700)
-    monkeypatch.setattr(results, "_MOST_KEPT_UNASKED", 10)
-    y = hierarchy().fit(seed=1, reduce=False, draws=200).predict({"g": ["a", "new"]}, seed=1)["y"]
+def test_streamed_moments_are_those_of_the_draws():
+    """These are too many draws to keep unless they are asked for."""
+    y = hierarchy().fit(seed=1, reduce=False).predict({"g": ["a", "new"] * 4200}, seed=1)["y"]
     mean, sd = y.mean(), y.sd()
     assert "draws" not in vars(y)
-    np.testing.assert_allclose([mean, sd], [y.draws.mean((0, 1)), y.draws.std((0, 1), ddof=1)], rtol=1e-12)
-    assert len(np.unique(y.draws)) == y.draws.size
+    some = y.draws[..., ::99]
+    np.testing.assert_allclose(
+        [mean[::99], sd[::99]], [some.mean((0, 1)), some.std((0, 1), ddof=1)], rtol=1e-12
+    )
+    assert len(np.unique(some)) == some.size

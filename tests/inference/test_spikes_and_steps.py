@@ -8,14 +8,14 @@ import pytest
 from scipy import special, stats
 
 import conjugo as cj
-from support.checks import assert_moments, assert_same_posterior
+from support.checks import assert_healthy, assert_moments, assert_same_posterior
 
 COUNTS = np.array([2, 1, 3, 2, 1])
 HALF = [0.5, 0.5]
 
 
 def assert_mean(fit, name, expected):
-    assert fit.diagnostics.ok, fit.diagnostics.problems
+    assert_healthy(fit)
     error = fit[name].sd() / np.sqrt(min(fit.diagnostics.min_ess, 4000))
     assert (abs(fit[name].mean() - expected) <= 5 * error + 1e-9).all()
 

@@ -8,7 +8,7 @@ import conjugo as cj
 from conjugo import ir
 from conjugo.codegen import compile_density
 from conjugo.ir import markov
-from support.checks import BOUND
+from support.checks import BOUND, assert_healthy
 from support.posteriordb import Fields, assert_matches_reference
 
 
@@ -56,9 +56,7 @@ def test_default_settings_match_the_reference(shared, name):
     folder = shared / "posteriors" / name
     fit = MODELS[name](Fields(folder)).fit(seed=1)
     assert_matches_reference(fit, folder)
-    found = fit.diagnostics
-    assert found.max_rhat <= 1.01 and found.min_ess >= 400, str(found)
-    assert found.ok, str(found)
+    assert_healthy(fit)
 
 
 def enumerate_paths(initial, transition, log_emission):
@@ -193,8 +191,8 @@ def test_states_of_a_fit_match_quadrature():
     paths, grid = given(0)[0], np.linspace(-6, 8, 141)
     exact = sum(np.exp(given(mu)[1]) * stats.norm.pdf(mu, 1) for mu in grid)
     exact /= exact.sum()
-    # A probability has an sd of at most 0.5, and the fit at least 400 effective draws.
-    assert fit.diagnostics.ok
+    # A probability has an sd of at most 0.5, and the bound is for 400 effective draws.
+    assert_healthy(fit)
     np.testing.assert_allclose(states.probabilities[:, 1], exact @ paths, atol=BOUND * 0.5 / 20)
     assert states.most_probable.tolist() == paths[exact.argmax()].tolist()
     draws = fit["mu"].draws.reshape(-1, 1, 1)

@@ -12,7 +12,7 @@ from conjugo.model.space import split_columns
 from conjugo.reduce import Plan
 from conjugo.reduce.centring import non_centre
 from conjugo.reduce.plan import Reduction
-from support.checks import assert_moments, assert_same_posterior
+from support.checks import assert_healthy, assert_moments, assert_same_posterior
 
 
 def planned(model, keep=()):
@@ -191,7 +191,7 @@ def test_a_group_with_no_successes_matches_quadrature():
     likelihood = np.exp(successes * odds - trials * np.logaddexp(0, odds) - scores[:, None] ** 2 / 2)
     weights = likelihood.sum(1).prod(1)
     fit = model.fit(seed=1)
-    assert fit.diagnostics.ok
+    assert_healthy(fit)
     assert_moments(fit["sd"], np.average(grid, weights=weights))
     assert_moments(fit["effect"], np.average((likelihood * odds).sum(1) / likelihood.sum(1), 0, weights))
 

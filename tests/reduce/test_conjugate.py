@@ -11,7 +11,7 @@ from conjugo.model import Space
 from conjugo.reduce import Plan
 from conjugo.reduce.conjugate import full_conditional, integrate_conjugate
 from conjugo.reduce.plan import Reduction
-from support.checks import assert_same_posterior
+from support.checks import assert_same_posterior, assert_same_quantiles
 
 RANDOM = np.random.default_rng(0)
 ROWS = 14
@@ -438,12 +438,14 @@ def test_what_is_removed_and_why_the_rest_stays(name):
 
 
 DISCRETE = ("change_point", "change_point_by_index", "mixture_labels", "rates_from_two_populations")
+HEAVY_TAILED = ("reference_prior",)  # no fourth moment
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name not in DISCRETE and any(MODELS[name][1:3])])
 def test_the_posterior_is_the_same_without_rewrites(name):
     m = built(name)
-    assert_same_posterior(m.fit(seed=1), m.fit(seed=2, reduce=False, target_accept=0.95))
+    assert_same = assert_same_quantiles if name in HEAVY_TAILED else assert_same_posterior
+    assert_same(m.fit(seed=1), m.fit(seed=2, reduce=False, target_accept=0.95))
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name.startswith(("censored", "something"))])

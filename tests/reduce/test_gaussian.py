@@ -8,7 +8,7 @@ from conjugo import ir
 from conjugo.codegen import compile_density
 from conjugo.model import Space
 from conjugo.reduce.gaussian import steps
-from support.checks import assert_moments, assert_same_posterior
+from support.checks import assert_healthy, assert_moments, assert_same_posterior
 from support.plans import assert_identity
 
 
@@ -179,10 +179,17 @@ def test_compiled_marginal_matches_the_evaluator(case):
 
 
 @pytest.mark.parametrize("case", [centred, correlated, crossed, common_scale])
-def test_compiled_draws_match_the_evaluator(case, monkeypatch):
-    plain = case(Rows(1)).fit(seed=1)["a"].draws
-    monkeypatch.setattr(steps, "_NOISE_WORTH_COMPILING", 1)
-    np.testing.assert_allclose(case(Rows(1)).fit(seed=1)["a"].draws, plain, rtol=1e-9, atol=1e-11)
+def test_compiled_draws_match_the_evaluator(case):
+    """A few draws are evaluated and many are compiled, from the same noise."""
+    posterior = case(Rows(1)).fit(seed=1).posterior
+    step = posterior.plan.step_of("a")
+
+    def first_draws(count):
+        given = {name: rows[np.arange(count) % 50] for name, rows in posterior.values(step.given).items()}
+        return step.draw(given, count, np.random.default_rng(0))["a"][:50]
+
+    assert isinstance(step, steps.NormalStep)
+    np.testing.assert_allclose(first_draws(100_000), first_draws(50), rtol=1e-9, atol=1e-11)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -266,7 +273,8 @@ def test_centred_eight_schools_has_no_divergences():
     )
     m.observe("y", cj.Normal(theta, [15, 10, 16, 11, 9, 11, 10, 18]), [28, 8, -3, 7, -1, 1, 18, 12])
     fit = m.fit(seed=1)
-    assert fit.diagnostics.ok and fit.diagnostics.divergences == 0
+    assert_healthy(fit)
+    assert fit.diagnostics.divergences == 0
     assert fit.plan.sampled == ["tau"]
 
 
@@ -286,7 +294,7 @@ def test_radon_matches_quadrature(shared):
         "sigma": (0.75684, 0.0185),
     }
     for fit in (m.fit(seed=1), m.fit(seed=1, reduce=False)):
-        assert fit.diagnostics.ok
+        assert_healthy(fit)
         for name, moments in expected.items():
             assert_moments(fit[name], *moments, 5e-5, 5e-5)
 

@@ -28,6 +28,10 @@ def judge(draws, names=None, **options):
     return verdict
 
 
+def kinds(verdict):
+    return {finding.kind: finding.variables for finding in verdict.findings}
+
+
 def with_worst(columns, rhat=1.0, bulk=2000.0, tail=2000.0, names=None):
     """A verdict on columns that are healthy, but for the measures given to the first."""
     arrays = [
@@ -82,22 +86,23 @@ def test_the_worst_columns_are_named_across_variables():
 def test_constant_and_non_finite_columns():
     draws = chains(3)
     draws[..., 1] = 1.0
-    assert "x[1] never move" in judge(draws).problems[0]
+    assert kinds(judge(draws)) == {Kind.STUCK: ("x",)} and "x[1]" in str(judge(draws))
     discrete = np.array([False, True, True])
     draws[..., 2] = np.arange(1000) == 17
     assert judge(draws, discrete=discrete).ok
     still = judge(draws[..., 1:2], discrete=discrete[1:2])
-    assert "never move" in still.problems[0] and "no Markov chain" not in str(still)
+    assert Kind.STUCK in kinds(still) and "no Markov chain" not in str(still)
     for value in (np.nan, np.inf, -np.inf):
         draws[1, 5, 2] = value
-        assert "x[2] are NaN or infinite" in judge(draws, discrete=discrete).problems[0]
+        verdict = judge(draws, discrete=discrete)
+        assert kinds(verdict) == {Kind.NOT_FINITE: ("x",)} and "x[2]" in str(verdict)
 
 
 def test_drift_is_told_from_large_units():
     assert judge(chains(2) * 1e30).ok
-    assert "improper" in str(judge(np.cumsum(chains(2), axis=1) * 1e30))
-    assert "improper" in str(judge(chains(2) * 1e300))
-    assert "improper" not in str(judge(np.cumsum(chains(2), axis=1)))
+    assert Kind.IMPROPER in kinds(judge(np.cumsum(chains(2), axis=1) * 1e30))
+    assert Kind.IMPROPER in kinds(judge(chains(2) * 1e300))
+    assert Kind.IMPROPER not in kinds(judge(np.cumsum(chains(2), axis=1)))
 
 
 def test_divergences_are_counted_and_located():
@@ -115,7 +120,7 @@ def test_advice_allows_for_what_was_tried_and_what_cannot_be():
     assert "target_accept" not in str(judge(chains(2), stats=stats, context=Context(refined=True)))
     assert "draws=80000" in judge(chains(2, 0.97), context=Context(spacing=20)).problems[0]
     verdict = judge(chains(2) * 1e300, context=Context(proper=True))
-    assert not verdict.ok and "improper" not in str(verdict)
+    assert Kind.NOT_FINITE in kinds(verdict) and "improper" not in str(verdict)
 
 
 def test_a_few_draws_from_before_a_chain_arrived_are_found():
@@ -139,22 +144,20 @@ def test_energy_and_depth_explain_problems_but_are_none_alone():
 
 
 def test_incomplete_short_and_extra():
-    assert "stopped early" in judge(chains(2), complete=False).problems[0]
+    assert kinds(judge(chains(2), complete=False)) == {Kind.INCOMPLETE: ()}
     assert judge(chains(2), extra=[Finding(Kind.OTHER, "Something else.")]).problems == ["Something else."]
     for length in (0, 1, 3):
         verdict = judge(chains(2)[:, :length], stats={"energy": np.zeros((4, length))})
-        assert "too few draws" in verdict.problems[0] and "nan" not in str(verdict)
+        assert Kind.TOO_FEW_DRAWS in kinds(verdict) and "nan" not in str(verdict)
 
 
 def test_companions_follow_the_labels_but_other_modes_do_not():
     draws = chains(4) + np.array([-8, 8, 5, 0])
     draws[1, :, :3] *= -1
     names = ["mu[0]", "mu[1]", "theta", "other"]
-    (problem,) = judge(draws, names, relabelled=["mu"]).problems
-    assert "label switching" in problem
+    assert kinds(judge(draws, names, relabelled=["mu"])) == {Kind.LABEL_SWITCHING: ("mu",)}
     draws[2, :, 3] += 20
-    problem = judge(draws, names, relabelled=["mu"]).problems[1]
-    assert "other" in problem and "modes" in problem and "theta" not in problem
+    assert kinds(judge(draws, names, relabelled=["mu"]))[Kind.SEPARATE_CHAINS] == ("other",)
 
 
 @pytest.mark.parametrize("count", [2, 3])

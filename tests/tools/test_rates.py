@@ -8,7 +8,7 @@ import conjugo as cj
 from conjugo.tools.rates import Totals, summaries
 from conjugo.tools.rates.conditionals import RateConditionals, beta_below
 from conjugo.tools.rates.hierarchy import hierarchy, hyperpriors
-from support.checks import assert_moments
+from support.checks import assert_healthy, assert_moments
 
 ERROR = 5 / np.sqrt(2500)  # in sds, at the least effective sample size seen from the grid sampler
 
@@ -44,7 +44,7 @@ def check_against_quadrature(result):
     weights, conditionals, spread = on_a_grid(result)
     columns, mean = result.columns, conditionals.mean() @ weights
     sd = np.sqrt((conditionals.var() + conditionals.mean() ** 2) @ weights - mean**2)
-    assert result.fit.diagnostics.ok
+    assert_healthy(result.fit)
     assert_moments(result.spread, spread @ weights, mean_error=0.003)
     assert np.all(np.abs(columns["rate"] - mean) < ERROR * sd)
     for name, level in {"low": 0.025, "high": 0.975}.items():
@@ -109,7 +109,7 @@ def test_ranks_match_those_of_the_fit():
 
 
 @pytest.mark.parametrize("concentration", [20, 1e9])
-def test_the_shortcuts_for_many_groups_keep_the_answer(monkeypatch, concentration):
+def test_the_shortcuts_for_many_groups_keep_the_answer(concentration):
     random = np.random.default_rng(1)
     sizes = random.integers(1, 3000, 3000).astype(float)
     events = random.binomial(sizes.astype(int), random.beta(concentration, 9 * concentration, 3000))
@@ -117,9 +117,8 @@ def test_the_shortcuts_for_many_groups_keep_the_answer(monkeypatch, concentratio
     posterior = hierarchy(totals, hyperpriors(totals, None)).fit(seed=1)
     draws = posterior["mean"].draws.ravel(), posterior["spread"].draws.ravel()
     full = summaries.rate_columns(few, *draws, 0.95, None)
-    monkeypatch.setattr(summaries, "_MOST_CONDITIONALS", 0)
-    for name, values in summaries.rate_columns(few, *draws, 0.95, None).items():
-        assert np.all(np.abs(values - full[name]) < 0.1 * full["sd"])
+    for name, values in summaries.rate_columns(totals, *draws, 0.95, None).items():
+        assert np.all(np.abs(values[:3] - full[name]) < 0.1 * full["sd"])
 
 
 @pytest.mark.parametrize("binomial", [True, False])

@@ -5,7 +5,8 @@ import pytest
 from scipy import stats
 
 import conjugo as cj
-from support.checks import assert_moments
+from conjugo.results.findings import Kind
+from support.checks import assert_healthy, assert_moments, findings
 
 Y = np.array([1.2, 0.4, 2.9, 2.1, 1.7, 0.9, 1.4, 2.2, 3.1, 0.1, 1.8, 1.1])
 MEAN, PRECISION = np.array([1.0, -2.0]), np.array([[2.0, 1.2], [1.2, 1.0]])
@@ -28,7 +29,8 @@ def slope(x):
 )
 def test_a_correlated_normal(sampler, gradient):
     fit = getattr(cj, sampler)(normal, [0, 0], *gradient, seed=1, chains=2)
-    assert fit.diagnostics.ok and list(fit.summary().index) == ["x[0]", "x[1]"]
+    assert_healthy(fit)
+    assert list(fit.summary().index) == ["x[0]", "x[1]"]
     assert_moments(fit["x"], MEAN, np.diag(np.linalg.inv(PRECISION)) ** 0.5)
 
 
@@ -60,17 +62,19 @@ def test_an_independent_proposal_given_as_a_distribution():
 def test_a_walk_on_whole_numbers():
     walk = (lambda k, generator: k + generator.choice([-2, -1, 1, 2]), None)
     fit = cj.metropolis(lambda k: 0 if 0 <= k <= 4 else -np.inf, 0, walk, seed=1, steps=2)
-    assert fit.diagnostics.ok
+    assert_healthy(fit)
     assert_moments(fit["x"], 2, 2**0.5)
 
 
 def test_a_chain_that_never_moves_is_not_ok():
-    assert not cj.metropolis(lambda x: -1e9 * x**2, 0, (lambda x, _: x + 1, None), draws=100).diagnostics.ok
+    fit = cj.metropolis(lambda x: -1e9 * x**2, 0, (lambda x, _: x + 1, None), draws=100)
+    assert findings(fit).get(Kind.STUCK) == ("x",)
 
 
 def test_gibbs_for_an_unknown_mean_and_precision():
     fit, n, s = cj.gibbs(CONDITIONALS, {"mu": 0, "tau": 1}, seed=1, draws=3000), len(Y), Y.std(ddof=1)
-    assert fit.diagnostics.ok and "Gibbs" in repr(fit)
+    assert_healthy(fit)
+    assert "Gibbs" in repr(fit)
     assert_moments(fit["mu"], Y.mean(), stats.t(n - 1, scale=s / n**0.5).std())
     assert_moments(fit["tau"], s**-2, s**-2 * (2 / (n - 1)) ** 0.5)
 
