@@ -1,6 +1,6 @@
 """`Model` and `Fit`, whose methods only pass work to the layers below.
 
-A method imports what only it needs, since loading them all would add a third to the time of `import`.
+A method imports what only it needs, which keeps `import conjugo` quick.
 """
 
 from conjugo.api.fit import Fit

@@ -154,8 +154,9 @@ class ColumnRows(PartitionedRows):
         group = next((name for name in inputs if name not in numeric), None)
         tasks = self._reading_terms(structure)[0]
         found = passes.fold(partial(_scatter, group, numeric), tasks, _merge_scatters)
-        if not (found and _are_finite(scatter := found[0])):  # the general way skips or names such rows
+        if not (found and _are_finite(found[0])):  # the general way skips or names such rows
             return super()._summarise(structure)
+        scatter = found[0]
         places, table, weights = scatter.rows()
         ends = np.cumsum([inputs[name].size // self.count for name in numeric])
         values = {

@@ -106,7 +106,8 @@ class _Job:
 
 
 def _by_function(function: Callable[[Any], Any], table: PartitionTable) -> Model:
-    if not isinstance(model := function(table.frame), Model):
+    model = function(table.frame)
+    if not isinstance(model, Model):
         raise ConjugoError(f"The function returned {type(model).__name__}. It must return a cj.Model.")
     return model
 

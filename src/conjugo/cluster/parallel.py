@@ -36,8 +36,9 @@ def mapper(function: Callable[[Any], Result], items: Iterable[Any]) -> list[Resu
 def _saved_fit(options: Mapping[str, Any], named: tuple[str, Model]) -> bytes:
     """A fit holds machine code, so it travels as the file that `save` writes."""
     with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "fit.nc")
         try:
-            named[1].fit(**options).save(path := Path(folder, "fit.nc"))
+            named[1].fit(**options).save(path)
         except ConjugoError as error:
             raise ConjugoError(f"In the model {named[0]!r}: {error}") from None
         return path.read_bytes()
@@ -45,7 +46,8 @@ def _saved_fit(options: Mapping[str, Any], named: tuple[str, Model]) -> bytes:
 
 def _opened(content: bytes) -> Fit:
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "fit.nc")).write_bytes(content)
+        path = Path(folder, "fit.nc")
+        path.write_bytes(content)
         return load(path)
 
 

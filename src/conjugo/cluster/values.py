@@ -71,6 +71,7 @@ class PartitionedValues(Values):
         return np.asarray(below + (above - below) * (places % 1))
 
     def distinct(self) -> Array:
-        if len(found := self.smallest(_MOST_DISTINCT + 1)) > _MOST_DISTINCT:
+        found = self.smallest(_MOST_DISTINCT + 1)
+        if len(found) > _MOST_DISTINCT:
             raise ConjugoError("ties put some knots on top of each other. Give knots=c(...) in place of df.")
         return found

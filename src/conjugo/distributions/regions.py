@@ -173,12 +173,14 @@ def _level_set(dist: Univariate, p: float) -> Pieces:
 
     finite = heights[np.abs(heights) < 1e300]
     bottom, top = finite.min() - 1, finite.max() + 1
+    ends = region(top)
     if p == 1 or surplus(region(bottom)) <= 0:
         ends = region(bottom)
         ends[0, 0], ends[1, -1] = dist._ends
-    elif surplus(ends := region(top)) < 0:
+    elif surplus(ends) < 0:
         level = brentq(lambda level: surplus(region(level)), bottom, top, xtol=1e-13, maxiter=2000)
-        if abs(surplus(ends := region(level))) > 1e-10:
+        ends = region(level)
+        if abs(surplus(ends)) > 1e-10:
             ends = _part_of_plateau(region(level + 1e-11), region(level - 1e-11), surplus)
     return _merged([*zip(*ends, strict=True), *zip(atoms, atoms, strict=True)])
 

@@ -46,12 +46,12 @@ def _mode(plan: Plan, seed: int) -> tuple[Objective, Maximum]:
     return objective, mode
 
 
-def laplace_log_evidence(plan: Plan, seed: int = 0) -> float:
+def laplace_log_evidence(plan: Plan) -> float:
     """The log integral of the reduced model's density, by Laplace's method at its highest mode.
 
     It is the evidence only if every term is normalised, which the caller must check.
     """
-    _, optimum = _mode(plan, seed)
+    _, optimum = _mode(plan, seed=0)
     return optimum.value + optimum.spread.log_volume + len(optimum.position) * HALF_LOG_TWO_PI
 
 

@@ -145,9 +145,8 @@ class _Predictor(ABC):
     def probabilities(self, term: Observation, count: int) -> Array:
         """The chance of each of `count` codes, on a last axis: exact, or else averaged over the draws."""
         distribution = term.distribution
-        if (
-            exact := self._exact(lambda plan: plan.predictive(distribution), distribution.variables)
-        ) is not None:
+        exact = self._exact(lambda plan: plan.predictive(distribution), distribution.variables)
+        if exact is not None:
             return np.broadcast_to(_table(exact, count), (*term.shape, count)).copy()
         total = np.zeros((*term.shape, count))
         for values, rows in self._blocks(distribution.variables):

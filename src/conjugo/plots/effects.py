@@ -110,7 +110,8 @@ def _bands(
 ) -> tuple[str, Array, Array | None]:
     """A title, the band for what it names and, if `rows` asks and that adds anything, that for a new row."""
     name, chances = term.name, made.typical.chances.get(term.name)
-    if chances and len(labels := chances.categories.labels) == 2:
+    if chances and len(chances.categories.labels) == 2:
+        labels = chances.categories.labels
         title = f"chance of {name}" if labels == (0, 1) else f"chance that {name} is {labels[1]}"
         return title, _ends(chances.marginal(1), made.kept, p), None
     try:
@@ -247,7 +248,8 @@ def effect(
     else:
         drawn, notes = [_by_mean(posterior.model, term, made, frame, p)], []
     for name, predictor, kept in zip(names, found, (values, others), strict=False):
-        if len(levels := predictor.get("levels", ())) > len(kept):
+        levels = predictor.get("levels", ())
+        if len(levels) > len(kept):
             notes.append(f"{len(kept)} of the {len(levels):,} levels of {name} are shown.")
     size = WIDE if len(drawn) == 1 else (4.0, 3.0)
     return Plot(

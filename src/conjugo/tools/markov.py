@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from conjugo.distributions import Dirichlet
 from conjugo.errors import ConjugoError
 from conjugo.network.states import (
     MISSING,
@@ -22,9 +23,6 @@ from conjugo.network.states import (
     whole_number,
 )
 from conjugo.tables import as_numbers
-
-if TYPE_CHECKING:
-    from conjugo.distributions import Dirichlet
 
 MAX_STATES = 10_000  # the matrix is dense: 800 MB
 MAX_STEPS = 200_000_000  # in one simulated path
@@ -253,10 +251,8 @@ class ChainFit:
         """The log probability of the sequences given their first states, with the matrix integrated out."""
         return log_evidence(self.prior, self.counts)
 
-    def row(self, state: Any) -> "Dirichlet":
+    def row(self, state: Any) -> Dirichlet:
         """The posterior of the moves out of a state."""
-        from conjugo.distributions import Dirichlet
-
         concentration = self.concentration[self.chain._states.code(state)]
         if not concentration.all():
             raise ConjugoError(f"Some moves out of {state!r} are ruled out. Use .concentration or .sample().")

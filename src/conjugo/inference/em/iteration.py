@@ -34,8 +34,10 @@ class EMRun:
 
     def _advance(self, position: Array) -> bool:
         """Step from a position, and keep the result unless it is lower than the best so far."""
-        value = self._objective(moved := self._step(position))
-        if rises := self.trace[-1] <= value < math.inf:
+        moved = self._step(position)
+        value = self._objective(moved)
+        rises = self.trace[-1] <= value < math.inf
+        if rises:
             self.position = moved
             self.trace.append(value)
         return rises

@@ -184,7 +184,8 @@ class Estimate:
         return labelled(name, values, self.model.labels(self.model.dims_of(self.model.quantity(name))))
 
     def __getitem__(self, name: str) -> Any:
-        if self._is_direct(expr := self._expression(name)):
+        expr = self._expression(name)
+        if self._is_direct(expr):
             return self._shaped(name, self.delta.value(expr))
         if is_discrete(self.model, expr):
             return self._shaped(name, ir.evaluate([expr], self._most_probable)[0])
@@ -218,7 +219,8 @@ class Estimate:
         return np.asarray(marginal.mean()), np.asarray(marginal.sd())
 
     def _se(self, name: str) -> Array:
-        if self._is_direct(expr := self._expression(name)):
+        expr = self._expression(name)
+        if self._is_direct(expr):
             return self.delta.measure(expr).se if expr.variables else np.zeros(expr.shape)
         sd = self._moments(name)[1]
         return np.where(self.level.has_collapsed(name, sd), np.nan, sd)

@@ -17,12 +17,9 @@ from conjugo.model import Structure
 def as_reported(model: Structure, names: Collection[str]) -> list[str]:
     """Parameters in the model's order, with the derived quantities that stand for any that are hidden."""
     hidden = {name for name in names if name.startswith("_")}
-    derived = [
-        name
-        for name in model.reported
-        if (used := model.quantity(name).variables) & hidden and used <= set(names)
-    ]
-    covered = {source for name in derived for source in model.quantity(name).variables} & hidden
+    sources = {name: model.quantity(name).variables for name in model.reported}
+    derived = [name for name, used in sources.items() if used & hidden and used <= set(names)]
+    covered = {source for name in derived for source in sources[name]} & hidden
     return [name for name in model.parameters if name in names and name not in covered] + derived
 
 

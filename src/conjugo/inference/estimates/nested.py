@@ -80,7 +80,8 @@ class NestedLaplace:
 
     def _factorised(self, point: Array) -> Arrow | None:
         """A normal model's curvature does not move with the point, so one factorisation serves."""
-        if not np.isfinite(entries := self.curvature.entries(point)).all():
+        entries = self.curvature.entries(point)
+        if not np.isfinite(entries).all():
             return None
         if self._last is None or not np.array_equal(entries, self._last[0]):
             self._last = entries, Arrow(self.pattern, entries)

@@ -104,7 +104,8 @@ def without_gaps(model: Structure, maximised: Collection[str]) -> list[Structure
                 f"The prior of {parameter.name} has a point mass beside a density, so it has no mode. Hold "
                 f"{parameter.name} with fixed=, or use fit()."
             )
-        if len(ranges := _ranges(support)) > 1:
+        ranges = _ranges(support)
+        if len(ranges) > 1:
             gapped[parameter] = ranges
     log_count = sum(one.symbol.size * math.log2(len(ranges)) for one, ranges in gapped.items())
     if log_count > math.log2(_MOST_CASES) or any(one.ordered for one in gapped):

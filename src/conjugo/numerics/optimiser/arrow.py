@@ -32,7 +32,8 @@ class Pattern:
         self.slot[order] = np.arange(len(order)) - np.searchsorted(group[order], group[order])
         self.count, self.slots = int(group.max(initial=0)) + 1, int(self.slot.max(initial=0)) + 1
         self.place = group * self.slots + self.slot
-        self.place[self.border] = np.arange(width := len(self.border))
+        width = len(self.border)
+        self.place[self.border] = np.arange(width)
         swap = group[rows] < 0
         first, second = np.where(swap, columns, rows), np.where(swap, rows, columns)
         self.diagonal = first == second

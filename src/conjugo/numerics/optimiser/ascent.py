@@ -42,6 +42,11 @@ class Ascent:
             self.best = point
         return point
 
+    def visit(self, point: Point) -> Point:
+        """Add a point to the path, and return it."""
+        self.path.append(point)
+        return point
+
     def log_length(self, direction: np.ndarray) -> float:
         return float(np.abs(direction).max(where=self.logs, initial=1e-300))
 
@@ -54,13 +59,13 @@ class Ascent:
         """A point along a rising direction that gains a fair part of what the slope promises."""
         slope, longest = point.gradient @ direction, _LONGEST_LOG_STEP / self.log_length(direction)
         length = min(1.0, longest)
-        while (
-            found := self.at(point.position + length * direction)
-        ).value - point.value < 1e-4 * length * slope:
+        found = self.at(point.position + length * direction)
+        while found.value - point.value < 1e-4 * length * slope:
             shortfall = 1 - (found.value - point.value) / (length * slope)
             length *= min(max(0.5 / shortfall, 0.1), 0.5)
             if length * slope < 0.1 * point.tolerance:
                 return None
+            found = self.at(point.position + length * direction)
         while length < min(longest, 1e30):
             if found.gradient @ direction < slope * (0.3 if found.value > point.value + 1 else 0.9):
                 break
@@ -81,7 +86,7 @@ class Ascent:
             step, change = found.position - point.position, point.gradient - found.gradient
             if (bend := step @ change) > 1e-3 * (point.gradient @ step):
                 pairs.append((step, change, bend))
-            self.path.append(point := found)
+            point = self.visit(found)
             if self.runaway(point).any():
                 break
         return point

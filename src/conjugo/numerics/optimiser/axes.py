@@ -133,7 +133,8 @@ class Axes:
     @cached_property
     def _whitened(self) -> np.ndarray:
         """Damped while the gradient is large, or its errors would set off a walk along every ridge."""
-        steepness = np.linalg.norm(self.axes @ self.point.gradient) / (drop := _drop(self.point))
+        drop = _drop(self.point)
+        steepness = np.linalg.norm(self.axes @ self.point.gradient) / drop
         return _whitening(self.matrix, self.axes, drop * min(max(0.1 * steepness, _LEAST_CURVATURE), 1e-3))
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:

@@ -72,7 +72,7 @@ def _climb(ascent: Ascent, point: Point, measure: Measure, metric: Metric) -> tu
         if point.value - before.value < 1e-9 + 10 * point.tolerance:
             if (higher := _higher_probe(ascent, point)) is None:
                 break
-            ascent.path.append(point := higher)
+            point = ascent.visit(higher)
         metric = measure(point, metric)
     return point, metric
 
@@ -84,7 +84,8 @@ def _polished(ascent: Ascent, point: Point, metric: Metric) -> Point:
         left, found = step @ point.gradient, ascent.at(point.position + step)
         if left < 1e-26 or found.value < point.value - 1e-7 - 1e3 * point.tolerance:
             break
-        if not (step := metric.polish(found.gradient)) @ found.gradient < left:
+        step = metric.polish(found.gradient)
+        if not step @ found.gradient < left:
             break
         point = found
     return point
@@ -136,9 +137,10 @@ def _collapse(ascent: Ascent, point: Point, spike: np.ndarray, hessian: Hessian 
         return Optimum.unexamined(point.position, point.value)
     ray = np.where(runaway, signs * np.where(ascent.logs, 10, np.abs(point.position)), 0.0)
     optimum = unbounded(ascent.function, point.position, ray, runaway | spike, ascent.logs, hessian)
-    if spike.any() or _keeps_gaining(ascent, end := ascent.at(optimum.position), ray):
+    if spike.any():
         return optimum
-    return Optimum.unexamined(end.position, end.value)
+    end = ascent.at(optimum.position)
+    return optimum if _keeps_gaining(ascent, end, ray) else Optimum.unexamined(end.position, end.value)
 
 
 def _settle(ascent: Ascent, point: Point, measure: Measure, hessian: Hessian | None) -> Optimum:
@@ -147,7 +149,7 @@ def _settle(ascent: Ascent, point: Point, measure: Measure, hessian: Hessian | N
         # Scales would grow to excuse the misfit, and lead into curved valleys. So locations move first.
         located = maximise_rest(ascent.function, point.position, logs, logs, hessian)
         if math.isfinite(located.value):
-            ascent.path.append(point := ascent.at(located.position))
+            point = ascent.visit(ascent.at(located.position))
             metric = measure(point, None)
     for _ in range(5):
         point, metric = _climb(ascent, point, measure, metric)
@@ -161,7 +163,7 @@ def _settle(ascent: Ascent, point: Point, measure: Measure, hessian: Hessian | N
         look_back(ascent, point, spread)
         if (higher := _higher_probe(ascent, point)) is None:
             break
-        ascent.path.append(point := higher)
+        point = ascent.visit(higher)
         metric = measure(point, metric)
     ray = find_ray(ascent, point, spread)
     limit = ascent.at(point.position + ray).value if ray.any() else point.value
@@ -172,7 +174,7 @@ def ascend(function: Function, start: np.ndarray, logs: np.ndarray, hessian: Hes
     """Where the climb of `maximise` first comes to rest, for a caller that need not know what lies there."""
     ascent = Ascent(function, logs)
     with np.errstate(all="ignore"):
-        ascent.path.append(point := ascent.at(start))
+        point = ascent.visit(ascent.at(start))
         if point.value > -math.inf:
             point, _ = _climb(ascent, point, lambda at, _: Blocked(hessian, at), Blocked(hessian, point))
     return point.position
@@ -195,7 +197,7 @@ def maximise(
         return Blocked(hessian, point) if hessian.pattern else Unstructured(hessian, point)
 
     with np.errstate(all="ignore"):
-        ascent.path.append(point := ascent.at(start))
+        point = ascent.visit(ascent.at(start))
         if point.value == -math.inf or not len(start):
             return Optimum.unexamined(start, point.value, point.value > -math.inf)
         return _settle(ascent, point, measure, hessian)

@@ -150,9 +150,12 @@ def non_centre(work: Reduction) -> None:
     """Sample group effects in coordinates that have no funnel, however much or little the data say."""
     structure, keep = work.structure, work.keep
     read = variables_of(*structure.observations)
-    while (movable := _movable(structure, keep))[0]:
-        effects, shared = movable
-        if len(observed := read & {one.name for one in effects}) > MOST_SETS:
+    while True:
+        effects, shared = _movable(structure, keep)
+        if not effects:
+            break
+        observed = read & {one.name for one in effects}
+        if len(observed) > MOST_SETS:
             keep |= observed
             continue
         shapes = {one.name: one.support.free_shape(one.shape) for one in shared}

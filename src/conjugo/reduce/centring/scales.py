@@ -58,7 +58,8 @@ def _stretched(parameter: Parameter, free: Expr, settings: Array) -> tuple[Expr,
     exponent = ir.constant(rate) * ir.softplus(position)
     value = ir.constant(threshold) * ir.expm1(exponent)
     slope = ir.constant(np.log(threshold * rate)) + exponent - ir.softplus(-position)
-    if np.isfinite(high := parameter.symbol.attr.high):
+    high = parameter.symbol.attr.high
+    if np.isfinite(high):
         value, slope = value / (1 + value / high), slope - 2 * ir.log1p(value / high)
     return value, slope.sum()
 
@@ -79,7 +80,8 @@ def stretch_scales(work: Reduction, strengths: Mapping[GroupEffects, Strength]) 
     for parameter in scales:
         # An element that scales nothing gets a rate of 1, which is the plain exponential.
         settings = np.ones((3, parameter.symbol.size))
-        for at, found in (matches := dict(_matches(parameter, point, strengths))).items():
+        matches = dict(_matches(parameter, point, strengths))
+        for at, found in matches.items():
             settings[:, at] = found
         if matches and np.isfinite(np.log(settings)).all():
             free = Parameter.declare(None, Flat(), parameter.shape)

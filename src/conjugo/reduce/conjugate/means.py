@@ -43,11 +43,8 @@ def _common_precision(samples: list[_NormalSample]) -> tuple[Expr, list[_NormalS
         data, rest = split_product(one.precision)
         shared = one.groups.per_element(rest) if rest.variables and one.groups.fixed else None
         common = shared if common is None else common
-        if (
-            shared is None
-            or common is None
-            or (ratio := fixed_ratio(shared, common, one.groups.touched)) is None
-        ):
+        ratio = None if shared is None or common is None else fixed_ratio(shared, common, one.groups.touched)
+        if ratio is None:
             return ONE, samples
         relative.append(
             replace(one, precision=ir.fold(data if ratio is ONE else data * one.link.pick(ratio)))

@@ -201,7 +201,8 @@ def _added(first: Form, second: Form) -> Form:
     """Like terms become one, or a recurrence on two earlier values would double its terms at each step."""
     terms, places = list(first), {(term.leaf, term.multiplier): place for place, term in enumerate(first)}
     for term in second:
-        like = terms[places[key]] if (key := (term.leaf, term.multiplier)) in places else None
+        key = term.leaf, term.multiplier
+        like = terms[places[key]] if key in places else None
         if (
             like is not None
             and like.width == term.width

@@ -101,8 +101,8 @@ def _operand_range(expr: Expr, position: int, limits: Range) -> Range:
         return max(limits[0], 0.0) ** power, max(limits[1], 0.0) ** power
     if expr.op == "add" and limits == POSITIVE and all(map(_is_component, expr.args)):
         return POSITIVE  # a signal over a background, or one variance among several
-    if len(expr.args) == 2 and ir.is_fixed(other := expr.args[1 - position]):
-        return _with_known(expr.op, position, np.atleast_1d(other.value), limits)
+    if len(expr.args) == 2 and ir.is_fixed(expr.args[1 - position]):
+        return _with_known(expr.op, position, np.atleast_1d(expr.args[1 - position].value), limits)
     if expr.op in ("multiply", "divide") and limits[0] >= 0:
         return POSITIVE if _is_component(expr.args[1 - position]) or expr.op == "divide" else REAL
     return REAL
