@@ -119,16 +119,15 @@ def test_every_family_can_be_stored():
     importlib.import_module("conjugo.reduce")
     never_in_a_fit = {"Remnant", "NumericalDistribution"}  # with their subclasses
     abstract = (
-        "Univariate Discrete Positive Half Symmetric Tabulated BetaMixed Vector Tally Elliptical Scatter"
+        "Univariate Discrete Positive Half Symmetric Tabulated BetaMixed Vector Tally Elliptical "
+        "WishartFamily ObjectivePrior Ranged Cumulative Wrapper"
     )
     families = {
         kind.__name__
         for kind in _subclasses(Distribution)
         if never_in_a_fit.isdisjoint(base.__name__ for base in kind.__mro__)
     }
-    assert (
-        families - {*abstract.split(), "Ranged", "ObjectivePrior", "Cumulative", "Wrapper"} == FAMILIES.keys()
-    )
+    assert families - set(abstract.split()) == FAMILIES.keys()
     assert {kind.__name__ for kind in _subclasses(Support)} - {"Ordered", "Sequences"} == SUPPORTS.keys()
 
 
