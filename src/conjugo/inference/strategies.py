@@ -133,8 +133,12 @@ def _by_population(survey: Survey, options: Options, reason: str) -> Strategy:
 
 
 def _suits_population(survey: Survey) -> bool:
-    """It has no divergences to show a funnel, so it is kept for modes and curves."""
-    irregular = 1 < len(survey.modes) <= _FEW_MODES or survey.geometry.curves
+    """It has no divergences to show a funnel, so it is kept for curves, and for modes outside hierarchies."""
+    plan = survey.target.plan
+    hierarchical = any(not step.removes for step in plan.steps) or any(
+        one.distribution.variables and one.symbol.size > 1 for one in plan.reduced.parameters.values()
+    )
+    irregular = survey.geometry.curves or (1 < len(survey.modes) <= _FEW_MODES and not hierarchical)
     return bool(survey.modes and irregular) and survey.target.space.dimension <= population.MOST_DIMENSIONS
 
 

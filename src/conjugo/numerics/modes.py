@@ -174,11 +174,13 @@ class Climber:
             whole.root[np.ix_(free, free)], whole.inverse[np.ix_(free, free)] = fit.root, fit.inverse
         return whole
 
-    def conditional_mode(self, start: np.ndarray, widths: np.ndarray) -> Mode | None:
-        """The mode with those coordinates held that have `widths`, over which it is taken to extend."""
-        if self.height(start) == -np.inf or (end := self.ascend(start, widths > 0, 1e-3)).spike:
+    def conditional_mode(self, start: np.ndarray, widths: np.ndarray, floor: float) -> Mode | None:
+        """The mode, if it is above `floor`, with the coordinates held that have `widths` to extend over."""
+        if self.height(start) == -np.inf:
             return None
-        scale = np.where(widths > 0, widths, end.scale)
-        return Mode(
-            end.position, self.height(end.position), scale, self._normal_fit(end.position, scale, widths > 0)
-        )
+        held = widths > 0
+        end = self.ascend(start, held, 1e-3)
+        if (height := self.height(end.position)) < floor or not self._is_rounded(end):
+            return None
+        scale = np.where(held, widths, end.scale)
+        return Mode(end.position, height, scale, self._normal_fit(end.position, scale, held))

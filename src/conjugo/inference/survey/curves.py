@@ -296,26 +296,21 @@ class CurveSearch:
         with no peak of its own, which may hold much of the mass.
         """
         values, found = self.space.constrain(base[None]), []
-        groups = {frozenset([axis, *axis.partners]) for axis in self.axes} | {frozenset(self.axes)}
-        groups_in_order = sorted(
-            ([one for one in self.axes if one in group] for group in groups), key=self._places
-        )
-        for group in groups_in_order:
-            count = max(total // len(groups), 2)
-            strata = self.generator.permuted(np.tile(np.arange(count) + 0.5, (len(group), 1)), axis=1) / count
-            for levels in strata.T:
-                cell = values
-                for axis, level in zip(group, levels, strict=True):
-                    cell = axis.set(
-                        cell, axis.quantile(level + np.array([0, -0.5, 0.5]) / count ** (1 / len(group)))
-                    )
-                start, low, high = self._positions(base, cell)
-                widths = np.nan_to_num(np.abs(high - low) / 2).clip(0, np.abs(start) + 1)
-                found.append(climber.conditional_mode(start, np.where(widths > 1e-12, widths, 0)))
+        floor = climber.height(base) - 4 * NEGLIGIBLE
+        groups = [[one for one in self.axes if one is axis or one in axis.partners] for axis in self.axes]
+        distinct = list(dict.fromkeys(map(tuple, [*groups, self.axes])))
+        for group in distinct:
+            count = max(total // len(distinct), 2)
+            edges = np.array([[0], [-0.5], [0.5]]) / count ** (1 / len(group))  # a cell's centre and ends
+            cells = values
+            for axis in group:
+                levels = (self.generator.permutation(count) + 0.5) / count
+                cells = axis.set(cells, axis.quantile(levels + edges).ravel())
+            starts, lows, highs = np.split(self._positions(base, cells), 3)
+            widths = np.nan_to_num(np.abs(highs - lows) / 2).clip(0, np.abs(starts) + 1)
+            for start, width in zip(starts, np.where(widths > 1e-12, widths, 0), strict=True):
+                found.append(climber.conditional_mode(start, width, floor))
         return [mode for mode in found if mode]
-
-    def _places(self, axes: list[_Axis]) -> list[int]:
-        return [self.axes.index(axis) for axis in axes]
 
     def exchange(self, climber: Climber, base: Array) -> None:
         """Climb with each two curves' parameters swapped, as two cycles can each explain either period."""

@@ -168,13 +168,12 @@ def suited_to_curves(plan: Plan, geometry: Geometry) -> Plan:
     if geometry.curves and has_few_unknowns(model):
         costs = [ir.operations([one.log_joint]) for one in (plan.reduced, plan.compact)]
         kept = set() if cost.integrating_pays(*costs) else set(model.parameters)
-    moved = {name for step in plan.steps if not step.removes for name in step.names}
-    kept |= {
-        name
-        for name in moved & geometry.curve_parameters
-        if not model.parameters[name].distribution.variables
+    kept |= geometry.curve_parameters & {
+        name for step in plan.steps if not step.removes for name in step.names
     }
-    return make_plan(model, keep=kept, compact=plan.compact) if kept else plan
+    # Group effects stay free to move, or they would make a funnel.
+    top_level = [name for name in kept if not model.parameters[name].distribution.variables]
+    return make_plan(model, keep=top_level, compact=plan.compact) if top_level else plan
 
 
 def _merged(search: Search, others: list[Mode]) -> Search:

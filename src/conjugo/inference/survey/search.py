@@ -150,7 +150,7 @@ class _Rounds:
         """Whether the search finished."""
         thorough, most = cost.search_budgets(self.climber.density.work)
         self._round(batch, widely=True)
-        while True:
+        while not self.curves.unresolved:
             before = [self.score(mode) for mode in self.climber.modes]
             self._round(batch, widely=self.work < thorough)
             scores, best = np.array([self.score(mode) for mode in self.climber.modes]), self.best
@@ -164,7 +164,8 @@ class _Rounds:
             if best.visits > 1 and (exhausted or (steady and self.work > thorough)):
                 return True
             if self.work > most:
-                return False
+                break
+        return False
 
 
 def _sections(climber: Climber, curves: CurveSearch, base: Array, by_height: bool) -> list[Mode]:
