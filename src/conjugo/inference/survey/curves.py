@@ -312,8 +312,8 @@ class CurveSearch:
                 found.append(climber.conditional_mode(start, width, floor))
         return [mode for mode in found if mode]
 
-    def exchange(self, climber: Climber, base: Array) -> None:
-        """Climb with each two curves' parameters swapped, as two cycles can each explain either period."""
+    def exchanges(self, climber: Climber, base: Array) -> Iterator[Array]:
+        """Starts with each two curves' parameters swapped, as two cycles can each explain either period."""
         values = self.space.constrain(base[None])
         for first, second in itertools.combinations(self.axes[: 2 * _FEW_ELEMENTS], 2):
             sides = [
@@ -328,4 +328,4 @@ class CurveSearch:
                 swapped = other.set(one.set(swapped, other.get(values)), one.get(values))
             (start,) = self._positions(base, swapped)
             if climber.height(start) > -np.inf:
-                climber.climb(climber.ascend(start, self.held, _ROUGH).position)
+                yield climber.ascend(start, self.held, _ROUGH).position

@@ -29,6 +29,7 @@ _OUTSIDE = 4.0  # standard deviations
 _SECTIONS, _CLIMBED_SECTIONS = 48, 6
 _MOST_MODES = 80
 _QUIETER = 6.0  # in the logarithm of a scale
+_NOISE_STEPS = np.linspace(-2 * _QUIETER, 2 * _QUIETER, 25)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,9 @@ def _close_fits(climber: Climber, starts: Starts) -> None:
         start, held = starts.centre.copy(), np.arange(len(starts.centre)) == noise
         start[noise] += sign * _QUIETER
         if climber.height(start) > -np.inf:
-            climber.climb(climber.ascend(start, held, 0.01).position)
+            # A climb from so far out could step over the peak that suits this fit.
+            line = climber.ascend(start, held, 0.01).position + np.outer(_NOISE_STEPS, held)
+            climber.climb(line[climber.density.values(line).argmax()])
 
 
 def _improve_elements(climber: Climber, space: Space) -> None:
@@ -105,6 +108,7 @@ class _Rounds:
         self.climber, self.starts, self.curves, self.score = climber, starts, curves, score
         self._renumberings = renumberings
         self._scattered, self._expanded = starts.scattered(), set[Mode]()
+        self._swapped = set[Mode]()  # reached by a swap, which shows that further swaps may matter
 
     @property
     def work(self) -> float:
@@ -126,22 +130,21 @@ class _Rounds:
                 curves.scan(climber, points[0], widely=widely)
             if self.best is not None:
                 curves.scan(climber, self.best.position, widely=widely)
-        thorough, _ = cost.search_budgets(climber.density.work)
+        thorough, most = cost.search_budgets(climber.density.work)
         for mode in climber.modes if climber.density.dimension <= FEW_DIMENSIONS else ():  # the list grows
-            if mode not in self._expanded and self.work < 2 * thorough and self._is_rival(mode):
+            budget = most if mode in self._swapped or mode is self.best else 2 * thorough
+            if mode not in self._expanded and self.work < budget and self._is_rival(mode):
                 self._expanded.add(mode)
                 self._expand(mode)
 
     def _expand(self, mode: Mode) -> None:
         """Climb to the modes that differ from this one by a swap, or else in one coordinate."""
-        for start in self._renumberings(mode.position):
-            self.climber.climb(start)
-        if self.curves.axes:
-            self.curves.exchange(self.climber, mode.position)
-            return
-        for rival, step in neighbours(self.climber.density, self.starts.space, mode):
+        climber = self.climber
+        swaps = [*self._renumberings(mode.position), *self.curves.exchanges(climber, mode.position)]
+        self._swapped.update(filter(None, map(climber.climb, swaps)))
+        for rival, step in () if self.curves.axes else neighbours(climber.density, self.starts.space, mode):
             if rival.rise > -NEGLIGIBLE:
-                self.climber.climb(mode.position + step)
+                climber.climb(mode.position + step)
 
     def _is_rival(self, mode: Mode) -> bool:
         return self.score(mode) > max(map(self.score, self.climber.modes)) - _RIVAL
@@ -161,7 +164,10 @@ class _Rounds:
             doubtful = [at >= len(before) or mode.visits == 1 for at, mode in enumerate(self.climber.modes)]
             exhausted = weights[doubtful].sum() < _NEW_SHARE * weights.sum()
             steady = scores.max() < max(before, default=-np.inf) + 1
-            if best.visits > 1 and (exhausted or (steady and self.work > thorough)):
+            pending = any(
+                map(self._is_rival, self._swapped.intersection(self.climber.modes) - self._expanded)
+            )
+            if best.visits > 1 and not pending and (exhausted or (steady and self.work > thorough)):
                 return True
             if self.work > most:
                 break
