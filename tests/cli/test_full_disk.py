@@ -21,6 +21,7 @@ BIF = "variable a { type discrete [ 2 ] { u, v }; }\nprobability ( a ) { table 0
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # the limit would truncate a .pyc file for good
     Path("d.csv").write_text("x,y\n" + "".join(f"{i},{i * 7 % 5}\n" for i in range(20)))
     Path("n.bif").write_text(BIF)
 

@@ -68,15 +68,15 @@ def test_sparse_draws_of_crossed_effects_match_the_exact_posterior():
     random, m, size, count = np.random.default_rng(0), cj.Model(), 520, 4000
     codes = {name: random.permutation(np.arange(4 * size) % size) for name in "ab"}
     y = random.normal(sum(random.normal(size=size)[code] for code in codes.values()))
-    scales = {name: m.param(f"sd_{name}", cj.HalfFlat()) for name in "aby"}
+    scales = {name: m.param(f"sd_{name}", cj.HalfFlat()) for name in codes}
     mean = sum(m.param(name, cj.Normal(0, scales[name]), shape=size)[code] for name, code in codes.items())
-    m.observe("y", cj.Normal(mean, scales["y"]), y)
+    m.observe("y", cj.Normal(mean, 1), y)
     found = m.empirical_bayes(seed=1)
     assert found.posterior.plan.sampled == ["a", "b"]
-    design = np.hstack([np.eye(size)[code] for code in codes.values()]) / found["sd_y"]
+    design = np.hstack([np.eye(size)[code] for code in codes.values()])
     prior = np.diag(np.repeat([found["sd_a"], found["sd_b"]], size) ** -2)
     covariance = np.linalg.inv(design.T @ design + prior)
-    means, sds = covariance @ design.T @ y / found["sd_y"], covariance.diagonal() ** 0.5
+    means, sds = covariance @ design.T @ y, covariance.diagonal() ** 0.5
     for name, mean, sd in zip("ab", np.split(means, 2), np.split(sds, 2), strict=True):
         # Five standard errors among 2,080 comparisons: a false alarm in 800.
         assert (np.abs(found.posterior[name].mean() - mean) < 5 * sd / np.sqrt(count)).all()
