@@ -227,7 +227,8 @@ class _Repair:
             total if swept else min(total, 2 * _AIM)
         ):
             remedies.add(Remedy.RUN_LONGER)
-        if not remedies or latest.has(Kind.IMPROPER) or self._widest_spacing() < 1:
+        hopeless = latest.has(Kind.IMPROPER) or latest.has(Kind.UNFINISHED_SEARCH)
+        if not remedies or hopeless or self._widest_spacing() < 1:
             return None
         return next((remedy for remedy in Remedy if remedy in remedies - self._tried), None)
 

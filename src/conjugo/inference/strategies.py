@@ -17,7 +17,7 @@ from conjugo.inference.options import Options
 from conjugo.inference.runs import engine_settings, sample_of
 from conjugo.inference.start_errors import failed_start, impossible_data
 from conjugo.inference.survey.discrete_starts import InfeasibleError, discrete_starts
-from conjugo.inference.survey.exploring import Survey, explore
+from conjugo.inference.survey.exploring import FEW_MODES, Survey, explore
 from conjugo.inference.survey.impropriety import improper_ray
 from conjugo.inference.survey.rivals import rival_jumps, unreached, unvisited_mode
 from conjugo.inference.survey.search import unfinished_search
@@ -35,7 +35,6 @@ BETWEEN_MODES = -1  # stands for a line, for displacements between the survey's 
 
 _CAUTIOUS_ACCEPT = 0.95  # one step size must suit every discrete state, and some give narrower targets
 _FEW_DIMENSIONS = 8  # up to here a mixture fits several modes better than NUTS moves within them
-_FEW_MODES = 32  # more arise as combinations, which jumps along each coordinate cover
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +137,7 @@ def _suits_population(survey: Survey) -> bool:
     hierarchical = any(not step.removes for step in plan.steps) or any(
         one.distribution.variables and one.symbol.size > 1 for one in plan.reduced.parameters.values()
     )
-    irregular = survey.geometry.curves or (1 < len(survey.modes) <= _FEW_MODES and not hierarchical)
+    irregular = survey.geometry.curves or (1 < len(survey.modes) <= FEW_MODES and not hierarchical)
     return bool(survey.modes and irregular) and survey.target.space.dimension <= population.MOST_DIMENSIONS
 
 
@@ -157,6 +156,10 @@ def _other_coordinates(plan: Plan, options: Options) -> Iterator[Strategy]:
             )
 
 
+def _jumps(survey: Survey, options: Options) -> Jumps:
+    return {BETWEEN_MODES: survey.jumps} if len(survey.modes) > 1 and options.rewrites else {}
+
+
 def _by_chains(survey: Survey, options: Options) -> Strategy:
     target, plan, program = survey.target, survey.target.plan, survey.target.with_gradient
     usual = {
@@ -172,8 +175,6 @@ def _by_chains(survey: Survey, options: Options) -> Strategy:
             summed = [name for step in plan.steps if isinstance(step, SummedOut) for name in step.names]
             raise impossible_data(summed, cause) if summed else cause from None
 
-    between = np.array([mode.position - survey.modes[0].position for mode in survey.modes[1:_FEW_MODES]])
-    jumps = {BETWEEN_MODES: between} if len(between) and options.rewrites else {}
     alternatives: Alternatives = {Remedy.OTHER_COORDINATES: partial(_other_coordinates, plan, options)}
     if _suits_population(survey):
         alternatives[Remedy.POPULATION] = lambda: [_by_population(survey, options, "NUTS did not mix")]
@@ -183,7 +184,7 @@ def _by_chains(survey: Survey, options: Options) -> Strategy:
         run,
         partial(_sample, survey, options),
         lambda run: run.gradient_evaluations * (program.work + cost.LEAPFROG),
-        jumps,
+        _jumps(survey, options),
         alternatives,
     )
 
@@ -222,6 +223,8 @@ def _by_sweeps(survey: Survey, options: Options) -> Strategy:
         raise impossible_data(error.names, failed_start(plan, values)) from None
     if alone and not np.isfinite(unknowns.at_state(states[0])):
         raise failed_start(plan, unknowns.constrain(positions[:1], states[:1]))
+    if (first := survey.given(states[0])).modes:
+        positions, states = first.chain_starts(options.chains), states[:1]
     waiting = itertools.cycle(states)
     if options.target_accept is None and options.sampler != "metropolis" and not alone:
         options = replace(options, target_accept=_CAUTIOUS_ACCEPT)
@@ -248,6 +251,10 @@ def _by_sweeps(survey: Survey, options: Options) -> Strategy:
             return replace(found, method="gibbs", stats={}, max_depth=None, findings=findings)
         instance = program.instance(np.array(run.held[0, -1], dtype=float))
         findings += improper_ray(plan.model, space, lambda points: instance.many(points)[0], rows)
+        last = survey.given(run.held[0, -1]).search  # the first state was a guess
+        missed = unreached(lambda points: instance.many(points)[0], last.reliable, rows)
+        findings += unvisited_mode(space, missed, plan.model.parameters)
+        findings += (unfinished_search(last, plan.model),) if last.unfinished else ()
         return replace(found, findings=findings)
 
     def work(run: Run) -> float:
@@ -257,14 +264,15 @@ def _by_sweeps(survey: Survey, options: Options) -> Strategy:
         )
 
     others: Alternatives = {Remedy.OTHER_COORDINATES: partial(_other_coordinates, plan, options)}
-    return Strategy(plan, "discrete unknowns are left, and are swept in turn", run, sample, work, {}, others)
+    reason = "discrete unknowns are left, and are swept in turn"
+    return Strategy(plan, reason, run, sample, work, _jumps(first, options), others)
 
 
 def choose(survey: Survey, options: Options) -> Strategy:
     """The cheapest route that suits what the survey found. A sampler that was named runs as it is."""
     if survey.target.unknowns.discrete:
         return _by_sweeps(survey, options)
-    if not options.rewrites:
+    if not options.rewrites or survey.search.unfinished:  # the latter cannot be ok, so it had best be quick
         return _by_chains(survey, options)
     geometry, several = survey.geometry, len(survey.modes) > 1
     if geometry.discontinuous and _suits_population(survey):

@@ -10,7 +10,7 @@ Mismatch = Callable[[np.ndarray, np.ndarray], np.ndarray]  # 1 - correlation, be
 
 LARGEST_MISMATCH = 0.4  # a peak midway between two such knots shows at least 80% of its height
 UNRESOLVED = 1e-3  # the prior mass that a scan may leave too thinly covered
-_ENOUGH_KNOTS = 5000
+_ENOUGH_KNOTS, _MOST_KNOTS = 5000, 200_000
 _LEAST_MASS = 1e-9
 
 # Distances from a draw, in conditional standard deviations.
@@ -48,7 +48,7 @@ def cover(mismatch: Mismatch, knots: np.ndarray, masses: np.ndarray, most: float
     left, right = knots[:-1], knots[1:]
     mismatches = mismatch(left, right)
     coarse, evaluations = mismatches > LARGEST_MISMATCH, len(left)
-    while coarse.any() and len(left) < most:
+    while coarse.any() and len(left) < min(most, _MOST_KNOTS):
         if masses[coarse].sum() < UNRESOLVED and len(left) > _ENOUGH_KNOTS:
             break
         split = coarse & (masses > masses[coarse].max() / 4)

@@ -146,6 +146,18 @@ def _masks(curves: Sequence[Expr], symbol: Expr) -> Iterator[list[np.ndarray]]:
         yield [np.ones(curve.shape, bool) if own is None else own[0] == tag for curve, own in pairs]
 
 
+def _with_whole_numbers_fixed(curves: Sequence[Expr]) -> Sequence[Expr]:
+    """Discrete unknowns take their values in turn, from the highest, which tends to give the finest detail."""
+    fixed = {}
+    for symbol in ir.leaves(curves).values():
+        if symbol.op == "variable" and symbol.attr.integer:
+            low = max(symbol.attr.low, min(0, symbol.attr.high - 1))
+            high = symbol.attr.high if math.isfinite(symbol.attr.high) else low + 1
+            values = np.resize(np.arange(high, max(low, high - symbol.size) - 1, -1), symbol.shape)
+            fixed[symbol] = ir.constant(values.astype(int))
+    return ir.replace(curves, fixed) if fixed else curves
+
+
 class CurveSearch:
     """`held` flags the coordinates of the scanned parameters. `unresolved` names those that could not be."""
 
@@ -160,7 +172,11 @@ class CurveSearch:
         self.space, self.generator, self._budget = space, generator, budget
         self.work, self.unresolved, self.axes = 0.0, set[str](), list[_Axis]()
         known = space.values.keys() & model.parameters.keys()
-        curves = [curve for curve in geometry.curves if curve.variables <= known and not ir.is_absent(curve)]
+        curves = [
+            curve
+            for curve in _with_whole_numbers_fixed(geometry.curves)
+            if curve.variables and curve.variables <= known and not ir.is_absent(curve)
+        ]
         self._read = frozenset().union(*(curve.variables for curve in curves))
         mismatches: dict[tuple[Expr, ...], _Mismatch] = {}
         drawn: Values = {}

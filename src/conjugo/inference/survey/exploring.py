@@ -32,6 +32,7 @@ from conjugo.numerics.modes import Mode, of_weight, spread_over
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.implied_bounds import with_implied_bounds
 
+FEW_MODES = 32  # more arise as combinations, which jumps along each coordinate cover
 _NUDGE = 1e-5
 _MOST_SCALES = 10
 _HINTS = {1: 41, 2: 11}  # along each axis of a lattice, out to five times the prior's interquartile range
@@ -145,6 +146,19 @@ class Survey:
         if target.written_space is None:
             return Lines(target.density, target.space, everything)
         return Lines(target.density, target.written_space, everything, target.written_axes)
+
+    def given(self, state: Array) -> "Survey":
+        """With the modes that the curves have while the discrete unknowns are held at a `state`."""
+        if not (self.geometry.curve_parameters & self.target.space.values.keys()):
+            return self
+        program = self.target.with_gradient
+        density = Density(program.instance(np.array(state, float)), program.dimension, program.work)
+        return replace(self, search=find_modes(density, self.starts, self.geometry))
+
+    @property
+    def jumps(self) -> Array:
+        """Displacements from the heaviest mode to the next few."""
+        return np.array([mode.position - self.modes[0].position for mode in self.modes[1:FEW_MODES]])
 
     def chain_starts(self, count: int) -> Array:
         if self.modes and (len(self.search.modes) > 1 or not self.geometry.regular):

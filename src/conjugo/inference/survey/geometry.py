@@ -4,6 +4,7 @@ A *curve* is a node in which rows of data and unknowns meet inside a nonlinear f
 maximum(x - c, 0) or t < start. Its parameters can have many modes, as narrow as the rows allow.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -19,7 +20,11 @@ from conjugo.ir.operation import Linear
 from conjugo.model import Factor, Structure
 from conjugo.reduce.discrete.elimination import is_whole
 
+_Argument = tuple[Expr, bool]  # of a distribution or an added term, and whether it may be any real number
+
 _OSCILLATING = ("sin", "cos")
+_LOSSES = ("square", "abs", "power")
+_FEWEST_ROWS = 3  # of a curve that is written one row at a time
 
 
 @dataclass(frozen=True)
@@ -30,13 +35,7 @@ class Geometry:
     mixture: bool
     curves: tuple[Expr, ...]
     discontinuous: frozenset[str]  # the parameters at which a curve jumps
-
-    @property
-    def narrow_parameters(self) -> frozenset[str]:
-        """Those at which a curve oscillates or jumps, whose modes no climb from afar is likely to find."""
-        return self.discontinuous.union(
-            *(curve.variables for curve in self.curves if curve.op in _OSCILLATING)
-        )
+    narrow_parameters: frozenset[str]  # or oscillates, whose modes no climb from afar is likely to find
 
     @property
     def curve_parameters(self) -> frozenset[str]:
@@ -91,9 +90,14 @@ def _unguarded(node: Expr) -> tuple[Expr, ...]:
 
 
 class _Rows:
-    """One pass over the nodes, which finds the curves."""
+    """One pass over the nodes, which finds the curves.
 
-    def __init__(self, nodes: list[Expr]) -> None:
+    `means` are the nodes within a distribution's real argument, where no function is a link or a loss.
+    Fixed arrays of `least` elements or more count as rows.
+    """
+
+    def __init__(self, nodes: list[Expr], means: set[Expr], least: int) -> None:
+        self._means, self._least = means, least
         self.varying: set[Expr] = set()  # those in which rows of data have met an unknown
         self.inside: dict[Expr, frozenset[str]] = {}  # for a node built on curves, their parameters
         self.predictors: set[Expr] = set()  # sums of curves and other terms, which links and losses then take
@@ -103,7 +107,7 @@ class _Rows:
 
     def _visit(self, node: Expr) -> None:
         args = _unguarded(node)
-        has_rows = any(ir.is_fixed(arg) and arg.size > 1 for arg in args)
+        has_rows = any(ir.is_fixed(arg) and arg.size >= self._least for arg in args)
         meets = has_rows and (node.operation.elementwise or node.op == "matmul")
         if not meets and self.varying.isdisjoint(args):
             return
@@ -112,7 +116,7 @@ class _Rows:
         inside = frozenset().union(*(self.inside[arg] for arg in curved))
         on_predictor = not self.predictors.isdisjoint(args)
         shape = self._nonlinear_part(node)
-        if shape is not None and (not on_predictor or _jumps(node) or node.op in _OSCILLATING):
+        if shape is not None and not (on_predictor and self._is_link_or_loss(node)):
             self.curves[node], inside = shape, inside | shape.variables
         elif (
             len(curved) > 1 and node.variables == inside and not on_predictor
@@ -122,6 +126,9 @@ class _Rows:
             self.predictors.add(node)
         if inside:
             self.inside[node] = inside
+
+    def _is_link_or_loss(self, node: Expr) -> bool:
+        return node not in self._means and (_is_increasing(node) or node.op in _LOSSES)
 
     def _nonlinear_part(self, node: Expr) -> Expr | None:
         if node.op == "divide":
@@ -153,30 +160,66 @@ def _reached(roots: list[Expr]) -> set[Expr]:
     return found
 
 
-def geometry_of(model: Structure) -> Geometry:
-    parts = [
-        part
-        for term in model.terms
-        if not isinstance(term, Factor)
-        for part in distributions_within(term.distribution)
-    ]
-    arguments = [
-        (one, True) for factor in model.factors for one in factor.inputs
-    ]  # each with whether it is real
-    for part in parts:
-        given = {role: one for role, one in part.arguments.items() if isinstance(one, Expr)}
-        arguments += [(one, part.domains[role] in (REAL, EXTENDED, LOG_RATE)) for role, one in given.items()]
-    nodes = [node for node in ir.walk([one for one, _ in arguments], stop=ir.is_fixed) if node.variables]
-    rows = _Rows(nodes)
+def _curves(arguments: list[_Argument], means: set[Expr], least: int) -> tuple[list[Expr], dict[Expr, Expr]]:
+    """Every nonlinear node that meets rows, and the shapes of those that are to be scanned."""
+    nodes = ir.walk([one for one, _ in arguments], stop=ir.is_fixed)
+    rows = _Rows([node for node in nodes if node.variables], means, least)
     # A link keeps a parameter in its range. The same function as a normal mean is a curve.
     reached = _reached([one for one, real in arguments if real or not rows.is_link(one)])
     found = [node for node in rows.curves if node in reached]
     nested = _reached([arg for node in found for arg in node.args if arg not in rows.predictors])
+    return found, {node: rows.curves[node] for node in found if node not in nested or node.op in _OSCILLATING}
+
+
+def _single_rows(arguments: list[_Argument], means: set[Expr]) -> tuple[list[Expr], list[Expr]]:
+    """The same for rows that are written one at a time, whose like nodes are stacked into one curve."""
+    found, shapes = _curves([(one, real) for one, real in arguments if one.size == 1], means, 1)
+    alike = defaultdict[tuple[str, frozenset[str]], list[Expr]](list)
+    for node, shape in shapes.items():
+        if shape.size == 1:
+            alike[node.op, shape.variables].append(shape.reshape(()))
+    curves = [ir.stack(rows) for rows in alike.values() if len(rows) >= _FEWEST_ROWS]
+    read = frozenset().union(*(curve.variables for curve in curves))
+    return [node for node in found if node.variables <= read], curves
+
+
+def _is_trajectory(node: Expr, model: Structure) -> bool:
+    """Whether a recurrence runs on its parameters alone. One that reads the responses corrects its errors."""
+    if node.op != "scan_output" or node.size < _FEWEST_ROWS:
+        return False
+    (loop,) = node.args
+    sequences = loop.attr.split(loop.args)[1]
+    if not all(ir.is_fixed(one) and not ir.is_absent(one) for one in sequences):
+        return False
+    responses = [term.value.value for term in model.observations if not ir.is_absent(term.value)]
+    data = [one.value for one in sequences if np.ptp(one.value.astype(float))]
+    return not any(np.isin(one, response).mean() > 0.5 for one in data for response in responses)
+
+
+def geometry_of(model: Structure) -> Geometry:
+    terms = (term for term in model.terms if not isinstance(term, Factor))
+    parts = [part for term in terms for part in distributions_within(term.distribution)]
+    arguments = [
+        (one, part.domains[role] in (REAL, EXTENDED, LOG_RATE))
+        for part in parts
+        for role, one in part.arguments.items()
+        if isinstance(one, Expr)
+    ]
+    means = _reached([one for one, real in arguments if real])
+    arguments += [(one, True) for factor in model.factors for one in factor.inputs]
+    nodes = [node for node in ir.walk([one for one, _ in arguments], stop=ir.is_fixed) if node.variables]
+    found, shapes = _curves(arguments, means, 2)
+    singles, stacked = _single_rows(arguments, means)
+    found += singles
+    trajectories = [node for node in nodes if node in means and _is_trajectory(node, model)]
     unusual = model.factors or any(map(_splits_conflicts, parts))
     mixture = is_mixture(model)
     return Geometry(
         regular=not (unusual or mixture or found) and all(map(_is_regular, nodes)),
         mixture=mixture,
-        curves=tuple(rows.curves[node] for node in found if node not in nested or node.op in _OSCILLATING),
+        curves=(*shapes.values(), *stacked, *trajectories),
         discontinuous=frozenset().union(*(node.variables for node in found if _jumps(node))),
+        narrow_parameters=frozenset().union(
+            *(node.variables for node in found if _jumps(node) or node.op in _OSCILLATING)
+        ),
     )

@@ -1,0 +1,243 @@
+"""The search for modes, through the calls that users make. Each comparison is held to 5 standard errors."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import conjugo as cj
+from conjugo.inference.survey.geometry import geometry_of
+from conjugo.results.findings import Kind
+from support.checks import assert_chances, assert_healthy, findings
+
+T = np.arange(90.0)
+
+
+def geometry(mean, family=lambda mean: cj.Normal(mean, 1), y=T):
+    m = cj.Model()
+    m.observe("y", family(mean(m.param("a", cj.Normal(0, 1)), m.param("c", cj.Uniform(1, 90)))), y)
+    return geometry_of(m.plan().model)
+
+
+@pytest.mark.parametrize(
+    ("mean", "curved", "jumps"),
+    [
+        (lambda a, c: a + c * T, "", ""),
+        (lambda a, c: a * cj.sin(T / c), "c", ""),
+        (lambda a, c: a * cj.maximum(T - c, 0), "c", ""),
+        (lambda a, c: a * cj.exp(-((T - c) ** 2)), "c", ""),
+        (lambda a, c: a / (1 + (T - c) ** 2), "c", ""),
+        (lambda a, c: cj.where(c > T, a, 0), "c", "c"),
+    ],
+)
+def test_curves_are_read_from_the_structure(mean, curved, jumps):
+    found = geometry(mean)
+    assert (found.curve_parameters, found.discontinuous) == (set(curved), set(jumps))
+    assert found.regular == (not curved)
+
+
+def test_a_link_is_no_curve_and_heavy_tails_are_not_regular():
+    assert geometry(lambda a, c: cj.exp(a + T / 90 * c), cj.Poisson).regular
+    heavy = geometry(lambda a, c: a + c * T, lambda mean: cj.StudentT(3, mean, 1))
+    assert not heavy.regular and not heavy.curves
+
+
+def cycle(period_prior):
+    m = cj.Model()
+    angle = 2 * np.pi * T / m.param("period", period_prior)
+    a, b = m.param("a", cj.Normal(0, 1)), m.param("b", cj.Normal(0, 1))
+    return m, a * cj.sin(angle) + b * cj.cos(angle)
+
+
+def cycle_truth(y, sd=1.0):
+    """Periods on (2, 300), the log mass round each with the amplitudes integrated out, and the maximum."""
+    edges = 1 / np.linspace(1 / 2, 1 / 300, 40_001)
+    periods = (edges[1:] + edges[:-1]) / 2
+    angles = 2 * np.pi * T / periods[:, None]
+    design = np.stack([np.sin(angles), np.cos(angles)], 1) / sd
+    gram, shift = design @ design.swapaxes(1, 2), design @ (y / sd)
+    fitted = [(np.linalg.solve(gram + k * np.eye(2), shift[..., None])[..., 0] * shift).sum(1) for k in (1, 0)]
+    null = stats.norm.logpdf(y, 0, sd).sum()
+    logs = null + (fitted[0] - np.linalg.slogdet(gram + np.eye(2))[1]) / 2 + np.log(np.diff(edges) / 298)
+    return periods, logs, null + fitted[1].max() / 2
+
+
+def assert_period(fit, periods, logs, points):
+    chances = [special.softmax(logs)[periods < point].sum() for point in points]
+    assert min(chances) > 0.01 and max(chances) < 0.99
+    assert_chances(fit["period"], points, chances)
+
+
+def two_cycles():
+    noise = np.random.default_rng(3).normal(0, 0.3, len(T))
+    return 1.2 * np.sin(2 * np.pi * T / 3.1) + 1.1 * np.cos(2 * np.pi * T / 11) + noise
+
+
+def test_rival_periods_get_their_masses_from_every_method():
+    y = two_cycles()
+    m, mean = cycle(cj.Uniform(2, 300))
+    m.observe("y", cj.Normal(mean, 1), y)
+    periods, logs, maximum = cycle_truth(y)
+    fit = m.fit(seed=1)
+    assert_healthy(fit)
+    assert_period(fit, periods, logs, [3.1, 6, 11])
+    evidence = fit.evidence()
+    assert abs(float(evidence) - special.logsumexp(logs)) < 5 * evidence.error + 1e-3 < 0.2
+    estimate = m.mle()
+    assert estimate.ok and estimate.objective == pytest.approx(maximum, abs=1e-3)
+
+
+def test_a_period_is_searched_beside_a_sampled_count():
+    y = 1.2 * np.sin(2 * np.pi * T / 3.1) + np.random.default_rng(4).normal(0, 1, len(T))
+    m, mean = cycle(cj.Uniform(2, 300))
+    m.observe("y", cj.Normal(mean, 1), y)
+    m.observe("seen", cj.Binomial(m.param("n", cj.Poisson(40)), m.param("p", cj.Uniform(0.2, 0.9))), [17, 22])
+    fit = m.fit(seed=1)
+    assert "n" in fit.plan.sampled
+    assert_healthy(fit)
+    assert_period(fit, *cycle_truth(y)[:2], [3.095, 3.105])
+
+
+def test_a_curve_that_reads_a_summed_unknown_is_searched():
+    y = 1.5 * np.sin(2 * np.pi * T / 3.1) + np.random.default_rng(5).normal(0, 1, len(T))
+    m = cj.Model()
+    period, late = m.param("period", cj.Uniform(2, 300)), m.param("late", cj.Bernoulli(0.5))
+    m.observe("y", cj.Normal(m.param("a", cj.Normal(0, 1)) * cj.sin(2 * np.pi * (T - late) / period), 1), y)
+    periods = 1 / np.linspace(1 / 2, 1 / 300, 40_000)
+    waves = np.sin(2 * np.pi * (T - np.arange(2)[:, None, None]) / periods[:, None])
+    precision = 1 + (waves**2).sum(2)
+    logs = special.logsumexp((waves @ y) ** 2 / precision / 2 - np.log(precision) / 2, 0) + 2 * np.log(periods)
+    fit = m.fit(seed=1)
+    assert_healthy(fit)
+    assert_period(fit, periods, logs, [3.097, 3.103])
+
+
+def test_a_prior_too_wide_to_scan_is_not_ok():
+    y = two_cycles()
+    m = cj.Model()
+    angle = T * m.param("frequency", cj.Uniform(0, 2e4))
+    m.observe("y", cj.Normal(m.param("a", cj.Normal(0, 1)) * cj.sin(angle), 1), y)
+    assert findings(m.fit(seed=1))[Kind.UNFINISHED_SEARCH] == ("frequency",)
+    assert not m.mle().ok
+
+
+def test_exchangeable_peaks_take_every_order():
+    x, centres = np.linspace(0, 100, 400), (12, 47, 80)
+    y = sum(3 * np.exp(-((x - c) ** 2)) for c in centres) + np.random.default_rng(6).normal(0, 0.3, len(x))
+    m = cj.Model()
+    c, height = m.param("c", cj.Uniform(0, 100), shape=3), m.param("height", cj.HalfNormal(5), shape=3)
+    width = m.param("width", cj.LogNormal(0, 0.5), shape=3)
+    m.observe("y", cj.Normal((height * cj.exp(-(((x[:, None] - c) / width) ** 2))).sum(1), 0.3), y)
+    fit = m.fit(seed=1)
+    assert_healthy(fit)
+    assert_chances(fit["c"], [30, 60], [1 / 3, 2 / 3])
+    assert set(map(tuple, fit["c"].draws.argsort(2).reshape(-1, 3))) == set(itertools.permutations(range(3)))
+
+
+def signs():
+    """Each of five numbers is near 3 or -3, and its prior favours 3 by e to 1."""
+    m = cj.Model()
+    m.observe("y", cj.Normal(m.param("x", cj.Normal(2 / 3, 2), shape=5) ** 2, 0.3), np.full(5, 9.0))
+    return m
+
+
+def test_every_combination_of_signs_gets_its_mass():
+    fit = signs().fit(seed=1)
+    assert_healthy(fit)
+    assert_chances(fit["x"], [0], [special.expit(-1)])
+    assert len(np.unique(fit["x"].draws.reshape(-1, 5) > 0, axis=0)) >= 31
+
+
+def outlying_group(groups=30):
+    """The last group's rows are at 0 and 12, and its prior favours one side."""
+    generator = np.random.default_rng(7)
+    y = generator.normal(0, 8, (groups, 1)) + generator.normal(0, 0.2, (groups, 4))
+    y[-1] = 0, 0, 12, 12
+    m = cj.Model()
+    mean = m.param("mean", cj.Normal(0, 8), shape=groups)
+    m.observe("y", cj.StudentT(3, mean[:, None], 0.2), y)
+    m.derive("last", mean[-1])
+    return m
+
+
+def test_one_group_of_many_visits_both_its_modes():
+    points = np.linspace(-20, 30, 50_001)
+    logs = stats.norm.logpdf(points, 0, 8) + 2 * stats.t.logpdf([[0], [12]], 3, points, 0.2).sum(0)
+    fit = outlying_group().fit(seed=1)
+    assert_healthy(fit)
+    assert_chances(fit["last"], [6], [special.softmax(logs)[points < 6].sum()])
+
+
+def test_jumps_give_the_same_draws_however_the_chains_are_run(tmp_path):
+    m = outlying_group(10)
+    draws = m.fit(seed=1)["mean"].draws
+    saved = {"checkpoint": tmp_path / "chains"}
+    for options in ({"threads": 1}, {"mapper": map}, saved, saved):
+        assert np.array_equal(m.fit(seed=1, **options)["mean"].draws, draws), options
+
+
+def test_components_that_only_their_priors_tell_apart_keep_both_numberings():
+    generator = np.random.default_rng(8)
+    y = np.r_[generator.normal(-6, 1, 30), generator.normal(6, 1, 30)]
+    m = cj.Model()
+    means = m.param("first", cj.Normal(-1, 5)), m.param("second", cj.Normal(1, 5))
+    m.observe("y", cj.Mixture([0.5, 0.5], [cj.Normal(mean, 1) for mean in means]), y)
+    fit = m.fit(seed=1)
+    logs = stats.norm.logpdf([y[:30].mean(), y[30:].mean()], [[-1, 1], [1, -1]], np.sqrt(25 + 1 / 30)).sum(1)
+    assert_healthy(fit)
+    assert_chances(fit["first"], [0], special.softmax(logs)[:1])
+
+
+def assert_one_parameter(m, name, points, logs):
+    """The fit against a grid of log densities, at their quartiles."""
+    chances = np.cumsum(special.softmax(logs))
+    cuts = np.searchsorted(chances, [0.25, 0.75])
+    fit = m.fit(seed=1)
+    assert_healthy(fit)
+    assert_chances(fit[name], (points[cuts] + points[cuts + 1]) / 2, chances[cuts])
+
+
+def test_a_cycle_observed_one_row_at_a_time_is_searched():
+    generator = np.random.default_rng(9)
+    t = generator.uniform(0, 500, 16)
+    y = np.sin(1.9 * t) + generator.normal(0, 0.2, len(t))
+    m = cj.Model()
+    frequency = m.param("frequency", cj.Uniform(0, 3))
+    for at in range(len(t)):
+        m.observe(f"y{at}", cj.Normal(cj.sin(frequency * t[at]), 0.2), y[at])
+    points = np.linspace(0, 3, 200_001)
+    logs = stats.norm.logpdf(y, np.sin(np.outer(points, t)), 0.2).sum(1)
+    assert_one_parameter(m, "frequency", points, logs)
+    assert m.mle().objective == pytest.approx(logs.max(), abs=0.01)
+
+
+def test_a_cycle_written_as_a_recurrence_is_searched():
+    y = np.cos(2.1 * T) + np.random.default_rng(10).normal(0, 1, len(T))
+    m = cj.Model()
+    cosine = cj.cos(m.param("frequency", cj.Uniform(0, 3)))
+    _, wave = cj.scan(lambda x, _: ((2 * cosine * x[0] - x[1], x[0]), x[0]), (1.0, cosine), length=len(T))
+    m.observe("y", cj.Normal(wave, 1), y)
+    points = np.linspace(0, 3, 30_001)
+    logs = stats.norm.logpdf(y, np.cos(np.outer(points, T))).sum(1)
+    assert_one_parameter(m, "frequency", points, logs)
+    assert m.mle().objective == pytest.approx(logs.max(), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "peak",
+    [
+        lambda lib, gap, width: width**2 / (gap**2 + width**2),
+        lambda lib, gap, width: lib.maximum(0, 2 * width - lib.abs(gap)) / (2 * width),
+        lambda lib, gap, width: lib.exp(width - 100 * gap**2),
+    ],
+    ids=["Lorentzian", "tent", "log height"],
+)
+def test_a_narrow_peak_is_found_however_it_is_written(peak):
+    x = np.linspace(0, 100, 1000)
+    y = 5 * peak(np, x - 61.3, 0.1) + np.random.default_rng(11).normal(0, 1, len(x))
+    m = cj.Model()
+    gap, width = x - m.param("centre", cj.Uniform(0, 100)), m.param("width", cj.Uniform(0.05, 0.3))
+    m.observe("y", cj.Normal(m.param("height", cj.Normal(0, 5)) * peak(cj, gap, width), 1), y)
+    assert m.mle().objective >= stats.norm.logpdf(y, 5 * peak(np, x - 61.3, 0.1)).sum()
+    assert abs(m.fit(seed=1)["centre"].median() - 61.3) < 0.2
