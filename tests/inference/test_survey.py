@@ -57,7 +57,9 @@ def cycle_truth(y, sd=1.0):
     angles = 2 * np.pi * T / periods[:, None]
     design = np.stack([np.sin(angles), np.cos(angles)], 1) / sd
     gram, shift = design @ design.swapaxes(1, 2), design @ (y / sd)
-    fitted = [(np.linalg.solve(gram + k * np.eye(2), shift[..., None])[..., 0] * shift).sum(1) for k in (1, 0)]
+    fitted = [
+        (np.linalg.solve(gram + k * np.eye(2), shift[..., None])[..., 0] * shift).sum(1) for k in (1, 0)
+    ]
     null = stats.norm.logpdf(y, 0, sd).sum()
     logs = null + (fitted[0] - np.linalg.slogdet(gram + np.eye(2))[1]) / 2 + np.log(np.diff(edges) / 298)
     return periods, logs, null + fitted[1].max() / 2
@@ -107,7 +109,9 @@ def test_a_curve_that_reads_a_summed_unknown_is_searched():
     periods = 1 / np.linspace(1 / 2, 1 / 300, 40_000)
     waves = np.sin(2 * np.pi * (T - np.arange(2)[:, None, None]) / periods[:, None])
     precision = 1 + (waves**2).sum(2)
-    logs = special.logsumexp((waves @ y) ** 2 / precision / 2 - np.log(precision) / 2, 0) + 2 * np.log(periods)
+    logs = special.logsumexp((waves @ y) ** 2 / precision / 2 - np.log(precision) / 2, 0) + 2 * np.log(
+        periods
+    )
     fit = m.fit(seed=1)
     assert_healthy(fit)
     assert_period(fit, periods, logs, [3.097, 3.103])
@@ -241,3 +245,19 @@ def test_a_narrow_peak_is_found_however_it_is_written(peak):
     m.observe("y", cj.Normal(m.param("height", cj.Normal(0, 5)) * peak(cj, gap, width), 1), y)
     assert m.mle().objective >= stats.norm.logpdf(y, 5 * peak(np, x - 61.3, 0.1)).sum()
     assert abs(m.fit(seed=1)["centre"].median() - 61.3) < 0.2
+
+
+def test_factors_and_loadings_change_sign_together():
+    """The likelihood has no preferred sign, so given the rest the prior alone sets the odds of each."""
+    generator = np.random.default_rng(12)
+    y = generator.random((100, 12)) < special.expit(np.outer(generator.normal(size=100), np.full(12, 1.5)))
+    m = cj.Model()
+    factor, loading = (
+        m.param("factor", cj.Normal(0, 1), shape=100),
+        m.param("loading", cj.Normal(0.1, 2), shape=12),
+    )
+    m.observe("y", cj.Bernoulli(logit=factor[:, None] * loading), y)
+    m.derive("total", loading.sum())
+    fit = m.fit(seed=1)
+    assert_healthy(fit)
+    assert_chances(fit["total"], [0], [special.expit(-2 * 0.1 * np.abs(fit["total"].draws) / 4).mean()])

@@ -1,13 +1,19 @@
 """Displacements between modes, by which a chain proposes to jump after each draw.
 
-Either sign is as likely, so the plain Metropolis rule keeps the target whatever the displacements are.
+Either sign is as likely, so the plain Metropolis rule keeps the target whatever the displacements are. A
+move may instead reflect some coordinates about zero, which is its own inverse.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
+REFLECT = np.inf  # as the entries of a displacement
 _LEAST_MOVES = 8  # after each draw; few sets are each tried several times
+
+
+def jumped(points: np.ndarray, step: np.ndarray) -> np.ndarray:
+    return np.where(step == REFLECT, -points, points + step)
 
 
 class Jumps:

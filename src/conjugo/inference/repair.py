@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from conjugo.engines import Run
-from conjugo.engines.jumps import Jumps
+from conjugo.engines.jumps import Jumps, jumped
 from conjugo.errors import ConjugoError
 from conjugo.inference.options import Options
 from conjugo.inference.strategies import Strategy
@@ -171,8 +171,8 @@ class _Repair:
             return
         starts = np.repeat(self.latest.kept.positions[-1:, -1], self.options.chains, 0)
         for at, steps in enumerate(found.values()):
-            starts[at % 2 :: 2] += steps[0]
-        note = f"Other modes lay along {len(found)} of the coordinates, so the chains ran again with jumps."
+            starts[at % 2 :: 2] = jumped(starts[at % 2 :: 2], steps[0])
+        note = "The draws had other modes beside them, so the chains ran again with jumps."
         self._tried.discard(Remedy.JUMP)  # only new lines are ever found
         yield self._afresh(replace(strategy, jumps={**strategy.jumps, **found}), note, starts=starts)
 
@@ -237,7 +237,7 @@ class _Repair:
             Remedy.RESTART: self._restart,
             Remedy.JUMP: self._jump,
             Remedy.REFINE: self._refine,
-            Remedy.POPULATION: lambda: self._alternative(Remedy.POPULATION),
+            Remedy.OTHER_SAMPLER: lambda: self._alternative(Remedy.OTHER_SAMPLER),
             Remedy.OTHER_COORDINATES: lambda: self._alternative(Remedy.OTHER_COORDINATES),
             Remedy.RUN_LONGER: self._run_longer,
         }

@@ -19,6 +19,7 @@ from conjugo.inference.start_errors import failed_start, impossible_data
 from conjugo.inference.survey.discrete_starts import InfeasibleError, discrete_starts
 from conjugo.inference.survey.exploring import FEW_MODES, Survey, explore
 from conjugo.inference.survey.impropriety import improper_ray
+from conjugo.inference.survey.reflections import reflection_jumps
 from conjugo.inference.survey.rivals import rival_jumps, unreached, unvisited_mode
 from conjugo.inference.survey.search import unfinished_search
 from conjugo.inference.survey.tied_counts import tied_counts
@@ -78,6 +79,13 @@ def _unvisited(survey: Survey, draws: Array, known: Jumps) -> tuple[Finding, ...
     """A mode next to the draws that no jump leads to yet, or one of the survey's that no chain reached."""
     target, lines = survey.target, survey.lines
     written = target.plan.model.parameters
+    regular, reduced = survey.geometry.regular, target.unknowns.structure
+    if (
+        jumps := {}
+        if regular
+        else reflection_jumps(reduced, target.space, target.density.values, draws, known)
+    ):
+        return unvisited_mode(target.space, np.vstack(list(jumps.values())).any(0), written, jumps)
     if jumps := rival_jumps(lines, draws, known):
         return unvisited_mode(lines.space, np.isin(np.arange(draws.shape[2]), list(jumps)), written, jumps)
     modes, rows = survey.search.reliable if len(survey.modes) > 1 else [], draws.reshape(-1, draws.shape[2])
@@ -116,6 +124,9 @@ def _by_population(survey: Survey, options: Options, reason: str) -> Strategy:
         in_order = symmetry is None or symmetry.is_in_order(target.space.constrain(positions))
         return np.where(in_order, target.values(positions), -np.inf)
 
+    def by_chains() -> Iterator[Strategy]:
+        yield replace(_by_chains(survey, options), reason="proposals from a fitted mixture did not mix")
+
     return Strategy(
         target.plan,
         reason,
@@ -128,6 +139,7 @@ def _by_population(survey: Survey, options: Options, reason: str) -> Strategy:
         ),
         lambda run, _: _sample(survey, options, run),
         lambda run: run.gradient_evaluations * (target.without_gradient.work + 10 * cost.LEAPFROG),
+        alternatives={} if survey.geometry.discontinuous else {Remedy.OTHER_SAMPLER: by_chains},
     )
 
 
@@ -177,7 +189,7 @@ def _by_chains(survey: Survey, options: Options) -> Strategy:
 
     alternatives: Alternatives = {Remedy.OTHER_COORDINATES: partial(_other_coordinates, plan, options)}
     if _suits_population(survey):
-        alternatives[Remedy.POPULATION] = lambda: [_by_population(survey, options, "NUTS did not mix")]
+        alternatives[Remedy.OTHER_SAMPLER] = lambda: [_by_population(survey, options, "NUTS did not mix")]
     return Strategy(
         plan,
         _reason_for_chains(survey, options),
@@ -200,11 +212,8 @@ def _reason_for_chains(survey: Survey, options: Options) -> str:
     left = "one number is left" if size == 1 else f"{size:,} numbers are left"
     if survey.geometry.regular:
         return f"{left}, with one mode given the scales"
-    return (
-        f"{left}, and {survey.search.climbs} climbs found one mode of weight"
-        if len(survey.modes) == 1
-        else left
-    )
+    searched = len(survey.modes) == 1 and survey.search.climbs > 5
+    return f"{left}, and {survey.search.climbs} climbs found one mode of weight" if searched else left
 
 
 def _by_sweeps(survey: Survey, options: Options) -> Strategy:

@@ -13,7 +13,7 @@ class Remedy(Enum):
     RESTART = auto()  # chains that are stuck where there is no mass start among the others
     JUMP = auto()
     REFINE = auto()  # NUTS splits the steps that would diverge
-    POPULATION = auto()
+    OTHER_SAMPLER = auto()  # NUTS for proposals from a fitted mixture, or those for NUTS
     OTHER_COORDINATES = auto()
     RUN_LONGER = auto()
 
@@ -40,12 +40,12 @@ class Kind(Enum):
 
 
 _REMEDIES = {
-    Kind.DIVERGENCES: (Remedy.RESTART, Remedy.REFINE, Remedy.POPULATION, Remedy.OTHER_COORDINATES),
-    Kind.SEPARATE_CHAINS: (Remedy.RESTART, Remedy.POPULATION, Remedy.OTHER_COORDINATES, Remedy.RUN_LONGER),
-    Kind.HIGH_RHAT: (Remedy.POPULATION, Remedy.RUN_LONGER),
-    Kind.LOW_ESS: (Remedy.POPULATION, Remedy.RUN_LONGER),
+    Kind.DIVERGENCES: (Remedy.RESTART, Remedy.REFINE, Remedy.OTHER_SAMPLER, Remedy.OTHER_COORDINATES),
+    Kind.SEPARATE_CHAINS: (Remedy.RESTART, Remedy.OTHER_SAMPLER, Remedy.OTHER_COORDINATES, Remedy.RUN_LONGER),
+    Kind.HIGH_RHAT: (Remedy.OTHER_SAMPLER, Remedy.RUN_LONGER),
+    Kind.LOW_ESS: (Remedy.OTHER_SAMPLER, Remedy.RUN_LONGER),
     Kind.TRANSIENT: (Remedy.RUN_LONGER,),
-    Kind.UNVISITED_MODE: (Remedy.JUMP, Remedy.POPULATION),
+    Kind.UNVISITED_MODE: (Remedy.JUMP, Remedy.OTHER_SAMPLER),
 }
 
 

@@ -88,7 +88,9 @@ def _jump(count: Any, links: Any, real: Any, random: Any) -> None:
         sign = 1.0 if uniform(random) < 0.5 else -1.0
         copy(current, trial, at.POSITION + size)
         for entry in range(table[chosen], table[chosen + 1]):
-            trial[at.POSITION + int64(steps[2 * entry])] += sign * steps[2 * entry + 1]
+            place, step = at.POSITION + int64(steps[2 * entry]), steps[2 * entry + 1]
+            # Reflecting at every move would undo itself, so one sign leaves the point where it is.
+            trial[place] = sign * trial[place] if step == math.inf else trial[place] + sign * step
         _evaluate_point(count, links, trial)
         if math.log(uniform(random)) < trial[at.LOG_DENSITY] - current[at.LOG_DENSITY] < math.inf:
             copy(trial, current, at.POSITION + 2 * size)

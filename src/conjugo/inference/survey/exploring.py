@@ -13,7 +13,7 @@ from conjugo.codegen.program import Instance
 from conjugo.inference.discrete import Unknowns
 from conjugo.inference.survey.geometry import Geometry, geometry_of
 from conjugo.inference.survey.rivals import Lines
-from conjugo.inference.survey.search import FEW_DIMENSIONS, Search, find_modes
+from conjugo.inference.survey.search import FEW_DIMENSIONS, MOST_CLIMBED, Search, find_modes
 from conjugo.inference.survey.starts import Starts
 from conjugo.inference.survey.symmetry import (
     Slots,
@@ -161,7 +161,9 @@ class Survey:
         return np.array([mode.position - self.modes[0].position for mode in self.modes[1:FEW_MODES]])
 
     def chain_starts(self, count: int) -> Array:
-        if self.modes and (len(self.search.modes) > 1 or not self.geometry.regular):
+        """At the modes, unless so little was searched that R-hat needs scattered starts to show others."""
+        climbed = self.target.space.dimension <= MOST_CLIMBED or self.geometry.curves
+        if self.modes and (len(self.search.modes) > 1 if self.geometry.regular else climbed):
             return spread_over(self.modes, count)
         return self.starts.typical(count, self.target.density)
 

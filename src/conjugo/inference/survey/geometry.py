@@ -70,9 +70,18 @@ def _jumps(node: Expr) -> bool:
     return node.operation.compares or node.op == "floor"
 
 
+def _is_product(node: Expr) -> bool:
+    return node.operation.linear is Linear.EACH or node.op == "divide"
+
+
+def is_signed_product(node: Expr) -> bool:
+    """Whether this multiplies unknowns that can each be negative."""
+    return _is_product(node) and all(arg.variables and ir.bounds(arg).low < 0 for arg in node.args)
+
+
 def _is_regular(node: Expr) -> bool:
-    if node.operation.linear is Linear.EACH or node.op == "divide":
-        return not all(arg.variables and ir.bounds(arg).low < 0 for arg in node.args)
+    if _is_product(node):
+        return not is_signed_product(node)
     if node.op == "where":
         return not node.args[0].variables
     return (
