@@ -6,7 +6,7 @@ import lazy_loader
 
 from conjugo import backends
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 backends.loaders["partitioned"] = lambda: import_module("conjugo.cluster")
 

@@ -85,7 +85,7 @@ def _unvisited(survey: Survey, draws: Array, known: Jumps) -> tuple[Finding, ...
         if regular
         else reflection_jumps(reduced, target.space, target.density.values, draws, known)
     ):
-        return unvisited_mode(target.space, np.vstack(list(jumps.values())).any(0), written, jumps)
+        return unvisited_mode(target.space, np.vstack([*jumps.values()]).max(0) > 0, written, jumps)
     if jumps := rival_jumps(lines, draws, known):
         return unvisited_mode(lines.space, np.isin(np.arange(draws.shape[2]), list(jumps)), written, jumps)
     modes, rows = survey.search.reliable if len(survey.modes) > 1 else [], draws.reshape(-1, draws.shape[2])

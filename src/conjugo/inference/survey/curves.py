@@ -147,7 +147,7 @@ def _masks(curves: Sequence[Expr], symbol: Expr) -> Iterator[list[np.ndarray]]:
 
 
 def _with_whole_numbers_fixed(curves: Sequence[Expr]) -> Sequence[Expr]:
-    """Discrete unknowns take their values in turn, from the highest, which tends to give the finest detail."""
+    """Discrete unknowns take their values in turn, from the highest, which gives the finest detail."""
     fixed = {}
     for symbol in ir.leaves(curves).values():
         if symbol.op == "variable" and symbol.attr.integer:
