@@ -85,7 +85,10 @@ class Regression:
     def _maximum(self, fineness):
         """The profile likelihood at the middle of each first cell, then polished from its highest peaks."""
         edges = [_subdivide(axis, fineness * (2 if len(self.axes) == 1 else 1)) for axis in self.axes]
-        mesh = np.array(np.meshgrid(*[(one[1:] + one[:-1]) / 2 for one in edges], indexing="ij"))
+        middles = [(one[1:] + one[:-1]) / 2 for one in edges]
+        for middle, one in zip(middles, edges, strict=True):  # the maximum may lie on a bound
+            middle[[0, -1]] += 0.999 * (one[[0, -1]] - middle[[0, -1]])
+        mesh = np.array(np.meshgrid(*middles, indexing="ij"))
         points = mesh.reshape(len(edges), -1)
         heights = np.concatenate(list(self.map(self.rows.maximum, points))).reshape(mesh.shape[1:])
         if self.log_share:

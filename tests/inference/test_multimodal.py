@@ -1,4 +1,4 @@
-"""A slice of benchmarks/multimodal. The chance of any false alarm in this file is at most 0.001."""
+"""A slice of benchmarks/multimodal. The chance of any false alarm in this file is about 0.001."""
 
 import pytest
 
@@ -24,3 +24,8 @@ def test_every_mode_is_found_with_its_mass(seed):
     verdicts = examine(one, false_alarms=0.001 / len(SEEDS))
     assert len(verdicts) >= 2
     assert [str(verdict) for verdict in verdicts if verdict.outcome != "right"] == [], one.description
+
+
+def test_the_evidence_follows_a_repair_into_other_coordinates():
+    verdicts = examine(case(1134), ("fit", "evidence"), false_alarms=1e-4)
+    assert [verdict.outcome for verdict in verdicts] == ["right", "right"]

@@ -107,7 +107,8 @@ def _integrate(posterior: Posterior, method: str, generator: np.random.Generator
     if method == "bridge" or (method == "auto" and not _suits_quadrature(target)):
         found = by_bridge(posterior, plan, target, generator)
     else:
-        source = posterior if has_draws_of(posterior, plan) else fresh(plan, generator, 200)
+        # So short a run is never repaired, and so keeps the plan's coordinates.
+        source = posterior if has_draws_of(posterior, plan) else fresh(plan, generator, 100)
         draws = target.points(source.values(plan.reduced.parameters), source.sample.count, generator)
         found = by_quadrature(target, draws)
     if not target.search.unfinished:

@@ -41,6 +41,7 @@ def has_draws_of(posterior: Posterior, plan: Plan) -> bool:
 
 
 def fresh(plan: Plan, generator: np.random.Generator, draws: int = 1000) -> Posterior:
+    """Draws of what a plan leaves. The fit may find that another plan samples better, and return that."""
     options = Options(int(generator.integers(2**53)), draws, progress=False, target_accept=0.9)
     posterior = fit_plan(plan, options)
     if not posterior.sample.complete:
@@ -79,6 +80,8 @@ def _estimate(
     posterior: Posterior, target: EvidenceDensity, generator: np.random.Generator
 ) -> tuple[Evidence, bool]:
     """The estimate, and whether the draws were sound, so that more of them would improve it."""
+    if not has_draws_of(posterior, target.plan):
+        target = EvidenceDensity(posterior.plan, target.geometry, generator)
     values, chains = posterior.values(target.structure.parameters), posterior.sample.chains
     region = one_numbering(posterior.model, target.structure, values, chains) if target.smooth else None
     draws = _draws(target, *((dict(region.values), region.chains) if region else (values, chains)), generator)
