@@ -261,3 +261,19 @@ def test_factors_and_loadings_change_sign_together():
     fit = m.fit(seed=1)
     assert_healthy(fit)
     assert_chances(fit["total"], [0], [special.expit(-2 * 0.1 * np.abs(fit["total"].draws) / 4).mean()])
+
+
+def test_a_period_is_searched_beside_many_group_effects():
+    """The true period beats any other by some 70 in log likelihood."""
+    generator, t, group = np.random.default_rng(13), np.arange(400.0), np.arange(400) % 127
+    y = generator.poisson(
+        np.exp(generator.normal(1, 0.5, 127)[group] + 0.5 * np.sin(2 * np.pi * t / 8.4 + 1))
+    )
+    m = cj.Model()
+    angle = 2 * np.pi * t / m.param("period", cj.Uniform(2.5, 200))
+    wave = m.param("a", cj.Normal(0, 2)) * cj.sin(angle) + m.param("b", cj.Normal(0, 2)) * cj.cos(angle)
+    effects = m.param("effects", cj.Normal(1, m.param("sd", cj.HalfNormal(1))), shape=127)
+    m.observe("y", cj.Poisson(log_rate=wave + effects[group]), y)
+    fit = m.fit(seed=1)
+    assert_healthy(fit)
+    assert abs(fit["period"].mean() - 8.4) < 5 * fit["period"].sd() < 0.1

@@ -35,7 +35,7 @@ def ab(
         bool, typer.Option("--lower-is-better", help="As for errors or delays.")
     ] = False,
     prior: Annotated[
-        str | None, typer.Option(metavar="LAW", help="For each arm's rate, such as 'Beta(2, 40)'.")
+        str | None, typer.Option(metavar="PRIOR", help="For each arm's rate, such as 'Beta(2, 40)'.")
     ] = None,
     level: Level = 0.95,
     out: Out = None,

@@ -43,7 +43,7 @@ def fit(
     ] = None,
     link: Annotated[str | None, typer.Option(metavar="NAME", help="logit, probit or cloglog.")] = None,
     prior: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=LAW", help="Such as 'x=Normal(0, 1)'. Repeatable.")
+        list[str] | None, typer.Option(metavar="NAME=PRIOR", help="Such as 'x=Normal(0, 1)'. Repeatable.")
     ] = None,
     method: Method = "full",
     hyper: Hyper = None,
@@ -127,8 +127,8 @@ def _formula_settings(
     if formula is None or ("~" in data[1:] and "~" not in formula):
         raise ConjugoError('Give the data and then a formula, as in conjugo fit data.csv "y ~ x".')
     given: dict[str, str] = {}
-    for name, law in map(split_prior, priors):
-        if given.setdefault(name, law) != law:
+    for name, prior in map(split_prior, priors):
+        if given.setdefault(name, prior) != prior:
             raise ConjugoError(f"{name} is given two priors. Keep one.")
     return {"family": family or "normal", "priors": given, "link": link}
 

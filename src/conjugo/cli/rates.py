@@ -26,7 +26,7 @@ def rates(
     level: Level = 0.95,
     prior: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=LAW", help="For mean or spread, such as 'spread=HalfNormal(0.5)'."),
+        typer.Option(metavar="NAME=PRIOR", help="For mean or spread, such as 'spread=HalfNormal(0.5)'."),
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Makes the draws repeatable.")] = None,
     scheduler: Scheduler = None,

@@ -75,7 +75,7 @@ def _target_accept(chain: Chain, normal: bool, trace: Trace | None) -> float:
         return chain.settings.target_accept
     if chain.settings.method == "metropolis":  # 0.44 in one dimension, 0.234 in the limit
         return 0.234 + 0.206 / chain.dimension
-    if trace is not None and _walled(trace):  # a shorter step only takes longer to reach the wall
+    if trace is not None and _often_outside(trace):  # a shorter step only takes longer to reach the edge
         return 0.65
     if chain.settings.refine or (
         trace is not None and at.UNSTABLE in trace.stat("diverging")[TRUSTED_AFTER:]
@@ -95,12 +95,12 @@ def _is_settled(chain: Chain) -> bool:
 def _update_metric(chain: Chain, trace: Trace) -> float:
     """Fit the metric to a window, and give the largest factor by which it changed."""
     walking = chain.settings.method == "metropolis"
-    # Gradients say nothing of a wall, so where walls confine the chain only its draws give the scale.
-    walled = _walled(trace)
+    # Gradients say nothing of a hard edge, so where edges confine the chain only its draws give the scale.
+    confined = _often_outside(trace)
     try:
         with np.errstate(all="ignore"):
             metric, change = chain.metric.updated(
-                trace.positions, None if walking or walled else trace.gradients
+                trace.positions, None if walking or confined else trace.gradients
             )
     except np.linalg.LinAlgError:  # an improper target has sent the draws out of range
         return 1.0
@@ -112,7 +112,7 @@ def _update_metric(chain: Chain, trace: Trace) -> float:
     return change
 
 
-def _walled(trace: Trace) -> bool:
+def _often_outside(trace: Trace) -> bool:
     """Whether paths often left the support."""
     return bool(20 * np.count_nonzero(trace.stat("diverging") == at.OUTSIDE) > len(trace.stats))
 
@@ -121,8 +121,8 @@ def _default_steps(chain: Chain) -> int:
     if chain.settings.method == "metropolis":  # a random walk needs about 3 per dimension to forget its past
         return min(2 + 2 * chain.dimension, 200)
     steps = math.ceil(HMC_PATH / max(chain.real[at.STEP_SIZE], HMC_PATH / 1024))
-    # A path that meets a wall is rejected however short its steps, so the step size must set its length.
-    return 3 if chain.warmup_draws and _walled(chain.trace) else steps
+    # A path that meets an edge is rejected however short its steps, so the step size must set its length.
+    return 3 if chain.warmup_draws and _often_outside(chain.trace) else steps
 
 
 def _normal_step_size(chain: Chain) -> float:
@@ -155,8 +155,8 @@ def _open_window(chain: Chain, windows: list[int]) -> None:
     if chain.window > len(windows):
         return
     if chain.window < len(learning):
-        # Between walls a chain only diffuses, and needs longer to show how wide the target is.
-        slow = chain.settings.warmup is None and chain.warmup_draws and _walled(chain.trace)
+        # Between edges a chain only diffuses, and needs longer to show how wide the target is.
+        slow = chain.settings.warmup is None and chain.warmup_draws and _often_outside(chain.trace)
         length, crossings = (8 * learning[chain.window], 4) if slow else (learning[chain.window], 1)
     else:
         length, crossings = (last // 3, 2) if chain.window == len(learning) else (last - last // 3, 6)

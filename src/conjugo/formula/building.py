@@ -24,6 +24,7 @@ from conjugo.ir import Expr
 _MOST_CORRELATED = 30
 _FAR = 3.0  # standard deviations between a slope's mean and zero
 _ANY = (-math.inf, math.inf)
+_AT_THE_MEAN = ", at the mean of the predictors"
 
 
 class Builder:
@@ -151,9 +152,8 @@ class Builder:
         prior = given or (default if shift is None else Normal(shift - self.scales.centre, width))
         symbol = self.model.param("cutpoints", prior, dims="cutpoint", ordered=True)
         self._mark_top_level("cutpoints")
-        self.described["cutpoints"] = f"{given or default!r}, ordered" + ", at the mean of the predictors" * (
-            not given and shift is not None
-        )
+        where = "" if given or shift is None else _AT_THE_MEAN
+        self.described["cutpoints"] = f"{given or default!r}, ordered{where}"
         return symbol
 
     # Group terms
@@ -260,8 +260,8 @@ class Builder:
         prior = self._correlation_prior(list(pairs.values()), size)
         correlations = model.param(f"_cor({block}|{dimension})", prior)
         factor = sds[:, None] * ir.cholesky(correlations)
-        law = MultivariateNormal(np.zeros(size), chol=factor)
-        matrix = model.param(f"_effects({block}|{dimension})", law, dims=(dimension, size))
+        prior = MultivariateNormal(np.zeros(size), chol=factor)
+        matrix = model.param(f"_effects({block}|{dimension})", prior, dims=(dimension, size))
         effects = [matrix[:, at] for at in range(size)]
         reported = list(effects)
         if origin.any():
@@ -272,7 +272,7 @@ class Builder:
             correlations = ir.clip(moved @ ir.matrix_transpose(moved) / (lengths[:, None] * lengths), -1, 1)
         for (row, column), name in pairs.items():
             model.derive(name, correlations[row, column])
-            self.described[name] = repr(prior) + ", at the mean of the predictors" * bool(origin.any())
+            self.described[name] = repr(prior) + (_AT_THE_MEAN if origin.any() else "")
         for name, effect in zip(names, reported, strict=True):
             model.derive(name, effect)
         return effects

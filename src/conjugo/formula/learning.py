@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from conjugo.errors import ConjugoError
+from conjugo.errors import ConjugoError, listed
 from conjugo.formula.design import Column
 from conjugo.formula.encoder import FormulaEncoder
 from conjugo.formula.estimability import learn_aliases
@@ -28,10 +28,6 @@ _UNNAMED = re.compile(r"column \d+|Unnamed: \d+|\.\.\.\d+|__index_level_\d+__")
 FEW_VALUES = 12
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
-
-
 def start_encoder(formula: str, family: str, link: str | None, table: Table) -> FormulaEncoder:
     """An encoder that has learnt only the names of the columns, once every name is known to exist."""
     left, right = parse(formula, table.columns)
@@ -47,7 +43,7 @@ def start_encoder(formula: str, family: str, link: str | None, table: Table) -> 
     encoder.notes += table.notes
     if unnamed and any(node.kind == "." for node in right.walk()):
         encoder.notes.append(
-            f"The dot leaves out columns with no name, which often hold row numbers: {_listed(unnamed)}."
+            f"The dot leaves out columns with no name, which often hold row numbers: {listed(unnamed)}."
         )
     return encoder
 
@@ -82,7 +78,7 @@ def find_losses(encoder: FormulaEncoder, table: Table) -> tuple[Losses, np.ndarr
 def note_losses(encoder: FormulaEncoder, losses: Losses) -> None:
     if not losses.rows:
         raise ConjugoError("The data have no rows.")
-    causes = _listed([f"{name} ({count:,})" for name, count in losses.causes.items()])
+    causes = listed([f"{name} ({count:,})" for name, count in losses.causes.items()])
     if losses.dropped == losses.rows:
         raise ConjugoError(f"Every row lacks a predictor: {causes}. Remove a column that is mostly empty.")
     if losses.dropped:
@@ -181,12 +177,12 @@ def _redundancy(columns: list[Column], factor: Array, at: int, redundant: list[i
     if sources in ([], ["Intercept"]):
         problem = f"{name} is constant in the rows used, so it has no effect to estimate"
     else:
-        problem = f"{name} is collinear with {_listed(sources)}, so the data cannot tell their effects apart"
+        problem = f"{name} is collinear with {listed(sources)}, so the data cannot tell their effects apart"
     return ConjugoError(f"{problem}. Remove {term_name(columns[at].term)}, or give {name} a proper prior.")
 
 
 def dropped_note(encoder: FormulaEncoder) -> str:
-    names = _listed([encoder.all_columns[at].name for at in encoder.dropped])
+    names = listed([encoder.all_columns[at].name for at in encoder.dropped])
     return f"Dropped {names}: in these rows they add nothing to the other columns."
 
 
@@ -227,7 +223,7 @@ def coding_notes(encoder: FormulaEncoder, counts: dict[str, int]) -> list[str]:
     levels = encoder.variables.levels.get(encoder.parsed.response.text, [])
     if levels != list(range(len(levels))):
         if encoder.family.has_cutpoints:
-            notes.append(f"The categories of {name} are, in order: {_listed(list(map(str, levels)))}.")
+            notes.append(f"The categories of {name} are, in order: {listed(list(map(str, levels)))}.")
         else:
             notes.append(f"The model gives the chance that {name} is {levels[1]}, not {levels[0]}.")
     if count := counts["missing"]:

@@ -33,7 +33,7 @@ def learn_categories(node: Node, family: Family, variables: Variables, table: Ta
     if family.name == "bernoulli" and len(variables.levels[node.text]) > 2:
         variables.learn_levels(node, table)  # rows that were filtered to two of the declared levels
     levels = variables.levels[node.text]
-    shown = ", ".join(map(repr, levels[:6])) + ", ..." * (len(levels) > 6)
+    shown = ", ".join(map(repr, levels[:6])) + (", ..." if len(levels) > 6 else "")
     most = _MOST_CATEGORIES if family.has_cutpoints else 2
     if not 2 <= len(levels) <= most:
         raise ConjugoError(

@@ -58,7 +58,7 @@ FUNCTION_NAMES = (*_FUNCTIONS, *_TRANSFORMS, *_FACTORS, "offset")
 def rows_text(table: Table, wrong: np.ndarray) -> str:
     """Such as "line 17 of radon.csv (and 2 more)"."""
     more = int(wrong.sum()) - 1
-    return table.where(int(wrong.argmax())) + f" (and {more:,} more)" * (more > 0)
+    return table.where(int(wrong.argmax())) + (f" (and {more:,} more)" if more else "")
 
 
 def _literal(node: Node) -> Any:

@@ -257,4 +257,9 @@ def run_and_repair(strategy: Strategy, options: Options) -> Posterior:
         sample = work.best.posterior.sample
         notes = (*sample.notes, "Ctrl-C stopped the repair, so these are the draws from before it.")
         return Posterior(work.best.strategy.plan, replace(sample, notes=notes, interrupted=True))
-    return work.best.posterior
+    best, latest = work.best, work.latest
+    if best is latest or best.posterior.diagnostics.ok:
+        return best.posterior
+    # The advice must go beyond all that was tried, and not only beyond the attempt that is returned.
+    spacing, refined = max(best.spacing, latest.spacing), best.refined or latest.refined
+    return Posterior(best.strategy.plan, replace(best.posterior.sample, spacing=spacing, refined=refined))

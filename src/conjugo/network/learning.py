@@ -127,7 +127,7 @@ class IncompleteRows:
 
 
 @dataclass
-class Climb:
+class FittedTables:
     """One run of EM: where it ended, and the objective before each M step and at the end."""
 
     tables: Tables
@@ -143,7 +143,7 @@ def climb(
     priors: Tables | None,
     tolerance: float,
     max_iterations: int,
-) -> Climb:
+) -> FittedTables:
     """EM from some tables, for the likelihood or, with priors, the posterior density. Extends `trace`."""
     while True:
         counts, log_likelihood = rows.expect(tables)
@@ -157,7 +157,7 @@ def climb(
         moves = (abs(updated[name] - tables[name]).max(axis=-1) * _shares(counts[name]) for name in counts)
         converged = all(move.max() <= tolerance for move in moves)
         if (converged and len(trace) > 1) or len(trace) > max_iterations:
-            return Climb(tables, log_likelihood, trace, converged)
+            return FittedTables(tables, log_likelihood, trace, converged)
         tables = updated
 
 
@@ -225,7 +225,7 @@ class Problem:
 
     def maximise(
         self, prior: Any, first: Tables | None, starts: int, seed: Any, tolerance: float, max_iterations: int
-    ) -> Climb:
+    ) -> FittedTables:
         """The best of several runs of EM. The first starts near `first`, or else near the plain counts."""
         priors = None if prior is None else self.priors(prior)
         for name, concentration in (priors or {}).items():

@@ -40,7 +40,7 @@ class Sample:
     reason: str = ""  # for the choice of method
     from_point_estimate: bool = False
     refined: bool = False  # whether NUTS split its unstable steps
-    spacing: int = 1  # iterations for each draw
+    spacing: int = 1  # iterations for each draw, in the longest run that was tried
     interrupted: bool = False  # whether Ctrl-C stopped a repair
 
     @property
@@ -49,7 +49,7 @@ class Sample:
 
     @property
     def approximate(self) -> bool:
-        """Whether the draws come from a normal law that only resembles the posterior."""
+        """Whether the draws come from a normal distribution that only resembles the posterior."""
         return self.method == "laplace"
 
     @property

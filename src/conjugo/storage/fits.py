@@ -1,4 +1,4 @@
-"""What is kept of a fit: the model, a record of the plan, the exact laws, the draws and the verdict."""
+"""What is kept of a fit: the model, a record of the plan, the closed forms, the draws and the verdict."""
 
 import hashlib
 import json
@@ -117,15 +117,15 @@ def _describe(saved: Saved) -> tuple[Record, Array]:
     """The document, but for the places of the draws, and the numbers that it cites."""
     posterior, graph = saved.posterior, GraphWriter()
     model, sample = posterior.model, posterior.sample
-    laws = {name: posterior.marginal(name).exact for name in _computable(model)}
+    closed_forms = {name: posterior.marginal(name).exact for name in _computable(model)}
     document = {
         "written_by": __version__,
         "model": write_model(model, graph),
         "compact": write_compact(posterior.plan.compact, model, graph),
         "exact": {
-            name: write_distribution(law, graph, as_numbers=True)
-            for name, law in laws.items()
-            if law is not None
+            name: write_distribution(form, graph, as_numbers=True)
+            for name, form in closed_forms.items()
+            if form is not None
         },
         "nodes": graph.nodes,
         "plan": asdict(_plan_record(posterior)),
@@ -151,17 +151,17 @@ def _describe(saved: Saved) -> tuple[Record, Array]:
 def _read_structures(
     document: Record, numbers: NumberReader
 ) -> tuple[tuple[Structure, Structure], dict[Expr, Distribution | None]]:
-    """The model and its summary, and the exact law of each quantity."""
+    """The model and its summary, and the closed form of each quantity."""
     graph = GraphReader(document["nodes"], numbers)
     model = read_model(document["model"], graph)
     compact = read_compact(document["compact"], model, graph)
-    laws: dict[Expr, Distribution | None] = dict.fromkeys(model.quantities.values())
+    closed_forms: dict[Expr, Distribution | None] = dict.fromkeys(model.quantities.values())
     for name, record in document["exact"].items():
-        law, expr = read_distribution(record, graph, check=False), model.quantities[name]
-        fits = ir.broadcasts_to(law.batch_shape + law.event_shape, expr.shape)
-        require(fits and not law.variables, f"numbers that fit {name} in its exact law")
-        laws[expr] = law
-    return (model, compact), laws
+        form, expr = read_distribution(record, graph, check=False), model.quantities[name]
+        fits = ir.broadcasts_to(form.batch_shape + form.event_shape, expr.shape)
+        require(fits and not form.variables, f"numbers that fit {name} in its closed form")
+        closed_forms[expr] = form
+    return (model, compact), closed_forms
 
 
 def write_fit(
@@ -269,7 +269,7 @@ def read_fit(path: PathArgument) -> Saved:
     with netcdf.opening(path) as source:
         document = json.loads(source.own("document").tobytes())
         numbers = NumberReader(source.own("numbers").astype(float, copy=False).reshape(-1))
-        structures, laws = _read_structures(document, numbers)
+        structures, closed_forms = _read_structures(document, numbers)
         with np.errstate(all="ignore"):  # a family with the wrong arguments shows only in its density
             for term in structures[1].terms:
                 if not ir.is_absent(*term.inputs):
@@ -278,7 +278,7 @@ def read_fit(path: PathArgument) -> Saved:
         posterior = RestoredPosterior(
             structures,
             _read_plan(document["plan"], structures[0]),
-            laws,
+            closed_forms,
             sample,
             shown,
             [numbers.read(record) for record in document["sample"]["working"]],

@@ -55,7 +55,7 @@ class Warp:
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
-    """A normal or Student law of warped coordinates, with variance 1 except along the orthonormal `axes`."""
+    """A normal or Student t in warped coordinates, with variance 1 except along the orthonormal `axes`."""
 
     warp: Warp
     mean: Array
@@ -110,7 +110,7 @@ def _from_moments(warp: Warp, draws: Array) -> Iterator[Proposal]:
 
 
 def _from_gradients(warp: Warp, draws: Array, gradients: Array) -> Iterator[Proposal]:
-    """The normal law nearest in Fisher divergence, which is free of noise if the posterior is normal.
+    """The normal fit nearest in Fisher divergence, which is free of noise if the posterior is normal.
 
     Its covariance C solves C cov(gradient) C = cov(draws).
     """

@@ -104,7 +104,7 @@ def _estimate(
     problems += [f"{finding.text} Its mass is left out." for finding in missed]
     if error > _MEASURABLE:
         problems.append(
-            f"The posterior, in {target.dimension:,} dimensions, is too unlike any normal law for bridge "
+            f"The posterior, in {target.dimension:,} dimensions, is too far from normal for bridge "
             "sampling with so few draws. Fit with many more, or compare the models by fit.loo()."
         )
     measured = not missed and error <= _MEASURABLE and (verdict.ok or verdict.max_rhat <= _APART)

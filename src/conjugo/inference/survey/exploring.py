@@ -177,16 +177,15 @@ def has_few_unknowns(model: Structure) -> bool:
 def suited_to_curves(plan: Plan, geometry: Geometry) -> Plan:
     """The plan, made again if it would hinder the search of a curve's parameters.
 
-    They cannot be scanned in other coordinates. And integrating out a curve's amplitude can take a matrix
-    with a row and a column for each row of the data, at every evaluation.
+    They cannot be scanned in other coordinates, nor while effects follow them. And integrating out a curve's
+    amplitude can take a matrix with a row and a column for each row of the data, at every evaluation.
     """
     model, kept = plan.model, set[str]()
     if geometry.curves and has_few_unknowns(model):
         costs = [ir.operations([one.log_joint]) for one in (plan.reduced, plan.compact)]
         kept = set() if cost.integrating_pays(*costs) else set(model.parameters)
-    kept |= geometry.curve_parameters & {
-        name for step in plan.steps if not step.removes for name in step.names
-    }
+    if not all(step.removes for step in plan.steps):
+        kept |= geometry.curve_parameters
     # Group effects stay free to move, or they would make a funnel.
     top_level = [name for name in kept if not model.parameters[name].distribution.variables]
     return make_plan(model, keep=top_level, compact=plan.compact) if top_level else plan

@@ -59,20 +59,20 @@ def _choices(model: Structure) -> Iterator[tuple[int, frozenset[str], list[Seque
     """Each choice among components: their number, the variables in its weights, and what they each have."""
     terms: list[Parameter | Observation] = [*model.parameters.values(), *model.observations]
     for term in terms:
-        law = term.distribution
-        if isinstance(law, Mixture):
-            parts = law.arguments["components"]
+        family = term.distribution
+        if isinstance(family, Mixture):
+            parts = family.arguments["components"]
             yield (
                 len(parts),
-                law.terms["weights"].variables,
+                family.terms["weights"].variables,
                 list(zip(*(p.inputs for p in parts), strict=False)),
             )
-        elif isinstance(law, HiddenMarkov):
-            emission = law.arguments["emission"]
+        elif isinstance(family, HiddenMarkov):
+            emission = family.arguments["emission"]
             parts = emission if isinstance(emission, tuple) else ()
-            yield law.state_count, frozenset(), list(zip(*(part.inputs for part in parts), strict=False))
+            yield family.state_count, frozenset(), list(zip(*(part.inputs for part in parts), strict=False))
         elif isinstance(term, Parameter) and is_whole(term) and value_count(term.symbol) <= _MOST_COMPONENTS:
-            yield int(value_count(term.symbol)), law.variables, []
+            yield int(value_count(term.symbol)), family.variables, []
 
 
 def _counterparts(siblings: Sequence[Expr]) -> Iterator[tuple[str, ...]]:

@@ -54,11 +54,13 @@ class LikelihoodVariables:
     """The variables of a likelihood. Beside the deviations, they are free coordinates of other parameters.
 
     Those `given` stay, and come with their expression in the parameter. Those `shared` come with its name.
+    The effects follow every given one to first order, except those `ignored`.
     """
 
     deviations: dict[GroupEffects, Expr]
     given: dict[Expr, Expr]
     shared: dict[Expr, str]
+    ignored: frozenset[Expr]
 
 
 def _joined(parts: Sequence[Expr], axis: int = 0) -> Expr:
@@ -126,7 +128,8 @@ class CoordinateBuilder:
         if (local := fit.run()) is None:
             return False
         for symbol, value in self.variables.given.items():
-            self._place(local, symbol, value)
+            stays = ir.constant(local.point[self.likelihood.places[symbol]])
+            self._place(local, symbol, stays if symbol in self.variables.ignored else value)
         self._place_dense(local, *local.marginal())
         for at in range(len(self.batches)):
             self._place_batch(local, at)

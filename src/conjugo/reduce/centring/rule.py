@@ -80,9 +80,10 @@ def _likelihood(structure: Structure, deviations: Mapping[GroupEffects, Expr]) -
 
 
 def _inform(
-    structure: Structure, coordinates: EffectCoordinates, density: Expr, informed: dict[GroupEffects, Expr]
+    work: Reduction, coordinates: EffectCoordinates, density: Expr, informed: dict[GroupEffects, Expr]
 ) -> bool:
     """Fit the coordinates of the effects that have children, if that can be done."""
+    structure = work.structure
     others = [one for name, one in structure.parameters.items() if name in density.variables]
     if len(informed) > MOST_SETS or any(parameter.symbol.attr.integer for parameter in others):
         return False
@@ -94,9 +95,13 @@ def _inform(
         if one.name not in coordinates.free
     }
     shared = {symbol: one.name for symbol, one in pairs if symbol not in given}
+    # A kept parameter, such as a period, may be moved much further than a linear term could follow.
+    ignored = frozenset(symbol for symbol, one in pairs if one.name in work.keep)
     likelihood = Likelihood(space.log_density(density), list(informed.values()), space.free)
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-        builder = CoordinateBuilder(likelihood, LikelihoodVariables(informed, given, shared), coordinates)
+        builder = CoordinateBuilder(
+            likelihood, LikelihoodVariables(informed, given, shared, ignored), coordinates
+        )
         # Crossed effects that multiply each other trade off along a curve, which no quadratic follows.
         crossed = any(builder.are_crossed(*pair) for pair in set(multiplied(structure, informed)))
         return not crossed and builder.build()
@@ -166,7 +171,7 @@ def non_centre(work: Reduction) -> None:
         informed = {
             one: symbol for one, symbol in deviations.items() if symbol.variables <= density.variables
         }
-        if informed and not _inform(structure, coordinates, density, informed):
+        if informed and not _inform(work, coordinates, density, informed):
             rule = "left as written, as no quadratic describes its likelihood"
             work.apply(structure, [], {one.name: rule for one in informed})
             keep |= {one.name for one in informed}
