@@ -18,4 +18,8 @@ def test_default_settings_match_the_reference(shared, name):
 def test_the_model_as_written_matches_the_reference(shared, name):
     """Nothing then repairs a stray divergence, so only the answer is judged."""
     folder = shared / "posteriors" / name
-    assert_matches_reference(MODELS[name](Fields(folder)).fit(seed=1, reduce=False), folder)
+    # At the usual step size 1% of this model's draws diverge, and standard errors then mean nothing.
+    accept = 0.99 if name == "mcycle_gp-accel_gp" else None
+    fit = MODELS[name](Fields(folder)).fit(seed=1, reduce=False, target_accept=accept)
+    assert fit.diagnostics.divergences <= 20
+    assert_matches_reference(fit, folder)

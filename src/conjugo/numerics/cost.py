@@ -45,7 +45,7 @@ def integrating_pays(marginal: float, joint: float) -> bool:
 
 def search_budgets(work: float) -> tuple[float, float]:
     """What a search for modes spends to be thorough, and the most that it spends to finish at all."""
-    return max(MOMENT, 1000 * work), max(4 * FEW_SECONDS, 20_000 * work)
+    return max(MOMENT, 1000 * work), max(4 * FEW_SECONDS, 200_000 * work)
 
 
 def affordable_climbs(work: float) -> float:

@@ -223,11 +223,14 @@ class CurveSearch:
 
         if axis.lone_cover is not None:
             return axis.lone_cover
-        found = cover(mismatch, axis.knots, axis.masses, self._budget / (8 * axis.mismatch.work))
-        self.work += found.evaluations * axis.mismatch.work + cost.PYTHON_STEP
+        # The cover of a curve with one parameter is made once, and so may cost more.
+        lone = sum(symbol.size for symbol in axis.mismatch.symbols) == 1
+        share = 1.0 if lone else 1 / 8
+        found = cover(mismatch, axis.knots, axis.masses, share * self._budget / axis.mismatch.work)
+        self.work += min(found.evaluations * axis.mismatch.work, self._budget / 2) + cost.PYTHON_STEP
         if found.unresolved > UNRESOLVED:
             self.unresolved.add(axis.name)
-        if sum(symbol.size for symbol in axis.mismatch.symbols) == 1:
+        if lone:
             axis.lone_cover = found
         return found
 
