@@ -73,7 +73,8 @@ class Groups:
             integrals = np.maximum((likelihood - bend) @ prior.T, 1e-200)
             log_mass[i, j] += np.log(integrals).sum(axis=0).reshape(len(mu), len(tau)) + constant
             log_scales.append(log_mass[i, j].max())
-            weights = np.exp(np.maximum(log_mass[i, j].ravel() - log_scales[-1], -200))
+            logs = log_mass[i, j].ravel() - log_scales[-1]
+            weights = np.exp(np.maximum(logs, -200)) * (logs > -200)  # a floor would outweigh a tiny integral
             densities.append((likelihood + bend)[watched] * ((weights / integrals[watched]) @ prior))
         return log_mass, np.tensordot(special.softmax(log_scales), densities, 1)
 

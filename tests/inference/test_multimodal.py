@@ -29,3 +29,8 @@ def test_every_mode_is_found_with_its_mass(seed):
 def test_the_evidence_follows_a_repair_into_other_coordinates():
     verdicts = examine(case(1134), ("fit", "evidence"), false_alarms=1e-4)
     assert [verdict.outcome for verdict in verdicts] == ["right", "right"]
+
+
+def test_a_climb_into_overflowing_curvature_does_not_stop_the_search():
+    (verdict,) = examine(case(1363), ("mle",))
+    assert verdict.outcome == "right", verdict

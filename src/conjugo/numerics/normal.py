@@ -8,6 +8,7 @@ import numpy as np
 from conjugo.numerics.density import Density
 
 _PAIRS = 8
+_LARGEST_CURVATURE = 1e150  # the eigensolver overflows beyond it
 _LARGEST_VARIANCE = 0.1  # of log(target / proposal); over 80% of proposals are then accepted
 _FAR = 5.0  # standard deviations
 _LARGEST_EXCESS = 2.5  # in log density there; a Student t needs 45 degrees of freedom to pass
@@ -86,7 +87,10 @@ def fit_normal(
         if not np.isfinite(values.sum() + forces.sum()):
             return None
         hessian = forces[: len(mode)] - forces[len(mode) : -1]
-        curvatures, axes = np.linalg.eigh((hessian + hessian.T) / (4 * step))
+        hessian = (hessian + hessian.T) / (4 * step)
+        if not np.abs(hessian).max() < _LARGEST_CURVATURE:
+            return None
+        curvatures, axes = np.linalg.eigh(hessian)
         if curvatures[-1] <= 0:
             return None
         resolved = np.maximum(np.abs(curvatures), 1e-8 * curvatures[-1])
