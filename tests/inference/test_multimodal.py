@@ -34,3 +34,14 @@ def test_the_evidence_follows_a_repair_into_other_coordinates():
 def test_a_climb_into_overflowing_curvature_does_not_stop_the_search():
     (verdict,) = examine(case(1363), ("mle",))
     assert verdict.outcome == "right", verdict
+
+
+def test_the_higher_side_of_a_row_is_found_for_a_break_point():
+    (verdict,) = examine(case(2220), ("mle",))
+    assert verdict.outcome == "right", verdict
+
+
+def test_part_of_a_winding_ridge_is_not_taken_for_the_whole():
+    one = case(2185)
+    (verdict,) = examine(one, ("fit",), false_alarms=1e-4)
+    assert verdict.outcome == "right" or (not verdict.ok and "frequency" in " ".join(verdict.problems))

@@ -31,6 +31,7 @@ _AIM = 5 * ESS_LIMIT  # effective draws, at which R-hat seldom fails by chance
 _ENOUGH = 0.25  # effective draws per draw
 _LEAST_GAIN = 1.2
 _NEGLIGIBLE = 30.0  # in log mass
+_MISSED = 0.05  # of the draws; by chance it is 2 / draws for each coordinate
 _PILOT = 4  # times shorter than a full run
 
 
@@ -98,6 +99,13 @@ class _Attempt:
         kinds = (Kind.UNVISITED_MODE, Kind.SEPARATE_CHAINS, Kind.TRANSIENT)
         ok = self.posterior.diagnostics.ok
         return not ok, *map(self.has, kinds), self.divergent_share, -np.nan_to_num(self.effective_draws)
+
+
+def _misses(run: Run, earlier: Run) -> bool:
+    """Whether many earlier draws lie beyond all of a run's, though their density is as high."""
+    low, high = run.positions.min((0, 1)), run.positions.max((0, 1))
+    beyond = ((earlier.positions < low) | (earlier.positions > high)).any(2)
+    return bool((beyond & (earlier.stats["lp"] > np.quantile(run.stats["lp"], 0.1))).mean() > _MISSED)
 
 
 def _start(strategy: Strategy, draws: int, seed: np.random.SeedSequence, **settings: object) -> Run:
@@ -195,7 +203,8 @@ class _Repair:
                 continue
             if self._paid(strategy, pilot).stats["diverging"].mean() <= share / 2:
                 attempt = self._continued(_Attempt(strategy, pilot, draws), 1)
-                if attempt.faults < self.latest.faults:
+                narrower = remedy is Remedy.OTHER_SAMPLER and _misses(attempt.kept, self.latest.kept)
+                if attempt.faults < self.latest.faults and not narrower:
                     yield attempt
 
     def _run_longer(self) -> Iterator[_Attempt]:
@@ -244,8 +253,10 @@ class _Repair:
         while (remedy := self._next_remedy()) is not None:
             self._tried.add(remedy)
             if (attempt := next(attempts[remedy](), None)) is not None:
+                # A run that passed by luck gives way to its own continuation, whatever that shows.
+                superseded = self.best is self.latest and self.best.posterior.diagnostics.ok
                 self.latest = attempt
-                self.best = min(attempt, self.best, key=lambda one: one.faults)
+                self.best = attempt if superseded else min(attempt, self.best, key=lambda one: one.faults)
 
 
 def run_and_repair(strategy: Strategy, options: Options) -> Posterior:

@@ -27,6 +27,7 @@ _NEW_SHARE = 0.05  # of the weight; a round that finds less is the last
 _RIVAL = 5.0  # how far a mode may lie below the best and still have its neighbours searched
 _OUTSIDE = 4.0  # standard deviations
 _SECTIONS, _CLIMBED_SECTIONS = 48, 6
+_NEARBY = (-2, -1, -0.5, 0.5, 1, 2)  # standard deviations
 _MOST_MODES = 80
 _QUIETER = 6.0  # in the logarithm of a scale
 _NOISE_STEPS = np.linspace(-2 * _QUIETER, 2 * _QUIETER, 25)
@@ -80,6 +81,14 @@ def _close_fits(climber: Climber, starts: Starts) -> None:
             # A climb from so far out could step over the peak that suits this fit.
             line = climber.ascend(start, held, 0.01).position + np.outer(_NOISE_STEPS, held)
             climber.climb(line[climber.density.values(line).argmax()])
+
+
+def _climb_nearby(climber: Climber, scanned: np.ndarray) -> None:
+    """A break point has a maximum between each two rows, so the top of one hill may have several."""
+    best = max(climber.modes, key=lambda mode: mode.height)
+    if best.normal is not None and len(scanned) <= FEW_DIMENSIONS:
+        for row, distance in itertools.product(best.normal.root[scanned], _NEARBY):
+            climber.climb(best.position + distance * best.normal.root @ row / np.linalg.norm(row))
 
 
 def _improve_elements(climber: Climber, space: Space) -> None:
@@ -209,6 +218,8 @@ def find_modes(
         finished = _Rounds(climber, starts, curves, score, renumberings).run(batch)
     if curves.axes and climber.modes and size <= FEW_DIMENSIONS:
         sections = _sections(climber, curves, max(climber.modes, key=score).position, by_height)
+    if by_height and curves.axes and climber.modes:
+        _climb_nearby(climber, curves.held)
     if by_height and not geometry.regular:
         _improve_elements(climber, starts.space)
     # Where the density runs into a funnel from the priors' centre, a rounded mode elsewhere proves nothing.
