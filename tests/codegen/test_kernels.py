@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from conjugo.codegen.kernels.routines import routine_address
 from conjugo.native import load_library
+from conjugo.native.routines import routine_address
 
 SIZES = [1, 2, 3, 4, 5, 9, 17, 40]
 GUARD = 12345.0

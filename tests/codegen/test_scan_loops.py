@@ -5,7 +5,7 @@ from scipy.signal import lfilter
 import conjugo as cj
 from conjugo import ir, native
 from conjugo.codegen import Program, compile_density
-from conjugo.codegen.kernels import routines
+from conjugo.native import routines
 from support.recurrences import CASES, Problem
 
 

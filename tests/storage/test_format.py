@@ -132,7 +132,7 @@ def test_every_family_can_be_stored():
 
 
 def test_every_operation_is_in_a_version_1_file():
-    assert ir.OPERATIONS.keys() - {"data"} <= {
+    assert {name for name, one in ir.OPERATIONS.items() if one.storable} - {"data"} <= {
         node.op for node in ir.walk([cj.load(FOLDER / "operations.nc").plan.model.derived["all"]])
     }
 

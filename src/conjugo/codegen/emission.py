@@ -28,7 +28,8 @@ def _emit_step(frame: Frame, step: Expr, inputs: Value) -> None:
         case "concatenate":
             frame.write(frame.buffer(step), step.args)
         case "kernel":
-            module, name, numbers = step.attr
+            module, name, numbers, room = step.attr
+            frame.place(step, memory.scratch(step.size + room))
             function = memory.address(native.load_library(module).address(name))
             buffers = [frame.buffer(value) for value in (step, *step.args)]
             frame.builder.call(function, [*buffers, *map(memory.size, numbers)], "double")

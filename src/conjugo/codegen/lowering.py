@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from conjugo import ir
-from conjugo.codegen.kernels.routines import routine_address
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr, Shape, flat
+from conjugo.native.routines import routine_address
 
 _KERNELS = "conjugo.codegen.kernels.linear_algebra"
 _MOST_ELEMENTS = 2**31 - 64  # positions are 32-bit
@@ -25,6 +25,7 @@ class Lowering:
         self._whole = {symbol.attr.name for symbol in inputs if symbol.attr.integer}
         self._stretches: dict[tuple[Shape, Shape], Expr] = {}
         self.largest_routine = 0  # the operations in the largest call to BLAS or LAPACK
+        self.kernel_work = 0  # those in kernels that do more than one for each element
 
     def lower(self, outputs: Sequence[Expr]) -> list[Expr]:
         order = ir.walk(outputs, stop=lambda expr: ir.is_fixed(expr) or expr in self._flat)
@@ -48,7 +49,10 @@ class Lowering:
         empty = expr.operation.empty
         if not expr.size or (empty is not None and not all(arg.size for arg in expr.args)):
             return ir.constant(empty or 0)
-        return expr.operation.lower(self, expr)
+        lowered = expr.operation.lower(self, expr)
+        if lowered.op == "kernel" and expr.operation.cost(expr) > 1:
+            self.kernel_work += expr.size * expr.operation.cost(expr)
+        return lowered
 
     def flat(self, expr: Expr) -> Expr:
         return self._flat[expr]

@@ -78,8 +78,9 @@ class Program:
             flat.stored(value, like.size) for value, like in zip(values, outputs, strict=True) if like.size
         ]
         self.source, self.layout = emit_function(scalar, buffers)
-        self.work = sum(value.size for value in ir.walk([scalar, *buffers]))  # roughly, operations in a call
-        self.code = _compiled(self.source, calls * self.work < _WORK_WORTH_WAITING_FOR)
+        elements = sum(value.size for value in ir.walk([scalar, *buffers]))
+        self.work = elements + lowering.kernel_work  # roughly, operations in a call
+        self.code = _compiled(self.source, calls * elements < _WORK_WORTH_WAITING_FOR)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process compiles it for its own processor."""

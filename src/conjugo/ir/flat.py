@@ -129,6 +129,11 @@ def scatter_add(values: Expr, positions: Expr, count: int, size: int) -> Expr:
     return node("scatter_add", [filled(values, count), positions], None, (size,))
 
 
-def kernel(module: str, name: str, buffers: Sequence[Expr], numbers: Sequence[int], size: int) -> Expr:
-    """The result of a precompiled kernel, called as name(result, *buffers, *numbers)."""
-    return node("kernel", buffers, (module, name, tuple(map(int, numbers))), shape_of(size))
+def kernel(
+    module: str, name: str, buffers: Sequence[Expr], numbers: Sequence[int], size: int, room: int = 0
+) -> Expr:
+    """The result of a precompiled kernel, called as name(result, *buffers, *numbers).
+
+    It may use `room` more elements after its result.
+    """
+    return node("kernel", buffers, (module, name, tuple(map(int, numbers)), room), shape_of(size))

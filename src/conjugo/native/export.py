@@ -14,6 +14,7 @@ import llvmlite.binding as llvm
 import numba
 from llvmlite import ir
 from numba import extending, types
+from numba.core import cgutils
 
 from conjugo.native.machine import compile_object
 
@@ -97,6 +98,16 @@ def pointer_at(_context: Any, address: Any, element: Any) -> Any:
         return builder.inttoptr(values[0], context.get_value_type(pointer))
 
     return pointer(types.int64, element), generate
+
+
+@intrinsic
+def reference(_context: Any, value: Any, kind: Any) -> Any:
+    """A pointer to a copy of `value`, as `kind`, on the caller's stack: Fortran takes everything this way."""
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return cgutils.alloca_once_value(builder, context.cast(builder, values[0], value, kind.instance_type))
+
+    return types.CPointer(kind.instance_type)(value, kind), generate
 
 
 @intrinsic

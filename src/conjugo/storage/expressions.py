@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from conjugo import ir
+from conjugo.errors import ConjugoError
 from conjugo.ir import Expr, Recurrence
 from conjugo.ir.expr import Absent
 from conjugo.ir.loops import reclose
@@ -44,6 +45,11 @@ class GraphWriter:
 
     def _record(self, expr: Expr) -> Record:
         attr = expr.attr
+        if not expr.operation.storable:
+            raise ConjugoError(
+                "An expression that holds a sparse factorisation cannot be saved. Give the distribution to "
+                "m.param or m.observe, in place of adding its log_probability."
+            )
         match expr.op:
             case "constant":
                 return {"op": "constant", **self.numbers.add(attr.values)}

@@ -30,6 +30,9 @@ def _attribute(stored: Any, kind: Any) -> Any:
 
 
 def read_node(op: str, attribute: Any, args: Sequence[Expr]) -> Expr:
-    require(op in ir.OPERATIONS and args, f"a known operation with arguments, not {op!r}")
+    require(
+        op in ir.OPERATIONS and ir.OPERATIONS[op].storable and args,
+        f"a known operation with arguments, not {op!r}",
+    )
     operation = ir.OPERATIONS[op]
     return operation.build(_attribute(attribute, operation.attribute), *args)

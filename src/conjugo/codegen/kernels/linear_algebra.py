@@ -8,27 +8,13 @@ import math
 from typing import Any
 
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from conjugo.native.export import call_pointer, export, kernel, shifted
+from conjugo.native.export import call_pointer, export, kernel, reference, shifted
 
 _POINTER = "float64*"
 # Rows at least this long are worth a vector loop.
 _WIDE = 4
 _N, _T, _U, _R = (ord(letter) for letter in "NTUR")
-
-
-def _on_stack(_context: Any, value: Any, kind: Any) -> Any:
-    """A pointer to a copy of `value`, as `kind`, on the caller's stack: Fortran takes everything this way."""
-
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        return cgutils.alloca_once_value(builder, context.cast(builder, values[0], value, kind.instance_type))
-
-    return types.CPointer(kind.instance_type)(value, kind), generate
-
-
-_reference: Any = intrinsic(_on_stack)
 
 
 @kernel
@@ -126,13 +112,13 @@ def matmul(
             _multiply(product, left, right, rows, inner, columns, transpose_a, transpose_b)
             continue
         m, n, k = (
-            _reference(columns, types.int32),
-            _reference(rows, types.int32),
-            _reference(inner, types.int32),
+            reference(columns, types.int32),
+            reference(rows, types.int32),
+            reference(inner, types.int32),
         )
-        flip_right = _reference(_T if transpose_b else _N, types.int8)
-        flip_left = _reference(_T if transpose_a else _N, types.int8)
-        one, zero = _reference(1.0, types.float64), _reference(0.0, types.float64)
+        flip_right = reference(_T if transpose_b else _N, types.int8)
+        flip_left = reference(_T if transpose_a else _N, types.int8)
+        one, zero = reference(1.0, types.float64), reference(0.0, types.float64)
         step_right, step_left = k if transpose_b else m, n if transpose_a else k
         call_pointer(
             routine,
@@ -161,10 +147,10 @@ def cholesky(out: Any, a: Any, batch: int, size: int, routine: int) -> float:
         for i in range(size):
             for j in range(size):
                 lower[i * size + j] = matrix[i * size + j] if j <= i else 0.0
-        failure = _reference(0, types.int32)
+        failure = reference(0, types.int32)
         if routine:
-            n = _reference(size, types.int32)
-            call_pointer(routine, (_reference(_U, types.int8), n, lower, n, failure))
+            n = reference(size, types.int32)
+            call_pointer(routine, (reference(_U, types.int8), n, lower, n, failure))
         else:
             _factorise(lower, size)
         # Any entry that is not finite reaches the diagonal of its row.
@@ -211,11 +197,11 @@ def solve_triangular(
     for item in range(batch if size * columns else 0):
         x, factor = shifted(out, item * size * columns), shifted(lower, item * size * size)
         if routine and columns > 1:
-            m, n = _reference(columns, types.int32), _reference(size, types.int32)
-            side, half = _reference(_R, types.int8), _reference(_U, types.int8)
-            flip, unit = _reference(_T if transpose else _N, types.int8), _reference(_N, types.int8)
+            m, n = reference(columns, types.int32), reference(size, types.int32)
+            side, half = reference(_R, types.int8), reference(_U, types.int8)
+            flip, unit = reference(_T if transpose else _N, types.int8), reference(_N, types.int8)
             call_pointer(
-                routine, (side, half, flip, unit, m, n, _reference(1.0, types.float64), factor, n, x, m)
+                routine, (side, half, flip, unit, m, n, reference(1.0, types.float64), factor, n, x, m)
             )
         elif columns == 1:
             _substitute_vector(x, factor, size, transpose)
