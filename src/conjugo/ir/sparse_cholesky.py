@@ -11,7 +11,7 @@ from conjugo.ir.elementwise import log
 from conjugo.ir.expr import Expr, as_expr, constant, variable
 from conjugo.ir.indexing import scatter_add
 from conjugo.ir.native_operations import native_operation
-from conjugo.ir.operation import Linear
+from conjugo.ir.operation import Linear, Operation
 from conjugo.ir.rewriting import replace
 from conjugo.ir.sparsity import Sparsity
 
@@ -40,7 +40,7 @@ FACTOR = _operation(
     derivative=lambda factor, _, adjoint: ADJOINT.build(factor.attr, factor, adjoint),
     cost=lambda expr: 5 + int(expr.attr.work / expr.size),
 )
-ADJOINT = _operation(
+ADJOINT: Operation = _operation(
     "sparse_cholesky_adjoint",
     size=lambda sparsity: len(sparsity.rows),
     derivative=_no_derivative,
