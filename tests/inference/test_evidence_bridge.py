@@ -10,7 +10,7 @@ from scipy import special, stats
 import conjugo as cj
 from conjugo.inference.evidence.bridge import bridge
 from conjugo.inference.evidence.target import EvidenceDensity
-from conjugo.inference.survey.geometry import geometry_of
+from conjugo.reduce.geometry import geometry_of
 
 
 def assert_calibrated(scores):

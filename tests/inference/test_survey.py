@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 import conjugo as cj
-from conjugo.inference.survey.geometry import geometry_of
+from conjugo.reduce.geometry import geometry_of
 from conjugo.results.findings import Kind
 from support.checks import assert_chances, assert_healthy, findings
 

@@ -12,11 +12,11 @@ from conjugo.cluster.density.share import CompiledTerms
 from conjugo.cluster.density.team import WorkerTeam
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.search import Maximum, Objective
-from conjugo.inference.survey.geometry import Geometry
 from conjugo.ir import Array
 from conjugo.model import Structure
 from conjugo.numerics.hessian import LARGEST_BORDER
 from conjugo.numerics.optimiser import Hessian, Optimum, Pattern, maximise, maximise_rest
+from conjugo.reduce.geometry import Geometry
 
 _BATCH = 64  # points in one round trip
 _LARGEST_BLOCK = 8

@@ -21,13 +21,13 @@ from conjugo.inference.repair import run_and_repair
 from conjugo.inference.runs import engine_settings, sample_of
 from conjugo.inference.start_errors import start_error
 from conjugo.inference.strategies import Strategy
-from conjugo.inference.survey.geometry import geometry_of
 from conjugo.inference.survey.impropriety import improper_ray
 from conjugo.model import Structure
 from conjugo.numerics import cost
 from conjugo.numerics.normal import NormalFit
 from conjugo.numerics.optimiser import Optimum
 from conjugo.reduce import Plan
+from conjugo.reduce.geometry import geometry_of
 from conjugo.results import Posterior, Sample
 from conjugo.results.findings import Finding, Kind, Remedy
 

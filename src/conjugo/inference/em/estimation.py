@@ -32,11 +32,11 @@ from conjugo.inference.estimates.search import Maximum, find_maximum
 from conjugo.inference.estimates.support import without_gaps
 from conjugo.inference.estimates.unpooling import unpooled
 from conjugo.inference.options import entropy_of
-from conjugo.inference.survey.geometry import is_mixture
 from conjugo.inference.survey.starts import Starts
 from conjugo.ir import Array
 from conjugo.model import Structure
 from conjugo.reduce.discrete.positions import as_written
+from conjugo.reduce.geometry import is_mixture
 
 _SAME_HEIGHT = 1e-6
 _TRIES = 100

@@ -11,11 +11,11 @@ from conjugo.inference.em.steps import EMStep
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.search import Maximum, Objective
 from conjugo.inference.estimates.singular import Covariances
-from conjugo.inference.survey.geometry import Geometry
 from conjugo.ir import Array
 from conjugo.model import Structure
 from conjugo.numerics.density import Density
 from conjugo.reduce import Plan
+from conjugo.reduce.geometry import Geometry
 
 _COLLAPSE = 25.0  # a logarithm that has gone this far, and still gains, is not coming back
 _SPIKE_SLOPE = 0.4  # one row that is fitted exactly gives 0.5; a probability nearing 0 gives nothing

@@ -10,8 +10,8 @@ from conjugo import ir
 from conjugo.errors import listed
 from conjugo.inference.estimates.delta_method import DeltaMethod
 from conjugo.inference.estimates.hierarchy import governing
-from conjugo.inference.survey.geometry import is_mixture
 from conjugo.model import Structure
+from conjugo.reduce.geometry import is_mixture
 
 
 def as_reported(model: Structure, names: Collection[str]) -> list[str]:

@@ -24,12 +24,12 @@ from conjugo.inference.estimates.singular import Covariances
 from conjugo.inference.estimates.support import without_gaps
 from conjugo.inference.fitting import fit_plan
 from conjugo.inference.options import Options, check_count
-from conjugo.inference.survey.geometry import is_mixture
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
 from conjugo.numerics.optimiser import Function
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole
+from conjugo.reduce.geometry import is_mixture
 from conjugo.reduce.plan import Substitution
 from conjugo.results import Posterior, Sample
 

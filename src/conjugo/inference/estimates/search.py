@@ -14,7 +14,6 @@ from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.singular import CollapseError, Covariances
 from conjugo.inference.estimates.smoothing import climb_softened, constraints, kinks
 from conjugo.inference.start_errors import start_error
-from conjugo.inference.survey.geometry import Geometry, geometry_of, is_mixture
 from conjugo.inference.survey.search import Search, find_modes
 from conjugo.inference.survey.starts import Starts
 from conjugo.ir import Array, Expr
@@ -25,6 +24,7 @@ from conjugo.numerics.density import Density
 from conjugo.numerics.hessian import Curvature, with_gradient
 from conjugo.numerics.optimiser import Function, Hessian, Optimum, Spread, maximise
 from conjugo.numerics.targets import PythonTarget
+from conjugo.reduce.geometry import Geometry, geometry_of, is_mixture
 
 _MOST_DIFFERENCED = 60  # dimensions; beyond this, exact second derivatives are quicker
 _MOST_DENSE = 300

@@ -8,10 +8,10 @@ from conjugo import ir
 from conjugo.distributions import CorrelationMatrix, CovarianceMatrix
 from conjugo.distributions.vectors import Elliptical
 from conjugo.inference.estimates.coordinates import Coordinates
-from conjugo.inference.survey.geometry import distributions_within
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
 from conjugo.numerics.optimiser import Function
+from conjugo.reduce.geometry import distributions_within
 
 _SINGULAR = 1e-10  # 1 - r^2 of a column on those before it; beyond this, rounding makes false maxima
 

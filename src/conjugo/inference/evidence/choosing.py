@@ -16,11 +16,11 @@ from conjugo.inference.evidence.sampling import by_bridge, fresh, has_draws_of
 from conjugo.inference.evidence.target import EvidenceDensity
 from conjugo.inference.options import entropy_of
 from conjugo.inference.survey.exploring import has_few_unknowns, suited_to_curves
-from conjugo.inference.survey.geometry import Geometry, geometry_of
 from conjugo.inference.survey.search import unfinished_search
 from conjugo.model.partitioned import has_absent_rows, require_rows
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole
+from conjugo.reduce.geometry import Geometry, geometry_of
 from conjugo.results import Posterior
 
 _STREAM = 5  # a fit with the same seed must not share its random numbers

@@ -8,13 +8,13 @@ import numpy as np
 from conjugo import ir
 from conjugo.codegen import Program, compile_density
 from conjugo.inference.discrete import Unknowns
-from conjugo.inference.survey.geometry import Geometry
 from conjugo.inference.survey.search import Search, find_modes
 from conjugo.inference.survey.starts import Starts
 from conjugo.ir import Array
 from conjugo.numerics import cost
 from conjugo.numerics.density import Density
 from conjugo.reduce import Plan
+from conjugo.reduce.geometry import Geometry
 
 
 class EvidenceDensity:

@@ -16,13 +16,13 @@ import numpy as np
 from conjugo import ir
 from conjugo.codegen import Program
 from conjugo.errors import ConjugoError
-from conjugo.inference.survey.geometry import Geometry
 from conjugo.ir import Array, Expr
 from conjugo.model import Space, Structure
 from conjugo.numerics import cost
 from conjugo.numerics.dependence import single_tags, span_of
 from conjugo.numerics.modes import NEGLIGIBLE, Climber, Mode
 from conjugo.numerics.scans import UNRESOLVED, Cover, cover, peaks
+from conjugo.reduce.geometry import Geometry
 
 Values = dict[str, Array]
 

@@ -11,7 +11,6 @@ from conjugo import ir
 from conjugo.codegen import Program, compile_density
 from conjugo.codegen.program import Instance
 from conjugo.inference.discrete import Unknowns
-from conjugo.inference.survey.geometry import Geometry, geometry_of
 from conjugo.inference.survey.rivals import Lines
 from conjugo.inference.survey.search import FEW_DIMENSIONS, MOST_CLIMBED, Search, find_modes
 from conjugo.inference.survey.starts import Starts
@@ -30,6 +29,7 @@ from conjugo.numerics.density import LARGEST_DENSE, Density
 from conjugo.numerics.lattice import lattice_modes
 from conjugo.numerics.modes import Mode, of_weight, spread_over
 from conjugo.reduce import Plan, make_plan
+from conjugo.reduce.geometry import Geometry, geometry_of
 from conjugo.reduce.implied_bounds import with_implied_bounds
 
 FEW_MODES = 32  # more arise as combinations, which jumps along each coordinate cover

@@ -6,10 +6,10 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.engines.jumps import REFLECT, jumped
-from conjugo.inference.survey.geometry import is_signed_product
 from conjugo.ir import Array, Expr
 from conjugo.model import Factor, Space, Structure
 from conjugo.numerics.lattice import LogDensity
+from conjugo.reduce.geometry import is_signed_product
 
 _FIRST_KEY = -2  # reflections count down from here, as lines count up from 0
 _MOST_REFLECTIONS, _WITNESSES = 20, 32

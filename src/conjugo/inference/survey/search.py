@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from conjugo.inference.survey.curves import CurveSearch
-from conjugo.inference.survey.geometry import Geometry
 from conjugo.inference.survey.rivals import neighbours
 from conjugo.inference.survey.starts import Starts
 from conjugo.ir import Array
@@ -16,6 +15,7 @@ from conjugo.model import Space, Structure
 from conjugo.numerics import cost
 from conjugo.numerics.density import Density
 from conjugo.numerics.modes import NEGLIGIBLE, Climber, Mode, of_weight
+from conjugo.reduce.geometry import Geometry
 from conjugo.results.findings import Finding, Kind
 
 Renumberings = Callable[[Array], Iterable[Array]]  # points that may be modes if the one given is

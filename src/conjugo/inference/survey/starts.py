@@ -9,11 +9,11 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import Distribution
 from conjugo.distributions.hidden_markov import HiddenMarkov
-from conjugo.inference.survey.geometry import distributions_within, is_mixture
 from conjugo.inference.survey.typical import typical_points
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Space, Structure
 from conjugo.numerics.density import Density
+from conjugo.reduce.geometry import distributions_within, is_mixture
 
 _MOST_ROWS = 2000  # of the data, when spreading guesses over it
 _MOST_NOISES = 2
