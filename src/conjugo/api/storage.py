@@ -25,7 +25,7 @@ def options_from(settings: Mapping[str, Any]) -> Options:
 def save(fit: Fit, path: PathArgument, *, all_draws: bool = False) -> None:
     """Write the model, data, plan and draws to one NetCDF file."""
     write_fit(
-        Saved(fit.posterior, settings_of(fit.options), fit.encoder.to_state()),
+        Saved(fit.posterior, settings_of(fit.options), fit.encoder.to_state(), fit.encoder.sources),
         path,
         all_draws=all_draws,
         encoder=fit.encoder,

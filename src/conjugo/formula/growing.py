@@ -178,6 +178,7 @@ def _prepare(encoder: FormulaEncoder, model: Structure, new: Any) -> Addition:
     table, encoder = encoder.read_rows(new), copy(encoder)
     inputs: Inputs = encoder.encode(table)
     if len(table):
+        encoder.keep_sources(table)
         encoder.predictors = {
             name: merge_descriptions(name, known, describe_column(name, known["kind"], table))
             for name, known in encoder.predictors.items()

@@ -65,6 +65,7 @@ def _learn_model(
     note_losses(encoder, losses)
     table = table if kept is None else table.take(kept)
     learn_variables(encoder, table)
+    encoder.keep_sources(table)
     inputs = encoder.encode_numbers(table)
     measures = measure(encoder, inputs, row_weights(encoder, inputs))
     scales = learn_scales(encoder, measures, priors, lambda sums: sums(encoder.without_dropped(inputs)))

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from conjugo.tables import Label
+from conjugo.tables import Label, Table
+from conjugo.tables.coded import CodedRows
 
 
 class Encoder:
@@ -15,7 +16,8 @@ class Encoder:
     An encoder also holds what a formula knows and the model does not: `notes` on what was left out or
     recoded, the `priors` in words, the `order` in which to report variables, and for each source column in
     `predictors` its `kind` (number, factor or group), a `typical` value, and `low` and `high` or `levels`.
-    A number also says whether it is `whole` and, if they are few, lists its `values`.
+    A number also says whether it is `whole` and, if they are few, lists its `values`. `sources` has
+    those columns in the fitted rows, in one part for the fit and one for each update.
     """
 
     formula: str | None = None
@@ -24,9 +26,15 @@ class Encoder:
     priors: Mapping[str, str] = MappingProxyType({})
     order: Sequence[str] = ()
     predictors: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
+    sources: tuple[CodedRows, ...] = ()
 
     def __call__(self, new: Any) -> Any:
         return new
+
+    def keep_sources(self, table: Table) -> None:
+        """Keep the predictors of rows that join the model. An effect changes them, and encodes them again."""
+        labelled = {name: "levels" in facts for name, facts in self.predictors.items()}
+        self.sources = (*self.sources, CodedRows.read(table, labelled))
 
     def estimable(self, new: Any) -> np.ndarray | np.bool_:
         """For each new row or for all, whether the fitted rows determine its prediction."""

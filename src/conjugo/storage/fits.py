@@ -31,7 +31,9 @@ from conjugo.storage.restored import (
     within_bounds,
     working_names,
 )
+from conjugo.storage.sources import read_sources, write_sources
 from conjugo.storage.structures import read_compact, read_model, write_compact, write_model
+from conjugo.tables.coded import CodedRows
 
 MOST_STORED = 2**26  # numbers (512 MB) for one variable whose draws can be made again
 _STATUSES = ("exact", "integrated", "sampled")
@@ -43,6 +45,7 @@ class Saved(NamedTuple):
     posterior: Posterior
     settings: Mapping[str, Any]
     encoder: dict[str, Any] | None
+    sources: tuple[CodedRows, ...] = ()
 
 
 def fingerprint(model: Structure) -> str:
@@ -144,6 +147,7 @@ def _describe(saved: Saved) -> tuple[Record, Array]:
         "diagnostics": posterior.diagnostics.as_json() | _findings_record(posterior.diagnostics.findings),
         "settings": saved.settings,
         "encoder": saved.encoder,
+        "sources": write_sources(saved.sources, graph.numbers),
     }
     return document, graph.numbers.joined()
 
@@ -286,4 +290,4 @@ def read_fit(path: PathArgument) -> Saved:
         )
         settings = dict(document["settings"])
         numbers.shape([settings["chains"], settings["draws"]])
-        return Saved(posterior, settings, document["encoder"])
+        return Saved(posterior, settings, document["encoder"], read_sources(document.get("sources"), numbers))

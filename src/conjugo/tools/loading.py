@@ -12,10 +12,11 @@ from conjugo.storage import read_fit
 
 def load(path: PathArgument) -> Fit:
     """The fit that `fit.save` wrote. Opening it runs no code from the file."""
-    posterior, settings, state = read_fit(path)
+    posterior, settings, state, sources = read_fit(path)
     try:
         options = options_from(settings)
         encoder = Encoder() if state is None else encoder_from_state(migrated(state, posterior.model))
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise ConjugoError(f"{path} is damaged: {error}") from None
+    encoder.sources = sources
     return Fit(posterior, options, encoder)
