@@ -1,5 +1,6 @@
 # The public names. Each is imported when it is first used, so a script pays only for what it calls.
 
+from . import kernels
 from .api import Fit, Model
 from .api.comparison import compare
 from .cluster import fit_each
@@ -50,9 +51,14 @@ from .distributions import (
     Weibull,
     Wishart,
 )
+from .distributions.areas import BYM2, CAR, ICAR
 from .distributions.finite import Finite
 from .distributions.hidden_markov import HiddenMarkov
+from .distributions.horseshoe import Horseshoe
 from .distributions.objective import Jeffreys, PowerLaw, Reference
+from .distributions.processes import GaussianProcess
+from .distributions.series import AR, RandomWalk, Seasonal
+from .distributions.zero_sum import SumToZeroNormal
 from .errors import ConjugoError
 from .formula import regress
 from .graphs import Graph
@@ -125,6 +131,10 @@ from .tools.samplers import gibbs, hmc, metropolis, nuts
 __version__: str
 
 __all__ = [
+    "AR",
+    "BYM2",
+    "CAR",
+    "ICAR",
     "LKJ",
     "Bernoulli",
     "Beta",
@@ -147,12 +157,14 @@ __all__ = [
     "Fit",
     "Flat",
     "Gamma",
+    "GaussianProcess",
     "Graph",
     "HalfCauchy",
     "HalfFlat",
     "HalfNormal",
     "HalfStudentT",
     "HiddenMarkov",
+    "Horseshoe",
     "Hypotheses",
     "InverseGamma",
     "InverseWishart",
@@ -179,9 +191,12 @@ __all__ = [
     "PointMass",
     "Poisson",
     "PowerLaw",
+    "RandomWalk",
     "Reference",
     "ScaledInverseChi2",
+    "Seasonal",
     "StudentT",
+    "SumToZeroNormal",
     "Transformed",
     "Truncated",
     "Uniform",
@@ -212,6 +227,7 @@ __all__ = [
     "hmc",
     "integrate",
     "james_stein",
+    "kernels",
     "lgamma",
     "load",
     "log",

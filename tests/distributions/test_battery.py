@@ -12,6 +12,7 @@ from scipy import integrate
 from conjugo import distributions as cj
 from conjugo import ir
 from conjugo.distributions.base import FAMILIES
+from conjugo.distributions.structured import Structured
 from conjugo.errors import ConjugoError
 from tests.distributions.cases import JOINT, SCALARS
 
@@ -50,7 +51,8 @@ def symbolic(law):
 
 def test_every_family_has_a_case():
     covered = {case.law.family for case in SCALARS + JOINT}
-    assert covered >= {name for name in FAMILIES if hasattr(cj, name)} - {"Flat", "HalfFlat"}
+    structured = {name for name, family in FAMILIES.items() if issubclass(family, Structured)}  # tested apart
+    assert covered >= {name for name in FAMILIES if hasattr(cj, name)} - {"Flat", "HalfFlat"} - structured
 
 
 @each(SCALARS)

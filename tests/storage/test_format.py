@@ -117,10 +117,11 @@ def _subclasses(base):
 
 def test_every_family_can_be_stored():
     importlib.import_module("conjugo.reduce")
-    never_in_a_fit = {"Remnant", "NumericalDistribution"}  # with their subclasses
+    never_in_a_fit = {"Remnant", "NumericalDistribution", "Expansion"}  # with their subclasses
     abstract = (
         "Univariate Discrete Positive Half Symmetric Tabulated BetaMixed Vector Tally Elliptical "
-        "WishartFamily ObjectivePrior Ranged Cumulative Wrapper"
+        "WishartFamily ObjectivePrior Ranged Cumulative Wrapper Structured AnyLength MarkovField ListedField "
+        "Series Started OnMap"
     )
     families = {
         kind.__name__

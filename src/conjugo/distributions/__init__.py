@@ -1,6 +1,13 @@
 """Probability distributions: immutable values whose parameters are numbers or model expressions."""
 
-from conjugo.distributions import finite, hidden_markov, objective  # they register their families
+from conjugo.distributions import (  # they register their families
+    areas,
+    finite,
+    hidden_markov,
+    objective,
+    processes,
+    series,
+)
 from conjugo.distributions.base import Distribution
 from conjugo.distributions.bounded import Beta, Uniform
 from conjugo.distributions.categories import (
@@ -48,3 +55,4 @@ from conjugo.distributions.vectors import (
     MultivariateStudentT,
     NormalInverseGamma,
 )
+from conjugo.distributions.zero_sum import ZeroSum

@@ -40,6 +40,9 @@ class Distribution:
     categorical: ClassVar[bool] = False  # it counts outcomes of a few kinds, which predictors can separate
     has_trials: ClassVar[bool] = False  # one count, out of the term n
     has_total: ClassVar[bool] = False  # a vector whose elements have a given sum
+    # The arguments with a value for each element of a vector, and on which axis. With these it can grow.
+    along: ClassVar[Mapping[str, int]] = {}
+    continues: ClassVar[bool] = False  # it can then draw the new elements given the earlier ones
 
     # These hold for one density only, so a subclass does not inherit them.
     stored_as: ClassVar[str | None] = None  # with the arguments' names, a part of the file format
@@ -160,6 +163,18 @@ class Distribution:
     def proper(self) -> bool:
         """Whether the density integrates to 1."""
         return True
+
+    def for_simulation(self) -> Self:
+        """What a simulation draws from, which is proper if only a series' start was not."""
+        return self
+
+    def existence(self) -> list[Expr]:
+        """Tests of the parameters that restrict their priors, as stationarity does."""
+        return []
+
+    def curves(self) -> list[Expr]:
+        """Nonlinear functions of data and unknowns inside the density, which may give it several modes."""
+        return []
 
     @property
     def event_shape(self) -> Shape:

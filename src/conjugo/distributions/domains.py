@@ -22,6 +22,7 @@ class Domain:
     elements: Callable[[Any], tuple[Any, ...]]
     event_ndim: int = 0
     whole: Callable[[Expr], Expr] | None = None
+    square: bool = True
 
     def conditions(self, value: Expr) -> list[Expr]:
         """What must be tested of a parameter that depends on variables, per batch element."""
@@ -30,7 +31,7 @@ class Domain:
 
     def check_shape(self, family: str, name: str, value: Expr) -> None:
         event = value.shape[-self.event_ndim :]
-        if len(event) < self.event_ndim or len(set(event)) > 1 or not all(event):
+        if len(event) < self.event_ndim or (self.square and len(set(event)) > 1) or not all(event):
             kind = "a vector (its last axis)" if self.event_ndim == 1 else "a square matrix"
             raise ConjugoError(
                 f"{family}'s {name} must be {kind}, but {value!r} has shape {value.shape}. "
@@ -142,6 +143,7 @@ COUNT = Domain(
     lambda value: (*_non_negative(value), value == np.floor(value)),
 )
 REAL_VECTOR = Domain("finite", _RESCALE, _finite, 1)
+POINTS = Domain("finite", _RESCALE, _finite, 2, square=False)
 POSITIVE_VECTOR = Domain("positive and finite", _ON_LOG_SCALE, _positive, 1)
 LOGITS = Domain(
     "below infinity, and finite for at least one category",

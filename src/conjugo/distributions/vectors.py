@@ -23,6 +23,7 @@ from conjugo.distributions.domains import (
     REAL_VECTOR,
     SIMPLEX,
 )
+from conjugo.distributions.markov_fields import SparseNormal
 from conjugo.distributions.mixture import SideBySide
 from conjugo.distributions.overdispersed import BetaBinomial
 from conjugo.distributions.positive import InverseGamma
@@ -31,6 +32,7 @@ from conjugo.distributions.supports import Counts, Interval, MeanAndVariance, Si
 from conjugo.distributions.univariate import Univariate
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr, Shape
+from conjugo.ir.sparse_matrix import is_sparse
 
 
 class Vector(Distribution):
@@ -222,13 +224,25 @@ class Elliptical(Vector):
 
 
 class MultivariateNormal(Elliptical, stored_as="MultivariateNormal"):
-    """The multivariate normal, by its mean and one of `cov=`, `chol=` (a lower factor) and `precision=`."""
+    """The multivariate normal, by its mean and one of `cov=`, `chol=` (a lower factor) and `precision=`.
+
+    A precision may be a SciPy sparse matrix, or a sum of unknowns times such matrices.
+    """
 
     domains: ClassVar = {"mean": REAL_VECTOR, "cov": COVARIANCE, "chol": FACTOR, "precision": COVARIANCE}
     information_omits = ("chol",)
     pooling = sufficient.MEAN_AND_COVARIANCE
 
-    def __init__(self, mean: Any, cov: Any = None, *, chol: Any = None, precision: Any = None) -> None:
+    def __new__(cls, *arguments: Any, **named: Any) -> Any:
+        if cls is MultivariateNormal and is_sparse(named.get("precision")):
+            return SparseNormal(*arguments, **named)
+        return super().__new__(cls)
+
+    def __init__(self, mean: Any = 0, cov: Any = None, *, chol: Any = None, precision: Any = None) -> None:
+        if is_sparse(cov) or is_sparse(chol):
+            raise ConjugoError(
+                "Only MultivariateNormal's precision= may be sparse. Use .toarray() on this one."
+            )
         matrix = self._one_form({"cov": cov}, {"chol": chol}, {"precision": precision})
         super().__init__("mean", mean=mean, **matrix)
 

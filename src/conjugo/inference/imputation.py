@@ -6,6 +6,7 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions.hidden_markov import HiddenMarkov
+from conjugo.distributions.structured import Structured
 from conjugo.ir import Array, markov
 from conjugo.model import Observation
 from conjugo.model.likelihood import filled, partly_missing, seen_covariance
@@ -35,6 +36,9 @@ def complete(
         whole = [ir.broadcast_to(log, shape) for log, shape in zip(logs, shapes, strict=True)]
         paths = markov.paths(*ir.evaluate_draws(whole, values, count), generator=generator)
         drawn = distribution.at_draws(values, count, term.shape).emit(generator, paths, replicate.shape)
+    elif isinstance(distribution, Structured):
+        seen = np.broadcast_to(term.value.value, replicate.shape)
+        drawn = distribution.at_draws(values, count, term.shape).complete(seen, generator)
     else:
         drawn = _given_the_rest_normal(term, values, replicate)
     return np.where(np.isnan(term.value.value), drawn, replicate)

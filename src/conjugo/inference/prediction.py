@@ -420,6 +420,7 @@ def prior_predictive(
         )
 
     responses = [(term, *declared[term.name]) for term in model.observations]
-    return _assembled(
-        predictor, responses, {name: partial(quantity, name) for name in model.quantities}, model.reported
-    )
+    flat = [name for name, parameter in structure.parameters.items() if not parameter.distribution.proper]
+    notes = [f"{name} has a flat start, so it is drawn as if it had start=0." for name in flat]
+    quantities = {name: partial(quantity, name) for name in model.quantities}
+    return _assembled(predictor, responses, quantities, model.reported, notes=notes)

@@ -55,18 +55,43 @@ def _has_like_elements(parameter: Parameter) -> bool:
 
 
 def _propose(structure: Structure, count: int, generator: np.random.Generator) -> dict[str, Array]:
-    """At most `count` draws. Sorting orders like elements; unlike ones are kept only if they increase."""
+    """At most `count` draws. Sorting orders like elements; unlike ones are kept only if they increase.
+
+    So are only those at which every distribution exists, as a stationary series may not.
+    """
     values: dict[str, Array] = {}
-    for name, parameter in structure.parameters.items():
-        values[name] = draw(name, parameter.distribution, parameter.shape, values, count, generator)
-        if parameter.ordered and _has_like_elements(parameter):
-            values[name] = np.sort(values[name], axis=-1)
-        elif parameter.ordered:
-            kept = (np.diff(values[name], axis=-1) >= 0).reshape(count, -1).all(axis=1)
-            values, count = {key: draws[kept] for key, draws in values.items()}, int(kept.sum())
-            if not count:
-                return {}
+    terms: list[Parameter | Observation] = [*structure.parameters.values(), *structure.observations]
+    for term in terms:
+        tests = [test for test in term.distribution.existence() if test.variables <= values.keys()]
+        values, count = _kept(values, count, ir.evaluate_draws(tests, values, count))
+        if count and isinstance(term, Parameter):
+            values[term.name] = draw(term.name, term.distribution, term.shape, values, count, generator)
+            if term.ordered and _has_like_elements(term):
+                values[term.name] = np.sort(values[term.name], axis=-1)
+            elif term.ordered:
+                values, count = _kept(values, count, [np.diff(values[term.name], axis=-1) >= 0])
+        if not count:
+            return {}
     return values
+
+
+def _kept(values: dict[str, Array], count: int, tests: list[np.ndarray]) -> tuple[dict[str, Array], int]:
+    if not tests:
+        return values, count
+    kept = np.logical_and.reduce([test.reshape(count, -1).all(axis=1) for test in tests])
+    return {name: draws[kept] for name, draws in values.items()}, int(kept.sum())
+
+
+def _too_few_kept(structure: Structure, found: int, tried: int) -> ConjugoError:
+    if names := [name for name, parameter in structure.parameters.items() if parameter.ordered]:
+        return ConjugoError(
+            f"The prior of {', '.join(names)} gave an increasing vector in only {found:,} of {tried:,} "
+            "tries. Give the elements one prior, or priors whose centres increase."
+        )
+    return ConjugoError(
+        f"The priors gave a stationary series in only {found:,} of {tried:,} tries. Give the coefficients of "
+        "each AR a narrower prior."
+    )
 
 
 def draw_parameters(structure: Structure, count: int, generator: np.random.Generator) -> dict[str, Array]:
@@ -85,11 +110,7 @@ def draw_parameters(structure: Structure, count: int, generator: np.random.Gener
             found < count
             and (found + 3 * math.sqrt(found) + 10) * max(_MOST_TRIED / size, 100 * count) < count * tried
         ):
-            names = [name for name, parameter in structure.parameters.items() if parameter.ordered]
-            raise ConjugoError(
-                f"The prior of {', '.join(names)} gave an increasing vector in only {found:,} of {tried:,} "
-                "tries. Give the elements one prior, or priors whose centres increase."
-            )
+            raise _too_few_kept(structure, found, tried)
     return {name: np.concatenate([batch[name] for batch in batches])[:count] for name in structure.parameters}
 
 
@@ -134,12 +155,18 @@ def _check_not_circular(term: Parameter | Observation, responses: list[Observati
 
 
 def generative(structure: Structure) -> Structure:
-    """The model with each response as a variable of the same name."""
+    """The model with each response as a variable of the same name, and each flat start of a series at 0.
+
+    With normal rows a flat start is calibrated wherever the truth is, since shifting it changes no rank.
+    """
     symbols = {
         term.name: ir.variable(term.name, term.shape, *term.distribution.support.bounds())
         for term in structure.observations
     }
-    return _with_values(structure, symbols)
+    priors = [
+        replace(one, distribution=one.distribution.for_simulation()) for one in structure.parameters.values()
+    ]
+    return _with_values(structure.adding(*priors), symbols)
 
 
 def simulate(structure: Structure, count: int, generator: np.random.Generator) -> dict[str, Array]:

@@ -111,6 +111,7 @@ from conjugo.ir.recurrence import Recurrence, check_not_leaked
 from conjugo.ir.reductions import add_all, cumsum, logsumexp, max, mean, min, softmax, sum
 from conjugo.ir.rewriting import leaves, rebuild, replace, substitute, variables_in
 from conjugo.ir.sparse_cholesky import SparseCholesky
+from conjugo.ir.sparse_matrix import SparseMatrix, is_sparse
 from conjugo.ir.sparse_products import RowProducts
 from conjugo.ir.sparsity import Sparsity, TooMuchFill
 from conjugo.ir.text import describe, describe_numbers

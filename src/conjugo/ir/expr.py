@@ -73,6 +73,11 @@ def _library() -> Any:
 
 def _operator(name: str, *, flip: bool = False) -> Callable[[Expr, Any], Expr]:
     def apply(self: Expr, other: Any) -> Expr:
+        if not isinstance(other, Expr | int | float):
+            if name == "multiply" and _library().is_sparse(other):
+                return _library().SparseMatrix.of(other) * self
+            if getattr(other, "__array_ufunc__", True) is None:  # NumPy's sign that a class has its own rules
+                return NotImplemented
         function: Callable[..., Expr] = getattr(_library(), name)
         return function(other, self) if flip else function(self, other)
 
@@ -201,7 +206,7 @@ class Expr:
             raise ConjugoError(
                 f"{self!r} has no value until the model is fitted. Use conjugo's functions on it, such as "
                 "cj.exp or cj.stack, and index an array by it with cj.take(array, index). Before @, turn a "
-                "pandas table into an array with .to_numpy()."
+                "pandas table into an array with .to_numpy(). Put it before a sparse matrix, as in tau * Q."
             )
         return np.array(self.value, dtype=dtype)
 

@@ -1,7 +1,8 @@
 """Declaring a model, one variable at a time."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -9,12 +10,15 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Distribution
+from conjugo.distributions.structured import Structured
 from conjugo.errors import AbsentRowsError, ConjugoError, unknown_name
 from conjugo.ir import Expr
 from conjugo.model import checks
 from conjugo.model.dimensions import Dims, broadcast_dims
 from conjugo.model.draft import Draft, Editor
 from conjugo.model.partitioned import backend, is_partitioned, settled
+from conjugo.model.series import without_gaps
+from conjugo.model.sites import Declaration
 from conjugo.model.structure import Factor, Observation, Parameter, Structure
 from conjugo.tables import as_numbers, factorize, label_key
 from conjugo.tables.labels import label_of
@@ -46,6 +50,7 @@ class ModelBuilder(Editor):
     def __init__(self, structure: Structure | None = None) -> None:
         super().__init__(structure or Structure())
         self._flags: set[Expr] = set()  # inputs that came as booleans
+        self.listed: dict[str, int] = {}  # how many of a dimension's labels came from `dimension`
 
     def _check_name(self, name: str, *, shared_with: Any = None) -> None:
         if not isinstance(name, str) or not name.strip() or "\0" in name:
@@ -88,6 +93,7 @@ class ModelBuilder(Editor):
                 f"The dimension {name} has the label {repeated!r} twice. For rows, use m.group."
             )
         self._draft.set_labels(name, tuple(distinct[code] for code in codes))
+        self.listed[name] = len(codes)
 
     def _is_in_use(self, dimension: str) -> bool:
         parameters = [parameter.dims for parameter in self._draft.parameters.values()]
@@ -150,7 +156,9 @@ class ModelBuilder(Editor):
 
     def _inherited_dims(self, distribution: Distribution, shape: ir.Shape) -> Dims:
         if distribution.event_ndim:
-            return (None,) * len(shape)
+            given = [(distribution.arguments.get(key), axis) for key, axis in distribution.along.items()]
+            names = (self._draft.dims_of(expr)[axis] for expr, axis in given if expr is not None)
+            return (*(None,) * (len(shape) - 1), next(filter(None, names), None))
         fitting = [
             expr for expr in distribution.inputs if ir.broadcasts_to(expr.shape, distribution.batch_shape)
         ]
@@ -171,16 +179,54 @@ class ModelBuilder(Editor):
         checks.check_inputs(name, prior.inputs, self._draft)
         if ir.is_absent(*prior.inputs):
             prior = prior.map(lambda expr, _: settled(self.structure, expr))
+        if not isinstance(prior, Structured):
+            return self._add_parameter(name, prior, *self._layout(name, prior, dims, shape), ordered)
+        if ordered:
+            raise ConjugoError(f"{name} cannot be ordered, as its elements have the joint prior {prior!r}.")
+        axes, lengths = self._layout(name, prior, dims, shape)
+        with self._whole_or_nothing():
+            found = self._declared(name, prior, axes, lengths, observed=False)
+            if isinstance(found, Expr):
+                return self.derive(name, found)
+            self._add_parameter(name, found, axes, lengths, ordered)
+            if "steps" in found.arguments:
+                self.structure = without_gaps(self.structure)
+        return self.structure.quantity(name)
+
+    def _layout(
+        self, name: str, prior: Distribution, dims: DimsArgument, shape: Any
+    ) -> tuple[Dims, ir.Shape]:
         if shape is None and dims is None:
             lengths = prior.batch_shape + prior.event_shape
-            axes = self._inherited_dims(prior, lengths)
-        else:
-            given = None if shape is None else _lengths(name, shape)
-            axes, lengths = self._axes(name, dims, given, prior.batch_shape + prior.event_shape)
-        parameter = Parameter.declare(name, prior, lengths, axes, ordered=bool(ordered))
+            return self._inherited_dims(prior, lengths), lengths
+        is_sized = not isinstance(prior, Structured) or prior.is_sized
+        own = prior.batch_shape + prior.event_shape if is_sized else ()
+        return self._axes(name, dims, None if shape is None else _lengths(name, shape), own)
+
+    def _add_parameter(
+        self, name: str, prior: Distribution, dims: Dims, shape: ir.Shape, ordered: bool
+    ) -> Expr:
+        parameter = Parameter.declare(name, prior, shape, dims, ordered=bool(ordered))
         checks.check_parameter(parameter)
         self._draft.add(parameter)
         return parameter.symbol
+
+    @contextmanager
+    def _whole_or_nothing(self) -> Iterator[None]:
+        """A declaration that fails leaves none of its hidden parts behind."""
+        before = self.structure
+        try:
+            yield
+        except ConjugoError:
+            self.structure = before
+            raise
+
+    def _declared(
+        self, name: str, family: Structured, dims: Dims, shape: ir.Shape, *, observed: bool
+    ) -> Distribution | Expr:
+        if family.event_ndim and not shape:
+            raise ConjugoError(f"{name} is a single number, but {family!r} is a distribution of vectors.")
+        return family.declared(Declaration(self, name, dims, shape, observed=observed))
 
     def observe(
         self,
@@ -211,14 +257,22 @@ class ModelBuilder(Editor):
         weights, censored = (None if extra is None else ir.as_expr(extra) for extra in (weights, censored))
         checks.check_inputs(name, distribution.inputs, self._draft)
         observation = Observation(name, distribution, value, axes, weights, censored)
+        if not isinstance(distribution, Structured):
+            return self._add_observation(observation, is_new=value is not values)
+        with self._whole_or_nothing():
+            found: Any = self._declared(name, distribution, axes, value.shape, observed=True)
+            return self._add_observation(replace(observation, distribution=found), is_new=value is not values)
+
+    def _add_observation(self, observation: Observation, *, is_new: bool) -> Expr:
+        value, axes = observation.value, observation.dims
         if ir.is_absent(*observation.inputs):
             trial = Draft(self.structure)
-            if value is not values:
+            if is_new:
                 trial.add_input(value, axes)
             observation = observation.map(lambda expr: settled(trial.structure, expr))
         with suppress(AbsentRowsError):  # each partition's values are checked where they are
             checks.check_observation(observation)
-        if value is not values:
+        if is_new:
             self._draft.add_input(value, axes)
         self._draft.add(observation)
         return value

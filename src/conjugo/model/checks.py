@@ -7,6 +7,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import Distribution, MultivariateNormal
 from conjugo.distributions.hidden_markov import HiddenMarkov
+from conjugo.distributions.markov_fields import MarkovField
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.model.likelihood import filled, partly_missing
@@ -97,7 +98,7 @@ def _check_values(observation: Observation) -> None:
     if isinstance(distribution, HiddenMarkov):
         return  # its own check goes step by step
     partial = partly_missing(distribution, numbers)
-    if partial.any() and not isinstance(distribution, MultivariateNormal):
+    if partial.any() and not isinstance(distribution, MultivariateNormal | MarkovField):
         raise ConjugoError(
             f"{name} is partly missing{first_place(partial)[1]}. A {type(distribution).__name__} row must be "
             "whole or wholly NaN."
@@ -133,7 +134,8 @@ def check_observation(observation: Observation) -> None:
             "Move the parameter into the distribution, or use m.add_logp."
         )
     if not distribution.proper:
-        raise ConjugoError(f"{name} cannot be observed from {distribution!r}, which is improper.")
+        remedy = " Give it a start=, such as cj.Normal(0, 100)." if "start" in distribution.arguments else ""
+        raise ConjugoError(f"{name} cannot be observed from {distribution!r}, which is improper.{remedy}")
     if isinstance(distribution, HiddenMarkov):
         distribution.check_response(name, observation.value)
     else:

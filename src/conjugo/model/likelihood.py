@@ -6,6 +6,7 @@ from conjugo import ir
 from conjugo.distributions import Distribution, MultivariateNormal
 from conjugo.distributions.algebra import HALF_LOG_TWO_PI
 from conjugo.distributions.hidden_markov import HiddenMarkov
+from conjugo.distributions.markov_fields import MarkovField
 from conjugo.ir import Expr
 
 
@@ -41,6 +42,8 @@ def partly_missing(distribution: Distribution, numbers: ir.Array) -> np.ndarray:
 def log_likelihood(distribution: Distribution, value: Expr, censored: Expr | None) -> Expr:
     if isinstance(distribution, HiddenMarkov):
         return distribution.log_probability(value)  # it passes over missing steps itself
+    if isinstance(distribution, MarkovField) and partly_missing(distribution, value.value).any():
+        return distribution.log_marginal(filled(value), np.isnan(value.value))
     if distribution.event_ndim and partly_missing(distribution, value.value).any():
         return _marginal_normal(distribution, value)
     shape, value = value.shape[: value.ndim - distribution.event_ndim], filled(value)

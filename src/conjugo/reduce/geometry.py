@@ -214,6 +214,7 @@ def geometry_of(model: Structure) -> Geometry:
         for role, one in part.arguments.items()
         if isinstance(one, Expr)
     ]
+    arguments += [(curve, True) for part in parts for curve in part.curves()]
     means = _reached([one for one, real in arguments if real])
     arguments += [(one, True) for factor in model.factors for one in factor.inputs]
     nodes = [node for node in ir.walk([one for one, _ in arguments], stop=ir.is_fixed) if node.variables]

@@ -13,6 +13,7 @@ from conjugo.ir import Array, Expr
 from conjugo.model import element_names
 from conjugo.reduce import Plan
 from conjugo.reduce.discrete.elimination import is_discrete
+from conjugo.results.basis_error import basis_findings
 from conjugo.results.convergence import APART, convergence
 from conjugo.results.diagnostics import Context, Diagnostics, diagnose
 from conjugo.results.findings import Finding
@@ -121,8 +122,9 @@ class Posterior:
     def diagnostics(self) -> Diagnostics:
         """Judged on the sampled variables. Each of the others is drawn exactly, given these."""
         sample, marginals = self.sample, [self.marginal(name) for name in self.plan.sampled]
+        findings = (*sample.findings, *basis_findings(self))
         if not marginals:
-            return Diagnostics.of(sample.findings)
+            return Diagnostics.of(findings)
         names: list[str] = []
         columns, discrete = [], []
         for marginal in marginals:
@@ -147,7 +149,7 @@ class Posterior:
             max_depth=sample.max_depth,
             complete=sample.complete,
             discrete=np.array(discrete),
-            extra=sample.findings,
+            extra=findings,
             context=Context(sample.refined, sample.spacing, proper),
             relabelled=label_switching({m.name: m.draws for m in marginals}) if disagree else (),
         )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from conjugo import ir
-from conjugo.distributions import Distribution, finite, supports
+from conjugo.distributions import Distribution, ZeroSum, finite, supports
 from conjugo.distributions.base import FAMILIES
 from conjugo.distributions.points import Points
 from conjugo.errors import ConjugoError
@@ -15,7 +15,10 @@ from conjugo.storage.expressions import GraphReader, GraphWriter
 from conjugo.storage.fields import Record, require, text, whole
 
 _SUPPORT_NAMES = "Interval Union Counts Simplex MeanAndVariance CovarianceMatrix CorrelationMatrix"
-SUPPORTS = {name: getattr(supports, name) for name in _SUPPORT_NAMES.split()} | {"Points": Points}
+SUPPORTS = {name: getattr(supports, name) for name in _SUPPORT_NAMES.split()} | {
+    "Points": Points,
+    "ZeroSum": ZeroSum,
+}
 
 
 class Traced:
@@ -42,6 +45,8 @@ def _write_function(function: Callable[[Expr], Any], graph: GraphWriter) -> Reco
 def _support_parts(support: supports.Support) -> tuple[Any, ...]:
     if isinstance(support, supports.Union):
         return (support.parts,)
+    if isinstance(support, ZeroSum):
+        return (ir.constant(support.components),)
     if isinstance(support, Points):
         return support.values, *support.limits
     if isinstance(support, supports.Interval):

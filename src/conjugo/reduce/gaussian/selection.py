@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from conjugo import ir
 from conjugo.distributions import Flat, MultivariateNormal, Normal
+from conjugo.distributions.processes import GaussianProcess
 from conjugo.ir import Expr
 from conjugo.model import Factor, Observation, Parameter, Structure
 from conjugo.model.structure import Term, variables_of
@@ -16,7 +17,7 @@ from conjugo.reduce.gaussian.recasting import MOST_SDS
 from conjugo.reduce.plan import Reduction
 from conjugo.reduce.scales import split_scale
 
-_PRIORS = (Normal, MultivariateNormal, Flat)
+_PRIORS = (Normal, MultivariateNormal, GaussianProcess, Flat)
 _OBSTACLES = {
     None: "is not linear in it",
     "cumsum": f"is a running sum of more than {LONGEST_CUMSUM:,} elements, too many to factorise",
