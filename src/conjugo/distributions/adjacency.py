@@ -36,7 +36,7 @@ class Adjacency:
         """Each link once, after checks that call the areas by these labels."""
         from scipy.sparse import csr_array
 
-        def pair(at: int) -> tuple[Label, Label]:
+        def pair(at: int | np.integer) -> tuple[Label, Label]:
             return labels[self.first[at]], labels[self.second[at]]
 
         if (wrong := ~((self.weights > 0) & np.isfinite(self.weights))).any():

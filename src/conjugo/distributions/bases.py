@@ -82,7 +82,7 @@ def _box(
 
 
 def _sines(kernel: Radial, inputs: list[Expr], margins: Array, counts: Array) -> Basis:
-    orders = np.indices(counts.astype(int)).reshape(len(inputs), -1) + 1
+    orders = np.indices([int(count) for count in counts]).reshape(len(inputs), -1) + 1
     lengths = [one[..., None] if one.shape else one for one in kernel.lengthscales(len(inputs))]
     functions, squares = ir.constant(1), ir.constant(0)
     for x, length, margin, order in zip(inputs, lengths, margins, orders, strict=True):

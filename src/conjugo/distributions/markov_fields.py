@@ -99,7 +99,8 @@ class ListedField(MarkovField):
     def _precision_among(self, missing: np.ndarray) -> Entries:
         flat = missing.reshape(-1, missing.shape[-1])
         (rows, columns), numbers = self._places, np.cumsum(flat).reshape(flat.shape) - 1
-        some = np.flatnonzero(flat.any(0)[rows] & flat.any(0)[columns])
+        ever = np.asarray(flat.any(0))
+        some = np.flatnonzero(ever[rows] & ever[columns])
         members, picks = np.nonzero(flat[:, rows[some]] & flat[:, columns[some]])
         values = ir.broadcast_to(
             self._entries(self._coefficients)[..., some], (*missing.shape[:-1], len(some))

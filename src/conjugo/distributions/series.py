@@ -80,7 +80,7 @@ class Series(AnyLength, MarkovField):
                 f"{site.name} has shape {site.shape}, with time on the last axis, so its sd must be one "
                 f"number for each series, but has shape {sd.shape}."
             )
-        return series.with_arguments(steps=site.steps())  # type: ignore[return-value]
+        return series.with_arguments(steps=site.steps())
 
     # Skipped steps
 
@@ -279,7 +279,7 @@ class RandomWalk(Started, stored_as="RandomWalk"):
         return super().declared(site)
 
     def _recurrence(self) -> Array:
-        return -np.poly(np.ones(self.memory))[1:]
+        return -np.poly(np.ones(self.memory))[1:].astype(float)
 
     def _sums(self, x: Expr) -> Expr:
         for _ in range(self.memory):
@@ -386,7 +386,7 @@ class AR(Series, stored_as="AR"):
             coefficients=coefficients[..., None] if site.runs_over_batch(coefficients) else coefficients,
             mean=mean[..., None] if is_by_series else mean,
         )
-        return Series.declared(columns, site)  # type: ignore[return-value]
+        return Series.declared(columns, site)
 
     @cached_property
     def _predictors(self) -> list[tuple[list[Expr], Expr]]:

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from conjugo import ir
 from conjugo.distributions.base import Distribution
 from conjugo.distributions.real import Normal
-from conjugo.distributions.supports import Interval, Support
+from conjugo.distributions.supports import Interval
 from conjugo.errors import ConjugoError, check_count
 from conjugo.ir import Array, Expr, Shape
 from conjugo.tables import Label
@@ -46,10 +46,7 @@ class Structured(Distribution):
     """A family that is completed by its declaration. One that `continues` gives `complete`."""
 
     event_ndim = 1
-
-    @property
-    def support(self) -> Support:
-        return Interval(event_ndim=1)
+    support: Any = Interval(event_ndim=1)
 
     @property
     def is_sized(self) -> bool:

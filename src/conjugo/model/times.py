@@ -163,5 +163,5 @@ class Clock:
             steps = fitted.max() + 1 + np.argsort(np.argsort(offsets))
             wrong = offsets <= np.ptp(self._times if self._times is not None else 0)
         if wrong.any():
-            raise self._between_steps(labels[wrong.argmax()])
+            raise self._between_steps(labels[int(wrong.argmax())])
         return steps
