@@ -51,8 +51,17 @@ def _blend(name: str, parts: Sequence[Marginal], weights: Array, entropy: int) -
     lows, highs, whole = zip(*(part.bounds for part in parts), strict=True)
     bounds = ir.Bounds(min(lows), max(highs), all(whole))
     exact, discrete = partial(_mixture, parts, weights), all(part.discrete for part in parts)
+    # Each marginal shuffles the models' draws alike, given the seed and the weights.
+    origin = (entropy, weights.tobytes(), *(part.origin for part in parts))
     return Marginal(
-        name, first.shape, draws, exact=exact, labels=first.labels, bounds=bounds, discrete=discrete
+        name,
+        first.shape,
+        draws,
+        exact=exact,
+        labels=first.labels,
+        bounds=bounds,
+        discrete=discrete,
+        origin=origin,
     )
 
 

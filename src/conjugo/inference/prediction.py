@@ -4,8 +4,10 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 
@@ -28,7 +30,7 @@ from conjugo.reduce.discrete.elimination import is_discrete
 from conjugo.results import Marginal, Posterior
 from conjugo.results.categories import Categories, CategoryMarginal, categories_of, no_mean
 from conjugo.results.marginal import Labels
-from conjugo.results.prediction import Chances, Predicted, Prediction
+from conjugo.results.prediction import Chances, Conditional, Predicted, Prediction
 from conjugo.tables import Label
 
 _BLOCK = 1 << 21  # numbers in a block of draws
@@ -68,7 +70,7 @@ class _Predictor(ABC):
     def __init__(
         self, model: Structure, layout: tuple[int, int], entropy: int, widths: Iterable[int]
     ) -> None:
-        self._layout, self._entropy = layout, entropy
+        self._model, self._layout, self._entropy, self._origin = model, layout, entropy, uuid4()
         self._block = max(1, _BLOCK // max([1, *widths]))
         self._streams = {term.name: at for at, term in enumerate(model.terms)}
 
@@ -114,7 +116,17 @@ class _Predictor(ABC):
         def blocks() -> Iterator[Array]:
             return itertools.starmap(compute, self._blocks(names))
 
-        return Predicted(name, shape, self._layout, blocks, exact=partial(self._exact, ask, names), **options)
+        exact = partial(self._exact, ask, names)
+        return Predicted(name, shape, self._layout, blocks, exact=exact, origin=self._origin, **options)
+
+    def model(self) -> Structure:
+        """With the parameters and labels that the predicted rows have."""
+        return self._model
+
+    def joint_values(self, names: Iterable[str]) -> dict[str, Array]:
+        names = frozenset(names)
+        blocks = [values for values, _ in self._blocks(names)]
+        return {name: np.concatenate([values[name] for values in blocks]) for name in names}
 
     def _response_draws(self, term: Observation, values: dict[str, Array], rows: range) -> Array:
         return self._draw(term.name, term.distribution, term.shape, rows, values)
@@ -228,6 +240,7 @@ class _AtFittedRows(_Predictor):
     def __init__(self, posterior: Posterior, entropy: int, widths: Iterable[int]) -> None:
         self.posterior = posterior
         super().__init__(posterior.model, (posterior.sample.chains, posterior.sample.length), entropy, widths)
+        self._origin = posterior.origin
 
     def _value(self, name: str, rows: range, known: dict[str, Array]) -> Array:
         return self.posterior.values([name])[name][rows.start : rows.stop]
@@ -257,6 +270,9 @@ class _AtNewRows(_AtFittedRows):
     @property
     def _new_parameters(self) -> list[Parameter]:
         return [*self.growth.parameters.values(), *self.growth.fresh.values()]
+
+    def model(self) -> Structure:
+        return replace(self.rows.structure, dimensions=self.growth.dimensions).adding(*self._new_parameters)
 
     def _missing_response(self, term: Observation) -> Observation:
         part = self.growth.part(self.rows.alignment.rows(term))
@@ -340,7 +356,11 @@ def _assembled(
 ) -> Prediction:
     """`listed` are the quantities to show before the responses."""
     makers, expected, chances, notes = dict(quantities), {}, {}, list(notes)
+    conditionals = {}
     for term, labels, categories in responses:
+        conditionals[term.name] = Conditional(
+            term, labels, predictor.model, predictor.joint_values, predictor.expression
+        )
         makers[term.name] = partial(predictor.response, term, labels, categories)
         expected[term.name] = partial(predictor.expected, term, labels, categories)
         if categories is None:
@@ -353,7 +373,7 @@ def _assembled(
             notes.append(
                 f"{term.name} is given as 1 for {categories.labels[1]} and 0 for {categories.labels[0]}."
             )
-    return Prediction([*listed, *expected], makers, expected, unseen, notes, chances)
+    return Prediction([*listed, *expected], makers, expected, unseen, notes, chances, conditionals)
 
 
 def _declared(model: Structure, encoder: Encoder | None) -> dict[str, tuple[Labels, Categories | None]]:

@@ -10,12 +10,15 @@ import numpy as np
 
 from conjugo.distributions import Categorical, Distribution, Mixture
 from conjugo.distributions.categories import Tabulated
-from conjugo.errors import ConjugoError
+from conjugo.errors import ConjugoError, unknown_name
 from conjugo.ir import Array
 from conjugo.model import Observation, Structure
 from conjugo.model.encoding import Encoder
 from conjugo.results.marginal import Marginal
 from conjugo.tables import Label
+from conjugo.tables.matching import match_label
+
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
 
 @dataclass(frozen=True)
@@ -118,6 +121,7 @@ class CategoryMarginal(Marginal):
             labels=coded.labels,
             bounds=coded.bounds if categories.are_codes else None,
             discrete=True,
+            origin=coded.origin,
         )
         self.coded, self.categories = coded, categories
 
@@ -151,6 +155,30 @@ class CategoryMarginal(Marginal):
         if not self.categories.ordered:
             raise no_mean(self.name, self.categories, "quantiles")
         return self._decoded(self.coded.quantile(q))
+
+    def cdf(self, x: Any) -> Any:
+        return (self <= x).mean()
+
+    def _as_codes(self, value: Any) -> Any:
+        if isinstance(value, CategoryMarginal) and value.categories == self.categories:
+            return value.coded
+        labels = self.categories.labels
+        if (found := match_label(value, labels)) in labels:
+            return labels.index(found)
+        if self.categories.are_codes and not isinstance(value, str):
+            return value
+        raise unknown_name(f"category of {self.name} called", value, labels)
+
+    def __array_ufunc__(self, function: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        """Categories compare by their order, and not by the alphabet."""
+        if function not in _COMPARISONS or method != "__call__":
+            return super().__array_ufunc__(function, method, *args, **options)
+        if not self.categories.ordered and function not in (np.equal, np.not_equal):
+            raise no_mean(self.name, self.categories, "lower or higher values")
+        return function(*map(self._as_codes, args), **options)
+
+    def _taken(self, axis: int, positions: list[int]) -> Marginal:
+        return CategoryMarginal(self.coded._taken(axis, positions), self.categories)
 
     def at(self, *positions: int | slice) -> Marginal:
         return CategoryMarginal(self.coded.at(*positions), self.categories)

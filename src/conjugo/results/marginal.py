@@ -2,30 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from conjugo import ir
 from conjugo.distributions import Distribution
 from conjugo.distributions.finite import Finite
 from conjugo.errors import ConjugoError, UnknownNameError, unknown_name
+from conjugo.model import notebook
 from conjugo.results import density
-from conjugo.tables import Label, label_key
+from conjugo.results.arithmetic import LOGICAL, Call
+from conjugo.results.arithmetic import Labels as Labels
+from conjugo.results.summary import format_table, summarise, table_cells
+from conjugo.tables import label_key
 from conjugo.tables.matching import match_label
 
-Labels = tuple[tuple[Label, ...] | None, ...]
+if TYPE_CHECKING:
+    import pandas
 
 
 def _plain(values: Any) -> Any:
     return values.item() if isinstance(values, np.ndarray | np.generic) and not values.ndim else values
 
 
-class Marginal:
-    """Summaries are numbers for a scalar, and arrays of the variable's shape otherwise."""
+def _is_listed(key: Any) -> bool:
+    return isinstance(key, list | range) or (hasattr(key, "__array__") and np.ndim(key) == 1)
+
+
+def _rebinding(self: Marginal, other: Any) -> Any:
+    return NotImplemented
+
+
+class Marginal(NDArrayOperatorsMixin):
+    """Summaries are numbers for a scalar, and arrays of the variable's shape otherwise.
+
+    Operators and NumPy's functions work within each draw, on marginals that have the same `origin`.
+    """
+
+    __hash__ = object.__hash__
+    __pandas_priority__ = 5000  # so that `series * marginal` comes here
+    # A marginal never changes, so `a += b` makes a new one.
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = __iand__ = __ior__ = _rebinding
 
     def __init__(
         self,
@@ -37,8 +60,11 @@ class Marginal:
         labels: Labels | None = None,
         bounds: ir.Bounds | None = None,
         discrete: bool = False,
+        origin: Hashable = None,
     ) -> None:
         self.name, self.shape = name, shape
+        self.origin = origin or uuid4()  # shared by the marginals whose draws are joint
+        self._is_computed = False
         self.labels: Labels = labels or (None,) * len(shape)
         self.bounds = bounds or ir.Bounds()
         self.discrete = discrete or self.bounds.integer  # whether it takes only separate values
@@ -53,7 +79,7 @@ class Marginal:
             "exact": self.exact,
             "_part_of": self._part_of,
         }
-        state["discrete"] = self.discrete
+        state |= {"discrete": self.discrete, "origin": self.origin, "_is_computed": self._is_computed}
         return Marginal, (self.name, self.shape, partial(np.asarray, self.draws)), state
 
     @cached_property
@@ -83,6 +109,15 @@ class Marginal:
 
     def _pooled(self) -> np.ndarray:
         return self.draws.reshape(-1, *self.shape)
+
+    def each_draw(self) -> Iterator[np.ndarray]:
+        """The draws one at a time, chain after chain."""
+        pooled = self._pooled()
+        return (pooled[at, ...] for at in range(len(pooled)))
+
+    def _is_streamed(self) -> bool:
+        """Whether the draws are too many to keep unasked."""
+        return False
 
     def _joint_moment(self, method: str) -> np.ndarray | None:
         """A covariance matrix has exact moments, though its elements' distributions have no closed form."""
@@ -151,6 +186,16 @@ class Marginal:
         low, high = self.quantile([(1 - p) / 2, (1 + p) / 2])
         return _plain(low), _plain(high)
 
+    def cdf(self, x: Any) -> Any:
+        """The probability of a value of at most `x`, which broadcasts against the elements."""
+        if self.elementwise is not None:
+            return self.elementwise.cdf(x)  # type: ignore[attr-defined]
+        return np.less_equal(self, x).mean()
+
+    def summary(self) -> pandas.DataFrame:
+        """A row for each element, as in `fit.summary()`."""
+        return summarise([self]).to_frame()
+
     def hpd(self, p: float = 0.95) -> list[Any]:
         """The highest-density region as (low, high) pieces; for an array, such a list for each element."""
         if self.shape:
@@ -174,7 +219,12 @@ class Marginal:
             return np.asarray(rankdata(self.draws, axis=-1))
 
         return Marginal(
-            f"rank({self.name})", self.shape, draws, labels=self.labels, bounds=ir.Bounds(1, self.shape[-1])
+            f"rank({self.name})",
+            self.shape,
+            draws,
+            labels=self.labels,
+            bounds=ir.Bounds(1, self.shape[-1]),
+            origin=self.origin,
         )
 
     @cached_property
@@ -200,11 +250,35 @@ class Marginal:
         raise unknown_name(f"element of {self.name} labelled", key, labels or range(length))
 
     def __getitem__(self, key: Any) -> Marginal:
-        """Pick by label, or by position along an axis that has no numeric labels."""
-        keys = key if isinstance(key, tuple) else (key,)
+        """Pick by label, or by position along an axis that has no numeric labels. A list picks several."""
+        keys = list(key) if isinstance(key, tuple) else [key]
+        for at in [at for at, part in enumerate(keys) if part is Ellipsis][:1]:
+            keys[at : at + 1] = [slice(None)] * (len(self.shape) + 1 - len(keys))
         if len(keys) > len(self.shape):
             raise UnknownNameError(f"{self.name} has shape {self.shape}, so it cannot be indexed by {key!r}.")
-        return self.at(*(self._position(axis, part) for axis, part in enumerate(keys)))
+        source = self
+        for axis, part in enumerate(keys):
+            if isinstance(part, Marginal):
+                raise ConjugoError(f"{part.name} is uncertain, so it cannot be an index. Use np.where.")
+            if _is_listed(part):
+                source, keys[axis] = source._taken(axis, self._positions(axis, part)), slice(None)
+        if source is not self and all(part == slice(None) for part in keys):
+            return source
+        return source.at(*(source._position(axis, part) for axis, part in enumerate(keys)))
+
+    def _positions(self, axis: int, keys: Any) -> list[Any]:
+        """Of a list of labels or positions, or of a mask."""
+        if np.asarray(keys).dtype == bool and len(keys) == self.shape[axis]:
+            return list(np.flatnonzero(keys))
+        return [self._position(axis, key) for key in keys]
+
+    def _taken(self, axis: int, positions: list[int]) -> Marginal:
+        own = self.labels[axis]
+        labels = own and tuple(own[at] for at in positions)
+        part = np.take(self, np.array(positions, dtype=int), axis)  # type: ignore[call-overload]
+        part.name, part.labels = self.name, (*self.labels[:axis], labels, *self.labels[axis + 1 :])
+        part.bounds, part.discrete, part._is_computed = self.bounds, self.discrete, self._is_computed
+        return part
 
     def at(self, *positions: int | slice) -> Marginal:
         """Pick by position, whatever the labels are."""
@@ -214,14 +288,18 @@ class Marginal:
         part = Marginal(
             f"{self.name}[{','.join(keys)}]",
             np.broadcast_to(0, self.shape)[picks].shape,
-            lambda: self.draws[(slice(None), slice(None), *picks)],
+            partial(self._draws_at, picks),
             exact=lambda: self._exact_at(positions),
             labels=tuple(labels and labels[at] for at, labels in pairs if isinstance(at, slice)),
             bounds=self.bounds,
             discrete=self.discrete,
+            origin=self.origin,
         )
-        part._part_of = self, picks
+        part._part_of, part._is_computed = (self, picks), self._is_computed
         return part
+
+    def _draws_at(self, picks: tuple[int | slice, ...]) -> np.ndarray:
+        return self.draws[(slice(None), slice(None), *picks)]
 
     def _exact_at(self, positions: tuple[int | slice, ...]) -> Distribution | None:
         joint = self.exact
@@ -234,7 +312,26 @@ class Marginal:
             raise TypeError(f"{self.name} is a scalar, so it has no length")
         return self.shape[0]
 
+    def __array_ufunc__(self, function: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        if any(arg is None for arg in args):
+            return NotImplemented if function not in (np.equal, np.not_equal) else function is np.not_equal
+        function = LOGICAL.get(function, function)
+        return _computed(function if method == "__call__" else getattr(function, method), args, options)
+
+    def __array_function__(self, function: Any, _: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
+        if function in (np.shape, np.ndim, np.size):
+            return function(np.broadcast_to(0, self.shape), *args[1:], **options)
+        return _computed(function, args, options)
+
+    def _result_of(self, call: Call, shape: ir.Shape, **options: Any) -> Marginal:
+        return Marginal(call.name, shape, partial(np.asarray, call.at_all(shape)), **options)
+
     def __bool__(self) -> bool:
+        if self._is_computed:
+            raise ConjugoError(
+                f"{self.name} differs from draw to draw, so it is neither true nor false. Its .mean() is a "
+                "probability. Join conditions with & and |, as in (a > 0) & (a < 1)."
+            )
         return True
 
     def __iter__(self) -> Iterator[Marginal]:
@@ -244,8 +341,34 @@ class Marginal:
         if self.exact is not None:
             return f"{self.name} ~ {self.exact!r}"
         if self.shape:
-            return f"{self.name}: a marginal of shape {self.shape}"
+            heading = f"{self.name}: a marginal of shape {self.shape}"
+            return f"{heading}\n{format_table(table_cells([self]))}" if self._is_computed else heading
+        if self._is_computed and self.bounds == (0, 1, True):
+            return f"{self.name}: probability {self.mean():.4g}"
         low, high = self.interval()
         return (
             f"{self.name}: mean {self.mean():.4g}, sd {self.sd():.4g}, 95% interval ({low:.4g}, {high:.4g})"
         )
+
+    def _repr_html_(self) -> str | None:
+        return (
+            notebook.display(notebook.table(table_cells([self]), numbers=True)) if self._is_computed else None
+        )
+
+
+def _computed(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Marginal:
+    """The marginal of a NumPy function's result."""
+    call = Call(function, args, options, Marginal)
+    call.check()
+    operands, first = call.marginals, call.at_first()
+    whole = first.dtype.kind in "biu"
+    result = max(operands, key=lambda one: one._is_streamed())._result_of(
+        call,
+        first.shape,
+        labels=call.labels(first.shape),
+        bounds=ir.Bounds(0, 1, True) if first.dtype == bool else ir.Bounds(integer=whole),
+        discrete=all(one.discrete for one in operands),
+        origin=operands[0].origin,
+    )
+    result._is_computed = True
+    return result

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 
@@ -62,6 +63,7 @@ class Sample:
 class Posterior:
     def __init__(self, plan: Plan, sample: Sample) -> None:
         self.plan, self.sample, self.model = plan, sample, plan.model
+        self.origin = uuid4()  # marks the marginals whose draws are joint
         self._values = dict(sample.values)
         self._marginals: dict[str, Marginal] = {}
 
@@ -104,6 +106,7 @@ class Posterior:
                 labels=self.model.labels(self.model.dims_of(expr)),
                 bounds=ir.bounds(expr),
                 discrete=is_discrete(self.model, expr),
+                origin=self.origin,
             )
         return self._marginals[name]
 

@@ -1,5 +1,6 @@
 """Predictions: a marginal for each response, drawn only when asked for."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ import numpy as np
 from conjugo import ir
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.graphs.nodes import printable
-from conjugo.model import element_names
+from conjugo.model import Observation, Structure, element_names
+from conjugo.results.arithmetic import Call, Labels
 from conjugo.results.categories import Categories, CategoryMarginal, as_numbers
 from conjugo.results.marginal import Marginal
 from conjugo.results.summary import format_table, summarise, table_cells
@@ -46,11 +48,31 @@ class Predicted(Marginal):
                 f"The draws of {self.name} would take {self._size * 8 / 2**30:,.0f} GiB, and the limit is "
                 f"{_MOST_KEPT * 8 // 2**30}. Predict fewer rows at a time, or ask only for mean() and sd()."
             )
-        draws, start = np.empty((math.prod(self._layout), *self.shape)), 0
+        return self._joined((), self.shape)
+
+    def _joined(self, picks: tuple[int | slice, ...], shape: ir.Shape) -> np.ndarray:
+        draws, start = np.empty((math.prod(self._layout), *shape)), 0
         for block in self._blocks():
-            draws[start : start + len(block)] = block
+            draws[start : start + len(block)] = block[(slice(None), *picks)]
             start += len(block)
-        return draws.reshape(self._layout + self.shape)
+        return draws.reshape(self._layout + shape)
+
+    def _draws_at(self, picks: tuple[int | slice, ...]) -> np.ndarray:
+        shape = np.broadcast_to(0, self.shape)[picks].shape
+        is_small_part = self._size > _MOST_KEPT >= math.prod(self._layout + shape)
+        return self._joined(picks, shape) if is_small_part else super()._draws_at(picks)
+
+    def each_draw(self) -> Iterator[np.ndarray]:
+        return itertools.chain.from_iterable(self._blocks()) if self._is_streamed() else super().each_draw()
+
+    def _result_of(self, call: Call, shape: ir.Shape, **options: Any) -> Marginal:
+        if not self._is_streamed():
+            return super()._result_of(call, shape, **options)
+
+        def blocks() -> Iterator[np.ndarray]:
+            return (draw[None] for draw in call.at_each([one.each_draw() for one in call.marginals]))
+
+        return Predicted(call.name, shape, self._layout, blocks, **options)
 
     @cached_property
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:
@@ -67,13 +89,13 @@ class Predicted(Marginal):
         return mean, np.sqrt(squares / max(count - 1, 1))
 
     def _is_streamed(self) -> bool:
-        return bool(self.shape) and self._size > _MOST_KEPT_UNASKED and self.elementwise is None
+        return bool(self.shape) and self._size > _MOST_KEPT_UNASKED
 
     def mean(self) -> Any:
-        return self._moments[0].copy() if self._is_streamed() else super().mean()
+        return self._moments[0].copy() if self._is_streamed() and self.elementwise is None else super().mean()
 
     def sd(self) -> Any:
-        return self._moments[1].copy() if self._is_streamed() else super().sd()
+        return self._moments[1].copy() if self._is_streamed() and self.elementwise is None else super().sd()
 
 
 @dataclass(frozen=True)
@@ -87,6 +109,21 @@ class Chances:
     categories: Categories
     table: Callable[[], np.ndarray]
     marginal: Callable[[int], Marginal]
+
+
+@dataclass(frozen=True)
+class Conditional:
+    """A response at the predicted rows, given the parameters.
+
+    `model` has the parameters as they are at these rows, and `values` gives joint draws of those named.
+    `marginal` takes a name, an expression and its labels.
+    """
+
+    term: Observation
+    labels: Labels
+    model: Callable[[], Structure]
+    values: Callable[[Iterable[str]], dict[str, ir.Array]]
+    marginal: Callable[[str, ir.Expr, Labels], Marginal]
 
 
 class Prediction(Mapping[str, Marginal]):
@@ -103,11 +140,12 @@ class Prediction(Mapping[str, Marginal]):
         unseen: Mapping[str, tuple[Label, ...]] | None = None,
         notes: Sequence[str] = (),
         chances: Mapping[str, Chances] | None = None,
+        conditionals: Mapping[str, Conditional] | None = None,
     ) -> None:
         self._names, self._makers, self._expected = tuple(names), makers, expected
         self._made: dict[Callable[[], Marginal], Marginal] = {}
         self.unseen, self.notes = dict(unseen or {}), tuple(notes)
-        self.chances = dict(chances or {})
+        self.chances, self.conditionals = dict(chances or {}), dict(conditionals or {})
 
     def _find(self, kind: str, name: str, makers: Mapping[str, Callable[[], Marginal]]) -> Marginal:
         if name not in makers:

@@ -67,7 +67,12 @@ class States:
         """Draws of the states, shaped (chain, draw, ...), each joint with that draw of the parameters."""
         bounds = ir.Bounds(0, self.count - 1, True)
         return Marginal(
-            f"state({self.name})", self.shape, self._draw_paths, labels=self._labels, bounds=bounds
+            f"state({self.name})",
+            self.shape,
+            self._draw_paths,
+            labels=self._labels,
+            bounds=bounds,
+            origin=self._posterior.origin,
         )
 
     @cached_property
@@ -87,7 +92,8 @@ class States:
             return np.where(np.isnan(seen), drawn, seen).reshape(posterior.sample.chains, -1, *shape)
 
         labels = posterior.model.labels(observation.dims)
-        return Marginal(self.name, shape, draws, labels=labels, bounds=distribution.support.bounds())
+        bounds = distribution.support.bounds()
+        return Marginal(self.name, shape, draws, labels=labels, bounds=bounds, origin=posterior.origin)
 
     def _candidates(self) -> np.ndarray:
         """The Viterbi paths under the mean log factors and under some of the draws."""

@@ -1,5 +1,7 @@
 """The summary table, as columns of numbers and as text."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,10 +12,11 @@ import numpy as np
 from conjugo.graphs.nodes import printable
 from conjugo.model import element_names
 from conjugo.results.convergence import convergence
-from conjugo.results.marginal import Marginal
 
 if TYPE_CHECKING:
     import pandas
+
+    from conjugo.results.marginal import Marginal
 
 COLUMNS = ("mean", "sd", "2.5%", "50%", "97.5%", "mcse_mean", "ess_bulk", "ess_tail", "r_hat")
 HEADER = ("", *COLUMNS[:5], *COLUMNS[6:], "")  # of a table for people; the last column marks exact rows
@@ -29,7 +32,7 @@ class Summary:
     names: list[str]
     rows: np.ndarray
 
-    def to_frame(self) -> "pandas.DataFrame":
+    def to_frame(self) -> pandas.DataFrame:
         import pandas
 
         return pandas.DataFrame(self.rows, index=self.names, columns=COLUMNS)
