@@ -252,14 +252,10 @@ def test_a_constant_goes_by_structure_and_not_by_length():
 @pytest.mark.parametrize(
     ("mean", "message"),
     [
-        (lambda b, x: b * cj.cumsum(x), "depends on their order"),
         (lambda b, x: b * x[::-1], "at a fixed length"),
         (lambda b, x: b * x - (b * x).mean(), "combines them all"),
-        (lambda b, x: b * cj.concatenate([0.0, x[:-1]]), "depends on their order"),
-        (
-            lambda b, x: b * cj.scan(lambda total, one: (total + one, total), 0.0, x)[1],
-            "depends on their order",
-        ),
+        (lambda b, x: b * cj.concatenate([x[1:], 0.0]), "later rows"),
+        (lambda b, x: b * cj.cumsum(x, reverse=True), "later rows"),
     ],
 )
 def test_rows_that_depend_on_each_other_are_refused(mean, message):

@@ -117,7 +117,7 @@ def _subclasses(base):
 
 def test_every_family_can_be_stored():
     importlib.import_module("conjugo.reduce")
-    never_in_a_fit = {"Remnant", "NumericalDistribution", "Expansion"}  # with their subclasses
+    never_in_a_fit = {"Remnant", "NumericalDistribution", "Expansion", "Forecast"}  # with their subclasses
     abstract = (
         "Univariate Discrete Positive Half Symmetric Tabulated BetaMixed Vector Tally Elliptical "
         "WishartFamily ObjectivePrior Ranged Cumulative Wrapper Structured AnyLength MarkovField ListedField "

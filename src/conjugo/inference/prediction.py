@@ -15,19 +15,23 @@ from conjugo import ir
 from conjugo.distributions import Categorical, Distribution
 from conjugo.distributions.finite import Finite
 from conjugo.errors import ConjugoError
+from conjugo.inference import forecasting
 from conjugo.inference.imputation import complete, has_missing_parts
 from conjugo.inference.options import check_count
 from conjugo.inference.simulation import draw, draw_parameters, generative
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Parameter, Structure
+from conjugo.model.alignment import AxisUse
 from conjugo.model.encoding import Encoder
 from conjugo.model.growth import Growth
 from conjugo.model.new_rows import NewRows
 from conjugo.model.partitioned import absent_inputs, require_rows
+from conjugo.model.sites import approximations, weights_name
 from conjugo.model.structure import variables_of
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_discrete
 from conjugo.results import Marginal, Posterior
+from conjugo.results.basis_error import some_draws
 from conjugo.results.categories import Categories, CategoryMarginal, categories_of, no_mean
 from conjugo.results.marginal import Labels
 from conjugo.results.prediction import Chances, Conditional, Predicted, Prediction
@@ -74,13 +78,14 @@ class _Predictor(ABC):
         self._block = max(1, _BLOCK // max([1, *widths]))
         self._streams = {term.name: at for at, term in enumerate(model.terms)}
 
+    def _generator(self, name: str, rows: range) -> np.random.Generator:
+        """A stream for each variable and block, so that draws do not depend on the order of asking."""
+        return np.random.default_rng([self._entropy, _PREDICTION_STREAM, self._streams[name], rows.start])
+
     def _draw(
         self, name: str, distribution: Distribution, shape: ir.Shape, rows: range, known: dict[str, Array]
     ) -> Array:
-        # A stream for each variable and block, so that draws do not depend on the order of asking.
-        generator = np.random.default_rng(
-            [self._entropy, _PREDICTION_STREAM, self._streams[name], rows.start]
-        )
+        generator = self._generator(name, rows)
         return draw(
             name, distribution, shape, self._values(distribution.variables, rows, known), len(rows), generator
         )
@@ -263,9 +268,13 @@ class _AtNewRows(_AtFittedRows):
         self.rows, self.growth = rows, Growth(rows)
         self._plans: dict[frozenset[Parameter], Plan] = {}
         self.terms = [self._missing_response(term) for term in rows.responses]
+        self._paths = forecasting.Paths(self.growth)
         self._check_population()
-        grown = (parameter.symbol.size for parameter in self._new_parameters)
+        grown = [parameter.symbol.size for parameter in self._new_parameters]
+        grown += [math.prod(self.growth.whole.shape(term.value)) for term in rows.responses if rows.continued]
         super().__init__(posterior, entropy, [*(term.value.size for term in self.terms), *grown])
+        self._check_order()
+        self._check_bases()
 
     @property
     def _new_parameters(self) -> list[Parameter]:
@@ -275,9 +284,45 @@ class _AtNewRows(_AtFittedRows):
         return replace(self.rows.structure, dimensions=self.growth.dimensions).adding(*self._new_parameters)
 
     def _missing_response(self, term: Observation) -> Observation:
-        part = self.growth.part(self.rows.alignment.rows(term))
+        table = self.rows.alignment.rows(term)
+        part = self.growth.part(table)
         nothing = ir.constant(np.broadcast_to(np.nan, part.shape(term.value)))
-        return Observation(term.name, part.distribution(term.distribution), nothing, (None,) * nothing.ndim)
+        if (
+            term.distribution.continues
+            and table is not None
+            and table == self.rows.alignment.of(term.value)[-1]
+        ):
+            distribution: Distribution = forecasting.Forecast.of(term, self.growth, table)
+        else:
+            distribution = part.distribution(term.distribution)
+        return Observation(term.name, distribution, nothing, (None,) * nothing.ndim)
+
+    def _check_order(self) -> None:
+        for term in self.rows.responses:
+            if any(AxisUse.SEQUENCE in uses for uses in self.rows.continued.values()):
+                names = self.growth.whole.distribution(term.distribution).variables
+                fitted = self.posterior.values(term.distribution.variables)
+                forecasting.check_looks_back(term, self.growth, fitted, self._values(names, range(1), {}))
+
+    def _check_bases(self) -> None:
+        alignment, some = self.rows.alignment, range(min(self._block, math.prod(self._layout), 64))
+        for name, (share, _) in approximations(self.rows.structure).items():
+            table = alignment.of(share)[-1]
+            if table in self.growth.axes and weights_name(name) in variables_of(*self.terms):
+                new = self.growth.part(table if table in self.rows.tables else None)(share)
+                (shares,) = ir.evaluate_draws([new], self._values(new.variables, some, {}), len(some))
+                forecasting.check_within_basis(name, shares, some_draws(self.posterior, share))
+
+    def _is_longer(self, name: str) -> bool:
+        """Whether this is a series or a process that has gained elements."""
+        new = self.growth.parameters.get(name)
+        old = self.rows.structure.parameters.get(name)
+        return bool(new and old and new.distribution.continues and new.shape[-1] > old.shape[-1])
+
+    def _response_draws(self, term: Observation, values: dict[str, Array], rows: range) -> Array:
+        if (path := self._paths.names.get(term.name)) is None:
+            return super()._response_draws(term, values, rows)
+        return self._paths.new_rows(term.name, self._values([path], rows, values)[path])
 
     def _check_population(self) -> None:
         structure = self.rows.structure
@@ -285,7 +330,10 @@ class _AtNewRows(_AtFittedRows):
             if (parameter := structure.parameters.get(name)) is None:
                 continue
             factors = [factor.name for factor in structure.factors if name in variables_of(factor)]
-            if factors or parameter.ordered or not parameter.distribution.proper:
+            goes_on = (
+                self._is_longer(name) and self.growth.parameters[name].shape[:-1] == parameter.shape[:-1]
+            )
+            if factors or parameter.ordered or not (parameter.distribution.proper or goes_on):
                 kind = "an ordered" if parameter.ordered else "an improper"
                 why = f"an add_logp term, {factors[0]}" if factors else f"{kind} prior"
                 axis = next(
@@ -298,6 +346,17 @@ class _AtNewRows(_AtFittedRows):
                 )
 
     def _value(self, name: str, rows: range, known: dict[str, Array]) -> Array:
+        if name in self._paths.names.values():
+            given, generator = (
+                self._values(self._paths.given, rows, known),
+                self._generator(min(self._paths.names), rows),
+            )
+            known |= self._paths.simulate(given, len(rows), generator)
+            return known[name]
+        if self._is_longer(name):
+            parameter, fitted = self.growth.parameters[name], super()._value(name, rows, known)
+            given = self._values(parameter.distribution.variables, rows, known)
+            return forecasting.continued(parameter, fitted, given, self._generator(name, rows))
         new = {**self.growth.parameters, **self.growth.fresh}
         source = next((key for key, parameter in new.items() if parameter.name == name), None)
         if source is None:
@@ -310,6 +369,8 @@ class _AtNewRows(_AtFittedRows):
 
     def _exact(self, ask: Ask, names: frozenset[str]) -> Distribution | None:
         plan, new = self.posterior.plan, self._new_parameters
+        if self.growth.continues:
+            return None
         if names.isdisjoint(parameter.name for parameter in new) and (found := ask(plan)) is not None:
             return found
         if plan.sampled:

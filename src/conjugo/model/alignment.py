@@ -19,6 +19,7 @@ class AxisUse(Enum):
     PICK = "picks from them by position"
     POOL = "combines them all"
     SEQUENCE = "depends on their order"
+    PROCESS = "draws them together"
     JOINT = "takes them together, at a fixed length"
     CODES = "uses the labels' codes as numbers"
 
@@ -54,6 +55,8 @@ class Alignment:
         self._parents: list[int] = []
         self._axes: dict[Expr, Axes] = {}
         self._links: dict[Expr | Term, list[tuple[int, AxisUse]]] = defaultdict(list)
+        self._processes: list[int] = []
+        self.times: set[int] = set()  # the axes of processes that count as a response's rows
         self._dimensions = {name: self._new() for name in structure.dimensions}
         for expr in ir.walk([*structure.inputs.values(), *expressions(structure)]):
             self._axes[expr] = self._visit(expr)
@@ -72,10 +75,17 @@ class Alignment:
     def dimensions(self, axis: int | None) -> list[str]:
         return [name for name in self._dimensions if self.of_dimension(name) == axis]
 
+    @property
+    def processes(self) -> set[int]:
+        """The axes along which a series or a process runs."""
+        return set(map(self._root, self._processes))
+
     def rows(self, observation: Observation) -> int | None:
-        """The first axis of a response, unless the response is one draw from its distribution."""
-        has_rows = observation.value.ndim > observation.distribution.event_ndim
-        return self.of(observation.value)[0] if has_rows else None
+        """A response's axis among `times`, or else its first, unless it is one draw from its distribution."""
+        axes, distribution = self.of(observation.value), observation.distribution
+        batch = axes[: len(axes) - distribution.event_ndim]
+        timed = [axis for axis in (axes if distribution.continues else batch) if axis in self.times]
+        return next(iter([*timed, *batch]), None)
 
     def links(self, owner: Expr | Term, axes: Container[int]) -> list[tuple[int, AxisUse]]:
         found = ((self._root(axis), link) for axis, link in self._links.get(owner, ()))
@@ -140,9 +150,21 @@ class Alignment:
             self._link(term, self._axes[value][-1:], AxisUse.JOINT)
         self._name(value, term.dims)
         self._broadcast([self._batch(*part) for part in parts], value.shape[: value.ndim - parts[0][1]])
+        growing = self._tie_elements(term, value)
         for expr, event_ndim in parts:
-            self._link(term, self._axes[expr][max(expr.ndim - event_ndim, 0) :], AxisUse.JOINT)
+            event = (axis for axis in self.of(expr)[max(expr.ndim - event_ndim, 0) :] if axis != growing)
+            self._link(term, event, AxisUse.JOINT)
         self._note_codes(term, term.inputs)
+
+    def _tie_elements(self, term: Parameter | Observation, value: Expr) -> int | None:
+        """The axis of a vector that can grow, which it shares with the arguments along it."""
+        distribution = term.distribution
+        along = [(distribution.arguments.get(name), at) for name, at in distribution.along.items()]
+        alike = [self._axes[e][at] for e, at in along if e is not None and e.shape[at] == value.shape[-1]]
+        axis = self._join(self._axes[value][-1], *alike) if alike else None
+        self._link(term, [axis], AxisUse.PROCESS)
+        self._processes += [axis] if axis is not None and distribution.continues else []
+        return axis
 
     def _note_codes(self, owner: Expr | Term, used: Iterable[Expr]) -> None:
         self._link(owner, (self._dimensions[name] for name in map(group_of, used) if name), AxisUse.CODES)

@@ -14,6 +14,7 @@ from conjugo.distributions.structured import Structured
 from conjugo.errors import AbsentRowsError, ConjugoError, unknown_name
 from conjugo.ir import Expr
 from conjugo.model import checks
+from conjugo.model.continuing import unsliced
 from conjugo.model.dimensions import Dims, broadcast_dims
 from conjugo.model.draft import Draft, Editor
 from conjugo.model.partitioned import backend, is_partitioned, settled
@@ -239,7 +240,7 @@ class ModelBuilder(Editor):
         dims: DimsArgument = None,
     ) -> Expr:
         """A response, with NaN where it is missing. `censored` is -1, 0 or 1 per row: left, not, right."""
-        self._check_name(name, shared_with=values)
+        self._check_name(name, shared_with=unsliced(values) if isinstance(values, Expr) else values)
         checks.check_distribution(name, distribution)
         if _is_boolean(censored) or (isinstance(censored, Expr) and censored in self._flags):
             raise ConjugoError(

@@ -10,7 +10,9 @@ from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model.alignment import Alignment, AxisUse, expressions
-from conjugo.model.structure import Observation, Structure, Term
+from conjugo.model.continuing import unsliced
+from conjugo.model.series import is_steps
+from conjugo.model.structure import Observation, Parameter, Structure, Term
 
 
 @dataclass
@@ -31,6 +33,10 @@ class Demands:
         self.tables: list[int] = []  # the row axes that get new rows
         self.responses: list[Observation] = []
         self.extensions: dict[int, Extension] = {}
+        # In a prediction: the tables whose new rows go on from the old, with how; and the responses whose
+        # own draws stand in for them where they are read.
+        self.continued: dict[int, set[AxisUse]] = {}
+        self.simulated: list[Observation] = []
         self._adopt(structure)
 
     def _adopt(self, structure: Structure) -> None:
@@ -54,12 +60,36 @@ class Demands:
         return self.alignment.walk(self.ancestors(inputs, axes), axes)
 
     def _inputs_on(self, axis: int) -> list[Expr]:
-        return [expr for expr in self.structure.inputs.values() if axis in self.alignment.of(expr)]
+        """Those that the user supplies."""
+        inputs = self.structure.inputs.values()
+        return [expr for expr in inputs if axis in self.alignment.of(expr) and not is_steps(expr)]
+
+    def _ordered_uses(self, table: int) -> set[AxisUse]:
+        """The ways in which a prediction for new rows of a table depends on its old rows."""
+        terms = [term for term in self.structure.observations if self.alignment.rows(term) == table]
+        outputs = self.ancestors((expr for term in terms for expr in term.distribution.inputs), [table])
+        nodes = set(self.alignment.walk(outputs, [table]))
+        if self.updating or ir.is_absent(*nodes):
+            return set()
+        priors = [one for one in self.structure.parameters.values() if one.symbol in nodes]
+        variables: list[Parameter | Observation] = [*terms, *priors]
+        owners = [*nodes, *(one for one in variables if one.distribution.continues)]
+        uses = {use for owner in owners for _, use in self.alignment.links(owner, [table])}
+        return uses & {AxisUse.SEQUENCE, AxisUse.PROCESS}
+
+    def _readers(self, term: Observation, table: int) -> list[int]:
+        """The positions of the responses that read this one. There are none if a prior reads it too."""
+        source, walk = unsliced(term.value), self.alignment.walk
+        priors = [e for parameter in self.structure.parameters.values() for e in parameter.inputs]
+        if term.distribution.continues or source in set(walk(priors, [table])):
+            return []
+        reads = (source in set(walk(other.distribution.inputs, [table])) for other in self.responses)
+        return [position for position, found in enumerate(reads) if found]
 
     def _needs_nothing(self, table: int) -> bool:
         terms = [term for term in self.structure.observations if self.alignment.rows(term) == table]
         outputs = self.ancestors((expr for term in terms for expr in term.distribution.inputs), [table])
-        own = {term.value for term in terms}
+        own = {unsliced(term.value) for term in terms} | set(filter(is_steps, self.structure.inputs.values()))
         return not any(
             expr.op in ("data", "constant") and expr not in own and table in self.alignment.of(expr)
             for expr in self.alignment.walk(outputs, [table])
@@ -94,12 +124,14 @@ class Demands:
         if axis in self.tables or extension is None or extension.is_table:
             names = [term.name for term in self.structure.observations if self.alignment.rows(term) == axis]
             return f"the rows of {names[0]}" if names else "the rows"
-        return f"the labels of {self.alignment.dimensions(axis)[0]}"
+        return next(
+            (f"the labels of {name}" for name in self.alignment.dimensions(axis)), "the steps of a series"
+        )
 
     def refusal(self, owner: Expr | Term, axis: int, link: AxisUse) -> ConjugoError:
         culprit = repr(owner) if isinstance(owner, Expr) else f"the distribution of {owner.name}"
         remedy = "Fit a model that has them all from the start, with NaN for a response to predict."
-        if not self.updating and link in (AxisUse.PICK, AxisUse.POOL, AxisUse.SEQUENCE):
+        if not self.updating and link in (AxisUse.PICK, AxisUse.POOL, AxisUse.SEQUENCE, AxisUse.PROCESS):
             remedy = "To go on from the old ones, update with NaN for the response, then call predict()."
         return ConjugoError(
             f"Nothing can be added to {self.subject(axis)} here, since {culprit} {link.value}. {remedy}"
@@ -108,9 +140,16 @@ class Demands:
     def check_links(self, owners: Iterable[Expr | Term], axes: Container[int]) -> None:
         for owner in owners:
             for axis, link in self.alignment.links(owner, axes):
-                harmless = link is AxisUse.PICK and axis not in self.tables
-                if link in (AxisUse.JOINT, AxisUse.CODES) or not (self.updating or harmless):
+                if not self._can_grow(owner, axis, link):
                     raise self.refusal(owner, axis, link)
+
+    def _can_grow(self, owner: Expr | Term, axis: int, link: AxisUse) -> bool:
+        if self.updating or link in (AxisUse.JOINT, AxisUse.CODES):
+            return link not in (AxisUse.JOINT, AxisUse.CODES)
+        keeps_old = axis in self.continued or axis not in self.tables
+        if link is AxisUse.PROCESS:
+            return keeps_old and isinstance(owner, Parameter | Observation) and owner.distribution.continues
+        return (link is AxisUse.PICK and keeps_old) or (link is AxisUse.SEQUENCE and axis in self.continued)
 
     def check_constants(self, nodes: Iterable[Expr], axis: int) -> None:
         for expr in nodes:

@@ -10,10 +10,12 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import Distribution
 from conjugo.ir import Array, Expr
+from conjugo.ir.bounds import union
 from conjugo.model.alignment import Alignment, AxisUse, expressions
+from conjugo.model.continuing import unsliced
 from conjugo.model.joining import joined
 from conjugo.model.new_rows import NewRows
-from conjugo.model.structure import Change, Parameter, Structure
+from conjugo.model.structure import Change, Observation, Parameter, Structure
 from conjugo.tables import Label, factorize
 
 
@@ -45,6 +47,9 @@ class Rebuilder:
                 self._built[expr] = ir.fold(expr) if is_done(expr) else self._node(expr)
         return self._built[output]
 
+    def assume(self, expr: Expr, built: Expr) -> None:
+        self._built[expr] = built
+
     def shape(self, expr: Expr) -> ir.Shape:
         return tuple(map(self._length, self._alignment.of(expr), expr.shape))
 
@@ -62,10 +67,47 @@ class Rebuilder:
         return ir.rebuild(expr, args)
 
 
+def _at_rows(expr: Expr, axis: int, rows: np.ndarray) -> Expr:
+    """These positions along an axis counted from the last, picked before any arithmetic on them."""
+
+    def has_rows(node: Expr) -> bool:
+        return node.ndim >= -axis and node.shape[axis] == expr.shape[axis]
+
+    def is_arithmetic(node: Expr) -> bool:
+        return has_rows(node) and node.operation.elementwise
+
+    built: dict[Expr, Expr] = {}
+    for node in ir.walk([expr], stop=lambda node: not is_arithmetic(node)):
+        if is_arithmetic(node):
+            built[node] = ir.rebuild(node, [built[arg] for arg in node.args])
+        else:
+            built[node] = ir.gather(node, [ir.constant(rows)], node.ndim + axis) if has_rows(node) else node
+    return built[expr]
+
+
+class Tail(Rebuilder):
+    """Maps an expression to some of its values over the old and new rows, which are counted from the end."""
+
+    def __init__(self, whole: Rebuilder, axis: int, from_end: np.ndarray) -> None:
+        def length(other: int | None, old: int) -> int:
+            return len(from_end) if other == axis else whole._length(other, old)
+
+        super().__init__(whole._alignment, whole._axes, whole, length)
+        self._axis, self._from_end = axis, from_end
+
+    def __call__(self, output: Expr) -> Expr:
+        whole, axes = self._leaf(output), self._alignment.of(output)
+        if self._axis not in axes:
+            return whole
+        at = axes.index(self._axis) - len(axes)
+        return _at_rows(whole, at, whole.shape[at] + self._from_end)
+
+
 class Growth:
     """The parameters and inputs of a model once it has its new labels and, in an update, its new rows.
 
-    In a prediction, rows without labels stand apart from the old ones, with `fresh` parameters of their own.
+    In a prediction, rows without labels stand apart from the old ones, with `fresh` parameters of their own,
+    unless they continue the old ones. A response that is then simulated is a variable, one of the `paths`.
     """
 
     def __init__(self, rows: NewRows) -> None:
@@ -87,11 +129,23 @@ class Growth:
             self._whole_length,
             check=not (rows.updating and self.separable),
         )
+        self.paths: dict[Observation, Expr] = {}
+        for term in rows.simulated:
+            source = unsliced(term.value)
+            bounds = union(ir.bounds(source), term.distribution.support.bounds())
+            self.paths[term] = ir.variable(None, self.whole.shape(source), *bounds)
+            self.whole.assume(source, self.paths[term])
+
+    @property
+    def continues(self) -> bool:
+        """Whether anything new depends on the old elements beside it."""
+        return bool(self.rows.continued or self._grown & self.alignment.processes)
 
     def _added(self, axis: int) -> int:
         extension = self.rows.extensions[axis]
         if extension.codes is None:
-            return extension.count if self.rows.updating else 0
+            joins = self.rows.updating or axis in self.rows.continued or not extension.is_table
+            return extension.count if joins else 0
         return len(self.rows.unseen.get(self.alignment.dimensions(axis)[0], ()))
 
     def _links(self, outputs: Iterable[Expr]) -> set[tuple[int, AxisUse]]:
@@ -104,6 +158,8 @@ class Growth:
         structure = self.rows.structure
         terms = [*(term.value for term in structure.observations), *(f.pointwise for f in structure.factors)]
         links = self._links(expr for term in structure.terms for expr in term.inputs)
+        joint = {found for term in structure.terms for found in self.alignment.links(term, self._grown)}
+        links |= {(axis, link) for axis, link in joint if link is AxisUse.PROCESS}
         return all(link is AxisUse.PICK and axis not in self.rows.tables for axis, link in links) and all(
             sum(axis in self.axes for axis in self.alignment.of(expr)) <= 1 for expr in terms
         )
@@ -185,10 +241,22 @@ class Growth:
 
     def part(self, axis: int | None) -> Rebuilder:
         """Maps an expression to its values at the new positions of one axis."""
+        if axis is not None and axis in self.rows.continued:
+            return self.tail(axis, self.from_end(axis))
         if axis not in self._parts:
             leaf, length = partial(self._part_leaf, axis=axis), partial(self._part_length, axis)
             self._parts[axis] = Rebuilder(self.alignment, self.axes, leaf, length)
         return self._parts[axis]
+
+    def from_end(self, axis: int) -> np.ndarray:
+        """The positions of the new rows of a table that they continue, as negative indices."""
+        codes = self.rows.extensions[axis].codes
+        if codes is None:
+            return np.arange(-self.added[axis], 0)
+        return codes - len(self.dimensions[self.alignment.dimensions(axis)[0]])
+
+    def tail(self, axis: int, from_end: np.ndarray) -> Tail:
+        return Tail(self.whole, axis, from_end)
 
     def _part_length(self, axis: int | None, other: int | None, old: int) -> int:
         if axis is not None and other == axis:

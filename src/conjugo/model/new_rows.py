@@ -10,9 +10,11 @@ from conjugo.errors import ConjugoError, listed
 from conjugo.ir import Array, Expr
 from conjugo.model.alignment import AxisUse, expressions
 from conjugo.model.checks import first_place
+from conjugo.model.continuing import check_consecutive, next_labels, series_axes, series_lengths, steps_of
 from conjugo.model.demands import Demands, Extension
+from conjugo.model.series import is_steps, with_steps
 from conjugo.model.single_values import is_series, with_rows, with_value_per_row
-from conjugo.model.structure import Observation, Structure
+from conjugo.model.structure import Observation, Structure, Term
 from conjugo.model.supplied import Supplied
 from conjugo.tables import Label, as_numbers, factorize, label_key
 
@@ -21,8 +23,10 @@ class NewRows(Demands):
     """New values, read and checked. `structure` has a row axis for each single value that now needs one."""
 
     def __init__(self, structure: Structure, new: Any, *, updating: bool) -> None:
-        super().__init__(structure, updating=updating)
         self._supplied = Supplied(new, structure)
+        super().__init__(structure, updating=updating)
+        if (timed := with_steps(structure, self.alignment)) is not structure:
+            self._adopt(timed)
         self.overrides: dict[str, Array] = {}
         self._unseen: dict[str, dict[Label, int]] = {name: {} for name in structure.dimensions}
         self._row_codes: dict[int, list[np.ndarray]] = {}  # for a dimension, the label of each new row
@@ -31,14 +35,42 @@ class NewRows(Demands):
         self.responses = [term for term in self.structure.observations if self._is_wanted(term)]
         order = self._order()
         self.tables = [axis for axis in self.tables if not order[axis]]
+        self.continued = {axis: uses for axis in self.tables if (uses := self._ordered_uses(axis))}
         for axis in self._sorted(order):
             if axis in self.tables:
                 self._read_table(axis)
             elif axis in self._row_codes or any(map(self._unseen.get, self.alignment.dimensions(axis))):
                 self._read_dimension(axis)
+        self._lengthen_series()
         self.responses = [term for term in self.responses if self._is_wanted(term)]
         self._check_responses()
-        self._read_overrides(order)
+        self._read_overrides({*order, *self.extensions})
+
+    def _adopt(self, structure: Structure) -> None:
+        """A response with a series along a later axis gets new times, unless its first axis is supplied."""
+        super()._adopt(structure)
+        alignment, processes = self.alignment, self.alignment.processes
+        for term in structure.observations:
+            axes = alignment.of(term.value)
+            time = next((axis for axis in axes if axis in processes), None)
+            if time is None or axes[0] is None:
+                continue
+            if time == axes[0] or not self._is_supplied(axes[0], time):
+                alignment.times.add(time)
+            elif self._is_supplied(time, axes[0]):
+                raise ConjugoError(
+                    f"The new data have both more series and more times for {term.name}. Give one at a time."
+                )
+
+    def _is_supplied(self, axis: int, other: int) -> bool:
+        """Whether the new data have labels or inputs that run along this axis and not along the other."""
+        inputs = (expr.attr.name for expr in self._inputs_on(axis) if other not in self.alignment.of(expr))
+        return any(name in self._supplied for name in (*self.alignment.dimensions(axis), *inputs))
+
+    def refusal(self, owner: Expr | Term, axis: int, link: AxisUse) -> ConjugoError:
+        names = [name for name in self.alignment.dimensions(axis) if self._unseen[name]]
+        which = "".join(f"The fit has no {name} {_listed(self._unseen[name])}. " for name in names)
+        return ConjugoError(which + str(super().refusal(owner, axis, link)))
 
     @property
     def unseen(self) -> dict[str, tuple[Label, ...]]:
@@ -46,11 +78,21 @@ class NewRows(Demands):
 
     @property
     def notes(self) -> list[str]:
-        fate = "joined the model" if self.updating else "drawn from the population"
         notes = list(self._supplied.notes)
         for name, labels in self.unseen.items():
+            follows = self.alignment.of_dimension(name) in {*self.alignment.processes, *self.continued}
+            fate = "drawn given the fitted ones" if follows else "drawn from the population"
+            fate = "joined the model" if self.updating else fate
             noun = "labels" if len(labels) > 1 else "label"
             notes.append(f"{name}: {len(labels):,} unseen {noun} ({_listed(labels)}), {fate}.")
+        series = series_axes(self.structure, self.alignment)
+        for axis, uses in self.continued.items():
+            if self.extensions[axis].codes is None and (AxisUse.SEQUENCE in uses or axis in series):
+                notes.append("The new rows are taken to follow the last fitted one, a step apart.")
+        notes += [
+            f"Where earlier values of {term.name} are read, its own draws stand in."
+            for term in self.simulated
+        ]
         return notes
 
     def _is_wanted(self, term: Observation) -> bool:
@@ -72,7 +114,8 @@ class NewRows(Demands):
             if expr.shape or name not in supplied:
                 continue
             values = supplied.numbers(name)
-            varies = (values != (expr.value if self.updating else values.ravel()[:1])).any()
+            keeps_old = self.updating or any(map(self._ordered_uses, self._choose_tables()))
+            varies = (values != (expr.value if keeps_old else values.ravel()[:1])).any()
             tables = self._choose_tables() if varies else []
             users = (o for o in self.structure.observations if name in ir.leaves(self.ancestors(o.inputs)))
             if rows := [term.value for term in users if self.alignment.rows(term) in tables]:
@@ -96,6 +139,11 @@ class NewRows(Demands):
         # A formula's own inputs start with an underscore, and mean nothing to its user.
         own = [column for column in self._supplied.columns if not str(column).startswith("_")]
         given = f"; it has {_listed(own)}" if own else ""
+        if axis in self.continued and name in ir.leaves([term.value for term in self.responses]):
+            return ConjugoError(
+                f"The new data lack {name!r}, whose earlier values the model reads. For the forecast to use "
+                "its own draws, take the response and its lags from one array, as z[1:] and z[:-1] are."
+            )
         return ConjugoError(
             f"The new data lack {name!r}, which has a value for each of {self.subject(axis)}{given}. Old "
             "values are never reused: supply it by its name in the formula, m.data, m.group or m.observe."
@@ -141,12 +189,16 @@ class NewRows(Demands):
 
     def _read_table(self, axis: int) -> None:
         required, responses = self._required(axis), {term.value for term in self.responses}
+        if axis in self.continued:
+            required, responses = required - self._choose_simulated(axis), set()
         columns = {}
         for expr in self._inputs_on(axis):
             name = expr.attr.name
             if name in self._supplied:
                 columns[name] = self._column(expr, self.alignment.of(expr).index(axis))
-            elif expr in required and (self.updating or not self._can_be_drawn(expr, responses)):
+            elif expr in required and (
+                self.updating or not (responses and self._can_be_drawn(expr, responses))
+            ):
                 raise self.missing(name, axis)
         for term in self.responses if self.updating else ():
             if term.censored is not None and term.censored.op == "data":
@@ -162,13 +214,56 @@ class NewRows(Demands):
             raise ConjugoError("The new data have no rows. Give at least one, or call predict() with none.")
         rows = {name: np.broadcast_to(v, (count, *v.shape[1:])) for name, (v, _) in columns.items()}
         codes = None if dimension is None else self._row_labels(dimension, rows.pop(dimension, None), count)
+        if dimension is not None and codes is not None and AxisUse.SEQUENCE in self.continued.get(axis, ()):
+            known = self.structure.dimensions[dimension]
+            labels = (*known, *self._unseen[dimension])
+            check_consecutive(dimension, known, [labels[code] for code in np.sort(codes)])
         self._record(axis, Extension(count, rows, codes), required)
         for name, values in rows.items():
             if (target := self.structure.inputs[name].attr.dimension) is not None:
                 self._row_codes.setdefault(self.alignment.of_dimension(target), []).append(values.astype(int))
 
+    def _choose_simulated(self, table: int) -> set[Expr]:
+        """Responses that read their own past, or that later ones read and were not supplied; and their inputs."""
+        for position, term in enumerate(self.responses):
+            readers = self._readers(term, table) if self.alignment.rows(term) == table else []
+            is_supplied = any(name in self._supplied for name in ir.leaves([term.value]))
+            if readers and (readers[0] <= position or not is_supplied):
+                self.simulated.append(term)
+        return set(ir.leaves([term.value for term in self.simulated]).values())
+
+    def _lengthen_series(self) -> None:
+        """A series that is indexed past its end gains the steps up to there."""
+        inputs, axes = self.structure.inputs, set(self.extensions)
+        if not self.alignment.processes:
+            return
+        new = {
+            inputs[name]: values for one in self.extensions.values() for name, values in one.values.items()
+        }
+        for axis, count in series_lengths(
+            self.structure, self.alignment, self.needed(axes), new, axes
+        ).items():
+            if names := self.alignment.dimensions(axis):
+                self._encode(
+                    names[0], next_labels(names[0], self.structure.dimensions[names[0]], count), names[0]
+                )
+                self._read_dimension(axis)
+                continue
+            extension = self.extensions[axis] = Extension(count, is_table=False)
+            required = self._required(axis)
+            for expr in required:
+                name = expr.attr.name
+                if name not in self._supplied:
+                    raise self.missing(name, axis)
+                extension.values[name] = self._column(expr, self.alignment.of(expr).index(axis))[0]
+                if len(extension.values[name]) != count:
+                    raise ConjugoError(f"The new {name} needs a value for each of the {count:,} new steps.")
+            self._record(axis, extension, required)
+
     def _row_labels(self, dimension: str, codes: Array | None, count: int) -> np.ndarray | None:
         known = self.structure.dimensions[dimension]
+        if codes is None and self.alignment.of_dimension(dimension) in self.continued:
+            codes = self._encode(dimension, next_labels(dimension, known, count), dimension)
         if codes is None and self.updating:
             if known != tuple(range(len(known))):
                 raise ConjugoError(
@@ -188,7 +283,7 @@ class NewRows(Demands):
         return codes.astype(int)
 
     def _record(self, axis: int, extension: Extension, required: set[Expr]) -> None:
-        """Refuse NaN as a declaration does, and put each input's rows back on their own axis."""
+        """Refuse NaN as a declaration does, put each input's rows back on their own axis, and time new labels."""
         terms = self.responses if not self.updating else self.structure.terms
         outputs = [
             e for t in terms for e in (t.distribution.inputs if hasattr(t, "distribution") else t.inputs)
@@ -204,6 +299,12 @@ class NewRows(Demands):
                 )
             placed = np.moveaxis(values, 0, self.alignment.of(expr).index(axis))
             extension.values[name] = np.ascontiguousarray(placed)
+        for expr in filter(is_steps, self.structure.inputs.values()):
+            (dimension,) = self.structure.input_dims[expr.attr.name]
+            if dimension and self.alignment.of(expr) == (axis,) and extension.codes is not None:
+                known, unseen = self.structure.dimensions[dimension], tuple(self._unseen[dimension])
+                steps = steps_of(dimension, known, unseen, expr.value) if unseen else expr.value
+                extension.values[expr.attr.name] = steps[extension.codes]
         self.extensions[axis] = extension
 
     def _read_dimension(self, axis: int) -> None:
@@ -287,7 +388,8 @@ class NewRows(Demands):
     def _check_responses(self) -> None:
         for term in self.structure.observations:
             given = any(name in self._supplied for name in ir.leaves([term.value]))
-            if is_series(term) and (term in self.responses or (given and self.updating)):
+            is_fixed = is_series(term) and not term.distribution.continues
+            if is_fixed and (term in self.responses or (given and self.updating)):
                 raise ConjugoError(
                     f"{term.name} is one joint draw from a {term.distribution.family}, so it has no "
                     "independent rows to add to. To continue a series, fit it with NaN at the new times and "
@@ -315,7 +417,13 @@ class NewRows(Demands):
                 values = values.ravel()[0, ...]
             if values is not None and np.array_equal(values, expr.value, equal_nan=True):
                 continue
-            if self.updating or name in in_priors or values is None or values.shape != expr.shape:
+            if (
+                self.updating
+                or self.continued
+                or name in in_priors
+                or values is None
+                or values.shape != expr.shape
+            ):
                 raise ConjugoError(
                     f"{name} does not have a value for each of a response's independent rows, so it stays as "
                     "first fitted. Leave it out; or, for a series or a joint distribution, fit a model that "

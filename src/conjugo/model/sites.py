@@ -22,6 +22,11 @@ _MOST_STEPS_A_LABEL, _FEW_STEPS = 50, 5000
 _ERROR, _VARIANCE = "_error({})", "_variance({})"
 
 
+def weights_name(name: str) -> str:
+    """Of the parameter that holds the weights of a variable's basis functions."""
+    return f"_weights({name})"
+
+
 def approximations(structure: Structure) -> dict[str, tuple[Expr, Expr]]:
     """For each variable in basis functions, the share of its variance that they miss, and that variance."""
     derived = structure.derived

@@ -121,6 +121,10 @@ class Clock:
         return self._times is not None
 
     @property
+    def reads_dates(self) -> bool:
+        return self.is_readable and self._read in (_months, _days, _microseconds)
+
+    @property
     def steps(self) -> Array | None:
         """Of the known labels, from 0 for the earliest. None if there is no equal step."""
         if self._times is None or self._unit is None:

@@ -8,7 +8,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import Normal
 from conjugo.ir import Array, Expr
-from conjugo.model.sites import approximations
+from conjugo.model.sites import approximations, weights_name
 from conjugo.results.findings import Finding, Kind
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def some_draws(posterior: "Posterior", expr: Expr) -> Array:
 
 def _noise_variances(posterior: "Posterior", name: str) -> Iterator[float]:
     """Of the normal responses that hold a process with no factor on it."""
-    weights = f"_weights({name})"
+    weights = weights_name(name)
     for term in posterior.model.observations:
         if type(term.distribution) is Normal and weights in term.distribution.terms["loc"].variables:
             yield float(some_draws(posterior, ir.square(term.distribution.terms["scale"]).mean()).mean())
@@ -44,7 +44,7 @@ def basis_findings(posterior: "Posterior") -> Iterator[Finding]:
             amount = (
                 f"{worst:.1%} of its variance" if worst > MOST_MISSED else "detail that is taken for noise"
             )
-            size = posterior.model.quantities.get(f"_weights({name})")
+            size = posterior.model.quantities.get(weights_name(name))
             used = "" if size is None else f" {size.shape[-1]:,}"
             yield Finding(
                 Kind.APPROXIMATION,
