@@ -289,7 +289,9 @@ def test_a_process_is_predicted_from_its_conditional(observed, basis, tmp_path):
     fit = cj.load(tmp_path / "fit.nc")
     assert fit.diagnostics.ok
     errors = [1e-5 if basis else 0] * 2  # of the basis itself
-    assert_moments(fit.predict({"x": X[N:]}, seed=1)["y"], *conditional(SMOOTH + 1, EVERY, [8, 9, 10, 11]), *errors)
+    assert_moments(
+        fit.predict({"x": X[N:]}, seed=1)["y"], *conditional(SMOOTH + 1, EVERY, [8, 9, 10, 11]), *errors
+    )
     later = fit.update({"x": X[8:10], "y": [2, 4]}).predict({"x": X[10:]}, seed=1)
     assert_moments(later["y"], *conditional(SMOOTH + 1, list(range(10)), [10, 11], [*Y, 2, 4]), *errors)
 

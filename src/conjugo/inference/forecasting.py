@@ -1,6 +1,6 @@
-"""Draws that go on from the fitted rows: of series and processes, and of responses that read their own past."""
+"""Draws that go on from the fitted rows: of series, processes, and responses that read their own past."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,14 +11,19 @@ from conjugo.distributions import Distribution, Interval
 from conjugo.distributions.domains import REAL_VECTOR
 from conjugo.errors import ConjugoError
 from conjugo.inference.simulation import draw
-from conjugo.ir import Array, Shape
+from conjugo.ir import Array, Expr, Shape
 from conjugo.model import Observation, Parameter
+from conjugo.model.alignment import AxisUse
 from conjugo.model.continuing import unsliced
 from conjugo.model.growth import Growth
+from conjugo.model.sites import approximations, weights_name
 from conjugo.model.space import first_draw
-from conjugo.results.basis_error import MOST_MISSED
+from conjugo.model.structure import variables_of
+from conjugo.results import Posterior
+from conjugo.results.basis_error import CHECKED_DRAWS, MOST_MISSED, some_draws
 
 Draws = Mapping[str, Array]
+SomeDraws = Callable[[frozenset[str], int], Draws]  # the first few of these variables, at their new sizes
 
 
 class Forecast(Distribution):
@@ -55,7 +60,7 @@ class Forecast(Distribution):
 
 
 def continued(parameter: Parameter, fitted: Array, values: Draws, generator: Generator) -> Array:
-    """Draws of a series or process at its new length, given its `fitted` draws. Any new series is drawn whole."""
+    """Draws of a process at its new length, given its `fitted` draws. A new member of its batch is free."""
     count, old_series = len(fitted), tuple(map(slice, fitted.shape[:-1]))
     numeric: Any = parameter.distribution.at_draws(values, count, parameter.shape)
     known = np.full((*fitted.shape[:-1], parameter.shape[-1]), np.nan)
@@ -121,19 +126,30 @@ def _check_unchanged(term: Observation, before: list[Array], after: list[Array])
             )
 
 
-def check_looks_back(term: Observation, growth: Growth, fitted: Draws, whole: Draws) -> None:
+def check_looks_back(growth: Growth, posterior: Posterior, some: SomeDraws) -> None:
     """Refuse a model in which new rows change the old ones, by comparing one draw without and with them."""
-    inputs = term.distribution.inputs
-    after = _at_first_draw([growth.whole(expr) for expr in inputs], whole)
-    _check_unchanged(term, _at_first_draw(inputs, fitted), after)
+    if not any(AxisUse.SEQUENCE in uses for uses in growth.rows.continued.values()):
+        return
+    for term in growth.rows.responses:
+        old = term.distribution.inputs
+        whole = [growth.whole(expr) for expr in old]
+        before = _at_first_draw(old, posterior.values(term.distribution.variables))
+        _check_unchanged(term, before, _at_first_draw(whole, some(ir.variables_in(whole), 1)))
 
 
-def check_within_basis(name: str, shares: Array, fitted: Array) -> None:
-    """Draws of the share of a process's variance that its basis misses, at new inputs and at the old."""
-    missed = shares.mean(0).reshape(-1, shares.shape[-1]).max(0)
-    if (outside := missed > MOST_MISSED + fitted.mean(0).max()).any():
-        raise ConjugoError(
-            f"The basis functions of {name} do not reach as far as the new input {outside.argmax()} "
-            "(counting from 0). Fit a model that has the new rows, with NaN for the response, or declare it "
-            "with basis=False."
-        )
+def check_within_bases(growth: Growth, posterior: Posterior, some: SomeDraws) -> None:
+    """Refuse new inputs at which basis functions miss more of a process than they did at the old ones."""
+    rows, count = growth.rows, min(posterior.sample.count, CHECKED_DRAWS)
+    for name, (share, _) in approximations(rows.structure).items():
+        axis = rows.alignment.of(share)[-1]
+        if axis not in growth.axes or weights_name(name) not in variables_of(*rows.responses):
+            continue
+        new = growth.part(axis if axis in rows.tables else None)(share)
+        shares = ir.evaluate_draws([new], some(new.variables, count), count)[0].mean(0)
+        missed = shares.reshape(-1, new.shape[-1]).max(0)
+        if (outside := missed > MOST_MISSED + some_draws(posterior, share).mean(0).max()).any():
+            raise ConjugoError(
+                f"The basis functions of {name} do not reach as far as the new input {outside.argmax()} "
+                "(counting from 0). Fit a model that has the new rows, with NaN for the response, or declare "
+                "it with basis=False."
+            )

@@ -21,17 +21,14 @@ from conjugo.inference.options import check_count
 from conjugo.inference.simulation import draw, draw_parameters, generative
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Parameter, Structure
-from conjugo.model.alignment import AxisUse
 from conjugo.model.encoding import Encoder
 from conjugo.model.growth import Growth
 from conjugo.model.new_rows import NewRows
 from conjugo.model.partitioned import absent_inputs, require_rows
-from conjugo.model.sites import approximations, weights_name
 from conjugo.model.structure import variables_of
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_discrete
 from conjugo.results import Marginal, Posterior
-from conjugo.results.basis_error import some_draws
 from conjugo.results.categories import Categories, CategoryMarginal, categories_of, no_mean
 from conjugo.results.marginal import Labels
 from conjugo.results.prediction import Chances, Conditional, Predicted, Prediction
@@ -273,8 +270,8 @@ class _AtNewRows(_AtFittedRows):
         grown = [parameter.symbol.size for parameter in self._new_parameters]
         grown += [math.prod(self.growth.whole.shape(term.value)) for term in rows.responses if rows.continued]
         super().__init__(posterior, entropy, [*(term.value.size for term in self.terms), *grown])
-        self._check_order()
-        self._check_bases()
+        for check in (forecasting.check_looks_back, forecasting.check_within_bases):
+            check(self.growth, posterior, lambda names, count: self._values(names, range(count), {}))
 
     @property
     def _new_parameters(self) -> list[Parameter]:
@@ -297,28 +294,6 @@ class _AtNewRows(_AtFittedRows):
             distribution = part.distribution(term.distribution)
         return Observation(term.name, distribution, nothing, (None,) * nothing.ndim)
 
-    def _check_order(self) -> None:
-        for term in self.rows.responses:
-            if any(AxisUse.SEQUENCE in uses for uses in self.rows.continued.values()):
-                names = self.growth.whole.distribution(term.distribution).variables
-                fitted = self.posterior.values(term.distribution.variables)
-                forecasting.check_looks_back(term, self.growth, fitted, self._values(names, range(1), {}))
-
-    def _check_bases(self) -> None:
-        alignment, some = self.rows.alignment, range(min(self._block, math.prod(self._layout), 64))
-        for name, (share, _) in approximations(self.rows.structure).items():
-            table = alignment.of(share)[-1]
-            if table in self.growth.axes and weights_name(name) in variables_of(*self.terms):
-                new = self.growth.part(table if table in self.rows.tables else None)(share)
-                (shares,) = ir.evaluate_draws([new], self._values(new.variables, some, {}), len(some))
-                forecasting.check_within_basis(name, shares, some_draws(self.posterior, share))
-
-    def _is_longer(self, name: str) -> bool:
-        """Whether this is a series or a process that has gained elements."""
-        new = self.growth.parameters.get(name)
-        old = self.rows.structure.parameters.get(name)
-        return bool(new and old and new.distribution.continues and new.shape[-1] > old.shape[-1])
-
     def _response_draws(self, term: Observation, values: dict[str, Array], rows: range) -> Array:
         if (path := self._paths.names.get(term.name)) is None:
             return super()._response_draws(term, values, rows)
@@ -331,7 +306,8 @@ class _AtNewRows(_AtFittedRows):
                 continue
             factors = [factor.name for factor in structure.factors if name in variables_of(factor)]
             goes_on = (
-                self._is_longer(name) and self.growth.parameters[name].shape[:-1] == parameter.shape[:-1]
+                self.growth.is_longer(name)
+                and self.growth.parameters[name].shape[:-1] == parameter.shape[:-1]
             )
             if factors or parameter.ordered or not (parameter.distribution.proper or goes_on):
                 kind = "an ordered" if parameter.ordered else "an improper"
@@ -353,7 +329,7 @@ class _AtNewRows(_AtFittedRows):
             )
             known |= self._paths.simulate(given, len(rows), generator)
             return known[name]
-        if self._is_longer(name):
+        if self.growth.is_longer(name):
             parameter, fitted = self.growth.parameters[name], super()._value(name, rows, known)
             given = self._values(parameter.distribution.variables, rows, known)
             return forecasting.continued(parameter, fitted, given, self._generator(name, rows))

@@ -141,6 +141,11 @@ class Growth:
         """Whether anything new depends on the old elements beside it."""
         return bool(self.rows.continued or self._grown & self.alignment.processes)
 
+    def is_longer(self, name: str) -> bool:
+        """Whether a parameter is a series or a process that has gained elements."""
+        new, old = self.parameters.get(name), self.rows.structure.parameters.get(name)
+        return bool(new and old and new.distribution.continues and new.shape[-1] > old.shape[-1])
+
     def _added(self, axis: int) -> int:
         extension = self.rows.extensions[axis]
         if extension.codes is None:

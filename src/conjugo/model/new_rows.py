@@ -224,7 +224,7 @@ class NewRows(Demands):
                 self._row_codes.setdefault(self.alignment.of_dimension(target), []).append(values.astype(int))
 
     def _choose_simulated(self, table: int) -> set[Expr]:
-        """Responses that read their own past, or that later ones read and were not supplied; and their inputs."""
+        """Those that read their own past, or are read later and were not supplied. Returns their inputs."""
         for position, term in enumerate(self.responses):
             readers = self._readers(term, table) if self.alignment.rows(term) == table else []
             is_supplied = any(name in self._supplied for name in ir.leaves([term.value]))
@@ -283,7 +283,7 @@ class NewRows(Demands):
         return codes.astype(int)
 
     def _record(self, axis: int, extension: Extension, required: set[Expr]) -> None:
-        """Refuse NaN as a declaration does, put each input's rows back on their own axis, and time new labels."""
+        """Refuse NaN as a declaration does, put each input's rows back on their axis, and time labels."""
         terms = self.responses if not self.updating else self.structure.terms
         outputs = [
             e for t in terms for e in (t.distribution.inputs if hasattr(t, "distribution") else t.inputs)

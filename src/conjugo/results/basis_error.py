@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 
 MOST_MISSED = 0.01  # of the process's variance, at any point
 _MOST_AS_NOISE = 0.05  # of the variance of normal rows, which would take up what is missed
-_DRAWS = 64
+CHECKED_DRAWS = 64
 
 
 def some_draws(posterior: "Posterior", expr: Expr) -> Array:
     count = posterior.sample.count
-    rows = np.linspace(0, count - 1, min(count, _DRAWS)).astype(int)
+    rows = np.linspace(0, count - 1, min(count, CHECKED_DRAWS)).astype(int)
     values = {name: draws[rows] for name, draws in posterior.values(expr.variables).items()}
     return ir.evaluate_draws([expr], values, len(rows))[0]
 
