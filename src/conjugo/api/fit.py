@@ -1,6 +1,6 @@
 """The result of fitting a model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import pandas
 
     from conjugo.inference.evidence import Evidence
+    from conjugo.results.answers import Answer
     from conjugo.results.prediction import Prediction
 
 
@@ -55,11 +56,60 @@ class Fit:
         chosen = [names] if isinstance(names, str) else self if names is None else names
         return summarise(self[name] for name in chosen).to_frame()
 
-    def predict(self, new: Any = None, seed: int | None = None) -> "Prediction":
-        """The posterior predictive of each response, at the fitted rows or at `new`, a dict or data frame."""
-        from conjugo.inference.prediction import predict
+    def predict(self, new: Any = None, seed: int | None = None, *, groups: str | None = None) -> "Prediction":
+        """The posterior predictive of each response, at the fitted rows or at `new`, a dict or data frame.
 
-        return predict(self.posterior, self.encoder(new), entropy_of(seed), self.encoder)
+        `groups="average"` integrates group effects out and `"typical"` sets them to zero. The groups' columns
+        may then be absent.
+        """
+        from conjugo.inference.questions.predicting import predict_for
+
+        return predict_for(self.posterior, self.encoder, new, entropy_of(seed), groups)
+
+    def effect(
+        self,
+        name: str,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        scale: str = "difference",
+        *,
+        over: Any = None,
+        weights: Any = None,
+        groups: str | None = None,
+        time: Any = None,
+        response: str | None = None,
+    ) -> "Answer":
+        """A predictor's effect on the expected response, averaged over the fitted rows, as a marginal.
+
+        It is a slope for a number, each level against the first for a factor, and yes against no. `by` averages
+        within subgroups, and `at` gives predictors a value, or each of a list, in every row. `scale` may also
+        be "ratio", "odds ratio" or "hazard ratio". The other options are those of `means`.
+        """
+        from conjugo.inference.questions.asking import Request, effect
+
+        request = Request(by, at, over, weights, groups, time, response)
+        return effect(self.posterior, self.encoder, name, scale, request)
+
+    def means(
+        self,
+        by: str | Sequence[str] | None = None,
+        over: Any = None,
+        weights: Any = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        groups: str | None = None,
+        time: Any = None,
+        response: str | None = None,
+    ) -> "Answer":
+        """The expected response, averaged over the fitted rows with all of them set to each level of `by`.
+
+        `over` is another table to average over, which `by` divides if it has that column. `weights` is one of
+        its columns, numbers, or "equal" for every combination of factors alike. `groups` is as in `predict`,
+        and `time` asks for the chance of lasting beyond it. `.pairs()` contrasts the means.
+        """
+        from conjugo.inference.questions.asking import Request, means
+
+        return means(self.posterior, self.encoder, Request(by, at, over, weights, groups, time, response))
 
     def update(self, new: Any, seed: int | None = None) -> "Fit":
         """The fit given the old and the new rows together. This fit is not changed."""

@@ -143,6 +143,8 @@ class Beta(Univariate, stored_as="Beta"):
     def _mean(self, a: Array, b: Array) -> Array:
         return a / (a + b)
 
+    mean_expression = _mean
+
     def _var(self, a: Array, b: Array) -> Array:
         return a / (a + b) * (b / (a + b)) / (a + b + 1)
 

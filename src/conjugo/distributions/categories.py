@@ -210,6 +210,8 @@ class PointMass(Discrete, stored_as="PointMass"):
     def _mean(self, value: Array) -> Array:
         return value
 
+    mean_expression = _mean
+
     def _var(self, value: Array) -> float:
         return 0
 

@@ -289,6 +289,9 @@ class NegativeBinomial(Discrete, stored_as="NegativeBinomial"):
     def _mean(self, r: Array, p: Array) -> Array:
         return self.arguments["mean"].value if "mean" in self.arguments else r * self._failure.value / p
 
+    def mean_expression(self, r: Expr, p: Expr) -> Expr:
+        return self.arguments["mean"] if "mean" in self.arguments else r * self._failure / p
+
     def _var(self, r: Array, p: Array) -> Array:
         return self._mean(r, p) / p
 

@@ -118,6 +118,8 @@ class BetaBinomial(BetaMixed, stored_as="BetaBinomial"):
     def _mean(self, n: Array, a: Array, b: Array) -> Array:
         return n * a / (a + b)
 
+    mean_expression = _mean
+
     def _var(self, n: Array, a: Array, b: Array) -> Array:
         return n * a / (a + b) * b / (a + b) * (a + b + n) / (a + b + 1)
 

@@ -132,6 +132,8 @@ class Gamma(Positive, stored_as="Gamma"):
     def _mean(self, shape: Array, rate: Array) -> Array:
         return shape / rate
 
+    mean_expression = _mean
+
     def _var(self, shape: Array, rate: Array) -> Array:
         return shape / rate / rate
 
@@ -176,6 +178,8 @@ class Exponential(Positive, stored_as="Exponential"):
 
     def _mean(self, rate: Array) -> Array:
         return 1 / rate
+
+    mean_expression = _mean
 
     def _var(self, rate: Array) -> Array:
         return rate**-2
@@ -283,6 +287,8 @@ class LogNormal(Positive, stored_as="LogNormal"):
     def _mean(self, mu: Array, sigma: Array) -> Array:
         return np.exp(mu + sigma**2 / 2)
 
+    mean_expression = _mean
+
     def _var(self, mu: Array, sigma: Array) -> Array:
         return np.expm1(sigma**2) * np.exp(2 * mu + sigma**2)
 
@@ -314,6 +320,9 @@ class Weibull(Positive, stored_as="Weibull"):
 
     def _mean(self, shape: Array, scale: Array) -> Array:
         return scale * np.exp(special.lgamma(1 + 1 / shape))
+
+    def mean_expression(self, shape: Expr, scale: Expr) -> Expr:
+        return scale * ir.exp(ir.lgamma(1 + 1 / shape))
 
     def _var(self, shape: Array, scale: Array) -> Array:
         excess = special.lgamma(1 + 2 / shape) - 2 * special.lgamma(1 + 1 / shape)

@@ -79,6 +79,9 @@ class Dirichlet(Vector, stored_as="Dirichlet"):
         precise = saddle.log_dirichlet_kernel(alpha, x) - np.log(x).sum(-1)
         return np.where((alpha.sum(-1) > 20) & np.isfinite(precise), precise, super()._logpdf(x))
 
+    def mean_expression(self, alpha: Expr) -> Expr:
+        return alpha / alpha.sum(-1, keepdims=True)
+
     def marginals(self) -> Univariate:
         alpha = self.terms["alpha"]
         if self.event_shape == (1,):

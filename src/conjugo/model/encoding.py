@@ -36,6 +36,11 @@ class Encoder:
         labelled = {name: "levels" in facts for name, facts in self.predictors.items()}
         self.sources = (*self.sources, CodedRows.read(table, labelled))
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether any row at all can fail to be `estimable`."""
+        return bool(self.formula)
+
     def estimable(self, new: Any) -> np.ndarray | np.bool_:
         """For each new row or for all, whether the fitted rows determine its prediction."""
         return np.True_

@@ -18,6 +18,8 @@ from conjugo.results.categories import Categories, CategoryMarginal, as_numbers
 from conjugo.results.marginal import Marginal
 from conjugo.results.summary import format_table, summarise, table_cells
 from conjugo.tables import Label
+from conjugo.tables import as_numbers as read_numbers
+from conjugo.tables.labels import label_of
 from conjugo.tables.matching import match_label
 
 if TYPE_CHECKING:
@@ -98,6 +100,65 @@ class Predicted(Marginal):
         return self._moments[1].copy() if self._is_streamed() and self.elementwise is None else super().sd()
 
 
+class Repeated(Predicted):
+    """One whose `blocks` hold only distinct rows. `sets` says which of those each row is."""
+
+    def __init__(
+        self,
+        name: str,
+        shape: ir.Shape,
+        layout: tuple[int, int],
+        blocks: Callable[[], Iterator[np.ndarray]],
+        sets: np.ndarray | None,
+        **options: Any,
+    ) -> None:
+        self._sets = slice(None) if sets is None else sets
+        self._distinct = Predicted(name, shape if sets is None else (int(sets.max()) + 1, *shape[1:]), layout, blocks)
+        whole = blocks if sets is None else lambda: (block[:, sets] for block in blocks())
+        super().__init__(name, shape, layout, whole, **options)
+
+    def mean(self) -> Any:
+        return self._distinct.mean()[self._sets] if self.shape else super().mean()
+
+    def sd(self) -> Any:
+        return self._distinct.sd()[self._sets] if self.shape else super().sd()
+
+    def quantile(self, q: Any) -> Any:
+        if not self.shape:
+            return super().quantile(q)
+        return self._distinct.quantile(q)[(slice(None),) * np.ndim(q) + (self._sets,)]
+
+
+class Survival(Marginal):
+    """The chance of lasting beyond each time, given the parameters, with the times on the last axis.
+
+    As an array it is its own mean, which is the predictive chance.
+    """
+
+    def __init__(self, source: Marginal, has_times: bool) -> None:
+        super().__init__(source.name, source.shape, lambda: source.draws, labels=source.labels, bounds=ir.Bounds(0, 1), origin=source.origin)
+        self._source, self.has_times, self._is_computed = source, has_times, True
+
+    def mean(self) -> Any:
+        return self._source.mean()
+
+    def sd(self) -> Any:
+        return self._source.sd()
+
+    def quantile(self, q: Any) -> Any:
+        return self._source.quantile(q)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.mean(), dtype)
+
+
+def checked_times(name: str, times: Any) -> ir.Array:
+    values = np.atleast_1d(read_numbers("the times", times))
+    if values.ndim != 1 or not values.size or not np.isfinite(values).all():
+        raise ConjugoError(f"The survival of {name} needs a finite time or a list of them, not {times!r}.")
+    return values
+
+
 @dataclass(frozen=True)
 class Chances:
     """The chances of a response's categories.
@@ -169,6 +230,29 @@ class Prediction(Mapping[str, Marginal]):
     def expected(self, name: str) -> Marginal:
         """The marginal of a response's mean given the parameters, which leaves out the noise of a new row."""
         return self._find("predicted response", name, self._expected)
+
+    def with_means(
+        self,
+        expected: Mapping[str, Callable[[], Marginal]],
+        chances: Mapping[str, Chances],
+        conditionals: Mapping[str, Conditional],
+    ) -> "Prediction":
+        """The same draws of the responses, with another account of them given the parameters."""
+        return Prediction(self._names, self._makers, expected, self.unseen, self.notes, chances, conditionals)
+
+    def survival(self, name: str, times: Any) -> Survival:
+        """The marginal of the chance that a response exceeds each time, shaped (row, time)."""
+        if name not in self._expected:
+            raise unknown_name("predicted response", name, self._expected)
+        if name not in self.conditionals:
+            raise ConjugoError(f"An average of models has no survival function. Use 1 - predicted[{name!r}].cdf(t).")
+        given, values = self.conditionals[name], checked_times(name, times)
+        term, title = given.term, f"survival({name})"
+        curves = [ir.broadcast_to(ir.exp(term.distribution.log_survival(t)), term.shape) for t in values.tolist()]
+        if not np.ndim(times):
+            return Survival(given.marginal(title, curves[0], given.labels), False)
+        labels = (*given.labels, tuple(map(label_of, values)))
+        return Survival(given.marginal(title, ir.stack(curves, -1), labels), True)
 
     def _chances_of(self, name: str) -> Chances:
         if name not in self._expected:

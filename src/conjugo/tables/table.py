@@ -118,6 +118,12 @@ class Table:
         columns = [kept if column is chosen else column for column in self._columns]
         return Table(columns, self._rows, self._place, self.notes)
 
+    def with_value(self, name: str, value: Label | float) -> "Table":
+        """The table in which a column, which it may have lacked, has one value in every row."""
+        values = np.full(self._rows.max(initial=0) + 1, value, dtype=object if isinstance(value, str) else None)
+        others = [column for column in self._columns if column.name != name]
+        return Table([*others, Column(name, values)], self._rows, self._place, self.notes)
+
     def lookalikes(self, name: str) -> list[tuple[str, ...]]:
         """Sets of labels that differ only in letter case, width, spacing, a final full stop or zeros."""
         alike = defaultdict(list)

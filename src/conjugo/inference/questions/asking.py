@@ -1,0 +1,131 @@
+"""Average effects and adjusted means, by g-computation: change a column in every row, predict, and average."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.errors import ConjugoError
+from conjugo.inference.questions.averages import Total
+from conjugo.inference.questions.groups import Groups
+from conjugo.inference.questions.predictors import as_rows, chosen_response, has_column, require_facts
+from conjugo.inference.questions.question import Question, Request, all_values, checked_values
+from conjugo.inference.questions.rows import balanced_table
+from conjugo.inference.questions.slopes import slope
+from conjugo.ir import Array
+from conjugo.model.encoding import Encoder
+from conjugo.results import Posterior
+from conjugo.results.answers import Answer, Axis, check_scale, compared, scale_named
+from conjugo.tables.labels import label_of
+
+
+def _resolved(posterior: Posterior, encoder: Encoder, request: Request) -> Request:
+    """With the table in `over` read, or made if the weights are to be equal."""
+    if request.over is not None:
+        return replace(request, over=as_rows(request.over, encoder))
+    if not isinstance(request.weights, str) or request.weights != "equal":
+        return request
+    term = chosen_response(posterior.model, request.response)
+    named = {*request.subgroups, *request.held}
+    kinds = {name: facts["kind"] for name, facts in encoder.predictors.items() if name not in named}
+    groups = request.groups or ("typical" if "group" in kinds.values() else None)
+    unused = Groups(posterior, encoder, groups).columns if groups else {}
+    for name in named & unused.keys():
+        raise ConjugoError(f'weights="equal" is for a typical group, and so not for each {name}. Leave it out.')
+    table = balanced_table(encoder, term, [*request.held, *unused])
+    for name in (name for name in request.subgroups if "levels" not in require_facts(posterior.model, encoder, name)):
+        values, count = all_values(name, encoder.predictors[name]), len(table[name])
+        table = {key: own * len(values) for key, own in table.items()} | {name: np.repeat(values, count).tolist()}
+    return replace(request, over=as_rows(table, encoder), weights=None, groups=groups)
+
+
+def means(posterior: Posterior, encoder: Encoder, request: Request) -> Answer:
+    """A column in `by` divides the table in `over`, if that has it. Otherwise all rows are set to each value."""
+    request = _resolved(posterior, encoder, request)
+    names, held = request.subgroups, request.held
+    within = [n for n in names if request.over is not None and has_column(request.over, n) and n not in held]
+    for name in (name for name in names if name not in within and name not in held):
+        held[name] = all_values(name, require_facts(posterior.model, encoder, name))
+    at = {name: held[name] for name in [*names, *held] if name in held}
+    question = Question(posterior, encoder, replace(request, by=within, at=at), {})
+    bounds = ir.Bounds(0, 1) if question.population.outcome.is_chance else None
+    response = chosen_response(posterior.model, request.response).name
+    sums = question.sums(question.totals())
+    heading = question.title[0].upper() + question.title[1:]
+    return question.answer(f"mean({response})", heading, sums, bounds=bounds).ordered(names)
+
+
+def _contrasts(question: Question, name: str, levels: Sequence[Any], scale: str) -> Array:
+    """Shaped (draw, level, total, outcome)."""
+    totals = question.totals([name])
+    first, *others = (question.setting({name: level}) for level in levels)
+    question.check_size(question.axes, len(levels))
+    differences = [
+        total and replace(total, setting={**total.setting, **other}, baseline={**total.setting, **first})
+        for other in others
+        for total in totals
+    ]
+    changes = question.sums(differences).reshape(question.summation.count, len(others), len(totals), -1)
+    if scale in ("difference", "hazard ratio"):
+        return changes if scale == "difference" else np.exp(changes)
+    bases = question.sums([total and replace(total, setting={**total.setting, **first}) for total in totals])
+    return compared(bases[:, None] + changes, bases[:, None], scale, question.title)
+
+
+def _slopes(question: Question, name: str, facts: Any, scale: str) -> Array:
+    """A ratio is that for one unit, at the slope that the logarithm has here."""
+    question.setting({name: facts["high"]})  # which checks that it can be changed
+    totals: list[Total | None] = list(map(question.determined, question.totals()))
+    slopes = question.sums([total and _slope_if_determined(question, total, name, facts) for total in totals])
+    if not np.nan_to_num(slopes).any() and not np.isnan(slopes).all():
+        raise ConjugoError(
+            f"{name} changes {question.title} only in steps or not at all, so its slope says nothing. Compare "
+            f"two values, as in fit.means(at={{{name!r}: [{facts['low']:g}, {facts['high']:g}]}}).pairs()."
+        )
+    if scale in ("difference", "hazard ratio"):
+        return slopes if scale == "difference" else np.exp(slopes)
+    bases = question.sums(totals)
+    check_scale(bases, scale, question.title)
+    return np.exp(slopes / (bases if scale == "ratio" else bases * (1 - bases)))
+
+
+def _slope_if_determined(question: Question, total: Total, name: str, facts: Any) -> Total | None:
+    """A row may be determined although its neighbours are not, as where a cell has one value of the column."""
+    x = total.setting.get(name, question.population.sources.columns[name][total.rows])
+    nudged = x + 1e-3 * (np.where(x < facts["high"], facts["high"], facts["low"]) - x)
+    if not question.population.estimable(total.rows, {**total.setting, name: nudged}).all():
+        return None
+    return slope(question.summation, total, name, facts)
+
+
+def effect(posterior: Posterior, encoder: Encoder, name: str, scale: str, request: Request) -> Answer:
+    """For a factor, a list in `at` chooses the levels and their order. For a number, it says where the slope is."""
+    facts, scale, held = require_facts(posterior.model, encoder, name), scale_named(scale), request.held
+    request = _resolved(posterior, encoder, request)
+    is_binary = facts.get("values") == [0, 1] and name not in held
+    levels = []
+    if is_binary or "levels" in facts:
+        levels = checked_values(name, facts, held.pop(name)) if name in held else all_values(name, facts)
+        if len(levels) < 2:
+            raise ConjugoError(f"An effect of {name} compares two of its levels or more, not only {levels[0]!r}.")
+    elif request.over is not None and name not in held and not has_column(request.over, name.partition("[")[0]):
+        raise ConjugoError(f"The slope of {name} depends on where it is taken. Give it in over, or in at.")
+    varied = {name: levels[0] if levels else facts["typical"]}
+    question = Question(posterior, encoder, replace(request, at=held), varied, hazard=scale == "hazard ratio")
+    if scale == "odds ratio" and not question.population.outcome.is_chance:
+        raise ConjugoError(f'An odds ratio compares chances, and not {question.title}. Use scale="ratio".')
+    title, kind = f"effect({name})", "Difference in" if scale == "difference" else f"{scale.capitalize()} of"
+    kind = "Ratio of" if scale == "hazard ratio" else kind
+    options: dict[str, Any] = {"scale": scale, "bounds": None if scale == "difference" else ir.Bounds(0)}
+    if not levels:
+        heading = f"{kind} {question.title} for each unit of {name}"
+        return question.answer(title, heading, _slopes(question, name, facts, scale), **options)
+    draws = _contrasts(question, name, levels, scale)
+    first, *others = map(label_of, levels)
+    if len(others) == 1:
+        heading = f"{kind} {question.title} when {name} is {others[0]} and not {first}"
+        return question.answer(title, heading, draws, level=others[0], **options)
+    heading = f"{kind} {question.title} at each {name} against {first}"
+    return question.answer(title, heading, draws, [Axis(name, tuple(others))], **options)

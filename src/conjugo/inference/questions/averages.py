@@ -1,0 +1,223 @@
+"""Weighted sums of an outcome over rows, at every draw.
+
+Few rows are evaluated at every draw. Of many, the part that is linear in the parameters is summed over all of
+them, once. The remainder is small, and is estimated from rows chosen with probabilities proportional to its
+size in a few pilot draws: the difference estimator of Särndal, Swensson and Wretman (1992, chapter 6).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.inference.questions.integration import Values
+from conjugo.inference.questions.population import BLOCK_ROWS, Population, Setting, picked
+from conjugo.ir import Array, Expr
+
+_ERROR = 0.2  # that sampling rows may add, as a share of the standard error of independent draws
+_FEWEST_SAMPLED = 64
+_FEW_ROWS = 128  # are evaluated at every draw
+_CACHED_ROWS = 1 << 13  # stay in the cache while the draws go by
+_PILOT_DRAWS, _PILOT_STEP = 3, 0.1
+_WORTH_COMPILING, _LARGEST_COMPILED = 30_000_000, 3000  # operations in all, and nodes
+_NUMBERS = 1 << 20  # of a mean that has no expression, at a time
+
+
+@dataclass(frozen=True, eq=False)
+class Total:
+    """The sum over `rows` of `weights` times the outcome at `setting`, less that at any `baseline`."""
+
+    rows: np.ndarray
+    weights: Array
+    setting: Setting
+    baseline: Setting | None = None
+
+    @property
+    def settings(self) -> list[Setting]:
+        return [self.setting] if self.baseline is None else [self.setting, self.baseline]
+
+    def part(self, picks: slice | np.ndarray, factors: Array | float = 1.0) -> Total:
+        return Total(self.rows[picks], self.weights[picks] * factors, *(picked(s, picks) for s in self.settings))
+
+    def parts(self, length: int) -> list[Total]:
+        return [self.part(slice(start, start + length)) for start in range(0, len(self.rows), length)]
+
+
+def _stacked(totals: Sequence[Total]) -> Total:
+    def joined(settings: Sequence[Setting]) -> Setting:
+        pairs = list(zip(settings, totals, strict=True))
+        return {n: np.concatenate([np.broadcast_to(s[n], len(t.rows)) for s, t in pairs]) for n in settings[0]}
+
+    rows, weights = np.concatenate([one.rows for one in totals]), np.concatenate([one.weights for one in totals])
+    return Total(rows, weights, *map(joined, zip(*(one.settings for one in totals), strict=True)))
+
+
+def evaluator(outputs: Sequence[Expr], calls: int) -> Callable[[Mapping[str, Array], int], Array]:
+    """A function of so many draws that gives the outputs end to end. It is compiled if that pays."""
+    symbols = [expr for expr in ir.leaves(outputs).values() if expr.op == "variable"]
+
+    def interpreted(values: Mapping[str, Array], count: int) -> Array:
+        return np.hstack([one.reshape(count, -1) for one in ir.evaluate_draws(outputs, values, count)])
+
+    is_small = ir.operations(outputs) * calls < _WORTH_COMPILING
+    if is_small or len(ir.walk(outputs, stop=ir.is_fixed)) > _LARGEST_COMPILED:
+        return interpreted
+    from conjugo.codegen import Program  # a small question never loads the compiler
+    from conjugo.engines.threads import available_cores
+
+    program = Program(symbols, ir.constant(0), outputs, calls=calls)
+
+    def compiled(values: Mapping[str, Array], count: int) -> Array:
+        def run(draws: slice) -> Array:
+            parts = [values[symbol.attr.name][draws].reshape(-1, symbol.size) for symbol in symbols]
+            return program.instance().many(np.hstack(parts))[1]
+
+        step = max(1, min(math.ceil(count / available_cores()), 4 * _NUMBERS // program.dimension))
+        with ThreadPoolExecutor(available_cores()) as pool:
+            return np.vstack([*pool.map(run, (slice(at, at + step) for at in range(0, count, step)))])
+
+    return compiled
+
+
+class Summation:
+    """With `sampling` off, every row is evaluated at every draw."""
+
+    def __init__(
+        self, population: Population, values: Values, count: int, entropy: int, *, sampling: bool = True
+    ) -> None:
+        self.population, self.count, self._size = population, count, population.outcome.size
+        expressions = population.outcome.expressions
+        self._symbols = [expr for expr in ir.leaves(expressions).values() if expr.op == "variable"]
+        self.draws = values(symbol.attr.name for symbol in self._symbols)
+        self._generator = np.random.default_rng([entropy, 23])
+        self._is_affine = all(ir.is_affine(expr, lambda part: bool(part.variables)) for expr in expressions)
+        is_smooth = population.outcome.distribution is None and not any(s.attr.integer for s in self._symbols)
+        self._can_expand = sampling and is_smooth and (population.separate or self._is_affine) and bool(self._symbols)
+        self._centre = {name: own.mean(0) for name, own in self.draws.items()}
+
+    def _rows(self, total: Total) -> list[Expr]:
+        """Each outcome in each row, unweighted."""
+        first, *second = (self.population.at(total.rows, one).expressions for one in total.settings)
+        return [a - b for a, b in zip(first, second[0], strict=True)] if second else list(first)
+
+    def _linear(self, rows: list[Expr], weights: Array) -> tuple[Array, Array]:
+        """The sums at the posterior mean, and their gradients there."""
+        sums = [(expr * ir.constant(weights)).sum() for expr in rows]
+        slopes = [slope for total in sums for slope in ir.gradient(total, self._symbols)]
+        found = ir.evaluate([*sums, *slopes], self._centre)
+        gradients = np.concatenate([one.ravel() for one in found[len(sums) :]])
+        return np.array(found[: len(sums)]), gradients.reshape(len(sums), -1)
+
+    def _at_draws(self, sums: Array, gradients: Array) -> Array:
+        result, start = np.tile(sums, (self.count, 1)), 0
+        for symbol in self._symbols:
+            own, name = gradients[:, start : start + symbol.size], symbol.attr.name
+            used = np.flatnonzero(own.any(0))
+            moves = self.draws[name].reshape(self.count, -1)[:, used] - self._centre[name].ravel()[used]
+            result, start = result + moves @ own[:, used].T, start + symbol.size
+        return result
+
+    def _remainders(self, rows: list[Expr], weights: Array) -> Array:
+        """The root mean square of what is not linear in each outcome and row, over the pilot draws."""
+        chosen, points = np.linspace(0, self.count - 1, _PILOT_DRAWS).astype(int), {}
+        for name, own in self.draws.items():
+            centre = self._centre[name][None]
+            points[name] = np.concatenate([centre, own[chosen], centre + _PILOT_STEP * (own[chosen] - centre)])
+        sizes = []
+        for expr in rows:
+            (found,) = ir.evaluate_draws([expr], points, 1 + 2 * _PILOT_DRAWS)
+            far, near = np.split(found[1:] - found[0], 2)
+            sizes.append(np.sqrt(np.square(far - near / _PILOT_STEP).mean(0)) * np.abs(weights))
+        return np.array(sizes, dtype=np.float32)
+
+    def _chances(self, remainders: Array, sds: Array) -> Array | None:
+        """Each row's chance of being evaluated at every draw, or None if most would be.
+
+        Half of the sample goes by size and half evenly. With sizes in units of the posterior sd, a sample of
+        m then has a variance of at most 2 sum(sizes)^2 / m.
+        """
+        sizes = np.where(remainders == 0, 0, remainders / sds[:, None]).max(0)
+        wanted = max(2 * sizes.sum() ** 2 * self.count / _ERROR**2, _FEWEST_SAMPLED)
+        if not wanted < len(sizes) / 2:
+            return None
+        shares = sizes / sizes.sum() if sizes.any() else np.full(len(sizes), 1 / len(sizes))
+        return np.asarray(np.minimum(wanted * (shares + 1 / len(sizes)) / 2, 1))
+
+    @np.errstate(all="ignore")
+    def _expanded(self, total: Total) -> tuple[Array | float, Total | None]:
+        """The total as a part that is known at every draw, and one to evaluate."""
+        sums, gradients, remainders = np.zeros(1), np.zeros(1), []
+        for part in total.parts(BLOCK_ROWS) if self.population.separate else [total]:
+            rows = self._rows(part)
+            more = self._linear(rows, part.weights)
+            sums, gradients = sums + more[0], gradients + more[1]
+            remainders += [] if self._is_affine else [self._remainders(rows, part.weights)]
+        linear = self._at_draws(sums, gradients)
+        if not np.isfinite(linear).all():
+            return 0.0, total
+        if self._is_affine:
+            return linear, None
+        if (chances := self._chances(np.hstack(remainders), linear.std(0))) is None:
+            return 0.0, total
+        chosen = np.flatnonzero(self._generator.random(len(chances)) < chances)
+        sample = total.part(chosen, 1 / chances[chosen])
+        for part in sample.parts(BLOCK_ROWS):
+            linear -= self._at_draws(*self._linear(self._rows(part), part.weights))
+        return linear, sample
+
+    def _batches(self, totals: Mapping[int, Total]) -> Iterator[list[tuple[int, Total]]]:
+        """Runs of totals, or of their parts, that are short enough to evaluate together."""
+        if not self.population.separate:
+            yield from ([pair] for pair in totals.items())
+            return
+        batch: list[tuple[int, Total]] = []
+        rows = 0
+        for at, total in totals.items():
+            for part in total.parts(_CACHED_ROWS):
+                is_alike = not batch or list(map(set, part.settings)) == list(map(set, batch[0][1].settings))
+                if batch and (rows + len(part.rows) > _CACHED_ROWS or not is_alike):
+                    yield batch
+                    batch, rows = [], 0
+                batch.append((at, part))
+                rows += len(part.rows)
+        if batch:
+            yield batch
+
+    def _in_numbers(self, total: Total, starts: np.ndarray) -> Array:
+        outcomes = [self.population.at(total.rows, setting) for setting in total.settings]
+        step, sums = max(1, _NUMBERS // len(total.rows)), []
+        for start in range(0, self.count, step):
+            draws = {name: own[start : start + step] for name, own in self.draws.items()}
+            first, *second = (one.numbers(draws, min(step, self.count - start), len(total.rows)) for one in outcomes)
+            sums.append(np.add.reduceat((first - sum(second)) * total.weights, starts, axis=-1))
+        return np.concatenate(sums)
+
+    def _evaluated(self, totals: Sequence[Total]) -> Array:
+        """Shaped (draw, outcome, total)."""
+        whole, lengths = _stacked(totals), [len(total.rows) for total in totals]
+        if self.population.outcome.distribution is not None:
+            return self._in_numbers(whole, np.cumsum([0, *lengths[:-1]]))
+        weighted = [expr * ir.constant(whole.weights) for expr in self._rows(whole)]
+        places = [ir.constant(np.repeat(np.arange(len(totals)), lengths))]
+        sums = [ir.scatter_add(one, places, (len(totals),)) if totals[1:] else one.sum() for one in weighted]
+        return evaluator(sums, self.count)(self.draws, self.count).reshape(self.count, self._size, -1)
+
+    def __call__(self, totals: Sequence[Total | None]) -> Array:
+        """Shaped (draw, total, outcome), with NaN for None."""
+        results, pending = np.zeros((self.count, len(totals), self._size)), {}
+        for at, total in enumerate(totals):
+            if total is None:
+                results[:, at] = np.nan
+            elif self._can_expand and len(total.rows) > _FEW_ROWS:
+                results[:, at], total = self._expanded(total)
+            if total is not None:
+                pending[at] = total
+        for batch in self._batches(pending):
+            places, parts = zip(*batch, strict=True)
+            results[:, list(places)] += self._evaluated(parts).swapaxes(1, 2)
+        return results
