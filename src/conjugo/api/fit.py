@@ -137,8 +137,8 @@ class Fit:
 
         save(self, path, all_draws=all_draws)
 
-    def plot(self, kind: str | None = None, *names: str, **options: Any) -> Any:
-        """A Matplotlib figure of the named variables. With no `kind`, the view that suits the model."""
+    def plot(self, kind: str | Marginal | None = None, *names: str | Marginal, **options: Any) -> Any:
+        """A Matplotlib figure of named variables, or of marginals. With no `kind`, the view that suits."""
         from conjugo.plots import plot
 
         return plot(self.posterior, self.encoder, kind, *names, **options)

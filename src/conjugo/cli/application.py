@@ -16,11 +16,12 @@ from conjugo.cli.compare import compare
 from conjugo.cli.fit import fit
 from conjugo.cli.network import network
 from conjugo.cli.predict import predict
+from conjugo.cli.questions import effect, means
 from conjugo.cli.rates import rates
 from conjugo.cli.show import show
 from conjugo.errors import ConjugoError
 
-COMMANDS = (fit, show, predict, compare, rates, ab, network)
+COMMANDS = (fit, show, predict, effect, means, compare, rates, ab, network)
 
 
 class _Command(TyperCommand):

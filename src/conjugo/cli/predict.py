@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 
 from conjugo.cli import output
+from conjugo.cli.questions import Groups, Times
 from conjugo.cli.reading import TableOptions, reads_table
 from conjugo.cli.show import Json, SavedFit
 from conjugo.cli.spreadsheet import check_destination, write_csv
@@ -41,6 +42,8 @@ def predict(
     expected: Annotated[
         bool, typer.Option("--expected", help="Describe each row's mean, without the noise of a new value.")
     ] = False,
+    groups: Groups = None,
+    time: Times = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="By default, that of the fit.")] = None,
     out: Annotated[
         str | None, typer.Option(metavar="FILE.csv", help="Write the rows with their predictions here.")
@@ -58,8 +61,9 @@ def predict(
         check_destination(str(out), source)
     fit, table = load(path), read_table(data, **reading)
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # they are in the notes
-        prediction = fit.predict(table, fit.options.seed if seed is None else seed)
-    rows, notes = list(_predicted_rows(prediction, expected, len(table))), [*table.notes, *prediction.notes]
+        prediction = fit.predict(table, fit.options.seed if seed is None else seed, groups=groups)
+    rows = list(_predicted_rows(prediction, expected, len(table), time or []))
+    notes = [*table.notes, *prediction.notes]
     for note in notes:
         output.note(f"Note: {note}")
     try:
@@ -76,7 +80,9 @@ def predict(
         raise typer.Exit(output.FAILED_DIAGNOSTICS)
 
 
-def _predicted_rows(prediction: "Prediction", expected: bool, count: int) -> Iterator[_Row]:
+def _predicted_rows(
+    prediction: "Prediction", expected: bool, count: int, times: list[float]
+) -> Iterator[_Row]:
     """A response with no mean has only chances, and a plain 0 or 1 needs none beside its mean."""
     from conjugo.model import element_names
     from conjugo.results.summary import COLUMNS, summarise
@@ -93,6 +99,10 @@ def _predicted_rows(prediction: "Prediction", expected: bool, count: int) -> Ite
             titles = [f"P({label})" for label in chances.categories.labels]
             for row, shares in zip(figures.values(), chances.table().reshape(len(names), -1), strict=True):
                 row.update(zip(titles, shares.tolist(), strict=True))
+        if times:
+            lasting = prediction.survival(name, times).mean().reshape(len(names), -1).tolist()
+            for row, shares in zip(figures.values(), lasting, strict=True):
+                row.update(zip((f"P(>{time:g})" for time in times), shares, strict=True))
         for at, (element, row) in enumerate(figures.items()):
             yield _Row(element, at * count // len(names) if marginal.shape[:1] == (count,) else None, row)
 

@@ -157,7 +157,7 @@ def _curves(
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
 
 
-def _panel(marginal: Marginal, prior: Marginal | None, remark: str, p: float, axes: Axes) -> None:
+def density_panel(marginal: Marginal, prior: Marginal | None, remark: str, p: float, axes: Axes) -> None:
     axes.set_title(drawable(marginal.name, 30))
     remarks = ["" if marginal.elementwise is None else "exact", remark]
     axes.set_xlabel(", ".join(filter(None, remarks)) or " ", loc="right", color=GREY, fontsize=8)
@@ -181,7 +181,7 @@ def densities(posterior: Posterior, names: Sequence[str], *, p: float = 0.95) ->
         found = prior_of(posterior, name)
         prior, remark = (None, found) if isinstance(found, str) else (found, "")
         panels += [
-            partial(_panel, element(marginal, at), prior and element(prior, at), remark, p)
+            partial(density_panel, element(marginal, at), prior and element(prior, at), remark, p)
             for variable, at in chosen
             if variable == name
         ]

@@ -10,22 +10,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from conjugo import ir
 from conjugo.errors import ConjugoError, unknown_name
+from conjugo.inference.questions.predictors import Predictors, counts_trials, describe_numbers, predictors_of
+from conjugo.inference.questions.rows import fitted_sources
 from conjugo.ir import Array
 from conjugo.model import Observation, Structure
 from conjugo.model.encoding import Encoder
 from conjugo.plots import selection
 from conjugo.plots.layout import COLOURS, GREY, WIDE, Plot, drawable, name_ticks, percent
-from conjugo.plots.reference_grid import (
-    Predictors,
-    ReferenceGrid,
-    counts_trials,
-    describe_numbers,
-    fitted_column,
-    format_value,
-    predictors_of,
-    reference_grid,
-)
+from conjugo.plots.reference_grid import ReferenceGrid, fitted_column, format_value, reference_grid
 from conjugo.results import Marginal, Posterior
 from conjugo.results.prediction import Chances
 
@@ -34,6 +28,7 @@ _MOST_LEVELS = 40
 _MOST_DOTS = 1500
 _MOST_CURVES = 4  # of a second predictor that is a number
 _MOST_TICKS = 7
+_MOST_BINS, _ROWS_IN_A_BIN = 20, 25
 _NEW_ROW = "a new {}"
 
 
@@ -53,6 +48,7 @@ class Effect:
     means: Array
     rows: Array | None = None
     dots: tuple[Array, Array] | None = None
+    shares: tuple[Array, Array] | None = None  # of a binary response, in bins of rows
     heading: str = ""
     of_new_rows: bool = False  # in place of a mean that the family lacks
 
@@ -84,19 +80,47 @@ def _described(
     return {**predictor, "whole": all(end == round(end) for end in ends)}
 
 
-def _dots(
-    model: Structure, term: Observation, made: ReferenceGrid, grid: Sequence[Any]
-) -> tuple[Array, Array] | None:
-    if term.distribution.support.bounds() == (0, 1, True) or term.censored is not None:
-        return None
-    if (x := fitted_column(model, made.inputs, list(compress(grid, made.kept)))) is None:
-        return None
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(term.counts))[:_MOST_DOTS]
-    y = term.value.value[rows]
+def _fitted_places(
+    model: Structure, encoder: Encoder, term: Observation, made: ReferenceGrid, frame: Effect
+) -> Array | None:
+    """Each fitted row's place along the axis, or NaN if its level is not drawn."""
+    if (sources := fitted_sources(encoder, term.shape[0])) is None:
+        grid = list(compress(frame.values, made.kept))
+        return fitted_column(model, made.inputs, grid) if frame.is_number else None
+    column, places = sources.columns[frame.name], {value: at for at, value in enumerate(frame.values)}
+    labels = sources.labels.get(frame.name)
+    return column if labels is None else np.array([places.get(label, np.nan) for label in labels])[column]
+
+
+def _shares(x: Array, y: Array, counts: Array) -> tuple[Array, Array]:
+    """The mean of a binary response at each value of a predictor, or in bins of about equally many rows."""
+    distinct, bins = np.unique(x, return_inverse=True)
+    if len(distinct) > _MOST_LEVELS:
+        edges = np.quantile(x, np.linspace(0, 1, int(np.clip(len(x) // _ROWS_IN_A_BIN, 2, _MOST_BINS)) + 1))
+        bins = np.unique(np.searchsorted(edges[1:-1], x), return_inverse=True)[1]
+    sizes = np.bincount(bins, counts)
+    return np.bincount(bins, counts * x) / sizes, np.bincount(bins, counts * y) / sizes
+
+
+def _with_data(
+    model: Structure, encoder: Encoder, term: Observation, made: ReferenceGrid, frame: Effect
+) -> Effect:
+    if term.censored is not None or ir.is_absent(term.value):
+        return frame
+    if (x := _fitted_places(model, encoder, term, made, frame)) is None:
+        return frame
+    generator, rows = np.random.default_rng(0), np.flatnonzero((term.counts > 0) & ~np.isnan(x))
+    if term.distribution.support.bounds() == (0, 1, True):
+        return replace(frame, shares=_shares(x[rows], term.value.value[rows], term.counts[rows]))
+    rows = generator.permutation(rows)[:_MOST_DOTS]
+    x, y = (
+        x[rows] + (0 if frame.is_number else generator.uniform(-0.2, 0.2, len(rows))),
+        term.value.value[rows],
+    )
     if chances := made.typical.chances.get(term.name):
-        return x[rows], chances.categories.decode(y)
+        return replace(frame, dots=(x, chances.categories.decode(y)))
     trials = np.broadcast_to(term.distribution.terms["n"].value if made.per_trial else 1, term.shape)
-    return x[rows], y / np.maximum(trials[rows], 1)
+    return replace(frame, dots=(x, y / np.maximum(trials[rows], 1)))
 
 
 def _ends(marginal: Marginal, kept: np.ndarray, p: float) -> Array:
@@ -125,7 +149,7 @@ def _bands(
     return name, means, _ends(made.new_rows[name], made.kept, p)
 
 
-def _panel(effect: Effect, p: float, axes: Axes) -> None:
+def effect_panel(effect: Effect, p: float, axes: Axes) -> None:
     several, joined = len(effect.curves) > 1, effect.is_number and len(effect.values) > 2
     places = np.array(effect.values) if effect.is_number else np.arange(len(effect.values))
     gap = np.ptp(places) or 1.0 if effect.is_number else 1.0
@@ -133,6 +157,8 @@ def _panel(effect: Effect, p: float, axes: Axes) -> None:
         axes.plot(
             *effect.dots, ".", color=GREY, alpha=0.35, markersize=4, mew=0, label="data", rasterized=True
         )
+    if effect.shares is not None:
+        axes.plot(*effect.shares, "x", color=GREY, markersize=5, label="observed share", zorder=3)
     for at, curve in enumerate(effect.curves):
         colour, (low, middle, high) = COLOURS[at], effect.means[:, at]
         # Levels stand side by side, but a number's place on the axis is its value.
@@ -207,12 +233,11 @@ def _by_category(
     return panels, [f"{len(curves)} of the {len(labels):,} categories are shown."] if cut else []
 
 
-def _by_mean(model: Structure, term: Observation, made: ReferenceGrid, frame: Effect, p: float) -> Effect:
+def _by_mean(term: Observation, made: ReferenceGrid, frame: Effect, p: float) -> Effect:
     alone, shape = len(frame.curves) == 1, (3, len(frame.curves), len(frame.values))
     title, means, rows = _bands(term, made, p, rows=alone)
-    dots = _dots(model, term, made, frame.values) if frame.is_number and alone else None
     rows = None if rows is None else rows.reshape(shape)
-    drawn = replace(frame, title=title, means=means.reshape(shape), rows=rows, dots=dots)
+    drawn = replace(frame, title=title, means=means.reshape(shape), rows=rows)
     return replace(drawn, of_new_rows=title == _NEW_ROW.format(term.name))
 
 
@@ -246,12 +271,16 @@ def effect(
     if chances and not chances.categories.has_mean and len(chances.categories.labels) > 2:
         drawn, notes = _by_category(chances, made, frame, p)
     else:
-        drawn, notes = [_by_mean(posterior.model, term, made, frame, p)], []
+        frame = frame if names[1:] else _with_data(posterior.model, encoder, term, made, frame)
+        drawn, notes = [_by_mean(term, made, frame, p)], []
     for name, predictor, kept in zip(names, found, (values, others), strict=False):
         levels = predictor.get("levels", ())
         if len(levels) > len(kept):
             notes.append(f"{len(kept)} of the {len(levels):,} levels of {name} are shown.")
     size = WIDE if len(drawn) == 1 else (4.0, 3.0)
     return Plot(
-        [partial(_panel, one, p) for one in drawn], size, 2, " ".join([*_notes(made, drawn[0], p), *notes])
+        [partial(effect_panel, one, p) for one in drawn],
+        size,
+        2,
+        " ".join([*_notes(made, drawn[0], p), *notes]),
     )

@@ -58,7 +58,7 @@ def _crowded(title: str, labels: Sequence[str], ends: np.ndarray, p: float, sort
     )
 
 
-def _array_panel(marginal: Marginal, p: float, sort: bool | None) -> Panel:
+def array_panel(marginal: Marginal, p: float, sort: bool | None) -> Panel:
     labels = [name[1:-1] for name in element_names("", marginal.shape, marginal.labels)]
     ends, crowded = _quantiles(marginal, p), size_of(marginal) > _MOST_LABELLED
     if sort is None:  # positions mean something where there are no labels, as in a series
@@ -90,7 +90,7 @@ def forest(posterior: Posterior, names: Sequence[str], *, p: float = 0.95, sort:
         partial(_labelled, "", [m.name for m in group], np.hstack([_quantiles(m, p) for m in group]), p)
         for group in groups
     ]
-    panels += [_array_panel(marginal, p, sort) for marginal in arrays]
+    panels += [array_panel(marginal, p, sort) for marginal in arrays]
     lengths = [*map(len, groups), *map(size_of, arrays)]
     height = max(WIDE[1] if length > _MOST_LABELLED else 0.9 + 0.17 * length for length in lengths)
     note = f"{len(panels)} of {total:,} panels are shown." if len(panels) < total else ""

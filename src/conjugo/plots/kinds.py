@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.model.encoding import Encoder
+from conjugo.plots.answers import marginals_plot
 from conjugo.plots.chains import ranks, traces
 from conjugo.plots.densities import densities
 from conjugo.plots.effects import effect
@@ -16,7 +17,8 @@ from conjugo.plots.layout import Plot, lay_out
 from conjugo.plots.predictive import checks, predictive
 from conjugo.plots.selection import locate
 from conjugo.plots.shrinkage import group_effects, shrinkage
-from conjugo.results import Posterior
+from conjugo.plots.survival import survival_curves
+from conjugo.results import Marginal, Posterior
 from conjugo.results.figure import NotebookFigure
 from conjugo.results.text import reported
 
@@ -29,6 +31,7 @@ KINDS: dict[str, Callable[..., Plot]] = {
     "predictive": predictive,
     "statistics": checks,
     "effect": effect,
+    "survival": survival_curves,
 }
 _SHORT = 6  # elements; a longer array is better seen as a forest
 
@@ -63,8 +66,12 @@ def _default_names(posterior: Posterior, encoder: Encoder, kind: str) -> list[st
     return group_effects(posterior.model, names) if kind == "shrinkage" else []
 
 
-def compose(posterior: Posterior, encoder: Encoder, kind: str | None, *names: str, **options: Any) -> Plot:
+def compose(
+    posterior: Posterior, encoder: Encoder, kind: str | Marginal | None, *names: Any, **options: Any
+) -> Plot:
     model = posterior.model
+    if isinstance(kind, Marginal):
+        return marginals_plot([kind, *names], options)
     for name in ("" if kind is None else kind, *names):
         if not isinstance(name, str):
             raise ConjugoError(f'Give each name as text, as in fit.plot("forest", "a", "b"), not {name!r}.')
@@ -85,7 +92,9 @@ def compose(posterior: Posterior, encoder: Encoder, kind: str | None, *names: st
     return KINDS[kind](posterior, *([encoder] if "encoder" in parameters else []), chosen, **options)
 
 
-def plot(posterior: Posterior, encoder: Encoder, kind: str | None, *names: str, **options: Any) -> Figure:
+def plot(
+    posterior: Posterior, encoder: Encoder, kind: str | Marginal | None, *names: Any, **options: Any
+) -> Figure:
     """A figure that pyplot knows, so that `plt.show()` and a notebook display it."""
     from matplotlib import pyplot
 

@@ -11,19 +11,16 @@ import numpy as np
 from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.inference.prediction import predict
+from conjugo.inference.questions.predictors import counts_trials, predictors_of, trials_of
 from conjugo.ir import Array
 from conjugo.model import Observation, Structure
-from conjugo.model.alignment import Alignment
 from conjugo.model.encoding import Encoder
 from conjugo.plots.selection import thinned
 from conjugo.reduce import Plan
 from conjugo.results import Posterior
 from conjugo.results.prediction import Prediction
 
-Predictors = Mapping[str, Mapping[str, Any]]  # as in `Encoder.predictors`
-
 _UNSEEN = "(a new group)"
-_FEW_VALUES = 12
 _MOST_CELLS = 500
 
 
@@ -44,46 +41,6 @@ class ReferenceGrid:
     per_trial: bool
 
 
-def describe_numbers(values: Array) -> dict[str, Any]:
-    """As `Encoder.predictors` describes a column."""
-    distinct = np.unique(values[~np.isnan(values)])
-    facts = {
-        "kind": "number",
-        "typical": np.nanquantile(values, 0.5, method="higher"),  # a value that occurs
-        "low": distinct[0],
-        "high": distinct[-1],
-        "whole": (distinct == distinct.round()).all(),
-    }
-    return facts | {"values": distinct.tolist()} if len(distinct) <= _FEW_VALUES else facts
-
-
-def _describe_input(model: Structure, expr: ir.Expr) -> dict[str, Any]:
-    values = expr.value
-    if (dimension := expr.attr.dimension) is not None:
-        labels = model.dimensions[dimension]
-        return {
-            "kind": "group",
-            "typical": labels[np.bincount(values.astype(int).ravel()).argmax()],
-            "levels": labels,
-        }
-    if expr.ndim > 1:
-        return {"kind": "matrix", "typical": np.nanquantile(values, 0.5, axis=0, method="higher")}
-    return describe_numbers(values)
-
-
-def predictors_of(model: Structure, encoder: Encoder, term: Observation) -> Predictors:
-    """A formula's columns, or else the named inputs that have a value for each of the response's rows."""
-    if encoder.formula:
-        return encoder.predictors
-    alignment, used = Alignment(model), ir.leaves(term.distribution.inputs)
-    rows = alignment.rows(term)
-    return {
-        name: _describe_input(model, expr)
-        for name, expr in model.inputs.items()
-        if name in used and rows is not None and alignment.of(expr)[:1] == (rows,)
-    }
-
-
 def fitted_column(model: Structure, inputs: Mapping[str, Any], values: Sequence[Any]) -> Array | None:
     """A predictor in the fitted rows, if the model holds it untransformed. `inputs` encode these `values`."""
     for name, given in inputs.items():
@@ -94,16 +51,6 @@ def fitted_column(model: Structure, inputs: Mapping[str, Any], values: Sequence[
             if np.array_equal(column, values):
                 return expr.value.reshape(expr.shape[0], -1)[:, at]
     return None
-
-
-def trials_of(term: Observation) -> str | None:
-    """The input that holds a binomial response's numbers of trials."""
-    trials = term.distribution.terms["n"] if term.distribution.has_trials else None
-    return trials.attr.name if trials is not None and trials.op == "data" else None
-
-
-def counts_trials(term: Observation, predictor: str) -> bool:
-    return trials_of(term) in (predictor, f"trials({predictor})")
 
 
 def _without_effects(posterior: Posterior, term: Observation, dimensions: set[str]) -> Posterior:

@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from conjugo.inference.questions.predictors import counts_trials
 from conjugo.model.encoding import Encoder
 from conjugo.plots import selection
 from conjugo.plots.densities import densities
 from conjugo.plots.effects import effect
 from conjugo.plots.forest import forest
 from conjugo.plots.kinds import small_variables
-from conjugo.plots.reference_grid import counts_trials
 from conjugo.plots.shrinkage import group_effects, shrinkage
 from conjugo.report.blocks import Block, Section, Table, Text, images, more_rows
 from conjugo.results import Posterior

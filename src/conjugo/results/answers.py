@@ -84,12 +84,24 @@ class Answer(Marginal):
         bounds: ir.Bounds | None = None,
     ) -> None:
         labels = tuple(axis.labels for axis in axes)
-        super().__init__(name, draws.shape[2:], partial(np.asarray, draws), labels=labels, bounds=bounds, origin=origin)
+        super().__init__(
+            name, draws.shape[2:], partial(np.asarray, draws), labels=labels, bounds=bounds, origin=origin
+        )
         self.axes, self.heading, self.notes = tuple(axes), heading, tuple(notes)
         self.scale, self.level, self._is_computed = scale, level, True
 
     def _with(self, draws: Array, axes: Sequence[Axis]) -> tuple[Any, ...]:
-        return self.name, draws, axes, self.heading, self.notes, self.origin, self.scale, self.level, self.bounds
+        return (
+            self.name,
+            draws,
+            axes,
+            self.heading,
+            self.notes,
+            self.origin,
+            self.scale,
+            self.level,
+            self.bounds,
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Answer, self._with(self.draws, self.axes)
@@ -105,7 +117,10 @@ class Answer(Marginal):
 
     def ordered(self, names: Sequence[str]) -> Answer:
         """With the axes that have these names first, in this order."""
-        ranks = [names.index(axis.name) if axis.name in names and not axis.of_response else len(names) for axis in self.axes]
+        ranks = [
+            names.index(axis.name) if axis.name in names and not axis.of_response else len(names)
+            for axis in self.axes
+        ]
         order = np.argsort(ranks, kind="stable").tolist()
         draws = self.draws.transpose(0, 1, *(2 + at for at in order))
         return Answer(*self._with(draws, [self.axes[at] for at in order]))
@@ -122,9 +137,13 @@ class Answer(Marginal):
             raise unknown_name(f"axis of {self.name} called", name, [axis.name for axis in self.axes])
         count = math.prod(self.shape[at] for at in chosen)
         if count < 2:
-            raise ConjugoError(f"{self.name} has nothing to pair. Ask for several, with by= or a list in at=.")
+            raise ConjugoError(
+                f"{self.name} has nothing to pair. Ask for several, with by= or a list in at=."
+            )
         if self.draws.size * (count - 1) / 2 > _MOST_NUMBERS:
-            raise ConjugoError(f"{count:,} entries make too many pairs. Subtract those that you need: m[a] - m[b].")
+            raise ConjugoError(
+                f"{count:,} entries make too many pairs. Subtract those that you need: m[a] - m[b]."
+            )
         return chosen
 
     def pairs(self, name: str | None = None, scale: str | None = None) -> Answer:
@@ -147,7 +166,17 @@ class Answer(Marginal):
         values = compared(draws[:, :, first], draws[:, :, second], scale, self.name)
         heading = f"{scale.capitalize()}s between pairs of: {self.heading[0].lower()}{self.heading[1:]}"
         bounds = None if scale == "difference" else ir.Bounds(0)
-        return Answer(f"pairs({self.name})", values, [axis, *others], heading, self.notes, self.origin, scale, None, bounds)
+        return Answer(
+            f"pairs({self.name})",
+            values,
+            [axis, *others],
+            heading,
+            self.notes,
+            self.origin,
+            scale,
+            None,
+            bounds,
+        )
 
     def entries(self, most: int | None = None) -> list[tuple[tuple[Label, ...], dict[str, float]]]:
         """The labels and the figures of each element, or of the first few."""
@@ -158,7 +187,9 @@ class Answer(Marginal):
             rows[known] = summarise([Marginal("", (int(known.sum()),), lambda: flat[..., known])]).rows
         figures = [dict(zip(COLUMNS, row, strict=True)) for row in rows.tolist()]
         if self.neutral is not None:
-            for own, chance in zip(figures, np.where(known, (flat > self.neutral).mean((0, 1)), np.nan), strict=True):
+            for own, chance in zip(
+                figures, np.where(known, (flat > self.neutral).mean((0, 1)), np.nan), strict=True
+            ):
                 own[f"P(>{self.neutral:g})"] = float(chance)
         return list(zip(itertools.product(*(axis.labels for axis in self.axes)), figures, strict=False))
 
@@ -172,10 +203,17 @@ class Answer(Marginal):
             numbers = row_cells("", np.array([figures[column] for column in COLUMNS]))
             shares = ["" if math.isnan(figures[title]) else f"{figures[title]:.3f}" for title in chances]
             lines.append([*names, *numbers[1:6], *shares, numbers[6]])
-        return lines + ([[f"({size - len(entries):,} more are in .summary())"]] if size > len(entries) else [])
+        return lines + (
+            [[f"({size - len(entries):,} more are in .summary())"]] if size > len(entries) else []
+        )
 
     def lines(self) -> list[str]:
-        return [self.heading, "", *format_table(self.cells()).split("\n"), *(f"Note: {note}" for note in self.notes)]
+        return [
+            self.heading,
+            "",
+            *format_table(self.cells()).split("\n"),
+            *(f"Note: {note}" for note in self.notes),
+        ]
 
     def __repr__(self) -> str:
         return "\n".join(map(printable, self.lines()))

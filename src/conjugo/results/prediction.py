@@ -113,7 +113,9 @@ class Repeated(Predicted):
         **options: Any,
     ) -> None:
         self._sets = slice(None) if sets is None else sets
-        self._distinct = Predicted(name, shape if sets is None else (int(sets.max()) + 1, *shape[1:]), layout, blocks)
+        self._distinct = Predicted(
+            name, shape if sets is None else (int(sets.max()) + 1, *shape[1:]), layout, blocks
+        )
         whole = blocks if sets is None else lambda: (block[:, sets] for block in blocks())
         super().__init__(name, shape, layout, whole, **options)
 
@@ -136,7 +138,14 @@ class Survival(Marginal):
     """
 
     def __init__(self, source: Marginal, has_times: bool) -> None:
-        super().__init__(source.name, source.shape, lambda: source.draws, labels=source.labels, bounds=ir.Bounds(0, 1), origin=source.origin)
+        super().__init__(
+            source.name,
+            source.shape,
+            lambda: source.draws,
+            labels=source.labels,
+            bounds=ir.Bounds(0, 1),
+            origin=source.origin,
+        )
         self._source, self.has_times, self._is_computed = source, has_times, True
 
     def mean(self) -> Any:
@@ -245,10 +254,14 @@ class Prediction(Mapping[str, Marginal]):
         if name not in self._expected:
             raise unknown_name("predicted response", name, self._expected)
         if name not in self.conditionals:
-            raise ConjugoError(f"An average of models has no survival function. Use 1 - predicted[{name!r}].cdf(t).")
+            raise ConjugoError(
+                f"An average of models has no survival function. Use 1 - predicted[{name!r}].cdf(t)."
+            )
         given, values = self.conditionals[name], checked_times(name, times)
         term, title = given.term, f"survival({name})"
-        curves = [ir.broadcast_to(ir.exp(term.distribution.log_survival(t)), term.shape) for t in values.tolist()]
+        curves = [
+            ir.broadcast_to(ir.exp(term.distribution.log_survival(t)), term.shape) for t in values.tolist()
+        ]
         if not np.ndim(times):
             return Survival(given.marginal(title, curves[0], given.labels), False)
         labels = (*given.labels, tuple(map(label_of, values)))

@@ -120,7 +120,9 @@ class Table:
 
     def with_value(self, name: str, value: Label | float) -> "Table":
         """The table in which a column, which it may have lacked, has one value in every row."""
-        values = np.full(self._rows.max(initial=0) + 1, value, dtype=object if isinstance(value, str) else None)
+        values = np.full(
+            self._rows.max(initial=0) + 1, value, dtype=object if isinstance(value, str) else None
+        )
         others = [column for column in self._columns if column.name != name]
         return Table([*others, Column(name, values)], self._rows, self._place, self.notes)
 

@@ -33,11 +33,17 @@ def _resolved(posterior: Posterior, encoder: Encoder, request: Request) -> Reque
     groups = request.groups or ("typical" if "group" in kinds.values() else None)
     unused = Groups(posterior, encoder, groups).columns if groups else {}
     for name in named & unused.keys():
-        raise ConjugoError(f'weights="equal" is for a typical group, and so not for each {name}. Leave it out.')
+        raise ConjugoError(
+            f'weights="equal" is for a typical group, and so not for each {name}. Leave it out.'
+        )
     table = balanced_table(encoder, term, [*request.held, *unused])
-    for name in (name for name in request.subgroups if "levels" not in require_facts(posterior.model, encoder, name)):
+    for name in (
+        name for name in request.subgroups if "levels" not in require_facts(posterior.model, encoder, name)
+    ):
         values, count = all_values(name, encoder.predictors[name]), len(table[name])
-        table = {key: own * len(values) for key, own in table.items()} | {name: np.repeat(values, count).tolist()}
+        table = {key: own * len(values) for key, own in table.items()} | {
+            name: np.repeat(values, count).tolist()
+        }
     return replace(request, over=as_rows(table, encoder), weights=None, groups=groups)
 
 
@@ -109,8 +115,12 @@ def effect(posterior: Posterior, encoder: Encoder, name: str, scale: str, reques
     if is_binary or "levels" in facts:
         levels = checked_values(name, facts, held.pop(name)) if name in held else all_values(name, facts)
         if len(levels) < 2:
-            raise ConjugoError(f"An effect of {name} compares two of its levels or more, not only {levels[0]!r}.")
-    elif request.over is not None and name not in held and not has_column(request.over, name.partition("[")[0]):
+            raise ConjugoError(
+                f"An effect of {name} compares two of its levels or more, not only {levels[0]!r}."
+            )
+    elif (
+        request.over is not None and name not in held and not has_column(request.over, name.partition("[")[0])
+    ):
         raise ConjugoError(f"The slope of {name} depends on where it is taken. Give it in over, or in at.")
     varied = {name: levels[0] if levels else facts["typical"]}
     question = Question(posterior, encoder, replace(request, at=held), varied, hazard=scale == "hazard ratio")

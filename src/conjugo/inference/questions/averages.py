@@ -42,7 +42,9 @@ class Total:
         return [self.setting] if self.baseline is None else [self.setting, self.baseline]
 
     def part(self, picks: slice | np.ndarray, factors: Array | float = 1.0) -> Total:
-        return Total(self.rows[picks], self.weights[picks] * factors, *(picked(s, picks) for s in self.settings))
+        return Total(
+            self.rows[picks], self.weights[picks] * factors, *(picked(s, picks) for s in self.settings)
+        )
 
     def parts(self, length: int) -> list[Total]:
         return [self.part(slice(start, start + length)) for start in range(0, len(self.rows), length)]
@@ -51,9 +53,14 @@ class Total:
 def _stacked(totals: Sequence[Total]) -> Total:
     def joined(settings: Sequence[Setting]) -> Setting:
         pairs = list(zip(settings, totals, strict=True))
-        return {n: np.concatenate([np.broadcast_to(s[n], len(t.rows)) for s, t in pairs]) for n in settings[0]}
+        return {
+            n: np.concatenate([np.broadcast_to(s[n], len(t.rows)) for s, t in pairs]) for n in settings[0]
+        }
 
-    rows, weights = np.concatenate([one.rows for one in totals]), np.concatenate([one.weights for one in totals])
+    rows, weights = (
+        np.concatenate([one.rows for one in totals]),
+        np.concatenate([one.weights for one in totals]),
+    )
     return Total(rows, weights, *map(joined, zip(*(one.settings for one in totals), strict=True)))
 
 
@@ -97,7 +104,9 @@ class Summation:
         self._generator = np.random.default_rng([entropy, 23])
         self._is_affine = all(ir.is_affine(expr, lambda part: bool(part.variables)) for expr in expressions)
         is_smooth = population.outcome.distribution is None and not any(s.attr.integer for s in self._symbols)
-        self._can_expand = sampling and is_smooth and (population.separate or self._is_affine) and bool(self._symbols)
+        self._can_expand = (
+            sampling and is_smooth and (population.separate or self._is_affine) and bool(self._symbols)
+        )
         self._centre = {name: own.mean(0) for name, own in self.draws.items()}
 
     def _rows(self, total: Total) -> list[Expr]:
@@ -127,7 +136,9 @@ class Summation:
         chosen, points = np.linspace(0, self.count - 1, _PILOT_DRAWS).astype(int), {}
         for name, own in self.draws.items():
             centre = self._centre[name][None]
-            points[name] = np.concatenate([centre, own[chosen], centre + _PILOT_STEP * (own[chosen] - centre)])
+            points[name] = np.concatenate(
+                [centre, own[chosen], centre + _PILOT_STEP * (own[chosen] - centre)]
+            )
         sizes = []
         for expr in rows:
             (found,) = ir.evaluate_draws([expr], points, 1 + 2 * _PILOT_DRAWS)
@@ -193,7 +204,9 @@ class Summation:
         step, sums = max(1, _NUMBERS // len(total.rows)), []
         for start in range(0, self.count, step):
             draws = {name: own[start : start + step] for name, own in self.draws.items()}
-            first, *second = (one.numbers(draws, min(step, self.count - start), len(total.rows)) for one in outcomes)
+            first, *second = (
+                one.numbers(draws, min(step, self.count - start), len(total.rows)) for one in outcomes
+            )
             sums.append(np.add.reduceat((first - sum(second)) * total.weights, starts, axis=-1))
         return np.concatenate(sums)
 

@@ -61,7 +61,9 @@ class Groups:
         outputs = [expr for term in model.observations for expr in term.distribution.inputs]
         self._parameters = ancestors(model, outputs)
         self._outputs = [*outputs, *(expr for parameter in self._parameters for expr in parameter.inputs)]
-        indices = [one for one in ir.leaves(self._outputs).values() if one.op == "data" and one.attr.dimension]
+        indices = [
+            one for one in ir.leaves(self._outputs).values() if one.op == "data" and one.attr.dimension
+        ]
         dimensions = [one for one in dict.fromkeys(i.attr.dimension for i in indices) if self._effects(one)]
         wanted = dimensions if encoder.formula else list(filter(self._is_hierarchical, dimensions))
         if not wanted and new is not None:
@@ -145,7 +147,9 @@ class Groups:
             return ir.broadcast_to(value, lifter.shape(symbol))
 
         lift = Lifter(self._alignment, lambda _, dimension: dimension in self.pooled, effect)
-        terms = tuple(replace(one, distribution=lift.distribution(one.distribution)) for one in model.observations)
+        terms = tuple(
+            replace(one, distribution=lift.distribution(one.distribution)) for one in model.observations
+        )
         rows = {axis for term in model.observations if (axis := self._alignment.rows(term)) is not None}
         derived = {n: lift(e) if self._alignment.lies_on(e, rows) else e for n, e in model.derived.items()}
         outputs = [*(expr for term in terms for expr in term.distribution.inputs), *derived.values()]

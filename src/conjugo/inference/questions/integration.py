@@ -94,7 +94,10 @@ def _combined(outputs: Sequence[Expr], symbols: Sequence[Expr]) -> list[Expr]:
         floor = 1e-20 * ir.add_all(map(ir.square, rest)) + 1e-300 if directions else 1e-300
         for direction, symbol in zip(directions, fresh, strict=False):
             share = ir.add_all(a * b for a, b in zip(rest, direction, strict=True))
-            rest, value = [a - share * b for a, b in zip(rest, direction, strict=True)], value + share * symbol
+            rest, value = (
+                [a - share * b for a, b in zip(rest, direction, strict=True)],
+                value + share * symbol,
+            )
         length = ir.sqrt(ir.add_all(map(ir.square, rest)) + floor)
         rewritten[column] = value + length * fresh[len(directions)]
         directions.append([part / length for part in rest])
@@ -108,7 +111,9 @@ def _spreads(outputs: Sequence[Expr], symbols: Sequence[Expr], values: Values) -
     largest = [ir.max(abs(one)) for part in _predictors(outputs, symbols) for one in _loadings(part, symbols)]
     draws = values(ir.variables_in(largest))
     pilot = {name: own[np.linspace(0, len(own) - 1, _PILOT_DRAWS).astype(int)] for name, own in draws.items()}
-    found = np.reshape(ir.evaluate_draws(largest, pilot, _PILOT_DRAWS), (-1, sum(s.size for s in symbols), _PILOT_DRAWS))
+    found = np.reshape(
+        ir.evaluate_draws(largest, pilot, _PILOT_DRAWS), (-1, sum(s.size for s in symbols), _PILOT_DRAWS)
+    )
     return np.asarray(np.nan_to_num(found).max((0, 2)))
 
 
@@ -125,7 +130,9 @@ def _rule(spreads: Array) -> tuple[Array, Array]:
     weights = np.prod(list(itertools.product(*(rule[1] / math.sqrt(2 * math.pi) for rule in rules))), axis=1)
     # Under a log link a far node counts for more than its weight.
     spreads = np.minimum(spreads, 10)
-    kept = np.log(weights) + np.maximum(np.abs(nodes) @ spreads - spreads @ spreads / 2, 0) > math.log(_NEGLIGIBLE)
+    kept = np.log(weights) + np.maximum(np.abs(nodes) @ spreads - spreads @ spreads / 2, 0) > math.log(
+        _NEGLIGIBLE
+    )
     return nodes[kept], weights[kept] / weights[kept].sum()
 
 

@@ -27,7 +27,9 @@ def alone(model: Structure, term: Observation, outputs: Collection[Expr] = ()) -
     return Structure(model.dimensions, inputs, observations=(replace(term, dims=()),), derived=derived)
 
 
-def _shifted(model: Structure, term: Observation, names: Collection[str]) -> tuple[Observation, dict[str, str]]:
+def _shifted(
+    model: Structure, term: Observation, names: Collection[str]
+) -> tuple[Observation, dict[str, str]]:
     moved: dict[Expr, Expr] = {}
     blocked: dict[str, str] = {}
     for parameter in ancestors(model, term.distribution.inputs):
@@ -50,7 +52,9 @@ def _frozen(data: Expr) -> Expr:
     return ir.data(f"\0{data.attr.name}", data.value, data.attr.dimension)
 
 
-def exposed(model: Structure, term: Observation, names: Collection[str]) -> tuple[Observation, dict[str, str]]:
+def exposed(
+    model: Structure, term: Observation, names: Collection[str]
+) -> tuple[Observation, dict[str, str]]:
     """The response with the inputs in `names` written into it, each with a value in every row.
 
     With it comes, for each that cannot be changed, the parameter whose prior is in the way.
@@ -63,7 +67,9 @@ def exposed(model: Structure, term: Observation, names: Collection[str]) -> tupl
     def is_chosen(source: Expr, dimension: str) -> bool:
         axes = {alignment.of_dimension(dimension)}
         nodes = alignment.walk([source], axes)
-        is_wanted = any(one.op == "data" and one.attr.name in names and alignment.lies_on(one, axes) for one in nodes)
+        is_wanted = any(
+            one.op == "data" and one.attr.name in names and alignment.lies_on(one, axes) for one in nodes
+        )
         return is_wanted and not any(alignment.links(one, axes) for one in nodes)
 
     lift = Lifter(alignment, is_chosen, lambda symbol, lifter: lifter.picked(symbol))

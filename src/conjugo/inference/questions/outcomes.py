@@ -116,7 +116,9 @@ def _at_times(title: str, term: Observation, time: Any, function: Callable[[floa
 
 def survival(term: Observation, time: Any) -> Outcome:
     title = f"the chance that {term.name} exceeds"
-    return replace(_at_times(title, term, time, lambda t: ir.exp(term.distribution.log_survival(t))), is_chance=True)
+    return replace(
+        _at_times(title, term, time, lambda t: ir.exp(term.distribution.log_survival(t))), is_chance=True
+    )
 
 
 def log_hazard(term: Observation, time: Any) -> Outcome:

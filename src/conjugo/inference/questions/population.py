@@ -40,6 +40,10 @@ def _hashed(columns: Sequence[np.ndarray], rows: np.ndarray) -> np.ndarray:
     return keys
 
 
+def _first_column(expr: Expr) -> Expr:
+    return expr[(slice(None), *[0] * (expr.ndim - 1))]
+
+
 class Population:
     """`sources` are a formula's columns. Those of a model written by hand are its inputs.
 
@@ -58,9 +62,11 @@ class Population:
     ) -> None:
         self.outcome, self.count, self._dimensions = outcome, term.shape[0], model.dimensions
         self._encoder, self._blocked = encoder if sources else None, blocked or {}
-        # The response ties the axes of all the outcomes to its rows.
-        tied = [] if outcome.distribution is not None else [one + term.value for one in outcome.expressions if one.shape == term.shape]
-        self._alignment = alignment = Alignment(alone(model, term, [*outcome.expressions, *tied]))
+        own = outcome.expressions if outcome.distribution is None else ()
+        ties = [
+            _first_column(expr) + _first_column(term.value) for expr in own
+        ]  # of their rows to the response's
+        self._alignment = alignment = Alignment(alone(model, term, [*outcome.expressions, *ties]))
         axis = alignment.rows(term)
         self._axis = -1 if axis is None else axis
         nodes = alignment.walk(outcome.expressions, {self._axis})
@@ -69,7 +75,9 @@ class Population:
         self._leaves = [expr for expr in nodes if not expr.args and self._axis in alignment.of(expr)]
         sources = sources or self._own_columns()
         self.sources = replace(sources, labels={name: list(own) for name, own in sources.labels.items()})
-        self.kept_groups: set[str] = set()  # in which a changed row would have had a label that was never fitted
+        self.kept_groups: set[str] = (
+            set()
+        )  # in which a changed row would have had a label that was never fitted
 
     def _is_column(self, expr: Expr) -> bool:
         is_first = self._alignment.of(expr)[0] == self._axis and expr.shape[0] == self.count
@@ -82,7 +90,10 @@ class Population:
             for name, values in columns_of(expr).items():
                 columns[name] = values
                 if expr.attr.dimension is not None:
-                    columns[name], labels[name] = values.astype(np.int64), self._dimensions[expr.attr.dimension]
+                    columns[name], labels[name] = (
+                        values.astype(np.int64),
+                        self._dimensions[expr.attr.dimension],
+                    )
         return CodedRows(self.count, columns, labels)
 
     def code(self, name: str, value: Label | float) -> float:
@@ -196,7 +207,9 @@ class Population:
         own = [values for name, values in self.sources.columns.items() if name not in ignored]
         return own + [column for values in arrays for column in values.reshape(self.count, -1).T]
 
-    def distinct(self, rows: np.ndarray, ignored: Collection[str] = (), cells: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def distinct(
+        self, rows: np.ndarray, ignored: Collection[str] = (), cells: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """One of each set of these rows that are alike and in one cell, and the set that each belongs to."""
         if (columns := self._keys(ignored)) is None:
             return rows, np.arange(len(rows))

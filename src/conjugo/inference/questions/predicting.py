@@ -91,15 +91,24 @@ def _quickened(posterior: Posterior, prediction: Prediction) -> Prediction:
 
 def _averaged(drawn: Prediction, means: Prediction) -> Prediction:
     """The responses of new groups, one for each row, with means and chances that average over groups."""
-    chances = {name: _chances(means.conditionals[name], own.categories) for name, own in drawn.chances.items()}
+    chances = {
+        name: _chances(means.conditionals[name], own.categories) for name, own in drawn.chances.items()
+    }
     expected: dict[str, Callable[[], Marginal]] = {
-        name: partial(_expected, given, chances[name].categories if name in chances else None, partial(means.expected, name))
+        name: partial(
+            _expected,
+            given,
+            chances[name].categories if name in chances else None,
+            partial(means.expected, name),
+        )
         for name, given in means.conditionals.items()
     }
     return drawn.with_means(expected, chances, means.conditionals)
 
 
-def predict_for(posterior: Posterior, encoder: Encoder, new: Any, entropy: int, how: str | None) -> Prediction:
+def predict_for(
+    posterior: Posterior, encoder: Encoder, new: Any, entropy: int, how: str | None
+) -> Prediction:
     """As `predict`, of rows that are not yet encoded. `how` says what to do with group effects."""
     if how is None:
         return _quickened(posterior, predict(posterior, encoder(new), entropy, encoder))
@@ -111,7 +120,9 @@ def predict_for(posterior: Posterior, encoder: Encoder, new: Any, entropy: int, 
         found = _quickened(posterior, predict(twin, inputs, entropy, encoder))
     else:
         means = _quickened(posterior, predict(groups.for_means(), inputs, entropy, encoder))
-        found = _averaged(predict(twin, _own_inputs(twin) if inputs is None else inputs, entropy, encoder), means)
+        found = _averaged(
+            predict(twin, _own_inputs(twin) if inputs is None else inputs, entropy, encoder), means
+        )
     found.notes += tuple(groups.notes)
     return found
 
@@ -121,6 +132,8 @@ def _own_inputs(posterior: Posterior) -> dict[str, Any]:
     model = posterior.model
     require_rows(model, "Prediction at the fitted rows", "Pass the rows to predict as new=.")
     return {
-        name: expr.value if (dimension := expr.attr.dimension) is None else np.array(model.dimensions[dimension], dtype=object)[expr.value.astype(np.intp)]
+        name: expr.value
+        if (dimension := expr.attr.dimension) is None
+        else np.array(model.dimensions[dimension], dtype=object)[expr.value.astype(np.intp)]
         for name, expr in model.inputs.items()
     }

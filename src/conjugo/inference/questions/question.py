@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from conjugo import ir
 from conjugo.errors import ConjugoError, listed, unknown_name
 from conjugo.inference.questions import outcomes
 from conjugo.inference.questions.averages import Summation, Total
@@ -29,7 +28,9 @@ from conjugo.tables import as_numbers
 from conjugo.tables.matching import match_label
 
 _MOST_NUMBERS = 1 << 27  # in an answer's draws
-_UNDETERMINED = "Blank entries have no rows, or need combinations of levels that the fitted rows cannot determine."
+_UNDETERMINED = (
+    "Blank entries have no rows, or need combinations of levels that the fitted rows cannot determine."
+)
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,9 @@ def checked_values(name: str, facts: Facts, given: Any) -> list[Any]:
     if "levels" in facts:
         levels = facts["levels"]
         yes_or_no = len(levels) == 2 and all(isinstance(value, bool | np.bool_) for value in values)
-        found = [levels[int(v)] if yes_or_no and _is_truth(levels) else match_label(v, levels) for v in values]
+        found = [
+            levels[int(v)] if yes_or_no and _is_truth(levels) else match_label(v, levels) for v in values
+        ]
         for value in (value for value in found if value not in levels):
             raise unknown_name(f"level of {name} called", value, levels)
     else:
@@ -108,9 +111,13 @@ class Question:
         self.posterior, self._encoder, model = posterior, encoder, posterior.model
         self._fitted = chosen_response(model, request.response)
         if len(self._fitted.shape) <= self._fitted.distribution.event_ndim:
-            raise ConjugoError(f"{self._fitted.name} is a single value or one series, so it has no rows to average.")
+            raise ConjugoError(
+                f"{self._fitted.name} is a single value or one series, so it has no rows to average."
+            )
         self._facts = {name: require_facts(model, encoder, name) for name in [*request.held, *varied]}
-        self._held = {name: checked_values(name, self._facts[name], one) for name, one in request.held.items()}
+        self._held = {
+            name: checked_values(name, self._facts[name], one) for name, one in request.held.items()
+        }
         self._listed = [name for name, given in request.held.items() if np.ndim(given)]
         self._groups = None if request.groups is None else Groups(posterior, encoder, request.groups)
         self._unused = list(self._groups.columns) if self._groups else []
@@ -125,15 +132,23 @@ class Question:
     def _check_not_pooled(self) -> None:
         pooled, inputs = self._groups.pooled if self._groups else [], self.posterior.model.inputs
         for name in self._facts:
-            if name in self._unused or (name in inputs and not self._encoder.formula and inputs[name].attr.dimension in pooled):
-                raise ConjugoError(f"groups= takes the effects of {name} out, so its labels cannot be compared.")
+            if name in self._unused or (
+                name in inputs and not self._encoder.formula and inputs[name].attr.dimension in pooled
+            ):
+                raise ConjugoError(
+                    f"groups= takes the effects of {name} out, so its labels cannot be compared."
+                )
 
     def _read_rows(self, request: Request, held: Mapping[str, Any], varied: Mapping[str, Any]) -> Rows:
         posterior = self._groups.for_means() if self._groups else self.posterior
         if request.over is None:
-            return fitted_rows(posterior, self.posterior.model, self._encoder, self._fitted.name, request.weights)
+            return fitted_rows(
+                posterior, self.posterior.model, self._encoder, self._fitted.name, request.weights
+            )
         replaced = {**(self._groups.columns if self._groups else {}), **held}
-        return given_rows(posterior, self._encoder, self._fitted.name, request.over, request.weights, replaced, varied)
+        return given_rows(
+            posterior, self._encoder, self._fitted.name, request.over, request.weights, replaced, varied
+        )
 
     def _outcome(self, term: Observation, time: Any, hazard: bool) -> outcomes.Outcome:
         if hazard:
@@ -164,7 +179,9 @@ class Question:
         axes, cells = [], np.zeros(self.population.count, np.int64)
         for name in names:
             if name in self._held:
-                raise ConjugoError(f"{name} is in both by and at. Keep one: a list in at gives an entry for each.")
+                raise ConjugoError(
+                    f"{name} is in both by and at. Keep one: a list in at gives an entry for each."
+                )
             axis, codes = self.rows.subgroups(name)
             axes.append(axis)
             self.check_size(axes)
@@ -173,12 +190,17 @@ class Question:
 
     @property
     def axes(self) -> list[Axis]:
-        return [*(_axis(name, self._facts[name], self._held[name]) for name in self._listed), *self._subgroups]
+        return [
+            *(_axis(name, self._facts[name], self._held[name]) for name in self._listed),
+            *self._subgroups,
+        ]
 
     def check_size(self, axes: Sequence[Axis], more: int = 1) -> None:
         size = math.prod(len(axis.labels) for axis in axes) * self.population.outcome.size * more
         if size > (most := _MOST_NUMBERS // self.summation.count):
-            raise ConjugoError(f"The answer would have {size:,} entries, and the limit is {most:,}. Ask for fewer.")
+            raise ConjugoError(
+                f"The answer would have {size:,} entries, and the limit is {most:,}. Ask for fewer."
+            )
 
     def setting(self, values: Mapping[str, Any]) -> Setting:
         setting = {name: self.population.code(name, value) for name, value in values.items()}
@@ -192,12 +214,18 @@ class Question:
         sums = np.bincount(cells, weights, count)
         if not population.separate:
             every = np.arange(population.count)
-            return [Total(every, weights * (cells == at) / own, {}) if own else None for at, own in enumerate(sums)]
+            return [
+                Total(every, weights * (cells == at) / own, {}) if own else None
+                for at, own in enumerate(sums)
+            ]
         used = np.flatnonzero(weights)
         rows, sets = population.distinct(used, [*ignored, *self._unused], cells if count > 1 else None)
         merged, order = np.bincount(sets, weights[used]), np.argsort(cells[rows], kind="stable")
         parts = np.split(order, np.searchsorted(cells[rows[order]], np.arange(1, count)))
-        return [Total(rows[at], merged[at] / own, {}) if own else None for at, own in zip(parts, sums, strict=True)]
+        return [
+            Total(rows[at], merged[at] / own, {}) if own else None
+            for at, own in zip(parts, sums, strict=True)
+        ]
 
     def totals(self, replaced: Sequence[str] = ()) -> list[Total | None]:
         """One for each element along `axes`. The caller will set the `replaced` columns in every row."""
@@ -236,12 +264,18 @@ class Question:
             if low is not None and not low <= min(values) <= max(values) <= high:
                 notes.append(f"This extrapolates: in the fitted rows {name} runs from {low:g} to {high:g}.")
         for name in sorted(self.population.kept_groups):
-            notes.append(f"A row that the change puts in a {name} that was never fitted keeps its own {name}.")
+            notes.append(
+                f"A row that the change puts in a {name} that was never fitted keeps its own {name}."
+            )
         notes += [_UNDETERMINED] if np.isnan(draws[0]).any() else []
         notes += [POINT_ESTIMATE] if self.posterior.sample.from_point_estimate else []
-        return notes + ([] if self.posterior.diagnostics.ok else ["The fit's diagnostics failed: do not rely on this."])
+        return notes + (
+            [] if self.posterior.diagnostics.ok else ["The fit's diagnostics failed: do not rely on this."]
+        )
 
-    def answer(self, name: str, heading: str, draws: Array, first: Sequence[Axis] = (), **options: Any) -> Answer:
+    def answer(
+        self, name: str, heading: str, draws: Array, first: Sequence[Axis] = (), **options: Any
+    ) -> Answer:
         """`draws` run over the `first` axes, then `axes`, then the outcomes."""
         if np.isnan(draws[0]).all():
             raise ConjugoError(
@@ -250,8 +284,16 @@ class Question:
             )
         outcome, sample = self.population.outcome, self.posterior.sample
         axes = [*first, *self.axes, *([outcome.axis] if outcome.axis else [])]
-        held = [f"{key} = {_axis(key, self._facts[key], own).labels[0]}" for key, own in self._held.items() if key not in self._listed]
-        within = f" within each {' and '.join(axis.name for axis in self._subgroups)}" if self._subgroups else ""
-        heading += f", averaged over {self.rows.description}{within}{', with ' if held else ''}{', '.join(held)}."
+        held = [
+            f"{key} = {_axis(key, self._facts[key], own).labels[0]}"
+            for key, own in self._held.items()
+            if key not in self._listed
+        ]
+        within = (
+            f" within each {' and '.join(axis.name for axis in self._subgroups)}" if self._subgroups else ""
+        )
+        heading += (
+            f", averaged over {self.rows.description}{within}{', with ' if held else ''}{', '.join(held)}."
+        )
         shaped = draws.reshape(sample.chains, sample.length, *(len(axis.labels) for axis in axes))
         return Answer(name, shaped, axes, heading, self._notes(draws), self.posterior.origin, **options)

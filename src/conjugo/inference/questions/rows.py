@@ -79,7 +79,9 @@ def _subgroups(name: str, rows: CodedRows, order: Sequence[Any] = ()) -> tuple[A
 def _checked_weights(given: Any, count: int) -> Array:
     weights = as_numbers("weights", given)
     if weights.shape != (count,):
-        raise ConjugoError(f"weights needs a number for each of the {count:,} rows, but has shape {weights.shape}.")
+        raise ConjugoError(
+            f"weights needs a number for each of the {count:,} rows, but has shape {weights.shape}."
+        )
     if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
         raise ConjugoError(
             f"The weight in row {wrong.argmax()} (counting from 0) is {weights[wrong.argmax()]:g}, but must be "
@@ -96,7 +98,9 @@ def _own_columns(model: Structure, term: Observation) -> CodedRows:
     reached: dict[int | None, Any] = {alignment.rows(term): slice(None)}
     columns, labels = dict[str, np.ndarray](), {}
     for _ in range(3):  # rows, their groups, and the groups of those
-        for expr in (expr for expr in model.inputs.values() if expr.shape and alignment.of(expr)[0] in reached):
+        for expr in (
+            expr for expr in model.inputs.values() if expr.shape and alignment.of(expr)[0] in reached
+        ):
             for name, values in columns_of(expr).items():
                 if len(values := values[reached[alignment.of(expr)[0]]]) != count:
                     continue
@@ -113,19 +117,28 @@ def fitted_sources(encoder: Encoder, count: int) -> CodedRows | None:
     return CodedRows.joined(encoder.sources) if encoder.sources and is_whole else None
 
 
-def fitted_rows(posterior: Posterior, original: Structure, encoder: Encoder, response: str, weights: Any) -> Rows:
-    """A row counts as often as its weight and its trials say, and not at all if its response is missing."""
-    term = chosen_response(posterior.model, response)
-    require_rows(original, "An average over the fitted rows", "Give a table to average over, with over=.")
-    count, sources = term.shape[0], fitted_sources(encoder, term.shape[0])
-    if encoder.formula and sources is None:
+def fitted_columns(model: Structure, encoder: Encoder, term: Observation) -> CodedRows:
+    """The predictors in a response's fitted rows."""
+    if (
+        found := fitted_sources(encoder, term.shape[0]) if encoder.formula else _own_columns(model, term)
+    ) is None:
         raise ConjugoError(
             "This fit was saved without the columns that its rows came from. Give those rows with over=, or "
             "fit the model again."
         )
+    return found
+
+
+def fitted_rows(
+    posterior: Posterior, original: Structure, encoder: Encoder, response: str, weights: Any
+) -> Rows:
+    """A row counts as often as its weight and its trials say, and not at all if its response is missing."""
+    term = chosen_response(posterior.model, response)
+    require_rows(original, "An average over the fitted rows", "Give a table to average over, with over=.")
+    count, sources = term.shape[0], fitted_columns(original, encoder, term) if encoder.formula else None
 
     def columns(name: str) -> CodedRows:
-        found = sources or _own_columns(original, chosen_response(original, response))
+        found = sources or fitted_columns(original, encoder, chosen_response(original, response))
         if name not in found.columns:
             hint = unknown_name("predictor", name, found.columns)
             raise ConjugoError(f"{hint} For a column that the model does not use, give the table with over=.")
@@ -133,12 +146,16 @@ def fitted_rows(posterior: Posterior, original: Structure, encoder: Encoder, res
 
     def subgroups(name: str) -> tuple[Axis, np.ndarray]:
         found = columns(name)
-        return _subgroups(name, found, encoder.predictors.get(name, {}).get("levels", found.labels.get(name, ())))
+        return _subgroups(
+            name, found, encoder.predictors.get(name, {}).get("levels", found.labels.get(name, ()))
+        )
 
     if weights is None:
         trials = trials_in(term.distribution)
         weights = (term.counts * (1 if trials is None else trials.value)).reshape(count, -1).sum(1)
-    weights = _checked_weights(columns(weights).columns[weights] if isinstance(weights, str) else weights, count)
+    weights = _checked_weights(
+        columns(weights).columns[weights] if isinstance(weights, str) else weights, count
+    )
     description = f"the {np.count_nonzero(weights):,} fitted rows"
     return Rows(posterior.model, term, posterior.values, weights, sources, subgroups, description)
 
@@ -146,19 +163,29 @@ def fitted_rows(posterior: Posterior, original: Structure, encoder: Encoder, res
 def balanced_table(encoder: Encoder, term: Observation, without: Sequence[str]) -> dict[str, Any]:
     """Every combination of a formula's factors once, with each number at its mean."""
     if (sources := fitted_sources(encoder, term.shape[0])) is None:
-        raise ConjugoError('weights="equal" needs a formula and its fitted rows. Give the combinations with over=.')
+        raise ConjugoError(
+            'weights="equal" needs a formula and its fitted rows. Give the combinations with over=.'
+        )
     choices = {
-        name: facts["levels"] if "levels" in facts else [np.average(sources.columns[name], weights=term.counts)]
+        name: facts["levels"]
+        if "levels" in facts
+        else [np.average(sources.columns[name], weights=term.counts)]
         for name, facts in encoder.predictors.items()
         if name not in without and not counts_trials(term, name)
     }
     if (size := math.prod(map(len, choices.values()))) > _MOST_COMBINATIONS:
-        raise ConjugoError(f'The factors have {size:,} combinations, too many for weights="equal". Leave it out.')
+        raise ConjugoError(
+            f'The factors have {size:,} combinations, too many for weights="equal". Leave it out.'
+        )
     return dict(zip(choices, map(list, zip(*itertools.product(*choices.values()), strict=True)), strict=True))
 
 
 def _with_fitted_labels(table: Table, name: str, facts: Mapping[str, Any]) -> Table:
-    return table.keeping(name, facts["levels"], numeric=facts.get("numeric", False)) if "levels" in facts else table
+    return (
+        table.keeping(name, facts["levels"], numeric=facts.get("numeric", False))
+        if "levels" in facts
+        else table
+    )
 
 
 def _encoded(encoder: Encoder, table: Table) -> tuple[CodedRows, Any]:
@@ -187,9 +214,15 @@ def given_rows(
     """The table need not have the columns in `replaced` or `optional`, nor a binomial's trials."""
     model, given = posterior.model, as_rows(over, encoder)
     fitted = chosen_response(model, response)
-    trials = [n for n in (encoder.predictors or model.inputs) if trials_of(fitted) and counts_trials(fitted, n)]
+    trials = [
+        n for n in (encoder.predictors or model.inputs) if trials_of(fitted) and counts_trials(fitted, n)
+    ]
     absent = {n: v for n, v in {**dict.fromkeys(trials, 1), **optional}.items() if not has_column(given, n)}
-    filled = {n: v for n, v in {**absent, **replaced}.items() if encoder.formula or not has_column(given, input_of(model, n))}
+    filled = {
+        n: v
+        for n, v in {**absent, **replaced}.items()
+        if encoder.formula or not has_column(given, input_of(model, n))
+    }
     new, sources = with_values(given, filled), None
     if encoder.formula:
         sources, new = _encoded(encoder, read_table(new) if new else read_table({"": [0]}))
@@ -216,5 +249,13 @@ def given_rows(
     is_filled = not all(has_column(given, name) for name in [*optional, *replaced])
     description = f"the {count:,} rows given" if count > 1 else "the one row given"
     return Rows(
-        conditional.model(), conditional.term, conditional.values, weights, sources, subgroups, description, prediction.notes, is_filled
+        conditional.model(),
+        conditional.term,
+        conditional.values,
+        weights,
+        sources,
+        subgroups,
+        description,
+        prediction.notes,
+        is_filled,
     )

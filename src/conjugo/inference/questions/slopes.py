@@ -27,7 +27,9 @@ def _is_straight(summation: Summation, total: Total, name: str, low: Array, high
         block = slice(start, start + BLOCK_ROWS)
         rows, x = total.rows[block], np.array([point[block] for point in points])
         settings = [{**picked(total.setting, block), name: own} for own in x]
-        values = np.vstack([summation.population.at(rows, one).numbers(draw, 1, len(rows)) for one in settings])
+        values = np.vstack(
+            [summation.population.at(rows, one).numbers(draw, 1, len(rows)) for one in settings]
+        )
         with np.errstate(all="ignore"):
             lower, upper = np.diff(values, axis=0) / np.diff(x, axis=0)[:, None]
             gentler = np.minimum(np.abs(lower), np.abs(upper))
@@ -64,7 +66,9 @@ def _steps(summation: Summation, total: Total, name: str, x: Array, ends: tuple[
 def slope(summation: Summation, total: Total, name: str, facts: Facts) -> Total:
     """The total of the outcome's slope in a column. In a series, the column is raised in all rows alike."""
     population = summation.population
-    x = np.broadcast_to(total.setting.get(name, population.sources.columns[name][total.rows]), len(total.rows))
+    x = np.broadcast_to(
+        total.setting.get(name, population.sources.columns[name][total.rows]), len(total.rows)
+    )
     ends = min(facts["low"], x.min()), max(facts["high"], x.max())
     if population.separate:
         low, high = _steps(summation, total, name, x, ends)
