@@ -8,17 +8,18 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.errors import ConjugoError
-from conjugo.inference.questions.averages import Total
 from conjugo.inference.questions.groups import Groups
-from conjugo.inference.questions.predictors import as_rows, chosen_response, has_column, require_facts
+from conjugo.inference.questions.predictors import Facts, as_rows, chosen_response, has_column, require_facts
 from conjugo.inference.questions.question import Question, Request, all_values, checked_values
 from conjugo.inference.questions.rows import balanced_table
-from conjugo.inference.questions.slopes import slope
+from conjugo.inference.questions.slopes import is_determined, slopes
 from conjugo.ir import Array
 from conjugo.model.encoding import Encoder
 from conjugo.results import Posterior
 from conjugo.results.answers import Answer, Axis, check_scale, compared, scale_named
 from conjugo.tables.labels import label_of
+
+_RELATIVE = ("ratio", "odds ratio")  # scales that need the level as well as the change
 
 
 def _resolved(posterior: Posterior, encoder: Encoder, request: Request) -> Request:
@@ -73,37 +74,32 @@ def _contrasts(question: Question, name: str, levels: Sequence[Any], scale: str)
         for other in others
         for total in totals
     ]
-    changes = question.sums(differences).reshape(question.summation.count, len(others), len(totals), -1)
-    if scale in ("difference", "hazard ratio"):
-        return changes if scale == "difference" else np.exp(changes)
-    bases = question.sums([total and replace(total, setting={**total.setting, **first}) for total in totals])
-    return compared(bases[:, None] + changes, bases[:, None], scale, question.title)
+    is_relative = scale in _RELATIVE
+    bases = [total and replace(total, setting={**total.setting, **first}) for total in totals if is_relative]
+    sums = question.sums([*bases, *differences])
+    sums = sums.reshape(len(sums), -1, len(totals), sums.shape[-1])
+    if is_relative:
+        return compared(sums[:, :1] + sums[:, 1:], sums[:, :1], scale, question.title)
+    return sums if scale == "difference" else np.exp(sums)
 
 
-def _slopes(question: Question, name: str, facts: Any, scale: str) -> Array:
+def _slopes(question: Question, name: str, facts: Facts, scale: str) -> Array:
     """A ratio is that for one unit, at the slope that the logarithm has here."""
     question.setting({name: facts["high"]})  # which checks that it can be changed
-    totals: list[Total | None] = list(map(question.determined, question.totals()))
-    slopes = question.sums([total and _slope_if_determined(question, total, name, facts) for total in totals])
-    if not np.nan_to_num(slopes).any() and not np.isnan(slopes).all():
+    summation, totals = question.summation, map(question.determined, question.totals())
+    bases = [one if one and is_determined(summation, one, name, facts) else None for one in totals]
+    found = slopes(summation, [base for base in bases if base], name, facts)
+    sums = question.sums([*(base and next(found) for base in bases), *(bases if scale in _RELATIVE else ())])
+    changes, levels = np.split(sums, [len(bases)], axis=1)
+    if any(bases) and not np.nan_to_num(changes).any():
         raise ConjugoError(
             f"{name} changes {question.title} only in steps or not at all, so its slope says nothing. Compare "
             f"two values, as in fit.means(at={{{name!r}: [{facts['low']:g}, {facts['high']:g}]}}).pairs()."
         )
-    if scale in ("difference", "hazard ratio"):
-        return slopes if scale == "difference" else np.exp(slopes)
-    bases = question.sums(totals)
-    check_scale(bases, scale, question.title)
-    return np.exp(slopes / (bases if scale == "ratio" else bases * (1 - bases)))
-
-
-def _slope_if_determined(question: Question, total: Total, name: str, facts: Any) -> Total | None:
-    """A row may be determined although its neighbours are not, as where a cell has one value of the column."""
-    x = total.setting.get(name, question.population.sources.columns[name][total.rows])
-    nudged = x + 1e-3 * (np.where(x < facts["high"], facts["high"], facts["low"]) - x)
-    if not question.population.estimable(total.rows, {**total.setting, name: nudged}).all():
-        return None
-    return slope(question.summation, total, name, facts)
+    if scale not in _RELATIVE:
+        return changes if scale == "difference" else np.exp(changes)
+    check_scale(levels, scale, question.title)
+    return np.exp(changes / (levels if scale == "ratio" else levels * (1 - levels)))
 
 
 def effect(posterior: Posterior, encoder: Encoder, name: str, scale: str, request: Request) -> Answer:

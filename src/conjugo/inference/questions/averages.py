@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,7 +51,7 @@ class Total:
         return [self.part(slice(start, start + length)) for start in range(0, len(self.rows), length)]
 
 
-def _stacked(totals: Sequence[Total]) -> Total:
+def stacked(totals: Sequence[Total]) -> Total:
     def joined(settings: Sequence[Setting]) -> Setting:
         pairs = list(zip(settings, totals, strict=True))
         return {
@@ -89,6 +90,27 @@ def evaluator(outputs: Sequence[Expr], calls: int) -> Callable[[Mapping[str, Arr
             return np.vstack([*pool.map(run, (slice(at, at + step) for at in range(0, count, step)))])
 
     return compiled
+
+
+class _Expansion(NamedTuple):
+    """A total's linear part at each draw, and each row's remainder in units of that part's sd, if it has any."""
+
+    linear: Array
+    sizes: np.ndarray | None
+
+
+@np.errstate(all="ignore")
+def _precisions(totals: Sequence[Array]) -> Array:
+    """The share of each total's sd that is left given the one most like it.
+
+    A difference or a ratio of two totals can be known that much better than either, so each must be too.
+    """
+    closest = np.zeros(len(totals))
+    for draws in np.transpose(totals, (2, 0, 1)) if totals[1:] else ():
+        squares = np.nan_to_num(np.corrcoef(draws)) ** 2
+        np.fill_diagonal(squares, 0)
+        closest = np.maximum(closest, squares.max(1))
+    return np.sqrt(np.maximum(1 - closest, 1e-12))
 
 
 class Summation:
@@ -146,39 +168,44 @@ class Summation:
             sizes.append(np.sqrt(np.square(far - near / _PILOT_STEP).mean(0)) * np.abs(weights))
         return np.array(sizes, dtype=np.float32)
 
-    def _chances(self, remainders: Array, sds: Array) -> Array | None:
-        """Each row's chance of being evaluated at every draw, or None if most would be.
-
-        Half of the sample goes by size and half evenly. With sizes in units of the posterior sd, a sample of
-        m then has a variance of at most 2 sum(sizes)^2 / m.
-        """
-        sizes = np.where(remainders == 0, 0, remainders / sds[:, None]).max(0)
-        wanted = max(2 * sizes.sum() ** 2 * self.count / _ERROR**2, _FEWEST_SAMPLED)
-        if not wanted < len(sizes) / 2:
-            return None
-        shares = sizes / sizes.sum() if sizes.any() else np.full(len(sizes), 1 / len(sizes))
-        return np.asarray(np.minimum(wanted * (shares + 1 / len(sizes)) / 2, 1))
-
     @np.errstate(all="ignore")
-    def _expanded(self, total: Total) -> tuple[Array | float, Total | None]:
-        """The total as a part that is known at every draw, and one to evaluate."""
+    def _expanded(self, total: Total) -> _Expansion | None:
+        """None if the total has no finite gradient."""
         sums, gradients, remainders = np.zeros(1), np.zeros(1), []
         for part in total.parts(BLOCK_ROWS) if self.population.separate else [total]:
             rows = self._rows(part)
             more = self._linear(rows, part.weights)
             sums, gradients = sums + more[0], gradients + more[1]
             remainders += [] if self._is_affine else [self._remainders(rows, part.weights)]
-        linear = self._at_draws(sums, gradients)
-        if not np.isfinite(linear).all():
-            return 0.0, total
+        if not np.isfinite(linear := self._at_draws(sums, gradients)).all():
+            return None
         if self._is_affine:
+            return _Expansion(linear, None)
+        sizes = np.hstack(remainders)
+        return _Expansion(
+            linear, np.where(sizes == 0, 0, sizes / linear.std(0)[:, None]).max(0).astype(np.float32)
+        )
+
+    def _sampled(
+        self, total: Total, expansion: _Expansion, precision: float
+    ) -> tuple[Array | float, Total | None]:
+        """The total as a part that is known at every draw, and one to evaluate.
+
+        Half of the sample goes by size and half evenly, so one of m has a variance of at most 2 sum(sizes)^2 / m.
+        """
+        linear, sizes = expansion
+        if sizes is None:
             return linear, None
-        if (chances := self._chances(np.hstack(remainders), linear.std(0))) is None:
+        whole = sizes.sum(dtype=float)
+        wanted = max(2 * self.count * (whole / (_ERROR * precision)) ** 2, _FEWEST_SAMPLED)
+        if not (math.isfinite(whole) and wanted < len(sizes) / 2):
             return 0.0, total
+        shares = (sizes / whole + 1 / len(sizes)) / 2 if whole else np.full(len(sizes), 1 / len(sizes))
+        chances = np.minimum(wanted * shares, 1)
         chosen = np.flatnonzero(self._generator.random(len(chances)) < chances)
         sample = total.part(chosen, 1 / chances[chosen])
         for part in sample.parts(BLOCK_ROWS):
-            linear -= self._at_draws(*self._linear(self._rows(part), part.weights))
+            linear = linear - self._at_draws(*self._linear(self._rows(part), part.weights))
         return linear, sample
 
     def _batches(self, totals: Mapping[int, Total]) -> Iterator[list[tuple[int, Total]]]:
@@ -212,7 +239,7 @@ class Summation:
 
     def _evaluated(self, totals: Sequence[Total]) -> Array:
         """Shaped (draw, outcome, total)."""
-        whole, lengths = _stacked(totals), [len(total.rows) for total in totals]
+        whole, lengths = stacked(totals), [len(total.rows) for total in totals]
         if self.population.outcome.distribution is not None:
             return self._in_numbers(whole, np.cumsum([0, *lengths[:-1]]))
         weighted = [expr * ir.constant(whole.weights) for expr in self._rows(whole)]
@@ -222,14 +249,15 @@ class Summation:
 
     def __call__(self, totals: Sequence[Total | None]) -> Array:
         """Shaped (draw, total, outcome), with NaN for None."""
-        results, pending = np.zeros((self.count, len(totals), self._size)), {}
-        for at, total in enumerate(totals):
-            if total is None:
-                results[:, at] = np.nan
-            elif self._can_expand and len(total.rows) > _FEW_ROWS:
-                results[:, at], total = self._expanded(total)
-            if total is not None:
-                pending[at] = total
+        results = np.zeros((self.count, len(totals), self._size))
+        results[:, [total is None for total in totals]] = np.nan
+        pending = {at: total for at, total in enumerate(totals) if total is not None}
+        large = [at for at, total in pending.items() if self._can_expand and len(total.rows) > _FEW_ROWS]
+        expansions = {at: found for at in large if (found := self._expanded(pending[at])) is not None}
+        precisions = _precisions([one.linear for one in expansions.values()])
+        for (at, expansion), precision in zip(expansions.items(), precisions, strict=True):
+            results[:, at], rest = self._sampled(pending.pop(at), expansion, precision)
+            pending |= {} if rest is None else {at: rest}
         for batch in self._batches(pending):
             places, parts = zip(*batch, strict=True)
             results[:, list(places)] += self._evaluated(parts).swapaxes(1, 2)

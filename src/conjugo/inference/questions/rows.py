@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from conjugo.errors import ConjugoError, unknown_name
+from conjugo.errors import ConjugoError, listed, unknown_name
 from conjugo.inference.prediction import predict
 from conjugo.inference.questions.integration import Values
 from conjugo.inference.questions.outcomes import trials_in
@@ -247,6 +247,9 @@ def given_rows(
     numbers = column(weights).numbers(weights) if isinstance(weights, str) else weights
     weights = np.ones(count) if weights is None else _checked_weights(numbers, count)
     is_filled = not all(has_column(given, name) for name in [*optional, *replaced])
+    notes = [*getattr(new, "notes", ())]
+    for name, labels in prediction.unseen.items():
+        notes.append(f"{name} {listed(map(str, labels))}: never fitted, so drawn from the population.")
     description = f"the {count:,} rows given" if count > 1 else "the one row given"
     return Rows(
         conditional.model(),
@@ -256,6 +259,6 @@ def given_rows(
         sources,
         subgroups,
         description,
-        prediction.notes,
+        notes,
         is_filled,
     )

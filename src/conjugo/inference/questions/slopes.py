@@ -5,10 +5,12 @@ tested by comparing its two halves. That keeps it off a jump, as in `x + I(x > 3
 domain, and shortens it where the curve is sharp, as `log(x)` is near zero.
 """
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from conjugo.errors import ConjugoError
-from conjugo.inference.questions.averages import Summation, Total
+from conjugo.inference.questions.averages import Summation, Total, stacked
 from conjugo.inference.questions.population import BLOCK_ROWS, picked
 from conjugo.inference.questions.predictors import Facts
 from conjugo.ir import Array
@@ -63,16 +65,32 @@ def _steps(summation: Summation, total: Total, name: str, x: Array, ends: tuple[
     return found
 
 
-def slope(summation: Summation, total: Total, name: str, facts: Facts) -> Total:
-    """The total of the outcome's slope in a column. In a series, the column is raised in all rows alike."""
-    population = summation.population
-    x = np.broadcast_to(
-        total.setting.get(name, population.sources.columns[name][total.rows]), len(total.rows)
+def _column(summation: Summation, total: Total, name: str) -> Array:
+    own = (
+        total.setting[name]
+        if name in total.setting
+        else summation.population.sources.columns[name][total.rows]
     )
+    return np.broadcast_to(own, len(total.rows))
+
+
+def is_determined(summation: Summation, total: Total, name: str, facts: Facts) -> bool:
+    """A row may be determined although its neighbours are not, as where a cell has one value of the column."""
+    x = _column(summation, total, name)
+    nudged = x + 1e-3 * (np.where(x < facts["high"], facts["high"], facts["low"]) - x)
+    return bool(summation.population.estimable(total.rows, {**total.setting, name: nudged}).all())
+
+
+def slopes(summation: Summation, totals: Sequence[Total], name: str, facts: Facts) -> Iterator[Total]:
+    """The totals of the outcome's slope in a column. In a series, the column is raised in all rows alike."""
+    whole = stacked(totals)
+    x = _column(summation, whole, name)
     ends = min(facts["low"], x.min()), max(facts["high"], x.max())
-    if population.separate:
-        low, high = _steps(summation, total, name, x, ends)
+    if summation.population.separate:
+        steps = _steps(summation, whole, name, x, ends)
     else:
-        low, high = x, x + _STEPS[0] / 100 * (ends[1] - ends[0] or 1.0)
-    weights = total.weights / (high - low)
-    return Total(total.rows, weights, {**total.setting, name: high}, {**total.setting, name: low})
+        steps = np.array([x, x + _STEPS[0] / 100 * (ends[1] - ends[0] or 1.0)])
+    parts = np.split(steps, np.cumsum([len(total.rows) for total in totals])[:-1], axis=1)
+    for total, (low, high) in zip(totals, parts, strict=True):
+        settings = {**total.setting, name: high}, {**total.setting, name: low}
+        yield Total(total.rows, total.weights / (high - low), *settings)
