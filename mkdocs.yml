@@ -38,6 +38,7 @@ nav:
       - dask-logistic.md
   - Results:
       - prediction.md
+      - effects.md
       - pictures.md
       - saving.md
       - command-line.md

@@ -89,6 +89,11 @@ def test_the_shell_gives_the_same_answers(shell, table, tmp_path):
     assert (tmp_path / "m.png").read_bytes().startswith(b"\x89PNG")
     found = json.loads(shell("predict fit.nc new.csv --groups typical --time 2 --json"))["parameters"]["t[1]"]
     assert found["P(>2)"] == pytest.approx(fit.predict(new, groups="typical").survival("t", 2).mean()[1])
+    table.to_csv("rows.csv", index=False)
+    found = json.loads(shell("fit rows.csv y~x+arm --effect x --means arm --json"))
+    assert list(found["answers"][1]["parameters"]) == ["mean(y)[a]", "mean(y)[b]", "mean(y)[c]"]
+    assert found["answers"][0]["parameters"]["effect(x)"]["mean"] == pytest.approx(found["parameters"]["x"]["mean"])
+    assert "no predictor" in shell("fit rows.csv y~x --effect arm", 2)
     assert "NAME=VALUE" in shell("effect fit.nc x --at x", 2)
     assert "needs numbers" in shell("effect fit.nc x --at x=low", 2)
     assert "new.csv" in shell("means fit.nc --over new.csv --out new.csv", 2)

@@ -1,6 +1,7 @@
 """The `fit` command: a regression from a table and a formula, or the model in a Python file."""
 
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +10,7 @@ import typer
 from conjugo.cli import output
 from conjugo.cli.levels import Fixed, Hyper, Method, checked_method, fit_level, held_values
 from conjugo.cli.posterior import Report, finish
+from conjugo.cli.questions import check_predictors
 from conjugo.cli.reading import TableOptions, reads_table
 from conjugo.cli.segments import Scheduler, fit_segments, mapper_for, open_data, scheduled
 from conjugo.cli.spreadsheet import check_not_table
@@ -61,6 +63,12 @@ def fit(
         str | None, typer.Option(metavar="FILE", help="Save the fit, for show, predict and compare.")
     ] = None,
     report: Report = None,
+    effect: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Print a predictor's average effect. Repeatable.")
+    ] = None,
+    means: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Print a factor's adjusted means. Repeatable.")
+    ] = None,
     checkpoint: Annotated[
         str | None, typer.Option(metavar="FILE", help="Keep the chains' state here, and go on from it.")
     ] = None,
@@ -92,12 +100,13 @@ def fit(
     options["target_accept"] = target_accept
     given: dict[str, Any] = {"--hyper": hyper, "--fixed": fixed, "--by": by, "--checkpoint": checkpoint}
     given |= {"--draws": draws != 1000, "--chains": chains != 4, "--sampler": sampler != "auto"}
+    given |= {"--effect": effect, "--means": means}
     method = checked_method(method, given | {"--target-accept": target_accept})
     held = held_values(fixed or [])
     with scheduled(scheduler):
         if by:
-            if formula is None or checkpoint is not None or report is not None:
-                raise ConjugoError("--by needs a data file, and takes no --checkpoint or --report.")
+            if formula is None or checkpoint is not None or report is not None or effect or means:
+                raise ConjugoError("--by needs a data file, and takes no --checkpoint, --report, --effect or --means.")
             what, data = (Path(source), formula) if settings is None else (formula, source)
             fit_segments(what, data, reading, by, out, as_json, **options, **settings or {})
             return
@@ -113,10 +122,12 @@ def fit(
                 model, method, hyper, held, draws=draws, seed=seed, out=out, report=report, as_json=as_json
             )
             return
+        check_predictors(model, [*(effect or []), *(means or [])])
         result = model.fit(
             **options, checkpoint=checkpoint, mapper=None if checkpoint else mapper_for(scheduler)
         )
-    finish(result, as_json, report, out)
+    questions = [partial(result.effect, name) for name in effect or []]
+    finish(result, as_json, report, out, questions + [partial(result.means, name) for name in means or []])
 
 
 def _formula_settings(

@@ -1,5 +1,6 @@
 """A fit as a command prints it, for people or as JSON."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,6 +11,7 @@ from conjugo.cli import output
 if TYPE_CHECKING:
     from conjugo.api import Fit
     from conjugo.results import Diagnostics
+    from conjugo.results.answers import Answer
 
 Report = Annotated[str | None, typer.Option(metavar="FILE", help="Write a report as one HTML page.")]
 
@@ -63,13 +65,16 @@ def write_files(fit: "Fit", out: str | None, report: str | None) -> None:
             fit.report(report)
 
 
-def finish(fit: "Fit", as_json: bool, report: str | None = None, out: str | None = None) -> None:
+def finish(fit: "Fit", as_json: bool, report: str | None = None, out: str | None = None, questions: Sequence[Callable[[], "Answer"]] = ()) -> None:
     """Print the fit, write its files even if that fails, and exit with the status that it deserves."""
     try:
         if as_json:
-            output.show_json(fit_object(fit))
+            answers = {"answers": [ask().to_dict() for ask in questions]} if questions else {}
+            output.show_json(fit_object(fit) | answers)
         else:
             output.show(*fit_lines(fit))
+            for ask in questions:
+                output.show("", *ask().lines())
     finally:
         write_files(fit, out, report)
     if not fit.diagnostics.ok:

@@ -12,7 +12,7 @@ from conjugo.errors import ConjugoError
 from conjugo.files import check_outputs
 
 if TYPE_CHECKING:
-    from conjugo.api import Fit
+    from conjugo.api import Fit, Model
     from conjugo.results.answers import Answer
 
 _IMAGES = (".png", ".svg", ".pdf")
@@ -83,16 +83,13 @@ def _opened(
     return fit, table
 
 
-def answer_object(answer: "Answer") -> dict[str, Any]:
-    from conjugo.model import element_names
+def check_predictors(model: "Model", names: list[str]) -> None:
+    """Refuse a mistyped name before the fit, and not after it."""
+    if names:
+        from conjugo.inference.questions.predictors import require_facts
 
-    names, entries = element_names(answer.name, answer.shape, answer.labels), answer.entries()
-    return {
-        "description": answer.heading,
-        "axes": [{"name": axis.name, "labels": axis.labels} for axis in answer.axes],
-        "parameters": {name: figures for name, (_, figures) in zip(names, entries, strict=True)},
-        "notes": answer.notes,
-    }
+        for name in names:
+            require_facts(model.structure, model.encoder, name)
 
 
 def _write(answer: "Answer", out: str | None, plot: str | None) -> None:
@@ -120,7 +117,7 @@ def _write(answer: "Answer", out: str | None, plot: str | None) -> None:
 def _finish(fit: "Fit", answer: "Answer", as_json: bool, out: str | None, plot: str | None) -> None:
     try:
         if as_json:
-            output.show_json(answer_object(answer))
+            output.show_json(answer.to_dict())
         else:
             output.show(*answer.lines())
     finally:

@@ -15,7 +15,7 @@ from conjugo import ir
 from conjugo.errors import ConjugoError, UnknownNameError, unknown_name
 from conjugo.graphs.nodes import printable
 from conjugo.ir import Array
-from conjugo.model import notebook
+from conjugo.model import element_names, notebook
 from conjugo.results.marginal import Marginal
 from conjugo.results.summary import COLUMNS, format_table, row_cells, summarise
 from conjugo.tables import Label
@@ -192,6 +192,15 @@ class Answer(Marginal):
             ):
                 own[f"P(>{self.neutral:g})"] = float(chance)
         return list(zip(itertools.product(*(axis.labels for axis in self.axes)), figures, strict=False))
+
+    def to_dict(self) -> dict[str, Any]:
+        names = element_names(self.name, self.shape, self.labels)
+        return {
+            "description": self.heading,
+            "axes": [{"name": axis.name, "labels": axis.labels} for axis in self.axes],
+            "parameters": {name: figures for name, (_, figures) in zip(names, self.entries(), strict=True)},
+            "notes": self.notes,
+        }
 
     def cells(self) -> list[list[str]]:
         """A header and rows for people to read."""

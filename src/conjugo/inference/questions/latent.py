@@ -33,11 +33,10 @@ def _shifted(
     moved: dict[Expr, Expr] = {}
     blocked: dict[str, str] = {}
     for parameter in ancestors(model, term.distribution.inputs):
-        centre = location_of(parameter.distribution)
         for expr in parameter.inputs:
             (now,) = ir.replace([expr], moved)
             read = _data_in([now]).keys() & set(names)
-            if expr is not centre:
+            if read and expr is not location_of(parameter.distribution):
                 blocked |= dict.fromkeys(read, parameter.name)
             elif read:
                 data = [one for name, one in _data_in([expr]).items() if name in names]

@@ -115,7 +115,7 @@ class Population:
     def _refusal(self, name: str) -> ConjugoError:
         return ConjugoError(
             f"{name} enters the prior of {self._blocked[name]} other than by shifting it, so the fitted rows "
-            "cannot be given other values of it. Compare predictions at new rows, with fit.predict."
+            f"cannot be given other values of it. Use new rows, as in fit.means({name!r}, over=rows)."
         )
 
     def _table(self, rows: np.ndarray, setting: Setting) -> Table:

@@ -17,6 +17,7 @@ from conjugo.ir import Array
 
 _STEPS = (1e-5, 1e-8, 1e-11)  # as shares of the column's range
 _SIDES = ((-1, 1), (0, 1), (-1, 0))
+_BESIDE = ((1, 2), (-2, -1))  # a value that has a term of its own, as in I(x == 0)
 _TOLERANCE = 1e-3
 _ROUNDING = 32 * np.finfo(float).eps
 
@@ -46,7 +47,8 @@ def _steps(summation: Summation, total: Total, name: str, x: Array, ends: tuple[
     found, span = np.full((2, len(x)), np.nan), ends[1] - ends[0] or abs(ends[0]) or 1.0
     pending = np.arange(len(x))
     tries = [(step, side, True) for step in _STEPS for side in _SIDES]
-    for step, (down, up), is_inside in [*tries, *((_STEPS[0], side, False) for side in _SIDES[1:])]:
+    tries += [(_STEPS[0], side, True) for side in _BESIDE] + [(_STEPS[0], side, False) for side in _SIDES[1:]]
+    for step, (down, up), is_inside in tries:
         low, high = x[pending] + down * step * span, x[pending] + up * step * span
         tried = np.flatnonzero((ends[0] <= low) & (high <= ends[1]) if is_inside else high > low)
         if not tried.size:
