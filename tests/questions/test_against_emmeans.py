@@ -1,4 +1,4 @@
-"""Under flat priors a linear model's posterior is R's t distribution, and a large GLM's is close to its normal."""
+"""Under flat priors a linear model's posterior is R's t distribution, and a large GLM's is nearly normal."""
 
 import io
 import shutil

@@ -92,7 +92,9 @@ def test_the_shell_gives_the_same_answers(shell, table, tmp_path):
     table.to_csv("rows.csv", index=False)
     found = json.loads(shell("fit rows.csv y~x+arm --effect x --means arm --json"))
     assert list(found["answers"][1]["parameters"]) == ["mean(y)[a]", "mean(y)[b]", "mean(y)[c]"]
-    assert found["answers"][0]["parameters"]["effect(x)"]["mean"] == pytest.approx(found["parameters"]["x"]["mean"])
+    assert found["answers"][0]["parameters"]["effect(x)"]["mean"] == pytest.approx(
+        found["parameters"]["x"]["mean"]
+    )
     assert "no predictor" in shell("fit rows.csv y~x --effect arm", 2)
     assert "NAME=VALUE" in shell("effect fit.nc x --at x", 2)
     assert "needs numbers" in shell("effect fit.nc x --at x=low", 2)

@@ -81,9 +81,9 @@ class Fit:
     ) -> "Answer":
         """A predictor's effect on the expected response, averaged over the fitted rows, as a marginal.
 
-        It is a slope for a number, each level against the first for a factor, and yes against no. `by` averages
-        within subgroups, and `at` gives predictors a value, or each of a list, in every row. `scale` may also
-        be "ratio", "odds ratio" or "hazard ratio". The other options are those of `means`.
+        It is a slope for a number, each level against the first for a factor, and yes against no. `by`
+        averages within subgroups, and `at` gives predictors a value, or each of a list, in every row. `scale`
+        may also be "ratio", "odds ratio" or "hazard ratio". The other options are those of `means`.
         """
         from conjugo.inference.questions.asking import Request, effect
 

@@ -106,7 +106,9 @@ def fit(
     with scheduled(scheduler):
         if by:
             if formula is None or checkpoint is not None or report is not None or effect or means:
-                raise ConjugoError("--by needs a data file, and takes no --checkpoint, --report, --effect or --means.")
+                raise ConjugoError(
+                    "--by needs a data file, and takes no --checkpoint, --report, --effect or --means."
+                )
             what, data = (Path(source), formula) if settings is None else (formula, source)
             fit_segments(what, data, reading, by, out, as_json, **options, **settings or {})
             return

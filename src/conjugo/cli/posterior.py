@@ -65,7 +65,13 @@ def write_files(fit: "Fit", out: str | None, report: str | None) -> None:
             fit.report(report)
 
 
-def finish(fit: "Fit", as_json: bool, report: str | None = None, out: str | None = None, questions: Sequence[Callable[[], "Answer"]] = ()) -> None:
+def finish(
+    fit: "Fit",
+    as_json: bool,
+    report: str | None = None,
+    out: str | None = None,
+    questions: Sequence[Callable[[], "Answer"]] = (),
+) -> None:
     """Print the fit, write its files even if that fails, and exit with the status that it deserves."""
     try:
         if as_json:

@@ -157,7 +157,7 @@ class CategoryMarginal(Marginal):
         return self._decoded(self.coded.quantile(q))
 
     def cdf(self, x: Any) -> Any:
-        return (self <= x).mean()
+        return (self <= x).mean()  # x is a label, which a closed form would take for a code
 
     def _as_codes(self, value: Any) -> Any:
         if isinstance(value, CategoryMarginal) and value.categories == self.categories:

@@ -189,8 +189,8 @@ class Marginal(NDArrayOperatorsMixin):
     def cdf(self, x: Any) -> Any:
         """The probability of a value of at most `x`, which broadcasts against the elements."""
         if self.elementwise is not None:
-            return self.elementwise.cdf(x)  # type: ignore[attr-defined]
-        return np.less_equal(self, x).mean()
+            return self.elementwise.cdf(x)
+        return (self <= x).mean()
 
     def summary(self) -> pandas.DataFrame:
         """A row for each element, as in `fit.summary()`."""

@@ -1,4 +1,4 @@
-"""Average effects and adjusted means, by g-computation: change a column in every row, predict, and average."""
+"""Effects and adjusted means, by g-computation: change a column in every row, predict, and average."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -49,7 +49,7 @@ def _resolved(posterior: Posterior, encoder: Encoder, request: Request) -> Reque
 
 
 def means(posterior: Posterior, encoder: Encoder, request: Request) -> Answer:
-    """A column in `by` divides the table in `over`, if that has it. Otherwise all rows are set to each value."""
+    """A column in `by` divides the table in `over`, if that has it. Else all rows are set to each value."""
     request = _resolved(posterior, encoder, request)
     names, held = request.subgroups, request.held
     within = [n for n in names if request.over is not None and has_column(request.over, n) and n not in held]
@@ -60,7 +60,7 @@ def means(posterior: Posterior, encoder: Encoder, request: Request) -> Answer:
     bounds = ir.Bounds(0, 1) if question.population.outcome.is_chance else None
     response = chosen_response(posterior.model, request.response).name
     sums = question.sums(question.totals())
-    heading = question.title[0].upper() + question.title[1:]
+    heading = question.population.outcome.subject
     return question.answer(f"mean({response})", heading, sums, bounds=bounds).ordered(names)
 
 
@@ -93,8 +93,8 @@ def _slopes(question: Question, name: str, facts: Facts, scale: str) -> Array:
     changes, levels = np.split(sums, [len(bases)], axis=1)
     if any(bases) and not np.nan_to_num(changes).any():
         raise ConjugoError(
-            f"{name} changes {question.title} only in steps or not at all, so its slope says nothing. Compare "
-            f"two values, as in fit.means(at={{{name!r}: [{facts['low']:g}, {facts['high']:g}]}}).pairs()."
+            f"{name} changes {question.title} only in steps or not at all, so its slope says nothing. "
+            f"Compare two values, as in fit.means(at={{{name!r}: [1, 2]}}).pairs()."
         )
     if scale not in _RELATIVE:
         return changes if scale == "difference" else np.exp(changes)
@@ -103,7 +103,7 @@ def _slopes(question: Question, name: str, facts: Facts, scale: str) -> Array:
 
 
 def effect(posterior: Posterior, encoder: Encoder, name: str, scale: str, request: Request) -> Answer:
-    """For a factor, a list in `at` chooses the levels and their order. For a number, it says where the slope is."""
+    """For a factor, `at` chooses the levels and their order. For a number, it says where the slope is."""
     facts, scale, held = require_facts(posterior.model, encoder, name), scale_named(scale), request.held
     request = _resolved(posterior, encoder, request)
     is_binary = facts.get("values") == [0, 1] and name not in held

@@ -93,7 +93,7 @@ def evaluator(outputs: Sequence[Expr], calls: int) -> Callable[[Mapping[str, Arr
 
 
 class _Expansion(NamedTuple):
-    """A total's linear part at each draw, and each row's remainder in units of that part's sd, if it has any."""
+    """A total's linear part at each draw, and each row's remainder (if any) in units of that part's sd."""
 
     linear: Array
     sizes: np.ndarray | None
@@ -191,7 +191,7 @@ class Summation:
     ) -> tuple[Array | float, Total | None]:
         """The total as a part that is known at every draw, and one to evaluate.
 
-        Half of the sample goes by size and half evenly, so one of m has a variance of at most 2 sum(sizes)^2 / m.
+        Half of a sample of m goes by size and half evenly, so its variance is at most 2 sum(sizes)^2 / m.
         """
         linear, sizes = expansion
         if sizes is None:

@@ -92,7 +92,7 @@ class Groups:
 
     def _is_exchangeable(self, dimension: str) -> bool:
         axes, effects = {self._alignment.of_dimension(dimension)}, self._effects(dimension)
-        owners = [*self._alignment.walk(self._outputs, axes), *effects]
+        owners: list[Any] = [*self._alignment.walk(self._outputs, axes), *effects]
         constrained = variables_of(*self._model.factors)
         return not any(self._alignment.links(owner, axes) for owner in owners) and all(
             one.distribution.proper and one.name not in constrained for one in effects

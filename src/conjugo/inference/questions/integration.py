@@ -147,7 +147,7 @@ def integrated(outputs: Sequence[Expr], values: Values) -> list[Expr]:
         effect = name.removeprefix(_OTHER).partition("\0")[0]
         raise ConjugoError(
             f"{effect} is not normal and the response is not linear in it, so it cannot be integrated out. "
-            'Use groups="typical", average over the fitted groups, or summarise the predicted response itself.'
+            'Use groups="typical", average over the fitted groups, or summarise the predicted response.'
         )
     outputs = _combined(outputs, symbols)
     symbols = deviations(outputs)

@@ -33,6 +33,11 @@ class Outcome:
     distribution: Distribution | None = None
 
     @property
+    def subject(self) -> str:
+        """The title at the start of a sentence."""
+        return self.title[0].upper() + self.title[1:]
+
+    @property
     def size(self) -> int:
         return 1 if self.distribution is not None else len(self.expressions)
 

@@ -102,7 +102,7 @@ class Population:
             raise self._refusal(name)
         if name not in self.sources.columns:
             raise ConjugoError(
-                f"{self.outcome.title.capitalize()} does not depend on a value of {name} in each row. Declare "
+                f"{self.outcome.subject} does not depend on a value of {name} in each row. Declare "
                 "it with m.data or m.group, with one value for each row or each group."
             )
         labels: Any = self.sources.labels.get(name)

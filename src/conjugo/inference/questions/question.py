@@ -247,13 +247,13 @@ class Question:
         sums, known = self.summation(totals), [total is not None for total in totals]
         if self.rows.is_filled and self.population.kept_groups:
             raise ConjugoError(
-                f"The values asked about make labels of {listed(self.population.kept_groups)} that the fit has "
+                f"These values make labels of {listed(self.population.kept_groups)} that the fit has "
                 f"not met. Give the table in over a column for each of {listed(self._facts)}."
             )
         if not np.isfinite(sums[:, known]).all():
             raise ConjugoError(
-                f"{self.title.capitalize()} is infinite or undefined in some rows or draws. Check the values in "
-                "at and over; for a time to an event, ask for survival at a time, with time=."
+                f"{self.population.outcome.subject} is infinite or undefined in some rows or draws. Check "
+                "the values in at and over; for a time to an event, ask for survival at a time, with time=."
             )
         return sums
 
@@ -279,8 +279,8 @@ class Question:
         """`draws` run over the `first` axes, then `axes`, then the outcomes."""
         if np.isnan(draws[0]).all():
             raise ConjugoError(
-                f"The fitted rows do not determine {name}, since some combinations of {listed(self._facts)} and "
-                "the other predictors never occur. Keep to those that do, with by= or at=."
+                f"The fitted rows do not determine {name}, since it needs combinations of the predictors "
+                "that never occur. Keep to those that do, with by= or at=."
             )
         outcome, sample = self.population.outcome, self.posterior.sample
         axes = [*first, *self.axes, *([outcome.axis] if outcome.axis else [])]

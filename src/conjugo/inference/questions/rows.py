@@ -68,7 +68,7 @@ def _subgroups(name: str, rows: CodedRows, order: Sequence[Any] = ()) -> tuple[A
             )
         return Axis.of_numbers(name, distinct), codes
     used, own = np.flatnonzero(np.bincount(values)), rows.labels[name]
-    if None in (present := [own[code] for code in used]):
+    if None in (present := [own[code] for code in used.tolist()]):
         raise ConjugoError(f"{name} is missing in some rows, so they are in no subgroup. Give them a label.")
     found = set(present)
     labels = tuple(label for label in dict.fromkeys([*order, *factorize(name, present)[1]]) if label in found)
@@ -84,8 +84,8 @@ def _checked_weights(given: Any, count: int) -> Array:
         )
     if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
         raise ConjugoError(
-            f"The weight in row {wrong.argmax()} (counting from 0) is {weights[wrong.argmax()]:g}, but must be "
-            "a number of at least 0."
+            f"The weight in row {wrong.argmax()} (counting from 0) is {weights[wrong.argmax()]:g}, but "
+            "must be a number of at least 0."
         )
     if not weights.any():
         raise ConjugoError("Every weight is 0, so there are no rows to average over.")

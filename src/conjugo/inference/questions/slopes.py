@@ -43,7 +43,7 @@ def _is_straight(summation: Summation, total: Total, name: str, low: Array, high
 
 
 def _steps(summation: Summation, total: Total, name: str, x: Array, ends: tuple[float, float]) -> Array:
-    """The two ends of each row's step. Steps beyond the column's range, where it may be undefined, go last."""
+    """The ends of each row's step. Steps beyond the column's range, where it may be undefined, go last."""
     found, span = np.full((2, len(x)), np.nan), ends[1] - ends[0] or abs(ends[0]) or 1.0
     pending = np.arange(len(x))
     tries = [(step, side, True) for step in _STEPS for side in _SIDES]
@@ -61,7 +61,7 @@ def _steps(summation: Summation, total: Total, name: str, x: Array, ends: tuple[
         pending = np.delete(pending, good)
     if pending.size:
         raise ConjugoError(
-            f"{summation.population.outcome.title.capitalize()} has no slope where {name} is "
+            f"{summation.population.outcome.subject} has no slope where {name} is "
             f"{x[pending[0]]:g}. Compare two values, as in fit.means(at={{{name!r}: [1, 2]}}).pairs()."
         )
     return found
@@ -77,7 +77,7 @@ def _column(summation: Summation, total: Total, name: str) -> Array:
 
 
 def is_determined(summation: Summation, total: Total, name: str, facts: Facts) -> bool:
-    """A row may be determined although its neighbours are not, as where a cell has one value of the column."""
+    """A row may be determined although its neighbours are not, as where a cell has only one value."""
     x = _column(summation, total, name)
     nudged = x + 1e-3 * (np.where(x < facts["high"], facts["high"], facts["low"]) - x)
     return bool(summation.population.estimable(total.rows, {**total.setting, name: nudged}).all())
