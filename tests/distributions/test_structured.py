@@ -11,7 +11,9 @@ from scipy import sparse, stats
 import conjugo as cj
 from conjugo import ir, kernels
 from conjugo.distributions import ZeroSum, areas
+from conjugo.distributions.stationarity import Stationary
 from conjugo.model.sites import approximations
+from support.checks import assert_moments
 
 N = 9
 PAIRS = [(0, 1), (1, 2), (0, 2), (2, 3), (5, 6), (6, 7), (7, 8)]  # two parts, and 4 is an island
@@ -166,6 +168,32 @@ def test_an_autoregression_that_is_not_stationary_has_no_density():
         assert np.isfinite(density) if inside else density == -np.inf
     drawn = m.prior_predictive(50, seed=1)["phi"].draws[0]
     assert all((abs(np.roots([1, *-phi])) < 1).all() for phi in drawn)
+
+
+@pytest.mark.parametrize("order", [1, 2, 5])
+def test_stationary_coordinates_have_their_jacobian(order):
+    support, free = Stationary(order), np.random.default_rng(order).normal(size=order)
+    value, log_jacobian = (one.value for one in support.constrain(ir.constant(free), (order,)))
+    moved = [
+        support.constrain(ir.constant(free + h * np.eye(order)), (order,) * 2)[0].value for h in (1e-6, -1e-6)
+    ]
+    assert log_jacobian == pytest.approx(np.linalg.slogdet(np.subtract(*moved) / 2e-6)[1], abs=1e-6)
+    assert support.unconstrain(ir.constant(value)).value == pytest.approx(free)
+    assert (abs(np.roots([1, *-value])) < 1).all()
+
+
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_a_sampler_does_not_run_into_the_edge_of_stationarity(shape):
+    """The answer is by importance sampling from the prior, with an error of under 0.005."""
+    m = cj.Model()
+    m.observe("y", cj.AR(m.param("phi", cj.Normal(0, 1), shape=shape), 1), X)
+    draws = np.random.default_rng(1).normal(size=(400_000, *shape))
+    weights = np.exp(
+        ir.evaluate_draws([m.structure.observations[0].pointwise], {"phi": draws}, len(draws))[0]
+    )
+    fit = m.fit(seed=1, sampler="nuts", repair=False, progress=False)
+    assert fit.diagnostics.divergences <= 20
+    assert_moments(fit["phi"], weights @ draws / weights.sum(), mean_error=0.005)
 
 
 def test_a_large_car_and_sums_of_sparse_matrices_have_the_same_density(monkeypatch):

@@ -129,7 +129,11 @@ def test_every_family_can_be_stored():
         if never_in_a_fit.isdisjoint(base.__name__ for base in kind.__mro__)
     }
     assert families - set(abstract.split()) == FAMILIES.keys()
-    assert {kind.__name__ for kind in _subclasses(Support)} - {"Ordered", "Sequences"} == SUPPORTS.keys()
+    assert {kind.__name__ for kind in _subclasses(Support)} - {
+        "Ordered",
+        "Sequences",
+        "Stationary",
+    } == SUPPORTS.keys()
 
 
 def test_every_operation_is_in_a_version_1_file():

@@ -10,10 +10,11 @@ from numpy.random import Generator
 from conjugo import ir
 from conjugo.distributions.algebra import HALF_LOG_TWO_PI, log
 from conjugo.distributions.base import Distribution
-from conjugo.distributions.conditions import columns, guarded, unproved
+from conjugo.distributions.conditions import guarded, unproved
 from conjugo.distributions.domains import POSITIVE, REAL_VECTOR
 from conjugo.distributions.markov_fields import Entries, MarkovField, positions
 from conjugo.distributions.real import Flat, Normal
+from conjugo.distributions.stationarity import predictors, stationarity_tests
 from conjugo.distributions.structured import AnyLength, Site, noise
 from conjugo.distributions.supports import Interval, Support
 from conjugo.distributions.zero_sum import ZeroSum
@@ -390,23 +391,10 @@ class AR(Series, stored_as="AR"):
 
     @cached_property
     def _predictors(self) -> list[tuple[list[Expr], Expr]]:
-        """The best predictor from 0, 1, 2 and more values, with its precision as a share of the shocks'.
-
-        This is the Durbin-Levinson recursion run backwards. Each last coefficient is a partial correlation.
-        """
-        coefficients = self.terms["coefficients"]
-        is_scalar = coefficients.op == "expand_dims" and coefficients.attr == coefficients.ndim - 1
-        found = [([coefficients.args[0]] if is_scalar else columns(coefficients), ir.constant(1))]
-        while found[-1][0]:
-            (*others, last), share = found[-1]
-            left = (1 - last) * (1 + last)
-            shorter = [(one + last * other) / left for one, other in zip(others, others[::-1], strict=True)]
-            found.append((shorter, share * left))
-        return found[::-1]
+        return predictors(self.terms["coefficients"])
 
     def existence(self) -> list[Expr]:
-        partial = [coefficients[-1] for coefficients, _ in self._predictors[1:]]
-        return [test for one in partial for test in (one > -1, one < 1)]
+        return stationarity_tests(self.terms["coefficients"])
 
     def _conditions(self) -> list[Expr]:
         return super()._conditions() + unproved(self.existence())

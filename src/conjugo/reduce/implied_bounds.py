@@ -11,6 +11,9 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Flat, Interval, Truncated
+from conjugo.distributions.finite import Anywhere
+from conjugo.distributions.series import AR
+from conjugo.distributions.stationarity import Stationary
 from conjugo.ir import Array, Expr
 from conjugo.model import Factor, Observation, Parameter, Structure
 
@@ -105,12 +108,29 @@ def _restricted(structure: Structure, parameter: Parameter, low: Array, high: Ar
     return structure.adding(limited, Factor(parameter.name, parameter.pointwise))
 
 
+def _kept_stationary(structure: Structure, coefficients: Expr) -> Structure:
+    """The same density, with an autoregression's coefficients on their own region if the prior covers that."""
+    parameter = structure.parameters.get(coefficients.attr.name) if coefficients.op == "variable" else None
+    if parameter is None or parameter.ordered or not isinstance(support := parameter.support, Interval):
+        return structure
+    region, (low, high) = Stationary(parameter.shape[-1]), map(ir.bounds, support.limits)
+    if support.isolated or low.high > region.bounds().low or high.low < region.bounds().high:
+        return structure
+    limited = replace(parameter, distribution=Anywhere(region, parameter.shape[-1:]))
+    return structure.adding(limited, Factor(parameter.name, parameter.pointwise))
+
+
 def with_implied_bounds(structure: Structure, model: Structure) -> Structure:
     """`structure`, a reduced form of `model`, with each parameter kept to values that the data allow."""
     found: dict[str, tuple[Array, Array]] = {}
+    series = [term.distribution for term in model.terms if not isinstance(term, Factor)]
+    series = [one for one in series if isinstance(one, AR)]
+    for one in series:
+        structure = _kept_stationary(structure, one.terms["coefficients"])
     with np.errstate(all="ignore"):
         bounds = [bound for term in model.observations for bound in _from_observation(term)]
         bounds += [bound for term in model.factors for bound in _from_factor(term.pointwise)]
+        bounds += [bound for one in series for test in one.existence() for bound in _required(test)]
         for symbol, low, high in bounds:
             lowest, highest = found.get(symbol.attr.name, (-np.inf, np.inf))
             found[symbol.attr.name] = np.fmax(lowest, low), np.fmin(highest, high)
