@@ -109,7 +109,7 @@ def _restricted(structure: Structure, parameter: Parameter, low: Array, high: Ar
 
 
 def _kept_stationary(structure: Structure, coefficients: Expr) -> Structure:
-    """The same density, with an autoregression's coefficients on their own region if the prior covers that."""
+    """The same density, with the coefficients of an AR on their own region if the prior covers that."""
     parameter = structure.parameters.get(coefficients.attr.name) if coefficients.op == "variable" else None
     if parameter is None or parameter.ordered or not isinstance(support := parameter.support, Interval):
         return structure
