@@ -143,7 +143,7 @@ def test_every_family_and_link(name, link):
     family = FAMILIES[name]
     own = {parameter: ir.constant(OWN[parameter]) for parameter in family.parameters}
     own |= {"trials": ir.constant(TRIALS)} if family.has_trials else {}
-    own |= {"cutpoints": ir.constant(CUTS)} if family.has_cutpoints else {}
+    own |= {"cutpoints": ir.constant(CUTS)} if family.baseline else {}
     assert_exact(
         lambda eta: family.distribution(eta, link, **own),
         VALUES[name],

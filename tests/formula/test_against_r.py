@@ -104,7 +104,7 @@ def matrix(encoder, columns):
 
 def fixed_matrix(right):
     encoder = cj.regress(f"y ~ {right}", DATA, priors={"coefficients": "Normal(0, 1)"}).encoder
-    return matrix(encoder, encoder.all_columns)
+    return matrix(encoder, encoder.parsed.terms[0].all_columns)
 
 
 def rank(*matrices):
@@ -140,6 +140,6 @@ def test_random_formulas_have_the_columns_of_r_wherever_those_are_a_basis(from_r
 @pytest.mark.parametrize("left", SLOPES)
 def test_group_terms_have_the_columns_of_r(from_r, left):
     model = cj.regress(f"y ~ ({left} | g)", DATA)
-    ((_, columns),) = model.encoder.group_columns
+    columns = model.encoder.parsed.terms[1].columns
     np.testing.assert_allclose(matrix(model.encoder, columns), from_r(left), atol=1e-9)
     assert {f"{column.name}|g" for column in columns} <= set(model.structure.reported)

@@ -11,8 +11,8 @@ from scipy.special import expit, ndtr
 
 import conjugo as cj
 from conjugo import ir
-from conjugo.formula.measures import measure, row_weights
-from conjugo.formula.pilot import fit_pilot
+from conjugo.formula.defaults.measures import measure
+from conjugo.formula.defaults.pilot import fit_pilot
 from conjugo.model.structure import total
 from support.checks import assert_healthy
 
@@ -193,11 +193,11 @@ def test_censored_rows_count_by_their_weights():
 def test_the_pilot_is_near_the_maximum_and_the_same_from_any_parts():
     formula, family, _, data = CASES["steep logit"]
     model = cj.regress(formula, data, family)
-    inputs = model.encoder(data)
-    measures = measure(model.encoder, inputs, row_weights(model.encoder, inputs))
+    inputs, mean = model.encoder(data), model.encoder.parsed.predictors["y", "mu"]
+    measures = measure([mean], inputs, mean.response.row_weights(inputs))
     parts = [model.encoder(data[start : start + 150]) for start in range(0, ROWS, 150)]
-    whole = fit_pilot(model.encoder, measures, np.eye(2), lambda sums: sums(inputs))
-    pieces = fit_pilot(model.encoder, measures, np.eye(2), lambda sums: sum(map(sums, parts)))
+    whole = fit_pilot(mean, measures, np.eye(2), lambda sums: sums(inputs))
+    pieces = fit_pilot(mean, measures, np.eye(2), lambda sums: sum(map(sums, parts)))
     np.testing.assert_allclose([pieces.intercept, *pieces.slopes], [whole.intercept, *whole.slopes], 1e-9)
     point = {"Intercept": whole.intercept, "x": whole.slopes[0]}
     assert model.mle().objective - ir.evaluate([total(model.structure.observations)], point)[0] < 1

@@ -117,7 +117,7 @@ def test_correlated_effects_mean_what_their_names_say(origin):
 
 def prior_of_fitted_values(model, data):
     """The mean and covariance of the fixed part, from the quadratic form that the log prior is."""
-    columns = model.encoder.fixed_columns
+    columns = model.encoder.parsed.terms[0].columns
     parameters = [model.structure.parameters[column.name] for column in columns]
     slopes = ir.gradient(total(parameters), [parameter.symbol for parameter in parameters])
     steps = np.array([parameter.distribution.terms["scale"].value for parameter in parameters])

@@ -26,8 +26,10 @@ DATA, NEW = frame(0), frame(1, 40)
 def design(model, table):
     encoder = model.encoder
     matrix = encoder(table)["_predictors"]
-    ones = np.ones((len(matrix), len(encoder.fixed_columns) - matrix.shape[1]))
-    return pd.DataFrame(np.hstack([ones, matrix]), columns=[column.name for column in encoder.fixed_columns])
+    ones = np.ones((len(matrix), len(encoder.parsed.terms[0].columns) - matrix.shape[1]))
+    return pd.DataFrame(
+        np.hstack([ones, matrix]), columns=[column.name for column in encoder.parsed.terms[0].columns]
+    )
 
 
 def assert_same_span(one, other):

@@ -35,7 +35,7 @@ def named(codes, random, pairs, letters):
 
 def fitted_values(model, data):
     inputs = model.encoder(data)["_predictors"]
-    ones = np.ones((len(inputs), len(model.encoder.fixed_columns) - inputs.shape[1]))
+    ones = np.ones((len(inputs), len(model.encoder.parsed.terms[0].columns) - inputs.shape[1]))
     design = np.hstack([ones, inputs])
     return design.shape[1], design @ np.linalg.lstsq(design, data.y)[0]
 

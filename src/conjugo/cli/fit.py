@@ -47,6 +47,14 @@ def fit(
     prior: Annotated[
         list[str] | None, typer.Option(metavar="NAME=PRIOR", help="Such as 'x=Normal(0, 1)'. Repeatable.")
     ] = None,
+    nonlinear: Annotated[
+        bool,
+        typer.Option("--nonlinear", help='The first right side is arithmetic: "y ~ a * x^b; a + b ~ 1".'),
+    ] = False,
+    objects: Annotated[
+        list[str] | None,
+        typer.Option("--object", metavar="NAME=FILE", help="A table that the formula names. Repeatable."),
+    ] = None,
     method: Method = "full",
     hyper: Hyper = None,
     fixed: Fixed = None,
@@ -85,17 +93,22 @@ def fit(
 
     \b
     conjugo fit radon.csv "log_radon ~ floor + (1 | county)"
+    conjugo fit radon.csv "log_radon ~ floor; sigma ~ floor"
     conjugo fit model.py radon.csv
     """
     inputs = [source, formula] if formula and source.endswith(".py") else [source]
-    check_outputs({"--checkpoint": checkpoint, "--out": out, "--report": report}, inputs)
+    files = _object_files(objects or [])
+    check_outputs({"--checkpoint": checkpoint, "--out": out, "--report": report}, [*inputs, *files.values()])
     check_not_table("--out", None if by else out, "the whole fit as NetCDF", ".nc")
     check_not_table("--report", report, "a web page", ".html")
-    if source.endswith(".py") and (family or link or prior):
-        raise ConjugoError("--family, --link and --prior go with a formula. Set them in the Python file.")
-    settings = (
-        None if source.endswith(".py") else _formula_settings(source, formula, family, link, prior or [])
-    )
+    if source.endswith(".py") and (family or link or prior or nonlinear or objects):
+        raise ConjugoError(
+            "--nonlinear, --object, --family, --link and --prior go with a formula. Set them in the file."
+        )
+    settings = None
+    if not source.endswith(".py"):
+        settings = _formula_settings(source, formula, family, link, prior or [])
+        settings |= {"nonlinear": nonlinear, "objects": _read_objects(files)}
     options: dict[str, Any] = {"draws": draws, "chains": chains, "seed": seed, "sampler": sampler}
     options["target_accept"] = target_accept
     given: dict[str, Any] = {"--hyper": hyper, "--fixed": fixed, "--by": by, "--checkpoint": checkpoint}
@@ -144,6 +157,19 @@ def _formula_settings(
         if given.setdefault(name, prior) != prior:
             raise ConjugoError(f"{name} is given two priors. Keep one.")
     return {"family": family or "normal", "priors": given, "link": link}
+
+
+def _object_files(given: list[str]) -> dict[str, str]:
+    files = {name.strip(): path for name, _, path in (text.partition("=") for text in given)}
+    if len(files) < len(given) or not all([*files, *files.values()]):
+        raise ConjugoError("Give each --object a name of its own and a file, as in --object A=kinship.csv.")
+    return files
+
+
+def _read_objects(files: dict[str, str]) -> dict[str, Any]:
+    from conjugo.tables import read_table
+
+    return {name: read_table(path) for name, path in files.items()}
 
 
 def _regression(formula: str, data: Any, settings: dict[str, Any]) -> "Model":

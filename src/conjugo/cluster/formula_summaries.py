@@ -1,7 +1,7 @@
 """What a formula learns from one partition, in a form that merges with what it learns from the others."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -9,12 +9,16 @@ import numpy as np
 
 from conjugo.cluster.partitions import Partition
 from conjugo.cluster.tables import PartitionTable, code_jointly, code_values, text_columns
+from conjugo.formula.defaults.measures import Factors, Measures, measure
 from conjugo.formula.design import group_labels
-from conjugo.formula.encoder import OFFSET, PREDICTORS, FormulaEncoder
+from conjugo.formula.encoder import FormulaEncoder
+from conjugo.formula.expansion import MOST_COLUMNS, Product
 from conjugo.formula.learning import FEW_VALUES, Losses, find_losses
-from conjugo.formula.measures import Measures, measure, merge_measures, row_weights
+from conjugo.formula.predictor import Predictor
+from conjugo.formula.response import Response
 from conjugo.formula.syntax import Node
-from conjugo.formula.terms import MOST_COLUMNS, Term
+from conjugo.formula.terms.groups import Group
+from conjugo.formula.terms.offset import OFFSET
 from conjugo.formula.variables import compared_text, is_factor, is_logical, unwrapped
 from conjugo.ir import Array
 from conjugo.numerics.scatter import Coding, Scatter, merge_scatters, scatter_by_group
@@ -45,6 +49,24 @@ class FormulaReader:
     labelled: frozenset[str]
     elsewhere: Mapping[str, Sequence[Any]] | None = None
 
+    @property
+    def response(self) -> Response:
+        return self.encoder.parsed.responses[0]
+
+    @property
+    def predictors(self) -> list[Predictor]:
+        return self.encoder.parsed.of(self.response)
+
+    @property
+    def group_terms(self) -> list[Group]:
+        return [term for term in self.encoder.parsed.terms if isinstance(term, Group)]
+
+    @property
+    def indices(self) -> dict[str, tuple[Product, str]]:
+        """For each input of labels, its variables and its dimension."""
+        terms = self.group_terms
+        return {name: (member, term.dimension) for term in terms for name, member in term.indices.items()}
+
     def table(self, frame: Any) -> PartitionTable:
         """Of rows that a worker has read and checked already."""
         return PartitionTable(frame, lambda _: "a row of the data", self.labelled, self.elsewhere)
@@ -54,7 +76,7 @@ class FormulaReader:
         losses, kept = find_losses(self.encoder, table)
         return table if kept is None else table.rows(np.flatnonzero(kept)), losses
 
-    def coding(self, term: Term, table: PartitionTable) -> Coding:
+    def coding(self, term: Product, table: PartitionTable) -> Coding:
         sources = map(unwrapped, term)
         return code_jointly(
             [
@@ -65,7 +87,7 @@ class FormulaReader:
             ]
         )
 
-    def groups(self, term: Term, table: PartitionTable) -> tuple[Coding, np.ndarray]:
+    def groups(self, term: Product, table: PartitionTable) -> tuple[Coding, np.ndarray]:
         """With the label of each code that occurs."""
         coding = self.coding(term, table)
         if len(term) == 1 and term[0].kind == "name":
@@ -74,22 +96,20 @@ class FormulaReader:
 
     def factors(self, table: PartitionTable) -> list[Node]:
         """The variables whose levels must be known before any row can be encoded."""
-        parsed = self.encoder.parsed
-        found = [node for node in (parsed.response, *parsed.variables) if is_factor(node, table)]
+        parsed, response = self.encoder.parsed, self.response
+        found = [node for node in (response.node, *parsed.variables) if is_factor(node, table)]
         found += [node for node in parsed.variables if is_logical(node, table)]
-        return [parsed.response, *found] if self.encoder.family.name == "ordinal" else found
+        return [response.node, *found] if response.family.has_categories else found
 
     def _representative_rows(self, table: PartitionTable) -> Iterator[Sequence[int] | np.ndarray]:
         parsed, texts = self.encoder.parsed, text_columns(table.frame)
         compared = [pair[0] for root in parsed.roots for node in root.walk() if (pair := compared_text(node))]
-        yield from (self.coding(group.group, table).examples for group in parsed.groups)
+        yield from (self.coding(term.grouping.members[0], table).examples for term in self.group_terms)
         yield from (
             self.coding((node,), table).examples[:_MOST_LEVELS] for node in self.factors(table) + compared
         )
         grouping = {node.value for node in parsed.groupings if node.kind == "name"}
-        measured = {*parsed.predictors} - grouping | {
-            name for node in parsed.variables for name in node.columns
-        }
+        measured = {*parsed.sources} - grouping | {name for node in parsed.variables for name in node.columns}
         for name in table.columns:
             if name in texts:
                 yield table.coding(name).examples[:_MOST_LEVELS]
@@ -102,47 +122,50 @@ class FormulaReader:
 
     @property
     def reduces_to_scatter(self) -> bool:
-        parsed = self.encoder.parsed
-        intercepts = [group.terms for group in parsed.groups] in ([], [[()]])
-        return self.encoder.family.name == "normal" and intercepts and parsed.additions.keys() <= {"weights"}
+        intercepts = [term.products for term in self.group_terms] in ([], [[()]])
+        is_normal = self.response.family.name == "normal" and len(self.predictors) == 1
+        return is_normal and intercepts and self.response.additions.keys() <= {"weights"}
 
     def scatter_inputs(self, scatter: Scatter) -> tuple[dict[str, Array], np.ndarray, Array]:
         """The numeric inputs, the group and the weight of rows that stand for all those in `scatter`."""
         places, values, weights = scatter.rows()
-        inputs = {PREDICTORS: values[:, :-1], self.encoder.response: values[:, -1]}
+        inputs = {self.predictors[0].fixed.matrix_name: values[:, :-1], self.response.name: values[:, -1]}
+        if self.encoder.parsed.numbers:  # the scatter has taken in the offset
+            inputs[self.predictors[0].input_name(OFFSET)] = np.zeros(len(weights))
         return inputs, places, weights
 
     def _as_stored(self, table: PartitionTable) -> list[Array] | None:
         """The predictors and the response, if they are columns that need no work."""
-        parsed = self.encoder.parsed
-        terms = [*filter(None, parsed.fixed), (parsed.response,)]
+        terms = [*filter(None, self.predictors[0].fixed.products), (self.response.node,)]
         names = [term[0].value for term in terms if len(term) == 1 and term[0].kind == "name"]
-        plain = len(names) == len(terms) and not (parsed.offsets or parsed.additions)
+        plain = len(names) == len(terms) and not (self.encoder.parsed.numbers or self.response.additions)
         if plain and all(map(table.is_safe_to_square, names)):
             return [table.numbers(name) for name in names]
         return None
 
     def _scatter(self, table: PartitionTable, columns: list[Array], weights: Array | None) -> Scatter:
-        if not (groups := self.encoder.parsed.groups):
+        if not (groups := self.group_terms):
             return scatter_by_group([0], Coding.one_group(len(table)), columns, weights)
-        coding, labels = self.groups(groups[0].group, table)
+        coding, labels = self.groups(groups[0].grouping.members[0], table)
         return scatter_by_group(labels.tolist(), coding, columns, weights)
 
     def measured(self, table: PartitionTable) -> tuple[Measures, Scatter | None]:
-        encoder = self.encoder
+        encoder, predictors, mean = self.encoder, self.predictors, self.predictors[0]
         if not self.reduces_to_scatter or (columns := self._as_stored(table)) is None:
             inputs = encoder.encode_numbers(table)
-            weights = row_weights(encoder, inputs)
+            weights = self.response.row_weights(inputs)
             if not self.reduces_to_scatter:
-                return measure(encoder, inputs, weights), None
-            columns = [*inputs[PREDICTORS].T, np.nan_to_num(inputs[encoder.response] - inputs.get(OFFSET, 0))]
+                return measure(predictors, inputs, weights), None
+            shifted = inputs[self.response.name] - inputs.get(mean.input_name(OFFSET), 0)
+            columns = [*inputs[mean.fixed.matrix_name].T, np.nan_to_num(shifted)]
             if (weights != 1).any():
-                return measure(encoder, inputs, weights), self._scatter(table, columns, weights)
+                return measure(predictors, inputs, weights), self._scatter(table, columns, weights)
         scatter = self._scatter(table, columns, None)
         few, _, weights = self.scatter_inputs(scatter)
-        found = measure(encoder, few, weights)
+        found = measure(predictors, few, weights)
         counts = found.counts | {"all": len(table), "used": len(table)}
-        return replace(found, counts=counts, heaviest=1.0, plain=found.factor), scatter
+        factor = found.factors[mean.prefix].weighted
+        return Measures(counts, 1.0, found.moments, {mean.prefix: Factors(factor, factor)}), scatter
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,6 +209,6 @@ def merge_summaries(reader: FormulaReader, *summaries: FormulaSummary) -> Formul
         losses,
         reader.representatives(reader.table(stack_frames([part.representatives for part in parts]))),
         stack_frames([_evenly(part.sample, -(-_SAMPLE_ROWS * part.rows // rows)) for part in parts]),
-        merge_measures(*measures) if measures else None,
+        reduce(Measures.merged, measures) if measures else None,
         merge_scatters(*scatters) if scatters else None,
     )

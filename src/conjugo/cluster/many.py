@@ -21,8 +21,7 @@ from conjugo.cluster.segments import Key, Segment, from_memory, from_partitions,
 from conjugo.cluster.tables import PartitionTable
 from conjugo.errors import ConjugoError
 from conjugo.formula import DataWarning
-from conjugo.formula.learning import start_encoder
-from conjugo.formula.priors import Priors
+from conjugo.formula.learning import Request, start_encoder
 from conjugo.formula.regression import build_regression
 from conjugo.formula.syntax import parse
 from conjugo.inference.options import Options, entropy_of
@@ -115,25 +114,25 @@ def _by_function(function: Callable[[Any], Any], table: PartitionTable) -> Model
 def _builder(model: Any, names: Table, by: list[str], formula: dict[str, Any]) -> tuple[Any, list[str]]:
     """What makes a segment's model, and the columns that it needs. A mistake common to all is raised now."""
     if callable(model):
-        if given := [name for name, value in formula.items() if value is not None]:
+        if given := [name for name, value in formula.items() if value is not None and value is not False]:
             raise ConjugoError(f"{given[0]}= goes with a formula. Set it in the function.")
         return partial(_by_function, model), list(names.columns)
-    if not isinstance(model, str):
+    if not isinstance(model, str | list | tuple):
         raise ConjugoError(
             "fit_each takes a formula, or a function from a segment's data frame to a cj.Model, and then "
             f"the data. It got {type(model).__name__}."
         )
-    formula = formula | {"family": formula["family"] or "normal"}
-    Priors(formula["priors"])
-    roots = start_encoder(model, formula["family"], formula["link"], names).parsed.roots
+    request = Request.checked(model, **formula | {"family": formula["family"] or "normal"})
+    roots = start_encoder(request, names).parsed.roots
     used = {*by, *(names.find(name) for node in roots for name in node.columns)}
-    return partial(_by_formula, model, formula, by), [name for name in names.columns if name in used]
+    return partial(_by_formula, request, by), [name for name in names.columns if name in used]
 
 
-def _by_formula(text: str, settings: dict[str, Any], by: list[str], table: PartitionTable) -> Model:
+def _by_formula(request: Request, by: list[str], table: PartitionTable) -> Model:
     """The segment's own columns are constant in it, so a dot does not stand for them."""
-    spare = set(by) - {table.find(name) for side in parse(text, table.columns) for name in side.columns}
-    return build_regression(text, table.without(spare), **settings)[0]  # the result has the notes
+    names = [name for part in parse(request.formula, table.columns) for side in part for name in side.names]
+    spare = set(by) - {table.find(name) for name in names if name in table}
+    return build_regression(request, table.without(spare))[0]  # the result has the notes
 
 
 def _outcomes(job: _Job, tasks: list[Any], known: list[list[Segment]] | None) -> list[SegmentOutcome]:
@@ -195,13 +194,15 @@ def _warn_of_failures(outcomes: list[SegmentOutcome]) -> None:
 
 
 def fit_each(
-    model: str | Callable[[Any], Model],
+    model: str | Sequence[str] | Callable[[Any], Model],
     data: Any,
     by: str | Sequence[str],
     *,
     family: str | None = None,
     priors: Mapping[str, Any] | None = None,
     link: str | None = None,
+    nonlinear: bool = False,
+    objects: Mapping[str, Any] | None = None,
     seed: int | None = None,
     **options: Any,
 ) -> "pandas.DataFrame":
@@ -219,7 +220,8 @@ def fit_each(
     asked: Sequence[Any] = by if isinstance(by, list | tuple) else [by]
     if not (by := list(dict.fromkeys(map(table.find, asked)))):
         raise ConjugoError("by= needs the name of a column.")
-    build, columns = _builder(model, table, by, {"family": family, "priors": priors, "link": link})
+    formula = {"family": family, "priors": priors, "link": link, "nonlinear": nonlinear, "objects": objects}
+    build, columns = _builder(model, table, by, formula)
     if source is None and not len(table):
         raise ConjugoError("The data have no rows.")
     threads = max(1, sum(current_client().nthreads().values()))

@@ -24,16 +24,19 @@ from conjugo.cluster.partitions import Partition, open_table
 from conjugo.cluster.rows import PartitionedRows, Reader, group_codes
 from conjugo.cluster.tables import text_columns
 from conjugo.cluster.values import PartitionedValues
+from conjugo.errors import ConjugoError
 from conjugo.formula.building import Builder
+from conjugo.formula.defaults.scales import learn_scales
+from conjugo.formula.expansion import MOST_COLUMNS
 from conjugo.formula.learning import (
+    Request,
     describe_column,
     learn_variables,
     note_losses,
     start_encoder,
 )
 from conjugo.formula.priors import Priors
-from conjugo.formula.scales import learn_scales
-from conjugo.formula.terms import term_name
+from conjugo.formula.specification import Formula
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
 from conjugo.model.partitioned import absent_inputs
@@ -48,9 +51,9 @@ def _read(reader: FormulaReader, structure: Structure, partition: Partition) -> 
     if not len(table):
         return {name: np.empty((0, *expr.shape[1:])) for name, expr in absent_inputs(structure).items()}
     values = encoder.encode_numbers(table)
-    for group in encoder.parsed.groups:
-        name, (coding, labels) = encoder.index_name(group), reader.groups(group.group, table)
-        values[name] = coding.per_row(group_codes(name, labels, structure.dimensions[term_name(group.group)]))
+    for name, (member, dimension) in reader.indices.items():
+        coding, labels = reader.groups(member, table)
+        values[name] = coding.per_row(group_codes(name, labels, structure.dimensions[dimension]))
     return {name: values[name] for name in absent_inputs(structure)}
 
 
@@ -72,9 +75,8 @@ class FormulaRows(PartitionedRows):
         encoder = self._reader.encoder
         known, places, weights = self._reader.scatter_inputs(self._scatter)
         known = encoder.without_dropped(known)
-        for group in encoder.parsed.groups:
-            name, labels = encoder.index_name(group), structure.dimensions[term_name(group.group)]
-            known[name] = group_codes(name, self._scatter.labels, labels)[places]
+        for name, (_, dimension) in self._reader.indices.items():
+            known[name] = group_codes(name, self._scatter.labels, structure.dimensions[dimension])[places]
         # The scatter has taken in the offset and the weights.
         values = {name: known.get(name, np.zeros(len(weights))) for name in absent_inputs(structure)}
         return summaries.summary_of_scatter(structure, values, weights, self.count)
@@ -130,13 +132,24 @@ def _make_absent(model: Model, rows: FormulaRows) -> None:
     rows.terms = row_terms(model.structure)
 
 
-def learn_model(
-    formula: str, data: Any, family: str, link: str | None, priors: Priors
-) -> tuple[Model, dict[str, int]]:
+def _check_partitionable(parsed: Formula) -> None:
+    needs = [term.text for term in parsed.terms if not term.in_partitions]
+    if len(parsed.responses) > 1:
+        needs.append("A formula with several responses")
+    if needs:
+        raise ConjugoError(
+            f"{needs[0]} needs all the rows in memory, and these are in partitions. Pass one table, such as "
+            "the data frame's .compute()."
+        )
+
+
+def learn_model(request: Request, data: Any) -> tuple[Model, dict[str, dict[str, int]]]:
     """The model, and the counts of its rows."""
     source = open_table(data)
     names = read_table(source.empty)
-    encoder = start_encoder(formula, family, link, names)
+    encoder, priors = start_encoder(request, names), Priors(request.priors)
+    _check_partitionable(encoder.parsed)
+    encoder.parsed.most_dense = MOST_COLUMNS  # the summaries of partitions are of columns
     columns = list(dict.fromkeys(names.find(name) for node in encoder.parsed.roots for name in node.columns))
     tasks, empty = source.partitions(columns), source.empty[columns]
     reader = FormulaReader(encoder, text_columns(empty))
@@ -147,14 +160,14 @@ def learn_model(
         found = _first_pass(reader, tasks, found.representatives)
     note_losses(encoder, found.losses)
     representatives, sample = reader.table(found.representatives), reader.table(found.sample)
-    learn_variables(encoder, representatives)
+    learn_variables(encoder, representatives, request.objects)
     encoder.predictors = {
         name: {**known, "typical": describe_column(name, known["kind"], sample)["typical"]}
         for name, known in encoder.predictors.items()
     }
     found = found if found.measures else _summarise_table(reader, tasks, True)
     assert found.measures is not None
-    scales = learn_scales(encoder, found.measures, priors, partial(_total, reader, tasks))
-    model = Builder(encoder, scales, encoder(representatives), priors).build()
+    scales = learn_scales(reader.predictors, found.measures, priors, partial(_total, reader, tasks))
+    model = Builder(scales, encoder(representatives), priors).build(encoder)
     _make_absent(model, FormulaRows(found.rows, tasks, reader, found.scatter))
-    return model, found.measures.counts
+    return model, {reader.response.name: found.measures.counts}

@@ -2,17 +2,19 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from conjugo.errors import ConjugoError
+from conjugo.formula.expansion import MOST_COLUMNS, Product, term_name
 from conjugo.formula.syntax import Node
-from conjugo.formula.terms import MOST_COLUMNS, Term, term_name
 from conjugo.formula.transforms import BASES, polynomial_contrasts
 from conjugo.formula.variables import Variables, asks_for_order, rows_text
 from conjugo.ir import Array
-from conjugo.tables import Table
+from conjugo.tables import Label, Table
 
 # Of one variable: a level or a basis function by position, a value for each level, or None for a number.
 Piece = int | tuple[float, ...] | None
@@ -20,12 +22,20 @@ Piece = int | tuple[float, ...] | None
 _MOST_ORDERED = 30  # levels, beyond which the recurrence for their polynomials loses accuracy
 
 
+class Coding(NamedTuple):
+    """A term, the factors in it that lose their first level, and whether it stands for the intercept."""
+
+    term: Product
+    contrasted: frozenset[str]
+    is_intercept: bool
+
+
 @dataclass(frozen=True)
 class Column:
     """A product with one piece of each of a term's variables."""
 
     name: str
-    term: Term
+    term: Product
     pieces: tuple[Piece, ...]
     is_intercept: bool  # the intercept, or without one, a cell of the first term made of factors alone
     crosses_factor: bool
@@ -55,26 +65,33 @@ def _pieces(variable: Node, variables: Variables, contrasted: bool) -> list[tupl
     return [(None, variable.label)]
 
 
-def plan_columns(terms: list[Term], variables: Variables) -> list[Column]:
+def code_terms(terms: list[Product], variables: Variables) -> list[Coding]:
     """A factor loses its first level where earlier terms span what the term would be without it."""
-    columns: list[Column] = []
+    codings = []
     earlier: dict[frozenset[str], list[set[str]]] = {}  # the factors that each product of numbers has met
     for term in terms:
         factors = {variable.text for variable in term if variable.text in variables.levels}
         met = earlier.setdefault(frozenset(variable.text for variable in term) - factors, [])
         contrasted = {factor for factor in factors if any(factors - {factor} <= other for other in met)}
+        codings.append(Coding(term, frozenset(contrasted), len(factors) == len(term) and not met))
+        met.append(factors)
+    return codings
+
+
+def plan_columns(codings: list[Coding], variables: Variables) -> list[Column]:
+    columns: list[Column] = []
+    for term, contrasted, is_intercept in codings:
         choices = [_pieces(v, variables, v.text in contrasted) for v in term]
         if len(columns) + (count := math.prod(map(len, choices))) > MOST_COLUMNS:
             raise ConjugoError(
-                f"{term_name(term)} has {count:,} coefficients, and a formula may have {MOST_COLUMNS:,} in "
+                f"{term_name(term)} has {count:,} coefficients, and there is room for {MOST_COLUMNS:,} in "
                 f"all. For a factor with many levels, write a group term such as (1 | {term[0].text})."
             )
-        is_intercept = len(factors) == len(term) and not met
+        crosses_factor = len(term) > 1 and any(variable.text in variables.levels for variable in term)
         for chosen in itertools.product(*choices[::-1]):  # the first variable varies fastest
             name = ":".join(name for _, name in chosen[::-1]) or "Intercept"
             pieces = tuple(piece for piece, _ in chosen[::-1])
-            columns.append(Column(name, term, pieces, is_intercept, bool(factors) and len(term) > 1))
-        met.append(factors)
+            columns.append(Column(name, term, pieces, is_intercept, crosses_factor))
     return columns
 
 
@@ -110,13 +127,16 @@ def fill_columns(columns: list[Column], variables: Variables, table: Table) -> A
     return matrix
 
 
-def group_labels(group: Term, variables: Variables, table: Table) -> np.ndarray:
-    """One label a row. Those of a:b are joined by colons, and quoted if they hold one."""
+def joined_label(labels: Iterable[Label]) -> str:
+    """Joined by colons, and quoted if they hold one."""
+    return ":".join(repr(label) if {":", "'", '"'} & set(str(label)) else str(label) for label in labels)
+
+
+def group_labels(group: Product, variables: Variables, table: Table) -> np.ndarray:
+    """One label a row."""
     parts = [variables.labels(variable, table) for variable in group]
     if len(parts) == 1:
         return parts[0]
     rows = list(zip(*parts, strict=True))
-    joined = {
-        row: ":".join(repr(v) if {":", "'", '"'} & set(str(v)) else str(v) for v in row) for row in set(rows)
-    }
+    joined = {row: joined_label(row) for row in set(rows)}
     return np.array([joined[row] for row in rows], dtype=object)

@@ -4,6 +4,7 @@ All of it is read from one small triangular factor. Those of two sets of rows me
 """
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from conjugo.ir import Array
 
 _ROUNDING = 1e-12  # of a column's length
 _COLLINEAR = 1e-7  # of its length once centred
+_MOST_ITERATIONS = 200
 
 
 @dataclass(frozen=True)
@@ -68,3 +70,26 @@ def made_from(factor: Array, at: int, redundant: list[int]) -> list[int]:
     directions = factor[:, others] / np.linalg.norm(factor[:, others], axis=0)
     shares = np.abs(np.linalg.lstsq(directions, factor[:, at])[0])
     return [other for other, share in zip(others, shares, strict=True) if share > 1e-6 * shares.max()]
+
+
+def inflations(factor: Array) -> Array:
+    """The roots of the variance inflation factors, for columns of unit length. Exact collinearity adds none.
+
+    A least-squares coefficient is at most its inflation times the sd of the response.
+    """
+    return np.asarray(np.maximum(np.linalg.norm(np.linalg.pinv(factor, _COLLINEAR), axis=1), 1))
+
+
+def unexplained(matrix: Array, gathers: Sequence[tuple[np.ndarray, Array]]) -> Array:
+    """The residuals of each column from least squares on terms b[index] * values, in linear time."""
+    from scipy import sparse
+    from scipy.sparse.linalg import lsmr
+
+    rows, blocks = np.arange(len(matrix)), []
+    for index, values in gathers:
+        lengths = np.sqrt(np.bincount(index, values**2))
+        blocks.append(sparse.csr_array((values / np.where(lengths > 0, lengths, 1)[index], (rows, index))))
+    design, residuals = sparse.hstack(blocks, format="csr"), np.array(matrix, order="F")
+    for column in residuals.T:
+        column -= design @ lsmr(design, column, atol=1e-13, btol=1e-13, conlim=0, maxiter=_MOST_ITERATIONS)[0]
+    return residuals

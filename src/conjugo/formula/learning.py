@@ -1,26 +1,20 @@
-"""Everything that a formula takes from its data: its rows, levels, knots and columns."""
+"""What a formula takes from its data before any model is built: its rows, levels, knots and cells."""
 
-import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from conjugo.errors import ConjugoError, listed
-from conjugo.formula.design import Column
 from conjugo.formula.encoder import FormulaEncoder
-from conjugo.formula.estimability import learn_aliases
-from conjugo.formula.geometry import Centring, centre_columns, made_from, redundant_columns
-from conjugo.formula.measures import Measures
 from conjugo.formula.priors import Priors
-from conjugo.formula.response import learn_categories
+from conjugo.formula.specification import Formula
 from conjugo.formula.syntax import parse
-from conjugo.formula.terms import read_formula, term_name
+from conjugo.formula.terms.curve import Curve
 from conjugo.formula.variables import check_functions, compared_text, is_factor, is_logical, unwrapped
-from conjugo.ir import Array
 from conjugo.tables import Table, factorize
 
 # What our reader, pandas, readr and Arrow call a column with no name, such as an export's row numbers.
@@ -28,24 +22,65 @@ _UNNAMED = re.compile(r"column \d+|Unnamed: \d+|\.\.\.\d+|__index_level_\d+__")
 FEW_VALUES = 12
 
 
-def start_encoder(formula: str, family: str, link: str | None, table: Table) -> FormulaEncoder:
+def _joined(given: Any, expected: str) -> str:
+    """Text, or a list of its parts."""
+    parts = given if isinstance(given, list | tuple) else [given]
+    if not parts or not all(isinstance(part, str) for part in parts):
+        raise ConjugoError(f"{expected}, or a list of them, not {type(given).__name__}.")
+    return "; ".join(parts)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `regress`, but for the data."""
+
+    formula: str
+    family: str
+    link: str | None
+    priors: Mapping[str, Any] | None
+    nonlinear: bool
+    objects: Mapping[str, Any]
+
+    @classmethod
+    def checked(
+        cls,
+        formula: str | Sequence[str],
+        family: str | Sequence[str] = "normal",
+        priors: Mapping[str, Any] | None = None,
+        link: str | Sequence[str] | None = None,
+        nonlinear: bool = False,
+        objects: Mapping[str, Any] | None = None,
+    ) -> "Request":
+        text = _joined(formula, "The formula comes first, as text such as 'y ~ x'")
+        family = _joined(family, "The family must be a name such as 'poisson'")
+        link = None if link is None else _joined(link, "The link must be a name such as 'probit'")
+        if not isinstance(objects, Mapping | None):
+            raise ConjugoError("objects must map names to matrices or graphs, as in {'A': matrix}.")
+        Priors(priors)
+        return cls(text, family, link, priors, bool(nonlinear), objects or {})
+
+
+def start_encoder(request: Request, table: Table) -> FormulaEncoder:
     """An encoder that has learnt only the names of the columns, once every name is known to exist."""
-    left, right = parse(formula, table.columns)
-    parsed = read_formula(formula, table.columns)
-    for node in (right, parsed.response, *parsed.additions.values()):
-        check_functions(node)
-    if not parsed.response.columns:
-        raise ConjugoError(f"The response {parsed.response.text} names no column. Put a name in back quotes.")
-    typed = {table.find(name): name for name in left.columns + right.columns}
+    sides = [side for part in parse(request.formula, table.columns) for side in part]
+    typed = {table.find(name): name for side in sides for name in side.names if name in table}
     unnamed = [name for name in table.columns if name not in typed and _UNNAMED.fullmatch(name)]
     columns = [typed.get(name, name) for name in table.columns if name not in unnamed]
-    encoder = FormulaEncoder(formula, family, link, columns)
-    encoder.notes += table.notes
-    if unnamed and any(node.kind == "." for node in right.walk()):
-        encoder.notes.append(
+    parsed = Formula(request.formula, request.family, request.link, columns, request.nonlinear)
+    nodes = [*parsed.roots, *(node for one in parsed.predictors.values() for node in one.subtracted)]
+    for node in nodes:
+        check_functions(node)
+    for term in parsed.terms:
+        if isinstance(term, Curve):
+            term.check_names(table)
+    for name in (name for node in nodes for name in node.columns):
+        table.find(name)
+    parsed.notes += table.notes
+    if unnamed and any(node.kind == "." for side in sides for node in side.walk()):
+        parsed.notes.append(
             f"The dot leaves out columns with no name, which often hold row numbers: {listed(unnamed)}."
         )
-    return encoder
+    return FormulaEncoder(request.formula, parsed)
 
 
 @dataclass(frozen=True)
@@ -88,12 +123,14 @@ def note_losses(encoder: FormulaEncoder, losses: Losses) -> None:
         )
 
 
-def learn_variables(encoder: FormulaEncoder, table: Table) -> None:
-    """Fill in the encoder's transforms, levels and description of the predictors."""
+def learn_variables(encoder: FormulaEncoder, table: Table, objects: Mapping[str, Any]) -> None:
+    """Fill in the transforms, the levels, the state of each term and the description of the columns."""
     parsed, variables = encoder.parsed, encoder.variables
     for node in parsed.roots:
         variables.learn_transforms(node, table)
-    learn_categories(parsed.response, encoder.family, variables, table)
+    for response in parsed.responses:
+        response.learn(table)
+    parsed.plan_predictors()
     for node in parsed.variables:
         if is_logical(node, table):
             variables.learn_logical(node, table)
@@ -104,6 +141,8 @@ def learn_variables(encoder: FormulaEncoder, table: Table) -> None:
                     f"{node.label} is {levels[0]!r} in every row used, so it has no effect to estimate. "
                     "Remove it from the formula."
                 )
+    for term in parsed.terms:
+        term.learn(table, objects)
     _describe_predictors(encoder, table)
     _note_lookalikes(encoder, table)
 
@@ -111,13 +150,17 @@ def learn_variables(encoder: FormulaEncoder, table: Table) -> None:
 def _describe_predictors(encoder: FormulaEncoder, table: Table) -> None:
     parsed, variables = encoder.parsed, encoder.variables
     factors = [node for node in parsed.variables if node.text in variables.levels]
-    kinds = dict.fromkeys(parsed.predictors, "number")
+    kinds = dict.fromkeys(parsed.sources, "number")
     kinds |= {name: "group" for node in parsed.groupings for name in node.columns}
     kinds |= {name: "number" for node in parsed.variables for name in node.columns}
     labelled = [node for node in factors if not is_logical(unwrapped(node), table)]
     kinds |= {name: "factor" for node in labelled for name in node.columns}
     kinds |= {name: "factor" for node in factors for name in node.columns if table.kind(name) == "boolean"}
     encoder.predictors = {name: describe_column(name, kind, table) for name, kind in kinds.items()}
+    for node in factors[::-1]:  # levels in the order of their coding, so that the reference is first
+        facts = encoder.predictors[source.value] if (source := unwrapped(node)).kind == "name" else {}
+        if set(facts.get("levels", ())) == set(variables.levels[node.text]):
+            facts["levels"] = list(variables.levels[node.text])
 
 
 def _note_lookalikes(encoder: FormulaEncoder, table: Table) -> None:
@@ -133,7 +176,7 @@ def _note_lookalikes(encoder: FormulaEncoder, table: Table) -> None:
 
 def describe_column(name: str, kind: str, table: Table) -> dict[str, Any]:
     if kind == "number" and table.kind(name) in ("number", "boolean"):
-        values = np.sort(table.numbers(name))
+        values = np.sort(table.numbers(name)[~table.missing(name)])
         distinct = values[np.append(True, values[1:] > values[:-1])]
         facts = {
             "kind": kind,
@@ -164,71 +207,3 @@ def merge_descriptions(name: str, old: Mapping[str, Any], new: Mapping[str, Any]
         if "values" in old and "values" in new and len(values) <= FEW_VALUES:
             merged["values"] = values
     return merged
-
-
-def _redundancy(columns: list[Column], factor: Array, at: int, redundant: list[int]) -> ConjugoError:
-    name, sources = columns[at].name, [columns[other].name for other in made_from(factor, at, redundant)]
-    if at - redundant.index(at) >= len(factor):
-        widest, count = Counter(term_name(column.term) for column in columns[::-1]).most_common(1)[0]
-        return ConjugoError(
-            f"There are more coefficients ({len(columns):,}) than rows to estimate them from. Remove terms "
-            f"such as {widest}, which has {count:,}, or give 'coefficients' a proper prior."
-        )
-    if sources in ([], ["Intercept"]):
-        problem = f"{name} is constant in the rows used, so it has no effect to estimate"
-    else:
-        problem = f"{name} is collinear with {listed(sources)}, so the data cannot tell their effects apart"
-    return ConjugoError(f"{problem}. Remove {term_name(columns[at].term)}, or give {name} a proper prior.")
-
-
-def dropped_note(encoder: FormulaEncoder) -> str:
-    names = listed([encoder.all_columns[at].name for at in encoder.dropped])
-    return f"Dropped {names}: in these rows they add nothing to the other columns."
-
-
-def _given_priors(encoder: FormulaEncoder, priors: Priors) -> dict[str, str]:
-    intercept = "cutpoints" if encoder.family.has_cutpoints else "Intercept"
-    keys = [
-        (column.name, term_name(column.term), "coefficients") if column.term else (intercept,)
-        for column in encoder.all_columns
-    ]
-    return {names[0]: repr(prior) for names in keys if (prior := priors.find(*names)) is not None}
-
-
-def learn_columns(encoder: FormulaEncoder, measures: Measures, priors: Priors) -> Centring:
-    """Drop the columns that empty cells make redundant. Others that are redundant need a prior to stay."""
-    columns, counts = encoder.all_columns, measures.counts
-    factors = [measures.factor / math.sqrt(measures.weight), measures.plain / math.sqrt(counts["all"])]
-    for factor in factors[: 1 + (counts["used"] < counts["all"])]:
-        centring = centre_columns(columns, factor)
-        if not (redundant := redundant_columns(factor, centring.spreads)):
-            if factor is not factors[0]:
-                encoder.notes.append("Some coefficients rest on their priors: their rows have no response.")
-            return centring
-    for at in redundant:
-        if not priors.is_proper(columns[at].name, term_name(columns[at].term), "coefficients"):
-            if not columns[at].crosses_factor:
-                raise _redundancy(columns, factor, at, redundant)
-            encoder.dropped.append(at)
-    if encoder.dropped:
-        encoder.aliases = learn_aliases(measures.plain, encoder.dropped, redundant)
-        encoder.given = _given_priors(encoder, priors)
-        encoder.notes.append(dropped_note(encoder))
-    return centre_columns(encoder.fixed_columns, np.delete(factor, encoder.dropped, axis=1))
-
-
-def coding_notes(encoder: FormulaEncoder, counts: dict[str, int]) -> list[str]:
-    """How the response was understood, where that may not be obvious."""
-    name, notes = encoder.response, []
-    levels = encoder.variables.levels.get(encoder.parsed.response.text, [])
-    if levels != list(range(len(levels))):
-        if encoder.family.has_cutpoints:
-            notes.append(f"The categories of {name} are, in order: {listed(list(map(str, levels)))}.")
-        else:
-            notes.append(f"The model gives the chance that {name} is {levels[1]}, not {levels[0]}.")
-    if count := counts["missing"]:
-        notes.append(f"{name} is missing in {count:,} of the rows, which add nothing but can be predicted.")
-    for side in ("left", "right"):
-        if count := counts[side]:
-            notes.append(f"{name} is censored on the {side} in {count:,} of {counts['all']:,} rows.")
-    return notes

@@ -1,73 +1,77 @@
 """From a formula and a table to an ordinary model."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from conjugo.api import Model
-from conjugo.errors import ConjugoError
 from conjugo.formula.building import Builder
+from conjugo.formula.defaults.measures import measure
+from conjugo.formula.defaults.scales import Scales, learn_scales
 from conjugo.formula.encoder import DataWarning
-from conjugo.formula.learning import (
-    coding_notes,
-    find_losses,
-    learn_variables,
-    note_losses,
-    start_encoder,
-)
-from conjugo.formula.measures import measure, row_weights
+from conjugo.formula.learning import Request, find_losses, learn_variables, note_losses, start_encoder
 from conjugo.formula.priors import Priors
-from conjugo.formula.scales import learn_scales
 from conjugo.model.partitioned import backend, is_partitioned_table
 from conjugo.tables import read_table
 
+Counts = dict[str, dict[str, int]]  # of each response's rows
+
 
 def regress(
-    formula: str,
+    formula: str | Sequence[str],
     data: Any,
-    family: str = "normal",
+    family: str | Sequence[str] = "normal",
     priors: Mapping[str, Any] | None = None,
     *,
-    link: str | None = None,
+    link: str | Sequence[str] | None = None,
+    nonlinear: bool = False,
+    objects: Mapping[str, Any] | None = None,
 ) -> Model:
     """The model for a formula such as "y ~ x + (1 + x | g)". `data` is a data frame, a dict or a path.
+
+    Further parts, after a ";" or in a list, are for other parameters, as in "sigma ~ x", or other responses.
+    With `nonlinear`, the first right side is arithmetic on parameters that each have a part. `objects` holds
+    the matrices that the formula names.
 
     `priors` maps a parameter's name, a term, or one of "coefficients", "sd" and "cor" to a distribution or
     to text such as "Normal(0, 1)". The other priors are weakly informative and scale with the data.
     The rows of a Dask data frame, or of a folder of Parquet files, stay on the workers.
     """
-    if not isinstance(formula, str):
-        raise ConjugoError(f"The formula comes first, as text such as 'y ~ x', not {type(formula).__name__}.")
-    model, cautions = build_regression(formula, data, family, priors, link)
+    request = Request.checked(formula, family, priors, link, nonlinear, objects)
+    model, cautions = build_regression(request, data)
     for note in cautions:
         warnings.warn(note, DataWarning, stacklevel=2)
     return model
 
 
-def build_regression(
-    formula: str, data: Any, family: str, priors: Mapping[str, Any] | None, link: str | None
-) -> tuple[Model, list[str]]:
+def build_regression(request: Request, data: Any) -> tuple[Model, list[str]]:
     """The model, and those of its notes that deserve a warning."""
     learn = backend().learn_model if is_partitioned_table(data) else _learn_model
-    model, counts = learn(formula, data, family, link, Priors(priors))
+    model, counts = learn(request, data)
     encoder: Any = model.encoder
     cautions = list(encoder.notes)
-    encoder.notes += coding_notes(encoder, counts)
+    for response in encoder.parsed.responses:
+        encoder.notes += response.notes(counts[response.name])
+    if len(counts) > 1:
+        encoder.notes.append("The responses have independent residuals.")
     return model, cautions
 
 
-def _learn_model(
-    formula: str, data: Any, family: str, link: str | None, priors: Priors
-) -> tuple[Model, dict[str, int]]:
-    table = read_table(data)
-    encoder = start_encoder(formula, family, link, table)
+def _learn_model(request: Request, data: Any) -> tuple[Model, Counts]:
+    table, priors = read_table(data), Priors(request.priors)
+    encoder = start_encoder(request, table)
     losses, kept = find_losses(encoder, table)
     note_losses(encoder, losses)
     table = table if kept is None else table.take(kept)
-    learn_variables(encoder, table)
+    learn_variables(encoder, table, request.objects)
     encoder.keep_sources(table)
-    inputs = encoder.encode_numbers(table)
-    measures = measure(encoder, inputs, row_weights(encoder, inputs))
-    scales = learn_scales(encoder, measures, priors, lambda sums: sums(encoder.without_dropped(inputs)))
-    kept_inputs = encoder.without_dropped(inputs) | encoder.encode_groups(table)
-    return Builder(encoder, scales, kept_inputs, priors).build(), measures.counts
+    inputs = encoder.encode_numbers(table) | encoder.encode_labels(table)
+    scales: dict[str, Scales] = {}
+    counts = {}
+    for response in encoder.parsed.responses:
+        predictors = encoder.parsed.of(response)
+        measures = measure(predictors, inputs, response.row_weights(inputs))
+        scales |= learn_scales(predictors, measures, priors, inputs)
+        counts[response.name] = measures.counts
+    builder = Builder(scales, encoder.without_dropped(inputs), priors, request.objects)
+    return builder.build(encoder), counts

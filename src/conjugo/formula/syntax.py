@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ _TOKEN = re.compile(
     | (?P<name>(?:[^\W0-9]|\.)(?:[\w.]|[^\x00-\x7f\s])*)
     | `(?P<quoted>[^`]+)`
     | (?P<string>"[^"]*"|'[^']*')
-    | (?P<sign>\*\*|\|\||%in%|%/?%|[=!<>]=|[-+*/:^~|&!<>()\[\],=])
+    | (?P<sign>\*\*|\|\||%in%|%/?%|[=!<>]=|[-+*/:^~|&!<>()\[\],=;])
     | (?P<other>\S)""",
     re.VERBOSE,
 )
@@ -54,6 +54,20 @@ class Node:
         return list(dict.fromkeys(name for part in self.parts for name in part.columns))
 
     @property
+    def names(self) -> list[str]:
+        """Every name in it, whether of a column, a parameter or an object."""
+        return list(dict.fromkeys(node.value for node in self.walk() if node.kind == "name"))
+
+    @property
+    def is_bar(self) -> bool:
+        return self.kind in ("|", "||")
+
+    @property
+    def addends(self) -> list["Node"]:
+        """The a and b of a + b. Any other node is its own only addend."""
+        return list(self.parts) if self.kind == "sum" and "-" not in self.value else [self]
+
+    @property
     def bare(self) -> "Node":
         return self.parts[0].bare if self.kind == "()" else self
 
@@ -64,6 +78,26 @@ class Node:
 
     def calls(self, *names: str) -> bool:
         return self.kind == "call" and self.value in names
+
+
+def plain_arguments(call: Node, count: int) -> tuple[Node, ...]:
+    if len(call.parts) != count or any(part.kind == "keyword" for part in call.parts):
+        raise ConjugoError(
+            f"{call.value}() takes {count} unnamed argument{'s' * (count > 1)}: see {call.text}."
+        )
+    return call.parts
+
+
+def named_arguments(call: Node, required: Sequence[str], optional: Sequence[str]) -> dict[str, Node]:
+    """A call's arguments, each given by its position or by its name."""
+    names, found = [*required, *optional], {}
+    for default, part in zip(names, call.parts, strict=False):
+        name, value = (part.value, part.parts[0]) if part.kind == "keyword" else (default, part)
+        found[name] = value
+    if len(found) < len(call.parts) or not set(required) <= found.keys() <= set(names):
+        usage = ", ".join([*required, *(f"{name}=" for name in optional)])
+        raise ConjugoError(f"{call.text} does not match {call.value}({usage}).")
+    return found
 
 
 def column(name: str) -> Node:
@@ -187,15 +221,18 @@ class _Parser:
 _EXAMPLE = "A formula looks like 'y ~ x + (1 | group)'."
 
 
-def parse(source: str, columns: Container[str]) -> tuple[Node, Node]:
-    """The two sides of a formula. A column called pi or TRUE hides the constant."""
+def parse(source: str, columns: Container[str]) -> list[tuple[Node, Node]]:
+    """The two sides of each part of a formula. A column called pi or TRUE hides the constant."""
     if len(source) > _LONGEST:
         raise ConjugoError(
             f"The formula is over {_LONGEST:,} characters long. Write . for all other columns."
         )
     parser = _Parser(source, {name: value for name, value in _CONSTANTS.items() if name not in columns})
-    left = parser.expression(_STRENGTH["~"])
-    parser.skip("~", "~")
-    right = parser.expression(_STRENGTH["~"])
-    parser.skip("end", "an operator such as +")
-    return left, right
+    parts: list[tuple[Node, Node]] = []
+    while not parts or parser.next != "end":
+        left = parser.expression(_STRENGTH["~"])
+        parser.skip("~", "~")
+        parts.append((left, parser.expression(_STRENGTH["~"])))
+        if parser.next != "end":
+            parser.skip(";", "a ; between its parts" if parser.next == "~" else "an operator such as +")
+    return parts

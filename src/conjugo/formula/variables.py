@@ -1,5 +1,6 @@
 """A formula's variables in each row of a table. Only the functions listed here can be called."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from conjugo.errors import ConjugoError, unknown_name
-from conjugo.formula.syntax import COMPARISONS, Node
+from conjugo.formula.syntax import COMPARISONS, Node, named_arguments
 from conjugo.formula.transforms import BASES, SCALINGS, Values
+from conjugo.formula.unsupported import check_supported
 from conjugo.ir import Array
 from conjugo.tables import Label, Table, factorize, label_key
 from conjugo.tables.labels import label_of
@@ -43,7 +45,12 @@ _FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     "floor": (1, np.floor),
     "sin": (1, np.sin),
     "cos": (1, np.cos),
+    "tan": (1, np.tan),
+    "tanh": (1, np.tanh),
+    "atan": (1, np.arctan),
+    "expm1": (1, np.expm1),
     "logit": (1, lambda p: np.log(p) - np.log1p(-p)),
+    "inv_logit": (1, lambda x: 1 / (1 + np.exp(-x))),
     "pmin": (2, np.minimum),
     "pmax": (2, np.maximum),
     "ifelse": (3, np.where),
@@ -61,11 +68,12 @@ def rows_text(table: Table, wrong: np.ndarray) -> str:
     return table.where(int(wrong.argmax())) + (f" (and {more:,} more)" if more else "")
 
 
-def _literal(node: Node) -> Any:
+def literal(node: Node) -> Any:
+    """The value of a setting: a number, text, a truth or a list of them."""
     if node.text in _TRUTHS:
         return _TRUTHS[node.text]
     if node.kind == "list":
-        return [_literal(part) for part in node.parts]
+        return [literal(part) for part in node.parts]
     if node.kind == "sum" and node.value == ["-"] and node.parts[0].kind == "number":
         return -node.parts[0].value
     if node.kind not in ("number", "string"):
@@ -77,16 +85,10 @@ def _literal(node: Node) -> Any:
 
 def _settings(call: Node, names: Sequence[str]) -> dict[str, Any]:
     """The arguments after the first, by name."""
-    usage = f"{call.value}({', '.join(['x', *(f'{name}=' for name in names)])})"
-    if not 0 < len(call.parts) <= len(names) + 1 or call.parts[0].kind == "keyword":
-        raise ConjugoError(f"{call.text} does not match {usage}.")
-    found = {}
-    for default, part in zip(names, call.parts[1:], strict=False):
-        name, value = (part.value, part.parts[0]) if part.kind == "keyword" else (default, part)
-        if name not in names or name in found:
-            raise ConjugoError(f"{call.text} does not match {usage}.")
-        found[name] = _literal(value)
-    return found
+    if call.parts and call.parts[0].kind == "keyword":
+        raise ConjugoError(f"{call.text} needs its variable first, with no name.")
+    found = named_arguments(call, ["x"], names)
+    return {name: literal(value) for name, value in found.items() if name != "x"}
 
 
 def compared_text(node: Node) -> tuple[Node, str] | None:
@@ -101,7 +103,7 @@ def compared_text(node: Node) -> tuple[Node, str] | None:
 def _compared_texts(node: Node) -> list[str]:
     """The labels that a test such as arm == "A" or arm %in% c("A", "B") names."""
     if node.kind == "%in%":
-        return [label_key(value) for value in _as_list(_literal(node.parts[1])) if isinstance(value, str)]
+        return [label_key(value) for value in _as_list(literal(node.parts[1])) if isinstance(value, str)]
     compared = compared_text(node)
     return [compared[1]] if compared else []
 
@@ -263,7 +265,7 @@ class Variables:
         positions = {None: np.nan} | {level: at for at, level in enumerate(levels)}
         if is_yes_or_no:  # a few new rows, such as a lone "N" or 1, may not read as yes and no
             positions |= {0: 0, 1: 1, "False": 0, "True": 1}
-        codes = np.array([positions.get(label, -1) for label in labels], dtype=float)
+        codes = np.fromiter(map(positions.get, labels.tolist(), itertools.repeat(-1)), float, len(labels))
         if (unseen := codes < 0).any():
             hint = unknown_name("level", labels[unseen.argmax()], levels)
             raise ConjugoError(
@@ -323,7 +325,7 @@ class Variables:
         if compared := compared_text(node):
             return 1.0 * (self._is_among(compared[0], [compared[1]], table) == (node.kind == "=="))
         if node.kind == "%in%":
-            return self._is_among(node.parts[0], _as_list(_literal(node.parts[1])), table)
+            return self._is_among(node.parts[0], _as_list(literal(node.parts[1])), table)
         if node.calls(*SCALINGS):
             x = self._compute(node.parts[0], table)
             return SCALINGS[node.value].apply(x, **self.transforms[node.text])
@@ -348,9 +350,8 @@ class Variables:
 
 def check_functions(root: Node) -> None:
     for node in root.walk():
-        if node.calls("s", "te", "cr", "rcs"):
-            raise ConjugoError(f"There is no function {node.value!r}. For a smooth curve, write ns(x, df=4).")
         if node.kind == "call" and node.value not in FUNCTION_NAMES:
+            check_supported("function", node.value)
             raise ConjugoError(
                 f"There is no function {node.value!r} in formulas, which can call only "
                 f"{', '.join(FUNCTION_NAMES)}. Put a name with brackets in back quotes, as in `dose (mg)`."

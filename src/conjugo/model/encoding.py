@@ -2,12 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from conjugo.tables import Label, Table
 from conjugo.tables.coded import CodedRows
+
+
+class GroupInput(NamedTuple):
+    """The columns that an input's labels come from, and whether the model can draw effects for new labels."""
+
+    columns: Sequence[str]
+    takes_new: bool
 
 
 class Encoder:
@@ -48,6 +55,10 @@ class Encoder:
     def categories(self, response: str) -> Sequence[Label]:
         """What the codes 0, 1, ... of an ordinal or binary response stand for, if it was coded."""
         return ()
+
+    def group_inputs(self) -> Mapping[str, GroupInput]:
+        """The inputs that index a formula's group effects."""
+        return {}
 
     def to_state(self) -> dict[str, Any] | None:
         """Plain values that JSON can hold, for `conjugo.formula.encoder_from_state`."""

@@ -36,7 +36,7 @@ class Backend(Protocol):
     ) -> Expr:
         """An absent input for a column, or for a matrix of several."""
 
-    def learn_model(self, formula: str, data: Any, family: str, link: str | None, priors: Any) -> Any:
+    def learn_model(self, request: Any, data: Any) -> Any:
         """A formula's model, and the counts of its rows."""
 
     def total_partitions(

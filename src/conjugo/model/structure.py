@@ -211,9 +211,14 @@ class Structure(_Part, Declarations):
         return [name for name in self.quantities if not name.startswith("_")]
 
     def quantity(self, name: str) -> Expr:
-        if name not in self.quantities:
-            raise unknown_name("parameter or derived quantity", name, self.quantities)
-        return self.quantities[name]
+        """A parameter or derived quantity, or one element of a vector, named as in a summary."""
+        if name in self.quantities:
+            return self.quantities[name]
+        vectors = (key for key, one in self.quantities.items() if one.ndim == 1 and f"{key}[" in str(name))
+        for key in vectors:
+            if name in (elements := self.elements(key)):
+                return self.quantities[key][elements.index(name)]
+        raise unknown_name("parameter or derived quantity", name, self.quantities)
 
     def elements(self, name: str) -> list[str]:
         """The name of each element of a quantity."""

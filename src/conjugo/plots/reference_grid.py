@@ -65,10 +65,10 @@ def _without_effects(posterior: Posterior, term: Observation, dimensions: set[st
     return Posterior(Plan(model, model, model), replace(posterior.sample, values=values))
 
 
-def _pooled_indices(model: Structure, groups: Sequence[str]) -> dict[str, str]:
+def _pooled_indices(model: Structure, encoder: Encoder, groups: Sequence[str]) -> dict[str, str]:
     """The input and dimension of each of a formula's group terms that involves one of these columns."""
-    dimensions = {name: expr.attr.dimension for name, expr in model.inputs.items() if expr.attr.dimension}
-    return {name: one for name, one in dimensions.items() if not {one, *one.split(":")}.isdisjoint(groups)}
+    pooled = [name for name, one in encoder.group_inputs().items() if not set(one.columns).isdisjoint(groups)]
+    return {name: model.inputs[name].attr.dimension for name in pooled}
 
 
 def _table(held: Mapping[str, Any], varied: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
@@ -102,7 +102,8 @@ def _predictions(
 ) -> tuple[Prediction, Prediction]:
     """With the effects of these indices at zero, and with those of new groups."""
     entropy, dimensions = posterior.sample.entropy, posterior.model.dimensions
-    unseen = {name: [_UNSEEN] * len(inputs[name]) for name in indices}
+    groups = encoder.group_inputs()
+    unseen = {name: [_UNSEEN] * len(inputs[name]) for name in indices if groups[name].takes_new}
     new_rows = predict(posterior, inputs | unseen, entropy, encoder)
     if not indices:
         return new_rows, new_rows
@@ -135,7 +136,7 @@ def reference_grid(
         if per_trial:
             inputs[str(trials_of(term))] = np.ones(kept.sum())
             words = {name: text for name, text in words.items() if not counts_trials(term, name)}
-        predictions = _predictions(posterior, encoder, term, inputs, _pooled_indices(model, pooled))
+        predictions = _predictions(posterior, encoder, term, inputs, _pooled_indices(model, encoder, pooled))
         return ReferenceGrid(*predictions, kept, inputs, [*words.values()], pooled, per_trial)
 
     if groups and not pooled:

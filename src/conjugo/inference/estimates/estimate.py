@@ -173,7 +173,7 @@ class Estimate:
         return expr.variables <= self.delta.space.values.keys()
 
     def _expression(self, name: str) -> Expr:
-        if name in self.left_out:
+        if any(name == one or str(name).startswith(f"{one}[") for one in self.left_out):
             raise ConjugoError(
                 f"{name} has no {self.level.title.lower()} estimate: with the priors dropped, the "
                 "likelihood does not determine it. Use empirical_bayes() to estimate hyperparameters."

@@ -14,9 +14,9 @@ from functools import partial
 
 import numpy as np
 
-from conjugo.formula.encoder import PREDICTORS, FormulaEncoder
-from conjugo.formula.latent import latent_rows
-from conjugo.formula.measures import Measures, row_weights
+from conjugo.formula.defaults.latent import latent_rows
+from conjugo.formula.defaults.measures import Measures
+from conjugo.formula.predictor import Predictor
 from conjugo.ir import Array, special
 
 # The sum, over all parts of the table, of a function of one part's numeric inputs.
@@ -45,7 +45,7 @@ class _Problem:
     The intercept and slopes multiply [1, predictors] @ `basis`.
     """
 
-    encoder: FormulaEncoder
+    mean: Predictor
     basis: Array
     origin: float
     unit: float
@@ -54,13 +54,14 @@ class _Problem:
     def sums(self, point: Array, inputs: dict[str, Array]) -> Array:
         """The information, bordered by the gradient, with the log likelihood in the corner."""
         found = np.zeros((len(point) + 1, len(point) + 1))
-        for start in range(0, len(inputs[PREDICTORS]), _BLOCK_ROWS):
+        matrix = self.mean.fixed.matrix_name
+        for start in range(0, len(inputs[matrix]), _BLOCK_ROWS):
             block = {name: values[start : start + _BLOCK_ROWS] for name, values in inputs.items()}
             value, side, weight = latent_rows(
-                self.encoder, block, row_weights(self.encoder, block), self.split
+                self.mean, block, self.mean.response.row_weights(block), self.split
             )
             columns = np.empty((len(point), len(value)))
-            columns[:-1] = self.basis[1:].T @ block[PREDICTORS].T + self.basis[0, :, None]
+            columns[:-1] = self.basis[1:].T @ block[matrix].T + self.basis[0, :, None]
             columns[-1] = (self.origin - value) / self.unit
             # The logistic density is the product of its two tails, so an exact value counts as both.
             above, both = weight * (side >= 0), weight * (2 - np.abs(side))
@@ -111,14 +112,14 @@ def _with_free_scale(
     return sums[-1, -1] + count * math.log(inverse) - _LEAST_SCALE * inverse, sums[:-1, -1], sums[:-1, :-1]
 
 
-def fit_pilot(encoder: FormulaEncoder, measures: Measures, basis: Array, total: Total) -> Pilot:
+def fit_pilot(mean: Predictor, measures: Measures, basis: Array, total: Total) -> Pilot:
     """`basis` turns [1, predictors] into a constant and then columns of unit size."""
-    moments, family = measures.moments, encoder.family
+    moments, family = measures.moments, mean.response.family
     recorded, sides = moments["latent"], moments["side"]
     unit = (recorded.sd or 1.0) if family.has_scale else family.unit
-    problem = _Problem(encoder, basis, recorded.mean, unit, moments["response"].mean)
+    problem = _Problem(mean, basis, recorded.mean, unit, moments["response"].mean)
     start = np.zeros(basis.shape[1])
-    if not family.has_cutpoints:
+    if not family.has_categories:
         start[0] = 2 * math.atanh(sides.mean * sides.weight / (sides.weight + 1))
     if family.has_scale:
         evaluate = partial(_with_free_scale, problem, total, moments["exact"].weight)

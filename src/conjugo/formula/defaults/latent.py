@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conjugo.formula.encoder import OFFSET, FormulaEncoder
-from conjugo.formula.families import BINARY, COUNTS, FRACTIONS, Family
+from conjugo.formula.families.base import BINARY, COUNTS, FRACTIONS, Family
+from conjugo.formula.predictor import Predictor
+from conjugo.formula.terms.offset import OFFSET
 from conjugo.ir import Array
 
 
@@ -37,15 +38,17 @@ def _on_link_scale(family: Family, y: Array, trials: Array | None, split: float)
     return family.unit * value, side
 
 
-def latent_rows(encoder: FormulaEncoder, inputs: dict[str, Array], weights: Array, split: float) -> Latent:
+def latent_rows(mean: Predictor, inputs: dict[str, Array], weights: Array, split: float) -> Latent:
     """An ordinal response is read as above `split` or not. A row that says nothing gets no weight."""
-    family, trials = encoder.family, inputs.get(encoder.addition_name("trials"))
-    y = np.where(weights > 0, inputs[encoder.response], 0.5)
+    response = mean.response
+    family, trials = response.family, inputs.get(response.input_name("trials"))
+    y = np.where(weights > 0, inputs[response.name], 0.5)
     value, side = _on_link_scale(family, y, trials, split)
-    censored = inputs.get(encoder.addition_name("cens"), 0.0)
+    censored = inputs.get(response.input_name("cens"), 0.0)
     informative = side * censored >= 0  # a count of "at least 0" is not
     if trials is not None:
         informative &= trials > 0
     if family.link == "log" and family.values is not COUNTS:
         informative &= y > 0
-    return Latent(value - inputs.get(OFFSET, 0.0), np.sign(side + censored), weights * informative)
+    offset = inputs.get(mean.input_name(OFFSET), 0.0)
+    return Latent(value - offset, np.sign(side + censored), weights * informative)

@@ -1,0 +1,17 @@
+"""The kinds of term, by the function or sign that a formula writes them with."""
+
+from conjugo.formula.syntax import Node
+from conjugo.formula.terms.base import Term
+from conjugo.formula.terms.groups import Group
+from conjugo.formula.terms.offset import Offset
+
+TERMS: dict[str, type[Term]] = {
+    "|": Group,
+    "||": Group,
+    "offset": Offset,
+}
+
+
+def kind_of(node: Node) -> type[Term] | None:
+    """None for a variable, which belongs to the fixed term."""
+    return TERMS.get(node.value if node.kind == "call" else node.kind)

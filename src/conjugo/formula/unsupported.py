@@ -1,0 +1,70 @@
+"""What R's packages have and formulas here lack. Such a name is refused as that, never as a misspelling."""
+
+from collections.abc import Iterable
+
+from conjugo.errors import ConjugoError
+
+_BY_HAND = "Write the model by hand, with cj.Model."
+_SPLINE = "For a smooth curve, write ns(x, df=4)."
+_PARTS = "Join the parts of a formula with ;, as in 'y ~ x; sigma ~ x'."
+
+
+def _each(names: str, remedy: str = _BY_HAND) -> dict[str, str]:
+    return dict.fromkeys(names.split(), remedy)
+
+
+_LACKING = {
+    "function": {
+        **_each("s t2 te ti cr rcs pspline gp", _SPLINE),
+        **_each("mo", "For a coefficient at each level, write factor(x)."),
+        **_each("me mi ar ma arma cosy unstr fcor car sar rw season cs cse mmc re strata frailty"),
+        **_each("bf brmsformula mvbf lf", _PARTS),
+        **_each("nlf", "Only the first part of a formula can be nonlinear."),
+        **_each("set_rescor set_mecor", "The residuals of several responses are independent."),
+        **_each(
+            "SSasymp SSasympOff SSasympOrig SSbiexp SSfol SSfpl SSgompertz SSlogis SSmicmen SSweibull",
+            "Write the curve out as arithmetic, with nonlinear=True.",
+        ),
+    },
+    "response option": {
+        **_each("trunc mi subset index dec thres cat vreal vint bhaz"),
+        **_each("rate", "Add offset(log(exposure)) to the right side."),
+    },
+    "group option": _each("by pw dist"),
+    "parameter": _each("disc hu zoi coi alpha beta kappa quantile xi ndt bs bias theta"),
+    "family": _each(
+        "categorical multinomial dirichlet dirichlet_multinomial logistic_normal cox skew_normal exgaussian "
+        "asym_laplace zero_inflated_asym_laplace von_mises wiener frechet gen_extreme_value inverse_gaussian "
+        "shifted_lognormal geometric discrete_weibull com_poisson sratio cratio acat xbeta mixture custom "
+        "hurdle_poisson hurdle_negbinomial hurdle_negative_binomial hurdle_gamma hurdle_lognormal "
+        "hurdle_cumulative zero_inflated_beta zero_one_inflated_beta zero_inflated_beta_binomial "
+        "negbinomial2 nbinom1 truncated_poisson truncated_nbinom2 genpois compois tweedie ordbeta "
+        "quasipoisson quasibinomial loglogistic"
+    ),
+}
+_SLIP = 0.85  # how alike two spellings must be for one to be taken as a slip for the other
+
+
+def squeezed(name: str) -> str:
+    return "".join(filter(str.isalnum, name)).lower()
+
+
+def check_supported(kind: str, name: str) -> None:
+    """Call this only for a name that is not among ours."""
+    if name in _LACKING[kind]:
+        raise ConjugoError(
+            f"The {kind} {name!r}, which R's packages have, is not supported here. {_LACKING[kind][name]}"
+        )
+
+
+def unknown_choice(kind: str, name: str, ours: Iterable[str]) -> ConjugoError:
+    """The error for a name that is not among `ours`. It suggests another only for a slip of the pen."""
+    from difflib import get_close_matches
+
+    ours = list(ours)
+    spellings = {squeezed(choice): choice for choice in [*_LACKING[kind], *ours]}
+    for close in get_close_matches(squeezed(name), spellings, n=1, cutoff=_SLIP):
+        if spellings[close] in ours:
+            return ConjugoError(f"There is no {kind} {name!r}. Did you mean {spellings[close]!r}?")
+        check_supported(kind, spellings[close])
+    return ConjugoError(f"There is no {kind} {name!r}. Choose from {', '.join(ours)}.")
