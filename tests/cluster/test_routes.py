@@ -192,6 +192,26 @@ def table():
 
 
 @pytest.mark.parametrize(
+    "formula", ["y ~ x + offset(x); sigma ~ x", "y ~ (1 | p | g); sigma ~ f + (1 | p | g)"]
+)
+def test_a_formula_for_sigma_is_learnt_from_partitions(table, formula):
+    parts = from_parts([table[:20], table[20:]])
+    found, expected = cj.regress(formula, parts), cj.regress(formula, table)
+    assert found.encoder.priors == expected.encoder.priors
+    if "|" not in formula:
+        assert found.mle()["sigma_x"] == pytest.approx(expected.mle()["sigma_x"], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("formula", "nonlinear"),
+    [("y ~ a * x; a ~ 1", True), ("y ~ (1 | mm(g, f))", False), ("y ~ 1; x ~ 1", False)],
+)
+def test_a_formula_that_needs_its_rows_in_memory_says_so(table, formula, nonlinear):
+    with pytest.raises(cj.ConjugoError, match="needs all the rows in memory"):
+        cj.regress(formula, from_parts([table]), nonlinear=nonlinear)
+
+
+@pytest.mark.parametrize(
     "inferred",
     [
         lambda parts: parts.astype({"out": "category"}),

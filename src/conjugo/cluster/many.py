@@ -122,7 +122,8 @@ def _builder(model: Any, names: Table, by: list[str], formula: dict[str, Any]) -
             "fit_each takes a formula, or a function from a segment's data frame to a cj.Model, and then "
             f"the data. It got {type(model).__name__}."
         )
-    request = Request.checked(model, **formula | {"family": formula["family"] or "normal"})
+    formula = formula | {"family": formula["family"] or "normal"}
+    request = Request.checked(model, **formula)
     roots = start_encoder(request, names).parsed.roots
     used = {*by, *(names.find(name) for node in roots for name in node.columns)}
     return partial(_by_formula, request, by), [name for name in names.columns if name in used]

@@ -23,11 +23,15 @@ _MOST_ORDERED = 30  # levels, beyond which the recurrence for their polynomials 
 
 
 class Coding(NamedTuple):
-    """A term, the factors in it that lose their first level, and whether it stands for the intercept."""
+    """A term, and the factors in it that lose their first level.
+
+    `earlier` has the factors of each earlier term that has the same numbers.
+    """
 
     term: Product
     contrasted: frozenset[str]
     is_intercept: bool
+    earlier: tuple[set[str], ...]
 
 
 @dataclass(frozen=True)
@@ -73,14 +77,15 @@ def code_terms(terms: list[Product], variables: Variables) -> list[Coding]:
         factors = {variable.text for variable in term if variable.text in variables.levels}
         met = earlier.setdefault(frozenset(variable.text for variable in term) - factors, [])
         contrasted = {factor for factor in factors if any(factors - {factor} <= other for other in met)}
-        codings.append(Coding(term, frozenset(contrasted), len(factors) == len(term) and not met))
+        is_intercept = len(factors) == len(term) and not met
+        codings.append(Coding(term, frozenset(contrasted), is_intercept, tuple(met)))
         met.append(factors)
     return codings
 
 
 def plan_columns(codings: list[Coding], variables: Variables) -> list[Column]:
     columns: list[Column] = []
-    for term, contrasted, is_intercept in codings:
+    for term, contrasted, is_intercept, _ in codings:
         choices = [_pieces(v, variables, v.text in contrasted) for v in term]
         if len(columns) + (count := math.prod(map(len, choices))) > MOST_COLUMNS:
             raise ConjugoError(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from conjugo import ir
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.formula.expansion import distinct_variables
-from conjugo.formula.syntax import Node, plain_arguments
+from conjugo.formula.syntax import COMPARISONS, Node, plain_arguments
 from conjugo.formula.terms.base import Term
 from conjugo.formula.unsupported import check_supported
 from conjugo.ir import Array, Expr
@@ -46,6 +46,11 @@ _FUNCTIONS: dict[str, tuple[int, Callable[..., Expr]]] = {
 _ONLY_HERE = ("plogis", "Phi", "pnorm", "fmin", "fmax", "pow", "step")
 
 
+def _is_group_term(node: Node) -> bool:
+    """A bar that does not follow a condition, as an "or" would."""
+    return node.is_bar and node.parts[0].bare.kind not in (*COMPARISONS, "&", "|", "!", "%in%")
+
+
 class Curve(Term):
     """Each largest part that reads only columns is one input, computed as any variable is."""
 
@@ -66,7 +71,7 @@ class Curve(Term):
             )
 
     def _is_covariate(self, node: Node) -> bool:
-        inner = any(part.calls(*_ONLY_HERE) for part in node.walk())
+        inner = any(part.calls(*_ONLY_HERE) or _is_group_term(part) for part in node.walk())
         return bool(node.columns) and not inner and set(node.names).isdisjoint(self.parameters)
 
     def _covariates(self, node: Node) -> Iterator[Node]:

@@ -128,7 +128,7 @@ def _correlated(builder: "Builder", effects: list[_Effect], root: Expr | None) -
     places = itertools.combinations(range(size), 2)
     pairs = {f"cor({effects[row].label},{effects[column].name})": (row, column) for row, column in places}
     origins = _origins(builder, effects, list(pairs))
-    moved, to_zero = origins.any(axis=1), np.eye(size) - origins
+    moved, to_zero = [bool(row.any()) for row in origins], np.eye(size) - origins
     sds = [(_sd_at_origin if moved[at] else _sd)(builder, effect) for at, effect in enumerate(effects)]
     prior = _correlation_prior(builder, list(pairs), size)
     correlations = model.param(f"_cor({block})", prior)
@@ -136,15 +136,15 @@ def _correlated(builder: "Builder", effects: list[_Effect], root: Expr | None) -
     population = MultivariateNormal(np.zeros(size), chol=factor)
     matrix = model.param(f"_effects({block})", population, dims=(dimension, size))
     matrix = matrix if root is None else root @ matrix
-    if moved.any():
+    if any(moved):
         at_zero = to_zero @ factor
         lengths = ir.sqrt(ir.square(at_zero).sum(-1))
-        for at in np.flatnonzero(moved):
-            model.derive(f"sd({effects[at].name})", lengths[int(at)])
+        for at in itertools.compress(range(size), moved):
+            model.derive(f"sd({effects[at].name})", lengths[at])
         correlations = ir.clip(at_zero @ ir.matrix_transpose(at_zero) / (lengths[:, None] * lengths), -1, 1)
     for name, place in pairs.items():
         model.derive(name, correlations[place])
-        builder.described[name] = repr(prior) + (_AT_THE_MEAN if moved.any() else "")
+        builder.described[name] = repr(prior) + (_AT_THE_MEAN if any(moved) else "")
     for at, effect in enumerate(effects):
         model.derive(effect.name, matrix @ to_zero[at] if moved[at] else matrix[:, at])
     shifts = origins.sum(axis=0)

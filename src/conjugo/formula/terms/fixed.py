@@ -122,10 +122,9 @@ class Fixed(Term):
     # Rows
 
     def learn(self, table: Table, objects: Mapping[str, Any]) -> None:
-        for term in self.wide:
-            term.learn(table)
+        places = {term: term.learn(table) for term in self.wide}
         for one, other in itertools.combinations(self.wide, 2):
-            self.predictor.formula.notes += one.confounding(other, table)
+            self.predictor.formula.notes += one.confounding(other, places[one], places[other])
 
     def encode(self, table: Table) -> dict[str, Array]:
         # Even with no columns, the matrix says how many rows there are.

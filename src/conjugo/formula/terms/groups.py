@@ -157,7 +157,8 @@ class Group(Term):
             self._declare_indices(builder)
             builder.shared |= declare_effects(builder, self._block(), self._root(builder))
         indices = [builder.index(name, self.dimension) for name in self.indices]
-        weights = [builder.data(name) for name in self._weight_names] or [1 / len(indices)] * len(indices)
+        equal = [ir.constant(1 / len(indices))] * len(indices)
+        weights = [builder.data(name) for name in self._weight_names] or equal
         total = ir.constant(0)
         for effect, value in builder.shared[self]:
             for index, weight in zip(indices, weights, strict=True):

@@ -55,21 +55,27 @@ def _spanning_forest(starts: list[int], ends: list[int], order: list[int]) -> li
     return edges
 
 
-def _free_cells(cells: np.ndarray, counts: list[int], contrasted: list[int]) -> np.ndarray:
-    """Which cells need a coefficient: those at no first level, unless lower terms already give their value.
+def _free_cells(
+    cells: np.ndarray, counts: list[int], contrasted: list[int], margins: list[set[int]]
+) -> np.ndarray:
+    """Which cells need a coefficient: those at no first level, unless earlier terms already give their value.
 
-    Take a cell as an edge between its margins along two contrasted factors. The lower terms can give any
-    values to the cells of a spanning forest, and to no more.
+    Those terms span the `margins`, each a set of axes. Take a cell as an edge between its places in the two
+    largest. They can give any values to the cells of a spanning forest, and to no more.
     """
     codes = np.unravel_index(cells, counts, order="F")
     free = np.ones(len(cells), dtype=bool)
     for axis in contrasted:
         free &= codes[axis] > 0
-    if contrasted and len(counts) > 1:
-        margins = [cells - codes[axis] * math.prod(counts[:axis]) for axis in contrasted[:2]]
-        ends = -1 - (margins[1] if len(margins) > 1 else 0 * cells)
+    if margins:
+        first = max(margins, key=len)
+        second = max((one for one in margins if not one <= first), key=len, default=set())
+        starts, ends = (
+            sum((codes[axis] * math.prod(counts[:axis]) for axis in axes), 0 * cells)
+            for axes in (first, second)
+        )
         order = [*np.flatnonzero(~free).tolist(), *np.flatnonzero(free)[::-1].tolist()]
-        free[_spanning_forest(margins[0].tolist(), ends.tolist(), order)] = False
+        free[_spanning_forest(starts.tolist(), (-1 - ends).tolist(), order)] = False
     return free
 
 
@@ -95,23 +101,31 @@ class WideTerm:
         """The "cells" that have rows, by their place in a table of all cells, and which are "free"."""
         return dict(self.fixed.state["cells"][self.name])
 
+    @property
+    def _margins(self) -> list[set[int]]:
+        ordered = {node.text for node in self.others if node.text in self.variables.levels}
+        earlier = [texts for texts in self.coding.earlier if ordered <= texts]
+        return [{at for at, node in enumerate(self.factors) if node.text in texts} for texts in earlier]
+
     def _cells_of(self, table: Table) -> np.ndarray:
         if math.prod(self.counts) > 2**62:
             raise ConjugoError(f"{self.name} crosses too many levels. Join its factors into one column.")
         codes = tuple(self.variables.codes(node, table).astype(np.int64) for node in self.factors)
         return np.asarray(np.ravel_multi_index(codes, self.counts, order="F"))
 
-    def learn(self, table: Table) -> None:
+    def learn(self, table: Table) -> np.ndarray:
+        """It returns the place of each row's cell among those that have rows."""
         cells, places = np.unique(self._cells_of(table), return_inverse=True)
         contrasted = [at for at, node in enumerate(self.factors) if node.text in self.coding.contrasted]
-        free = _free_cells(cells, self.counts, contrasted)
+        free = _free_cells(cells, self.counts, contrasted, self._margins)
         self.fixed.state["cells"][self.name] = {"cells": cells.tolist(), "free": free.tolist()}
         response = self.fixed.predictor.response
         weights = response.row_weights(response.encode(table))
         for values in fill_columns(self.slopes, self.variables, table).T:
             variances = 1 / self._information(places, values, weights / (weights.sum() or 1))
-            reference = (2 ** len(contrasted) - 1) * variances[~free].mean() if not free.all() else 0.0
+            reference = max(2 ** len(contrasted) - 1, 1) * variances[~free].mean() if not free.all() else 0.0
             self._sizes.append(np.sqrt(variances[free] + reference))
+        return places
 
     def _information(self, places: np.ndarray, values: Array, shares: Array) -> Array:
         """Each cell's share of the mean square of a column, about the cell's own mean if it varies there."""
@@ -124,13 +138,12 @@ class WideTerm:
             squares = within
         return np.where(squares > 0, squares, np.median(squares[squares > 0]) if squares.any() else 1.0)
 
-    def confounding(self, other: "WideTerm", table: Table) -> list[str]:
-        """A note if the cells of two sets of factors fall into parts that no row connects."""
+    def confounding(self, other: "WideTerm", ours: np.ndarray, theirs: np.ndarray) -> list[str]:
+        """A note if the cells of two sets of factors fall into parts that no row connects. See `learn`."""
         from scipy.sparse import coo_array, csgraph
 
         if self.others or other.others or {f.text for f in self.factors} & {f.text for f in other.factors}:
             return []
-        ours, theirs = (np.unique(one._cells_of(table), return_inverse=True)[1] for one in (self, other))
         size = ours.max() + theirs.max() + 2
         graph = coo_array((np.ones(len(ours)), (ours, theirs + ours.max() + 1)), shape=(size, size))
         if (count := csgraph.connected_components(graph, directed=False)[0]) == 1:
@@ -141,7 +154,10 @@ class WideTerm:
         ]
 
     def unseen(self, table: Table) -> Undetermined | None:
-        if not (rows := ~np.isin(self._cells_of(table), self._state["cells"])).any():
+        return self._unseen(self._cells_of(table), table)
+
+    def _unseen(self, cells: np.ndarray, table: Table) -> Undetermined | None:
+        if not (rows := ~np.isin(cells, self._state["cells"])).any():
             return None
         names = [name for node in self.factors for name in node.columns]
         cell = ", ".join(f"{name} = {table.labels(name)[rows.argmax()]}" for name in names)
@@ -153,12 +169,10 @@ class WideTerm:
 
     def encode(self, table: Table) -> dict[str, Array]:
         """A row whose cell has no coefficient indexes the first, and multiplies it by 0."""
-        if unseen := self.unseen(table):
+        cells = self._cells_of(table)
+        if unseen := self._unseen(cells, table):
             raise ConjugoError(unseen.reason)
-        free, places = (
-            np.array(self._state["free"]),
-            np.searchsorted(self._state["cells"], self._cells_of(table)),
-        )
+        free, places = np.array(self._state["free"]), np.searchsorted(self._state["cells"], cells)
         if not free.any():
             return {}
         values = fill_columns(self.slopes, self.variables, table) * free[places, None]
