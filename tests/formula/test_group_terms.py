@@ -102,7 +102,7 @@ def test_tied_effects_mean_what_their_names_say(origin):
 @pytest.mark.parametrize(
     ("right", "matrix", "message"),
     [
-        ("(1 | gr(g, cov=B))", FRAME, "objects={'B': matrix}"),
+        ("(1 | gr(g, cov=B))", FRAME, "objects={'B': ...}"),
         ("(1 | gr(g, cov=A))", FRAME.iloc[1:, 1:], "A has no row for it"),
         ("(1 | gr(g, cov=A))", A, "8 rows and no labels"),
         ("(1 | gr(g, cov=A))", FRAME.set_axis(list("stuvwxyz")), "same labels"),

@@ -167,9 +167,9 @@ def _object_files(given: list[str]) -> dict[str, str]:
 
 
 def _read_objects(files: dict[str, str]) -> dict[str, Any]:
-    from conjugo.tables import read_table
+    from conjugo.formula.objects import object_table
 
-    return {name: read_table(path) for name, path in files.items()}
+    return {name: object_table(path) for name, path in files.items()}
 
 
 def _regression(formula: str, data: Any, settings: dict[str, Any]) -> "Model":

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from conjugo.errors import ConjugoError, unknown_name
+from conjugo.errors import ConjugoError
 from conjugo.formula.expansion import Expander, Product, term_name
+from conjugo.formula.objects import find_object, object_table
 from conjugo.formula.syntax import Node
 from conjugo.formula.unsupported import unknown_choice
 from conjugo.formula.variables import literal
 from conjugo.ir import Array
-from conjugo.tables import Label, Table, read_table
+from conjugo.tables import Label, Table
 from conjugo.tables.labels import label_of, library_of
 
 _OPTIONS = {"gr": ("cov", "id", "cor"), "mm": ("weights", "scale", "cov", "id", "cor")}
@@ -108,21 +109,18 @@ def _labelled(name: str, given: Any) -> tuple[list[Label] | None, Array]:
             raise ConjugoError(f"The rows and the columns of {name} must have the same labels, each once.")
     if isinstance(given, list | tuple | np.ndarray) or library_of(given) == "scipy":
         return None, np.asarray(given.toarray() if hasattr(given, "toarray") else given, dtype=float)
-    return _from_table(name, read_table(given))
+    return _from_table(name, object_table(given))
 
 
 def read_covariance(name: str, objects: Mapping[str, Any]) -> tuple[list[Label] | None, Array]:
     """The labels of its rows, if it has any, and the matrix."""
-    if name not in objects:
-        raise ConjugoError(
-            f"{unknown_name('object', name, objects)} Pass it as objects={{{name!r}: matrix}}."
-        )
-    if max(getattr(objects[name], "shape", ()), default=0) > _MOST_RELATED + 1:
+    given = find_object(name, objects)
+    if max(getattr(given, "shape", ()), default=0) > _MOST_RELATED + 1:
         raise ConjugoError(
             f"{name} may have {_MOST_RELATED:,} rows. Keep those of the groups that have data."
         )
     try:
-        labels, matrix = _labelled(name, objects[name])
+        labels, matrix = _labelled(name, given)
     except ConjugoError:
         raise
     except (TypeError, ValueError):
