@@ -108,6 +108,10 @@ class FormulaEncoder(Encoder):
             )
         return table
 
+    @property
+    def has_gaps(self) -> bool:
+        return any(term.has_gaps for term in self.parsed.terms)
+
     def _undetermined(self, table: Table) -> list[Undetermined]:
         return [found for term in self.parsed.terms if (found := term.undetermined(table))]
 

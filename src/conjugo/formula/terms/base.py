@@ -69,6 +69,11 @@ class Term:
         """The family's arguments, "mu" on the link's scale, for a term that changes the likelihood."""
         return arguments
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether any row can be `undetermined`."""
+        return type(self).undetermined is not Term.undetermined
+
     def undetermined(self, table: Table) -> Undetermined | None:
         """The rows that cannot be predicted, if there are any."""
         return None

@@ -162,6 +162,10 @@ class Fixed(Term):
                 found.append(Undetermined(rows, reason))
         return found
 
+    @property
+    def has_gaps(self) -> bool:
+        return bool(self.dropped) or any(len(term.factors) > 1 for term in self.wide)
+
     def undetermined(self, table: Table) -> Undetermined | None:
         found = [*self._broken_aliases(table), *filter(None, (term.unseen(table) for term in self.wide))]
         if not found:
