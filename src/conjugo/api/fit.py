@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from conjugo.inference.evidence import Evidence
     from conjugo.results.answers import Answer
+    from conjugo.inference.loo import Loo
     from conjugo.results.prediction import Prediction
 
 
@@ -125,11 +126,14 @@ class Fit:
 
         return evidence(self.posterior, method, seed)
 
-    def loo(self) -> Any:
-        """Leave-one-out cross-validation by Pareto-smoothed importance sampling."""
+    def loo(self, refits: int | None = None, *, thin: bool = True) -> "Loo":
+        """Leave-one-out cross-validation, with up to `refits` new fits for rows that weights cannot score.
+
+        With `thin=False`, every row of a large fit is scored from every draw.
+        """
         from conjugo.inference.loo import loo
 
-        return loo(self.posterior)
+        return loo(self.posterior, self.options, refits, thin=thin)
 
     def save(self, path: "str | PathLike[str]", *, all_draws: bool = False) -> None:
         """Write the model, data, plan and draws to one NetCDF file, which `cj.load` and ArviZ open."""

@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 PARETO_LIMIT = 0.7
+_FACTORS = 16  # in one product
 
 
 def log_sum(logs: np.ndarray) -> float:
@@ -39,6 +40,10 @@ def fit_pareto(excess: np.ndarray) -> tuple[float, float]:
     return float(shape), float(-shape / rate)
 
 
+def tail_length(size: int, efficiency: float = 1.0) -> int:
+    return int(min(0.2 * size, 3 * math.sqrt(size / efficiency)))
+
+
 def pareto_smoothed(log_ratios: np.ndarray, efficiency: float = 1.0) -> tuple[np.ndarray, float]:
     """The log ratios with their tail replaced by fitted quantiles, and that tail's shape k.
 
@@ -48,7 +53,7 @@ def pareto_smoothed(log_ratios: np.ndarray, efficiency: float = 1.0) -> tuple[np
     top, size = log_ratios.max(), len(log_ratios)
     if not math.isfinite(top):
         return log_ratios, math.inf
-    count = int(min(0.2 * size, 3 * math.sqrt(size / efficiency)))
+    count = tail_length(size, efficiency)
     order = np.argpartition(log_ratios, -count - 1)[-count - 1 :]
     order = order[np.argsort(log_ratios[order])]
     ratios = np.exp(log_ratios[order] - top)
@@ -67,3 +72,37 @@ def pareto_smoothed(log_ratios: np.ndarray, efficiency: float = 1.0) -> tuple[np
 def pareto_k(log_ratios: np.ndarray) -> float:
     """Above `PARETO_LIMIT`, no practical number of draws makes the weighted estimates reliable."""
     return pareto_smoothed(log_ratios)[1]
+
+
+def _fit_paretos(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`fit_pareto` for each column. Logs of products take the place of most of the logs."""
+    count = len(excess)
+    points, quartiles = 30 + int(math.sqrt(count)), excess[int(count / 4 + 0.5) - 1]
+    rates = 1 / excess[-1] + np.outer(1 - np.sqrt(points / (np.arange(points) + 0.5)), 1 / (3 * quartiles))
+    shapes, factor = np.zeros_like(rates), np.empty_like(rates)
+    for start in range(0, count, _FACTORS):
+        product = np.ones_like(rates)
+        for row in excess[start : start + _FACTORS]:
+            product *= np.subtract(1, np.multiply(rates, row, out=factor), out=factor)
+        shapes += np.log(product) / count
+    profile = count * (np.log(-rates / shapes) - shapes - 1)
+    weights = np.exp(profile - profile.max(0))
+    rate = (rates * weights).sum(0) / weights.sum(0)
+    shape = np.log1p(-rate * excess).mean(0)
+    return shape, -shape / rate
+
+
+@np.errstate(all="ignore")
+def smoothed_tails(ratios: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """`pareto_smoothed` for many sets of `size` ratios at once, given as a column of the greatest of each.
+
+    A column rises to 1 from the last ratio before the tail. k is NaN where this quick fit overflows.
+    """
+    count = len(ratios) - 1
+    shapes, scales = _fit_paretos(ratios[1:] - ratios[0])
+    shapes = (count * shapes + 5) / (count + 10)
+    depths = -np.log1p(-(np.arange(count) + 0.5) / count)
+    smoothed = np.minimum(ratios[0] + scales / shapes * np.expm1(np.outer(depths, shapes)), 1)
+    no_tail = (ratios[0] > 1 - 1e-6) | (ratios[-min(size // 100 + 5, count)] > 1 - 1e-12)
+    smoothed[:, no_tail], shapes[no_tail] = ratios[1:, no_tail], -math.inf
+    return smoothed, shapes

@@ -12,10 +12,11 @@ from conjugo import ir
 from conjugo.distributions.points import listed_values
 from conjugo.distributions.supports import Union
 from conjugo.errors import ConjugoError
+from conjugo.inference.draws import NUMBERS, generator, thinned
 from conjugo.inference.simulation import draw_parameters
 from conjugo.model import Structure
 from conjugo.plots.layout import BLUE, GREY, ORANGE, SMALL, Plot, drawable, percent
-from conjugo.plots.selection import NUMBERS, element, elements, generator, has_model, size_of, thinned
+from conjugo.plots.selection import element, elements, has_model, size_of
 from conjugo.results import Marginal, Posterior
 from conjugo.results.density import density
 

@@ -9,12 +9,12 @@ from conjugo import ir
 from conjugo.distributions import Distribution
 from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.errors import ConjugoError
+from conjugo.inference.draws import generator, with_draws
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Structure
 from conjugo.model.alignment import Alignment
 from conjugo.model.encoding import Encoder
 from conjugo.model.growth import Rebuilder
-from conjugo.plots.selection import generator, with_draws
 from conjugo.results import Posterior
 from conjugo.results.categories import Categories, categories_of
 from conjugo.tables import Label

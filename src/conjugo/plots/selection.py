@@ -1,34 +1,14 @@
-"""Choosing what to draw, and making no more draws than a plot needs."""
+"""Choosing what to draw."""
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from conjugo.errors import ConjugoError, unknown_name
+from conjugo.inference.draws import thinned as thinned
 from conjugo.model import Observation, Structure
 from conjugo.results import Marginal, Posterior
-
-NUMBERS = 1 << 22  # in the draws of one variable, unless that leaves too few of them
-_FEWEST_DRAWS = 400
-
-
-def with_draws(posterior: Posterior, count: int) -> Posterior:
-    """With `count` draws, evenly spaced through the chains. Only an exact fit can have more than it had."""
-    sample = posterior.sample
-    if count == sample.count or (posterior.plan.sampled and count > sample.count):
-        return posterior
-    rows = np.linspace(0, sample.count - 1, count).round().astype(int)
-    values = {
-        name: draws[rows] for name, draws in posterior.values(posterior.plan.reduced.parameters).items()
-    }
-    return Posterior(posterior.plan, replace(sample, chains=1, length=count, values=values, stats={}))
-
-
-def thinned(posterior: Posterior, size: int) -> Posterior:
-    """With few enough draws to restore so many elements quickly."""
-    return with_draws(posterior, min(posterior.sample.count, max(_FEWEST_DRAWS, NUMBERS // max(size, 1))))
 
 
 def has_model(model: Structure) -> bool:
@@ -80,8 +60,3 @@ def response(model: Structure, name: str | None) -> Observation:
     if name is not None and name not in responses:
         raise unknown_name("response", name, responses)
     return model.observations[-1] if name is None else responses[name]
-
-
-def generator(posterior: Posterior) -> np.random.Generator:
-    """The same fit always gives the same plot, from numbers that the fit itself did not use."""
-    return np.random.default_rng([posterior.sample.entropy, 21])

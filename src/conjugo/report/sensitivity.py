@@ -11,10 +11,10 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.errors import ConjugoError
+from conjugo.inference.draws import thinned, with_draws
 from conjugo.ir import Array
 from conjugo.model import Factor, Parameter, Structure, element_names
 from conjugo.numerics.importance import effective_size, normalised
-from conjugo.plots.selection import thinned, with_draws
 from conjugo.reduce.objective.priors import PriorFactor
 from conjugo.results import Posterior
 

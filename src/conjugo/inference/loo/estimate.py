@@ -1,0 +1,215 @@
+"""Leave-one-out in three steps: weight the draws, integrate out rows' own effects, and refit for the rest."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from conjugo.distributions.hidden_markov import HiddenMarkov
+from conjugo.errors import ConjugoError, check_count, listed
+from conjugo.graphs.nodes import printable
+from conjugo.inference.draws import Draws
+from conjugo.inference.loo.importance import Scores, importance_scores, smoothed, sum_error
+from conjugo.inference.loo.integrals import integrated
+from conjugo.inference.loo.own_effects import own_effects
+from conjugo.inference.loo.refits import default_refits, refitted_score
+from conjugo.inference.options import Options
+from conjugo.inference.refitting import affordable, observed_terms, row_name
+from conjugo.inference.rowwise import log_likelihoods
+from conjugo.ir import Array
+from conjugo.model import Observation, Structure
+from conjugo.numerics.importance import PARETO_LIMIT
+from conjugo.reduce.objective.priors import PriorFactor
+from conjugo.results import Posterior
+from conjugo.results.convergence import convergence
+
+_LEAST_DRAWS = 100
+_ROWS_JUDGED = 32  # for the effective sample size
+_DOUBTFUL, _WORTH_INTEGRATING = 0.5, 0.3  # Pareto k: of the worst row, and of each that is then integrated
+_INTEGRALS = 100_000  # draws times rows, unless that leaves under 1,000 draws
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Loo:
+    """`elpd` estimates the sum over rows of the log density of each given the others, and `se` is its error.
+
+    `p` is the effective number of parameters, and `thinning_error` what scoring rows from fewer draws adds
+    to the Monte Carlo error. The arrays have an entry for each row that is not missing, one response after
+    another. A row stands for `counts` rows, and `pointwise` sums to `elpd`. `notes` say what was done.
+    """
+
+    elpd: float
+    se: float
+    p: float
+    pointwise: Array
+    pareto_k: Array
+    counts: Array
+    problems: list[str]
+    notes: list[str]
+    thinning_error: float
+    integrated: np.ndarray
+    refitted: np.ndarray
+
+    def __repr__(self) -> str:
+        headline = (
+            f"Leave-one-out elpd {self.elpd:.2f} (standard error {self.se:.2f}) over "
+            f"{self.counts.sum():,.0f} rows, with {self.p:.1f} effective parameters."
+        )
+        lines = [headline, *self.notes, *(f"- {problem}" for problem in self.problems)]
+        return "\n".join(map(printable, lines))
+
+
+class _Response:
+    """The scores of one response's rows, as they are improved."""
+
+    def __init__(self, posterior: Posterior, term: Observation, thin: bool) -> None:
+        self.posterior, self.term, self.density = posterior, term, log_likelihoods(term)
+        self.positions = np.flatnonzero(term.counts)
+        self.counts = term.counts.ravel()[self.positions]
+        draws = Draws.of(posterior, self.density.expr.variables)
+        self.efficiency = self._efficiency(draws)
+        self.scores: Scores = importance_scores(
+            self.density, self.positions, self.counts, draws, self.efficiency, thin=thin
+        )
+        self.integrated, self.refitted = np.zeros((2, len(self.positions)), bool)
+        self.effects: list[str] = []
+
+    def _efficiency(self, draws: Draws) -> float:
+        """Effective draws per draw, which sets how long a tail is smoothed."""
+        if not self.posterior.plan.sampled:
+            return 1.0
+        logs = self.density.evaluate(self.positions[:: 1 + len(self.positions) // _ROWS_JUDGED], draws)
+        sizes = convergence(logs.reshape(self.posterior.sample.chains, -1, logs.shape[1])).ess_bulk
+        sizes = sizes[np.isfinite(sizes)]
+        return float(np.clip(sizes.mean() / draws.count, 0.1, 1)) if len(sizes) else 1.0
+
+    @property
+    def unreliable(self) -> np.ndarray:
+        """Fewer draws can bear less of a tail (Vehtari and others 2024)."""
+        rows = np.flatnonzero(self.scores.pareto_k > 0)
+        limits = np.minimum(PARETO_LIMIT, 1 - 1 / np.log10(self.scores.draws[rows]))
+        return rows[self.scores.pareto_k[rows] > limits]
+
+    def integrate(self, thin: bool) -> None:
+        """Where a row has several effects of its own, the one that leaves the lightest tail is used."""
+        shapes, model = self.scores.pareto_k, self.posterior.model
+        for whole in own_effects(model, self.term, self.density) if shapes.max() > _DOUBTFUL else ():
+            wanted = shapes > np.where(self.integrated, _DOUBTFUL, _WORTH_INTEGRATING)
+            effect = whole.within(self.positions[wanted])
+            if not len(rows := self.positions.searchsorted(effect.positions)):
+                continue
+            draws = Draws.of(self.posterior, effect.variables(self.density))
+            draws = draws.at_most(max(1000, _INTEGRALS // len(rows))) if thin else draws
+            efficiency = min(1, self.efficiency * self.posterior.sample.count / draws.count)
+            found = smoothed(integrated(effect, self.density, draws), np.ones(len(rows)), efficiency)
+            found.fitted = self.scores.fitted[rows]
+            better = np.isfinite(found.left_out) & (~self.integrated[rows] | (found.pareto_k < shapes[rows]))
+            self.scores[rows[better]], self.integrated[rows[better]] = found[better], True
+            if better.any():
+                self.effects.append(effect.parameter.name)
+
+    def refit(self, row: int, options: Options) -> None:
+        score = refitted_score(self.posterior, options, self.term, self.density, self.positions[row])
+        if score is not None:
+            self.scores.left_out[row], self.scores.pareto_k[row], self.refitted[row] = score, 0, True
+
+    def name(self, row: int) -> str:
+        return row_name(self.term, self.positions[row])
+
+
+def _worst_first(responses: list[_Response]) -> list[tuple[_Response, int]]:
+    rows = [(response, int(row)) for response in responses for row in response.unreliable]
+    return sorted(rows, key=lambda pair: -pair[0].scores.pareto_k[pair[1]])
+
+
+def _rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
+
+
+def _notes(responses: list[_Response], error: float) -> list[str]:
+    notes = []
+    if count := sum(int(one.integrated.sum()) for one in responses):
+        names = listed(name for one in responses for name in one.effects)
+        notes.append(f"For {_rows(count)}, the row's own element of {names} was integrated out.")
+    if names_refitted := [one.name(row) for one in responses for row in np.flatnonzero(one.refitted)]:
+        notes.append(f"The model was fitted again without each of {listed(names_refitted)}, counting from 0.")
+    if error:
+        notes.append(
+            f"Rows of little influence were scored from fewer draws, which adds an error of {error:.2g}."
+        )
+    return notes
+
+
+def _unreliable(responses: list[_Response], tried: int) -> list[str]:
+    if not (rows := _worst_first(responses)):
+        return []
+    worst, row = rows[0]
+    needed = len(rows) + sum(int(one.refitted.sum()) for one in responses)
+    remedy = (
+        f"fit.loo(refits={needed}) refits for each, and fit.kfold() needs 10 refits in all."
+        if needed > tried
+        else "A refit could not score it either. Compare by fit.evidence(), or use a model that fits the row."
+    )
+    return [
+        f"For {len(rows):,} of {_rows(sum(len(one.counts) for one in responses))} the estimate is unreliable, "
+        f"as Pareto k is high. The worst is {worst.name(row)}, counting from 0, at "
+        f"{worst.scores.pareto_k[row]:.2f}. Such a row sways the fit, and elpd is likely too high. {remedy}"
+    ]
+
+
+def caveats(model: Structure) -> list[str]:
+    """What any cross-validation of this model leaves in, or takes out whole."""
+    problems = []
+    if whole := [term.name for term in model.observations if type(term.distribution) is HiddenMarkov]:
+        problems.append(f"Each sequence of {', '.join(whole)} is left out whole, as one row.")
+    if added := [factor.name for factor in model.factors if not isinstance(factor, PriorFactor)]:
+        problems.append(
+            f"The add_logp terms ({', '.join(added)}) are treated as part of the prior, and never left out. "
+            "If one holds data, declare those with m.observe."
+        )
+    return problems
+
+
+def _result(posterior: Posterior, responses: list[_Response], tried: int) -> Loo:
+    columns = [
+        (
+            one.counts,
+            one.scores.left_out,
+            one.scores.fitted,
+            one.scores.pareto_k,
+            one.integrated,
+            one.refitted,
+        )
+        for one in responses
+    ]
+    counts, left_out, fitted, shapes, *methods = map(np.concatenate, zip(*columns, strict=True))
+    pointwise, error = counts * left_out, sum(math.sqrt(one.scores.variance) for one in responses)
+    elpd, problems = float(pointwise.sum()), [*_unreliable(responses, tried), *caveats(posterior.model)]
+    if not posterior.diagnostics.ok:
+        problems.insert(0, "The fit failed its diagnostics, so its draws may mislead. See fit.diagnostics.")
+    se, parameters = sum_error(pointwise, counts), float(counts @ fitted) - elpd
+    return Loo(
+        elpd, se, parameters, pointwise, shapes, counts, problems, _notes(responses, error), error, *methods
+    )
+
+
+def loo(posterior: Posterior, options: Options, refits: int | None = None, *, thin: bool = True) -> Loo:
+    """On the rows as the user declared them, whatever the plan made of them."""
+    terms = observed_terms(posterior.model, "Leave-one-out")
+    if refits is not None:
+        check_count("refits", refits, 0)
+    if posterior.sample.count < _LEAST_DRAWS:
+        raise ConjugoError(
+            f"Leave-one-out needs at least {_LEAST_DRAWS} draws, but the fit has {posterior.sample.count}. "
+            "Fit again with m.fit(draws=1000)."
+        )
+    used = affordable(posterior) if thin else posterior
+    responses = [_Response(used, term, thin) for term in terms]
+    for response in responses:
+        response.integrate(thin)
+    rows = _worst_first(responses)
+    if refits is None:
+        refits = default_refits(posterior) if rows and posterior.diagnostics.ok else 0
+    for response, row in rows[:refits]:
+        response.refit(row, options)
+    return _result(posterior, responses, refits)
