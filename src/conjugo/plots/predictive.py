@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from conjugo.ir import Array
 from conjugo.model.encoding import Encoder
 from conjugo.plots.layout import BLUE, INK, ORANGE, SMALL, WIDE, Plot, drawable, name_ticks, percent
-from conjugo.plots.replicates import Replicates, Statistic, replicate, statistics
+from conjugo.inference.checks.replicates import Replicates, Statistic, replicate, statistics
 from conjugo.plots.selection import response
 from conjugo.results import Posterior
 

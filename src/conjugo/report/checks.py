@@ -12,7 +12,7 @@ from conjugo.model import Observation
 from conjugo.model.encoding import Encoder
 from conjugo.plots.chains import ranks, traces, worst_mixing
 from conjugo.plots.predictive import overlays
-from conjugo.plots.replicates import EXTREME, Statistic, replicate, statistics
+from conjugo.inference.checks.replicates import EXTREME, Statistic, replicate, statistics
 from conjugo.plots.selection import has_model
 from conjugo.report.blocks import Block, Section, Table, Text, images, more_rows
 from conjugo.report.sensitivity import NOTABLE, Sensitivity, sensitivities

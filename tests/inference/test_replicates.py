@@ -6,7 +6,7 @@ from scipy import stats
 
 import conjugo as cj
 from conjugo.plots.predictive import kaplan_meier
-from conjugo.plots.replicates import MOST_ROWS, replicate, statistics
+from conjugo.inference.checks.replicates import MOST_ROWS, replicate, statistics
 from support.pictured import coin, newcomb
 
 

@@ -10,21 +10,20 @@ from conjugo.distributions import Distribution
 from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.errors import ConjugoError
 from conjugo.inference.draws import generator, with_draws
-from conjugo.ir import Array, Expr
+from conjugo.inference.rowwise import at_rows
+from conjugo.ir import Array
 from conjugo.model import Observation, Structure
-from conjugo.model.alignment import Alignment
 from conjugo.model.encoding import Encoder
-from conjugo.model.growth import Rebuilder
 from conjugo.results import Posterior
 from conjugo.results.categories import Categories, categories_of
 from conjugo.tables import Label
 
-MOST_ROWS = 20_000
-EXTREME = 0.005  # in either tail
+MOST_ROWS, _RUN = 10_000, 5
+EXTREME = 0.002  # in either tail
 _MOST_VALUES = 200_000
-_NUMBERS = 10_000_000
+_NUMBERS = 2_000_000
 _BLOCK = 1 << 20
-_FEWEST, _MOST = 200, 1000  # replicates; with fewer, no statistic could be extreme
+_FEWEST, _MOST = 500, 1000  # replicates; with fewer, no statistic could be extreme
 
 
 @dataclass(frozen=True)
@@ -78,29 +77,20 @@ class Statistic:
         return float(self._sides.mean() + 1) / 2
 
     @property
+    def tail(self) -> float:
+        """The smaller tail. Ties count for the model, so that a discrete statistic raises no more alarms."""
+        return float(min(np.sum(self._sides <= 0), np.sum(self._sides >= 0)) + 1) / (len(self.replicated) + 1)
+
+    @property
     def fails(self) -> bool:
-        """Ties count for the model, so that a discrete statistic raises no more alarms than another."""
-        tail = min(np.sum(self._sides <= 0), np.sum(self._sides >= 0))
-        return bool((tail + 1) / (len(self.replicated) + 1) <= EXTREME)
+        return self.tail <= EXTREME
 
 
-def _at_rows(model: Structure, term: Observation, rows: np.ndarray) -> Observation | None:
-    """The response at these rows alone, unless its rows depend on each other."""
-    alignment = Alignment(model)
-    if (axis := alignment.rows(term)) is None:
-        return None
-    if any(alignment.links(node, [axis]) for node in alignment.walk(term.inputs, [axis])):
-        return None
+def cases(term: Observation, random: np.random.Generator) -> tuple[Observation, np.ndarray | None, str]:
+    """The response with a row for each time that one counts, or for a random sample of those.
 
-    def leaf(expr: Expr) -> Expr:
-        axes = alignment.of(expr)
-        return ir.fold(ir.gather(expr, [ir.constant(rows)], axes.index(axis))) if axis in axes else expr
-
-    return term.map(Rebuilder(alignment, [axis], leaf, lambda at, old: len(rows) if at == axis else old))
-
-
-def _cases(model: Structure, term: Observation, random: np.random.Generator) -> tuple[Observation, str]:
-    """The response with a row for each time that one counts, or for a random sample of those."""
+    With it come the rows that were taken, or None for all, and a note. A sample is of runs of neighbours.
+    """
     counts = term.counts
     if not counts.any():
         raise ConjugoError(f"{term.name} has no observed values to check the model against.")
@@ -109,16 +99,17 @@ def _cases(model: Structure, term: Observation, random: np.random.Generator) -> 
             f"{term.name} has weights that are not counts of rows, so it cannot be replicated."
         )
     if not counts.ndim or (counts.max() <= 1 and term.value.size <= MOST_ROWS):
-        return term, ""
+        return term, None, ""
     ends = np.cumsum(counts.reshape(len(counts), -1).max(axis=1))
-    total, most = int(ends[-1]), max(1, MOST_ROWS * len(counts) // term.value.size)
-    cases = np.arange(total) if total <= most else np.sort(random.choice(total, most, replace=False))
-    if (part := _at_rows(model, term, ends.searchsorted(cases, "right"))) is None:
-        if counts.max() > 1:
-            raise ConjugoError(f"{term.name} has weighted rows that depend on each other, and no replicates.")
-        return term, ""
-    note = f"The check uses {most:,} of {total:,} rows, chosen at random." if total > most else ""
-    return replace(part, weights=None if part.weights is None else ir.minimum(part.weights, 1)), note
+    total, most = int(ends[-1]), max(_RUN, MOST_ROWS * len(counts) // term.value.size)
+    chosen = np.arange(min(total, most))
+    if total > most:
+        runs = np.sort(random.choice(total // _RUN, most // _RUN, replace=False))
+        chosen = (_RUN * runs[:, None] + np.arange(_RUN)).ravel()
+    rows = ends.searchsorted(chosen, "right")
+    part = at_rows(term, rows)
+    note = f"The check uses {len(rows):,} of {total:,} rows, chosen at random." if total > most else ""
+    return replace(part, weights=None if part.weights is None else ir.minimum(part.weights, 1)), rows, note
 
 
 def _completed(
@@ -139,7 +130,7 @@ def _completed(
 
 def replicate(posterior: Posterior, term: Observation, encoder: Encoder | None = None) -> Replicates:
     random = generator(posterior)
-    part, note = _cases(posterior.model, term, random)
+    part, _, note = cases(term, random)
     if (size := part.value.size) > _MOST_VALUES:
         raise ConjugoError(
             f"{term.name} has {size:,} values that must be replicated together, and the limit is "

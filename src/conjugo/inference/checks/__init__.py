@@ -1,0 +1,1 @@
+"""Checks of a model against the data that it was fitted to."""

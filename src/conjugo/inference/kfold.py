@@ -1,0 +1,159 @@
+"""K-fold cross-validation: each part of the data is predicted by a fit to the other parts."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from conjugo.errors import ConjugoError, check_count, listed
+from conjugo.graphs.nodes import printable
+from conjugo.inference.columns import Column, chosen_columns
+from conjugo.inference.draws import Draws
+from conjugo.inference.loo.estimate import caveats
+from conjugo.inference.loo.importance import importance_scores, sum_error
+from conjugo.inference.options import Options
+from conjugo.inference.refitting import affordable, observed_terms, refit, row_name
+from conjugo.inference.rowwise import log_likelihoods
+from conjugo.ir import Array
+from conjugo.model import Observation, Structure
+from conjugo.model.encoding import Encoder
+from conjugo.results import Posterior
+
+_FEWEST_EFFECTIVE = 5  # draws that carry a row's predictive density
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class KFold:
+    """`elpd`, `se`, `p`, `pointwise` and `counts` are as for leave-one-out.
+
+    `folds` has the fold of each row, and `groups` its group if whole groups were held out.
+    """
+
+    elpd: float
+    se: float
+    p: float
+    pointwise: Array
+    counts: Array
+    folds: np.ndarray
+    groups: np.ndarray | None
+    method: str
+    problems: list[str]
+
+    def __repr__(self) -> str:
+        headline = (
+            f"elpd {self.elpd:.2f} (standard error {self.se:.2f}) over {self.counts.sum():,.0f} rows, "
+            f"by {self.method}."
+        )
+        return "\n".join(map(printable, [headline, *(f"- {problem}" for problem in self.problems)]))
+
+
+def _grouping(model: Structure, encoder: Encoder, terms: list[Observation], by: Any, data: Any) -> Column:
+    """For the rows that are present, one response after another. Equal labels are one group in all."""
+    codes, labels = [], list[Any]()
+    for term in terms:
+        columns = chosen_columns(model, encoder, term, by, data, "by")
+        if len(columns) != 1:
+            raise ConjugoError("by= takes one column. To hold out combinations, add a column that joins them.")
+        column = columns[0][np.flatnonzero(term.counts)].as_groups()
+        codes.append(column.values + len(labels))
+        labels += column.labels or ()
+    joined = Column(column.name, np.concatenate(codes), tuple(labels)).as_groups()
+    return Column(column.name, np.unique(joined.values, return_inverse=True)[1])
+
+
+def _group_folds(groups: np.ndarray, counts: Array, k: int, seed: int) -> np.ndarray:
+    """The largest groups go first, each to the fold that has fewest rows."""
+    sizes, totals = np.bincount(groups, counts), np.zeros(k)
+    folds, shuffled = np.empty(len(sizes), np.intp), np.random.default_rng(seed).permutation(len(sizes))
+    for group in shuffled[np.argsort(-sizes[shuffled], kind="stable")]:
+        folds[group] = totals.argmin()
+        totals[folds[group]] += sizes[group]
+    return np.asarray(folds[groups])
+
+
+def _row_folds(counts: Array, k: int, seed: int) -> np.ndarray:
+    """The fold of each row's first copy. The copies of the rows are dealt out in turn, in a random order."""
+    order, folds = np.random.default_rng(seed).permutation(len(counts)), np.empty(len(counts), np.intp)
+    copies = np.ceil(counts[order])
+    folds[order] = (np.cumsum(copies) - copies) % k
+    return folds
+
+
+def _predictive(posterior: Posterior, term: Observation, positions: np.ndarray) -> tuple[Array, Array]:
+    """The log of each row's mean likelihood, and the effective number of draws in that mean."""
+    density = log_likelihoods(term)
+    draws, cells = Draws.of(posterior, density.expr.variables), density.cells(positions)
+
+    def score(_: slice, logs: Array) -> Array:
+        top = logs.max(0)
+        ratios = np.exp(logs - np.where(np.isfinite(top), top, 0))
+        total = ratios.sum(0)
+        return np.stack([top + np.log(total / len(logs)), total**2 / np.einsum("ij,ij->j", ratios, ratios)])
+
+    logs, sizes = np.hstack(density.in_blocks(positions[cells.examples], draws, score))[:, cells.codes]
+    return logs, sizes
+
+
+def _fitted(posterior: Posterior, term: Observation) -> float:
+    """The log predictive density of the rows, given all of them."""
+    density, positions = log_likelihoods(term), np.flatnonzero(term.counts)
+    draws, counts = Draws.of(posterior, density.expr.variables), term.counts.ravel()[positions]
+    return float(counts @ importance_scores(density, positions, counts, draws, 1, thin=True).fitted)
+
+
+def _held_out_scores(
+    posterior: Posterior, options: Options, terms: list[Observation], held_out: list[Array]
+) -> tuple[Array, list[str]]:
+    """Each row's total over the folds, and the problems. `held_out` has how much of it each fold takes."""
+    present = [np.flatnonzero(term.counts) for term in terms]
+    stops = np.cumsum([len(positions) for positions in present])
+    pointwise, failed, noisy = np.zeros(stops[-1]), [], []
+    for fold, weights in enumerate(held_out):
+        parts = list(zip(terms, present, np.split(weights, stops[:-1]), strict=True))
+        taken = {term: np.bincount(positions, part, term.counts.size) for term, positions, part in parts}
+        try:
+            without = refit(posterior, options, taken, fold)
+        except ConjugoError as error:
+            raise ConjugoError(f"The model cannot be fitted without fold {fold}. {error}") from None
+        failed += [] if without.diagnostics.ok else [str(fold)]
+        without = affordable(without)
+        for (term, positions, part), stop in zip(parts, stops, strict=True):
+            if len(rows := np.flatnonzero(part)):
+                logs, sizes = _predictive(without, term, positions[rows])
+                pointwise[stop - len(part) + rows] += part[rows] * logs
+                noisy += [row_name(term, at) for at in positions[rows][~(sizes >= _FEWEST_EFFECTIVE)]]
+    problems = [f"The refit failed its diagnostics without fold {listed(failed)}."] if failed else []
+    if noisy:
+        problems.append(
+            f"Few draws predict {listed(dict.fromkeys(noisy))}, counting from 0, so elpd is likely too low. "
+            "Fit with more draws."
+        )
+    return pointwise, problems
+
+
+def kfold(
+    posterior: Posterior, options: Options, encoder: Encoder, k: int, by: Any, data: Any, seed: int
+) -> KFold:
+    """The folds depend on the rows and the seed alone, so that fits to the same data share them."""
+    check_count("k", k, 2)
+    check_count("seed", seed, 0)
+    terms = observed_terms(posterior.model, "Cross-validation")
+    sizes = [term.counts[term.counts > 0] for term in terms]
+    counts, groups, method = np.concatenate(sizes), None, ""
+    if by is not None:
+        column = _grouping(posterior.model, encoder, terms, by, data)
+        groups, method = column.values, f", with each {column.name} held out whole"
+    units = max(math.ceil(np.ceil(own).sum()) for own in sizes) if groups is None else int(groups.max()) + 1
+    if (k := min(k, units)) < 2:
+        raise ConjugoError(f"Cross-validation needs two {'rows' if by is None else 'groups'}, but there is one.")
+    if groups is None:
+        folds = np.concatenate([_row_folds(own, k, seed) for own in sizes])
+        held_out = [counts // k + np.clip(counts % k - (fold - folds) % k, 0, 1) for fold in range(k)]
+    else:
+        folds = _group_folds(groups, counts, k, seed)
+        held_out = [counts * (folds == fold) for fold in range(k)]
+    pointwise, problems = _held_out_scores(posterior, options, terms, held_out)
+    elpd, se, used = float(pointwise.sum()), sum_error(pointwise, counts, groups), affordable(posterior)
+    parameters, method = sum(_fitted(used, term) for term in terms) - elpd, f"{k}-fold cross-validation{method}"
+    return KFold(elpd, se, parameters, pointwise, counts, folds, groups, method, problems + caveats(used.model))
