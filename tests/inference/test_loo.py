@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import conjugo as cj
+from conjugo.inference.loo.importance import leave_out, smoothed
 
 Y = np.random.default_rng(0).normal(1, 1, 25)
 
@@ -73,9 +74,64 @@ def test_rows_taken_in_blocks_keep_their_own_likelihoods():
     assert fit.loo().pointwise == pytest.approx(expected, abs=1e-3)
 
 
-def test_an_outlier_is_named():
-    found = normal_mean(np.r_[np.nan, Y[:3], 40]).fit(seed=1).loo()
-    assert "y[4]" in found.problems[0] and found.pareto_k[3] > 0.7
+def test_an_outlier_is_named_and_then_refitted():
+    y = np.r_[Y[:20], 30]
+    fit = normal_mean(np.r_[np.nan, y]).fit(seed=1)
+    plain, found = fit.loo(refits=0), fit.loo()
+    assert "y[21]" in plain.problems[0] and "fit.loo(refits=1)" in plain.problems[0]
+    assert plain.pareto_k[20] > 0.7 and not plain.refitted.any()
+    assert found.problems == [] and "without each of y[21]" in repr(found)
+    assert np.flatnonzero(found.refitted).tolist() == [20]
+    assert found.pointwise[20] == pytest.approx(exact_rows(y)[20], rel=1e-9)
+
+
+def test_a_refit_with_no_closed_form_is_bridged():
+    x, y = np.r_[np.linspace(-1, 1, 12), 7], np.r_[Y[:12] - 1, 9]
+    m = cj.Model()
+    m.observe("y", cj.Logistic(m.param("b", cj.Normal(0, 2)) * x, 0.5), y)
+    slopes = np.linspace(-8, 8, 4001)
+    each = stats.logistic.pdf(y, slopes[:, None] * x, 0.5)
+    others = stats.norm.pdf(slopes, 0, 2) * each[:, :-1].prod(1)
+    found = m.fit(seed=1).loo()
+    assert found.refitted[-1] and found.problems == []
+    assert found.pointwise[-1] == pytest.approx(np.log(others @ each[:, -1] / others.sum()), abs=0.25)
+
+
+def test_smoothing_many_rows_at_once_matches_one_at_a_time():
+    random = np.random.default_rng(3)
+    logs = -random.chisquare(1, (1000, 40)) * np.geomspace(1e-3, 300, 40)
+    logs[:, 0], logs[:, 1], logs[0, 2] = 1, random.integers(2, size=1000), -np.inf
+    shares = np.where(np.arange(40) % 7 == 6, 0.3, 1)
+    found = smoothed(logs, shares, 0.8)
+    left_out, fitted, shapes = np.array(
+        [leave_out(*pair, 0.8) for pair in zip(logs.T, shares, strict=True)]
+    ).T
+    np.testing.assert_allclose([found.left_out, found.fitted], [left_out, fitted], atol=1e-9)
+    np.testing.assert_allclose(found.pareto_k, np.where(shapes == -np.inf, 0, shapes), atol=1e-8)
+
+
+@pytest.mark.parametrize("weight", [1, 0.4])
+def test_many_rows_are_scored_from_fewer_draws_but_an_influential_one_is_not(weight):
+    random = np.random.default_rng(4)
+    x = np.r_[random.normal(size=5999), 45]
+    y, m = random.normal(x), cj.Model()
+    m.observe(
+        "y", cj.Normal(m.param("b", cj.Normal(0, 1)) * m.data("x", x), 1), y, weights=np.full(6000, weight)
+    )
+    precisions = 1 + weight * (x @ x - x**2)
+    exact = stats.norm.logpdf(y, x * weight * (x @ y - x * y) / precisions, np.sqrt(1 + x**2 / precisions))
+    found = m.fit(seed=1).loo()
+    assert 0 < found.thinning_error < 0.3 and "fewer draws" in repr(found)
+    assert abs(found.elpd - weight * exact.sum()) < 5 * found.thinning_error + 0.1
+    assert found.pareto_k[-1] > 0 == found.pareto_k[:-1].max()
+    np.testing.assert_allclose(found.pointwise, weight * exact, atol=0.08)
+
+
+def test_identical_rows_are_scored_once():
+    y = np.tile(Y, 400)
+    found = normal_mean(y).fit(seed=1).loo()
+    assert found.thinning_error == 0
+    assert_exact(found.pointwise, y)
 
 
 def test_rows_that_take_few_values():
@@ -122,7 +178,7 @@ def test_arviz_reads_the_export_whatever_the_names(names, labels):
     theirs = arviz.loo(exported, pointwise=True)
     assert theirs.n_data_points == 11
     assert (theirs.elpd if hasattr(theirs, "elpd") else theirs.elpd_loo) == pytest.approx(
-        fit.loo().elpd, abs=0.01
+        fit.loo(refits=0).elpd, abs=0.01
     )
     arviz.plot_trace(exported)
     pyplot.gcf().canvas.draw()

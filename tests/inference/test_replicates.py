@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 import conjugo as cj
-from conjugo.plots.predictive import kaplan_meier
 from conjugo.inference.checks.replicates import MOST_ROWS, replicate, statistics
+from conjugo.plots.predictive import kaplan_meier
 from support.pictured import coin, newcomb
 
 
@@ -50,7 +50,7 @@ def test_a_sample_of_many_rows_keeps_each_with_its_own_inputs():
     centred = m.data("x", x) - x.mean()
     m.observe("y", cj.Normal(m.param("b", cj.Normal(0, 1)) * centred, 0.01), x - x.mean())
     found = replicates(m.fit(seed=1))
-    assert found.draws.shape[1] == MOST_ROWS and "20,000 of 60,000 rows" in found.note
+    assert found.draws.shape[1] == MOST_ROWS and "10,000 of 30,000 rows" in found.note
     np.testing.assert_allclose(found.draws[0], found.observed, atol=0.1)
 
 

@@ -1,4 +1,4 @@
-"""Comparing fits to the same data, by their evidence and by leave-one-out prediction."""
+"""Comparing fits to the same data, by their evidence and by cross-validation."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from conjugo.api.fit import Fit
+from conjugo.api.scores import KFold, Loo
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.graphs.nodes import printable
 from conjugo.inference.averaging import average
 from conjugo.inference.evidence import Evidence
-from conjugo.inference.loo import Loo, sum_error
+from conjugo.inference.loo import sum_error
 from conjugo.inference.options import entropy_of
 from conjugo.inference.responses import pair
 from conjugo.ir import Array
@@ -48,10 +49,18 @@ def _check_fits(fits: Any) -> None:
             "compare needs fits by name, as in cj.compare({'small': fit, 'large': other_fit})."
         )
     for name, fit in fits.items():
-        if not isinstance(fit, Fit):
+        if not isinstance(fit, Fit | KFold):
             raise ConjugoError(
                 f"{name!r} is of type {type(fit).__name__}, not a fit. Pass the result of m.fit()."
             )
+
+
+def _folded(fits: Mapping[str, Fit | KFold]) -> dict[str, KFold]:
+    """The results of k-fold cross-validation, if those were given in place of fits."""
+    found = {name: one for name, one in fits.items() if isinstance(one, KFold)}
+    if found and len(found) < len(fits):
+        raise ConjugoError("Pass the fits themselves, or the result of fit.kfold() for every one of them.")
+    return found
 
 
 def _prior_weights(names: list[str], prior: Any) -> Array:
@@ -76,10 +85,12 @@ def _prior_weights(names: list[str], prior: Any) -> Array:
 
 
 class Comparison:
-    """`evidence` and `loo` hold the result of each fit that has one. `problems` says what to beware of."""
+    """`evidence`, `loo` and `kfold` hold the results that there are. `problems` says what to beware of."""
 
-    def __init__(self, fits: Mapping[str, Fit], prior: Prior = None) -> None:
-        _check_fits(fits)
+    def __init__(self, given: Mapping[str, Fit | KFold], prior: Prior = None) -> None:
+        _check_fits(given)
+        self.kfold = _folded(given)
+        fits = {name: one.fit if isinstance(one, KFold) else one for name, one in given.items()}
         for fit in fits.values():
             require_rows(fit.posterior.model, "A comparison")
         self._fits, self.names = dict(fits), list(fits)
@@ -89,9 +100,11 @@ class Comparison:
             name: pair((first, name), (models[first], models[name]), (fits[first].encoder, fit.encoder))
             for name, fit in fits.items()
         }
-        self.problems: list[str] = []
+        self._check_folds()
+        self.problems = [f"{n}, k-fold: {text}" for n, one in self.kfold.items() for text in one.problems]
         self.evidence, self._refusals = self._gather("evidence", lambda fit: fit.evidence())
-        self.loo, _ = self._gather("leave-one-out", lambda fit: fit.loo())
+        self.loo = {} if self.kfold else self._gather("leave-one-out", lambda fit: fit.loo())[0]
+        self._scores: dict[str, Loo | KFold] = {**self.loo, **self.kfold}
         pairings = self._pairings.values()
         if not all(pairing.same_rows for pairing in pairings):
             self.problems.append(
@@ -104,6 +117,15 @@ class Comparison:
             )
         if any(model.factors for model in models.values()) and not models[first].observations:
             self.problems.append("Data in add_logp terms cannot be checked to be the same in every model.")
+
+    def _check_folds(self) -> None:
+        for name, other in self.kfold.items():
+            folds, order = self.kfold[self.names[0]].folds, self._pairings[name].order
+            if order is not None and not np.array_equal(folds, other.folds[order]):
+                raise ConjugoError(
+                    f"{self.names[0]!r} and {name!r} were cross-validated on different folds. Call kfold "
+                    "with the same k, by and seed for both."
+                )
 
     def _gather(
         self, title: str, method: Callable[[Fit], Result]
@@ -149,13 +171,14 @@ class Comparison:
     def _loo_difference(self, name: str, best: str) -> tuple[float, float]:
         if not all(pairing.same_rows for pairing in self._pairings.values()):
             return math.nan, math.nan
-        own, other = self.loo[name], self.loo[best]
+        own, other = self._scores[name], self._scores[best]
         ours, theirs = self._pairings[name].order, self._pairings[best].order
         if name == best or ours is None or theirs is None:
             return own.elpd - other.elpd, 0.0 if name == best else math.nan
         with np.errstate(invalid="ignore"):
             differences = own.pointwise[ours] - other.pointwise[theirs]
-        return own.elpd - other.elpd, sum_error(differences, own.counts[ours])
+        groups = own.groups[ours] if isinstance(own, KFold) and own.groups is not None else None
+        return own.elpd - other.elpd, sum_error(differences, own.counts[ours], groups)
 
     def rows(self) -> dict[str, dict[str, Any]]:
         """The table, as the columns of each model. What is not available is NaN."""
@@ -171,8 +194,9 @@ class Comparison:
         if all(name in usable for name, weight in self.prior.items() if weight):
             for name, probability in self.probabilities.items():
                 rows[name]["probability"] = probability
-        for name, loo in self.loo.items():
-            difference, error = self._loo_difference(name, max(self.loo, key=lambda one: self.loo[one].elpd))
+        for name, loo in self._scores.items():
+            best = max(self._scores, key=lambda one: self._scores[one].elpd)
+            difference, error = self._loo_difference(name, best)
             rows[name] |= {
                 "elpd": loo.elpd,
                 "se": loo.se,
@@ -210,12 +234,23 @@ class Comparison:
             ]
             for name, row in self.rows().items()
         ]
-        return "\n".join([format_table(lines), *(f"- {printable(problem)}" for problem in self.problems)])
+        notes = [f"{name}, leave-one-out: {note}" for name, one in self.loo.items() for note in one.notes]
+        notes += dict.fromkeys(f"elpd is by {one.method}." for one in self.kfold.values())
+        notes += [f"- {problem}" for problem in self.problems]
+        return "\n".join([format_table(lines), *map(printable, notes)])
+
+    def plot(self) -> Any:
+        """A Matplotlib figure of each model's elpd against the best, with its standard error."""
+        from conjugo.plots.kinds import figure_of
+        from conjugo.plots.scores import differences
+
+        return figure_of(differences(self.rows()))
 
 
-def compare(fits: Mapping[str, Fit], prior: Prior = None) -> Comparison:
+def compare(fits: Mapping[str, Fit | KFold], prior: Prior = None) -> Comparison:
     """Evidence and leave-one-out, side by side, for fits to the same responses.
 
-    `prior` gives the models' prior weights, by name or in order. They are equal by default.
+    `prior` gives the models' prior weights, by name or in order. They are equal by default. The results
+    of `fit.kfold()` may stand in place of the fits, and their elpd is then used.
     """
     return Comparison(fits, prior)

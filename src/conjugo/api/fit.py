@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
     import pandas
 
+    from conjugo.api.checks import Checks
+    from conjugo.api.scores import KFold, Loo
     from conjugo.inference.evidence import Evidence
     from conjugo.results.answers import Answer
     from conjugo.inference.loo import Loo
@@ -131,9 +133,29 @@ class Fit:
 
         With `thin=False`, every row of a large fit is scored from every draw.
         """
+        from conjugo.api.scores import Loo
         from conjugo.inference.loo import loo
 
-        return loo(self.posterior, self.options, refits, thin=thin)
+        return Loo(**vars(loo(self.posterior, self.options, refits, thin=thin)))
+
+    def kfold(self, k: int = 10, by: Any = None, data: Any = None, *, seed: int = 0) -> "KFold":
+        """Cross-validation by `k` refits. With `by`, a column's name or values, groups are held out whole."""
+        from conjugo.api.scores import KFold
+        from conjugo.inference.kfold import kfold
+
+        return KFold(**vars(kfold(self.posterior, self.options, self.encoder, k, by, data, seed)), fit=self)
+
+    def r2(self, response: str | None = None) -> Marginal:
+        """Bayesian R²: the share of a response's variance that the model explains."""
+        from conjugo.inference.r2 import r2
+
+        return r2(self.posterior, self.encoder, response)
+
+    def check(self, data: Any = None, *, by: Any = None, time: Any = None) -> "Checks":
+        """Look for signs that the model is wrong. `by` and `time` name further columns, which `data` has."""
+        from conjugo.api.checks import Checks
+
+        return Checks(self.posterior, self.encoder, data, by, time)
 
     def save(self, path: "str | PathLike[str]", *, all_draws: bool = False) -> None:
         """Write the model, data, plan and draws to one NetCDF file, which `cj.load` and ArviZ open."""

@@ -12,6 +12,7 @@ from typer.core import TyperCommand
 from conjugo import __version__
 from conjugo.cli import output
 from conjugo.cli.ab import ab
+from conjugo.cli.check import check, loo
 from conjugo.cli.compare import compare
 from conjugo.cli.fit import fit
 from conjugo.cli.network import network
@@ -22,6 +23,7 @@ from conjugo.cli.show import show
 from conjugo.errors import ConjugoError
 
 COMMANDS = (fit, show, predict, effect, means, compare, rates, ab, network)
+COMMANDS = (fit, show, predict, check, loo, compare, rates, ab, network)
 
 
 class _Command(TyperCommand):
@@ -51,7 +53,7 @@ def _options(
 ) -> None:
     """Bayesian inference that does the algebra first.
 
-    Exit status: 0 done, 2 bad input, 3 finished but the diagnostics failed.
+    Exit status: 0 done, 2 bad input, 3 finished but the diagnostics or a check failed.
     """
 
 

@@ -42,7 +42,7 @@ class Column:
 
 
 def _of_inputs(model: Structure, term: Observation) -> list[Column]:
-    """Groups, and the numbers that the response's distribution reads. Others may be made from the response."""
+    """Groups, and the numbers that the response's distribution reads. Others may be derived from it."""
     used, found = ir.leaves(term.distribution.inputs), []
     for name, expr in model.inputs.items():
         if expr.shape[:1] != term.counts.shape or expr is term.value or name.startswith("_"):

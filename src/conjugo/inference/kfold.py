@@ -54,7 +54,7 @@ def _grouping(model: Structure, encoder: Encoder, terms: list[Observation], by: 
     for term in terms:
         columns = chosen_columns(model, encoder, term, by, data, "by")
         if len(columns) != 1:
-            raise ConjugoError("by= takes one column. To hold out combinations, add a column that joins them.")
+            raise ConjugoError("by= takes one column. For combinations, add a column that joins them.")
         column = columns[0][np.flatnonzero(term.counts)].as_groups()
         codes.append(column.values + len(labels))
         labels += column.labels or ()
@@ -111,7 +111,7 @@ def _held_out_scores(
     pointwise, failed, noisy = np.zeros(stops[-1]), [], []
     for fold, weights in enumerate(held_out):
         parts = list(zip(terms, present, np.split(weights, stops[:-1]), strict=True))
-        taken = {term: np.bincount(positions, part, term.counts.size) for term, positions, part in parts}
+        taken = {term: np.bincount(at, part, term.counts.size).astype(float) for term, at, part in parts}
         try:
             without = refit(posterior, options, taken, fold)
         except ConjugoError as error:
@@ -146,7 +146,7 @@ def kfold(
         groups, method = column.values, f", with each {column.name} held out whole"
     units = max(math.ceil(np.ceil(own).sum()) for own in sizes) if groups is None else int(groups.max()) + 1
     if (k := min(k, units)) < 2:
-        raise ConjugoError(f"Cross-validation needs two {'rows' if by is None else 'groups'}, but there is one.")
+        raise ConjugoError(f"Cross-validation needs at least two {'rows' if by is None else 'groups'}.")
     if groups is None:
         folds = np.concatenate([_row_folds(own, k, seed) for own in sizes])
         held_out = [counts // k + np.clip(counts % k - (fold - folds) % k, 0, 1) for fold in range(k)]
@@ -155,5 +155,6 @@ def kfold(
         held_out = [counts * (folds == fold) for fold in range(k)]
     pointwise, problems = _held_out_scores(posterior, options, terms, held_out)
     elpd, se, used = float(pointwise.sum()), sum_error(pointwise, counts, groups), affordable(posterior)
-    parameters, method = sum(_fitted(used, term) for term in terms) - elpd, f"{k}-fold cross-validation{method}"
-    return KFold(elpd, se, parameters, pointwise, counts, folds, groups, method, problems + caveats(used.model))
+    parameters = sum(_fitted(used, term) for term in terms) - elpd
+    method, problems = f"{k}-fold cross-validation{method}", problems + caveats(used.model)
+    return KFold(elpd, se, parameters, pointwise, counts, folds, groups, method, problems)

@@ -46,10 +46,12 @@ def _all_sums(term: Observation, categories: Categories | None, draws: Draws) ->
     counts, values = term.counts.ravel()[positions], term.value.value.ravel()[positions]
     centre = float(np.average(values, weights=counts))
     if distribution.mean_expression and term.censored is None and (not categories or categories.are_codes):
-        means = Elements(ir.broadcast_to(distribution.mean_expression(*distribution.terms.values()), term.shape))
+        mean = distribution.mean_expression(*distribution.terms.values())
+        means = Elements(ir.broadcast_to(mean, term.shape))
         parts = means.in_blocks(positions, draws, lambda at, own: _sums(own, values[at], counts[at], centre))
     else:
-        rows, step = np.arange(len(term.value)), max(1, BLOCK * len(term.value) // (draws.count * term.value.size))
+        rows = np.arange(len(term.value))
+        step = max(1, BLOCK // (draws.count * term.counts[:1].size))
         parts = on_threads(
             lambda block: _by_family(at_rows(term, rows[block]), categories, draws, centre),
             [slice(start, start + step) for start in range(0, len(rows), step)],

@@ -36,7 +36,7 @@ def row_name(term: Observation, position: int) -> str:
 def refit(
     posterior: Posterior, options: Options, held_out: Mapping[Observation, Array], run: int
 ) -> Posterior:
-    """With the rows' weights lowered by `held_out`. Every unknown stays, so one with no rows has its prior."""
+    """With the rows' weights lowered by `held_out`. An unknown that has no rows left has its prior."""
     if posterior.sample.from_point_estimate:
         raise ConjugoError("This posterior rests on a point estimate, which cannot be refitted. Use m.fit().")
     model = posterior.model

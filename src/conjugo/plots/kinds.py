@@ -14,7 +14,8 @@ from conjugo.plots.densities import densities
 from conjugo.plots.effects import effect
 from conjugo.plots.forest import forest
 from conjugo.plots.layout import Plot, lay_out
-from conjugo.plots.predictive import checks, predictive
+from conjugo.plots.predictive import calibration, checks, predictive
+from conjugo.plots.residuals import autocorrelation_plot, pit_plot, residual_plot
 from conjugo.plots.selection import locate
 from conjugo.plots.shrinkage import group_effects, shrinkage
 from conjugo.plots.survival import survival_curves
@@ -30,6 +31,10 @@ KINDS: dict[str, Callable[..., Plot]] = {
     "shrinkage": shrinkage,
     "predictive": predictive,
     "statistics": checks,
+    "residuals": residual_plot,
+    "autocorrelation": autocorrelation_plot,
+    "calibration": calibration,
+    "pit": pit_plot,
     "effect": effect,
     "survival": survival_curves,
 }
@@ -95,10 +100,14 @@ def compose(
 def plot(
     posterior: Posterior, encoder: Encoder, kind: str | Marginal | None, *names: Any, **options: Any
 ) -> Figure:
+def plot(posterior: Posterior, encoder: Encoder, kind: str | None, *names: str, **options: Any) -> Figure:
+    return figure_of(compose(posterior, encoder, kind, *names, **options))
+
+
+def figure_of(drawing: Plot) -> Figure:
     """A figure that pyplot knows, so that `plt.show()` and a notebook display it."""
     from matplotlib import pyplot
 
-    drawing = compose(posterior, encoder, kind, *names, **options)
     figure = pyplot.figure(FigureClass=NotebookFigure)
     try:
         lay_out(drawing, figure)

@@ -55,11 +55,11 @@ def drawable(label: object, longest: int = 40) -> str:
     return text.replace("$", r"\$")
 
 
-def name_ticks(axes: Axes, labels: Sequence[object]) -> None:
-    """Name the places 0, 1, ... along the x axis: all of them, or as many as fit."""
+def name_ticks(axes: Axes, labels: Sequence[object], room: int = 75) -> None:
+    """Name the places 0, 1, ... along the x axis, or as many as fit. It has `room` for so many letters."""
     places = range(0, len(labels), math.ceil(len(labels) / _MOST_TICKS))
     names = [drawable(labels[at], 16) for at in places]
-    crowded = len(names) * (max(map(len, names)) + 1) > 75
+    crowded = len(names) * (max(map(len, names)) + 1) > room
     axes.set_xticks(places, names, rotation=90 if crowded else 0)
     axes.set_xlim(-0.5, len(labels) - 0.5)
 

@@ -138,18 +138,29 @@ def _examined(posterior: Posterior, encoder: Encoder, name: str | None, **column
 
 
 def residual_plot(
-    posterior: Posterior, encoder: Encoder, names: Sequence[str], *, data: Any = None, response: str | None = None
+    posterior: Posterior,
+    encoder: Encoder,
+    names: Sequence[str],
+    *,
+    data: Any = None,
+    response: str | None = None,
 ) -> Plot:
     """Against the named columns, or else against the fitted value."""
     examination = _examined(posterior, encoder, response, data=data, by=list(names))
     assert examination.residuals is not None
     columns = [next(one for one in examination.columns if one.name == name) for name in names]
-    panels = [_against(examination.residuals, column) for column in columns or [None]]
+    found = examination.residuals
+    panels = [_against(found, column) for column in columns] or [_against(found, None)]
     return Plot(panels, WIDE if len(panels) == 1 else PANEL, 2, NOTE)
 
 
 def autocorrelation_plot(
-    posterior: Posterior, encoder: Encoder, names: Sequence[str], *, data: Any = None, response: str | None = None
+    posterior: Posterior,
+    encoder: Encoder,
+    names: Sequence[str],
+    *,
+    data: Any = None,
+    response: str | None = None,
 ) -> Plot:
     """Of the residuals, in the order of the named columns, or else in the orders that the checks use."""
     examination = _examined(posterior, encoder, response, data=data, time=list(names))
@@ -160,6 +171,7 @@ def autocorrelation_plot(
 
 
 def pit_plot(posterior: Posterior, names: Sequence[str]) -> Plot:
-    terms = [selection.response(posterior.model, name) for name in names or [None]]
+    terms = [selection.response(posterior.model, name) for name in names]
+    terms = terms or [selection.response(posterior.model, None)]
     note = "Level under a right model. A U means predictions that are too narrow, and a hump too wide."
     return Plot([partial(_pit, term.name, loo_pit(posterior, term)) for term in terms], WIDE, 2, note)

@@ -47,7 +47,7 @@ def more_rows(count: int, what: str = "more") -> list[list[str]]:
 
 @dataclass(frozen=True)
 class Images:
-    """`size` is small for panels that flow in a grid, wide for those that stand alone, or graph."""
+    """`size` is small or medium for panels that flow in a grid, wide for those that stand alone, or graph."""
 
     kind: ClassVar = "images"
     sources: Sequence[str]
@@ -98,6 +98,7 @@ def _render(drawing: Plot, legend: bool) -> str:
 
 def images(drawing: Plot, caption: str) -> Images:
     """An image for each panel, so that they rearrange on a narrow screen. Small ones have no legend."""
-    small = drawing.size == SMALL
+    small = drawing.size[0] < 4.5
     sources = [_render(replace(drawing, panels=[panel], note=""), not small) for panel in drawing.panels]
-    return Images(sources, f"{caption} {drawing.note}".strip(), "small" if small else "wide")
+    size = "small" if drawing.size == SMALL else "medium" if small else "wide"
+    return Images(sources, f"{caption} {drawing.note}".strip(), size)

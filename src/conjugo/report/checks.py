@@ -5,19 +5,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from conjugo.errors import ConjugoError
+from conjugo.inference.checks.battery import FALSE_ALARMS, examine, in_words
 from conjugo.model import Observation
 from conjugo.model.encoding import Encoder
 from conjugo.plots.chains import ranks, traces, worst_mixing
+from conjugo.plots.layout import Plot
 from conjugo.plots.predictive import overlays
-from conjugo.inference.checks.replicates import EXTREME, Statistic, replicate, statistics
+from conjugo.plots.residuals import NOTE, PANEL, residual_panels
 from conjugo.plots.selection import has_model
 from conjugo.report.blocks import Block, Section, Table, Text, images, more_rows
 from conjugo.report.sensitivity import NOTABLE, Sensitivity, sensitivities
 from conjugo.results import Posterior
-from conjugo.results.summary import format_number
 from conjugo.results.text import reported
 
 _MOST_CHAIN_PANELS = 6
@@ -36,61 +35,39 @@ def _chains(posterior: Posterior) -> Iterator[Block]:
         yield images(replace(draw(posterior, names), note=note), caption)
 
 
-def _statistic_row(statistic: Statistic) -> list[str]:
-    low, high = np.quantile(statistic.replicated, [0.025, 0.975], method="inverted_cdf").tolist()
-    numbers = [float(np.median(statistic.observed)), low, high]
-    whole = all(math.isfinite(number) and number == round(number) for number in numbers)
-    seen, start, end = (format_number(number, 100 if whole else high - low) for number in numbers)
-    verdict = "fails" if statistic.fails else "passes"
-    return [statistic.name, verdict, seen, f"{start} to {end}", f"{statistic.p_value:.3f}"]
-
-
-def _predictive(
-    posterior: Posterior, encoder: Encoder, term: Observation, section: Section
-) -> Iterator[Block]:
-    found = replicate(posterior, term, encoder)
-    measured = statistics(found)
-    caption = f"{term.name} against {len(found.draws):,} data sets drawn from the fitted model."
-    if found.censored.any():
-        caption += " For the statistics, censored values are filled in from the model."
-    yield images(overlays([found]), caption)
-    header = [f"statistic of {term.name}", "check", "observed", "95% of replicates", "p"]
-    failed = [at for at, statistic in enumerate(measured) if statistic.fails]
-    yield Table([header, *map(_statistic_row, measured)], (2, 3, 4), failed)
-    if failed:
-        names = in_words([measured[at].name for at in failed])
-        section.findings.append(f"The model does not reproduce the {names} of {term.name}.")
+def _response(posterior: Posterior, encoder: Encoder, term: Observation, section: Section) -> Iterator[Block]:
+    found = examine(posterior, encoder, term)
+    if not found.checks:
+        raise ConjugoError(found.skipped[-1].partition(". ")[2])
+    if failed := [at for at, check in enumerate(found.checks) if check.fails]:
+        section.findings += found.problems
     else:
-        names = in_words([statistic.name for statistic in measured])
-        section.remarks.append(f"The model reproduces the {names} of {term.name}.")
-
-
-def in_words(names: list[str]) -> str:
-    names = [*names[:5], f"{len(names) - 5:,} more"] if len(names) > 6 else names
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+        count = f"all {len(found.checks)} checks" if len(found.checks) > 1 else "its one check"
+        section.remarks.append(f"The model of {term.name} passes {count}.")
+    yield Table(found.table(), (2, 3, 4), failed)
+    if panels := list(residual_panels(posterior, found)):
+        yield images(Plot(panels, PANEL), NOTE)
+    if made := found.replicates:
+        caption = f"{term.name} against {len(made.draws):,} data sets drawn from the fitted model."
+        if made.censored.any():
+            caption += " For the statistics, censored values are filled in from the model."
+        yield images(overlays([made]), caption)
+    yield from (Text(reason, "missing") for reason in found.skipped)
 
 
 def checks(posterior: Posterior, encoder: Encoder) -> Section:
     section, responses = Section("checks", "Checks"), posterior.model.observations
-    section.blocks.append(Text("Convergence", "heading"))
-    if posterior.plan.sampled:
-        section.blocks.append(Text(str(replace(posterior.diagnostics, problems=[]))))
-        section.attempt("plots of the chains", partial(_chains, posterior))
-    else:
-        section.blocks.append(Text("No Markov chain was run, so there is no convergence to check."))
-    section.blocks.append(Text("Predictive checks", "heading"))
-    made = [
-        section.attempt(f"check of {term.name}", partial(_predictive, posterior, encoder, term, section))
-        for term in responses[:_MOST_RESPONSES]
-    ]
-    if any(made):
+    for term in responses[:_MOST_RESPONSES]:
+        section.attempt(f"check of {term.name}", partial(_response, posterior, encoder, term, section))
+    if any(isinstance(block, Table) for block in section.blocks):
         text = (
-            f"p is the share of replicates above the data. A check fails if at most {EXTREME:.1%} are "
-            "as extreme. Passing does not prove a model right, since the data also shaped the fit."
+            "p is the chance of a replicate as extreme as the data. A right model fails some check about "
+            f"{FALSE_ALARMS:.0%} of the time. Passing does not prove a model right. For columns that the "
+            "model leaves out, use fit.check(data, by=name)."
         )
-        section.blocks.append(Text(text))
+        section.blocks.insert(0, Text(text))
     if rest := responses[_MOST_RESPONSES:]:
-        section.blocks.append(Text(f'fit.plot("statistics", name) checks the other {len(rest):,} responses.'))
+        section.blocks.append(Text(f"fit.check() checks the other {len(rest):,} responses."))
     if not responses:
         why = (
             "The model has no response."
@@ -98,6 +75,12 @@ def checks(posterior: Posterior, encoder: Encoder) -> Section:
             else NO_MODEL
         )
         section.blocks.append(Text(f"No predictive checks. {why}", "missing"))
+    section.blocks.append(Text("Convergence", "heading"))
+    if posterior.plan.sampled:
+        section.blocks.append(Text(str(replace(posterior.diagnostics, problems=[]))))
+        section.attempt("plots of the chains", partial(_chains, posterior))
+    else:
+        section.blocks.append(Text("No Markov chain was run, so there is no convergence to check."))
     return section
 
 

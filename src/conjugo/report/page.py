@@ -5,10 +5,11 @@ from typing import Any
 
 from conjugo.files import PathArgument, check_writable, replacing
 from conjugo.graphs.nodes import printable
+from conjugo.inference.checks.battery import in_words
 from conjugo.inference.options import Options
 from conjugo.model.encoding import Encoder
 from conjugo.report.blocks import Section, Text
-from conjugo.report.checks import checks, in_words, prior_sensitivity
+from conjugo.report.checks import checks, prior_sensitivity
 from conjugo.report.estimates import estimates
 from conjugo.report.provenance import model_section, plan_section, reproduction
 from conjugo.results import Posterior

@@ -44,6 +44,7 @@ class PlainFit(Fit):
 
     predict, update = _needs_model("predict"), _needs_model("update")
     evidence, loo, states = _needs_model("evidence"), _needs_model("loo"), _needs_model("states")
+    kfold, r2, check = _needs_model("kfold"), _needs_model("r2"), _needs_model("check")
     graph = property(_needs_model("graph"))
 
     def to_arviz(self, *, log_likelihood: bool | None = None) -> Any:

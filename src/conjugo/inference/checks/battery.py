@@ -17,8 +17,8 @@ from conjugo.model.encoding import Encoder
 from conjugo.results import Posterior
 from conjugo.results.summary import format_number
 
-RESIDUAL_ALARMS = 0.01  # for all the checks of one response's residuals together
-FALSE_ALARMS = 0.02  # with the statistics of its values
+RESIDUAL_ALARMS = 0.03  # shared among the checks of a response's residuals, each of which is conservative
+FALSE_ALARMS = 0.02  # of all its checks together, as scripts/check_rates.py measures them
 _MOST_COLUMNS = 40
 
 
@@ -39,7 +39,8 @@ class Check:
     def cells(self) -> list[str]:
         numbers = [self.observed, self.low, self.high]
         whole = all(number.is_integer() for number in numbers)
-        seen, low, high = (format_number(number, 100 if whole else self.high - self.low) for number in numbers)
+        scale = 100 if whole else self.high - self.low or abs(self.observed - self.low)
+        seen, low, high = (format_number(number, scale) for number in numbers)
         chance = "<0.0001" if self.p < 1e-4 else f"{self.p:.{4 if self.p < 0.01 else 2}f}"
         return [self.name, "fails" if self.fails else "passes", seen, f"{low} to {high}", chance]
 
@@ -64,7 +65,10 @@ class Examination:
     @property
     def problems(self) -> list[str]:
         failed = [check for check in self.checks if check.fails]
-        problems = [check.advice for check in failed if check.advice]
+        # Groups that differ in their means also look as if they differed in spread.
+        groups = {check.subject for check in failed if check.name.startswith("differences")}
+        echoes = {f"{start} {name}" for name in groups for start in ("spread by", "trend with")}
+        problems = [check.advice for check in failed if check.advice and check.name not in echoes]
         if names := [check.name for check in failed if not check.advice]:
             problems.append(f"The model does not reproduce the {in_words(names)} of {self.term.name}.")
         return problems
@@ -79,7 +83,7 @@ class Examination:
 
 
 def _range(replicated: np.ndarray) -> list[float]:
-    return np.quantile(replicated, [0.025, 0.975], method="inverted_cdf").tolist()  # type: ignore[no-any-return]
+    return np.quantile(replicated, [0.025, 0.975], method="inverted_cdf").tolist()
 
 
 def _of_statistic(response: str, statistic: Statistic) -> Check:
@@ -108,7 +112,7 @@ def _orders(found: Residuals, columns: list[Column], times: list[Column]) -> dic
     tried = ((one.name, *patterns.time_order(one, columns)) for one in columns if patterns.is_regular(one))
     orders = {name: order for name, order, is_series in tried if is_series}
     is_new = all(np.mean(np.abs(np.diff(order)) == 1) < 0.8 for order in orders.values())
-    if is_new and not patterns.is_sorted(found.term.value.value.ravel()[found.rows]):
+    if is_new:
         orders[ROW_ORDER] = np.arange(len(found.rows))
     return orders
 
@@ -120,12 +124,17 @@ def _further_columns(
     times = chosen_columns(posterior.model, encoder, term, time, data, "time")
     for column in times:
         if not (column.is_number or column.ordered):
-            raise ConjugoError(f"{column.name} holds labels, which have no order. Give time as numbers or dates.")
-    return [*named, *(column.as_groups() for column in named if _may_be_labels(column))], times
+            raise ConjugoError(f"{column.name} holds labels with no order. Give time as numbers or dates.")
+    return [*(column.as_groups() for column in named if _may_be_labels(column)), *named], times
 
 
 def with_residuals(
-    posterior: Posterior, encoder: Encoder, term: Observation, data: Any = None, by: Any = None, time: Any = None
+    posterior: Posterior,
+    encoder: Encoder,
+    term: Observation,
+    data: Any = None,
+    by: Any = None,
+    time: Any = None,
 ) -> Examination:
     """With no checks yet. A fault in the columns is an error, but a response with no residuals is skipped."""
     named, times = _further_columns(posterior, encoder, term, data, by, time)
@@ -140,6 +149,9 @@ def with_residuals(
     orders = _orders(found, columns, [column[found.rows] for column in times])
     rest = [column.name for column in own[_MOST_COLUMNS:]]
     skipped = [f"No checks against {in_words(rest)}. Name any of them with by=."] if rest else []
+    if ROW_ORDER in orders and patterns.is_sorted(term.value.value.ravel()[found.rows], columns):
+        del orders[ROW_ORDER]
+        skipped.append(f"No check of autocorrelation. The rows look sorted by {term.name}, so give time=.")
     return Examination(term, skipped=skipped, residuals=found, columns=columns, orders=orders)
 
 
@@ -156,7 +168,12 @@ def _patterns(found: Residuals, examination: Examination) -> Iterator[Pattern]:
 
 
 def examine(
-    posterior: Posterior, encoder: Encoder, term: Observation, data: Any = None, by: Any = None, time: Any = None
+    posterior: Posterior,
+    encoder: Encoder,
+    term: Observation,
+    data: Any = None,
+    by: Any = None,
+    time: Any = None,
 ) -> Examination:
     examination = with_residuals(posterior, encoder, term, data, by, time)
     if examination.residuals is not None:

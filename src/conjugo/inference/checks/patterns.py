@@ -51,10 +51,10 @@ class Pattern:
         return float(min(1, tail * len(self.advice)))
 
 
-def bins_of(values: Array) -> np.ndarray:
+def bins_of(values: Array, most: int = _MOST_BINS) -> np.ndarray:
     """Codes for runs of about equal length along the last axis, with equal values kept together."""
     size = values.shape[-1]
-    count = int(np.clip(size // _ROWS_IN_A_BIN, 3, _MOST_BINS))
+    count = int(np.clip(size // _ROWS_IN_A_BIN, 3, most))
     ordered, codes = np.sort(values), np.zeros(values.shape, np.intp)
     for place in np.arange(1, count) * size // count:
         edge = ordered[..., place, None]
@@ -63,46 +63,63 @@ def bins_of(values: Array) -> np.ndarray:
 
 
 def _between(scores: Array, codes: np.ndarray) -> Array:
-    """The sum of squares between groups, as a multiple of its mean among the replicates."""
+    """The sum of squares between groups."""
     draws, width = scores.shape[1], int(codes.max()) + 1
     cells = (codes + width * np.arange(draws)[:, None]).ravel()
     sizes = np.maximum(np.bincount(cells, minlength=draws * width), 1).reshape(draws, width)
     sums = np.stack([np.bincount(cells, one.ravel(), draws * width).reshape(draws, width) for one in scores])
     squares = (sums**2 / sizes).sum(-1) - sums.sum(-1) ** 2 / scores.shape[-1]
-    return np.asarray(np.maximum(squares, 0) / (squares[1].mean() or 1))
+    return np.asarray(np.maximum(squares, 0))
 
 
-def _against(found: Residuals, subject: str, codes: np.ndarray, name: str, advice: str) -> Iterator[Pattern]:
-    if (codes == codes[..., :1]).all():
+def _differences(scores: Array, groupings: Sequence[np.ndarray]) -> Array:
+    """As a multiple of its mean among the replicates."""
+    squares = np.sum([_between(scores, codes) for codes in groupings], axis=0)
+    return np.asarray(squares / (squares[1].mean() or 1))
+
+
+def _at_two_scales(values: Array) -> list[np.ndarray]:
+    """Most departures are smooth, and thirds show those best."""
+    return [bins_of(values), bins_of(values, 3)]
+
+
+def _against(
+    found: Residuals, subject: str, codes: list[np.ndarray], name: str, advice: str
+) -> Iterator[Pattern]:
+    if (codes[0] == codes[0][..., :1]).all():
         return
     response, words = found.term.name, subject or "the fitted value"
-    yield Pattern(name, _between(found.locations, codes), (advice,), subject)
+    yield Pattern(name, _differences(found.locations, codes), (advice,), subject)
     if not found.is_binary:
         advice = (
             f"The spread of {response} changes with {words} in a way that the model does not allow. Let its "
             "scale depend on the predictors, or use another family."
         )
-        yield Pattern(f"spread by {words}", _between(found.spreads, codes), (advice,), subject)
+        yield Pattern(f"spread by {words}", _differences(found.spreads, codes), (advice,), subject)
 
 
 def against_fitted(found: Residuals) -> Iterator[Pattern]:
     """Each draw has its own fitted values. Their mean would depend on the rows' own residuals."""
-    name = "calibration" if found.is_binary else "trend with the fitted value"
-    fault = "chances of {} are not calibrated" if found.is_binary else "residuals of {} follow the fitted value"
-    advice = f"The {fault.format(found.term.name)}. Try a curve, an interaction or another link."
-    return _against(found, "", bins_of(found.fitted), name, advice)
+    name, fault = (
+        "trend with the fitted value",
+        f"The residuals of {found.term.name} follow the fitted value.",
+    )
+    if found.is_binary:
+        name, fault = "calibration", f"The chances of {found.term.name} are not calibrated."
+    advice = f"{fault} Try a curve, an interaction or another link."
+    return _against(found, "", _at_two_scales(found.fitted), name, advice)
 
 
 def against_column(found: Residuals, column: Column) -> Iterator[Pattern]:
     name, response = column.name, found.term.name
     if column.is_number or column.ordered:
-        advice = f"The residuals of {response} follow {name}. Give the model a curve in {name}, such as a spline."
-        return _against(found, name, bins_of(column.values), f"trend with {name}", advice)
+        advice = f"The residuals of {response} follow {name}. Try a curve in {name}, such as a spline."
+        return _against(found, name, _at_two_scales(column.values), f"trend with {name}", advice)
     codes = np.unique(column.values, return_inverse=True)[1]
     if codes.max() + 1 == len(codes):  # groups of one row
         return iter(())
     advice = f"The residuals of {response} differ by {name}. Give each {name} an effect, as in (1 | {name})."
-    return _against(found, name, codes, f"differences by {name}", advice)
+    return _against(found, name, [codes], f"differences by {name}", advice)
 
 
 def overall(found: Residuals) -> Iterator[Pattern]:
@@ -112,7 +129,7 @@ def overall(found: Residuals) -> Iterator[Pattern]:
     advice = (
         f"{name} is more dispersed than the model allows. Use a family with a free scale, such as the "
         "negative binomial for counts, or add an effect for each row.",
-        f"{name} is more concentrated than the model allows, apart perhaps from outliers. Try another family.",
+        f"{name} is more concentrated than the model allows, outliers aside. Try another family.",
     )
     yield Pattern("dispersion", found.spreads.mean(-1), advice)
     sums = np.stack([found.components(degree).sum(-1) for degree in (3, 4)])
@@ -125,7 +142,8 @@ def autocorrelations(found: Residuals, order: np.ndarray, lags: Sequence[int]) -
     """Shaped (lag, data or replicate, draw)."""
     scores = found.locations[..., order]
     scores -= scores.mean(-1, keepdims=True)
-    products = [np.einsum("...i,...i", scores[..., lag:], scores[..., : len(order) - lag]) for lag in (0, *lags)]
+    pairs = ((scores[..., lag:], scores[..., : len(order) - lag]) for lag in (0, *lags))
+    products = [np.einsum("...i,...i", *pair) for pair in pairs]
     return np.asarray(np.stack(products[1:]) / np.maximum(products[0], 1e-300))
 
 
@@ -159,7 +177,10 @@ def is_regular(column: Column) -> bool:
     return bool(np.mean(np.abs(steps / np.median(steps) - 1) < 0.12) > 0.8)
 
 
-def is_sorted(values: Array) -> bool:
-    """Whether nearly every change from one value to the next is in the same direction."""
+def is_sorted(values: Array, columns: Sequence[Column]) -> bool:
+    """Whether the values nearly always move one way: from row to row, or among rows that are alike."""
     steps = np.sign(np.diff(values))
-    return bool(abs(steps.sum()) >= 0.7 * np.abs(steps).sum())
+    alike = steps[np.all([steps != 0, *(np.diff(column.values) == 0 for column in columns)], axis=0)]
+    if abs(steps.sum()) >= 0.95 * np.abs(steps).sum():
+        return True
+    return len(alike) >= _FEWEST_TIMES and abs(alike.mean()) >= 0.6

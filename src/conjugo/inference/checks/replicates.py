@@ -12,7 +12,7 @@ from conjugo.errors import ConjugoError
 from conjugo.inference.draws import generator, with_draws
 from conjugo.inference.rowwise import at_rows
 from conjugo.ir import Array
-from conjugo.model import Observation, Structure
+from conjugo.model import Observation
 from conjugo.model.encoding import Encoder
 from conjugo.results import Posterior
 from conjugo.results.categories import Categories, categories_of

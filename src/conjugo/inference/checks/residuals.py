@@ -1,7 +1,7 @@
 """Residuals on the probability scale, in each draw, for the data and for a replicate of them.
 
 Given the true parameters, the rows' values of their distribution functions are independent and uniform. A
-posterior draw serves as well as the truth (Johnson 2007), whatever the family and however the rows are linked.
+posterior draw serves as well as the truth (Johnson 2007), whatever the family and the effects.
 """
 
 from dataclasses import dataclass
@@ -18,14 +18,14 @@ from conjugo.model import Observation
 from conjugo.model.likelihood import filled
 from conjugo.results import Posterior
 
-_NUMBERS = 300_000  # rows times draws
-_FEWEST_DRAWS, _MOST_DRAWS = 50, 400
+_NUMBERS = 200_000  # rows times draws
+_FEWEST_DRAWS, _MOST_DRAWS = 50, 1000
 _FEWEST_ROWS = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Ranges:
-    """The distribution function just below each value and at it. They differ if it is discrete or censored."""
+    """The distribution function just below each value and at it, or at the ends of a censored range."""
 
     low: Array
     high: Array

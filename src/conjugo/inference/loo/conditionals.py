@@ -24,9 +24,14 @@ class Conditional:
     is_normal: bool
 
 
-def is_quadratic(expr: Expr, shift: Expr) -> bool:
-    (slope,) = ir.gradient(expr, [shift])
-    return ir.is_affine(slope, lambda node: shift.attr.name in node.variables)
+def is_quadratic(expr: Expr, shift: Expr, draws: Draws) -> bool:
+    """Its gradient must be affine, and as a gradient overlooks steps, a third difference must vanish too."""
+    name = shift.attr.name
+    if not ir.is_affine(ir.gradient(expr, [shift])[0], lambda node: name in node.variables):
+        return False
+    shifts = np.outer([-1, 0, 1, 2], np.random.default_rng(0).normal(0, 100, shift.size))
+    (values,) = ir.evaluate_draws([expr.sum()], {**draws[np.zeros(4, int)].values, name: shifts}, 4)
+    return bool(abs(np.diff(values, 3)[0]) <= 1e-11 * np.abs(values).max() < np.inf)
 
 
 def curve_of(expr: Expr, shift: Expr, calls: float) -> Callable[[Draws], Curve]:
@@ -62,9 +67,8 @@ def _normal(effect: OwnEffect, draws: Draws) -> Conditional | None:
     """From the gradient and the diagonal of the Hessian."""
     shift, direction = effect.shift, ir.variable(None, effect.shift.shape)
     (slope,) = ir.gradient(effect.rest, [shift])
-    outputs = ir.replace(
-        [slope, *ir.pull_back([(slope, direction)], [shift])], {shift: ir.zeros(shift.shape)}
-    )
+    (product,) = ir.pull_back([(slope, direction)], [shift])
+    outputs = ir.replace([slope, product], {shift: ir.zeros(shift.shape)})
     evaluate, first = evaluator(outputs, 4 * draws.count), draws[:1]
 
     def along(some: Draws, vector: Array) -> list[Array]:
@@ -99,6 +103,6 @@ def _separable(effect: OwnEffect, calls: float) -> Conditional | None:
 
 def conditional_prior(effect: OwnEffect, draws: Draws, calls: float) -> Conditional | None:
     """None if the elements are linked by a prior that is not normal, or that is too dense."""
-    if not effect.is_discrete and is_quadratic(effect.rest, effect.shift):
+    if not effect.is_discrete and is_quadratic(effect.rest, effect.shift, draws):
         return _normal(effect, draws)
     return _separable(effect, calls)

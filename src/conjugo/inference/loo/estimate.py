@@ -131,7 +131,7 @@ def _notes(responses: list[_Response], error: float) -> list[str]:
     if count := sum(int(one.integrated.sum()) for one in responses):
         names = listed(name for one in responses for name in one.effects)
         notes.append(f"For {_rows(count)}, the row's own element of {names} was integrated out.")
-    if names_refitted := [one.name(row) for one in responses for row in np.flatnonzero(one.refitted)]:
+    if names_refitted := [one.name(int(row)) for one in responses for row in np.flatnonzero(one.refitted)]:
         notes.append(f"The model was fitted again without each of {listed(names_refitted)}, counting from 0.")
     if error:
         notes.append(
@@ -143,7 +143,7 @@ def _notes(responses: list[_Response], error: float) -> list[str]:
 def _unreliable(responses: list[_Response], tried: int) -> list[str]:
     if not (rows := _worst_first(responses)):
         return []
-    worst, row = rows[0]
+    (worst, row), total = rows[0], sum(len(one.counts) for one in responses)
     needed = len(rows) + sum(int(one.refitted.sum()) for one in responses)
     remedy = (
         f"fit.loo(refits={needed}) refits for each, and fit.kfold() needs 10 refits in all."
@@ -151,7 +151,7 @@ def _unreliable(responses: list[_Response], tried: int) -> list[str]:
         else "A refit could not score it either. Compare by fit.evidence(), or use a model that fits the row."
     )
     return [
-        f"For {len(rows):,} of {_rows(sum(len(one.counts) for one in responses))} the estimate is unreliable, "
+        f"For {len(rows):,} of {_rows(total)} the estimate is unreliable, "
         f"as Pareto k is high. The worst is {worst.name(row)}, counting from 0, at "
         f"{worst.scores.pareto_k[row]:.2f}. Such a row sways the fit, and elpd is likely too high. {remedy}"
     ]

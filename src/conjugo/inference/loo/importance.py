@@ -49,11 +49,17 @@ class Scores:
         self.pareto_k[rows], self.draws[rows] = other.pareto_k, other.draws
 
 
-def sum_error(pointwise: Array, counts: Array) -> float:
-    """The standard error of a sum over rows, each of which is the total of `counts` equal ones."""
+def sum_error(pointwise: Array, counts: Array, groups: np.ndarray | None = None) -> float:
+    """The standard error of a sum over rows, each of which is the total of `counts` equal ones.
+
+    With `groups`, it is they that are independent, and not the rows.
+    """
     if counts.sum() <= 1:
         return math.nan
     with np.errstate(invalid="ignore"):
+        if groups is not None:
+            gaps = np.bincount(groups, pointwise - counts * pointwise.sum() / counts.sum())
+            return math.sqrt(gaps @ gaps)
         return math.sqrt(counts @ (pointwise / counts - pointwise.sum() / counts.sum()) ** 2)
 
 

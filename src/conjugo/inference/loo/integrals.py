@@ -87,7 +87,7 @@ def _blocks(effect: OwnEffect, values: Elements, draws: Draws) -> Iterator[Array
     if (prior := conditional_prior(effect, draws, calls)) is None:
         yield np.full((draws.count, rows.size), np.nan)
         return
-    closed = prior.is_normal and is_quadratic(rows, effect.shift)
+    closed = prior.is_normal and is_quadratic(rows, effect.shift, draws)
     likelihood = curve_of(rows, effect.shift, calls / 7 if closed else calls)
     widths, limits = _current(effect, draws.at_most(100)).std(0), effect.parameter.symbol.attr
     for some in draws.blocks(_BLOCK // rows.size):
@@ -108,5 +108,5 @@ def _blocks(effect: OwnEffect, values: Elements, draws: Draws) -> Iterator[Array
 
 @np.errstate(all="ignore")
 def integrated(effect: OwnEffect, values: Elements, draws: Draws) -> Array:
-    """The log mean of exp(values) over each effect's conditional prior, shaped (draw, row); NaN if unknown."""
+    """The log mean of exp(values) over each effect's conditional prior, by draw and row; NaN if unknown."""
     return np.concatenate(list(_blocks(effect, values, draws)))
