@@ -49,7 +49,7 @@ def test_a_wrong_model_fails_the_check_for_its_fault(make, family, check):
 
 def test_columns_that_the_model_lacks():
     days = np.random.default_rng(3).permutation(300)
-    y = (NOISE + np.roll(NOISE, 1))[days] + np.sin(GROUPS) * 1.5
+    y = (NOISE + np.roll(NOISE, 1) + np.roll(NOISE, 2))[days] + np.sin(GROUPS) * 1.5
     data = {"x": np.where(np.arange(300) == 7, np.nan, X), "y": y, "school": GROUPS}
     data["day"] = np.datetime64("2020-01-01") + days
     with pytest.warns(UserWarning, match="missing"):

@@ -85,7 +85,7 @@ def _fit_paretos(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         for row in excess[start : start + _FACTORS]:
             product *= np.subtract(1, np.multiply(rates, row, out=factor), out=factor)
         shapes += np.log(product) / count
-    profile = count * (np.log(-rates / shapes) - shapes - 1)
+    profile = np.where(np.isfinite(shapes), count * (np.log(-rates / shapes) - shapes - 1), np.nan)
     weights = np.exp(profile - profile.max(0))
     rate = (rates * weights).sum(0) / weights.sum(0)
     shape = np.log1p(-rate * excess).mean(0)

@@ -25,7 +25,7 @@ from conjugo.results.convergence import convergence
 
 _LEAST_DRAWS = 100
 _ROWS_JUDGED = 32  # for the effective sample size
-_DOUBTFUL, _WORTH_INTEGRATING = 0.5, 0.3  # Pareto k: of the worst row, and of each that is then integrated
+_DOUBTFUL_SHAPE, _DOUBTFUL_GAP = 0.5, 0.2  # a row's Pareto k, and its part of the effective parameters
 _INTEGRALS = 100_000  # draws times rows, unless that leaves under 1,000 draws
 
 
@@ -92,9 +92,12 @@ class _Response:
 
     def integrate(self, thin: bool) -> None:
         """Where a row has several effects of its own, the one that leaves the lightest tail is used."""
-        shapes, model = self.scores.pareto_k, self.posterior.model
-        for whole in own_effects(model, self.term, self.density) if shapes.max() > _DOUBTFUL else ():
-            wanted = shapes > np.where(self.integrated, _DOUBTFUL, _WORTH_INTEGRATING)
+        shapes, gaps = self.scores.pareto_k, self.scores.fitted - self.scores.left_out
+        if shapes.max() <= _DOUBTFUL_SHAPE and gaps.max() <= _DOUBTFUL_GAP:
+            return
+        for whole in own_effects(self.posterior.model, self.term, self.density):
+            # An estimated k can be far too low, so all but the slightest rows are integrated once.
+            wanted = (shapes > _DOUBTFUL_SHAPE) | (~self.integrated & (gaps > _DOUBTFUL_GAP / 20))
             effect = whole.within(self.positions[wanted])
             if not len(rows := self.positions.searchsorted(effect.positions)):
                 continue

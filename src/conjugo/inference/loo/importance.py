@@ -14,8 +14,8 @@ from conjugo.inference.rowwise import Elements
 from conjugo.ir import Array
 from conjugo.numerics.importance import log_sum, pareto_smoothed, smoothed_tails, tail_length
 
-_ALWAYS_SMOOTHED = 1 << 22  # rows times draws
-_LEAST_THINNED, _MOST_THINNED = 1 << 21, 1 << 24  # the same, for the rows that are not smoothed
+_ALWAYS_SMOOTHED = 1000  # rows
+_LEAST_THINNED, _MOST_THINNED = 1 << 21, 1 << 24  # rows times draws
 _FEWEST_DRAWS, _PILOT_DRAWS, _PILOT_ROWS = 16, 32, 1000
 _SLIGHT = 0.05  # the variance of a row's log likelihood, up to which three cumulants give its score
 _ERROR, _SHARE_OF_ERROR = 0.3, 0.01  # the Monte Carlo error to aim for: this, or this share of se
@@ -144,7 +144,7 @@ def importance_scores(
     cells = density.cells(positions, shares)
     positions, shares, counts = positions[cells.examples], shares[cells.examples], cells.sum(counts)
     scores, rest = Scores.empty(cells.count), np.arange(cells.count)
-    if thin and cells.count * draws.count > _ALWAYS_SMOOTHED:
+    if thin and cells.count > _ALWAYS_SMOOTHED:
         size = _draws_needed(density, positions, counts, draws)
         if 2 * size <= draws.count:
             scores, influential = _by_cumulants(density, positions, counts, shares, draws, size)

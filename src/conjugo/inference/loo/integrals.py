@@ -14,25 +14,30 @@ from conjugo.ir import Array
 
 _BLOCK = 1 << 17  # draws times rows
 _EVALUATIONS = 30  # in a typical integral
-_MOST_STEPS, _MOST_HALVINGS = 12, 5
+_MOST_STEPS, _MOST_HALVINGS = 30, 5
 _STEP, _LONGEST_REACH = 0.6, 9.0
 _TOLERANCE = 0.02  # between a rule and the one before. The error of the later one is about its square.
 
 
 def _peak(curve: Curve, scale: Array, *, quadratic: bool) -> tuple[Array, Array]:
-    """The mode and the width there, from parabolas through three points a width apart."""
+    """The mode and the width there, from parabolas through three points a width apart.
+
+    Where a parabola cannot be trusted, the search moves to the highest of the three and changes their width.
+    """
     centre = np.zeros_like(scale)
     for _ in range(_MOST_STEPS):
         below, here, above = curve(centre - scale), curve(centre), curve(centre + scale)
-        bend, rise = 2 * here - below - above, (above - below) / 2
-        concave, narrow = (bend > 0) & (bend < np.inf), ~np.isfinite(bend)
-        step = np.where(concave, rise / bend, np.where(narrow, 0, np.sign(rise)))
-        ratio = np.where(concave, bend**-0.5, np.where(narrow, 0.25, 2))
+        bend = 2 * here - below - above
+        step, ratio = (above - below) / (2 * bend), bend**-0.5
+        settled = (bend > 1e-6) & (bend < 1e6) if quadratic else (bend > 0.25) & (bend < 4) & (abs(step) < 1)
         if not quadratic:
-            step, ratio = np.clip(step, -3, 3), np.clip(ratio, 0.1, 3)
+            best = np.fmax(below, above)
+            uphill = (best > here) * np.where(best == above, 1, -1)
+            step = np.where(settled, step, uphill)
+            in_place, moving = np.fmin(np.fmax(ratio, 0.25), 3), np.where(bend > 4, 0.7, 2)
+            ratio = np.where(settled | (uphill == 0), in_place, moving)
         centre, scale = centre + step * scale, scale * ratio
-        unsettled = (np.abs(step) > 1) | (ratio < 0.6) | (ratio > 1.6)
-        if unsettled.mean() < 0.001 or (quadratic and (np.abs(np.log(ratio)) < 9).all()):
+        if (settled | ~np.isfinite(here)).mean() > 0.999:
             break
     return centre, scale
 
