@@ -85,6 +85,36 @@ def test_a_series_however_it_is_spelt(spelling):
     np.testing.assert_allclose(found.pointwise[1:], exact[1:], atol=0.08)
 
 
+@pytest.mark.parametrize("kind", ["map", "two maps", "proper map", "zero sum", "walk"])
+def test_named_priors(kind):
+    links = np.eye(20, k=1) + np.eye(20, k=2)
+    links[:10, 10:] *= kind != "two maps"
+    links += links.T
+    prior, covariance = {
+        "proper map": (cj.CAR(links, 0.9, 1), np.linalg.inv(np.diag(links.sum(0)) - 0.9 * links)),
+        "zero sum": (cj.SumToZeroNormal(1), np.eye(20) - 1 / 20),
+        "walk": (cj.RandomWalk(1, start=cj.Normal(0, 1)), np.minimum.outer(*[np.arange(1, 21)] * 2)),
+    }.get(kind, (cj.ICAR(links, 1), np.linalg.pinv(np.diag(links.sum(0)) - links)))
+    m, y = cj.Model(), np.sin(np.arange(20)) / 2
+    m.observe("y", cj.Normal(m.param("b", cj.Normal(0, 2)) + m.param("u", prior, shape=20), 0.5), y)
+    precision = np.linalg.inv(covariance + 4 + 0.25 * np.eye(20))
+    exact = stats.norm.logpdf(precision @ y / np.diag(precision), 0, np.diag(precision) ** -0.5)
+    found = m.fit(seed=1).loo(refits=0)
+    assert found.integrated.all()
+    np.testing.assert_allclose(found.pointwise, exact, atol=0.04)
+
+
+def test_an_effect_that_is_held_close_to_a_map_moves_with_it():
+    links, m, y = np.eye(20, k=1) + np.eye(20, k=-1), cj.Model(), np.sin(np.arange(20))
+    field = m.param("field", cj.ICAR(links, 1), shape=20)
+    m.observe("y", cj.Normal(m.param("u", cj.Normal(field, 0.05), shape=20), 0.2), y)
+    precision = np.linalg.inv(np.linalg.pinv(np.diag(links.sum(0)) - links) + 0.0425 * np.eye(20))
+    exact = stats.norm.logpdf(precision @ y / np.diag(precision), 0, np.diag(precision) ** -0.5)
+    found = m.fit(seed=1).loo(refits=0)
+    assert found.problems == [] and "field" in found.notes[0]
+    np.testing.assert_allclose(found.pointwise, exact, atol=0.04)
+
+
 COUNTS = np.array([0, 0, 1, 3, 4, 7, 12, 25, 60, 2, 9, 0])
 
 

@@ -79,4 +79,4 @@ def r2(posterior: Posterior, encoder: Encoder, name: str | None) -> Marginal:
     explained, left = np.maximum(second - first**2, 0), np.maximum(fourth - third**2, 0)
     shares = np.divide(explained, explained + left, out=np.zeros_like(left), where=explained > 1e-14 * left)
     draws = shares.reshape(used.sample.chains, used.sample.length)
-    return Marginal(f"R2({term.name})", (), lambda: draws, bounds=ir.Bounds(0, 1))
+    return Marginal(f"R2({term.name})", (), lambda: draws, bounds=ir.Bounds(0, 1), origin=used.origin)

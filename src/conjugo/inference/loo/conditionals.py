@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conjugo import ir
+from conjugo.distributions.zero_sum import ZeroSum
 from conjugo.inference.draws import FEWEST_DRAWS, Draws, evaluator
 from conjugo.inference.loo.own_effects import OwnEffect
 from conjugo.ir import Array, Expr
@@ -63,6 +64,26 @@ def colouring(times: Callable[[Array], Array], size: int, most: float) -> list[n
     return colours
 
 
+def _keeping_the_sum(effect: OwnEffect, support: ZeroSum, draws: Draws) -> Callable[..., tuple[Array, Array]]:
+    """Corrects a slope and a curvature for the n - 1 other elements of the set, which each give way a little.
+
+    Their rows enter to second order. That is exact for normal rows, and otherwise errs by about 1 / n².
+    """
+    symbol, members = effect.parameter.symbol, ir.constant(support.shares > 0)
+    (others,), (rows,) = (ir.gradient(part, [symbol]) for part in (effect.others, effect.term.pointwise))
+    (of_others,), (of_rows,) = (ir.pull_back([(slope, members)], [symbol]) for slope in (others, rows))
+    share = support.shares / (1 - support.shares + (support.shares == 1))
+    slope = share * (others + rows - support.totals(others + rows))
+    bend = share**2 * (support.totals(of_others + of_rows) - of_rows) - 2 * share * (1 + share) * of_others
+    evaluate = evaluator([slope[effect.elements], bend[effect.elements]], draws.count)
+
+    def corrected(some: Draws, slopes: Array, curvatures: Array) -> tuple[Array, Array]:
+        more_slope, more_bend = evaluate(some.values, some.count)
+        return slopes + more_slope, curvatures * (1 + share[effect.elements]) ** 2 + more_bend
+
+    return corrected
+
+
 def _normal(effect: OwnEffect, draws: Draws) -> Conditional | None:
     """From the gradient and the diagonal of the Hessian."""
     shift, direction = effect.shift, ir.variable(None, effect.shift.shape)
@@ -79,12 +100,16 @@ def _normal(effect: OwnEffect, draws: Draws) -> Conditional | None:
     colours = colouring(lambda vector: along(first, vector)[1][0], shift.size, max(most, 16))
     if colours is None:
         return None
+    support = effect.parameter.support
+    corrected = _keeping_the_sum(effect, support, draws) if isinstance(support, ZeroSum) else None
 
     def at(some: Draws) -> Curve:
         curvatures = np.empty((some.count, shift.size))
         for colour in colours:
             slopes, products = along(some, colour.astype(float))
             curvatures[:, colour] = products[:, colour]
+        if corrected:
+            slopes, curvatures = corrected(some, slopes, curvatures)
         return lambda shifts: shifts * (slopes + curvatures * shifts / 2)
 
     return Conditional(at, is_normal=True)
@@ -105,4 +130,4 @@ def conditional_prior(effect: OwnEffect, draws: Draws, calls: float) -> Conditio
     """None if the elements are linked by a prior that is not normal, or that is too dense."""
     if not effect.is_discrete and is_quadratic(effect.rest, effect.shift, draws):
         return _normal(effect, draws)
-    return _separable(effect, calls)
+    return None if isinstance(effect.parameter.support, ZeroSum) else _separable(effect, calls)

@@ -101,8 +101,8 @@ class _Response:
             effect = whole.within(self.positions[wanted])
             if not len(rows := self.positions.searchsorted(effect.positions)):
                 continue
-            draws = Draws.of(self.posterior, effect.variables(self.density))
-            draws = draws.at_most(max(1000, _INTEGRALS // len(rows))) if thin else draws
+            most = max(1000, _INTEGRALS // len(rows)) if thin else self.posterior.sample.count
+            draws = effect.draws(self.posterior, most)
             efficiency = min(1, self.efficiency * self.posterior.sample.count / draws.count)
             found = smoothed(integrated(effect, self.density, draws), np.ones(len(rows)), efficiency)
             found.fitted = self.scores.fitted[rows]
@@ -132,7 +132,7 @@ def _rows(count: int) -> str:
 def _notes(responses: list[_Response], error: float) -> list[str]:
     notes = []
     if count := sum(int(one.integrated.sum()) for one in responses):
-        names = listed(name for one in responses for name in one.effects)
+        names = listed(dict.fromkeys(name for one in responses for name in one.effects))
         notes.append(f"For {_rows(count)}, the row's own element of {names} was integrated out.")
     if names_refitted := [one.name(int(row)) for one in responses for row in np.flatnonzero(one.refitted)]:
         notes.append(f"The model was fitted again without each of {listed(names_refitted)}, counting from 0.")

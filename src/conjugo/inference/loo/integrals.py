@@ -82,8 +82,7 @@ def _log_sum(curve: Curve, shifts: list[Array]) -> Array:
 
 def _current(effect: OwnEffect, draws: Draws) -> Array:
     """The draws of the effects, on the scale of the shift."""
-    is_free = effect.is_discrete or effect.state is not effect.parameter.symbol
-    free = effect.state if is_free else effect.parameter.support.unconstrain(effect.state)
+    free = effect.parameter.support.unconstrain(effect.state) if effect.is_transformed else effect.state
     return ir.evaluate_draws([free.reshape(-1)[effect.elements]], draws.values, draws.count)[0]
 
 

@@ -44,7 +44,7 @@ def loo_pit(posterior: Posterior, term: Observation) -> Array:
         waiting = positions[~(logs[0].var(0) < _INFLUENTIAL)]
         for whole in own_effects(used.model, term, parts[0]) if len(waiting) else ():
             if len((effect := whole.within(waiting)).positions):
-                draws = Draws.of(used, effect.variables(parts[0])).at_most(count)
+                draws = effect.draws(used, count)
                 found = np.stack([integrated(effect, part, draws) for part in parts])
                 rows, known = positions.searchsorted(effect.positions), np.isfinite(found[0]).all(0)
                 logs[:, :, rows] = np.where(known & ~np.isnan(found), found, logs[:, :, rows])
