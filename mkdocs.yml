@@ -13,6 +13,7 @@ nav:
       - ab-tests.md
       - rates.md
       - multilevel.md
+      - checking-models.md
       - comparing-models.md
       - mixtures.md
       - time-series.md

@@ -14,8 +14,8 @@ from conjugo.plots.densities import densities
 from conjugo.plots.effects import effect
 from conjugo.plots.forest import forest
 from conjugo.plots.layout import Plot, lay_out
-from conjugo.plots.predictive import calibration, checks, predictive
-from conjugo.plots.residuals import autocorrelation_plot, pit_plot, residual_plot
+from conjugo.plots.predictive import checks, predictive
+from conjugo.plots.residuals import autocorrelation_plot, calibration, pit_plot, residual_plot
 from conjugo.plots.selection import locate
 from conjugo.plots.shrinkage import group_effects, shrinkage
 from conjugo.plots.survival import survival_curves

@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from conjugo.errors import ConjugoError
 from conjugo.inference.checks.replicates import Replicates, Statistic, replicate, statistics
 from conjugo.ir import Array
 from conjugo.model.encoding import Encoder
@@ -158,15 +157,6 @@ def predictive(posterior: Posterior, encoder: Encoder, names: Sequence[str], *, 
     observed = [term for term in model.observations if term.counts.any()][:_MOST_RESPONSES]
     terms = [response(model, name) for name in names] or observed or [response(model, None)]
     return overlays([replicate(posterior, term, encoder) for term in terms], p)
-
-
-def calibration(posterior: Posterior, encoder: Encoder, names: Sequence[str], *, p: float = 0.95) -> Plot:
-    """The observed share against the predicted chance, for binary responses."""
-    names = names or [response(posterior.model, None).name]
-    for name in names:
-        if response(posterior.model, name).distribution.support.bounds() != (0, 1, True):
-            raise ConjugoError(f'{name} is not binary. Its calibration is shown by fit.plot("pit").')
-    return predictive(posterior, encoder, names, p=p)
 
 
 def checks(posterior: Posterior, encoder: Encoder, names: Sequence[str]) -> Plot:

@@ -19,7 +19,7 @@ from conjugo.ir import Array
 from conjugo.model.encoding import Encoder
 from conjugo.plots import selection
 from conjugo.plots.layout import BLUE, GREY, INK, ORANGE, WIDE, Panel, Plot, drawable, name_ticks
-from conjugo.plots.predictive import overlays
+from conjugo.plots.predictive import overlays, predictive
 from conjugo.results import Posterior
 
 PANEL = (4.0, 2.8)  # inches
@@ -53,7 +53,8 @@ def _by_group(scores: Array, column: Column, axes: Axes) -> None:
     means, named = np.bincount(codes, scores) / sizes, len(used) <= _MOST_NAMED
     order = np.arange(len(used)) if named else np.argsort(sizes, kind="stable")
     places, reach = np.arange(len(used)), 1.96 / np.sqrt(sizes[order])
-    edges = np.arange(len(used) + 1) - 0.5
+    starts = np.flatnonzero(np.diff(reach, prepend=0))
+    edges, reach = np.append(starts, len(used)) - 0.5, reach[starts]
     axes.stairs(reach, edges, baseline=-reach, fill=True, color=BLUE, alpha=0.25, label=_EXPECTED)
     axes.plot(places, means[order], "o", color=INK, markersize=4 if named else 2, rasterized=not named)
     axes.set(xlabel=drawable(column.name), ylabel="mean quantile residual")
@@ -168,6 +169,14 @@ def autocorrelation_plot(
     assert found is not None
     orders = examination.orders or {ROW_ORDER: np.arange(len(found.rows))}
     return Plot([partial(_autocorrelation, found, *pair) for pair in orders.items()], WIDE, 2)
+
+
+def calibration(posterior: Posterior, encoder: Encoder, names: Sequence[str]) -> Plot:
+    """For binary responses, the observed share against the predicted chance. For others, the PIT."""
+    names = names or [selection.response(posterior.model, None).name]
+    supports = [selection.response(posterior.model, name).distribution.support for name in names]
+    is_binary = all(support.bounds() == (0, 1, True) for support in supports)
+    return predictive(posterior, encoder, names) if is_binary else pit_plot(posterior, names)
 
 
 def pit_plot(posterior: Posterior, names: Sequence[str]) -> Plot:
