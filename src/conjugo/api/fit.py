@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from conjugo.api.scores import KFold, Loo
     from conjugo.inference.evidence import Evidence
     from conjugo.results.answers import Answer
-    from conjugo.inference.loo import Loo
     from conjugo.results.prediction import Prediction
 
 

@@ -22,8 +22,7 @@ from conjugo.cli.rates import rates
 from conjugo.cli.show import show
 from conjugo.errors import ConjugoError
 
-COMMANDS = (fit, show, predict, effect, means, compare, rates, ab, network)
-COMMANDS = (fit, show, predict, check, loo, compare, rates, ab, network)
+COMMANDS = (fit, show, predict, effect, means, check, loo, compare, rates, ab, network)
 
 
 class _Command(TyperCommand):

@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 
 def _groups(fits: "Mapping[str, Fit]", name: str | None) -> Any:
     """A column from whichever fit has it, since a simpler model may leave it out."""
-    from conjugo.inference.columns import fitted_columns
+    from conjugo.inference.columns import held_columns
 
     for fit in fits.values():
         for term in fit.posterior.model.observations:
-            if column := fitted_columns(fit.posterior.model, fit.encoder, term).get(str(name)):
+            if column := held_columns(fit.posterior.model, fit.encoder, term).get(str(name)):
                 return {name: column.as_groups().values}
     return name
 

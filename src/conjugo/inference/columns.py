@@ -8,13 +8,12 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.errors import ConjugoError
+from conjugo.inference.questions.predictors import input_of
+from conjugo.inference.questions.rows import fitted_columns
 from conjugo.model import Observation, Structure
 from conjugo.model.encoding import Encoder
 from conjugo.results.categories import categories_of
 from conjugo.tables import Label, Table, factorize, read_table
-from conjugo.tables.coded import CodedRows
-
-_WIDEST_MATRIX = 20  # columns that are taken from one input
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,30 +40,24 @@ class Column:
         return Column(self.name, codes[self.values], labels)
 
 
-def _of_inputs(model: Structure, term: Observation) -> list[Column]:
-    """Groups, and the numbers that the response's distribution reads. Others may be derived from it."""
-    used, found = ir.leaves(term.distribution.inputs), []
-    for name, expr in model.inputs.items():
-        if expr.shape[:1] != term.counts.shape or expr is term.value or name.startswith("_"):
-            continue
-        if expr.attr.dimension is not None and expr.ndim == 1:
-            found.append(Column(name, expr.value.astype(np.intp), model.dimensions[expr.attr.dimension]))
-        elif name in used and expr.ndim == 1:
-            found.append(Column(name, expr.value))
-        elif name in used and expr.ndim == 2:
-            found += [Column(f"{name}[:,{at}]", one) for at, one in enumerate(expr.value.T[:_WIDEST_MATRIX])]
-    return found
-
-
-def fitted_columns(model: Structure, encoder: Encoder, term: Observation) -> dict[str, Column]:
-    """A formula's source columns, or else the model's named inputs."""
+def held_columns(model: Structure, encoder: Encoder, term: Observation) -> dict[str, Column]:
+    """Groups, and the numbers that the model's distributions read. Others may be made from the response."""
     if term.counts.ndim != 1:
         return {}
-    rows = CodedRows.joined(encoder.sources) if encoder.sources else None
-    if rows is None or rows.count != len(term.counts):
-        return {column.name: column for column in _of_inputs(model, term)}
-    labels = {name: tuple("NA" if one is None else one for one in own) for name, own in rows.labels.items()}
-    return {name: Column(name, values, labels.get(name)) for name, values in rows.columns.items()}
+    try:
+        rows = fitted_columns(model, encoder, term)
+    except ConjugoError:  # an older file has a formula's inputs, but not its columns
+        rows = fitted_columns(model, Encoder(), term)
+    parts = [term, *model.parameters.values()]
+    used = ir.leaves([expr for part in parts for expr in part.distribution.inputs])
+    found = {}
+    for name, values in rows.columns.items():
+        source = model.inputs.get(input_of(model, name))
+        is_read = source is not term.value and (name in rows.labels or input_of(model, name) in used)
+        if name in encoder.predictors or (is_read and not name.startswith("_")):
+            labels = tuple("NA" if one is None else one for one in rows.labels.get(name, ()))
+            found[name] = Column(name, values, labels or None)
+    return found
 
 
 def _fitted_rows(table: Table, model: Structure, encoder: Encoder, term: Observation) -> Table:
@@ -118,7 +111,7 @@ def chosen_columns(
     wanted = dict.fromkeys(chosen) if are_names else _as_mapping(chosen, option)
     if wanted and term.counts.ndim != 1:
         raise ConjugoError(f"{term.name} is not one column of rows, so {option}= cannot apply to it.")
-    own, found = fitted_columns(model, encoder, term) if wanted else {}, []
+    own, found = held_columns(model, encoder, term) if wanted else {}, []
     for name, values in wanted.items():
         if values is None and name in own:
             found.append(own[name])

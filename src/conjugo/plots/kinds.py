@@ -100,7 +100,6 @@ def compose(
 def plot(
     posterior: Posterior, encoder: Encoder, kind: str | Marginal | None, *names: Any, **options: Any
 ) -> Figure:
-def plot(posterior: Posterior, encoder: Encoder, kind: str | None, *names: str, **options: Any) -> Figure:
     return figure_of(compose(posterior, encoder, kind, *names, **options))
 
 

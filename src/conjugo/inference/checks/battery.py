@@ -11,7 +11,7 @@ from conjugo.inference.checks import patterns
 from conjugo.inference.checks.patterns import ROW_ORDER, Pattern
 from conjugo.inference.checks.replicates import Replicates, Statistic, replicate, statistics
 from conjugo.inference.checks.residuals import Residuals, residuals
-from conjugo.inference.columns import Column, chosen_columns, fitted_columns
+from conjugo.inference.columns import Column, chosen_columns, held_columns
 from conjugo.model import Observation
 from conjugo.model.encoding import Encoder
 from conjugo.results import Posterior
@@ -142,7 +142,7 @@ def with_residuals(
         found = residuals(posterior, term)
     except ConjugoError as error:
         return Examination(term, skipped=[f"No checks of residuals. {error}"])
-    own = list(fitted_columns(posterior.model, encoder, term).values())
+    own = list(held_columns(posterior.model, encoder, term).values())
     distinct = {(one.name, one.is_number): one for one in [*named, *times, *own[:_MOST_COLUMNS]]}
     columns = [column[found.rows] for column in distinct.values()]
     columns = [column for column in columns if np.isfinite(column.values).all()]
