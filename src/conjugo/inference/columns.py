@@ -48,8 +48,8 @@ def held_columns(model: Structure, encoder: Encoder, term: Observation) -> dict[
         rows = fitted_columns(model, encoder, term)
     except ConjugoError:  # an older file has a formula's inputs, but not its columns
         rows = fitted_columns(model, Encoder(), term)
-    parts = [term, *model.parameters.values()]
-    used = ir.leaves([expr for part in parts for expr in part.distribution.inputs])
+    priors = (expr for parameter in model.parameters.values() for expr in parameter.inputs)
+    used = ir.leaves([*term.distribution.inputs, *priors])
     found = {}
     for name, values in rows.columns.items():
         source = model.inputs.get(input_of(model, name))

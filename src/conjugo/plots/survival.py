@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from conjugo.errors import ConjugoError
+from conjugo.inference.draws import generator
 from conjugo.inference.questions.asking import Request, means
 from conjugo.inference.questions.predictors import Facts, chosen_response, require_facts
 from conjugo.inference.questions.rows import fitted_columns
@@ -18,7 +19,6 @@ from conjugo.model.partitioned import require_rows
 from conjugo.plots.answers import curves_panel
 from conjugo.plots.layout import COLOURS, WIDE, Panel, Plot, drawable, percent
 from conjugo.plots.predictive import kaplan_meier
-from conjugo.plots.selection import generator
 from conjugo.results import Posterior
 from conjugo.tables.coded import CodedRows
 
