@@ -141,8 +141,7 @@ def test_pictures():
     assert len(fit.plot("residuals").axes[0].lines[0].get_xdata()) == 180
     assert fit.plot("autocorrelation").axes[0].lines[0].get_ydata()[0] > 0.5
     assert fit.plot("pit").axes[0].patches[1].get_data().values.sum() == 180
-    with pytest.raises(cj.ConjugoError, match="not binary"):
-        fit.plot("calibration")
+    assert line(1 * (NOISE > X), "bernoulli").plot("calibration").axes[0].get_ylabel() == "share of ones"
     pyplot.close("all")
 
 
