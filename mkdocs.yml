@@ -17,6 +17,7 @@ nav:
       - comparing-models.md
       - mixtures.md
       - time-series.md
+      - maps-and-processes.md
       - networks.md
   - Models:
       - models.md

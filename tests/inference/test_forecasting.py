@@ -350,3 +350,13 @@ def test_effects_that_sum_to_zero_take_in_a_new_group():
     fit = effects(cj.SumToZeroNormal(1), list("acd"), Y[:3]).fit(seed=1).update({"area": ["b"], "y": Y[3:4]})
     covariance = np.eye(4) - 1 / 4
     assert_moments(fit["u"], *conditional(covariance, [0, 2, 3, 1], [0, 1, 2, 3], Y[:4], new_noise=0))
+
+
+def test_a_series_with_gaps_and_a_flat_start_is_calibrated():
+    """The check raises a false alarm once in a hundred."""
+    m = cj.Model()
+    t = m.group("t", SOME)
+    level = m.param("level", cj.RandomWalk(m.param("sd", cj.Gamma(8, rate=8))), dims="t")
+    m.observe("y", cj.Normal(level[t], NOISE), Y)
+    assert "flat start" in m.prior_predictive(10, seed=1).notes[0]
+    assert m.calibrate(30, seed=1, draws=200, chains=2).ok

@@ -181,16 +181,13 @@ class GaussianProcess(Structured, MultivariateNormal, stored_as="GaussianProcess
 
     def complete(self, values: Array, generator: Generator | None) -> Array:
         missing, mean = np.isnan(values), self._mean()
-        mixed, completed = np.where(missing, noise(generator, values.shape), values - mean), values.copy()
+        mixed = np.where(missing, noise(generator, values.shape), values - mean)
         rows = missing.reshape(-1, missing.shape[-1])
         for pattern in {row.tobytes(): row for row in rows if row.any()}.values():
-            alike = (missing == pattern).all(-1)
-            process, own = (self, mixed) if alike.all() else (self._where(alike), mixed[alike])
-            drawn = process._each(functools.partial(self._given_the_rest, pattern), own)
-            completed[alike] = (drawn if own is not mixed else drawn[alike]) + np.broadcast_to(
-                mean, values.shape
-            )[alike]
-        return np.where(missing, completed, values)
+            alike = np.asarray((missing == pattern).all(-1))
+            given_the_rest = functools.partial(self._given_the_rest, pattern)
+            mixed[alike] = self._where(alike)._each(given_the_rest, mixed[alike])
+        return np.where(missing, mean + mixed, values)
 
     def _given_the_rest(self, missing: np.ndarray, x: Expr, settings: Expr, mixed: Expr) -> Expr:
         """With the seen points first, the factor whitens them and then colours them along with the noise."""

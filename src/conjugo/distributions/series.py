@@ -22,6 +22,7 @@ from conjugo.errors import ConjugoError, check_count
 from conjugo.ir import Array, Expr, Shape
 
 MOST_STEPS = 10_000_000
+_MOST_TERMS = 50_000_000  # in all the sums of a season
 _HIGHEST_ORDER = 4  # of a walk: higher differences lose their digits
 
 
@@ -337,6 +338,14 @@ class Seasonal(Started, stored_as="Seasonal"):
 
     def _recurrence(self) -> Array:
         return np.full(self.memory, -1.0)
+
+    def _check_structure(self) -> None:
+        super()._check_structure()
+        if self.is_sized and self.event_shape[0] * (self.memory + 1) > _MOST_TERMS:
+            raise ConjugoError(
+                f"The length of {self!r} times its period may be at most {_MOST_TERMS:,}. For a long period, "
+                "use a GaussianProcess with a Periodic kernel."
+            )
 
     def _sums(self, x: Expr) -> Expr:
         windows = np.arange(x.shape[-1] - self.memory)[:, None] + np.arange(self.memory + 1)

@@ -10,7 +10,7 @@ from conjugo.errors import ConjugoError, listed
 from conjugo.ir import Array, Expr
 from conjugo.model.alignment import AxisUse, expressions
 from conjugo.model.checks import first_place
-from conjugo.model.continuing import check_consecutive, next_labels, series_axes, series_lengths, steps_of
+from conjugo.model.continuing import check_consecutive, check_horizon, next_labels, series_axes, series_lengths, steps_of
 from conjugo.model.demands import Demands, Extension
 from conjugo.model.series import is_steps, with_steps
 from conjugo.model.single_values import is_series, with_rows, with_value_per_row
@@ -212,6 +212,8 @@ class NewRows(Demands):
         count = self._row_count(columns)
         if not count and not self.updating:
             raise ConjugoError("The new data have no rows. Give at least one, or call predict() with none.")
+        if axis in self.continued:
+            check_horizon(count, "The last new row")
         rows = {name: np.broadcast_to(v, (count, *v.shape[1:])) for name, (v, _) in columns.items()}
         codes = None if dimension is None else self._row_labels(dimension, rows.pop(dimension, None), count)
         if dimension is not None and codes is not None and AxisUse.SEQUENCE in self.continued.get(axis, ()):

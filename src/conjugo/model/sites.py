@@ -69,7 +69,8 @@ class Declaration:
         if not clock.is_readable:
             raise ConjugoError(
                 f"{self.name} runs along {self.dimension}, whose labels, such as {self.labels[0]!r}, do not "
-                "say which comes first. Use numbers or ISO dates, or list them in order with m.dimension."
+                "say which comes first. Use numbers or ISO dates, or list them in order with m.dimension. "
+                "Time is the last of the dims."
             )
         steps = clock.steps
         if steps is None or steps.max() > max(_MOST_STEPS_A_LABEL * len(steps), _FEW_STEPS):

@@ -4,6 +4,7 @@ import calendar
 import datetime
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -38,14 +39,15 @@ def _date(label: Label) -> datetime.datetime | None:
     return value if isinstance(value, datetime.datetime) else None
 
 
-def _dates(labels: Sequence[Label]) -> list[datetime.datetime]:
+@lru_cache(2)  # each reader asks for them
+def _dates(labels: tuple[Label, ...]) -> list[datetime.datetime]:
     """Empty unless they all are."""
     dates = [_date(label) for label in labels] if _date(labels[0]) else [None]
     return [date for date in dates if date] if all(dates) else []
 
 
 def _months(labels: Sequence[Label]) -> list[float] | None:
-    dates = _dates(labels)
+    dates = _dates(tuple(labels))
     at_ends = all(date.day == calendar.monthrange(date.year, date.month)[1] for date in dates)
     is_monthly = len({(at_ends or date.day, date.time()) for date in dates}) == 1
     return [12 * date.year + date.month for date in dates] if is_monthly else None
@@ -53,12 +55,12 @@ def _months(labels: Sequence[Label]) -> list[float] | None:
 
 def _days(labels: Sequence[Label]) -> list[float] | None:
     """By the calendar, so that a change to summer time does not shorten a day."""
-    dates = _dates(labels)
+    dates = _dates(tuple(labels))
     return [date.toordinal() for date in dates] if len({date.time() for date in dates}) == 1 else None
 
 
 def _microseconds(labels: Sequence[Label]) -> list[float] | None:
-    dates = [date if date.tzinfo else date.replace(tzinfo=datetime.UTC) for date in _dates(labels)]
+    dates = [date if date.tzinfo else date.replace(tzinfo=datetime.UTC) for date in _dates(tuple(labels))]
     return [(date - dates[0]) // datetime.timedelta(microseconds=1) for date in dates] or None
 
 
