@@ -10,7 +10,14 @@ from conjugo.errors import ConjugoError, listed
 from conjugo.ir import Array, Expr
 from conjugo.model.alignment import AxisUse, expressions
 from conjugo.model.checks import first_place
-from conjugo.model.continuing import check_consecutive, check_horizon, next_labels, series_axes, series_lengths, steps_of
+from conjugo.model.continuing import (
+    check_consecutive,
+    check_horizon,
+    next_labels,
+    series_axes,
+    series_lengths,
+    steps_of,
+)
 from conjugo.model.demands import Demands, Extension
 from conjugo.model.series import is_steps, with_steps
 from conjugo.model.single_values import is_series, with_rows, with_value_per_row
