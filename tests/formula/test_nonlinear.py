@@ -65,7 +65,20 @@ def test_default_priors_are_wide_about_least_squares_in_any_units(right, height,
     parameters = cj.regress(f"y ~ {right}; a + b + c ~ 1", data, nonlinear=True).structure.parameters
     for name, best, error in zip("abc", shares * truth, np.diag(covariance) ** 0.5 * abs(truth), strict=True):
         prior = parameters[f"{name}_Intercept"].distribution
-        assert abs(prior.mean() - best) < 0.1 * error and 20 * error < prior.sd() < 2000 * error, name
+        assert abs(prior.mean() - best) < (0.1 * error if prior.mean() else 0.4 * prior.sd()), name
+        assert 20 * error < prior.sd() < 2000 * error, name
+
+
+def test_a_decay_with_few_rows_agrees_with_quadrature():
+    data = DATA[::5].assign(y=lambda rows: 8 * np.exp(-0.7 * rows.x) + noise[:12])
+    model = cj.regress("y ~ a * exp(-b * x); a + b ~ 1", data, nonlinear=True)
+    fit, axes = model.fit(seed=1), [np.linspace(2, 14, 50), np.linspace(0.1, 3, 80), np.linspace(0.3, 4, 50)]
+    grid = dict(zip(fit, (axis.ravel() for axis in np.meshgrid(*axes)), strict=True))
+    weights = np.exp(ir.evaluate_draws([model.structure.log_joint], grid, 200_000)[0])
+    assert fit.diagnostics.ok
+    for name, values in grid.items():
+        # With over 400 effective draws, this is four standard errors.
+        assert abs(fit[name].mean() - np.average(values, weights=weights)) < 0.2 * fit[name].sd(), name
 
 
 def test_a_binary_response_has_its_curve_on_the_links_scale():

@@ -200,6 +200,11 @@ def test_scrambled_formulas_build_or_are_refused():
     forms += [f"{name}({inside})" for name in calls for inside in ("{}", "{},{}")] + [
         "factor()",
         "{}|event({})",
+        "(1|mm({},{}))",
+        "(1|gr({},cov={}))",
+        "(1|mm(a,k,weights=cbind({},{})))",
+        "({}|p|{})",
+        "mvbind({},{})",
     ]
 
     def grown(depth):
@@ -212,6 +217,8 @@ def test_scrambled_formulas_build_or_are_refused():
     built = 0
     for _ in range(3000):
         formula = f"{'k' if random.random() < 0.7 else grown(2)} ~ {grown(2)}"
+        if random.random() < 0.3:
+            formula += f"; {random.choice(['sigma', 'shape', 'y', grown(1)])} ~ {grown(2)}"
         try:
             cj.regress(formula, DATA, random.choice(["normal", "poisson", "binomial", "ordinal", "weibull"]))
             built += 1

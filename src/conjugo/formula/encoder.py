@@ -59,6 +59,7 @@ class FormulaEncoder(Encoder):
             "family": "; ".join(response.family.name for response in parsed.responses),
             "link": "; ".join(response.family.link for response in parsed.responses),
             "nonlinear": parsed.nonlinear,
+            "objects": [name for term in parsed.terms for name in term.objects],
             "columns": parsed.columns,
             "most_dense": parsed.most_dense,
             "terms": [term.state for term in parsed.terms],

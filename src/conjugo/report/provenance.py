@@ -108,6 +108,8 @@ def reproduction(posterior: Posterior, options: Options, encoder: Encoder) -> Se
     section.blocks.append(Table([["item", "value"], *facts]))
     if state := encoder.to_state():
         call = f"{encoder.formula!r}, data, family={state['family']!r}, link={state['link']!r}, priors=priors"
+        call += ", nonlinear=True" if state["nonlinear"] else ""
+        call += ", objects=objects" if state["objects"] else ""
         section.blocks.append(Text(f"model = cj.regress({call})", "code"))
     if has_model(model) and not posterior.sample.from_point_estimate:
         section.blocks.append(Text(f"fit = model.fit({_settings(options)})", "code"))

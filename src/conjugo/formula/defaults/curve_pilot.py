@@ -87,6 +87,15 @@ class _Problem:
         self._names = list(symbols)
         self._outputs = [values, *ir.gradient(values.sum(), list(symbols.values()))]
 
+    @property
+    def amplitudes(self) -> list[bool]:
+        """For each parameter, whether it only multiplies an exponential or a power of the others."""
+        return [
+            name not in slope.variables
+            and any(node.variables and node.op in ("exp", "expm1", "power") for node in ir.walk([slope]))
+            for name, slope in zip(self._names, self._outputs[1:], strict=True)
+        ]
+
     def _evaluate(self, outputs: list[ir.Expr], points: Array) -> list[Array]:
         by_row = {name: points[:, at, None] * self.carriers[:, at] for at, name in enumerate(self._names)}
         found = ir.evaluate_draws(outputs, by_row, len(points))
@@ -251,9 +260,12 @@ def _scales(problem: _Problem, unknowns: list[_Unknown], best: Array) -> list[Sc
     sizes = np.sqrt(np.square(problem.carriers).mean(axis=0))
     alone = np.nan_to_num(np.square(slopes).mean(axis=0) ** -0.5, posinf=0)
     spreads = np.maximum(units * inflations * sizes, alone)
+    centres = best * sizes
+    # An amplitude is centred at 0, since any other mean times a huge exponential would swamp the rows.
+    spreads = np.where(problem.amplitudes, np.hypot(centres, spreads), spreads)
+    centres = np.where(problem.amplitudes, 0.0, centres)
     return [
-        Scale(float(centre), float(spread) or 1.0)
-        for centre, spread in zip(best * sizes, spreads, strict=True)
+        Scale(float(centre), float(spread) or 1.0) for centre, spread in zip(centres, spreads, strict=True)
     ]
 
 

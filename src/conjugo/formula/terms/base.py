@@ -32,6 +32,7 @@ class Term:
     variables: Sequence[Node] = ()
     numbers: Sequence[Node] = ()
     groupings: Sequence[Node] = ()
+    objects: Sequence[str] = ()  # the names of the matrices or graphs that it needs
     may_lack: Sequence[str] = ()  # columns whose missing values it models, so that their rows are kept
     in_partitions = False  # whether it can be learnt and declared from a few rows that have every label
     varies_by_group = False  # if so, the other terms' effects are within groups, and may be larger

@@ -36,7 +36,7 @@ class Group(Term):
         self.products, self.grouping = products, grouping
         self.variables = distinct_variables(node for product in products for node in product)
         self.groupings = distinct_variables(node for member in grouping.members for node in member)
-        self.numbers = grouping.weights
+        self.numbers, self.objects = grouping.weights, [grouping.cov] if grouping.cov else []
         self.in_partitions = len(grouping.members) == 1 and grouping.cov is None
 
     @classmethod
