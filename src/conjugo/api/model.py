@@ -41,7 +41,7 @@ class Model(Estimates):
 
     def fit(
         self,
-        draws: int = 1000,
+        draws: int | None = None,
         chains: int = 4,
         seed: int | None = None,
         sampler: str = "auto",
@@ -60,6 +60,7 @@ class Model(Estimates):
     ) -> Fit:
         """The posterior, with `draws` draws in each of `chains` chains.
 
+        The default is 1,000, or fewer where over 55,000 latent numbers are sampled, to fit in a gigabyte.
         Naming a `sampler` runs it on the model as written, and `reduce=False` turns every rewrite off.
         A fit that falls short runs again with smaller steps or for longer, unless `repair` is False.
         `progress` forces the progress bar on or off. The other settings go to the sampler, which chooses its
@@ -70,7 +71,7 @@ class Model(Estimates):
         """
         options = Options(
             entropy_of(seed),
-            draws,
+            1000 if draws is None else draws,
             chains,
             sampler,
             reduce,
@@ -83,6 +84,7 @@ class Model(Estimates):
             repair=repair,
             proposal=proposal,
             mapper=mapper,
+            may_draw_fewer=draws is None,
         )
         if checkpoint is None:
             return Fit(fit(self.structure, options), options, self.encoder)

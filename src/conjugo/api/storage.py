@@ -10,7 +10,7 @@ from conjugo.inference.options import Options
 from conjugo.storage import Saved, write_fit
 
 # The other settings belong to one run on one machine, or are code.
-_NOT_KEPT = ("progress", "threads", "proposal", "mapper")
+_NOT_KEPT = ("may_draw_fewer", "progress", "threads", "proposal", "mapper")
 _KEPT = [field.name for field in fields(Options) if field.name not in _NOT_KEPT]
 
 

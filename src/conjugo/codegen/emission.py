@@ -18,8 +18,9 @@ def _emit_step(frame: Frame, step: Expr, inputs: Value) -> None:
     memory = frame.memory
     match step.op:
         case "input":
-            held, offset = step.attr
-            frame.read(step, (memory.held() if held else inputs).offset(memory.size(offset)))
+            held, offset, in_place = step.attr
+            source = (memory.held() if held else inputs).offset(memory.size(offset))
+            (frame.place if in_place else frame.read)(step, source)
         case "window":
             frame.define(step, frame.buffer(step.args[0]).offset(memory.size(step.attr)).load())
         case "take":

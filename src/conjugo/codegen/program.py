@@ -13,6 +13,7 @@ from conjugo import ir, native
 from conjugo.codegen.builder import Builder
 from conjugo.codegen.emission import emit_function
 from conjugo.codegen.lowering import Lowering
+from conjugo.codegen.memory import PADDING
 from conjugo.ir import Array, Expr, flat
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
@@ -42,9 +43,11 @@ def _row_driver() -> tuple[native.Code, Any]:
 
 
 def _placed(symbols: Sequence[Expr], held: bool) -> dict[Expr, Expr]:
-    places, offset = {}, 0
+    """A held array is read where it lies, if others follow it to serve as its padding."""
+    places, offset, total = {}, 0, sum(symbol.size for symbol in symbols)
     for symbol in symbols:
-        place = ir.node("input", [], (held, offset), flat.shape_of(symbol.size))
+        in_place = held and symbol.size > PADDING and offset + symbol.size + PADDING <= total
+        place = ir.node("input", [], (held, offset, in_place), flat.shape_of(symbol.size))
         places[symbol] = place if symbol.size else ir.constant(0)
         offset += symbol.size
     return places

@@ -5,7 +5,7 @@ It is taken between draws, when no path is under way, so a checkpoint holds no o
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import fields
 
 import numpy as np
@@ -20,7 +20,7 @@ from conjugo.engines.warmup import window_trace
 
 SECONDS_BETWEEN = 2.0
 _LARGEST_SHARE = 0.05  # of a chain's time that goes on writing
-_LARGEST_PIECE = 2**23  # numbers in one entry, which SQLite limits to 1 GB
+LARGEST_PIECE = 2**23  # numbers in one entry, which SQLite limits to 1 GB
 _COUNTS = [at.METHOD, at.STEPS, at.ADAPTING, at.EVALUATIONS]
 
 
@@ -116,12 +116,12 @@ class Keeper:
                 _check_held(chain.between, self._trace.held[:rows])
         chain.record_in(self._trace, rows)
 
-    def _write(self) -> None:
+    def write(self) -> None:
         chain = self._chain
         afresh, arrays = chain.trace is not self._trace, _arrays(chain.trace)
         if not afresh and chain.rows == self._rows:
             return
-        step = max(1, _LARGEST_PIECE // sum(array.shape[1] for array in arrays.values()))
+        step = max(1, LARGEST_PIECE // sum(array.shape[1] for array in arrays.values()))
         pieces = [
             {name: array[start : min(start + step, chain.rows)] for name, array in arrays.items()}
             for start in range(0 if afresh else self._rows, chain.rows, step)
@@ -129,17 +129,16 @@ class Keeper:
         self._checkpoint.write(self._key, _snapshot(chain), pieces, afresh=afresh)
         self._trace, self._rows = chain.trace, chain.rows
 
-    def keeping(self, job: Iterator[None]) -> Iterator[None]:
-        """The job, with the chain written down between its turns when that is due, and at its end."""
-        due = time.monotonic() + SECONDS_BETWEEN
-        for _ in job:
-            if (started := time.monotonic()) >= due:
-                self._write()
-                due = time.monotonic() + SECONDS_BETWEEN * max(
-                    1, (time.monotonic() - started) / _LARGEST_SHARE
-                )
-            yield
-        self._write()
+
+def keeping(job: Iterator[None], write: Callable[[], None]) -> Iterator[None]:
+    """The job, with its chain written down between its turns when that is due, and at its end."""
+    due = time.monotonic() + SECONDS_BETWEEN
+    for _ in job:
+        if (started := time.monotonic()) >= due:
+            write()
+            due = time.monotonic() + SECONDS_BETWEEN * max(1, (time.monotonic() - started) / _LARGEST_SHARE)
+        yield
+    write()
 
 
 def resumed(
@@ -153,4 +152,4 @@ def resumed(
     keepers = [Keeper(checkpoint, (call, index), chain) for index, chain in enumerate(chains)]
     for keeper, trace in zip(keepers, traces, strict=True):
         keeper.restore(trace)
-    return [keeper.keeping(job) for keeper, job in zip(keepers, jobs, strict=True)]
+    return [keeping(job, keeper.write) for keeper, job in zip(keepers, jobs, strict=True)]

@@ -15,7 +15,7 @@ class Run:
     positions: np.ndarray  # (chain, draw, dimension)
     stats: dict[str, np.ndarray]  # (chain, draw), under ArviZ's names
     method: str
-    gradient_evaluations: int  # or those of the density, where no gradient is used
+    gradient_evaluations: int  # or those of the density, or for the latent sampler all its operations
     resume: Callable[[int, bool], "Run"] = field(repr=False)  # `extend`, given the draws wanted in all
     held: np.ndarray | None = None  # (chain, draw, size): the state of `between`, if there was one
     complete: bool = True

@@ -10,6 +10,7 @@ from conjugo.inference.options import Options
 from conjugo.inference.start_errors import failed_start, impossible_data
 from conjugo.model import Structure
 from conjugo.model.partitioned import backend, has_absent_rows
+from conjugo.numerics import cost
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.results import Posterior, Sample
@@ -34,13 +35,21 @@ def fit_plan(plan: Plan, options: Options) -> Posterior:
 
 def _sampled(plan: Plan, options: Options) -> Posterior:
     from conjugo.inference.repair import run_and_repair
-    from conjugo.inference.strategies import choose
+    from conjugo.inference.strategies import by_latent_sampler, choose
     from conjugo.inference.survey.exploring import explore
     from conjugo.native import one_blas_thread
 
     with one_blas_thread():  # the matrices are small, and a seed's draws must not depend on the thread count
-        survey = explore(plan, options.seed, rewrites=options.rewrites, draws=options.chains * options.draws)
-        strategy = choose(survey, options)
+        if plan.latent and options.may_draw_fewer:
+            options = replace(
+                options, draws=cost.storable_draws(plan.latent.system.size, options.chains, options.draws)
+            )
+        if (strategy := by_latent_sampler(plan, options)) is None:
+            plan = make_plan(plan.model, compact=plan.compact, latent=False) if plan.latent else plan
+            survey = explore(
+                plan, options.seed, rewrites=options.rewrites, draws=options.chains * options.draws
+            )
+            strategy = choose(survey, options)
         return run_and_repair(strategy, options)
 
 

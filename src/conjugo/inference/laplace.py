@@ -1,7 +1,9 @@
 """The normal approximation at the posterior mode, in unconstrained coordinates, and a check on it."""
 
 import math
+from dataclasses import replace
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,14 +13,20 @@ from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.search import Maximum, Objective, find_maximum, joint_objective
 from conjugo.inference.options import Options
 from conjugo.ir import Array
+from conjugo.model.partitioned import has_absent_rows
 from conjugo.numerics.importance import PARETO_LIMIT, normalised, pareto_k
 from conjugo.numerics.optimiser import Optimum
 from conjugo.numerics.scans import OFFSETS
 from conjugo.reduce import Plan
 from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.reduce.discrete.positions import as_written
+from conjugo.reduce.latent.rule import latent_route
+from conjugo.reduce.plan import Reduction
 from conjugo.results import Sample
 from conjugo.results.findings import Finding, Kind
+
+if TYPE_CHECKING:
+    from conjugo.inference.latent.approximation import NestedNormal
 
 _LEAST_CHECKED = 4000  # draws
 _MOST_SCANNED = 50  # axes
@@ -46,11 +54,25 @@ def _mode(plan: Plan, seed: int) -> tuple[Objective, Maximum]:
     return objective, mode
 
 
+def _nested_normal(plan: Plan) -> "NestedNormal | None":
+    """A hierarchy has no joint mode, so its latents are approximated given its hyperparameters."""
+    from conjugo.inference.latent.approximation import NestedNormal
+    from conjugo.inference.latent.sampling import Start
+
+    route = None if has_absent_rows(plan.reduced) else plan.latent or latent_route(Reduction(plan.reduced))
+    if route is None or route.split or len(route.system.values) == len(plan.reduced.parameters):
+        return None
+    start = Start.of(replace(plan, latent=route), 0)
+    return None if start is None else NestedNormal(start)
+
+
 def laplace_log_evidence(plan: Plan) -> float:
     """The log integral of the reduced model's density, by Laplace's method at its highest mode.
 
     It is the evidence only if every term is normalised, which the caller must check.
     """
+    if nested := _nested_normal(plan):
+        return nested.log_evidence
     _, optimum = _mode(plan, seed=0)
     return optimum.value + optimum.spread.log_volume + len(optimum.position) * HALF_LOG_TWO_PI
 
@@ -87,16 +109,22 @@ def _misfits_an_axis(objective: Objective, optimum: Optimum) -> bool:
 
 def laplace_sample(plan: Plan, options: Options) -> Sample:
     """Independent draws from the approximation, which is reported as a problem if it is poor."""
-    objective, optimum = _mode(plan, 0)
-    count = options.chains * options.draws
-    steps, log_ratios = importance_draws(objective, optimum, max(count, _LEAST_CHECKED), options.seed)
+    count, nested = options.chains * options.draws, _nested_normal(plan)
+    if nested is not None:
+        positions, log_ratios = nested.draw(max(count, _LEAST_CHECKED), np.random.default_rng(options.seed))
+        values, steps = nested.start.whitened.values(positions[:count]), positions - positions.mean(0)
+        sd = steps.std(0)
+    else:
+        objective, optimum = _mode(plan, 0)
+        steps, log_ratios = importance_draws(objective, optimum, max(count, _LEAST_CHECKED), options.seed)
+        values, sd = objective.space.constrain(optimum.position + steps[:count]), optimum.spread.sd
     shape = pareto_k(log_ratios)
     problems = []
     if not shape <= PARETO_LIMIT:
         problems.append(f"its Pareto k is {shape:.2f}, above {PARETO_LIMIT}")
-    elif _is_displaced(steps, log_ratios, optimum.spread.sd):
+    elif _is_displaced(steps, log_ratios, sd):
         problems.append("reweighting its draws by the true density moves them a long way")
-    elif _misfits_an_axis(objective, optimum):
+    elif nested is None and _misfits_an_axis(objective, optimum):
         problems.append("along one of its axes the true density has a very different mean or sd")
     size = f"Pareto k is {shape:.2f}" if shape > -math.inf else "it is exact, so Pareto k is not needed"
     return Sample(
@@ -104,7 +132,7 @@ def laplace_sample(plan: Plan, options: Options) -> Sample:
         options.draws,
         options.seed,
         "laplace",
-        objective.space.constrain(optimum.position + steps[:count]),
+        values,
         notes=(f"The draws come from a normal approximation at the mode; {size}.",),
         findings=tuple(
             Finding(Kind.APPROXIMATION, f'The normal approximation is poor: {why}. Use sampler="auto".')

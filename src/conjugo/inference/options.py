@@ -37,6 +37,7 @@ class Options:
     repair: bool = True
     proposal: Any = None
     mapper: Any = None
+    may_draw_fewer: bool = False  # than `draws`, if so many would not fit in a gigabyte
 
     def __post_init__(self) -> None:
         if self.sampler not in SAMPLERS:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,14 +21,19 @@ from conjugo.inference.survey.exploring import FEW_MODES, Survey, explore
 from conjugo.inference.survey.impropriety import improper_ray
 from conjugo.inference.survey.reflections import reflection_jumps
 from conjugo.inference.survey.rivals import rival_jumps, unreached, unvisited_mode
+from conjugo.inference.survey.rounding import lost_digits
 from conjugo.inference.survey.search import unfinished_search
 from conjugo.inference.survey.tied_counts import tied_counts
 from conjugo.ir import Array
 from conjugo.numerics import cost
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.steps import SummedOut, check_room
+from conjugo.reduce.latent.rule import LatentStep
 from conjugo.results import Sample
 from conjugo.results.findings import Finding, Remedy
+
+if TYPE_CHECKING:
+    from conjugo.engines.latent.sampling import LatentSampler
 
 Jumps = Mapping[int, Array]  # displacements between modes, by the line that they lie on
 Alternatives = dict[Remedy, Callable[[], Iterable["Strategy"]]]
@@ -68,6 +73,7 @@ def _sample(survey: Survey, options: Options, run: Run, known: Jumps | None = No
             )
     heights = target.values if known is None else target.density.values
     findings = improper_ray(model, target.space, heights, positions)
+    findings += lost_digits(target.values, positions) if target.factorises else ()
     if known is not None and not findings:
         findings = _unvisited(survey, run.positions, known)
     if survey.search.unfinished:
@@ -157,15 +163,72 @@ def _other_coordinates(plan: Plan, options: Options) -> Iterator[Strategy]:
     """Other plans for the same model, made only when a repair asks for them."""
     thorough = make_plan(plan.model, thorough=True, compact=plan.compact)
     plans = {"more is integrated out": thorough} if 0 < len(thorough.sampled) < len(plan.sampled) else {}
+    if any(isinstance(step, LatentStep) for step in plan.steps):
+        plans["a sparse factor is not used"] = make_plan(plan.model, compact=plan.compact, latent=False)
     if moved := [name for step in plan.steps if not step.removes for name in step.names]:
-        plans["the group effects are as written"] = make_plan(plan.model, keep=moved, compact=plan.compact)
+        plans["the group effects are as written"] = make_plan(
+            plan.model, keep=moved, compact=plan.compact, latent=False
+        )
     for words, other in plans.items():
-        if other.reduced.parameters:
+        if other.reduced.parameters and other.latent is None:
             survey = explore(other, options.seed)
             strategy = (_by_sweeps if survey.target.unknowns.discrete else _by_chains)(survey, options)
             yield replace(
                 strategy, reason=f"{words}, as the first coordinates sampled poorly", alternatives={}
             )
+
+
+def _without_sparse_factor(plan: Plan, options: Options) -> Iterator[Strategy]:
+    other = make_plan(plan.model, compact=plan.compact, latent=False)
+    if other.reduced.parameters:
+        strategy = choose(explore(other, options.seed), options)
+        yield replace(strategy, reason="a sparse factor did not serve", alternatives={})
+
+
+def _from_sampler(
+    plan: Plan, options: Options, reason: str, sampler: "LatentSampler", sample: Callable[[Run], Sample]
+) -> Strategy:
+    return Strategy(
+        plan,
+        reason,
+        lambda draws, seed: sampler.sample(draws),
+        lambda run, _: sample(run),
+        lambda run: run.gradient_evaluations,
+        alternatives={Remedy.OTHER_COORDINATES: partial(_without_sparse_factor, plan, options)},
+    )
+
+
+def by_latent_sampler(plan: Plan, options: Options) -> Strategy | None:
+    """None unless the plan leaves a latent Gaussian model, and warm-up shows that the sampler suits it."""
+    if plan.latent is None:
+        return None
+    from conjugo.inference.latent.sampling import LatentFit
+
+    if (fit := LatentFit.warmed_up(plan, options)) is None:
+        return None
+    size = fit.whitened.space.dimension
+    reason = f"{plan.latent.system.size:,} numbers are nearly normal" + (
+        f" given {size} more" if size else ""
+    )
+    return _from_sampler(plan, options, reason, fit.sampler, fit.sample)
+
+
+def _by_fitted_proposal(survey: Survey, options: Options) -> Strategy | None:
+    """For a few unknowns whose density holds a large factorisation, and so has a costly gradient."""
+    target = survey.target
+    searched = len(survey.modes) == 1 and not (survey.search.ridges or survey.geometry.narrow_parameters)
+    if (survey.geometry.curves and not searched) or target.symmetry or not target.is_costly_marginal:
+        return None
+    from conjugo.inference.latent.sampling import sampler_of_marginal
+
+    if (sampler := sampler_of_marginal(survey, options)) is None:
+        return None
+    reason = (
+        "only one number is left"
+        if target.space.dimension == 1
+        else f"{target.space.dimension} numbers are left"
+    )
+    return _from_sampler(target.plan, options, reason, sampler, partial(_sample, survey, options))
 
 
 def _jumps(survey: Survey, options: Options) -> Jumps:
@@ -290,6 +353,8 @@ def choose(survey: Survey, options: Options) -> Strategy:
         )
     if survey.search.ridges and not several:
         return _by_population(survey, options, "there is mass on a ridge, far from the one mode")
+    if strategy := _by_fitted_proposal(survey, options):
+        return strategy
     if not (several and geometry.curves) and (strategy := _by_grid(survey, options)):
         return strategy
     few = survey.target.space.dimension <= _FEW_DIMENSIONS

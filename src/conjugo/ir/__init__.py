@@ -14,7 +14,7 @@ from conjugo.ir.arrays import (
     zeros,
 )
 from conjugo.ir.bounds import Bounds, bounds
-from conjugo.ir.derivatives import gradient, pull_back, summed_to
+from conjugo.ir.derivatives import gradient, is_twice_differentiable, pull_back, summed_to
 from conjugo.ir.elementwise import (
     Elementwise,
     absolute,
@@ -109,10 +109,10 @@ from conjugo.ir.numpy_protocol import call_for_numpy
 from conjugo.ir.operation import Linear, Operation
 from conjugo.ir.recurrence import Recurrence, check_not_leaked
 from conjugo.ir.reductions import add_all, cumsum, logsumexp, max, mean, min, softmax, sum
-from conjugo.ir.rewriting import leaves, rebuild, replace, substitute, variables_in
-from conjugo.ir.sparse_cholesky import SparseCholesky
+from conjugo.ir.rewriting import hoisted, leaves, rebuild, replace, substitute, variables_in
+from conjugo.ir.sparse_cholesky import SparseCholesky, holds_sparse_factor
 from conjugo.ir.sparse_matrix import SparseMatrix, is_sparse
-from conjugo.ir.sparse_products import RowProducts
+from conjugo.ir.sparse_products import RowProducts, symmetric_product
 from conjugo.ir.sparsity import Sparsity, TooMuchFill
 from conjugo.ir.text import describe, describe_numbers
 

@@ -110,3 +110,7 @@ def pull_back(
 def gradient(output: Expr, inputs: Sequence[Expr]) -> list[Expr]:
     """The gradient of the sum of `output` in each variable of `inputs`."""
     return pull_back([(output.sum(), constant(1))], inputs)
+
+
+def is_twice_differentiable(output: Expr) -> bool:
+    return all(expr.operation.twice_differentiable for expr in walk([output]) if expr.variables)

@@ -272,6 +272,7 @@ masked_multiply = Elementwise(
     doc="a * b, but 0 wherever a is 0, even if b is not finite.",
     bounds=multiply.bounds,
     expansion=_flat_masked_multiply,
+    linear=Linear.AFTER_FIRST,
     masks=True,
 )
 divide = Elementwise(

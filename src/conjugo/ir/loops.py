@@ -61,6 +61,22 @@ def _for_all_steps(expr: Expr, lifted: Mapping[Expr, Expr], length: int) -> Expr
     return None
 
 
+def at_every_step(expr: Expr, sequences: Mapping[Expr, Expr], length: int) -> Expr | None:
+    """An expression of one step as a sequence, given those of its variables, if its operations allow."""
+    lifted = dict(sequences)
+    for part in walk([expr], stop=sequences.__contains__):
+        if part in lifted or not any(arg in lifted for arg in part.args):
+            continue
+        if part.op == "matmul" and sorted(arg.ndim + 2 * (arg in lifted) for arg in part.args) == [2, 3]:
+            left, right = part.args
+            lifted[part] = lifted[left] @ right if left in lifted else lifted[right] @ left.T
+        elif (sequence := _for_all_steps(part, lifted, length)) is not None:
+            lifted[part] = sequence
+        else:
+            return None
+    return arrays.broadcast_to(lifted.get(expr, expr), (length, *expr.shape))
+
+
 def _widened(old: Bounds, new: Bounds) -> Bounds:
     low = old.low if new.low == old.low else 0.0 if new.low >= 0 else -math.inf
     high = old.high if new.high == old.high else 0.0 if new.high <= 0 else math.inf

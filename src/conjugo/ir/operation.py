@@ -81,7 +81,7 @@ class Operation:
     broadcasts: bool = False  # it does so by stretching alone
     reduces: bool = False  # it removes the axes that the attribute lists
     storable: bool = True  # False if its attribute is derived from the data, and has no form in a file
-    differentiable: bool = True  # False if it appears in gradients, and has no derivative of its own
+    twice_differentiable: bool = True
     masks: bool = False  # an argument's adjoint can be exactly 0 where that is not finite, and must stay 0
 
     def __post_init__(self) -> None:

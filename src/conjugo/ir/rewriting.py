@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from conjugo.ir.expr import Expr, as_expr, walk
+from conjugo.ir.bounds import bounds
+from conjugo.ir.expr import Expr, as_expr, variable, walk
 
 
 def rebuild(expr: Expr, args: Sequence[Expr]) -> Expr:
@@ -20,6 +21,25 @@ def replace(outputs: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[
         if expr not in built:
             built[expr] = rebuild(expr, [built[arg] for arg in expr.args])
     return [built[output] for output in outputs]
+
+
+def hoisted(outputs: Sequence[Expr], names: frozenset[str]) -> tuple[list[Expr], dict[Expr, Expr]]:
+    """The outputs with a new variable for each largest part that none of these enters, and those parts.
+
+    A part that only spreads a smaller one over more elements stays, as that is quicker than reading it.
+    """
+
+    def is_steady(expr: Expr) -> bool:
+        moves = expr.operation.elementwise or expr.operation.rearranges
+        spreads = moves and expr.size > max(arg.size for arg in expr.args if arg.variables)
+        return names.isdisjoint(expr.variables) and not spreads and expr.op != "scan"
+
+    nodes = walk(outputs, stop=lambda expr: not expr.variables or is_steady(expr))
+    parts = sorted(
+        (expr for expr in nodes if expr.variables and is_steady(expr)), key=lambda expr: -expr.size
+    )
+    symbols = {part: variable(None, part.shape, *bounds(part)) for part in parts}
+    return replace(outputs, symbols), {symbol: part for part, symbol in symbols.items()}
 
 
 def leaves(outputs: Sequence[Expr]) -> dict[str, Expr]:

@@ -8,11 +8,11 @@ import numpy as np
 from conjugo.ir.arrays import broadcast_to
 from conjugo.ir.derivatives import gradient
 from conjugo.ir.elementwise import log
-from conjugo.ir.expr import Expr, as_expr, constant, variable
-from conjugo.ir.indexing import scatter_add
+from conjugo.ir.expr import Expr, as_expr, constant, variable, walk
 from conjugo.ir.native_operations import native_operation
 from conjugo.ir.operation import Linear, Operation
 from conjugo.ir.rewriting import replace
+from conjugo.ir.sparse_products import symmetric_product
 from conjugo.ir.sparsity import Sparsity
 
 _operation = partial(native_operation, module="conjugo.ir.kernels.cholesky")
@@ -38,13 +38,13 @@ FACTOR = _operation(
     "sparse_cholesky",
     size=lambda sparsity: sparsity.length,
     derivative=lambda factor, _, adjoint: ADJOINT.build(factor.attr, factor, adjoint),
+    twice_differentiable=False,
     cost=lambda expr: 5 + int(expr.attr.work / expr.size),
 )
 ADJOINT: Operation = _operation(
     "sparse_cholesky_adjoint",
     size=lambda sparsity: len(sparsity.rows),
     derivative=_no_derivative,
-    differentiable=False,
     cost=lambda expr: 1 + int((10 * expr.attr.length + 2 * expr.attr.work) / expr.size),
 )
 WHITEN, COLOUR = (
@@ -92,10 +92,8 @@ class SparseCholesky:
 
     def times(self, vector: Expr) -> Expr:
         """P @ vector."""
-        rows, columns, shape = self.sparsity.rows, self.sparsity.columns, (self.sparsity.size,)
-        mirrored = self.entries * constant(rows != columns) * vector[rows]
-        return scatter_add(self.entries * vector[columns], [constant(rows)], shape) + scatter_add(
-            mirrored, [constant(columns)], shape
+        return symmetric_product(
+            (self.sparsity.rows, self.sparsity.columns), self.entries, self._vector(vector)
         )
 
     @cached_property
@@ -113,3 +111,7 @@ class SparseCholesky:
         on_diagonal = np.flatnonzero(rows == self.sparsity.columns)
         places[rows[on_diagonal]] = on_diagonal
         return self.selected_inverse[places]
+
+
+def holds_sparse_factor(output: Expr) -> bool:
+    return any(expr.operation is FACTOR and expr.variables for expr in walk([output]))

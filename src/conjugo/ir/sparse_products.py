@@ -8,7 +8,7 @@ import numpy as np
 from conjugo.ir.arrays import broadcast_to
 from conjugo.ir.expr import Expr, as_expr
 from conjugo.ir.native_operations import native_operation
-from conjugo.ir.operation import Linear
+from conjugo.ir.operation import Linear, Operation
 
 _operation = partial(native_operation, module="conjugo.ir.kernels.products", linear=Linear.FIRST)
 
@@ -74,3 +74,38 @@ FORMS = _operation(
     derivative=lambda result, _, adjoint: result.attr.entries(adjoint),
     cost=_cost,
 )
+
+
+class _Entries:
+    largest_product = room = 0
+
+    def __init__(self, rows: np.ndarray, columns: np.ndarray, size: int) -> None:
+        self.rows, self.columns = (np.ascontiguousarray(one, np.int32) for one in (rows, columns))
+        self.size = size
+        if not all(0 <= one.min(initial=0) <= one.max(initial=0) < size for one in (self.rows, self.columns)):
+            raise ValueError("the entries must lie inside the matrix")
+
+    def numbers(self) -> list[Any]:
+        return [self.rows, self.columns, len(self.rows), self.size]
+
+
+def _symmetric_derivative(result: Expr, position: int, adjoint: Expr) -> Expr:
+    (entries, vector), rows, columns = result.args, result.attr.rows, result.attr.columns
+    if position:
+        return SYMMETRIC.build(result.attr, entries, adjoint)
+    return adjoint[rows] * vector[columns] + adjoint[columns] * vector[rows] * (rows != columns)
+
+
+SYMMETRIC: Operation = native_operation(
+    "symmetric_product",
+    "conjugo.ir.kernels.products",
+    size=lambda pattern: pattern.size,
+    derivative=_symmetric_derivative,
+    linear=Linear.EACH,
+    cost=lambda expr: 1 + 4 * len(expr.attr.rows) // expr.size,
+)
+
+
+def symmetric_product(pattern: tuple[np.ndarray, np.ndarray], entries: Expr, vector: Expr) -> Expr:
+    """The product with a matrix whose entries, at these rows and columns, also stand for their mirrors."""
+    return SYMMETRIC.build(_Entries(*pattern, len(vector)), broadcast_to(entries, pattern[0].shape), vector)

@@ -10,6 +10,7 @@ from conjugo.errors import ConjugoError
 from conjugo.ir.kernels import layout as at
 
 LARGEST_FACTOR = 40_000_000  # entries
+_TWIN_NEIGHBOURS, _MOST_TWINS = 12, 12
 
 
 class TooMuchFill(ConjugoError):
@@ -81,6 +82,26 @@ class _Tree:
             raise TooMuchFill
 
 
+def _with_twins_together(
+    rows: np.ndarray, columns: np.ndarray, order: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """An equivalent order, and pairs of variables to link with zeros so that they share a supernode.
+
+    Twins are leaves of the tree with the same many neighbours, such as subjects who all answer the same
+    items. One dense product then does the updates of several.
+    """
+    size, ranks = len(order), np.argsort(order)
+    links = _links(ranks[rows], ranks[columns], size)
+    counts = np.bincount(links.indices, minlength=size)
+    leaves = np.flatnonzero((np.diff(links.indptr) == 0) & (counts >= _TWIN_NEIGHBOURS))
+    keys = (np.random.default_rng(0).random(size) @ links)[leaves]
+    leaves, keys = leaves[np.argsort(keys, kind="stable")], np.sort(keys)
+    places = np.arange(len(keys)) - np.searchsorted(keys, keys)
+    later = np.flatnonzero(places % np.minimum(counts[leaves] // 2, _MOST_TWINS))
+    order, leaves = np.r_[order[leaves], np.delete(order, leaves)], order[leaves]
+    return order, np.stack([leaves[later], leaves[later - 1]])
+
+
 class Sparsity:
     """Entries at (`rows`, `columns`). Each stands for its mirror image too, and repeats add up.
 
@@ -95,8 +116,10 @@ class Sparsity:
         if not inside or self.rows.shape != self.columns.shape:
             raise ValueError("the entries must lie inside the matrix")
         order = fill_reducing_order(self.rows, self.columns, size)
-        self.order = _listed(order[_Tree(self.rows, self.columns, order).postorder()])
-        self._tree = _Tree(self.rows, self.columns, self.order)
+        order, twins = _with_twins_together(self.rows, self.columns, order)
+        links = np.r_[self.rows, twins[0]], np.r_[self.columns, twins[1]]
+        self.order = _listed(order[_Tree(*links, order).postorder()])
+        self._tree = _Tree(*links, self.order)
         counts = np.zeros(size, np.int32)
         self._tree.visit(counts)
         self.work = float((counts.astype(float) ** 2).sum() / 2)

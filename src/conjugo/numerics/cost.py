@@ -3,6 +3,8 @@
 The clock plays no part, so a seed makes the same choices on every machine.
 """
 
+import math
+
 CALL = 300  # a call of a compiled density that does nothing
 LEAPFROG = 1000  # a step of NUTS, beyond its gradient
 PYTHON_STEP = 1e6  # a few NumPy calls, or one call into native code with its arguments
@@ -18,6 +20,8 @@ MINUTE = 2e11
 SINGLE_SUM = 3e8  # over discrete unknowns, where nothing is left to sample
 EXACT_TABLE = 2e8  # for one exact distribution of them
 QUADRATURE_ROWS = 2e8  # a rule's points times the rows, in one evaluation of a marginal likelihood
+MOST_PROPOSED = 12  # dimensions in which proposals from a fitted mixture are often accepted
+WIDE_REGRESSION = 200  # coefficients; NUTS learns the covariance of fewer in its warm-up
 SLICE_EVALUATIONS = 8  # in one slice step
 
 _GRID_EVALUATIONS = 6000
@@ -40,7 +44,7 @@ def normal_proposals_pay(work: float) -> bool:
 
 def integrating_pays(marginal: float, joint: float) -> bool:
     """For a few unknowns, given the work in an evaluation with them integrated out and without."""
-    return marginal <= 4 * (joint + CALL)
+    return marginal <= max(4 * (joint + CALL), 50 * LEAPFROG)
 
 
 def search_budgets(work: float) -> tuple[float, float]:
@@ -63,13 +67,70 @@ def repair_budget(first_run: float) -> float:
     return max(FEW_SECONDS, min(30 * first_run, MINUTE), min(10 * first_run, 10 * MINUTE), 2 * first_run)
 
 
-def factorising_pays(work: float, dense_entries: float, gathered_entries: float = 0) -> bool:
+def factorising_pays(
+    work: float, dense_entries: float, gathered_entries: float = 0, left: float = math.inf
+) -> bool:
     """Whether to integrate out normal effects at this work a gradient, given the entries of their design.
 
     Sampling a hierarchy takes some 30 times more gradients for each effective draw than sampling its scales,
-    and a gathered entry takes as long as some 15 operations on a dense matrix.
+    and a gathered entry takes as long as some 15 operations on a dense matrix. If few numbers are `left`,
+    they need no gradients, which saves a further factor of 10.
     """
-    return work <= max(4e6, 30 * dense_entries + 500 * gathered_entries)
+    return work <= (10 if left <= MOST_PROPOSED else 1) * max(
+        4e6, 30 * dense_entries + 500 * gathered_entries
+    )
+
+
+def fitted_proposal_pays(work: float, dimension: int) -> bool:
+    """It takes two or three evaluations for an effective draw, after a warm-up that costs a moment."""
+    return dimension <= MOST_PROPOSED and work >= 20 * LEAPFROG
+
+
+def sparse_factor_pays(multiplications: float, gradient: float) -> bool:
+    """NUTS takes some tens of gradients for a draw, and many more where a factor fills in as a map's does."""
+    return multiplications <= max(1e6, 100 * gradient)
+
+
+def crossed_factor_pays(multiplications: float, gradient: float) -> bool:
+    """The alternative is to leave out the links between the factors, for about ten more gradients a draw."""
+    return multiplications <= max(3e5, 10 * gradient)
+
+
+def latent_warmup(hyperparameters: int, work: float | None = None) -> float:
+    """How many times the shortest warm-up to take. More dimensions need more draws to fit a proposal."""
+    wanted = max(1.0, hyperparameters / 3)
+    return wanted if work is None else min(2 * wanted, max(0.4, wanted * MOMENT / (600 * work)))
+
+
+def latent_spacing(apart: float, work: float, draws: int, spent: float) -> int:
+    """Iterations for each draw: enough to pass the checks, and more while that makes effective draws cheaper.
+
+    `apart` is the autocorrelation time, `work` that of one iteration, and `spent` that of the warm-up.
+    """
+    rate = (apart - 1) / (apart + 1)
+    effective = {spacing: draws * (1 - rate**spacing) / (1 + rate**spacing) for spacing in range(1, 201)}
+    enough = [spacing for spacing, count in effective.items() if count >= min(1200, 0.7 * draws)] or [200]
+    return min(enough, key=lambda spacing: (MOMENT + spent + spacing * draws * work) / effective[spacing])
+
+
+def storable_draws(latents: int, chains: int, wanted: int) -> int:
+    """In each chain, for under a gigabyte in single precision, and yet enough to pass the checks."""
+    return min(wanted, max(50, max(220_000_000 // latents, 1600) // chains // 50 * 50))
+
+
+def latent_sampler_pays(apart: float, iteration: float, gradient: float) -> bool:
+    """Given its iterations for an effective draw. Where NUTS needs 2,000 gradients for one, it fails."""
+    return apart <= 10 or apart * iteration <= 2000 * (gradient + LEAPFROG)
+
+
+def ladder_iterations(rungs: int, apart: float, work: float) -> int:
+    """On each rung: for an error of about 0.01 if that takes a few seconds, and else for one near 0.1."""
+    return int(max(200, 30 * apart, min(2500 * apart * rungs, FEW_SECONDS / (rungs * work))))
+
+
+def latent_climbs(work: float, hyperparameters: int) -> int:
+    """From scattered starts, for other modes of the hyperparameters. Many rows leave them no room for one."""
+    return int(min(3.0, MOMENT / (100 * (1 + hyperparameters) * work)))
 
 
 def sum_budget(gradient: float, *, thorough: bool) -> float:

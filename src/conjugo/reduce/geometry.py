@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions import Distribution, Mixture
+from conjugo.distributions import Distribution, Mixture, PointMass
 from conjugo.distributions.domains import EXTENDED, LOG_RATE, REAL
 from conjugo.distributions.halves import Half
 from conjugo.distributions.hidden_markov import HiddenMarkov
@@ -54,6 +54,19 @@ def is_mixture(model: Structure) -> bool:
     return any(isinstance(part, Mixture | HiddenMarkov) for part in parts) or any(
         map(is_whole, model.parameters.values())
     )
+
+
+def has_rival_components(distribution: Distribution) -> bool:
+    """Point masses beside one other component, as in zero inflation, can never swap places with it."""
+    if not isinstance(distribution, Mixture):
+        return isinstance(distribution, HiddenMarkov)
+    return sum(not isinstance(one, PointMass) for one in distribution.arguments["components"]) > 1
+
+
+def has_components(model: Structure) -> bool:
+    """Whether it is a mixture of more than zero inflation."""
+    parts = (part for term in model.observations for part in distributions_within(term.distribution))
+    return any(map(has_rival_components, parts)) or any(map(is_whole, model.parameters.values()))
 
 
 def _splits_conflicts(distribution: Distribution) -> bool:

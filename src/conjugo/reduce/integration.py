@@ -1,15 +1,46 @@
-"""The choice between two ways to integrate what the plain linear-Gaussian rule has left."""
+"""The choices among the ways to integrate out normal and conjugate unknowns."""
 
 from copy import copy
 
 from conjugo.reduce.conjugate import integrate_conjugate
-from conjugo.reduce.gaussian import integrate_recast
-from conjugo.reduce.gaussian.selection import is_candidate
+from conjugo.reduce.gaussian.rule import integrate_gaussian, integrate_recast
+from conjugo.reduce.gaussian.selection import find_blocks, is_candidate
+from conjugo.reduce.latent.rule import apply_marginal, latent_route, long_vectors, marginalised
 from conjugo.reduce.plan import Reduction
+
+_MOST_LEFT = 60  # numbers; more are for the conjugate table, which may remove them all
 
 
 def _unknowns(work: Reduction) -> int:
     return sum(parameter.symbol.size for parameter in work.structure.parameters.values())
+
+
+def _leave_to_latent_sampler(work: Reduction) -> None:
+    if work.may_leave_latents and long_vectors(work) and (route := latent_route(work)):
+        work.latent = route
+        rule = f"latent Gaussian: one of {route.system.size:,} numbers that move together, by a sparse factor"
+        work.reasons = {name: why for name, why in work.reasons.items() if name not in route.system.values}
+        work.apply(work.structure, [], dict.fromkeys(route.system.values, rule))
+
+
+def integrate_normal(work: Reduction) -> None:
+    """By dense algebra, which gives closed forms, unless that would take only a part of a sparse system."""
+    vectors = long_vectors(work)
+    dense = {one.name for block in find_blocks(work)[0] for one in block.parameters} if vectors else set()
+    if vectors - dense:
+        solved = marginalised(work)
+        if (
+            solved
+            and solved.system.values.keys() & (vectors - dense)
+            and _unknowns(work) - solved.system.size <= _MOST_LEFT
+        ):
+            apply_marginal(work, solved)
+        else:
+            _leave_to_latent_sampler(work)
+    if work.latent is None:
+        integrate_gaussian(work)
+    if vectors <= dense:
+        _leave_to_latent_sampler(work)
 
 
 def integrate_rest(work: Reduction) -> None:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,6 +19,10 @@ from conjugo.model import Parameter, Structure, notebook
 from conjugo.model.draft import Draft, Editor
 from conjugo.model.graph import model_graph
 from conjugo.model.structure import Term
+
+if TYPE_CHECKING:
+    from conjugo.reduce.latent.rule import LatentRoute
+    from conjugo.reduce.latent.selection import Analyses
 
 
 class Step(ABC):
@@ -111,6 +116,9 @@ class Reduction(Editor):
         self.steps: list[Step] = []
         self.rules: dict[str, str] = dict(rules or {})
         self.reasons: dict[str, str] = {}
+        self.may_factorise = self.may_leave_latents = False  # see `reduce.latent`
+        self.analyses: Analyses = {}
+        self.latent: LatentRoute | None = None
 
     @property
     def draft(self) -> Draft:
@@ -145,7 +153,8 @@ class Plan:
     """What happens to each variable. `exact`, `integrated` and `sampled` list their names.
 
     `reduced` has the marginal density of what remains, with every constant, and `steps` are in the order of
-    removal. `compact` is the model with its rows summarised but no variable removed.
+    removal. `compact` is the model with its rows summarised but no variable removed. `latent` is set
+    if what remains is a latent Gaussian model, for the sampler of those.
     """
 
     model: Structure
@@ -154,6 +163,7 @@ class Plan:
     steps: tuple[Step, ...] = ()
     rules: Mapping[str, str] = field(default_factory=dict)
     reasons: Mapping[str, str] = field(default_factory=dict)
+    latent: LatentRoute | None = None
 
     @cached_property
     def _step_of(self) -> dict[str, Step]:

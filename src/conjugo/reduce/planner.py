@@ -11,9 +11,9 @@ from conjugo.reduce.centring import non_centre
 from conjugo.reduce.discrete import sum_out
 from conjugo.reduce.discrete.positions import as_written
 from conjugo.reduce.discrete.spikes import split_spikes
-from conjugo.reduce.gaussian import compress_normal_rows, integrate_gaussian
+from conjugo.reduce.gaussian.compression import compress_normal_rows
 from conjugo.reduce.gaussian.selection import find_blocks
-from conjugo.reduce.integration import integrate_rest
+from conjugo.reduce.integration import integrate_normal, integrate_rest
 from conjugo.reduce.objective import resolve_priors, split_pairs
 from conjugo.reduce.objective.priors import PriorFactor
 from conjugo.reduce.plan import Plan, Reduction
@@ -24,7 +24,7 @@ Rule = Callable[[Reduction], None]
 # These shrink the data and keep the likelihood equal at every value of the parameters.
 SUMMARIES: tuple[Rule, ...] = (compress_normal_rows, merge_rows)
 # These remove variables.
-ELIMINATIONS: tuple[Rule, ...] = (split_pairs, integrate_gaussian, integrate_rest, sum_out)
+ELIMINATIONS: tuple[Rule, ...] = (split_pairs, integrate_normal, integrate_rest, sum_out)
 # These change the coordinates of what is left to sample.
 COORDINATES: tuple[Rule, ...] = (non_centre,)
 
@@ -37,7 +37,7 @@ def _keep_blocks(work: Reduction) -> None:
 def _later_rules(sparse: bool) -> list[Rule]:
     if not sparse:
         return [*ELIMINATIONS, *COORDINATES]
-    after = ELIMINATIONS.index(integrate_gaussian) + 1
+    after = ELIMINATIONS.index(integrate_normal) + 1
     return [*ELIMINATIONS[:after], _keep_blocks, *ELIMINATIONS[after:]]
 
 
@@ -82,14 +82,17 @@ def make_plan(
     thorough: bool = False,
     compact: Structure | None = None,
     sparse: bool = False,
+    latent: bool = True,
 ) -> Plan:
     """The plan for a model. `compact` stands in for it, if its rows have been summarised already.
 
     `sparse` is for a method that uses the sparsity of what is left, whose coordinates then stay as written.
+    Without `latent`, no sparse factor is used.
     """
     if has_absent_rows(compact or structure) and (compact or not row_source(structure).reduces(structure)):
         return _left_on_workers(structure)
     work = Reduction(structure, frozenset(keep), thorough)
+    work.may_factorise, work.may_leave_latents = latent, latent and not sparse
     if compact is None and has_absent_rows(structure):
         model = _summarise_partitions(work)
     else:
@@ -102,7 +105,8 @@ def make_plan(
     if not reduce:
         split_spikes(work)  # no sampler can move a point mass as it is written
     for rule in _later_rules(sparse) if reduce else ():
-        rule(work)
+        if work.latent is None:
+            rule(work)
     for name in model.parameters if not reduce else ():
         work.decline(name, "rewrites are off")
-    return Plan(model, compact, work.structure, tuple(work.steps), work.rules, work.reasons)
+    return Plan(model, compact, work.structure, tuple(work.steps), work.rules, work.reasons, work.latent)

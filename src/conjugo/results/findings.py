@@ -35,6 +35,7 @@ class Kind(Enum):
     UNVISITED_MODE = auto()
     UNFINISHED_SEARCH = auto()
     APPROXIMATION = auto()
+    ROUNDING = auto()  # the density has lost its digits where some draws lie
     EXPLANATION = auto()  # a sign that explains another finding, and is no fault alone
     OTHER = auto()  # one that a point estimate or a saved file gives only in words
 
@@ -44,6 +45,7 @@ _REMEDIES = {
     Kind.SEPARATE_CHAINS: (Remedy.RESTART, Remedy.OTHER_SAMPLER, Remedy.OTHER_COORDINATES, Remedy.RUN_LONGER),
     Kind.HIGH_RHAT: (Remedy.OTHER_SAMPLER, Remedy.RUN_LONGER),
     Kind.LOW_ESS: (Remedy.OTHER_SAMPLER, Remedy.RUN_LONGER),
+    Kind.ROUNDING: (Remedy.OTHER_COORDINATES,),
     Kind.TRANSIENT: (Remedy.RUN_LONGER,),
     Kind.UNVISITED_MODE: (Remedy.JUMP, Remedy.OTHER_SAMPLER),
 }

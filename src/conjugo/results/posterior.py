@@ -1,6 +1,7 @@
 """A plan with draws of what it left, from which every other variable is restored on demand."""
 
 import copy
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,6 +24,10 @@ from conjugo.results.marginal import Marginal
 from conjugo.results.restoring import draw_in_blocks
 
 POINT_ESTIMATE = "This posterior rests on a point estimate, so it may understate the uncertainty."
+_MOST_JUDGED, _JUDGED = (
+    1e8,
+    3000,
+)  # among more numbers, a variable is judged on so many evenly spread elements
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,8 +135,11 @@ class Posterior:
             return Diagnostics.of(findings)
         names: list[str] = []
         columns, discrete = [], []
+        many = sample.count * sum(math.prod(one.shape) for one in marginals) > _MOST_JUDGED
         for marginal in marginals:
             free = self._free_elements(marginal.name)
+            if many and free.size > _JUDGED:
+                free = free & np.isin(np.arange(free.size), np.linspace(0, free.size - 1, _JUDGED, dtype=int))
             names += np.array(element_names(marginal.name, marginal.shape, marginal.labels), dtype=object)[
                 free
             ].tolist()

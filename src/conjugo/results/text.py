@@ -15,6 +15,8 @@ _METHODS = {
     "mixture": "Metropolis-Hastings from a fitted mixture",
     "independent": "Metropolis-Hastings from a normal fit",
     "independent or nuts": "NUTS or, in some chains, Metropolis-Hastings from a normal fit",
+    "fitted": "Metropolis-Hastings from a fitted proposal",
+    "latent": "Metropolis-Hastings, and Hamiltonian steps through a sparse factor",
     "nuts": "NUTS",
     "hmc": "HMC",
     "laplace": "the normal approximation",

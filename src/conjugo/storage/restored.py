@@ -96,6 +96,7 @@ class RestoredPosterior(Posterior):
     """
 
     plan: RecordedPlan
+    _OTHER_PLANS = ({"latent": False}, {"thorough": True}, {"thorough": True, "latent": False})
 
     def __init__(
         self,
@@ -114,14 +115,17 @@ class RestoredPosterior(Posterior):
         plan = self.plan
         return make_plan(plan.model, reduce=plan.record.rewritten, compact=plan.compact, **options)
 
+    def _is_recorded(self, plan: Plan) -> bool:
+        return plan.sampled == self.plan.sampled and len(working_names(plan)) == len(self.working)
+
     @cached_property
     def _nearest(self) -> Plan:
-        """Of today's ordinary and thorough plans, one that samples what the recorded one did, if any."""
+        """Of today's plans, one that samples what the recorded one did, if any."""
         ordinary = self._planned()
-        if ordinary.sampled == self.plan.sampled:
+        if self._is_recorded(ordinary):
             return ordinary
-        thorough = self._planned(thorough=True)
-        return thorough if thorough.sampled == self.plan.sampled else ordinary
+        others = (self._planned(**options) for options in self._OTHER_PLANS)
+        return next(filter(self._is_recorded, others), ordinary)
 
     @cached_property
     def _replay(self) -> Posterior | None:

@@ -16,10 +16,12 @@ from conjugo.inference.estimates.group_quadrature import MOST_EFFECTS, MOST_HERM
 from conjugo.inference.estimates.nested import NestedLaplace
 from conjugo.inference.estimates.sampled_error import InnerChain
 from conjugo.inference.estimates.search import Maximum
+from conjugo.inference.latent.laplace import NoiseChain, SparseLaplace
 from conjugo.ir import Array
 from conjugo.numerics import cost
 from conjugo.numerics.optimiser import Function
 
+Nested = NestedLaplace | SparseLaplace
 Search = Callable[[Function], Maximum]
 Climb = Callable[[Function, Array], Maximum]
 
@@ -55,9 +57,7 @@ class _RivalModeError(Exception):
 class _Corrected:
     """The Laplace approximation plus a quadratic, in standard errors from the optimum where it was fitted."""
 
-    def __init__(
-        self, nested: NestedLaplace, maximum: Maximum, slope: Array, bend: Array, value: float
-    ) -> None:
+    def __init__(self, nested: Nested, maximum: Maximum, slope: Array, bend: Array, value: float) -> None:
         self.nested, self.centre = nested, maximum.position
         self.slope, self.bend, self.value = slope, bend, value
         sd = np.where(maximum.spread.sd > 0, maximum.spread.sd, 1)
@@ -75,25 +75,42 @@ class _Corrected:
 
 
 class Approximation:
-    """The `maximum` of `nested` by a method, with the `error` that is left and whether it was `corrected`."""
+    """The `maximum` of `nested` by a method, with the `error` that is left and whether it was `corrected`.
+
+    `quick` is the same Laplace approximation, if that has a quicker form.
+    """
 
     def __init__(
-        self, nested: NestedLaplace, method: str, nodes: int | None, search: Search, climb: Climb, seed: int
+        self,
+        nested: Nested,
+        method: str,
+        nodes: int | None,
+        search: Search,
+        climb: Climb,
+        seed: int,
+        quick: Function | None = None,
     ) -> None:
         self.nested, self._search, self._climb, self._seed = nested, search, climb, seed
-        self._adapts, groups = method != "laplace" and nodes is None, nested.groups
-        self._spans_modes = groups.independent and groups.axes == 1
+        self._adapts = method != "laplace" and nodes is None
+        independent = isinstance(nested, NestedLaplace) and nested.groups.independent
+        self._spans_modes = independent and self._grouped.groups.axes == 1
         self.error, self.corrected, self.several_modes, self._unsettled = Error(0.0), False, False, False
         if method == "quadrature":
-            if not groups.independent:
+            if not independent:
                 raise ConjugoError(
                     f"Quadrature needs one grouping factor with at most {MOST_EFFECTS} effects in each "
                     f'group, but the groups of {nested.names} are linked or larger. Use method="auto".'
                 )
-            nested.use_nodes(nodes or _FIRST_NODES[groups.axes])
-        self.maximum = self._first_search()
+            self._grouped.use_nodes(nodes or _FIRST_NODES[self._grouped.groups.axes])
+        self.maximum = search(quick) if quick is not None and nested.nodes == 1 else self._first_search()
         if math.isfinite(self.maximum.value):
-            (self._refine if groups.independent else self._check_by_sampling)()
+            (self._refine if independent else self._check_by_sampling)()
+
+    @property
+    def _grouped(self) -> NestedLaplace:
+        """The integral, where it is over independent groups."""
+        assert isinstance(self.nested, NestedLaplace)
+        return self.nested
 
     def _first_search(self) -> Maximum:
         if not (self._adapts and self._spans_modes and self._affordable(_NODES_FOR_MODES)):
@@ -106,14 +123,14 @@ class Approximation:
             best = (value, position.copy()) if value > best[0] else best
             count = next(counts)
             due = count >= _FIRST_LOOK and count.bit_count() == 1 and best[0] > -math.inf
-            if due and self.nested.has_rival_mode(best[1]):
+            if due and self._grouped.has_rival_mode(best[1]):
                 raise _RivalModeError
             return value, gradient
 
         try:
             return self._search(watched)
         except _RivalModeError:
-            self.nested.use_nodes(_NODES_FOR_MODES)
+            self._grouped.use_nodes(_NODES_FOR_MODES)
             return self._search(self.nested)
 
     def _move_to(self, found: Maximum) -> None:
@@ -124,25 +141,25 @@ class Approximation:
     # Independent groups
 
     def _affordable(self, nodes: int) -> bool:
-        points = nodes**self.nested.groups.axes
-        return points <= _MOST_POINTS and points * self.nested.curvature.rows <= cost.QUADRATURE_ROWS
+        points = nodes**self._grouped.groups.axes
+        return points <= _MOST_POINTS and points * self._grouped.curvature.rows <= cost.QUADRATURE_ROWS
 
     def _finer(self) -> int:
         """About three times as many points, and enough to resolve distant modes if there are any."""
-        nodes, axes = self.nested.nodes, self.nested.groups.axes
+        nodes, axes = self.nested.nodes, self._grouped.groups.axes
         least = _NODES_FOR_MODES if self.several_modes and self._spans_modes else 7 if axes == 1 else 5
         return max(least, int(nodes * 3 ** (1 / axes)) | 1)
 
     def _compared(self, nodes: int) -> Error:
         maximum = self.maximum
-        value, gradient = self.nested.integrate(maximum.position, nodes)
+        value, gradient = self._grouped.integrate(maximum.position, nodes)
         own_value, own_gradient = self.nested(maximum.position)
         shift = np.nan_to_num(maximum.spread.shared) @ (gradient - own_gradient)
         return Error(float(np.linalg.norm(shift)), value - own_value)
 
     def _refine(self) -> None:
         """Raise the nodes until more would not move the answer."""
-        nested = self.nested
+        nested = self._grouped
         while True:
             maximum = self.maximum
             self.several_modes = nested.has_rival_mode(maximum.position)
@@ -170,7 +187,9 @@ class Approximation:
 
     # Linked groups
 
-    def _chain(self, position: Array) -> InnerChain | None:
+    def _chain(self, position: Array) -> InnerChain | NoiseChain | None:
+        if isinstance(self.nested, SparseLaplace):
+            return self.nested.chain(position, self._seed)
         found = self.nested.mode(position)
         return InnerChain(self.nested, *found, self._seed) if found else None
 
@@ -189,18 +208,26 @@ class Approximation:
 
     def _check_by_sampling(self) -> None:
         maximum = self.maximum
-        self.several_modes = self.nested.has_rival_mode(maximum.position)
+        self.several_modes = isinstance(self.nested, NestedLaplace) and self.nested.has_rival_mode(
+            maximum.position
+        )
         if self.several_modes or not maximum.converged:
             return
-        self.error = self._sampled(maximum.position, maximum.spread.shared, MATERIAL)[1]
+        slope, self.error = self._sampled(maximum.position, maximum.spread.shared, MATERIAL)
         if self._adapts and not self.error.below(MATERIAL):
-            self._correct(maximum)
+            self._correct(maximum, (slope, self.error))
 
-    def _correction(self, maximum: Maximum) -> tuple[_Corrected, Error] | None:
+    def _correction(
+        self, maximum: Maximum, known: tuple[Array, Error] | None
+    ) -> tuple[_Corrected, Error] | None:
         position, axes = maximum.position, maximum.spread.shared
-        slope, error = self._sampled(position, axes)
+        slope, error = known or self._sampled(position, axes)
         if (chain := self._chain(position)) is None or not error.shift < 2 * _TRUSTED:
             return None
+        if known and error.shift < _PROBE:  # so small an error changes little over the step that mends it
+            return _Corrected(
+                self.nested, maximum, slope, np.zeros((len(axes),) * 2), chain.value_error()
+            ), error
         sides = [[self._sampled(position + side * axis, axes) for axis in axes] for side in (_PROBE, -_PROBE)]
         if not all(math.isfinite(one.noise) for side in sides for _, one in side):
             return None
@@ -208,12 +235,12 @@ class Approximation:
         bend = (above - below + (above - below).T) / (4 * _PROBE)
         return _Corrected(self.nested, maximum, slope, bend, chain.value_error()), error
 
-    def _correct(self, maximum: Maximum) -> None:
+    def _correct(self, maximum: Maximum, known: tuple[Array, Error] | None) -> None:
         """Keep a corrected maximum only if it lies among the points at which its correction was measured."""
         for _ in range(_MOST_CORRECTIONS):
-            if (found := self._correction(maximum)) is None:
+            if (found := self._correction(maximum, known)) is None:
                 return
-            corrected, error = found
+            (corrected, error), known = found, None
             before, maximum = maximum, self._climb(corrected, maximum.position)
             if not maximum.converged or len(maximum.spread.shared) != len(before.spread.shared):
                 return

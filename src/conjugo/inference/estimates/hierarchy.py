@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from conjugo import ir
 from conjugo.distributions import Simplex
+from conjugo.distributions.structured import Structured
 from conjugo.inference.estimates.coordinates import location_and_scale
 from conjugo.ir import Expr
 from conjugo.model import Parameter, Structure
@@ -72,9 +73,17 @@ def non_centred_forms(structure: Structure) -> Iterator[NonCentred]:
                         yield found
 
 
+def _is_structured(structure: Structure, parameter: Parameter) -> bool:
+    """Whether it is a series or a map, or a hidden vector such as a horseshoe's `_local(beta)`."""
+    name, prior = parameter.name, parameter.distribution
+    hidden = name.startswith("_") and name.partition("(")[2][:-1] in structure.quantities
+    return isinstance(prior, Structured) or (hidden and parameter.symbol.size > 1 and not prior.event_ndim)
+
+
 def default_hyper(structure: Structure) -> list[str]:
     """The continuous parameters that have no parents in the centred form."""
     effects = {found.effect.name for found in non_centred_forms(structure)}
+    effects |= {name for name, one in structure.parameters.items() if _is_structured(structure, one)}
     return [
         name
         for name, parameter in structure.parameters.items()

@@ -31,7 +31,6 @@ from conjugo.reduce.discrete.positions import by_positions
 from conjugo.results import Posterior, Sample
 
 _DEPTHS = (12.0, 16.0, 20.0)
-_LARGE = 150  # elements
 
 
 def prepared(structure: Structure, fixed: Mapping[str, Any] | None) -> tuple[Structure, list[str]]:
@@ -48,10 +47,7 @@ def summing_plan(model: Structure, keep: list[str] | None = None) -> Plan:
         keep = [name for name, one in model.parameters.items() if not is_whole(one)]
     if has_absent_rows(model):  # they do not reduce
         return make_plan(model, compact=model)
-    # Large crossed factors are quicker by sparse elimination, which `nested` does exactly.
-    large = [name for name, one in model.parameters.items() if one.symbol.size > _LARGE and name not in keep]
-    thorough = len(large) < 2 or any(map(is_whole, model.parameters.values()))
-    plan = make_plan(model, keep=keep, thorough=thorough, sparse=True)
+    plan = make_plan(model, keep=keep, thorough=True, sparse=True)
     if left := [name for name, parameter in plan.reduced.parameters.items() if is_whole(parameter)]:
         name = [*as_reported(model, left[:1]), *left][0]
         raise ConjugoError(

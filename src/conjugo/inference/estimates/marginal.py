@@ -1,7 +1,6 @@
 """Empirical Bayes and MAP-II, which maximise over some parameters and integrate out the rest."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,11 +8,11 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.errors import ConjugoError, unknown_name
-from conjugo.inference.estimates.approximation import Approximation
+from conjugo.inference.estimates.approximation import Approximation, Nested
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.delta_method import DeltaMethod
 from conjugo.inference.estimates.estimate import Estimate, Level, highest
-from conjugo.inference.estimates.group_quadrature import MOST_HERMITE_NODES
+from conjugo.inference.estimates.group_quadrature import MOST_EFFECTS, MOST_HERMITE_NODES
 from conjugo.inference.estimates.hierarchy import default_hyper
 from conjugo.inference.estimates.irregularities import as_reported
 from conjugo.inference.estimates.joint import prepared, require_likelihood, summing_plan
@@ -23,18 +22,20 @@ from conjugo.inference.estimates.search import Maximum, Objective, find_maximum
 from conjugo.inference.estimates.singular import Covariances
 from conjugo.inference.estimates.support import without_gaps
 from conjugo.inference.fitting import fit_plan
+from conjugo.inference.latent.laplace import SparseLaplace
 from conjugo.inference.options import Options, check_count
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
+from conjugo.native import one_blas_thread
 from conjugo.numerics.optimiser import Function
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.reduce.geometry import is_mixture
+from conjugo.reduce.latent.rule import nested_system
 from conjugo.reduce.plan import Substitution
-from conjugo.results import Posterior, Sample
+from conjugo.results import Posterior
 
 METHODS = ("auto", "laplace", "quadrature")
-_MOST_DENSE = 500  # effects beyond the largest factor
 
 
 def _chosen(structure: Structure, model: Structure, hyper: str | Iterable[str] | None) -> list[str]:
@@ -66,39 +67,20 @@ def _check_limits(model: Structure, names: list[str]) -> None:
 class _Given:
     """The integrated unknowns, given a `position` of the maximised ones."""
 
-    def __init__(self, plan: Plan, space: Coordinates, position: Array, nested: NestedLaplace | None) -> None:
+    def __init__(self, plan: Plan, space: Coordinates, position: Array, nested: Nested | None) -> None:
         self.plan, self.position, self.nested = plan, position, nested
         self.values = space.at(position)
 
     def posterior(self, options: Options) -> Posterior:
-        model, nested = hold(self.plan.model, self.values), self.nested
-        if nested and nested.exact and len(nested.pattern.border) > _MOST_DENSE and self._delta:
-            return self._drawn(model, self._delta, options)
-        return fit_plan(make_plan(model, thorough=True), options)
-
-    def _drawn(self, model: Structure, delta: DeltaMethod, options: Options) -> Posterior:
-        """A normal posterior from the sparse factorisation at hand, as a dense one would read every row."""
-        count = options.chains * options.draws
-        values = delta.draw(count, np.random.default_rng(options.seed))
-        sample = Sample(options.chains, options.draws, options.seed, "direct sampling", values)
-        values = Posterior(self.plan, sample).values(model.parameters)
-        reasons = dict.fromkeys(model.parameters, "drawn independently from its exact posterior")
-        return Posterior(Plan(model, model, model, reasons=reasons), replace(sample, values=values))
-
-    @cached_property
-    def _delta(self) -> DeltaMethod | None:
-        if self.nested is None or (maximum := self.nested.maximum(self.position)) is None:
-            return None
-        return DeltaMethod(self.nested.space, maximum, given=self.values)
+        return fit_plan(make_plan(hold(self.plan.model, self.values), thorough=True), options)
 
     def conditional_mode(self, expr: Expr) -> tuple[Array, Array] | None:
         """The value and sd at the inner mode, of an expression whose unknowns were approximated there."""
         for step in self.plan.steps:
             (expr,) = ir.substitute([expr], step.values if isinstance(step, Substitution) else {})
-        if not expr.variables <= self.plan.reduced.parameters.keys() or self._delta is None:
+        if self.nested is None or not expr.variables <= self.plan.reduced.parameters.keys():
             return None
-        measured = self._delta.measure(expr)
-        return measured.value, measured.se
+        return self.nested.conditional(expr, self.position)
 
     @cached_property
     def _rough(self) -> Posterior:
@@ -121,6 +103,14 @@ def _check_method(method: str, nodes: int | None) -> None:
             )
 
 
+def _nested(reduced: Structure, space: Coordinates) -> tuple[Nested, Function | None]:
+    """The integral, and a quicker form of its Laplace approximation if the first is one for quadrature."""
+    if (system := nested_system(reduced, space.values)) is None:
+        return NestedLaplace(reduced, space), None
+    sparse = SparseLaplace(reduced, space, system)
+    return (sparse, None) if system.largest_group > MOST_EFFECTS else (NestedLaplace(reduced, space), sparse)
+
+
 def _maximised(
     whole: Structure,
     plan: Plan,
@@ -129,7 +119,7 @@ def _maximised(
     nodes: int | None,
     starts: int | None,
     seed: int,
-) -> tuple[DeltaMethod, NestedLaplace | None, Approximation | None]:
+) -> tuple[DeltaMethod, Nested | None, Approximation | None]:
     """The maximum, the integral that the plan left to do, and how that was approximated."""
     space = Coordinates(plan.reduced.parameters[name] for name in names)
 
@@ -146,11 +136,13 @@ def _maximised(
     def climb(function: Function, start: Array) -> Maximum:
         return objective(function).climb(start)
 
-    nested = None if plan.reduced.parameters.keys() <= set(names) else NestedLaplace(plan.reduced, space)
-    if nested is None or nested.exact:
-        return DeltaMethod(space, search(nested)), nested, None
+    if plan.reduced.parameters.keys() <= set(names):
+        return DeltaMethod(space, search(None)), None, None
+    nested, quick = _nested(plan.reduced, space)
+    if nested.exact:
+        return DeltaMethod(space, search(quick or nested)), nested, None
     with np.errstate(all="ignore"):
-        approximation = Approximation(nested, method, nodes, search, climb, seed)
+        approximation = Approximation(nested, method, nodes, search, climb, seed, quick)
     # One of several modes does not describe an effect, which is then read from its posterior.
     return (
         DeltaMethod(space, approximation.maximum),
@@ -181,7 +173,8 @@ def marginal_mode(
     if not priors:
         require_likelihood(whole)
     plan = summing_plan(whole if priors else without_priors(whole, names), names)
-    delta, nested, approximation = _maximised(whole, plan, names, method, nodes, starts, seed)
+    with one_blas_thread():
+        delta, nested, approximation = _maximised(whole, plan, names, method, nodes, starts, seed)
     space, position, ray = delta.space, delta.maximum.position, delta.maximum.ray
     given = _Given(plan, space, position, nested)
     # A spread that was much wider a step back from a limit is on its way to zero.

@@ -14,11 +14,12 @@ import numpy as np
 from conjugo.distributions.algebra import HALF_LOG_TWO_PI
 from conjugo.errors import ConjugoError, listed
 from conjugo.inference.estimates.coordinates import Coordinates
+from conjugo.inference.estimates.delta_method import DeltaMethod
 from conjugo.inference.estimates.group_quadrature import GroupQuadrature
 from conjugo.inference.estimates.irregularities import as_reported
 from conjugo.inference.estimates.search import Maximum
 from conjugo.inference.estimates.smoothing import kinks
-from conjugo.ir import Array
+from conjugo.ir import Array, Expr
 from conjugo.model import Structure
 from conjugo.numerics.hessian import LARGEST_BORDER, Curvature, with_gradient
 from conjugo.numerics.optimiser import Arrow, ascend
@@ -59,6 +60,7 @@ class NestedLaplace:
         self.joint = with_gradient(self.curvature.density, self.curvature.inputs)
         self._start, self._best = np.zeros(self.size), -math.inf
         self._nearby: Arrow | None = None
+        self._measured: tuple[Array, DeltaMethod | None] = np.full(1, np.nan), None
         self._last: tuple[Array, Arrow] | None = None
         blocks = find_blocks(Reduction(reduced, frozenset(outer.values)))[0]
         self.exact = sum(len(block.parameters) for block in blocks) == len(latents)  # all are linear-Gaussian
@@ -155,10 +157,17 @@ class NestedLaplace:
                 return True
         return False
 
-    def maximum(self, position: Array) -> Maximum | None:
-        if (found := self.mode(position)) is None:
+    def conditional(self, expr: Expr, position: Array) -> tuple[Array, Array] | None:
+        """The value and sd at the inner mode, of an expression of the unknowns."""
+        if not np.array_equal(position, self._measured[0]):
+            self._measured = position, None
+            if found := self.mode(position):
+                maximum = Maximum(found[0][: self.size], 0.0, found[1].spread(), np.zeros(self.size))
+                self._measured = position, DeltaMethod(self.space, maximum, given=self.outer.at(position))
+        if (delta := self._measured[1]) is None:
             return None
-        return Maximum(found[0][: self.size], 0.0, found[1].spread(), np.zeros(self.size))
+        measured = delta.measure(expr)
+        return measured.value, measured.se
 
     def outer_gradient(self, point: Array, arrow: Arrow, gradient: Array, slopes: Array) -> Array:
         """The total derivative of a function with these slopes in the mode's point and in its curvature."""

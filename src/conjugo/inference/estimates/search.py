@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from conjugo import ir
 from conjugo.codegen.program import Instance
 from conjugo.errors import check_count
 from conjugo.inference.estimates.coordinates import Coordinates
@@ -24,7 +25,7 @@ from conjugo.numerics.density import Density
 from conjugo.numerics.hessian import Curvature, with_gradient
 from conjugo.numerics.optimiser import Function, Hessian, Optimum, Spread, maximise
 from conjugo.numerics.targets import PythonTarget
-from conjugo.reduce.geometry import Geometry, geometry_of, is_mixture
+from conjugo.reduce.geometry import Geometry, geometry_of, has_components
 
 _MOST_DIFFERENCED = 60  # dimensions; beyond this, exact second derivatives are quicker
 _MOST_DENSE = 300
@@ -32,7 +33,7 @@ _TRIES = 200  # for a point where the density is finite
 _MIXTURE_STARTS, _OTHER_STARTS = 20, 8
 _LOOSE, _FAR = 0.15, 5.0  # in the logarithm of a spread: a standard error, and a step
 _MOST_POLISHED, _MOST_SPIKES = 4, 2
-_SAME_HEIGHT = 1e-3
+_SAME_HEIGHT, _SAME_PLACE = 1e-3, 0.3  # the latter in standard errors
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -70,6 +71,7 @@ class Objective:
             function, self.hessian = with_gradient(density, space.free), _hessian(density, space)
         assert function is not None
         self.function: Function = function
+        self._known: list[Maximum] = []
 
     def searchable(self, model: Structure, geometry: Geometry) -> Density | None:
         """The function for the search of modes. One written in Python is worth that only for curves."""
@@ -81,7 +83,28 @@ class Objective:
         work = cost.PYTHON_STEP + cost.NESTED_ROW * _rows(model)
         return Density(PythonTarget.of(self.function, size).instance(), size, work)
 
+    def _leads_to_known(self, start: Array) -> Maximum | None:
+        """A maximum found before, if a quick climb ends at it. A full climb takes five times as long."""
+        size = self.space.dimension
+        density = Density(PythonTarget.of(self.function, size).instance(), size)
+        with np.errstate(all="ignore"):
+            end = density.climb(
+                start, np.arange(1, 5, dtype=np.uint64), iterations=60, tolerance=1e-3
+            ).position
+        return next(
+            (one for one in self._known if (np.abs(end - one.position) < _SAME_PLACE * one.spread.sd).all()),
+            None,
+        )
+
     def climb(self, start: Array) -> Maximum:
+        if self._known and (known := self._leads_to_known(start)):
+            return known
+        maximum = self._watched_climb(start)
+        if self.density is None and maximum.regular:
+            self._known.append(maximum)
+        return maximum
+
+    def _watched_climb(self, start: Array) -> Maximum:
         if self.covariances is None:
             return self._climb(self.function, start)
         try:
@@ -136,7 +159,7 @@ def joint_objective(model: Structure, space: Coordinates, *, jacobian: bool = Fa
 
 
 def _hessian(density: Expr, space: Coordinates) -> Hessian | None:
-    if space.dimension <= _MOST_DIFFERENCED:
+    if space.dimension <= _MOST_DIFFERENCED or not ir.is_twice_differentiable(density):
         return None
     curvature = Curvature(density, space.free)
     dense = space.dimension <= _MOST_DENSE and 2 * len(curvature.dense) > space.dimension
@@ -153,7 +176,7 @@ def _affordable(model: Structure, objective: Objective) -> float:
 
 
 def _start_count(model: Structure, objective: Objective) -> int:
-    wanted, least = (_MIXTURE_STARTS, 4) if is_mixture(model) else (_OTHER_STARTS, 1)
+    wanted, least = (_MIXTURE_STARTS, 4) if has_components(model) else (_OTHER_STARTS, 1)
     return int(np.clip(_affordable(model, objective), least, wanted))
 
 

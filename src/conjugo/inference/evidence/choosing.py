@@ -27,14 +27,16 @@ _STREAM = 5  # a fit with the same seed must not share its random numbers
 _MOST_OPERATIONS = 2e6  # in one evaluation; past this, quadrature in two dimensions takes minutes
 
 
-def _plans(own: Plan, geometry: Geometry) -> Iterator[Plan]:
+def _plans(own: Plan, geometry: Geometry, latent: bool) -> Iterator[Plan]:
     """The most reduced model first. Keeping the continuous parameters may let the others be summed out."""
     model = own.compact if has_absent_rows(own.model) else own.model
     if not own.reduced.parameters:
         yield own
     else:
         thorough = not (geometry.curves and has_few_unknowns(model))
-        plan = suited_to_curves(make_plan(model, thorough=thorough, compact=own.compact), geometry)
+        plan = suited_to_curves(
+            make_plan(model, thorough=thorough, compact=own.compact, latent=latent), geometry
+        )
         # A plan in new coordinates has variables of its own, for which only the fit's plan has draws.
         moved = any(not step.removes for step in own.steps)
         yield own if moved and plan.sampled == own.sampled else plan
@@ -42,9 +44,9 @@ def _plans(own: Plan, geometry: Geometry) -> Iterator[Plan]:
     yield make_plan(model, keep=continuous, thorough=True, compact=own.compact)
 
 
-def _plan_for(own: Plan, geometry: Geometry, method: str) -> Plan:
+def _plan_for(own: Plan, geometry: Geometry, method: str, latent: bool = True) -> Plan:
     tried = []
-    for plan in _plans(own, geometry):
+    for plan in _plans(own, geometry, latent):
         left = plan.reduced.parameters.values()
         if not any(map(is_whole, left)) and (left or method in ("auto", "exact")):
             return plan
@@ -75,6 +77,15 @@ def _by_laplace(plan: Plan) -> Evidence:
     return Evidence(laplace_log_evidence(plan), math.nan, "laplace", [problem])
 
 
+def _by_ladder(plan: Plan, generator: np.random.Generator) -> Evidence | None:
+    from conjugo.inference.latent.approximation import log_evidence
+    from conjugo.native import one_blas_thread
+
+    with one_blas_thread():
+        found = log_evidence(plan, int(generator.integers(2**53)))
+    return found and Evidence(*found, "bridge")
+
+
 def _suits_quadrature(target: EvidenceDensity) -> bool:
     """Nested rules in two dimensions cannot follow jumps, or many peaks."""
     if not target.smooth or target.dimension != 2:
@@ -96,6 +107,10 @@ def _integrate(posterior: Posterior, method: str, generator: np.random.Generator
     _check_discrete(plan, method)
     if method == "laplace":
         return _by_laplace(plan)
+    if plan.latent is not None and method != "quadrature":
+        if (laddered := _by_ladder(plan, generator)) is not None:
+            return laddered
+        plan = _plan_for(posterior.plan, geometry, method, latent=False)
     target = EvidenceDensity(plan, geometry, generator)
     if method == "quadrature" and target.dimension > 2:
         raise ConjugoError(

@@ -13,12 +13,15 @@ from conjugo.inference.gibbs.moves import Action, Move, given, of_noise
 from conjugo.ir import Expr
 from conjugo.model import Factor, Observation, Parameter, Structure
 from conjugo.model.structure import Term
+from conjugo.numerics import cost
 from conjugo.numerics.dependence import Blocks, split_sum
 from conjugo.reduce.discrete.vectorising import NotVectorisedError, over_states
-from conjugo.reduce.gaussian import integrate_gaussian
 from conjugo.reduce.gaussian.design import is_normal
+from conjugo.reduce.gaussian.rule import integrate_gaussian
 from conjugo.reduce.gaussian.selection import find_blocks
-from conjugo.reduce.gaussian.steps import NormalStep
+from conjugo.reduce.latent.rule import LatentStep, Marginalised, latent_system, long_vectors
+from conjugo.reduce.latent.whitening import crossed_blocks
+from conjugo.reduce.noise import NoiseStep
 from conjugo.reduce.plan import Reduction
 
 _PRIORS = (Normal, MultivariateNormal, Flat)
@@ -35,15 +38,34 @@ def _joint_text(parameters: Sequence[Parameter], others: Iterable[str], length: 
     return f"{family}(...){given(others)}, {block}"
 
 
+def _sparse_step(structure: Structure, dense: Collection[str]) -> LatentStep | None:
+    """For a series or a map, which the dense rule does not see, with all that is jointly normal with it."""
+    work = Reduction(structure)
+    if long_vectors(work) <= set(dense) or (system := latent_system(work, exact=True)) is None:
+        return None
+    return (
+        None
+        if system.values.keys() <= set(dense) or crossed_blocks(system, cost.PYTHON_STEP)
+        else LatentStep(Marginalised(system))
+    )
+
+
 def solved_blocks(structure: Structure) -> Iterator[Move]:
-    """The blocks that the Gaussian rule can solve. Its cost grows only linearly with a group's levels."""
-    for block in find_blocks(Reduction(structure))[0]:
-        if (size := sum(parameter.symbol.size for parameter in block.parameters)) < 2:
-            continue
+    """The blocks that the Gaussian rules can solve. Their cost grows only linearly with a group's levels."""
+    blocks = find_blocks(Reduction(structure))[0]
+    if sparse := _sparse_step(structure, [one.name for block in blocks for one in block.parameters]):
+        members = sparse.solved.system.parameters
+        drawn = {one.symbol: sparse.values[one.name] for one in members}
+        yield of_noise(drawn, [sparse.noise], _joint_text(members, sparse.given, sparse.noise.size))
+    for block in blocks:
         names = {parameter.name for parameter in block.parameters}
+        size = sum(parameter.symbol.size for parameter in block.parameters)
+        if size < 2 or (sparse and not names.isdisjoint(sparse.names)):
+            continue
         work = Reduction(structure, keep=frozenset(structure.parameters.keys() - names))
+        work.may_factorise = True
         integrate_gaussian(work)
-        steps = [step for step in reversed(work.steps) if isinstance(step, NormalStep)]
+        steps = [step for step in reversed(work.steps) if isinstance(step, NoiseStep)]
         values: dict[str, Expr] = {}
         for step in steps:
             values |= zip(step.values, ir.substitute(list(step.values.values()), values), strict=True)

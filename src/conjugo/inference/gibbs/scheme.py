@@ -11,7 +11,7 @@ from conjugo.inference.gibbs.moves import Action, Move, Storage, given
 from conjugo.inference.gibbs.sweep import Scheme
 from conjugo.model import Parameter, Structure
 from conjugo.reduce.discrete.elimination import is_whole
-from conjugo.reduce.gaussian import compress_normal_rows
+from conjugo.reduce.gaussian.compression import compress_normal_rows
 from conjugo.reduce.plan import Plan, Reduction
 
 

@@ -31,6 +31,7 @@ from conjugo.numerics.modes import Mode, of_weight, spread_over
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.geometry import Geometry, geometry_of
 from conjugo.reduce.implied_bounds import with_implied_bounds
+from conjugo.reduce.noise import NoiseStep
 
 FEW_MODES = 32  # more arise as combinations, which jumps along each coordinate cover
 _NUDGE = 1e-5
@@ -50,6 +51,22 @@ class ReducedDensity:
         self.symmetry: Symmetry | None = find_symmetry(plan.model, structure) if relabel else None
         self.unknowns = Unknowns(self.symmetry.structure if self.symmetry else structure)
         self.space = self.unknowns.space
+
+    @cached_property
+    def factorises(self) -> bool:
+        """Whether an evaluation takes a sparse factorisation."""
+        return ir.holds_sparse_factor(self.unknowns.log_density)
+
+    @cached_property
+    def is_costly_marginal(self) -> bool:
+        """Whether normal unknowns were integrated out, at so much work that a fitted proposal is quickest."""
+        work = ir.operations([self.unknowns.log_density])
+        integrated = any(isinstance(step, NoiseStep) for step in self.plan.steps)
+        return (
+            integrated
+            and not self.unknowns.discrete
+            and cost.fitted_proposal_pays(work, self.space.dimension)
+        )
 
     @cached_property
     def with_gradient(self) -> Program:
@@ -188,7 +205,7 @@ def suited_to_curves(plan: Plan, geometry: Geometry) -> Plan:
         kept |= geometry.curve_parameters
     # Group effects stay free to move, or they would make a funnel.
     top_level = [name for name in kept if not model.parameters[name].distribution.variables]
-    return make_plan(model, keep=top_level, compact=plan.compact) if top_level else plan
+    return make_plan(model, keep=top_level, compact=plan.compact, latent=False) if top_level else plan
 
 
 def _merged(search: Search, others: list[Mode]) -> Search:
@@ -211,7 +228,7 @@ def explore(plan: Plan, seed: int, *, rewrites: bool = True, draws: int = 0) -> 
         )
     if (
         size <= 2
-        and not (geometry.curves or target.symmetry)
+        and not (geometry.curves or target.symmetry or target.is_costly_marginal)
         and cost.grid_is_affordable(target.without_gradient.work, 0)
     ):
         hints = starts.around_prior(_HINTS[size])

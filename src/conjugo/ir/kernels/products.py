@@ -75,3 +75,24 @@ def row_forms(
                 other -= 1
             out[row] += total * right[entry]
     return 0.0
+
+
+@export("float64", _REALS, _REALS, _REALS, _LIST, _LIST, "int64", "int64")
+def symmetric_product(
+    out: Any, entries: Any, vector: Any, rows: Any, columns: Any, count: int, size: int
+) -> float:
+    """Entries that follow one another in a column are summed in a register."""
+    for row in range(size):
+        out[row] = 0.0
+    entry = 0
+    while entry < count:
+        column, total = columns[entry], 0.0
+        own = vector[column]
+        while entry < count and columns[entry] == column:
+            row = rows[entry]
+            total += entries[entry] * vector[row]
+            if row != column:
+                out[row] += entries[entry] * own
+            entry += 1
+        out[column] += total
+    return 0.0

@@ -154,6 +154,8 @@ def _rewrite(
 def non_centre(work: Reduction) -> None:
     """Sample group effects in coordinates that have no funnel, however much or little the data say."""
     structure, keep = work.structure, work.keep
+    densities = (term.pointwise for term in structure.terms)
+    keep |= ir.variables_in(one for one in densities if not ir.is_twice_differentiable(one))
     read = variables_of(*structure.observations)
     while True:
         effects, shared = _movable(structure, keep)

@@ -19,7 +19,7 @@ from conjugo.reduce.discrete.elimination import (
 from conjugo.reduce.discrete.spikes import split_spikes
 from conjugo.reduce.discrete.steps import SummedOut
 from conjugo.reduce.discrete.thresholds import bin_thresholds
-from conjugo.reduce.gaussian import integrate_gaussian
+from conjugo.reduce.gaussian.rule import integrate_gaussian
 from conjugo.reduce.integration import integrate_rest
 from conjugo.reduce.plan import Reduction
 

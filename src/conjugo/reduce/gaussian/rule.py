@@ -18,10 +18,13 @@ from conjugo.reduce.gaussian.recasting import recast
 from conjugo.reduce.gaussian.selection import GaussianBlock, find_blocks, is_candidate
 from conjugo.reduce.gaussian.steps import CommonScale, Solution
 from conjugo.reduce.gaussian.system import MOST_GROUPED_SDS, System
+from conjugo.reduce.latent.rule import apply_marginal, marginalised
 from conjugo.reduce.plan import Reduction
 from conjugo.reduce.scales import at_one, degree, is_positive_scalar
 
 LARGEST_DENSE = 4000
+_LONGEST_INVERTED = 40  # a longer covariance may be nearly singular, and the dense form never inverts it
+_CHEAP = 30_000  # operations in a gradient, at which looking for a quicker way would not pay
 
 
 class Declined(Exception):
@@ -63,7 +66,7 @@ def _system(
     return System(latents, sets)
 
 
-def _check_cost(system: System, repeated: bool) -> None:
+def _check_cost(system: System, repeated: bool, left: int) -> None:
     if system.scaled_flat:
         raise Declined(
             "a variable with a flat prior is multiplied by another unknown; a Normal prior would allow it"
@@ -76,7 +79,8 @@ def _check_cost(system: System, repeated: bool) -> None:
     terms = [(len(rows.y) * term.width, term) for rows in system.effects.sets for term in rows.terms]
     dense = sum(entries for entries, term in terms if term.columns.shape[1] <= 1)
     gathered = sum(entries for entries, term in terms if term.columns.shape[1] > 1)
-    if repeated and not cost.factorising_pays(system.operations, dense, gathered):
+    dense += ir.operations(one.pointwise for one in system.latents.parameters)
+    if repeated and not cost.factorising_pays(system.operations, dense, gathered, left):
         raise _too_many_linked(system.layout.columns)
 
 
@@ -122,6 +126,22 @@ def _rule(parameter: Parameter, block: GaussianBlock) -> str:
     return f"linear-Gaussian: a {prior} prior, and linear in the mean of {', '.join(responses[:4])}"
 
 
+def _by_sparse_factor(work: Reduction, block: GaussianBlock, operations: float) -> bool:
+    """Whether the block was integrated out that way, as it is if a gradient then takes fewer operations."""
+    if any(math.prod(one.distribution.event_shape) > _LONGEST_INVERTED for one in block.parameters):
+        return False
+    others = work.draft.parameters.keys() - {one.name for one in block.parameters}
+    solved = marginalised(work, others)
+    if (
+        solved is None
+        or len(solved.system.parameters) < len(block.parameters)
+        or 3 * solved.operations > operations
+    ):
+        return False
+    apply_marginal(work, solved)
+    return True
+
+
 def _integrate(work: Reduction, block: GaussianBlock) -> None:
     if not work.thorough:
         _check_cost_of_scalars(block)
@@ -134,7 +154,22 @@ def _integrate(work: Reduction, block: GaussianBlock) -> None:
     common = _common_scale(block, latents, means, work.draft)
     system = _system(block, latents, means, common)
     unknowns = any(expr.variables - latents.names for expr in (*system.effects.starts, *system.by_scale))
-    _check_cost(system, repeated=unknowns and not work.thorough)
+    # Where a curve multiplies a coefficient, each row is an effect of its own, and the squares can cancel.
+    operations = (
+        math.inf
+        if unknowns and len(system.scaled_effects) > 2 * len(system.scaled) + 2
+        else system.operations
+    )
+    if operations > (_CHEAP if unknowns else cost.MOMENT) and _by_sparse_factor(work, block, operations):
+        return
+    left = (
+        sum(
+            work.draft.parameters[name].symbol.size
+            for name in variables_of(*block.parameters, *block.observations)
+        )
+        - latents.size
+    )
+    _check_cost(system, unknowns and not work.thorough, left)
     system.solve()
     name = (block.observations or block.parameters)[0].name
     work.exchange(
@@ -151,6 +186,8 @@ def integrate_gaussian(work: Reduction) -> None:
         try:
             _integrate(work, block)
         except TooLarge:
+            if _by_sparse_factor(work, block, math.inf):
+                continue
             reason = (
                 f"more than {LARGEST_DENSE:,} effects are linked, or their matrix would not fit in memory"
             )

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,17 +19,13 @@ from conjugo.distributions import (
 )
 from conjugo.ir import Array, Expr
 from conjugo.model import Parameter
-from conjugo.model.space import split_columns
 from conjugo.numerics.scatter import triangular_factor
 from conjugo.reduce.gaussian.linear import ONE, Linearisation, TooLarge, effects_form, entries
 from conjugo.reduce.gaussian.system import System
+from conjugo.reduce.noise import NoiseStep
 from conjugo.reduce.plan import Plan, Step
 from conjugo.reduce.scales import at_one, degree
 
-if TYPE_CHECKING:
-    from conjugo.codegen import Program
-
-_NOISE_WORTH_COMPILING = 100_000
 _LARGEST_JOINT = 200
 
 
@@ -182,42 +177,12 @@ def _joint_factor(symbol: Expr, elements: np.ndarray, noises: np.ndarray, values
     return factor * np.sign(np.diag(factor)) if np.diag(factor).all() else None
 
 
-class NormalStep(Step):
-    """Variables that are expressions of `given` and of standard normal `noise`."""
-
+class NormalStep(NoiseStep):
     def __init__(
         self, solution: Solution, values: Mapping[str, Expr], noise: Expr, log_density: Callable[[], Expr]
     ) -> None:
-        self.solution, self.values, self.noise, self._log_density = solution, values, noise, log_density
-        self.names = tuple(values)
-        self.given = ir.variables_in(values.values()) - noise.variables
-
-    def draw(
-        self, draws: Mapping[str, Array], count: int, generator: np.random.Generator
-    ) -> dict[str, Array]:
-        if count * self.noise.size >= _NOISE_WORTH_COMPILING:
-            return self._draw_natively(draws, count, generator)
-        noise = {self.noise.attr.name: generator.standard_normal((count, *self.noise.shape))}
-        drawn = ir.evaluate_draws(list(self.values.values()), {**draws, **noise}, count)
-        return dict(zip(self.names, drawn, strict=True))
-
-    @cached_property
-    def _compiled(self) -> tuple["Program", list[str]]:
-        from conjugo.codegen import Program
-
-        outputs, given = list(self.values.values()), sorted(self.given)
-        symbols = ir.leaves(outputs)
-        return Program([*(symbols[name] for name in given), self.noise], ONE, outputs, calls=1000), given
-
-    def _draw_natively(
-        self, draws: Mapping[str, Array], count: int, generator: np.random.Generator
-    ) -> dict[str, Array]:
-        program, given = self._compiled
-        noise = generator.standard_normal((count, self.noise.size))
-        _, rows = program.instance().many(
-            np.hstack([*(draws[name].reshape(count, -1) for name in given), noise])
-        )
-        return split_columns([ir.variable(name, value.shape) for name, value in self.values.items()], rows)
+        super().__init__(values, noise)
+        self.solution, self._log_density = solution, log_density
 
     @property
     def log_density(self) -> Expr:

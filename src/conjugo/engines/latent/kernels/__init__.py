@@ -1,0 +1,1 @@
+"""Compiled by Numba, in a child process."""

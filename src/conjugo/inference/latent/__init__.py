@@ -1,0 +1,1 @@
+"""Inference in latent Gaussian models, through the sparse factor of their precision."""
