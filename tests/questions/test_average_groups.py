@@ -1,6 +1,7 @@
 """Predictions for the typical and the average group, against closed forms and adaptive quadrature."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, special
@@ -120,3 +121,28 @@ def test_fixed_effects_have_no_average_group(table):
     m.observe("y", cj.Normal(m.param("level", cj.Normal(0, 10), dims="arm")[arm], 1), table.y)
     with pytest.raises(cj.ConjugoError, match="no average one"):
         m.fit(seed=1).predict({"arm": ["a"]}, groups="average")
+
+
+def test_a_group_effect_on_sigma_is_averaged_too(fitted):
+    fit = fitted("t ~ x + (1 | clinic); sigma ~ 1 + (1 | n)", "lognormal")
+    sd, spread = fit["sd(Intercept|clinic)"].draws, fit["sd(sigma_Intercept|n)"].draws
+    gap = fit["Intercept"].draws + 2 * fit["x"].draws - np.log(3)
+    lasting = normal_average(
+        lambda s: special.ndtr(gap / np.hypot(sd, np.exp(s))), fit["sigma_Intercept"].draws, spread
+    )
+    assert_allclose(fit.means(at={"x": 2}, time=3, groups="average").draws, lasting, atol=1e-3)
+
+
+def test_related_groups_have_a_typical_member_and_no_average_one(table):
+    kinship = pd.DataFrame(0.5 + 0.5 * np.eye(8), range(8), range(8))
+    fit = cj.regress("y ~ (1 | gr(clinic, cov=A))", table, objects={"A": kinship}).fit(
+        100, 2, seed=1, repair=False
+    )
+    assert_allclose(fit.predict(1, groups="typical").expected("y")[0].draws, fit["Intercept"].draws)
+    with pytest.raises(cj.ConjugoError, match="no average one"):
+        fit.predict(1, groups="average")
+
+
+def test_the_posterior_of_an_estimate_has_groups_too(table):
+    fit = cj.regress("y ~ x + (1 | clinic)", table).empirical_bayes().posterior
+    assert_allclose(fit.means(at={"x": 0}, groups="average").draws, fit["Intercept"].draws)

@@ -307,3 +307,25 @@ def test_ratios_need_positive_means_and_odds_need_chances(fitted):
         fitted("I(y - 5) ~ smokes").effect("smokes", scale="ratio")
     with pytest.raises(cj.ConjugoError, match="compares chances"):
         fitted("t ~ x + smokes", "gamma").effect("smokes", scale="odds ratio")
+
+
+def test_the_reference_is_the_formulas_own_and_no_comes_before_yes(table):
+    rows = table.assign(smokes=table.smokes.replace("yes", "Yes"))
+    fit = cj.regress("y ~ relevel(arm, 'c') + smokes", rows).fit(100, 2, seed=1)
+    assert_same(fit.effect("arm")["a"], fit["relevel(arm, 'c')[a]"].draws)
+    assert_same(fit.effect("smokes"), fit["smokes"].draws)
+    assert_same(fit.means(at={"smokes": [True, False]}).pairs()[0], fit["smokes"].draws)
+
+
+def test_a_table_needs_no_trials_however_they_are_written(fitted):
+    fit = fitted("cbind(k, n - k) ~ x", "zero_inflated_binomial")
+    assert_same(fit.means(over={"x": [0]}), (special.expit(fit["Intercept"]) * (1 - fit["zi"])).draws)
+
+
+def test_a_nonlinear_formula(table):
+    priors = {"a_Intercept": "Normal(1, 1)", "b_Intercept": "Normal(0, 1)"}
+    fit = cj.regress("t ~ a * x^b; a + b ~ 1", table, priors=priors, nonlinear=True).fit(
+        100, 2, seed=1, repair=False
+    )
+    a, b = fit["a_Intercept"], fit["b_Intercept"]
+    assert_allclose(fit.effect("x").draws, np.mean(a * b * table.x.values ** (b - 1)).draws, rtol=1e-5)

@@ -5,7 +5,7 @@ So `(a + b * u)[county]` becomes `a + b * u[county]`, in which each row's `u` ca
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from conjugo import ir
 from conjugo.errors import ConjugoError
@@ -27,6 +27,7 @@ class Lifter(Rebuilder):
     """Carries inwards the index of each pick that is `chosen`, and collects the `inputs` that then have rows.
 
     `variable` is given each parameter that an index reaches, and the lifter for that index and its `axis`.
+    A pick by a dimension that is `zeroed` becomes zero.
     """
 
     def __init__(
@@ -34,12 +35,13 @@ class Lifter(Rebuilder):
         alignment: Alignment,
         chosen: Callable[[Expr, str], bool],
         variable: Callable[[Expr, Lifter], Expr],
+        zeroed: Container[str] = (),
         outer: Lifter | None = None,
         place: tuple[int, Expr] | None = None,
     ) -> None:
         self.axis, self.index = place or (-1, ir.constant(0))
         super().__init__(alignment, {self.axis}, self._lifted_leaf, self._lifted_length)
-        self._chosen, self._variable = chosen, variable
+        self._chosen, self._variable, self._zeroed = chosen, variable, zeroed
         self.inputs: dict[str, Expr] = outer.inputs if outer else {}
         self._inner: dict[tuple[int, Expr], Lifter] = outer._inner if outer else {}
 
@@ -71,11 +73,15 @@ class Lifter(Rebuilder):
         if at is None or not self._chosen(expr.args[0], str(group_of(expr.args[1 + at]))):
             return super()._node(expr)
         source, *indices = expr.args
+        if group_of(indices[at]) in self._zeroed:
+            return ir.zeros(self.shape(expr))
         axis = self._alignment.of(source)[expr.attr + at]
         assert axis is not None
         place = axis, self._built[indices[at]]
         if place not in self._inner:
-            self._inner[place] = Lifter(self._alignment, self._chosen, self._variable, self, place)
+            self._inner[place] = Lifter(
+                self._alignment, self._chosen, self._variable, self._zeroed, self, place
+            )
         lifted = self._inner[place](source)
         for other in reversed(range(len(indices))):
             lifted = lifted if other == at else ir.gather(lifted, [indices[other]], expr.attr + other)

@@ -116,7 +116,7 @@ class Repeated(Predicted):
         self._distinct = Predicted(
             name, shape if sets is None else (int(sets.max()) + 1, *shape[1:]), layout, blocks
         )
-        whole = blocks if sets is None else lambda: (block[:, sets] for block in blocks())
+        whole = blocks if sets is None else lambda: (draw[None, sets] for block in blocks() for draw in block)
         super().__init__(name, shape, layout, whole, **options)
 
     def mean(self) -> Any:

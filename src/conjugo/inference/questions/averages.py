@@ -8,7 +8,7 @@ size in a few pilot draws: the difference estimator of Särndal, Swensson and Wr
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from conjugo import ir
-from conjugo.inference.questions.integration import Values
+from conjugo.inference.questions.integration import Evaluate, Values
 from conjugo.inference.questions.population import BLOCK_ROWS, Population, Setting, picked
 from conjugo.ir import Array, Expr
 
@@ -25,7 +25,7 @@ _FEWEST_SAMPLED = 64
 _FEW_ROWS = 128  # are evaluated at every draw
 _CACHED_ROWS = 1 << 13  # stay in the cache while the draws go by
 _PILOT_DRAWS, _PILOT_STEP = 3, 0.1
-_WORTH_COMPILING, _LARGEST_COMPILED = 30_000_000, 3000  # operations in all, and nodes
+_WORTH_COMPILING = 30_000_000  # operations in all
 _NUMBERS = 1 << 20  # of a mean that has no expression, at a time
 
 
@@ -65,15 +65,14 @@ def stacked(totals: Sequence[Total]) -> Total:
     return Total(rows, weights, *map(joined, zip(*(one.settings for one in totals), strict=True)))
 
 
-def evaluator(outputs: Sequence[Expr], calls: int) -> Callable[[Mapping[str, Array], int], Array]:
+def evaluator(outputs: Sequence[Expr], calls: int) -> Evaluate:
     """A function of so many draws that gives the outputs end to end. It is compiled if that pays."""
     symbols = [expr for expr in ir.leaves(outputs).values() if expr.op == "variable"]
 
     def interpreted(values: Mapping[str, Array], count: int) -> Array:
         return np.hstack([one.reshape(count, -1) for one in ir.evaluate_draws(outputs, values, count)])
 
-    is_small = ir.operations(outputs) * calls < _WORTH_COMPILING
-    if is_small or len(ir.walk(outputs, stop=ir.is_fixed)) > _LARGEST_COMPILED:
+    if ir.operations(outputs) * calls < _WORTH_COMPILING:
         return interpreted
     from conjugo.codegen import Program  # a small question never loads the compiler
     from conjugo.engines.threads import available_cores
@@ -114,21 +113,18 @@ def _precisions(totals: Sequence[Array]) -> Array:
 
 
 class Summation:
-    """With `sampling` off, every row is evaluated at every draw."""
+    """Called with totals, it gives their draws."""
 
-    def __init__(
-        self, population: Population, values: Values, count: int, entropy: int, *, sampling: bool = True
-    ) -> None:
+    def __init__(self, population: Population, values: Values, count: int, entropy: int) -> None:
         self.population, self.count, self._size = population, count, population.outcome.size
-        expressions = population.outcome.expressions
-        self._symbols = [expr for expr in ir.leaves(expressions).values() if expr.op == "variable"]
+        expressions, self._quadrature = population.outcome.expressions, population.outcome.quadrature
+        unknowns = ir.variables_in(expressions).difference(self._quadrature.names)
+        self._symbols = [expr for name, expr in ir.leaves(expressions).items() if name in unknowns]
         self.draws = values(symbol.attr.name for symbol in self._symbols)
         self._generator = np.random.default_rng([entropy, 23])
         self._is_affine = all(ir.is_affine(expr, lambda part: bool(part.variables)) for expr in expressions)
         is_smooth = population.outcome.distribution is None and not any(s.attr.integer for s in self._symbols)
-        self._can_expand = (
-            sampling and is_smooth and (population.separate or self._is_affine) and bool(self._symbols)
-        )
+        self._can_expand = is_smooth and (population.separate or self._is_affine) and bool(self._symbols)
         self._centre = {name: own.mean(0) for name, own in self.draws.items()}
 
     def _rows(self, total: Total) -> list[Expr]:
@@ -140,9 +136,9 @@ class Summation:
         """The sums at the posterior mean, and their gradients there."""
         sums = [(expr * ir.constant(weights)).sum() for expr in rows]
         slopes = [slope for total in sums for slope in ir.gradient(total, self._symbols)]
-        found = ir.evaluate([*sums, *slopes], self._centre)
-        gradients = np.concatenate([one.ravel() for one in found[len(sums) :]])
-        return np.array(found[: len(sums)]), gradients.reshape(len(sums), -1)
+        centre = {name: own[None] for name, own in self._centre.items()}
+        (found,) = self._quadrature.mean(evaluator([*sums, *slopes], 0), centre, 1)
+        return found[: len(sums)], found[len(sums) :].reshape(len(sums), -1)
 
     def _at_draws(self, sums: Array, gradients: Array) -> Array:
         result, start = np.tile(sums, (self.count, 1)), 0
@@ -163,7 +159,7 @@ class Summation:
             )
         sizes = []
         for expr in rows:
-            (found,) = ir.evaluate_draws([expr], points, 1 + 2 * _PILOT_DRAWS)
+            found = self._quadrature.mean(evaluator([expr], 0), points, 1 + 2 * _PILOT_DRAWS)
             far, near = np.split(found[1:] - found[0], 2)
             sizes.append(np.sqrt(np.square(far - near / _PILOT_STEP).mean(0)) * np.abs(weights))
         return np.array(sizes, dtype=np.float32)
@@ -245,7 +241,8 @@ class Summation:
         weighted = [expr * ir.constant(whole.weights) for expr in self._rows(whole)]
         places = [ir.constant(np.repeat(np.arange(len(totals)), lengths))]
         sums = [ir.scatter_add(one, places, (len(totals),)) if totals[1:] else one.sum() for one in weighted]
-        return evaluator(sums, self.count)(self.draws, self.count).reshape(self.count, self._size, -1)
+        evaluate = evaluator(sums, self.count * len(self._quadrature.nodes))
+        return self._quadrature.mean(evaluate, self.draws, self.count).reshape(self.count, self._size, -1)
 
     def __call__(self, totals: Sequence[Total | None]) -> Array:
         """Shaped (draw, total, outcome), with NaN for None."""

@@ -69,13 +69,20 @@ class Groups:
         if not wanted and new is not None:
             given = {index.attr.dimension for index in indices if has_column(new, index.attr.name)}
             wanted = [one for one in dimensions if one not in given]
-        self.pooled = list(filter(self._is_exchangeable, wanted))
+        self._zeroed = self._centred_on_zero()
+        self.pooled = [one for one in wanted if one in self._zeroed or self._is_exchangeable(one)]
         self.kept = [one for one in dimensions if one not in self.pooled]
         if self.kept and not self.pooled:
             raise ConjugoError(
                 f"The effects of {listed(self.kept)} are not independent draws from a fitted population, so "
                 f"there is no {how} one. Leave groups= out, and give the labels."
             )
+
+    def _centred_on_zero(self) -> set[str]:
+        """The typical effect of a formula's group is zero, even if its labels are related to each other."""
+        names = self._encoder.group_inputs() if self.how == "typical" else ()
+        dimensions = {self._model.inputs[name].attr.dimension for name in names}
+        return {one for one in dimensions if all(p.distribution.proper for p in self._effects(one))}
 
     def _effects(self, dimension: str) -> list[Parameter]:
         axis = self._alignment.of_dimension(dimension)
@@ -106,10 +113,13 @@ class Groups:
     @cached_property
     def columns(self) -> dict[str, Any]:
         """A label for each column of a formula that only names pooled groups, and so may be absent."""
+        pooled, kept = set[str](), set[str]()
+        for name, group in self._encoder.group_inputs().items():
+            (pooled if self._model.inputs[name].attr.dimension in self.pooled else kept).update(group.columns)
         return {
             name: facts["typical"]
             for name, facts in self._encoder.predictors.items()
-            if facts["kind"] == "group" and name in ":".join(self.pooled) and name not in ":".join(self.kept)
+            if facts["kind"] == "group" and name in pooled - kept
         }
 
     def completed(self, new: Any) -> Any:
@@ -146,7 +156,7 @@ class Groups:
             value = rule(parameter, lifter.distribution(parameter.distribution), lifter)
             return ir.broadcast_to(value, lifter.shape(symbol))
 
-        lift = Lifter(self._alignment, lambda _, dimension: dimension in self.pooled, effect)
+        lift = Lifter(self._alignment, lambda _, dimension: dimension in self.pooled, effect, self._zeroed)
         terms = tuple(
             replace(one, distribution=lift.distribution(one.distribution)) for one in model.observations
         )
@@ -160,7 +170,9 @@ class Groups:
             for name, expr in {**model.inputs, **lift.inputs}.items()
             if expr.attr.dimension not in self.pooled or name in needed
         }
-        dims = {name: one for name, one in model.input_dims.items() if inputs.get(name) is model.inputs[name]}
+        dims = {
+            name: one for name, one in model.input_dims.items() if name in inputs and name not in lift.inputs
+        }
         twin = copy.copy(self._posterior)
         twin.model = replace(model, inputs=inputs, input_dims=dims, observations=terms, derived=derived)
         twin.model = twin.model.adding(*used)
@@ -171,5 +183,5 @@ class Groups:
         return self._rewritten(self._typical if self.how == "typical" else self._drawn)
 
     def for_means(self) -> Posterior:
-        """For the average group, the effects are written in deviations that `integrated` takes out."""
+        """For the average group, the effects are written in deviations that a `Quadrature` averages over."""
         return self._rewritten(self._typical if self.how == "typical" else self._deviating)

@@ -6,7 +6,9 @@ predictor and not for each effect.
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +19,33 @@ from conjugo.ir import Array, Expr
 from conjugo.model import Parameter
 
 Values = Callable[[Iterable[str]], dict[str, Array]]  # joint draws by name, each shaped (draw, ...)
+Evaluate = Callable[[Mapping[str, Array], int], Array]  # of such draws, and their number
 
 _NORMAL, _OTHER = "\0normal deviation of ", "\0deviation of "
-_PILOT_DRAWS = 16
+_PILOT_DRAWS, _PILOT_WORK = (16, 256), 10_000_000  # the fewest and the most, and operations
 _MOST_NODES, _MOST_PRODUCTS, _MOST_DIMENSIONS = 150, 2500, 5
-_NEGLIGIBLE = 1e-8
+_NEGLIGIBLE = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class Quadrature:
+    """The deviations' values at each node, by name, and its weight. By default there are none."""
+
+    nodes: Sequence[tuple[Mapping[str, Array], float]] = (({}, 1.0),)
+
+    @property
+    def names(self) -> Collection[str]:
+        return self.nodes[0][0].keys()
+
+    def mean(self, function: Evaluate, values: Mapping[str, Array], count: int) -> Array:
+        """Of a function of so many draws of the parameters and the deviations."""
+        if not self.names:
+            return function(values, count)
+        total: Any = 0.0
+        for node, weight in self.nodes:
+            repeated = {name: np.broadcast_to(value, (count, *value.shape)) for name, value in node.items()}
+            total += weight * function({**values, **repeated}, count)
+        return np.asarray(total)
 
 
 def deviation(effect: str, number: int, shape: ir.Shape, is_normal: bool) -> Parameter:
@@ -38,11 +62,16 @@ def _uses(symbols: Iterable[Expr]) -> Callable[[Expr], bool]:
     return lambda expr: not names.isdisjoint(expr.variables)
 
 
-def _at(outputs: Sequence[Expr], symbols: Sequence[Expr], point: Array) -> list[Expr]:
-    """With the symbols' elements, end to end, at `point`."""
+def _split(symbols: Sequence[Expr], point: Array) -> dict[str, Array]:
+    """The symbols' values, from their elements end to end."""
     parts = np.split(point, np.cumsum([symbol.size for symbol in symbols])[:-1])
-    pairs = zip(symbols, parts, strict=True)
-    return ir.replace(outputs, {symbol: ir.constant(part.reshape(symbol.shape)) for symbol, part in pairs})
+    return {one.attr.name: part.reshape(one.shape) for one, part in zip(symbols, parts, strict=True)}
+
+
+def _at(outputs: Sequence[Expr], symbols: Sequence[Expr], point: Array) -> list[Expr]:
+    return ir.substitute(
+        outputs, {name: ir.constant(value) for name, value in _split(symbols, point).items()}
+    )
 
 
 def _predictors(outputs: Sequence[Expr], symbols: Sequence[Expr]) -> list[Expr]:
@@ -106,19 +135,26 @@ def _combined(outputs: Sequence[Expr], symbols: Sequence[Expr]) -> list[Expr]:
     return ir.replace(outputs, swaps)
 
 
-def _spreads(outputs: Sequence[Expr], symbols: Sequence[Expr], values: Values) -> Array:
-    """For each element of the symbols, about the most that it moves any predictor in any row and draw."""
-    largest = [ir.max(abs(one)) for part in _predictors(outputs, symbols) for one in _loadings(part, symbols)]
+def _spreads(outputs: Sequence[Expr], symbol: Expr, values: Values) -> Array:
+    """For each element of a deviation, about the most that it moves any predictor in any row and draw.
+
+    The others are held two sds out on either side, since one on a scale makes the curve in this one steeper.
+    """
+    others = [one for one in deviations(outputs) if one is not symbol]
+    held = [
+        ir.replace(outputs, {one: ir.constant(np.full(one.shape, end)) for one in others}) for end in (-2, 2)
+    ]
+    parts = _predictors([*held[0], *held[1]], [symbol])
+    largest = [ir.max(abs(one)) for part in parts for one in _loadings(part, [symbol])]
+    count = int(np.clip(_PILOT_WORK // max(ir.operations(largest), 1), *_PILOT_DRAWS))
     draws = values(ir.variables_in(largest))
-    pilot = {name: own[np.linspace(0, len(own) - 1, _PILOT_DRAWS).astype(int)] for name, own in draws.items()}
-    found = np.reshape(
-        ir.evaluate_draws(largest, pilot, _PILOT_DRAWS), (-1, sum(s.size for s in symbols), _PILOT_DRAWS)
-    )
+    pilot = {name: own[np.linspace(0, len(own) - 1, count).astype(int)] for name, own in draws.items()}
+    found = np.reshape(ir.evaluate_draws(largest, pilot, count), (-1, symbol.size, count))
     return np.asarray(np.nan_to_num(found).max((0, 2)))
 
 
 def _rule(spreads: Array) -> tuple[Array, Array]:
-    """Nodes and weights. 6 + 4 sd^2 nodes give a logistic or probit curve to about four decimal places."""
+    """Nodes and weights. 7 + 4 sd^2 nodes give a logistic or probit curve to about four decimal places."""
     if len(spreads) > _MOST_DIMENSIONS:
         raise ConjugoError(
             f"Averaging over the groups needs an integral in {len(spreads)} dimensions, and the limit is "
@@ -136,13 +172,13 @@ def _rule(spreads: Array) -> tuple[Array, Array]:
     return nodes[kept], weights[kept] / weights[kept].sum()
 
 
-def integrated(outputs: Sequence[Expr], values: Values) -> list[Expr]:
-    """The mean of each output, whose first axis runs over rows, over the deviations in it."""
+def prepared(outputs: Sequence[Expr], values: Values) -> tuple[list[Expr], Quadrature]:
+    """Outputs with the same means in as few deviations as can be, and the rule that averages over those."""
     for symbol in deviations(outputs):
         if all(ir.is_affine(output, _uses([symbol])) for output in outputs):
             outputs = _at(outputs, [symbol], np.zeros(symbol.size))
     if not (symbols := deviations(outputs)):
-        return list(outputs)
+        return list(outputs), Quadrature()
     for name in (symbol.attr.name for symbol in symbols if symbol.attr.name.startswith(_OTHER)):
         effect = name.removeprefix(_OTHER).partition("\0")[0]
         raise ConjugoError(
@@ -151,9 +187,5 @@ def integrated(outputs: Sequence[Expr], values: Values) -> list[Expr]:
         )
     outputs = _combined(outputs, symbols)
     symbols = deviations(outputs)
-    nodes, weights = _rule(_spreads(outputs, symbols, values))
-    at_nodes = [_at(outputs, symbols, node) for node in nodes]
-    return [
-        ir.add_all(float(weight) * value for weight, value in zip(weights, own, strict=True))
-        for own in zip(*at_nodes, strict=True)
-    ]
+    nodes, weights = _rule(np.concatenate([_spreads(outputs, symbol, values) for symbol in symbols]))
+    return list(outputs), Quadrature([(_split(symbols, n), w) for n, w in zip(nodes, weights, strict=True)])

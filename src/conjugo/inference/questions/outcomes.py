@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ from conjugo import ir
 from conjugo.distributions import Categorical, Distribution, Mixture
 from conjugo.distributions.means import mean_of
 from conjugo.errors import ConjugoError
+from conjugo.inference.questions.integration import Quadrature
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Structure
+from conjugo.model.encoding import Encoder
 from conjugo.results.answers import Axis
 from conjugo.results.categories import Categories
 from conjugo.results.prediction import checked_times
@@ -24,6 +27,7 @@ class Outcome:
     """`expressions` have a value for each row. Where there are several, `axis` labels them.
 
     A mean that has no closed form is found in numbers from the `distribution`, whose inputs these then are.
+    The `quadrature` averages the expressions over new groups.
     """
 
     title: str
@@ -31,6 +35,7 @@ class Outcome:
     axis: Axis | None = None
     is_chance: bool = False
     distribution: Distribution | None = None
+    quadrature: Quadrature = field(default_factory=Quadrature)
 
     @property
     def subject(self) -> str:
@@ -50,7 +55,8 @@ class Outcome:
     def numbers(self, values: Mapping[str, Array], count: int, rows: int) -> Array:
         """Shaped (draw, outcome, row)."""
         if self.distribution is None:
-            return np.stack(ir.evaluate_draws(self.expressions, values, count), axis=1)
+            stacked = ir.stack(self.expressions)
+            return self.quadrature.mean(lambda *at: ir.evaluate_draws([stacked], *at)[0], values, count)
         return np.asarray(self.distribution.at_draws(values, count, (rows,)).mean())[:, None]
 
 
@@ -68,6 +74,24 @@ def _one_trial(distribution: Distribution) -> Distribution:
     elif "n" in arguments:
         arguments["n"] = 1
     return distribution.from_arguments(arguments, check=False)
+
+
+def trial_columns(encoder: Encoder, term: Observation) -> list[str]:
+    """The columns that give nothing but the number of trials, on which a chance does not depend."""
+    if (trials := trials_in(term.distribution)) is None or trials.op != "data":
+        return []
+    if not encoder.formula:
+        return (
+            [] if trials.attr.name in ir.leaves(_one_trial(term.distribution).inputs) else [trials.attr.name]
+        )
+
+    def is_in(name: str, text: str) -> bool:
+        return re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", text) is not None
+
+    right_sides = encoder.formula.partition("~")[2]
+    return [
+        name for name in encoder.predictors if is_in(name, trials.attr.name) and not is_in(name, right_sides)
+    ]
 
 
 def chance_of(distribution: Distribution, code: int) -> Expr:

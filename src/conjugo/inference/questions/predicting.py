@@ -13,7 +13,7 @@ from conjugo.errors import ConjugoError
 from conjugo.inference.prediction import predict
 from conjugo.inference.questions.averages import evaluator
 from conjugo.inference.questions.groups import Groups
-from conjugo.inference.questions.integration import deviations, integrated
+from conjugo.inference.questions.integration import deviations, prepared
 from conjugo.inference.questions.outcomes import Outcome, chance_of
 from conjugo.inference.questions.population import Population
 from conjugo.inference.questions.predictors import as_rows
@@ -31,19 +31,23 @@ _BLOCK = 1 << 22  # numbers in a block of draws
 def _marginal(posterior: Posterior, given: Conditional, name: str, expr: Expr, labels: Labels) -> Marginal:
     """Of an expression whose first axis runs over the rows. Rows that are alike are computed once."""
     sample, shape, bounds = posterior.sample, expr.shape, ir.bounds(expr)._replace(integer=False)
-    (expr,), sets = integrated([expr], given.values), None
+    (expr,), quadrature = prepared([expr], given.values)
+    sets = None
     if given.term.shape:
         population = Population(given.model(), given.term, Outcome(name, (expr,)))
         rows, sets = population.distinct(np.arange(population.count))
         (expr,) = population.at(rows, {}).expressions
-    draws, step = given.values(expr.variables), max(1, _BLOCK // max(int(np.prod(shape)), 1))
-    evaluate = evaluator([expr], sample.count)
+    draws, step = (
+        given.values(expr.variables.difference(quadrature.names)),
+        max(1, _BLOCK // max(expr.size, 1)),
+    )
+    evaluate = evaluator([expr], sample.count * len(quadrature.nodes))
 
     def blocks() -> Iterator[Array]:
         for start in range(0, sample.count, step):
             count = min(step, sample.count - start)
             part = {key: own[start : start + count] for key, own in draws.items()}
-            yield evaluate(part, count).reshape(count, *expr.shape)
+            yield quadrature.mean(evaluate, part, count).reshape(count, *expr.shape)
 
     layout = sample.chains, sample.length
     return Repeated(name, shape, layout, blocks, sets, labels=labels, bounds=bounds, origin=posterior.origin)

@@ -1,6 +1,6 @@
 """What a question can name: a response, and the columns that predict it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -91,6 +91,13 @@ def require_facts(model: Structure, encoder: Encoder, name: str) -> Facts:
         inputs = (key for key, expr in model.inputs.items() if expr.shape and key not in responses)
         raise unknown_name("predictor", name, encoder.predictors if encoder.formula else inputs)
     return facts
+
+
+def yes_or_no(levels: Sequence[Any]) -> list[Any] | None:
+    """The label for no and then that for yes, if that is what these are."""
+    if len(levels) != 2 or (table := read_table({"answer": list(levels)})).kind("answer") != "boolean":
+        return None
+    return [levels[at] for at in np.argsort(table.numbers("answer"))]
 
 
 def chosen_response(model: Structure, name: str | None) -> Observation:

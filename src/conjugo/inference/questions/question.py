@@ -12,10 +12,10 @@ from conjugo.errors import ConjugoError, listed, unknown_name
 from conjugo.inference.questions import outcomes
 from conjugo.inference.questions.averages import Summation, Total
 from conjugo.inference.questions.groups import Groups
-from conjugo.inference.questions.integration import deviations, integrated
+from conjugo.inference.questions.integration import deviations, prepared
 from conjugo.inference.questions.latent import exposed
 from conjugo.inference.questions.population import Population, Setting
-from conjugo.inference.questions.predictors import Facts, chosen_response, input_of, require_facts
+from conjugo.inference.questions.predictors import Facts, chosen_response, input_of, require_facts, yes_or_no
 from conjugo.inference.questions.rows import Rows, fitted_rows, given_rows
 from conjugo.ir import Array
 from conjugo.model import Observation
@@ -64,9 +64,10 @@ def checked_values(name: str, facts: Facts, given: Any) -> list[Any]:
     values = list(given) if np.ndim(given) else [given]
     if "levels" in facts:
         levels = facts["levels"]
-        yes_or_no = len(levels) == 2 and all(isinstance(value, bool | np.bool_) for value in values)
+        answers = yes_or_no(levels)
         found = [
-            levels[int(v)] if yes_or_no and _is_truth(levels) else match_label(v, levels) for v in values
+            answers[int(v)] if answers and isinstance(v, bool | np.bool_) else match_label(v, levels)
+            for v in values
         ]
         for value in (value for value in found if value not in levels):
             raise unknown_name(f"level of {name} called", value, levels)
@@ -79,14 +80,10 @@ def checked_values(name: str, facts: Facts, given: Any) -> list[Any]:
     return found
 
 
-def _is_truth(levels: Sequence[Any]) -> bool:
-    return [str(level).lower()[0] for level in levels] in (["n", "y"], ["f", "t"], ["0", "1"])
-
-
 def all_values(name: str, facts: Facts) -> list[Any]:
     if (values := facts.get("levels", facts.get("values"))) is None:
         raise ConjugoError(f"{name} has many values. Choose some, as in at={{{name!r}: [1, 2]}}.")
-    return list(values)
+    return yes_or_no(values) or list(values)
 
 
 def _axis(name: str, facts: Facts, values: Sequence[Any]) -> Axis:
@@ -166,7 +163,8 @@ class Question:
         term, blocked = exposed(rows.model, rows.term, names)
         outcome = self._outcome(term, time, hazard)
         if outcome.distribution is None:
-            outcome = replace(outcome, expressions=tuple(integrated(outcome.expressions, rows.values)))
+            expressions, quadrature = prepared(outcome.expressions, rows.values)
+            outcome = replace(outcome, expressions=tuple(expressions), quadrature=quadrature)
         elif deviations(outcome.expressions):
             raise ConjugoError(
                 f"The mean of {term.name} has no closed form, so it cannot be averaged over new groups. Use "

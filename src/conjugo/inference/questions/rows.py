@@ -12,16 +12,14 @@ import numpy as np
 from conjugo.errors import ConjugoError, listed, unknown_name
 from conjugo.inference.prediction import predict
 from conjugo.inference.questions.integration import Values
-from conjugo.inference.questions.outcomes import trials_in
+from conjugo.inference.questions.outcomes import trial_columns, trials_in
 from conjugo.inference.questions.predictors import (
     as_rows,
     chosen_response,
     columns_of,
-    counts_trials,
     facts_of,
     has_column,
     input_of,
-    trials_of,
     with_values,
 )
 from conjugo.ir import Array
@@ -166,12 +164,13 @@ def balanced_table(encoder: Encoder, term: Observation, without: Sequence[str]) 
         raise ConjugoError(
             'weights="equal" needs a formula and its fitted rows. Give the combinations with over=.'
         )
+    without = [*without, *trial_columns(encoder, term)]
     choices = {
         name: facts["levels"]
         if "levels" in facts
-        else [np.average(sources.columns[name], weights=term.counts)]
+        else [np.average(sources.columns[name], weights=term.counts.reshape(sources.count, -1).sum(1))]
         for name, facts in encoder.predictors.items()
-        if name not in without and not counts_trials(term, name)
+        if name not in without
     }
     if (size := math.prod(map(len, choices.values()))) > _MOST_COMBINATIONS:
         raise ConjugoError(
@@ -214,10 +213,8 @@ def given_rows(
     """The table need not have the columns in `replaced` or `optional`, nor a binomial's trials."""
     model, given = posterior.model, as_rows(over, encoder)
     fitted = chosen_response(model, response)
-    trials = [
-        n for n in (encoder.predictors or model.inputs) if trials_of(fitted) and counts_trials(fitted, n)
-    ]
-    absent = {n: v for n, v in {**dict.fromkeys(trials, 1), **optional}.items() if not has_column(given, n)}
+    trials = {n: encoder.predictors.get(n, {}).get("typical", 1) for n in trial_columns(encoder, fitted)}
+    absent = {name: value for name, value in {**trials, **optional}.items() if not has_column(given, name)}
     filled = {
         n: v
         for n, v in {**absent, **replaced}.items()
