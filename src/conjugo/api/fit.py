@@ -64,9 +64,11 @@ class Fit:
         `groups="average"` integrates group effects out and `"typical"` sets them to zero. The groups' columns
         may then be absent.
         """
-        from conjugo.inference.questions.predicting import predict_for
+        from conjugo.inference.questions.predicting import predict_for, predict_inputs
 
-        return predict_for(self.posterior, self.encoder, new, entropy_of(seed), groups)
+        if groups is not None:
+            return predict_for(self.posterior, new, entropy_of(seed), self.encoder, groups)
+        return predict_inputs(self.posterior, self.encoder(new), entropy_of(seed), self.encoder)
 
     def effect(
         self,

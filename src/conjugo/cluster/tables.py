@@ -146,5 +146,9 @@ class PartitionTable(Table):
             np.asarray(self._series[self.find(name)], float) if self._stores(name) else super().numbers(name)
         )
 
+    def coded(self, name: str) -> tuple[np.ndarray, list[Label | None]]:
+        labels = self.labels_by_code(name).tolist()
+        return self.coding(name).per_row(np.arange(len(labels))), labels
+
     def labels(self, name: str) -> np.ndarray:
         return self.coding(name).per_row(self.labels_by_code(name))

@@ -261,13 +261,18 @@ class Variables:
         is_yes_or_no = node.text in self.logicals
         if is_yes_or_no and (node.kind != "name" or table.kind(node.value) == "boolean"):
             return self.numbers(node, table)
-        levels, labels = self.levels[node.text], self.labels(node, table)
+        levels = self.levels[node.text]
+        rows, labels = (
+            table.coded(node.value)
+            if node.kind == "name"
+            else (slice(None), self.labels(node, table).tolist())
+        )
         positions = {None: np.nan} | {level: at for at, level in enumerate(levels)}
         if is_yes_or_no:  # a few new rows, such as a lone "N" or 1, may not read as yes and no
             positions |= {0: 0, 1: 1, "False": 0, "True": 1}
-        codes = np.fromiter(map(positions.get, labels.tolist(), itertools.repeat(-1)), float, len(labels))
+        codes = np.fromiter(map(positions.get, labels, itertools.repeat(-1)), float, len(labels))[rows]
         if (unseen := codes < 0).any():
-            hint = unknown_name("level", labels[unseen.argmax()], levels)
+            hint = unknown_name("level", self.labels(node, table)[unseen.argmax()], levels)
             raise ConjugoError(
                 f"{node.label} has a level on {rows_text(table, unseen)} that the model was not built with. "
                 f"{hint} Only a group, as in (1 | g), can take new labels."

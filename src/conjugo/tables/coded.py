@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from conjugo.tables.column import Column
-from conjugo.tables.labels import Label, distinct_values
+from conjugo.tables.labels import Label
 from conjugo.tables.table import Table
 
 
@@ -21,6 +21,17 @@ class _CodedColumn(Column):
             used, codes = np.unique(codes, return_inverse=True)
             labels = [labels[code] for code in used]
         self._distinct = codes, list(labels)
+
+
+def _without_spares(
+    codes: np.ndarray, labels: Sequence[Label | None]
+) -> tuple[np.ndarray, list[Label | None]]:
+    """With each label that occurs listed once."""
+    places: dict[Label | None, int] = {}
+    moved = np.zeros(len(labels), np.int64)
+    for code in np.flatnonzero(np.bincount(codes)).tolist():
+        moved[code] = places.setdefault(labels[code], len(places))
+    return moved[codes], list(places)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +48,7 @@ class CodedRows:
         columns, labels = {}, {}
         for name, has_labels in labelled.items():
             if has_labels:
-                columns[name], labels[name] = distinct_values(name, table.labels(name))
+                columns[name], labels[name] = _without_spares(*table.coded(name))
             else:
                 columns[name] = table.numbers(name)
         return cls(len(table), columns, labels)

@@ -86,6 +86,11 @@ class Column:
 
     def labels(self) -> np.ndarray:
         """An object array of canonical labels, with None where missing."""
+        codes, labels = self.coded()
+        return np.array(labels, dtype=object)[codes]
+
+    def coded(self) -> tuple[np.ndarray, list[Label | None]]:
+        """The same as positions in a list, which may repeat a label and ends with None."""
         if self._sheet:
             self._sheet.refuse_ambiguous_labels(self.name, self._values, self.reading)
         codes, found = self._distinct
@@ -96,9 +101,7 @@ class Column:
             labels = match_labels(labels, self._known, numbers=numbers)
         if self._sheet and self.has_numeric_labels:
             labels = [label if label in self._known else shortest_number(label) for label in labels]
-        by_row = np.array(labels, dtype=object)[codes]
-        by_row[self.reading.missing] = None
-        return by_row
+        return np.where(self.reading.missing, len(labels), codes), [*labels, None]
 
     def _exact(self, value: Any, label: Label) -> Label:
         """A value's own text if that is known, since a few new rows may not show that it is only text."""

@@ -95,6 +95,11 @@ class Table:
         """A column as an object array of int and str, with None where missing."""
         return self._column(name).labels()[self._rows]
 
+    def coded(self, name: str) -> tuple[np.ndarray, list[Label | None]]:
+        """`labels` as positions in a list, which may repeat a label or hold one that no row has."""
+        codes, labels = self._column(name).coded()
+        return codes[self._rows], labels
+
     def levels(self, name: str) -> tuple[Label, ...] | None:
         """A categorical column's declared categories in order, unused ones included; else None."""
         return self._column(name).levels()

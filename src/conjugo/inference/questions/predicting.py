@@ -87,7 +87,9 @@ def _chances(given: Conditional, categories: Categories) -> Chances:
     return Chances(categories, table, marginal)
 
 
-def _quickened(posterior: Posterior, prediction: Prediction) -> Prediction:
+def predict_inputs(posterior: Posterior, inputs: Any, entropy: int, encoder: Encoder) -> Prediction:
+    """As `predict`, with survival curves that merge rows, integrate over groups and use the compiler."""
+    prediction = predict(posterior, inputs, entropy, encoder)
     for name, given in prediction.conditionals.items():
         prediction.conditionals[name] = replace(given, marginal=partial(_marginal, posterior, given))
     return prediction
@@ -110,20 +112,16 @@ def _averaged(drawn: Prediction, means: Prediction) -> Prediction:
     return drawn.with_means(expected, chances, means.conditionals)
 
 
-def predict_for(
-    posterior: Posterior, encoder: Encoder, new: Any, entropy: int, how: str | None
-) -> Prediction:
-    """As `predict`, of rows that are not yet encoded. `how` says what to do with group effects."""
-    if how is None:
-        return _quickened(posterior, predict(posterior, encoder(new), entropy, encoder))
+def predict_for(posterior: Posterior, new: Any, entropy: int, encoder: Encoder, how: str) -> Prediction:
+    """For the average or the typical group, at rows that are not yet encoded."""
     new = None if new is None else as_rows(new, encoder)
     groups = Groups(posterior, encoder, how, new)
     inputs = None if new is None else encoder(groups.completed(new))
     twin = groups.for_draws()
     if how == "typical" or not groups.pooled:
-        found = _quickened(posterior, predict(twin, inputs, entropy, encoder))
+        found = predict_inputs(twin, inputs, entropy, encoder)
     else:
-        means = _quickened(posterior, predict(groups.for_means(), inputs, entropy, encoder))
+        means = predict_inputs(groups.for_means(), inputs, entropy, encoder)
         found = _averaged(
             predict(twin, _own_inputs(twin) if inputs is None else inputs, entropy, encoder), means
         )
