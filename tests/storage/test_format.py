@@ -136,10 +136,10 @@ def test_every_family_can_be_stored():
     } == SUPPORTS.keys()
 
 
-def test_every_operation_is_in_a_version_1_file():
-    assert {name for name, one in ir.OPERATIONS.items() if one.storable} - {"data"} <= {
-        node.op for node in ir.walk([cj.load(FOLDER / "operations.nc").plan.model.derived["all"]])
-    }
+def test_every_operation_is_in_a_saved_file():
+    files = [FOLDER / "operations.nc", *VERSION_2.glob("operations_*.nc")]
+    saved = {node.op for node in ir.walk(cj.load(path).plan.model.derived["all"] for path in files)}
+    assert {name for name, one in ir.OPERATIONS.items() if one.storable} - {"data"} <= saved
 
 
 @pytest.mark.parametrize(

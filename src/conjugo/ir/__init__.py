@@ -105,6 +105,7 @@ from conjugo.ir.linear_algebra import (
     solve_triangular,
 )
 from conjugo.ir.linearity import is_affine, linear_positions, slope
+from conjugo.ir.matrix_functions import eigh, expm, inv, kron, slogdet, solve
 from conjugo.ir.numpy_protocol import call_for_numpy
 from conjugo.ir.operation import Linear, Operation
 from conjugo.ir.recurrence import Recurrence, check_not_leaked

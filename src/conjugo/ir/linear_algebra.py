@@ -20,7 +20,7 @@ def matrix_transpose(value: Any) -> Expr:
     return arrays.transpose(value, [*range(value.ndim - 2), -1, -2])
 
 
-def _batch(left: Expr, right: Expr, fits: bool) -> Shape:
+def batch_shape(left: Expr, right: Expr, fits: bool) -> Shape:
     try:
         if fits:
             return np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
@@ -46,7 +46,7 @@ def matmul(left: Any, right: Any) -> Expr:
     """left @ right."""
     left, right = as_expr(left), as_expr(right)
     fits = bool(left.shape and right.shape) and left.shape[-1] == right.shape[-min(right.ndim, 2)]
-    batch = _batch(left, right, fits)
+    batch = batch_shape(left, right, fits)
     if left.ndim == right.ndim == 1:
         return (left * right).sum()
     if right.ndim == 1 and left.ndim > 2:
@@ -135,7 +135,7 @@ def outer(left: Any, right: Any) -> Expr:
     return arrays.reshape(left, -1)[:, None] * arrays.reshape(right, -1)
 
 
-def _square(value: Any) -> Expr:
+def square_matrix(value: Any) -> Expr:
     value = as_expr(value)
     if value.ndim < 2 or value.shape[-1] != value.shape[-2]:
         raise ConjugoError(f"Expected a square matrix, but {value!r} has shape {value.shape}.")
@@ -144,7 +144,7 @@ def _square(value: Any) -> Expr:
 
 def cholesky(matrix: Any) -> Expr:
     """The lower Cholesky factor, from the lower triangle. NaN unless the matrix is positive definite."""
-    matrix = _square(matrix)
+    matrix = square_matrix(matrix)
     if matrix.op == "matmul" and matrix.attr == "gram":
         return matrix.args[0]
     return node("cholesky", [matrix], None, matrix.shape)
@@ -187,15 +187,15 @@ CHOLESKY = Operation(
 
 def gram(factor: Expr) -> Expr:
     """L @ L.T for a Cholesky factor L, marked so that `cholesky` gives L back without loss."""
-    return node("matmul", [_square(factor), matrix_transpose(factor)], "gram", factor.shape)
+    return node("matmul", [square_matrix(factor), matrix_transpose(factor)], "gram", factor.shape)
 
 
 def solve_triangular(lower: Any, right: Any, *, transpose: bool = False) -> Expr:
     """inverse(L) @ right, or inverse(L.T) @ right, for lower triangular L."""
-    lower, right = _square(lower), as_expr(right)
+    lower, right = square_matrix(lower), as_expr(right)
     if right.ndim == 1:
         return solve_triangular(lower, right[:, None], transpose=transpose)[..., 0]
-    batch = _batch(lower, right, right.shape[-2:-1] == lower.shape[-1:])
+    batch = batch_shape(lower, right, right.shape[-2:-1] == lower.shape[-1:])
     return node("solve_triangular", [lower, right], transpose, (*batch, *right.shape[-2:]))
 
 
@@ -251,7 +251,7 @@ SOLVE_TRIANGULAR = Operation(
 
 def diagonal(matrix: Any) -> Expr:
     """The diagonal of the last two axes."""
-    matrix = _square(matrix)
+    matrix = square_matrix(matrix)
     positions = constant(np.arange(matrix.shape[-1]))
     return matrix[..., positions, positions]
 

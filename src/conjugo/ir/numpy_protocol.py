@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from conjugo.errors import ConjugoError
-from conjugo.ir import arrays, elementwise, gamma, indexing, linear_algebra, reductions
+from conjugo.ir import arrays, elementwise, gamma, indexing, linear_algebra, matrix_functions, reductions
 from conjugo.ir.expr import Expr, as_expr, constant
 
 
@@ -85,6 +85,7 @@ _OTHER_NAMES: dict[str, Callable[..., Any]] = {
     "var": _var,
     "std": _std,
     "trace": lambda matrix: linear_algebra.diagonal(arrays.transpose(matrix)).sum(-1).T,
+    "kron": matrix_functions.kron_over,
     "take": _take,
     "ravel": lambda value: value.reshape(-1),
     "concatenate": _concatenate,
@@ -108,7 +109,7 @@ def _accepts(function: Callable[..., Any], inputs: Sequence[Any], options: Mappi
 
 def call_for_numpy(function: Any, inputs: Sequence[Any], options: Mapping[str, Any]) -> Any:
     name = getattr(function, "__name__", function)
-    modules = (elementwise, gamma, arrays, reductions, linear_algebra, indexing)
+    modules = (elementwise, gamma, arrays, reductions, linear_algebra, matrix_functions, indexing)
     found = _OTHER_NAMES.get(name) or next((vars(m)[name] for m in modules if name in vars(m)), None)
     if found is None or "out" in options or (options and not _accepts(found, inputs, options)):
         raise ConjugoError(

@@ -52,8 +52,10 @@ def _of_operation(expr: Expr, parts: list[Dims]) -> Dims:
             return tuple(dims[0] for dims in attr.split(parts)[1][:1]) or (None,)
         case "scan_output" if attr >= len(expr.args[0].attr.split(expr.args[0].args)[0]):
             return (*first, *(None,) * (expr.ndim - 1))
-        case "cumsum" | "cholesky":
+        case "cumsum" | "cholesky" | "expm":
             return first
+        case "solve" | "slogdet" | "eigh":
+            return (*(first[:-2] if len(first) == expr.ndim else (None,) * (expr.ndim - 2)), None, None)
         case "matmul" if max(map(len, parts)) == 2:
             return (*first[:-1], *parts[1][1:])
         case _ if expr.operation.core_ndim == 0:

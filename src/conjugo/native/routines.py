@@ -10,6 +10,9 @@ _ROUTINES = {
     "matmul": ("cython_blas", "dgemm", 4_000),
     "cholesky": ("cython_lapack", "dpotrf", 8_000),
     "solve_triangular": ("cython_blas", "dtrsm", 100_000),
+    "solve": ("cython_lapack", "dgesv", 10_000),
+    "slogdet": ("cython_lapack", "dgetrf", 10_000),
+    "eigh": ("cython_lapack", "dsyevd", 0),
 }
 
 

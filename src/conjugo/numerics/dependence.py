@@ -79,7 +79,7 @@ def _of_operation(expr: Expr, parts: list) -> np.ndarray:
             rows = None if first is None else _over(first, [-1], keepdims=right)
             columns = None if parts[1] is None else _over(parts[1], [-1 - right], keepdims=left)
             return _joined([rows, columns], expr.shape)
-        case "cholesky" | "solve_triangular":  # each column on the right is solved for by itself
+        case _ if expr.operation.core_ndim == 2:  # each column on the right is solved for by itself
             pairs = zip(parts, ([-2, -1], [-2]), strict=False)
             return _joined([_over(part, axes) for part, axes in pairs if part is not None], expr.shape)
     return _joined([part.reshape(2, -1).max(1) for part in parts if part is not None], expr.shape)
