@@ -16,7 +16,7 @@ from conjugo.report.provenance import data_digest
 from conjugo.results import Posterior
 from support.pictured import AWKWARD, awkward, coin, crowd, newcomb, sleep_data
 
-SECTIONS = ["verdict", "model", "plan", "estimates", "checks", "sensitivity", "reproduce"]
+SECTIONS = ["verdict", "estimates", "checks", "sensitivity", "model", "plan", "reproduce"]
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,9 @@ from conjugo.plots.layout import Plot, lay_out
 from conjugo.plots.predictive import checks, predictive
 from conjugo.plots.residuals import autocorrelation_plot, calibration, pit_plot, residual_plot
 from conjugo.plots.selection import locate
+from conjugo.plots.series import series_names, series_plot
 from conjugo.plots.shrinkage import group_effects, shrinkage
+from conjugo.plots.studies import meta_analyses, studies_plot
 from conjugo.plots.survival import survival_curves
 from conjugo.results import Marginal, Posterior
 from conjugo.results.figure import NotebookFigure
@@ -36,6 +38,8 @@ KINDS: dict[str, Callable[..., Plot]] = {
     "calibration": calibration,
     "pit": pit_plot,
     "effect": effect,
+    "studies": studies_plot,
+    "series": series_plot,
     "survival": survival_curves,
 }
 _SHORT = 6  # elements; a longer array is better seen as a forest
@@ -57,6 +61,8 @@ def _kind_for(posterior: Posterior, encoder: Encoder, names: Sequence[str]) -> s
         for name in names
     ):
         return "effect"
+    if names and set(names) <= set(series_names(posterior.model)):
+        return "series"
     if names:
         return "posterior" if len(small_variables(posterior, names)) == len(set(names)) else "forest"
     return "posterior" if small_variables(posterior, reported(posterior.model, encoder)) else "forest"
@@ -87,6 +93,8 @@ def compose(
             raise unknown_name("kind of plot or variable", kind, known)
         names = (kind, *names)
         kind = None
+    if kind in (None, "forest") and not names and options.keys() <= {"p"} and meta_analyses(model):
+        kind = "studies"
     kind = kind or _kind_for(posterior, encoder, names)
     parameters = signature(KINDS[kind]).parameters
     allowed = [p.name for p in parameters.values() if p.kind is p.KEYWORD_ONLY]

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,8 @@ from matplotlib.figure import Figure
 
 from conjugo.errors import ConjugoError
 from conjugo.plots.layout import SMALL, Plot, lay_out, settings_lock
+
+_LONGEST_UNBROKEN = 34  # letters, which fit on a phone
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ def more_rows(count: int, what: str = "more") -> list[list[str]]:
 
 @dataclass(frozen=True)
 class Images:
-    """`size` is small or medium for panels that flow in a grid, wide for those that stand alone, or graph."""
+    """`size` is small or medium for panels that flow in a grid, half or wide for others, or graph."""
 
     kind: ClassVar = "images"
     sources: Sequence[str]
@@ -76,6 +79,17 @@ class Section:
             self.blocks.append(Text(f"No {what}. {error}", "missing"))
             return False
         return True
+
+
+def words(text: str) -> list[tuple[str, bool]]:
+    """Text in pieces, each with whether it has brackets that a line should not break in."""
+    pieces, depth = [""], 0
+    for part in re.split(r"( +)", text):
+        if not depth and (part.isspace() or pieces[-1].isspace()):
+            pieces.append("")
+        pieces[-1] += part
+        depth = max(0, depth + sum(map(part.count, "([")) - sum(map(part.count, ")]")))
+    return [(piece, len(piece) <= _LONGEST_UNBROKEN and not {"(", "["}.isdisjoint(piece)) for piece in pieces]
 
 
 def svg_source(svg: bytes) -> str:

@@ -1,19 +1,21 @@
 """The section of estimates: tables and plots that stay short however many groups there are."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from conjugo.inference.questions.predictors import counts_trials
 from conjugo.model.encoding import Encoder
 from conjugo.plots import selection
 from conjugo.plots.densities import densities
-from conjugo.plots.effects import effect
 from conjugo.plots.forest import forest
 from conjugo.plots.kinds import small_variables
+from conjugo.plots.series import series_names
 from conjugo.plots.shrinkage import group_effects, shrinkage
+from conjugo.plots.studies import meta_analyses
 from conjugo.report.blocks import Block, Section, Table, Text, images, more_rows
+from conjugo.report.effects import add_effects, add_overviews, explained, series_blocks
 from conjugo.results import Posterior
 from conjugo.results.summary import HEADER, row_cells, summarise
 from conjugo.results.text import reported
@@ -21,14 +23,13 @@ from conjugo.results.text import reported
 _MOST_ROWS = 300
 _EXTREMES = 10
 _MOST_ARRAYS = 8
-_MOST_EFFECTS = 4
 _NUMERIC = range(1, len(HEADER))
 
 
-def _scalars(posterior: Posterior, names: list[str]) -> Iterator[Block]:
+def _scalars(posterior: Posterior, names: list[str], fold: str = "") -> Iterator[Block]:
     summary = summarise(map(posterior.marginal, names[:_MOST_ROWS]))
     rest = more_rows(len(names) - _MOST_ROWS, "more are in fit.summary()")
-    yield Table([HEADER, *map(row_cells, summary.names, summary.rows), *rest], _NUMERIC)
+    yield Table([HEADER, *map(row_cells, summary.names, summary.rows), *rest], _NUMERIC, fold=fold)
 
 
 def _densities(posterior: Posterior, names: list[str]) -> Iterator[Block]:
@@ -54,9 +55,12 @@ def _array_table(posterior: Posterior, name: str) -> Table:
     )
 
 
-def _array(posterior: Posterior, name: str) -> Iterator[Block]:
+def _array(posterior: Posterior, encoder: Encoder, name: str, is_series: bool) -> Iterator[Block]:
     posterior = selection.thinned(posterior, posterior.model.quantity(name).size)
-    yield images(forest(posterior, [name]), f"Medians and central intervals of {name}.")
+    if is_series:
+        yield from series_blocks(posterior, encoder, name)
+    else:
+        yield images(forest(posterior, [name]), f"Medians and central intervals of {name}.")
     yield _array_table(posterior, name)
 
 
@@ -65,39 +69,41 @@ def _shrinkage(posterior: Posterior, name: str) -> Iterator[Block]:
     yield images(shrinkage(posterior, [name]), caption)
 
 
-def _effect(posterior: Posterior, encoder: Encoder, name: str) -> Iterator[Block]:
-    yield images(effect(posterior, encoder, [name]), f"What the model predicts against {name}.")
+def _basis_weights(encoder: Encoder, names: list[str]) -> list[str]:
+    """Numbered coefficients of one function of a number, as a spline has. They mean little one by one."""
+    numbers = [re.escape(name) for name, facts in encoder.predictors.items() if facts["kind"] == "number"]
+    pattern = re.compile(rf"\w+\(.*\b({'|'.join(numbers)})\b.*\)\[?\d+\]?")
+    return [name for name in names if numbers and any(map(pattern.fullmatch, name.split(":")))]
 
 
-def _add_effects(section: Section, posterior: Posterior, encoder: Encoder) -> None:
-    names = [
-        name
-        for name, predictor in encoder.predictors.items()
-        if predictor["kind"] != "group" and not counts_trials(posterior.model.observations[-1], name)
-    ]
-    if names:
-        section.blocks.append(Text("Effects of predictors", "heading"))
-    for name in names[:_MOST_EFFECTS]:
-        section.attempt(f"plot of the effect of {name}", partial(_effect, posterior, encoder, name))
-    if rest := names[_MOST_EFFECTS:]:
-        section.blocks.append(Text(f'fit.plot("effect", name) draws the other {len(rest):,}.'))
+def _add_arrays(section: Section, posterior: Posterior, encoder: Encoder, arrays: list[str]) -> None:
+    series, is_meta = series_names(posterior.model), bool(meta_analyses(posterior.model))
+    for name in arrays[:_MOST_ARRAYS]:
+        section.blocks.append(Text(name, "heading"))
+        section.attempt("intervals", partial(_array, posterior, encoder, name, name in series))
+        if name not in series and not is_meta and group_effects(posterior.model, [name]):
+            section.attempt("shrinkage plot", partial(_shrinkage, posterior, name))
+    if rest := arrays[_MOST_ARRAYS:]:
+        section.blocks.append(Text(f"{len(rest):,} more arrays, from {rest[0]} on, are in fit.summary()."))
 
 
 def estimates(posterior: Posterior, encoder: Encoder) -> Section:
     section, names = Section("estimates", "Estimates"), reported(posterior.model, encoder)
     if not names:
         section.blocks.append(Text("No estimates. The model has no unknowns.", "missing"))
-    if short := small_variables(posterior, names):
+        return section
+    add_overviews(section, posterior, encoder)
+    small = small_variables(posterior, names)
+    weights = _basis_weights(encoder, small)
+    if short := [name for name in small if name not in weights]:
         section.attempt("table", partial(_scalars, posterior, short))
+    if weights:
+        fold = f"The {len(weights):,} coefficients of curves"
+        section.attempt("table", partial(_scalars, posterior, weights, fold))
+    section.blocks += explained(posterior, encoder)
+    add_effects(section, posterior, encoder)
     if varying := [name for name in short if posterior.model.quantity(name).variables]:
+        section.blocks.append(Text("Posteriors", "heading"))
         section.attempt("densities", partial(_densities, posterior, varying))
-    arrays = [name for name in names if name not in short]
-    for name in arrays[:_MOST_ARRAYS]:
-        section.blocks.append(Text(name, "heading"))
-        section.attempt("intervals", partial(_array, posterior, name))
-        if group_effects(posterior.model, [name]):
-            section.attempt("shrinkage plot", partial(_shrinkage, posterior, name))
-    if rest := arrays[_MOST_ARRAYS:]:
-        section.blocks.append(Text(f"{len(rest):,} more arrays, from {rest[0]} on, are in fit.summary()."))
-    _add_effects(section, posterior, encoder)
+    _add_arrays(section, posterior, encoder, [name for name in names if name not in small])
     return section

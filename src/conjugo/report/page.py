@@ -8,7 +8,7 @@ from conjugo.graphs.nodes import printable
 from conjugo.inference.checks.battery import in_words
 from conjugo.inference.options import Options
 from conjugo.model.encoding import Encoder
-from conjugo.report.blocks import Section, Text
+from conjugo.report.blocks import Section, Text, words
 from conjugo.report.checks import checks, prior_sensitivity
 from conjugo.report.estimates import estimates
 from conjugo.report.provenance import model_section, plan_section, reproduction
@@ -18,11 +18,12 @@ from conjugo.results.posterior import POINT_ESTIMATE
 
 @dataclass(frozen=True)
 class Verdict:
-    """`level` is good, caution or bad."""
+    """`level` is good, caution or bad. `details` are folded away, so that the estimates come soon."""
 
     level: str
     headline: str
     points: list[str]
+    details: list[str]
 
 
 def _computation(posterior: Posterior) -> str:
@@ -40,17 +41,16 @@ def _verdict(posterior: Posterior, judged: list[Section]) -> Verdict:
     diagnostics, findings = posterior.diagnostics, [one for section in judged for one in section.findings]
     if not diagnostics.ok:
         advice = "What follows comes from the same draws, and is shown only to help find the cause."
-        return Verdict("bad", "Do not rely on these results.", [*diagnostics.problems, advice])
+        return Verdict("bad", "Do not rely on these results.", [*diagnostics.problems, advice], [])
     if posterior.sample.from_point_estimate:
         findings.insert(0, POINT_ESTIMATE)
-    points = [*findings, _computation(posterior), *(one for section in judged for one in section.remarks)]
+    details = [_computation(posterior), *(one for section in judged for one in section.remarks)]
     blocks = [block for section in judged for block in section.blocks]
-    points += [block.text for block in blocks if isinstance(block, Text) and block.style == "missing"]
+    details += [block.text for block in blocks if isinstance(block, Text) and block.style == "missing"]
     if findings:
-        return Verdict(
-            "caution", "The computation passed its checks, but read the estimates with care.", points
-        )
-    return Verdict("good", "No check found a problem.", points)
+        headline = "The computation passed its checks, but read the estimates with care."
+        return Verdict("caution", headline, findings, details)
+    return Verdict("good", "No check found a problem.", [], details)
 
 
 def _render(**values: Any) -> str:
@@ -64,7 +64,7 @@ def _render(**values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template("page.html").render(values)
+    return environment.get_template("page.html").render(values, words=words)
 
 
 def write_report(posterior: Posterior, options: Options, encoder: Encoder, path: PathArgument) -> None:
@@ -76,10 +76,10 @@ def write_report(posterior: Posterior, options: Options, encoder: Encoder, path:
         title=encoder.formula or f"A fit of {in_words(subjects)}",
         verdict=_verdict(posterior, judged),
         sections=[
-            model_section(model, encoder),
-            plan_section(posterior),
             estimates(posterior, encoder),
             *judged,
+            model_section(model, encoder),
+            plan_section(posterior),
             reproduction(posterior, options, encoder),
         ],
     )
