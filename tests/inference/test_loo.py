@@ -127,6 +127,22 @@ def test_many_rows_are_scored_from_fewer_draws_but_an_influential_one_is_not(wei
     np.testing.assert_allclose(found.pointwise, weight * exact, atol=0.08)
 
 
+@pytest.mark.parametrize("gaps", [[], [3, 4, 17]])
+@pytest.mark.parametrize("dense", [False, True])
+def test_a_series_is_left_out_an_element_at_a_time(dense, gaps):
+    m, y, covariance = cj.Model(), Y.copy(), 0.6 ** abs(np.subtract.outer(*[np.arange(25)] * 2)) / 0.64
+    y[gaps], mu = np.nan, m.param("mu", cj.Normal(0, 1))
+    m.observe(
+        "y", cj.MultivariateNormal(mu * np.ones(25), cov=covariance) if dense else cj.AR([0.6], 1, mu), y
+    )
+    seen = ~np.isnan(y)
+    precision = np.linalg.inv(covariance[seen][:, seen] + 1)
+    exact = stats.norm.logpdf(precision @ y[seen] / np.diag(precision), 0, np.diag(precision) ** -0.5)
+    fit = m.fit(seed=1)
+    np.testing.assert_allclose(fit.loo().pointwise, exact, atol=0.03)
+    assert cj.compare({"series": fit, "rows": normal_mean(y).fit(seed=1)}).to_frame()["se_diff"].max() > 0
+
+
 def test_identical_rows_are_scored_once():
     y = np.tile(Y, 400)
     found = normal_mean(y).fit(seed=1).loo()

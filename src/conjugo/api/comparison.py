@@ -14,6 +14,7 @@ from conjugo.graphs.nodes import printable
 from conjugo.inference.averaging import average
 from conjugo.inference.evidence import Evidence
 from conjugo.inference.loo import sum_error
+from conjugo.inference.loo.linked import element_rows
 from conjugo.inference.options import entropy_of
 from conjugo.inference.responses import pair
 from conjugo.ir import Array
@@ -96,6 +97,8 @@ class Comparison:
         self._fits, self.names = dict(fits), list(fits)
         self.prior = dict(zip(self.names, _prior_weights(self.names, prior).tolist(), strict=True))
         first, models = self.names[0], {name: fit.posterior.model for name, fit in fits.items()}
+        if not self.kfold:
+            models = {name: element_rows(model) for name, model in models.items()}
         self._pairings = {
             name: pair((first, name), (models[first], models[name]), (fits[first].encoder, fit.encoder))
             for name, fit in fits.items()

@@ -33,6 +33,13 @@ def row_name(term: Observation, position: int) -> str:
     return f"{term.name}[{','.join(map(str, place))}]" if place else term.name
 
 
+def _without(term: Observation, amounts: Array) -> Observation:
+    """There is an amount for each row, or else for each element of the rows, which then goes missing."""
+    if amounts.size == term.counts.size:
+        return replace(term, weights=ir.constant(term.counts - amounts.reshape(term.counts.shape)))
+    return replace(term, value=ir.constant(np.where(amounts.reshape(term.shape), np.nan, term.value.value)))
+
+
 def refit(
     posterior: Posterior, options: Options, held_out: Mapping[Observation, Array], run: int
 ) -> Posterior:
@@ -40,11 +47,6 @@ def refit(
     if posterior.sample.from_point_estimate:
         raise ConjugoError("This posterior rests on a point estimate, which cannot be refitted. Use m.fit().")
     model = posterior.model
-    terms = tuple(
-        replace(term, weights=ir.constant(term.counts - held_out[term].reshape(term.counts.shape)))
-        if term in held_out
-        else term
-        for term in model.observations
-    )
+    terms = tuple(_without(term, held_out[term]) if term in held_out else term for term in model.observations)
     seed = int(np.random.default_rng([posterior.sample.entropy, 22, run]).integers(2**53))
     return fit(replace(model, observations=terms), replace(options, seed=seed, progress=False))

@@ -13,10 +13,6 @@ from conjugo.numerics.hessian import tags_read
 from conjugo.results import Posterior
 
 
-def _location_and_scale(distribution: Symmetric) -> tuple[Expr, Expr]:
-    return distribution.terms["loc"], distribution.terms["scale"]
-
-
 def _is_random_effect(parameter: Parameter, mean: Expr) -> bool:
     """Whether each row reads one of its elements, and their spread is an unknown, centred or not."""
     symbol = parameter.symbol
@@ -39,15 +35,12 @@ class Studies:
 
     @property
     def errors(self) -> Array:
-        assert isinstance(self.term.distribution, Symmetric)
-        return np.broadcast_to(_location_and_scale(self.term.distribution)[1].value, self.term.shape)
+        return np.broadcast_to(self.term.distribution.terms["scale"].value, self.term.shape)
 
     def draws(self, posterior: Posterior) -> tuple[Array, Array, Array]:
         """Of each study's own effect, of its common mean, and of the effect in a new study like it."""
-        own, count = (
-            ir.broadcast_to(self.term.distribution.terms["loc"], self.term.shape),
-            posterior.sample.count,
-        )
+        own = ir.broadcast_to(self.term.distribution.terms["loc"], self.term.shape)
+        count = posterior.sample.count
         values = posterior.values(ir.variables_in([own, *(e for one in self.effects for e in one.inputs)]))
         fitted, common = ir.evaluate_draws([own, self.common], values, count)
         random = generator(posterior)
@@ -61,7 +54,7 @@ def studies_of(model: Structure, term: Observation) -> Studies | None:
     """None for other models, such as a regression whose errors are known."""
     if not isinstance(term.distribution, Symmetric) or term.value.ndim != 1 or ir.is_absent(*term.inputs):
         return None
-    mean, scale = _location_and_scale(term.distribution)
+    mean, scale = term.distribution.terms["loc"], term.distribution.terms["scale"]
     if scale.variables or not scale.shape or term.censored is not None or np.count_nonzero(term.counts) < 2:
         return None
     common, effects = ir.broadcast_to(mean, term.shape), list[Parameter]()

@@ -154,8 +154,9 @@ def effect_panel(effect: Effect, p: float, axes: Axes) -> None:
     places = np.array(effect.values) if effect.is_number else np.arange(len(effect.values))
     gap = np.ptp(places) or 1.0 if effect.is_number else 1.0
     if effect.dots is not None:
+        alpha, size = (0.8, 6) if len(effect.dots[0]) < 400 else (0.35, 4)
         axes.plot(
-            *effect.dots, ".", color=GREY, alpha=0.35, markersize=4, mew=0, label="data", rasterized=True
+            *effect.dots, ".", color=GREY, alpha=alpha, markersize=size, mew=0, label="data", rasterized=True
         )
     if effect.shares is not None:
         axes.plot(*effect.shares, "x", color=GREY, markersize=5, label="observed share", zorder=3)

@@ -151,9 +151,7 @@ def series_plot(posterior: Posterior, encoder: Encoder, names: Sequence[str], *,
     level, levels = percent(p), np.array([(1 - p) / 2, 0.5, (1 + p) / 2])
     terms = {term.name: term for term in posterior.model.observations if term.value.ndim == 1}
     if not (names := names or series_names(posterior.model)[:1]):
-        raise ConjugoError(
-            'The model has no series. Name what to draw in order, as in fit.plot("series", "y").'
-        )
+        raise ConjugoError('The model has no series. Name what to draw, as in fit.plot("series", "y").')
     courses = [
         _response(posterior, encoder, terms[name], levels)
         if name in terms

@@ -35,6 +35,7 @@ class Table:
     numeric: Sequence[int] = ()
     flagged: Sequence[int] = ()  # rows, counted from 0 after the header
     fold: str = ""
+    is_wide: bool = False
 
     @property
     def columns(self) -> list[int]:

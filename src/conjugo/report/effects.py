@@ -10,11 +10,13 @@ from conjugo.errors import ConjugoError
 from conjugo.inference.questions import asking
 from conjugo.inference.questions.predictors import counts_trials, predictors_of
 from conjugo.inference.r2 import r2
-from conjugo.model import Structure
+from conjugo.inference.studies import studies_of
+from conjugo.model import Observation, Structure
 from conjugo.model.encoding import Encoder
 from conjugo.plots.effects import effect
 from conjugo.plots.series import series_names, series_plot
 from conjugo.plots.studies import meta_analyses, studies_plot
+from conjugo.plots.survival import survival_curves
 from conjugo.report.blocks import Block, Section, Table, Text, images
 from conjugo.results import Posterior
 
@@ -34,6 +36,11 @@ def add_overviews(section: Section, posterior: Posterior, encoder: Encoder) -> N
     model = posterior.model
     for name in meta_analyses(model)[:_MOST_RESPONSES]:
         section.attempt("forest plot", partial(_studies, posterior, encoder, name))
+    for term in model.observations[:_MOST_RESPONSES]:
+        if term.censored is not None and not ir.is_absent(term.censored) and (term.censored.value > 0).any():
+            with suppress(ConjugoError):  # such as for values that are not times
+                drawing = survival_curves(posterior, encoder, [], response=term.name)
+                section.blocks.append(images(drawing, f"The share of rows whose {term.name} is longer."))
     responses = {term.name for term in model.observations}
     for name in [name for name in series_names(model) if name in responses][:_MOST_RESPONSES]:
         section.attempt(f"plot of {name} against time", partial(series_blocks, posterior, encoder, name))
@@ -42,15 +49,14 @@ def add_overviews(section: Section, posterior: Posterior, encoder: Encoder) -> N
 def explained(posterior: Posterior, encoder: Encoder) -> Iterator[Block]:
     for term in posterior.model.observations[:_MOST_RESPONSES]:
         with suppress(ConjugoError):
-            if (share := r2(posterior, encoder, term.name)).mean() > 0:
+            if not studies_of(posterior.model, term) and (share := r2(posterior, encoder, term.name)).mean():
                 low, high = share.interval()
                 text = f"R² of {term.name} is {share.mean():.2f}, with 95% interval {low:.2f} to {high:.2f}."
                 yield Text(text)
 
 
-def _predictors(model: Structure, encoder: Encoder) -> list[str]:
-    """Of the last response. Trials, groups and known standard errors have no effect to show."""
-    term = model.observations[-1]
+def _predictors(model: Structure, encoder: Encoder, term: Observation) -> list[str]:
+    """Trials, groups and known standard errors have no effect to show."""
     if not encoder.formula and (term.value.ndim != 1 or ir.is_absent(*term.inputs)):
         return []
     known = ir.leaves([expr for expr in term.distribution.inputs if not expr.variables])
@@ -64,41 +70,47 @@ def _predictors(model: Structure, encoder: Encoder) -> list[str]:
     ]
 
 
-def _effect_rows(posterior: Posterior, encoder: Encoder, name: str) -> list[list[str]]:
-    request = asking.Request(response=posterior.model.observations[-1].name)
-    answer = asking.effect(posterior, encoder, name, "difference", request)
+def _effect_rows(posterior: Posterior, encoder: Encoder, response: str, name: str) -> list[list[str]]:
+    """There are none for a predictor that belongs to another response, and so has no effect."""
+    answer = asking.effect(posterior, encoder, name, "difference", asking.Request(response=response))
     header, *rows = answer.cells()
     start = header.index(_FIGURES[0])
-    entries = [row if len(row) == 1 else [", ".join(row[:start]), *row[start : start + 6]] for row in rows]
-    return [[" ".join([answer.heading, *answer.notes])], *entries]
+
+    def label(row: list[str]) -> str:
+        pairs = zip(header[:start], row, strict=False)
+        return ", ".join(f"{axis} = {level}" for axis, level in pairs) if answer.axes else name
+
+    entries = [row if len(row) == 1 else [label(row), *row[start : start + 6]] for row in rows]
+    return [[" ".join([answer.heading, *answer.notes])], *entries] if answer.draws.any() else []
 
 
-def _table(posterior: Posterior, encoder: Encoder, names: list[str]) -> Iterator[Block]:
-    rows = []
-    for name in names:
-        try:
-            rows += _effect_rows(posterior, encoder, name)
-        except ConjugoError as error:
-            rows += [[f"No average effect of {name}. {error}"]] if encoder.formula else []
-    if rows:
-        yield Table([["effect", *_FIGURES, "P(>0)"], *rows], range(1, 7))
-
-
-def _curve(posterior: Posterior, encoder: Encoder, name: str) -> Iterator[Block]:
-    drawing = replace(effect(posterior, encoder, [name]), size=(5.0, 3.2))
+def _curve(posterior: Posterior, encoder: Encoder, response: str, name: str) -> Iterator[Block]:
+    drawing = replace(effect(posterior, encoder, [name], response=response), size=(5.0, 3.2))
     yield replace(images(drawing, f"What the model predicts against {name}."), size="half")
 
 
-def add_effects(section: Section, posterior: Posterior, encoder: Encoder) -> None:
+def _effects_on(posterior: Posterior, encoder: Encoder, term: Observation) -> Iterator[Block]:
     """A model written by hand may not allow its inputs to vary, which needs no excuse."""
-    names = _predictors(posterior.model, encoder) if posterior.model.observations else []
-    part = Section("", "", list(_table(posterior, encoder, names[:_MOST_TABLES])))
-    for name in names[:_MOST_CURVES]:
-        if not part.attempt(f"plot of the effect of {name}", partial(_curve, posterior, encoder, name)):
-            part.blocks = part.blocks if encoder.formula else part.blocks[:-1]
-    if part.blocks:
-        section.blocks += [Text("Effects on the response", "heading"), *part.blocks]
-    if part.blocks and len(names) > _MOST_CURVES:
-        section.blocks.append(
-            Text('fit.effect(name) and fit.plot("effect", name) give the other predictors.')
-        )
+    names, rows, drawn = _predictors(posterior.model, encoder, term), [], []
+    for name in names[:_MOST_TABLES]:
+        try:
+            rows += (own := _effect_rows(posterior, encoder, term.name, name))
+        except ConjugoError as error:
+            rows += [[f"No average effect of {name}. {error}"]] if encoder.formula else []
+            drawn.append(name)
+        else:
+            drawn += [name] if own or len(posterior.model.observations) == 1 else []
+    if rows:
+        yield Table([["predictor", *_FIGURES, "P(>0)"], *rows], range(1, 7), is_wide=True)
+    for name in drawn[:_MOST_CURVES]:
+        part, curve = Section("", ""), partial(_curve, posterior, encoder, term.name, name)
+        made = part.attempt(f"plot of the effect of {name}", curve)
+        yield from part.blocks if made or encoder.formula else ()
+    if len(names) > _MOST_CURVES:
+        yield Text('fit.effect(name) and fit.plot("effect", name) give the other predictors.')
+
+
+def add_effects(section: Section, posterior: Posterior, encoder: Encoder) -> None:
+    for term in posterior.model.observations[:_MOST_RESPONSES]:
+        if blocks := list(_effects_on(posterior, encoder, term)):
+            section.blocks += [Text(f"Effects on {term.name}", "heading"), *blocks]

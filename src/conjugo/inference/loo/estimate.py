@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from conjugo import ir
 from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.errors import ConjugoError, check_count, listed
 from conjugo.graphs.nodes import printable
-from conjugo.inference.draws import Draws
+from conjugo.inference.draws import FEWEST_DRAWS, Draws, with_draws
 from conjugo.inference.loo.importance import Scores, importance_scores, smoothed, sum_error
 from conjugo.inference.loo.integrals import integrated
+from conjugo.inference.loo.linked import by_element, is_linked
 from conjugo.inference.loo.own_effects import own_effects
 from conjugo.inference.loo.refits import default_refits, refitted_score
 from conjugo.inference.options import Options
@@ -18,6 +20,7 @@ from conjugo.inference.refitting import affordable, observed_terms, row_name
 from conjugo.inference.rowwise import log_likelihoods
 from conjugo.ir import Array
 from conjugo.model import Observation, Structure
+from conjugo.numerics import cost
 from conjugo.numerics.importance import PARETO_LIMIT
 from conjugo.reduce.objective.priors import PriorFactor
 from conjugo.results import Posterior
@@ -63,7 +66,9 @@ class _Response:
     """The scores of one response's rows, as they are improved."""
 
     def __init__(self, posterior: Posterior, term: Observation, thin: bool) -> None:
-        self.posterior, self.term, self.density = posterior, term, log_likelihoods(term)
+        self.posterior, self.declared = posterior, term
+        self.term = term = by_element(posterior, term)
+        self.density = log_likelihoods(term)
         self.positions = np.flatnonzero(term.counts)
         self.counts = term.counts.ravel()[self.positions]
         draws = Draws.of(posterior, self.density.expr.variables)
@@ -93,7 +98,7 @@ class _Response:
     def integrate(self, thin: bool) -> None:
         """Where a row has several effects of its own, the one that leaves the lightest tail is used."""
         shapes, gaps = self.scores.pareto_k, self.scores.fitted - self.scores.left_out
-        if shapes.max() <= _DOUBTFUL_SHAPE and gaps.max() <= _DOUBTFUL_GAP:
+        if is_linked(self.declared) or (shapes.max() <= _DOUBTFUL_SHAPE and gaps.max() <= _DOUBTFUL_GAP):
             return
         for whole in own_effects(self.posterior.model, self.term, self.density):
             # An estimated k can be far too low, so all but the slightest rows are integrated once.
@@ -112,7 +117,7 @@ class _Response:
                 self.effects.append(effect.parameter.name)
 
     def refit(self, row: int, options: Options) -> None:
-        score = refitted_score(self.posterior, options, self.term, self.density, self.positions[row])
+        score = refitted_score(self.posterior, options, self.declared, self.density, self.positions[row])
         if score is not None:
             self.scores.left_out[row], self.scores.pareto_k[row], self.refitted[row] = score, 0, True
 
@@ -134,6 +139,8 @@ def _notes(responses: list[_Response], error: float) -> list[str]:
     if count := sum(int(one.integrated.sum()) for one in responses):
         names = listed(dict.fromkeys(name for one in responses for name in one.effects))
         notes.append(f"For {_rows(count)}, the row's own element of {names} was integrated out.")
+    if linked := [one.term.name for one in responses if is_linked(one.declared)]:
+        notes.append(f"Each element of {listed(linked)} is predicted from all the others.")
     if names_refitted := [one.name(int(row)) for one in responses for row in np.flatnonzero(one.refitted)]:
         notes.append(f"The model was fitted again without each of {listed(names_refitted)}, counting from 0.")
     if error:
@@ -207,6 +214,8 @@ def loo(posterior: Posterior, options: Options, refits: int | None = None, *, th
             "Fit again with m.fit(draws=1000)."
         )
     used = affordable(posterior) if thin else posterior
+    if thin and (work := ir.operations(term.pointwise for term in terms if is_linked(term))):
+        used = with_draws(used, min(used.sample.count, max(FEWEST_DRAWS, int(cost.MOMENT / work))))
     responses = [_Response(used, term, thin) for term in terms]
     for response in responses:
         response.integrate(thin)

@@ -8,6 +8,7 @@ from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.inference.draws import Draws, generator
 from conjugo.inference.loo.integrals import integrated
+from conjugo.inference.loo.linked import by_element, is_linked
 from conjugo.inference.loo.own_effects import own_effects
 from conjugo.inference.refitting import affordable
 from conjugo.inference.rowwise import Elements, log_likelihoods
@@ -31,6 +32,7 @@ def _cases(counts: Array, random: np.random.Generator) -> np.ndarray:
 
 def loo_pit(posterior: Posterior, term: Observation) -> Array:
     """Uniform under a right model. A discrete or censored value is given a random place within its range."""
+    is_declared, term = not is_linked(term), by_element(posterior, term)
     if term.distribution.event_ndim or not term.counts.any():
         raise ConjugoError(f"The PIT needs observed rows of one number each, and {term.name} has none.")
     distribution, value, random = term.distribution, filled(term.value), generator(posterior)
@@ -42,7 +44,7 @@ def loo_pit(posterior: Posterior, term: Observation) -> Array:
     logs = np.stack([part.evaluate(positions, draws) for part in parts])
     with np.errstate(all="ignore"):
         waiting = positions[~(logs[0].var(0) < _INFLUENTIAL)]
-        for whole in own_effects(used.model, term, parts[0]) if len(waiting) else ():
+        for whole in own_effects(used.model, term, parts[0]) if is_declared and len(waiting) else ():
             if len((effect := whole.within(waiting)).positions):
                 draws = effect.draws(used, count)
                 found = np.stack([integrated(effect, part, draws) for part in parts])

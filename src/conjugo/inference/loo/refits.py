@@ -7,6 +7,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.inference.draws import Draws
+from conjugo.inference.loo.linked import is_linked
 from conjugo.inference.options import Options
 from conjugo.inference.refitting import affordable, refit
 from conjugo.inference.rowwise import Elements, at_rows
@@ -47,7 +48,7 @@ def bridged(without: Array, with_it: Array) -> tuple[float, float]:
 
 
 def _closed_form(without: Posterior, term: Observation, position: int) -> float | None:
-    if term.counts.ndim != 1:
+    if term.counts.ndim != 1 or is_linked(term):
         return None
     row = at_rows(term, np.array([position]))
     exact = without.plan.predictive(row.distribution)
@@ -60,8 +61,8 @@ def refitted_score(
     posterior: Posterior, options: Options, term: Observation, density: Elements, position: int
 ) -> float | None:
     """The log density of a row given the others, or None if a refit cannot tell it either."""
-    held_out = np.zeros(term.counts.size)
-    held_out[position] = share = min(1, term.counts.ravel()[position])
+    held_out = np.zeros(density.expr.size)
+    held_out[position] = share = 1 if is_linked(term) else min(1, term.counts.ravel()[position])
     try:
         without = affordable(refit(posterior, options, {term: held_out}, position))
         if (exact := _closed_form(without, term, position)) is not None:
