@@ -63,6 +63,12 @@ def test_columns_that_the_model_lacks():
         fit.check({name: values[::-1] for name, values in data.items()}, by="school")
 
 
+def test_a_response_is_not_checked_against_one_that_depends_on_it():
+    data = {"x": X, "m": X + NOISE, "y": X + NOISE + np.roll(NOISE, 150)}
+    found = cj.regress("m ~ x; y ~ m", data).fit(seed=1).check().to_frame()
+    assert found[found["check"] == "trend with m"]["response"].tolist() == ["y"]
+
+
 def test_rows_sorted_by_the_response_are_not_taken_for_a_series():
     found = cj.regress("y ~ 1", {"y": np.sort(NOISE)}).fit(seed=1).check()
     assert "sorted by y" in found.skipped[0] and not any("auto" in row["check"] for row in found.rows())

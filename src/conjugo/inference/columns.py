@@ -1,5 +1,6 @@
 """The columns that go with a response's rows: those that the fit holds, and those that a user brings."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -40,6 +41,27 @@ class Column:
         return Column(self.name, codes[self.values], labels)
 
 
+def reads(encoder: Encoder, term: Observation, name: str) -> bool:
+    """Whether a column enters a response's distribution. In a formula, it is changed to see what follows."""
+    used = ir.leaves(term.distribution.inputs)
+    if name not in encoder.predictors:
+        return name in used
+
+    def extremes(facts: Mapping[str, Any]) -> list[Any]:
+        return (
+            [facts["levels"][0], facts["levels"][-1]] if "levels" in facts else [facts["low"], facts["high"]]
+        )
+
+    rows = {other: extremes(facts)[-1:] * 3 for other, facts in encoder.predictors.items()}
+    rows[name] = [*extremes(encoder.predictors[name]), encoder.predictors[name]["typical"]]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            inputs = encoder(rows)
+    except ConjugoError:  # such rows cannot be predicted
+        return True
+    return any(np.any(values[1:] != values[:1]) for key, values in inputs.items() if key in used)
+
+
 def held_columns(model: Structure, encoder: Encoder, term: Observation) -> dict[str, Column]:
     """Groups, and the numbers that the model's distributions read. Others may be made from the response."""
     if term.counts.ndim != 1:
@@ -50,10 +72,12 @@ def held_columns(model: Structure, encoder: Encoder, term: Observation) -> dict[
         rows = fitted_columns(model, Encoder(), term)
     priors = (expr for parameter in model.parameters.values() for expr in parameter.inputs)
     used = ir.leaves([*term.distribution.inputs, *priors])
-    found = {}
+    found, responses = {}, {one.name for one in model.observations}
     for name, values in rows.columns.items():
         source = model.inputs.get(input_of(model, name))
         is_read = source is not term.value and (name in rows.labels or input_of(model, name) in used)
+        if name in responses and (name == term.name or not reads(encoder, term, name)):
+            continue  # it may well depend on this response's noise
         if name in encoder.predictors or (is_read and not name.startswith("_")):
             labels = tuple("NA" if one is None else one for one in rows.labels.get(name, ()))
             found[name] = Column(name, values, labels or None)

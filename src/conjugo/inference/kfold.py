@@ -146,7 +146,8 @@ def kfold(
         groups, method = column.values, f", with each {column.name} held out whole"
     units = max(math.ceil(np.ceil(own).sum()) for own in sizes) if groups is None else int(groups.max()) + 1
     if (k := min(k, units)) < 2:
-        raise ConjugoError(f"Cross-validation needs at least two {'rows' if by is None else 'groups'}.")
+        advice = "two rows. A series or process is one, so use fit.loo()" if by is None else "two groups"
+        raise ConjugoError(f"K-fold cross-validation needs at least {advice}.")
     if groups is None:
         folds = np.concatenate([_row_folds(own, k, seed) for own in sizes])
         held_out = [counts // k + np.clip(counts % k - (fold - folds) % k, 0, 1) for fold in range(k)]

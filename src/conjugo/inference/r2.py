@@ -3,6 +3,7 @@
 import numpy as np
 
 from conjugo import ir
+from conjugo.distributions.univariate import Wrapper
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.inference.draws import Draws, with_draws
 from conjugo.inference.refitting import affordable, observed_terms
@@ -15,6 +16,7 @@ from conjugo.results import Marginal, Posterior
 from conjugo.results.categories import Categories, categories_of, no_mean
 
 _MOST_MEANS = 50_000_000  # rows times draws
+_MOST_INTEGRALS = 20_000  # the same, where each mean takes a quadrature
 _FEWEST_DRAWS = 100
 
 
@@ -72,7 +74,8 @@ def r2(posterior: Posterior, encoder: Encoder, name: str | None) -> Marginal:
     if (categories := categories_of(posterior.model, term, encoder)) is not None and not categories.has_mean:
         raise no_mean(term.name, categories)
     used = affordable(posterior)
-    used = with_draws(used, min(used.sample.count, max(_FEWEST_DRAWS, _MOST_MEANS // term.counts.size)))
+    most = _MOST_INTEGRALS if isinstance(term.distribution, Wrapper) else _MOST_MEANS
+    used = with_draws(used, min(used.sample.count, max(_FEWEST_DRAWS, most // term.counts.size)))
     first, second, third, fourth = _all_sums(term, categories, Draws.of(used, term.distribution.variables))
     if not np.isfinite(second + fourth).all():
         raise ConjugoError(f"{term.name} has no R², since its mean or variance is not finite at some draws.")

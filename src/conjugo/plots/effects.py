@@ -107,7 +107,7 @@ def _with_data(
 ) -> Effect:
     if term.censored is not None or ir.is_absent(term.value):
         return frame
-    if (x := _fitted_places(model, encoder, term, made, frame)) is None:
+    if (x := _fitted_places(model, encoder, term, made, frame)) is None or x.shape != term.shape:
         return frame
     generator, rows = np.random.default_rng(0), np.flatnonzero((term.counts > 0) & ~np.isnan(x))
     if term.distribution.support.bounds() == (0, 1, True):

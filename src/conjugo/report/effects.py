@@ -6,7 +6,9 @@ from dataclasses import replace
 from functools import partial
 
 from conjugo import ir
+from conjugo.distributions.univariate import Wrapper
 from conjugo.errors import ConjugoError
+from conjugo.inference.columns import reads
 from conjugo.inference.questions import asking
 from conjugo.inference.questions.predictors import counts_trials, predictors_of
 from conjugo.inference.r2 import r2
@@ -40,7 +42,7 @@ def add_overviews(section: Section, posterior: Posterior, encoder: Encoder) -> N
         if term.censored is not None and not ir.is_absent(term.censored) and (term.censored.value > 0).any():
             with suppress(ConjugoError):  # such as for values that are not times
                 drawing = survival_curves(posterior, encoder, [], response=term.name)
-                section.blocks.append(images(drawing, f"The share of rows whose {term.name} is longer."))
+                section.blocks.append(images(drawing, "Survival."))
     responses = {term.name for term in model.observations}
     for name in [name for name in series_names(model) if name in responses][:_MOST_RESPONSES]:
         section.attempt(f"plot of {name} against time", partial(series_blocks, posterior, encoder, name))
@@ -48,30 +50,31 @@ def add_overviews(section: Section, posterior: Posterior, encoder: Encoder) -> N
 
 def explained(posterior: Posterior, encoder: Encoder) -> Iterator[Block]:
     for term in posterior.model.observations[:_MOST_RESPONSES]:
+        if studies_of(posterior.model, term) or isinstance(term.distribution, Wrapper):
+            continue  # R² would mean little, or take a quadrature for each row and draw
         with suppress(ConjugoError):
-            if not studies_of(posterior.model, term) and (share := r2(posterior, encoder, term.name)).mean():
+            if (share := r2(posterior, encoder, term.name)).mean():
                 low, high = share.interval()
                 text = f"R² of {term.name} is {share.mean():.2f}, with 95% interval {low:.2f} to {high:.2f}."
                 yield Text(text)
 
 
 def _predictors(model: Structure, encoder: Encoder, term: Observation) -> list[str]:
-    """Trials, groups and known standard errors have no effect to show."""
+    """Trials, groups, known standard errors and the response's own past have no effect to show."""
     if not encoder.formula and (term.value.ndim != 1 or ir.is_absent(*term.inputs)):
         return []
-    known = ir.leaves([expr for expr in term.distribution.inputs if not expr.variables])
+    known = ir.leaves([term.value, *(expr for expr in term.distribution.inputs if not expr.variables)])
     return [
         name
         for name, facts in predictors_of(model, encoder, term).items()
         if facts["kind"] in ("number", "factor")
         and not counts_trials(term, name)
         and known.keys().isdisjoint([name, f"se({name})"])
-        and name != term.name
+        and (len(model.observations) == 1 or reads(encoder, term, name))
     ]
 
 
 def _effect_rows(posterior: Posterior, encoder: Encoder, response: str, name: str) -> list[list[str]]:
-    """There are none for a predictor that belongs to another response, and so has no effect."""
     answer = asking.effect(posterior, encoder, name, "difference", asking.Request(response=response))
     header, *rows = answer.cells()
     start = header.index(_FIGURES[0])
@@ -81,7 +84,7 @@ def _effect_rows(posterior: Posterior, encoder: Encoder, response: str, name: st
         return ", ".join(f"{axis} = {level}" for axis, level in pairs) if answer.axes else name
 
     entries = [row if len(row) == 1 else [label(row), *row[start : start + 6]] for row in rows]
-    return [[" ".join([answer.heading, *answer.notes])], *entries] if answer.draws.any() else []
+    return [[" ".join([answer.heading, *answer.notes])], *entries]
 
 
 def _curve(posterior: Posterior, encoder: Encoder, response: str, name: str) -> Iterator[Block]:
@@ -91,18 +94,15 @@ def _curve(posterior: Posterior, encoder: Encoder, response: str, name: str) -> 
 
 def _effects_on(posterior: Posterior, encoder: Encoder, term: Observation) -> Iterator[Block]:
     """A model written by hand may not allow its inputs to vary, which needs no excuse."""
-    names, rows, drawn = _predictors(posterior.model, encoder, term), [], []
+    names, rows = _predictors(posterior.model, encoder, term), []
     for name in names[:_MOST_TABLES]:
         try:
-            rows += (own := _effect_rows(posterior, encoder, term.name, name))
+            rows += _effect_rows(posterior, encoder, term.name, name)
         except ConjugoError as error:
             rows += [[f"No average effect of {name}. {error}"]] if encoder.formula else []
-            drawn.append(name)
-        else:
-            drawn += [name] if own or len(posterior.model.observations) == 1 else []
     if rows:
         yield Table([["predictor", *_FIGURES, "P(>0)"], *rows], range(1, 7), is_wide=True)
-    for name in drawn[:_MOST_CURVES]:
+    for name in names[:_MOST_CURVES]:
         part, curve = Section("", ""), partial(_curve, posterior, encoder, term.name, name)
         made = part.attempt(f"plot of the effect of {name}", curve)
         yield from part.blocks if made or encoder.formula else ()

@@ -203,6 +203,19 @@ def _result(posterior: Posterior, responses: list[_Response], tried: int) -> Loo
     )
 
 
+def _refit(posterior: Posterior, options: Options, responses: list[_Response], most: int | None) -> int:
+    """It returns how many were tried. Unasked, it gives up after two that fail, as those can take long."""
+    rows, patience = _worst_first(responses), math.inf
+    if most is None:
+        most, patience = default_refits(posterior) if rows and posterior.diagnostics.ok else 0, 2
+    for tried, (response, row) in enumerate(rows[:most], 1):
+        response.refit(row, options)
+        patience -= not response.refitted[row]
+        if not patience:
+            return tried
+    return most
+
+
 def loo(posterior: Posterior, options: Options, refits: int | None = None, *, thin: bool = True) -> Loo:
     """On the rows as the user declared them, whatever the plan made of them."""
     terms = observed_terms(posterior.model, "Leave-one-out")
@@ -219,9 +232,4 @@ def loo(posterior: Posterior, options: Options, refits: int | None = None, *, th
     responses = [_Response(used, term, thin) for term in terms]
     for response in responses:
         response.integrate(thin)
-    rows = _worst_first(responses)
-    if refits is None:
-        refits = default_refits(posterior) if rows and posterior.diagnostics.ok else 0
-    for response, row in rows[:refits]:
-        response.refit(row, options)
-    return _result(posterior, responses, refits)
+    return _result(posterior, responses, _refit(posterior, options, responses, refits))
