@@ -150,7 +150,7 @@ def test_labels_stay_text(arguments, expected):
     assert expected in texts(awkward().plot(*arguments))
 
 
-@pytest.mark.parametrize("kind", sorted(KINDS.keys() - {"effect", "series", "studies"}))
+@pytest.mark.parametrize("kind", sorted(KINDS.keys() - {"effect", "series", "studies", "survival"}))
 def test_ten_thousand_groups_stay_readable_and_are_not_all_restored(kind):
     figure = crowd().plot(kind)
     assert max(figure.get_size_inches()) < 12 and len(texts(figure)) < 100

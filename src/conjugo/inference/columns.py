@@ -48,9 +48,8 @@ def reads(encoder: Encoder, term: Observation, name: str) -> bool:
         return name in used
 
     def extremes(facts: Mapping[str, Any]) -> list[Any]:
-        return (
-            [facts["levels"][0], facts["levels"][-1]] if "levels" in facts else [facts["low"], facts["high"]]
-        )
+        values = facts["levels"] if "levels" in facts else [facts["low"], facts["high"]]
+        return [values[0], values[-1]]
 
     rows = {other: extremes(facts)[-1:] * 3 for other, facts in encoder.predictors.items()}
     rows[name] = [*extremes(encoder.predictors[name]), encoder.predictors[name]["typical"]]

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import platform
-from dataclasses import fields
+from dataclasses import fields, replace
 from numbers import Number
 
 import numpy as np
@@ -22,7 +22,7 @@ from conjugo.results.text import account, priors
 _MOST_LINES = 100
 _MOST_NODES = 40
 _ALWAYS = ("seed", "draws", "chains")
-_NEVER = ("progress", "threads")  # they do not change the draws
+_NEVER = ("progress", "threads", "may_draw_fewer")  # they do not change the draws, given their number
 
 
 def _cut(lines: list[list[str]]) -> list[list[str]]:
@@ -98,6 +98,8 @@ def _settings(options: Options) -> str:
 
 def reproduction(posterior: Posterior, options: Options, encoder: Encoder) -> Section:
     section, model = Section("reproduce", "How to reproduce it"), posterior.model
+    if posterior.sample.complete:  # a very large fit makes fewer draws unasked
+        options = replace(options, draws=min(options.draws, posterior.sample.length))
     facts = [
         ["conjugo", __version__],
         ["Python and NumPy", f"{platform.python_version()} and {np.__version__}"],
