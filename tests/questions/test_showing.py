@@ -96,6 +96,7 @@ def test_the_shell_gives_the_same_answers(shell, table, tmp_path):
         found["parameters"]["x"]["mean"]
     )
     assert "no predictor" in shell("fit rows.csv y~x --effect arm", 2)
+    assert "--at x=1,2" in shell("means fit.nc --by x", 2)
     assert "NAME=VALUE" in shell("effect fit.nc x --at x", 2)
     assert "needs numbers" in shell("effect fit.nc x --at x=low", 2)
     assert "new.csv" in shell("means fit.nc --over new.csv --out new.csv", 2)

@@ -56,6 +56,9 @@ def show_json(answer: Mapping[str, Any]) -> None:
 def in_shell_terms(advice: str) -> str:
     """With m.fit(draws=4000) written as --draws 4000, and read_table(path, skip=2) as --skip 2."""
     advice = advice.replace("read_table(path, keep_totals=True)", "--keep-totals")
+    advice = re.sub(r"at=\{'([^']+)': \[1, 2\]\}", r"--at \1=1,2", advice)
+    advice = re.sub(r"fit\.means\((--at .+?)\)\.pairs\(\)", r"conjugo means FIT \1 --pairs", advice)
+    advice = re.sub(r"\b(with|Leave|leave) (over|response|time|groups)=(?=[. ])", r"\1 --\2", advice)
     advice = re.sub(r"fit\.loo\(refits=(\d+)\)", r"conjugo loo --refits \1", advice)
     advice = advice.replace("fit.kfold()", "--kfold 10")
     advice = re.sub(r"read_table\(path, (\w+)=([^)]+)\)", r"--\1 \2", advice)

@@ -2,7 +2,7 @@
 
 Few rows are evaluated at every draw. Of many, the part that is linear in the parameters is summed over all of
 them, once. The remainder is small, and is estimated from rows chosen with probabilities proportional to its
-size in a few pilot draws: the difference estimator of Särndal, Swensson and Wretman (1992, chapter 6).
+size in a few pilot draws: the difference estimator of survey sampling.
 """
 
 from __future__ import annotations
