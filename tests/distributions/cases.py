@@ -96,7 +96,49 @@ def half(law):
     return Cut(law, 0, np.inf)
 
 
+def stopped(chances):
+    """From the chance of stopping at each step."""
+    return Masses(np.append(chances, 1) * np.cumprod(np.append(1, 1 - chances)))
+
+
+class Hazards:
+    """From a cumulative hazard that is linear between its starts."""
+
+    def __init__(self, rates, starts):
+        self.rates, self.starts, self.lengths = np.array(rates), np.array(starts), np.diff([*starts, np.inf])
+
+    def cumulative(self, x):
+        return np.clip(np.asarray(x)[..., None] - self.starts, 0, self.lengths) @ self.rates
+
+    def logpdf(self, x):
+        return np.log(self.rates[np.searchsorted(self.starts[1:], x)]) - self.cumulative(x)
+
+    def cdf(self, x):
+        return -np.expm1(-self.cumulative(x))
+
+    def sf(self, x):
+        return np.exp(-self.cumulative(x))
+
+
+STEPS = np.array([-1, 0.5, -0.2])
+
 SCALARS = [
+    Case(cj.SkewNormal(1, 2, 3), stats.skewnorm(3, 1, 2)),
+    Case(
+        cj.SkewNormal(mean=-2 / math.sqrt(math.pi), sd=2 * math.sqrt(1 - 1 / math.pi), alpha=-1),
+        stats.skewnorm(-1, 0, 2),
+    ),
+    Case(cj.ExGaussian(1, 2, 3), stats.exponnorm(1.5, 1, 2)),
+    Case(cj.AsymmetricLaplace(1, 0.6, 0.9), stats.laplace_asymmetric(3, 1, 2)),
+    Case(cj.VonMises(0, 2.5), Cut(stats.vonmises(2.5), -math.pi, math.pi)),
+    Case(
+        cj.PiecewiseExponential([1, 0.4, 0.25], [0, 0.2, 1], math.log(2)), Hazards([2, 0.8, 0.5], [0, 0.2, 1])
+    ),
+    Case(cj.StoppingRatio(logit=STEPS), stopped(special.expit(STEPS))),
+    Case(cj.StoppingRatio(cloglog=STEPS), stopped(1 - np.exp(-np.exp(STEPS)))),
+    Case(cj.ContinuationRatio(probit=STEPS), stopped(special.ndtr(-STEPS))),
+    Case(cj.ContinuationRatio(cloglog=STEPS), stopped(np.exp(-np.exp(STEPS)))),
+    Case(cj.AdjacentCategory(logit=STEPS), Masses(np.exp([0, -1, -0.5, -0.7]))),
     Case(cj.Normal(1.5, 2), stats.norm(1.5, 2)),
     Case(cj.Normal(-1, var=9), stats.norm(-1, 3)),
     Case(cj.Normal(0.5, precision=4), stats.norm(0.5, 0.5)),

@@ -185,6 +185,7 @@ def test_moments(law, reference):
         cuts, middle = law.quantile([0, 0.1, 0.5, 0.9, 1]), law.median()
         if law.family == "Mixture":
             cuts = np.sort([*cuts, 0])
+        cuts = np.unique([*cuts, *law.parameters.get("starts", ())])
         found = [
             integrate.tanhsinh(
                 lambda x, k: law.pdf(x) * (x - middle) ** k, cuts[:-1], cuts[1:], args=(power,), rtol=1e-10

@@ -17,8 +17,10 @@ from conjugo.distributions.categories import (
     OrderedProbit,
     PointMass,
 )
+from conjugo.distributions.circular import VonMises
 from conjugo.distributions.counts import Bernoulli, Binomial, NegativeBinomial, Poisson
 from conjugo.distributions.halves import HalfCauchy, HalfFlat, HalfNormal, HalfStudentT
+from conjugo.distributions.hazards import PiecewiseExponential
 from conjugo.distributions.matrices import LKJ, InverseWishart, Wishart
 from conjugo.distributions.mixture import Mixture
 from conjugo.distributions.overdispersed import BetaBinomial, BetaNegativeBinomial
@@ -34,6 +36,8 @@ from conjugo.distributions.positive import (
     Weibull,
 )
 from conjugo.distributions.real import Cauchy, Flat, Laplace, Logistic, Normal, StudentT
+from conjugo.distributions.sequential import AdjacentCategory, ContinuationRatio, StoppingRatio
+from conjugo.distributions.skewed import AsymmetricLaplace, ExGaussian, SkewNormal
 from conjugo.distributions.supports import (
     CorrelationMatrix,
     Counts,

@@ -10,6 +10,7 @@ from conjugo.ir import Expr
 
 LOG_TWO = math.log(2)
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+_NODES = 32
 
 
 def is_gathered(value: Expr) -> bool:
@@ -94,3 +95,10 @@ def pad(vector: Expr, first: float | None = None, last: float | None = None) -> 
         [] if end is None else [ir.broadcast_like(ir.constant(end), column)] for end in (first, last)
     )
     return ir.concatenate([*before, vector, *after], -1)
+
+
+def log_average(log_integrand: Callable[[Expr], Expr], low: Expr, high: Expr) -> Expr:
+    """Of a smooth function over a range, by Gauss-Legendre. It is given the points on a new last axis."""
+    nodes, weights = np.polynomial.legendre.leggauss(_NODES)
+    points = low[..., None] + (high - low)[..., None] * ((nodes + 1) / 2)
+    return ir.logsumexp(log_integrand(points) + np.log(weights / 2), -1)
