@@ -6,6 +6,7 @@ from conjugo.distributions import (  # they register their families
     hidden_markov,
     objective,
     processes,
+    recorded,
     series,
 )
 from conjugo.distributions.base import Distribution

@@ -24,7 +24,7 @@ _LEAST_ACCEPTANCE = 0.2  # below this, inverting the distribution function is qu
 _LONGEST_HEAD = 1000  # values cut from the start of a count's range that are worth subtracting one by one
 
 
-def _log_between(tail: Callable[[Expr, bool], Expr], low: Expr | None, high: Expr | None) -> Expr:
+def log_between(tail: Callable[[Expr, bool], Expr], low: Expr | None, high: Expr | None) -> Expr:
     """log P(low < X <= high), as a difference in whichever tail is smaller."""
     if low is None:
         return ir.constant(0) if high is None else tail(high, False)
@@ -105,7 +105,7 @@ class Truncated(Wrapper, stored_as="Truncated"):
         return low, limits.high
 
     def _log_mass(self, tail: Callable[[Expr, bool], Expr]) -> Expr:
-        return _log_between(tail, *self._cuts) if self.proper else ir.constant(0)
+        return log_between(tail, *self._cuts) if self.proper else ir.constant(0)
 
     def _numeric_tail(self, x: Expr, upper: bool) -> Expr:
         return ir.constant(self._base._tail(x.value, upper))
@@ -122,16 +122,16 @@ class Truncated(Wrapper, stored_as="Truncated"):
         return self._base.logpdf(x) - self._mass
 
     def _log_cdf(self, x: Expr, low: Expr, high: Expr) -> Expr:
-        return _log_between(self._base._log_tail, self._cuts[0], x) - self._log_mass(self._base._log_tail)
+        return log_between(self._base._log_tail, self._cuts[0], x) - self._log_mass(self._base._log_tail)
 
     def _log_survival(self, x: Expr, low: Expr, high: Expr) -> Expr:
-        return _log_between(self._base._log_tail, x, self._cuts[1]) - self._log_mass(self._base._log_tail)
+        return log_between(self._base._log_tail, x, self._cuts[1]) - self._log_mass(self._base._log_tail)
 
     def _tail(self, x: Array, upper: bool) -> Array:
         low, high = self._cuts
         x = np.clip(x, -math.inf if low is None else low.value, self._numbers[1])
         limits = (ir.constant(x), high) if upper else (low, ir.constant(x))
-        return _log_between(self._numeric_tail, *limits).value - self._mass
+        return log_between(self._numeric_tail, *limits).value - self._mass
 
     @functools.cached_property
     def _cut_off(self) -> list[Any]:

@@ -7,8 +7,9 @@ from typing import Any
 
 from conjugo import ir
 from conjugo.api import Model
-from conjugo.distributions import Distribution
+from conjugo.distributions import Distribution, Truncated, Univariate
 from conjugo.distributions.objective import ObjectivePrior
+from conjugo.distributions.recorded import recorded
 from conjugo.errors import ConjugoError
 from conjugo.formula.defaults.measures import Measures
 from conjugo.formula.defaults.scales import Scales
@@ -139,14 +140,35 @@ class Builder:
             )
         return INVERSE_LINKS[link](self.predictor(predictor))
 
-    def _observe(self, response: Response, arguments: dict[str, Expr]) -> None:
+    def _addition(self, response: Response, option: str) -> Expr | None:
+        return self.data(name) if (name := response.input_name(option)) else None
+
+    def _limit(self, response: Response, option: str) -> Expr | float | None:
+        """A number is the same in new rows."""
+        if option in response.additions and not response.additions[option].columns:
+            return float(self.inputs[response.input_name(option)][0])
+        return self._addition(response, option)
+
+    def _distribution(self, response: Response, arguments: dict[str, Expr]) -> Distribution:
         family, own = response.family, {name: one for name, one in arguments.items() if name != MEAN}
-        censored, weights = (response.input_name(option) for option in ("cens", "weights"))
+        found = family.distribution(arguments[MEAN], family.link, **own)
+        if response.additions.keys().isdisjoint(["lb", "ub", "entry", "upper"]):
+            return found
+        if not isinstance(found, Univariate):
+            raise ConjugoError(
+                f"{response.name} has no distribution function in this model, so it takes no trunc(), "
+                "delayed entry or intervals."
+            )
+        limits = [self._limit(response, option) for option in ("lb", "ub")]
+        found = found if all(limit is None for limit in limits) else Truncated(found, *limits)
+        return recorded(found, self._addition(response, "entry"), self._addition(response, "upper"))
+
+    def _observe(self, response: Response, arguments: dict[str, Expr]) -> None:
         self.model.observe(
             response.name,
-            family.distribution(arguments[MEAN], family.link, **own),
-            censored=self.data(censored) if censored else None,
-            weights=self.data(weights) if weights else None,
+            self._distribution(response, arguments),
+            censored=self._addition(response, "cens"),
+            weights=self._addition(response, "weights"),
             values=self.data(response.name),
         )
 

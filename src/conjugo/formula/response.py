@@ -1,70 +1,19 @@
 """The left side of a formula: read from its text, and then from a table and checked against the family."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from conjugo.errors import ConjugoError, listed
+from conjugo.formula.additions import ADDITIONS, INTERVAL, LIMIT, SIDES, with_entry
 from conjugo.formula.families import find_family
-from conjugo.formula.families.base import BINARY, COUNTS, MEAN, NON_NEGATIVE, ORDERED, POSITIVE, Values
-from conjugo.formula.syntax import Node, branch, plain_arguments
-from conjugo.formula.unsupported import unknown_choice
+from conjugo.formula.families.base import BINARY, COUNTS, MEAN, ORDERED, Values
+from conjugo.formula.limits import check_limits, settle_intervals, sides_from_ends
+from conjugo.formula.syntax import Node
 from conjugo.formula.variables import Variables, is_factor, is_logical, rows_text, unwrapped
 from conjugo.ir import Array
 from conjugo.results.categories import as_numbers
 from conjugo.tables import Label, Table
 
-
-class Addition(NamedTuple):
-    """An option such as y | weights(w). One with a value `if_missing` is not needed to predict."""
-
-    values: Values
-    if_missing: float | None = None
-
-
-ADDITIONS = {
-    "trials": Addition(COUNTS),
-    "weights": Addition(NON_NEGATIVE, 1.0),
-    "cens": Addition(Values("-1 (left), 0 (none) or 1 (right)", lambda x: np.isin(x, (-1, 0, 1))), 0.0),
-    "event": Addition(Values("1 for an event and 0 for censoring", BINARY.allows), 0.0),
-    "se": Addition(POSITIVE),
-}
-_SIDES = {"left": -1.0, "none": 0.0, "right": 1.0}
 _MOST_CATEGORIES = 200
-
-
-def _option(call: Node) -> tuple[str, Node]:
-    name = call.value.removeprefix("resp_") if call.kind == "call" else call.text
-    if call.kind != "call" or name not in ADDITIONS:
-        raise ConjugoError(f"{unknown_choice('response option', name, ADDITIONS)} Write y | weights(w).")
-    if len(call.parts) > 1:
-        raise ConjugoError(f"{call.text} is not supported: {name}() takes one column and no settings.")
-    return name, plain_arguments(call, 1)[0]
-
-
-def read_left_side(node: Node) -> tuple[Node, dict[str, Node]]:
-    """The response, and the argument of each of its additions."""
-    node = node.bare
-    if node.kind == "/":
-        return node.parts[0].bare, {"trials": node.parts[1]}
-    if node.calls("Surv"):
-        if len(node.parts) > 2:
-            raise ConjugoError(f"{node.text} is not supported: Surv() takes one time and an event flag.")
-        time, event = plain_arguments(node, 2)
-        return time, {"event": event}
-    if node.calls("cbind"):
-        successes, failures = plain_arguments(node, 2)
-        total = branch("sum", f"{successes.text} + {failures.text}", ["+", "+"], successes, failures)
-        return successes, {"trials": total}
-    if node.kind != "|":
-        return node, {}
-    response, additions = read_left_side(node.parts[0])
-    for call in node.parts[1].addends:
-        name, argument = _option(call)
-        if name in additions or {"cens", "event"} <= {name, *additions}:
-            raise ConjugoError(f"{call.text} repeats what the response says already. Keep one of the two.")
-        additions[name] = argument
-    return response, additions
 
 
 def _check(name: str, values: Array, allowed: Values, who: str, table: Table, remedy: str) -> None:
@@ -77,12 +26,12 @@ def _check(name: str, values: Array, allowed: Values, who: str, table: Table, re
 
 def _sides_in_words(node: Node, table: Table) -> Array:
     words = table.labels(node.value)
-    if (wrong := np.array([word is not None and str(word).lower() not in _SIDES for word in words])).any():
+    if (wrong := np.array([word is not None and str(word).lower() not in SIDES for word in words])).any():
         raise ConjugoError(
             f"{node.label} is {words[wrong.argmax()]!r} on {rows_text(table, wrong)}, but cens() needs "
-            "left, none or right, or else -1, 0 or 1."
+            "left, none, right or interval, or else -1, 0, 1 or 2."
         )
-    return np.array([np.nan if word is None else _SIDES[word.lower()] for word in words])
+    return np.array([np.nan if word is None else SIDES[word.lower()] for word in words])
 
 
 def _has(table: Table, node: Node) -> bool:
@@ -95,8 +44,8 @@ class Response:
     def __init__(
         self, node: Node, additions: dict[str, Node], family: str, link: str | None, variables: Variables
     ) -> None:
-        self.node, self.additions, self.variables = node, additions, variables
         self.family = find_family(family, link, "trials" in additions)
+        self.node, self.additions, self.variables = node, with_entry(additions, self.family.name), variables
         self.name = (node if unwrapped(node) is node else node.parts[0]).label
         self.tag = ""
 
@@ -127,6 +76,8 @@ class Response:
         """The input for an addition, spelt so that a message about it names the columns. Empty for none."""
         if option in ("cens", "event") and "event" in self.additions:
             return f"cens(1 - {self.additions['event'].text})"
+        if option == "cens" and "cens" not in self.additions and "upper" in self.additions:
+            return f"cens({self.node.text}, {self.additions['upper'].text})"
         return f"{option}({self.additions[option].text})" if option in self.additions else ""
 
     def row_weights(self, inputs: dict[str, Array]) -> Array:
@@ -138,7 +89,8 @@ class Response:
         if not _has(table, self.node):
             return {}
         observed = ~np.any([table.missing(name) for name in self.node.columns], axis=0)
-        nodes = [node for node in self.additions.values() if node not in self.known and _has(table, node)]
+        needed = [node for option, node in self.additions.items() if option != "upper"]
+        nodes = [node for node in needed if node not in self.known and _has(table, node)]
         return {name: table.missing(name) & observed for node in nodes for name in node.columns}
 
     def learn(self, table: Table) -> None:
@@ -172,14 +124,21 @@ class Response:
 
     def encode(self, table: Table) -> dict[str, Array]:
         """Its inputs. The response, weights and censoring are there only if `table` has them."""
-        inputs = {}
+        found = {}
         for option, node in self.additions.items():
             if node in self.known or _has(table, node):
-                values, fill = self._addition(option, table), ADDITIONS[option].if_missing
-                inputs[self.input_name(option)] = values if fill is None else np.nan_to_num(values, nan=fill)
-        if _has(table, self.node):
-            inputs[self.name] = self._values(table, inputs.get(self.input_name("trials")))
+                found["cens" if option == "event" else option] = self._addition(option, table)
+        inputs = {self.name: self._values(table, found)} if _has(table, self.node) else {}
+        for option, values in found.items():
+            fill = ADDITIONS[option].if_missing
+            inputs[self.input_name(option)] = (
+                values if fill is None else np.where(np.isnan(values), fill, values)
+            )
         return inputs
+
+    def _limits(self, node: Node, table: Table) -> Array:
+        """A column of them may hold Inf."""
+        return table.numbers(node.value) if node.kind == "name" else self.variables.numbers(node, table)
 
     def _addition(self, option: str, table: Table) -> Array:
         """Both cens and event give -1, 0 or 1."""
@@ -191,8 +150,15 @@ class Response:
                 f"event({node.text}) if yes marks an event, or event(1 - {node.text}) if it marks censoring."
             )
         if option == "cens" and kind == "label":
-            return _sides_in_words(node, table)
+            sides = _sides_in_words(node, table)
+            if "upper" not in self.additions and (wrong := sides == INTERVAL).any():
+                raise self._no_upper_end(table, wrong)
+            return sides
+        if ADDITIONS[option].values is LIMIT:
+            return self._limits(node, table)
         values = self.variables.numbers(node, table)
+        if option == "cens" and "upper" not in self.additions and (wrong := values == INTERVAL).any():
+            raise self._no_upper_end(table, wrong)
         remedy = "Correct the value."
         if option == "event":
             remedy = f"Correct the value or, if 2 marks an event, write event({node.text} == 2)."
@@ -211,9 +177,39 @@ class Response:
             return f"{remedy} For a rate, model the count of events and add offset(log(exposure))."
         return f"{remedy} For a proportion of n, write floor({text} * n + 0.5) | trials(n), with no weights."
 
-    def _values(self, table: Table, trials: Array | None) -> Array:
-        node, family = self.node, self.family
-        values = (self.variables.codes if self.categories else self.variables.numbers)(node, table)
+    def _no_upper_end(self, table: Table, rows: np.ndarray) -> ConjugoError:
+        kind = self.additions["cens"].text
+        return ConjugoError(
+            f"{kind} marks an interval on {rows_text(table, rows)}, which has no upper end. Give a column of "
+            f"them, as in cens({kind}, upper), or mark the row as censored on the right with 1."
+        )
+
+    def _intervals(self, table: Table, found: dict[str, Array]) -> Array:
+        """The values. The censoring and the upper ends in `found` are changed to go with them."""
+        low, high = self._limits(self.node, table), found["upper"]
+        sides = found["cens"] if "cens" in found else sides_from_ends(low, high)
+        if (wrong := (sides == INTERVAL) & np.isnan(high) & ~np.isnan(low)).any():
+            raise self._no_upper_end(table, wrong)
+        if "cens" in found:
+            high = np.where(np.isnan(low), np.nan, high)
+        names = self.node.label, self.additions["upper"].label
+        values, found["cens"], found["upper"] = settle_intervals(
+            names, low, sides, high, self.family.values, table
+        )
+        return values
+
+    def _values(self, table: Table, found: dict[str, Array]) -> Array:
+        """`found` has the additions, by option."""
+        node, family, trials = self.node, self.family, found.get("trials")
+        if self.categories and not self.additions.keys().isdisjoint(["upper", "lb", "ub", "entry"]):
+            raise ConjugoError(f"{node.label} holds categories, so it takes no trunc() or intervals.")
+        if "upper" in found and ("cens" in found or "cens" not in self.additions):
+            values = self._intervals(table, found)
+        else:
+            values = (self.variables.codes if self.categories else self.variables.numbers)(node, table)
+        limits = {side: found[key] for key, side in {"lb": -1, "entry": -1, "ub": 1}.items() if key in found}
+        sides = found.get("cens", np.zeros(1)) * (family.values is not COUNTS)
+        check_limits(node.label, values, sides, limits, table)
         _check(node.label, values, family.values, f"the {family.name} family", table, self._remedy(values))
         if (huge := np.abs(values) > 1e150).any():
             raise ConjugoError(
@@ -239,7 +235,16 @@ class Response:
             notes.append(
                 f"{name} is missing in {count:,} of the rows, which add nothing but can be predicted."
             )
-        for side in ("left", "right"):
+        for side, where in {
+            "left": "on the left",
+            "right": "on the right",
+            "interval": "to an interval",
+        }.items():
             if count := counts[side]:
-                notes.append(f"{name} is censored on the {side} in {count:,} of {counts['all']:,} rows.")
+                notes.append(f"{name} is censored {where} in {count:,} of {counts['all']:,} rows.")
+        if "entry" in self.additions:
+            notes.append(
+                f"Rows enter late, at {self.additions['entry'].label}. Effects and means are from time 0, "
+                "and predictions are given the entry where the rows have one."
+            )
         return notes

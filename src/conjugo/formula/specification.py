@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from conjugo.errors import ConjugoError, unknown_name
+from conjugo.formula.additions import read_left_side
 from conjugo.formula.expansion import distinct_variables
 from conjugo.formula.families import FAMILIES
 from conjugo.formula.families.base import MEAN
 from conjugo.formula.predictor import Predictor, Role
-from conjugo.formula.response import Response, read_left_side
+from conjugo.formula.response import Response
 from conjugo.formula.syntax import Node, parse
 from conjugo.formula.terms import Term, kind_of
 from conjugo.formula.unsupported import check_supported

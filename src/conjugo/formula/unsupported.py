@@ -27,7 +27,7 @@ _LACKING = {
         ),
     },
     "response option": {
-        **_each("trunc mi subset index dec thres cat vreal vint bhaz"),
+        **_each("subset index dec thres cat vreal vint bhaz"),
         **_each("rate", "Add offset(log(exposure)) to the right side."),
     },
     "group option": _each("by pw dist"),

@@ -12,8 +12,10 @@ from uuid import uuid4
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions import Categorical, Distribution
+from conjugo.distributions import Categorical, Distribution, Truncated
 from conjugo.distributions.finite import Finite
+from conjugo.distributions.means import mean_of
+from conjugo.distributions.recorded import entry_of, recorded
 from conjugo.errors import ConjugoError
 from conjugo.inference import forecasting
 from conjugo.inference.imputation import complete, has_missing_parts
@@ -212,6 +214,8 @@ class _Predictor(ABC):
         if distribution.mean_expression is not None:
             mean = distribution.mean_expression(*distribution.terms.values())
             return self.expression(name, mean, labels, term.shape)
+        if isinstance(distribution, Truncated) and (closed := mean_of(distribution)) is not None:
+            return self.expression(name, closed, labels, term.shape)
         # A family that has no mean says so at once.
         _family_mean(term, self._values(distribution.variables, range(1), {}), 1)
         return self._marginal(
@@ -439,13 +443,25 @@ def predict(posterior: Posterior, new: Any, entropy: int, encoder: Encoder | Non
     )
 
 
+def _as_predicted(model: Structure, new: Any) -> Structure:
+    """New rows are not censored, and enter at the start unless they say otherwise."""
+
+    def predicted(term: Observation) -> Observation:
+        entry = entry_of(term.distribution)
+        is_given = entry is not None and isinstance(new, Mapping) and entry.attr.name in new
+        found = recorded(term.distribution, entry if is_given else None)
+        return term if found is term.distribution else replace(term, distribution=found)
+
+    return replace(model, observations=tuple(map(predicted, model.observations)))
+
+
 def _at_new_rows(posterior: Posterior, new: Any, entropy: int, encoder: Encoder | None) -> Prediction:
     summaries = {term.name for term in posterior.model.observations if not ir.is_absent(term.value)}
     if not summaries.isdisjoint(absent_inputs(posterior.model)):
         raise ConjugoError(
             "An estimate from partitioned rows keeps only their summary. Predict from m.fit()."
         )
-    rows = NewRows(posterior.model, new, updating=False)
+    rows = NewRows(_as_predicted(posterior.model, new), new, updating=False)
     predictor = _AtNewRows(posterior, entropy, rows)
     makers: dict[str, Callable[[], Marginal]] = {
         name: partial(predictor.quantity, name, expr) for name, expr in rows.structure.quantities.items()

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from conjugo import ir
+from conjugo.distributions.recorded import upper_ends
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array
 from conjugo.model import Observation, Structure
@@ -15,16 +16,17 @@ from conjugo.model.encoding import Encoder
 from conjugo.results.categories import observed_numbers
 
 _KINDS = ("a density", "a density with point masses", "a probability mass")
-_VALUE, _CENSORED, _COUNT, _KIND = range(4)
+_VALUE, _CENSORED, _COUNT, _KIND, _UPPER = range(5)
 
 
 def _elements(term: Observation) -> Array:
-    """The value, censoring, count and kind of measure of each element. The count is 0 if it is missing."""
+    """The value, censoring, count, kind of measure and upper end of each element. A missing one counts 0."""
     distribution, values = term.distribution, term.value.value
     by_row = (..., *(None,) * distribution.event_ndim)
     censored = 0 if term.censored is None else term.censored.value[by_row]
     counts = np.where(np.isnan(values), 0, term.counts[by_row])
-    columns = np.broadcast_arrays(values, censored, counts, distribution.has_atoms + distribution.discrete)
+    kind, upper = distribution.has_atoms + distribution.discrete, upper_ends(distribution).value
+    columns = np.broadcast_arrays(values, censored, counts, kind, np.where(censored > 0, upper, np.inf))
     return np.column_stack([column.ravel() for column in columns])
 
 
@@ -41,7 +43,7 @@ class Responses:
 
     @cached_property
     def everything(self) -> Array:
-        return np.vstack([np.empty((0, 4)), *map(_elements, self.terms)])
+        return np.vstack([np.empty((0, 5)), *map(_elements, self.terms)])
 
     @cached_property
     def present(self) -> Array:
@@ -92,6 +94,7 @@ def _difference(first: Responses, second: Responses) -> str | None:
     what, remedy = {
         _VALUE: ("is", "To compare y with log y, model y itself, as with cj.LogNormal."),
         _CENSORED: ("has censored=", "Give both the same censoring."),
+        _UPPER: ("has the upper end", "Give both the same intervals."),
         _COUNT: ("has weight", "Give both the same weights."),
     }[column]
     return f"value {at}, counting from 0, {what} {one:.10g} in one and {other:.10g} in the other. {remedy}"

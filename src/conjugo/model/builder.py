@@ -10,6 +10,7 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Distribution
+from conjugo.distributions.recorded import entry_of, recorded
 from conjugo.distributions.structured import Structured
 from conjugo.errors import AbsentRowsError, ConjugoError, unknown_name
 from conjugo.ir import Expr
@@ -236,10 +237,14 @@ class ModelBuilder(Editor):
         values: Any,
         *,
         censored: Any = None,
+        upper: Any = None,
         weights: Any = None,
         dims: DimsArgument = None,
     ) -> Expr:
-        """A response, with NaN where it is missing. `censored` is -1, 0 or 1 per row: left, not, right."""
+        """A response, with NaN where it is missing. `censored` is -1, 0 or 1 per row: left, not, right.
+
+        A row that is censored on the right lies in an interval if it has a finite `upper` end.
+        """
         self._check_name(name, shared_with=unsliced(values) if isinstance(values, Expr) else values)
         checks.check_distribution(name, distribution)
         if _is_boolean(censored) or (isinstance(censored, Expr) and censored in self._flags):
@@ -251,6 +256,9 @@ class ModelBuilder(Editor):
             weights = self.data(f"weights({name})", weights)
         if is_partitioned(censored):
             censored = self.data(f"censored({name})", censored)
+        if upper is not None:
+            ends = self.data(f"upper({name})", upper) if is_partitioned(upper) else ir.as_expr(upper)
+            distribution = recorded(distribution, entry_of(distribution), ends)
         if isinstance(values, Expr):
             value, axes = values, self._axes(name, dims or self._draft.dims_of(values), values.shape)[0]
         else:

@@ -8,6 +8,7 @@ from conjugo import ir
 from conjugo.distributions import Distribution, MultivariateNormal
 from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.distributions.markov_fields import MarkovField
+from conjugo.distributions.recorded import upper_of
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.model.likelihood import filled, partly_missing
@@ -126,6 +127,19 @@ def _check_per_row(observation: Observation, option: str, expr: Expr, expected: 
         raise ConjugoError(f"{label} is {numbers[position]:g}{place}, but must be {expected}.")
 
 
+def _check_intervals(observation: Observation, upper: Expr) -> None:
+    name, values = observation.name, observation.value.value
+    if observation.censored is None or upper.variables:
+        raise ConjugoError(f"upper= of {name} must be data, and needs censored=1 in the rows that it ends.")
+    ends, sides = np.broadcast_to(upper.value, values.shape), observation.censored.value
+    empty = ends < values if observation.distribution.discrete else ends <= values
+    if (wrong := empty & (sides > 0)).any():
+        position, place = first_place(wrong)
+        raise ConjugoError(
+            f"upper= of {name} is {ends[position]:g}{place}, but must be above {values[position]:g}."
+        )
+
+
 def check_observation(observation: Observation) -> None:
     name, distribution = observation.name, observation.distribution
     if observation.value.variables:
@@ -147,4 +161,6 @@ def check_observation(observation: Observation) -> None:
     if observation.censored is not None:
         _check_per_row(observation, "censored", observation.censored, "-1 (left), 0 (not) or 1 (right)")
         distribution.log_cdf(observation.value)  # a family that has none says so now
+    if (upper := upper_of(distribution)) is not None:
+        _check_intervals(observation, upper)
     _check_values(observation)

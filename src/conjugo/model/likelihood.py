@@ -7,6 +7,7 @@ from conjugo.distributions import Distribution, MultivariateNormal
 from conjugo.distributions.algebra import HALF_LOG_TWO_PI
 from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.distributions.markov_fields import MarkovField
+from conjugo.distributions.recorded import log_at_least
 from conjugo.ir import Expr
 
 
@@ -51,8 +52,5 @@ def log_likelihood(distribution: Distribution, value: Expr, censored: Expr | Non
     if censored is not None and (censored.value < 0).any():
         density = ir.where(censored < 0, distribution.log_cdf(value), density)
     if censored is not None and (censored.value > 0).any():
-        # A count censored on the right is at least the value recorded.
-        density = ir.where(
-            censored > 0, distribution.log_survival(value - int(distribution.discrete)), density
-        )
+        density = ir.where(censored > 0, log_at_least(distribution, value), density)
     return ir.broadcast_to(density, shape)

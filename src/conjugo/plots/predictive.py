@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from conjugo.distributions.recorded import Recorded
 from conjugo.inference.checks.replicates import Replicates, Statistic, replicate, statistics
 from conjugo.ir import Array
 from conjugo.model.encoding import Encoder
@@ -90,10 +91,12 @@ def _calibration(found: Replicates, p: float, axes: Axes) -> None:
     axes.set(xlabel=f"predicted chance that {event}, in bins of rows", ylabel=drawable(found.share_name))
 
 
-def kaplan_meier(times: Array, censored: Array) -> tuple[Array, Array]:
+def kaplan_meier(times: Array, censored: Array, entries: Array | None = None) -> tuple[Array, Array]:
     """The distinct times, and the estimated chance of lasting beyond each."""
     distinct, codes, counts = np.unique(times, return_inverse=True, return_counts=True)
     at_risk = len(times) - np.cumsum(counts) + counts
+    if entries is not None:
+        at_risk -= len(times) - np.sort(entries).searchsorted(distinct)
     return distinct, np.cumprod(1 - np.bincount(codes, censored == 0) / at_risk)
 
 
@@ -136,8 +139,8 @@ def _overlay(found: Replicates, p: float, axes: Axes) -> None:
     if len(found.observed) == 1 or len(found.draws) < 2:
         _statistic(found.term.name, statistics(found)[0], axes)
     elif found.censored.any():
-        discrete = found.term.distribution.discrete
-        (_histogram if discrete or (found.censored < 0).any() else _survival)(found, p, axes)
+        unsuited = found.term.distribution.discrete or isinstance(found.term.distribution, Recorded)
+        (_histogram if unsuited or (found.censored < 0).any() else _survival)(found, p, axes)
     elif found.is_binary:
         _calibration(found, p, axes)
     else:

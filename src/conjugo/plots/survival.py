@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from conjugo.distributions.recorded import entry_of, upper_ends
 from conjugo.errors import ConjugoError
 from conjugo.inference.draws import generator
 from conjugo.inference.questions.asking import Request, means
@@ -42,7 +43,13 @@ def _observed(term: Observation, rows: np.ndarray) -> Steps:
     rows = rows & (term.counts > 0)
     if not rows.any() or (term.counts[rows] != 1).any() or not np.isin(censored[rows], (0, 1)).all():
         return None
-    return kaplan_meier(term.value.value[rows], censored[rows])
+    if np.isfinite(upper_ends(term.distribution).value).any():
+        return None
+    times, entry = term.value.value, entry_of(term.distribution)
+    if entry is None:
+        return kaplan_meier(times[rows], censored[rows])
+    rows &= entry.value < times
+    return kaplan_meier(times[rows], censored[rows], entry.value[rows])
 
 
 def _panel(curves: Panel, observed: Sequence[Steps], name: str, axes: Axes) -> None:

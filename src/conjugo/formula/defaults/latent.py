@@ -38,13 +38,21 @@ def _on_link_scale(family: Family, y: Array, trials: Array | None, split: float)
     return family.unit * value, side
 
 
+def _middles(family: Family, y: Array, upper: Array, trials: Array | None) -> Array:
+    """An interval is read as a value in its middle."""
+    most = 1.0 if family.values is FRACTIONS else np.inf if trials is None else trials
+    return np.where(np.isfinite(upper), (y + np.minimum(upper, most)) / 2, y)
+
+
 def latent_rows(mean: Predictor, inputs: dict[str, Array], weights: Array, split: float) -> Latent:
     """An ordinal response is read as above `split` or not. A row that says nothing gets no weight."""
     response = mean.response
     family, trials = response.family, inputs.get(response.input_name("trials"))
     y = np.where(weights > 0, inputs[response.name], 0.5)
-    value, side = _on_link_scale(family, y, trials, split)
     censored = inputs.get(response.input_name("cens"), 0.0)
+    if (upper := inputs.get(response.input_name("upper"))) is not None:
+        y, censored = _middles(family, y, upper, trials), np.where(np.isfinite(upper), 0.0, censored)
+    value, side = _on_link_scale(family, y, trials, split)
     informative = side * censored >= 0  # a count of "at least 0" is not
     if trials is not None:
         informative &= trials > 0

@@ -64,7 +64,7 @@ class Factors(NamedTuple):
 class Measures:
     """Of one response. Rows count by their weights, as if repeated, and not at all if it is missing."""
 
-    counts: dict[str, int]  # of rows: all, used, missing, left and right
+    counts: dict[str, int]  # of rows: all, used, missing, left, right and interval
     heaviest: float
     moments: dict[str, Moments]
     factors: dict[str, Factors]  # by the predictor's prefix
@@ -120,11 +120,13 @@ def measure(predictors: list[Predictor], inputs: dict[str, Array], weights: Arra
     for name in (name for predictor in predictors for term in predictor.terms for name in term.measured):
         moments[name] = Moments.of(inputs[name], weights)
     sides = inputs.get(response.input_name("cens"), 0)
+    spans = np.isfinite(inputs.get(response.input_name("upper"), np.inf))
     flags = {
         "used": weights,
         "missing": np.isnan(inputs[response.name]),
         "left": sides == -1,
-        "right": sides == 1,
+        "right": (sides == 1) & ~spans,
+        "interval": spans,
     }
     counts = {"all": len(weights)} | {name: int(np.count_nonzero(rows)) for name, rows in flags.items()}
     factors = {predictor.prefix: _factors(predictor.fixed, inputs, weights) for predictor in predictors}

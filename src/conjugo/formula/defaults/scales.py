@@ -20,6 +20,7 @@ from conjugo.formula.terms.offset import OFFSET
 from conjugo.ir import Array
 
 _WITHIN_GROUPS = 2.5  # an effect within groups can be several times the one seen across all rows
+_TRUNCATED = 3.0  # the top 2% of a normal have a third of its sd
 
 Rows = dict[str, Array] | Total  # all the inputs, or a way to sum over their partitions
 
@@ -140,6 +141,8 @@ def scales_of_mean(mean: Predictor, measures: Measures, priors: Priors, rows: Ro
     explained = float(np.linalg.norm(columns.factor[:, columns.sloped] @ pilot.slopes))
     if pilot.noise:
         spread = max(spread, math.hypot(explained, pilot.noise))
+    if not mean.response.additions.keys().isdisjoint(["lb", "ub", "entry"]):
+        spread *= _TRUNCATED
     level = max(spread, explained, _reach(mean, measures, pilot.intercept))
     return columns.scales(Scale(pilot.intercept, spread), level, pilot.slopes)
 

@@ -8,6 +8,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import Distribution
 from conjugo.distributions.hidden_markov import HiddenMarkov
+from conjugo.distributions.recorded import upper_ends
 from conjugo.distributions.series import Series
 from conjugo.errors import ConjugoError
 from conjugo.inference.draws import generator, with_draws
@@ -121,11 +122,12 @@ def _completed(
     result, where = np.repeat(limits[None], count, axis=0), (censored != 0) & ~np.isnan(limits)
     part, right, limit = distribution[(slice(None), *np.nonzero(where))], censored[where] > 0, limits[where]
     edge = part.cdf(limit - (right & distribution.discrete))
-    share = random.random((count, len(limit)))
+    ends = np.broadcast_to(upper_ends(term.distribution).value, limits.shape)[where]
+    share, top = random.random((count, len(limit))), part.cdf(ends) if np.isfinite(ends).any() else 1
     drawn = part.quantile(
-        np.clip(np.where(right, edge + share * (1 - edge), share * edge), 1e-300, 1 - 1e-16)
+        np.clip(np.where(right, edge + share * (top - edge), share * edge), 1e-300, 1 - 1e-16)
     )
-    result[:, where] = np.where(right, np.maximum(drawn, limit), np.minimum(drawn, limit))
+    result[:, where] = np.where(right, np.clip(drawn, limit, ends), np.minimum(drawn, limit))
     return result
 
 

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from conjugo.distributions.recorded import upper_ends
 from conjugo.distributions.univariate import Univariate, Wrapper
 from conjugo.errors import ConjugoError
 from conjugo.inference.checks.replicates import cases
@@ -97,6 +98,21 @@ def _censor(ranges: Ranges, limits: Ranges, sides: Array) -> Ranges:
     return Ranges(low, np.where(right, 1, np.where(left, limits.high, ranges.high)))
 
 
+def _within_intervals(
+    seen: Ranges, made: Ranges, ends: Array, spans: np.ndarray, random: np.random.Generator
+) -> tuple[Ranges, Ranges]:
+    """The intervals that a replicate could have fallen in are not known, so the data are filled in instead.
+
+    Both then have a point of the uniform distribution.
+    """
+    inside = seen.low + random.random(made.low.shape) * (ends - seen.low)
+    replicate = made.low + random.random(made.low.shape) * (made.high - made.low)
+    return (
+        Ranges(np.where(spans, inside, seen.low), np.where(spans, inside, seen.high)),
+        Ranges(np.where(spans, replicate, made.low), np.where(spans, replicate, made.high)),
+    )
+
+
 def _centres(distribution: Univariate) -> Array:
     """The mean, or else the median. That of a truncated or transformed family is taken before the change."""
     while isinstance(distribution, Wrapper):
@@ -122,7 +138,11 @@ def residuals(posterior: Posterior, term: Observation) -> Residuals:
     seen, uniform = _ranges(numeric, filled(part.value).value), random.random(shape)
     made = _ranges(numeric, numeric.draw(random, shape)) if numeric.has_atoms else Ranges(uniform, uniform)
     if part.censored is not None:
-        seen, made = (_censor(one, seen, part.censored.value) for one in (seen, made))
+        ends, sides = upper_ends(part.distribution).value, part.censored.value
+        spans = np.isfinite(ends) & (sides > 0)
+        seen, made = (_censor(one, seen, sides * ~spans) for one in (seen, made))
+        if spans.any():
+            seen, made = _within_intervals(seen, made, numeric.cdf(ends), spans, random)
     seen, made = (Ranges(one.low[:, kept], one.high[:, kept]) for one in (seen, made))
     if np.isnan(seen.low + seen.high).any():
         raise ConjugoError(f"The distribution function of {term.name} is not a number at some draws.")

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from conjugo import ir
+from conjugo.distributions.recorded import upper_of
 from conjugo.errors import ConjugoError
 from conjugo.inference.draws import Draws, generator
 from conjugo.inference.loo.integrals import integrated
@@ -38,6 +39,7 @@ def loo_pit(posterior: Posterior, term: Observation) -> Array:
     distribution, value, random = term.distribution, filled(term.value), generator(posterior)
     positions, codes = np.unique(_cases(term.counts.ravel(), random), return_inverse=True)
     ends = [value, ir.constant(np.nextafter(value.value, -np.inf))][: 1 + distribution.has_atoms]
+    ends += [] if (upper := upper_of(distribution)) is None else [ir.broadcast_to(upper, term.shape)]
     parts = [log_likelihoods(term), *(Elements(distribution.log_cdf(end)) for end in ends)]
     used, count = affordable(posterior), max(_FEWEST_DRAWS, _NUMBERS // len(positions))
     draws = Draws.of(used, distribution.variables).at_most(count)
@@ -56,5 +58,6 @@ def loo_pit(posterior: Posterior, term: Observation) -> Array:
         chances = ((weights * np.exp(logs[1:])).sum(1) / weights.sum(0))[:, codes]
     censored = 0 if term.censored is None else np.broadcast_to(term.censored.value, term.shape)
     sides = np.broadcast_to(censored, term.shape).ravel()[positions][codes]
-    low, high = np.where(sides < 0, 0, chances[-1]), np.where(sides > 0, 1, chances[0])
+    below, top = chances[int(distribution.has_atoms)], 1 if upper is None else chances[-1]
+    low, high = np.where(sides < 0, 0, below), np.where(sides > 0, top, chances[0])
     return np.asarray(np.clip(low + random.random(len(codes)) * (high - low), 0, 1))

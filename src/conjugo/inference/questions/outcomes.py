@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions import Categorical, Distribution, Mixture
+from conjugo.distributions import Categorical, Distribution, Mixture, Truncated
 from conjugo.distributions.means import mean_of
 from conjugo.errors import ConjugoError
 from conjugo.inference.questions.integration import Quadrature
@@ -152,6 +152,8 @@ def survival(term: Observation, time: Any) -> Outcome:
 
 def log_hazard(term: Observation, time: Any) -> Outcome:
     distribution = term.distribution
+    if isinstance(distribution, Truncated) and "high" not in distribution.arguments:
+        distribution = distribution.arguments["dist"]  # a lower limit leaves the hazard above it alone
     if distribution.discrete or distribution.support.bounds().low < 0:
         raise ConjugoError(
             f"A hazard ratio is for a continuous time to an event, and {term.name} is {distribution.family}. "

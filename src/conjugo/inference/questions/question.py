@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from conjugo.distributions.recorded import recorded
 from conjugo.errors import ConjugoError, listed, unknown_name
 from conjugo.inference.questions import outcomes
 from conjugo.inference.questions.averages import Summation, Total
@@ -160,7 +161,8 @@ class Question:
     def _population(self, time: Any, hazard: bool) -> Population:
         rows, model = self.rows, self.posterior.model
         names = model.inputs if self._encoder.formula else [input_of(model, name) for name in self._facts]
-        term, blocked = exposed(rows.model, rows.term, names)
+        term = replace(rows.term, distribution=recorded(rows.term.distribution))
+        term, blocked = exposed(rows.model, term, names)
         outcome = self._outcome(term, time, hazard)
         if outcome.distribution is None:
             expressions, quadrature = prepared(outcome.expressions, rows.values)
