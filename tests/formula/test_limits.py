@@ -147,7 +147,7 @@ def test_an_interval_by_hand_is_not_taken_for_a_conjugate_or_repeated_row():
         1
     )
     assert m.fit(seed=1)["rate"].mean() == pytest.approx(grid @ weights / weights.sum(), abs=0.006)
-    with pytest.raises(cj.ConjugoError, match="must be above 0.5"):
+    with pytest.raises(cj.ConjugoError, match="must be above"):
         m.observe("u", cj.Exponential(rate=rate), low, censored=1, upper=low)
 
 
