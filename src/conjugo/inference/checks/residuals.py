@@ -19,7 +19,7 @@ from conjugo.model import Observation
 from conjugo.model.likelihood import filled
 from conjugo.results import Posterior
 
-_NUMBERS = 200_000  # rows times draws
+_NUMBERS = 100_000  # rows times draws
 _FEWEST_DRAWS, _MOST_DRAWS = 50, 1000
 _FEWEST_ROWS = 8
 
@@ -85,7 +85,7 @@ class Residuals:
 
 
 def _ranges(distribution: Univariate, values: Array) -> Ranges:
-    high = distribution.cdf(values)
+    high = np.exp(distribution.log_cdf(values).value)  # `cdf` would also compute the other tail
     if distribution.discrete:
         return Ranges(np.maximum(high - distribution.pdf(values), 0), high)
     return Ranges(distribution.cdf(np.nextafter(values, -np.inf)) if distribution.has_atoms else high, high)
