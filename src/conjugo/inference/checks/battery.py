@@ -17,7 +17,8 @@ from conjugo.model.encoding import Encoder
 from conjugo.results import Posterior
 from conjugo.results.summary import format_number
 
-RESIDUAL_ALARMS = 0.03  # shared among the checks of a response's residuals, each of which is conservative
+# Shared among the checks of a response's residuals. With few rows, each is conservative by a factor of two.
+_RESIDUAL_ALARMS, _WITH_FEW_ROWS, _FEW_ROWS = 0.01, 0.03, 1000
 FALSE_ALARMS = 0.02  # of all its checks together, as scripts/check_rates.py measures them
 _MOST_COLUMNS = 40
 
@@ -178,7 +179,8 @@ def examine(
     examination = with_residuals(posterior, encoder, term, data, by, time)
     if examination.residuals is not None:
         found = list(_patterns(examination.residuals, examination))
-        examination.checks += [_of_pattern(term.name, one, RESIDUAL_ALARMS / len(found)) for one in found]
+        level = _WITH_FEW_ROWS if len(examination.residuals.rows) <= _FEW_ROWS else _RESIDUAL_ALARMS
+        examination.checks += [_of_pattern(term.name, one, level / len(found)) for one in found]
     try:
         examination.replicates = replicate(posterior, term, encoder)
     except ConjugoError as error:

@@ -204,10 +204,11 @@ def _result(posterior: Posterior, responses: list[_Response], tried: int) -> Loo
 
 
 def _refit(posterior: Posterior, options: Options, responses: list[_Response], most: int | None) -> int:
-    """It returns how many were tried. Unasked, it gives up after two that fail, as those can take long."""
+    """How many it tried. Unasked, it starts only if it can finish, and stops at two failures."""
     rows, patience = _worst_first(responses), math.inf
     if most is None:
-        most, patience = default_refits(posterior) if rows and posterior.diagnostics.ok else 0, 2
+        is_worth_it = rows and posterior.diagnostics.ok and len(rows) <= default_refits(posterior)
+        most, patience = len(rows) if is_worth_it else 0, 2
     for tried, (response, row) in enumerate(rows[:most], 1):
         response.refit(row, options)
         patience -= not response.refitted[row]

@@ -19,6 +19,7 @@ from conjugo.numerics.importance import log_sum
 from conjugo.results import Posterior
 
 MOST_REFITS, MOST_ROWS = 10, 5000  # unless the user sets a number
+_LATENT_STEPS = 16  # the gradients that an iteration is worth, where it factorises a sparse precision
 _LEAST_OVERLAP = 10  # draws that either posterior could have given
 
 
@@ -27,8 +28,9 @@ def default_refits(posterior: Posterior) -> int:
     if sum(np.count_nonzero(term.counts) for term in posterior.model.observations) > MOST_ROWS:
         return 0
     sample = posterior.sample
-    gradients = 2 * sample.count * sample.spacing * max(1.0, float(np.mean(sample.stats.get("n_steps", 1))))
-    work = gradients * (3 * ir.operations([posterior.plan.reduced.log_joint]) + cost.LEAPFROG)
+    steps = _LATENT_STEPS if posterior.plan.latent else max(1.0, np.mean(sample.stats.get("n_steps", 1)))
+    gradient = 3 * ir.operations([posterior.plan.reduced.log_joint]) + cost.LEAPFROG
+    work = 2 * sample.count * sample.spacing * steps * gradient
     return min(MOST_REFITS, int(cost.FEW_SECONDS / work))
 
 
