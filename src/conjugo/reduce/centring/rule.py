@@ -108,9 +108,15 @@ def _inform(
     return False
 
 
-def _words(strength: Strength | None) -> str:
+def _has_local_scales(structure: Structure, effects: GroupEffects) -> bool:
+    """Whether each has an unknown scale of its own, as under a horseshoe. Centred, each is then a funnel."""
+    sizes = (structure.parameters[name].symbol.size for name in effects.scale.variables)
+    return effects.size > 1 and effects.size in sizes
+
+
+def _words(strength: Strength | None, informed: bool) -> str:
     if strength is None:
-        return "non-centred, as no data bear on it"
+        return "non-centred, as the scales are local" if informed else "non-centred, as no data bear on it"
     share = strength.shares.mean()
     word = "non-centred" if share < 0.2 else "partly centred" if share < 0.8 else "centred"
     return f"{word}, following its scale: the data give about {share:.0%} of its precision"
@@ -145,7 +151,8 @@ def _rewrite(
     values = _resolved(values)
     new = [Parameter(symbol, Flat(), (None,) * symbol.ndim) for symbol in coordinates.free.values()]
     structure = work.structure.without(work.structure.parameters[name] for name in values)
-    rules = {one.name: _words(coordinates.strengths.get(one)) for one in effects}
+    read = variables_of(*structure.observations)
+    rules = {one.name: _words(coordinates.strengths.get(one), one.name in read) for one in effects}
     rules |= dict.fromkeys(coordinates.shifted, "moved with the effects that it trades off against")
     step = Substitution(values, ir.substitute([log_jacobian], values)[0])
     work.apply(structure.adding(*new, *factors).substitute(values), [step], rules)
@@ -156,7 +163,7 @@ def non_centre(work: Reduction) -> None:
     structure, keep = work.structure, work.keep
     densities = (term.pointwise for term in structure.terms)
     keep |= ir.variables_in(one for one in densities if not ir.is_twice_differentiable(one))
-    read = variables_of(*structure.observations)
+    read, plain = variables_of(*structure.observations), False
     while True:
         effects, shared = _movable(structure, keep)
         if not effects:
@@ -173,7 +180,9 @@ def non_centre(work: Reduction) -> None:
         informed = {
             one: symbol for one, symbol in deviations.items() if symbol.variables <= density.variables
         }
-        if informed and not _inform(work, coordinates, density, informed):
+        if informed and not plain and not _inform(work, coordinates, density, informed):
+            if plain := any(_has_local_scales(structure, one) for one in informed):
+                continue
             rule = "left as written, as no quadratic describes its likelihood"
             work.apply(structure, [], {one.name: rule for one in informed})
             keep |= {one.name for one in informed}

@@ -27,26 +27,24 @@ FEW_LATENTS = 8
 _MOST_HEAVY_TAILED = 50  # coefficients
 
 
-def long_vectors(work: Reduction) -> set[str]:
+def _candidates(work: Reduction, keep: Collection[str], *, exact: bool) -> dict[str, Parameter]:
+    held = {*keep, *work.keep}
     return {
-        name
+        name: one
         for name, one in work.structure.parameters.items()
-        if one.symbol.size > FEW_LATENTS
-        and name not in work.keep
-        and (is_unbounded(one) or is_boxed(one) or zero_sum_sets(one) is not None)
+        if name not in held
+        and one.symbol.size
+        and (is_unbounded(one) or zero_sum_sets(one) is not None or (not exact and is_boxed(one)))
     }
+
+
+def long_vectors(work: Reduction) -> set[str]:
+    return {name for name, one in _candidates(work, (), exact=False).items() if one.symbol.size > FEW_LATENTS}
 
 
 def latent_system(work: Reduction, keep: Collection[str] = (), *, exact: bool) -> LatentSystem | None:
     """As many of the unknowns not in `keep` as can be latent. With `exact`, they are jointly normal."""
-    structure, keep = work.structure, {*keep, *work.keep}
-    candidates = [
-        one
-        for name, one in structure.parameters.items()
-        if name not in keep
-        and one.symbol.size
-        and (is_unbounded(one) or zero_sum_sets(one) is not None or (not exact and is_boxed(one)))
-    ]
+    structure, candidates = work.structure, list(_candidates(work, keep, exact=exact).values())
     with suppress(TooLarge, ir.TooMuchFill):
         if (found := select(structure, candidates, work.analyses, exact=exact)) is not None:
             system = LatentSystem.of(structure, *found)
@@ -222,7 +220,9 @@ def latent_route(work: Reduction) -> LatentRoute | None:
         one.symbol.size > FEW_LATENTS for one in parameters
     ):
         return None
-    if (system := latent_system(work, exact=False)) is None:
+    candidates = _candidates(work, (), exact=False)
+    scales = [one for name, one in structure.parameters.items() if name not in candidates]
+    if _count(scales) > cost.MOST_PROPOSED or (system := latent_system(work, exact=False)) is None:
         return None
     others = _others(structure, system)
     limits = ir.variables_in(one.support.unconstrain(one.symbol) for one in others)

@@ -1,0 +1,1 @@
+"""Mixed models, series and maps, beside stanli and R."""
