@@ -1,4 +1,4 @@
-"""Latent Gaussian models beside their peers: python -m benchmarks.latent [stanli] [r] [large] [--only NAME ...]
+"""Latent Gaussian models beside their peers: python -m benchmarks.latent [stanli] [r] [large]
 
 Times are processor seconds, from building the model to having its diagnostics.
 """

@@ -61,7 +61,7 @@ def timed(call):
 
 
 def beside_point_estimate(name, seed):
-    """R's seconds and log likelihood, those of `empirical_bayes`, and the seconds for 1,000 effective draws."""
+    """R's seconds and log likelihood, those of `empirical_bayes`, and seconds per 1,000 effective draws."""
     package, formula, family, call = FORMULAS[name]
     setup = f"library({package}); d <- {name}; f <- {formula};"
     if (text := _r(f"{setup} write.csv(d, stdout(), row.names = FALSE)")) is None:
@@ -79,13 +79,13 @@ def beside_point_estimate(name, seed):
         f"{float(seconds):.2g}",
         f"{float(likelihood):.2f}",
         f"{own:.2g}",
-        f"{estimate.log_likelihood:.2f}",
+        f"{estimate.objective:.2f}",
         cost,
     )
 
 
 def stochvol(seed):
-    """Seconds for 1,000 effective draws of the slowest of its three parameters. STOCHVOL may name an Rscript."""
+    """Seconds per 1,000 effective draws of its slowest parameter. STOCHVOL may name another Rscript."""
     code = f"""library(stochvol); set.seed({seed}); y <- scan("stdin", quiet = TRUE)
         t <- system.time(s <- svsample(y, draws = 20000, burnin = 1000, keeptime = "last", quiet = TRUE))
         cat(t[1] + t[2], t(as.matrix(s$para)[, c("mu", "phi", "sigma")]))"""

@@ -64,7 +64,7 @@ def test_a_poor_laplace_fit_fails_its_diagnostics():
     assert Kind.APPROXIMATION in findings(m.fit(sampler="laplace", seed=1))
 
 
-def test_sparse_draws_of_crossed_effects_match_the_exact_posterior():
+def test_large_crossed_effects_have_their_exact_posterior():
     random, m, size, count = np.random.default_rng(0), cj.Model(), 520, 4000
     codes = {name: random.permutation(np.arange(4 * size) % size) for name in "ab"}
     y = random.normal(sum(random.normal(size=size)[code] for code in codes.values()))
@@ -72,15 +72,16 @@ def test_sparse_draws_of_crossed_effects_match_the_exact_posterior():
     mean = sum(m.param(name, cj.Normal(0, scales[name]), shape=size)[code] for name, code in codes.items())
     m.observe("y", cj.Normal(mean, 1), y)
     found = m.empirical_bayes(seed=1)
-    assert found.posterior.plan.sampled == ["a", "b"]
+    assert found.posterior.plan.exact == ["a", "b"]
     design = np.hstack([np.eye(size)[code] for code in codes.values()])
     prior = np.diag(np.repeat([found["sd_a"], found["sd_b"]], size) ** -2)
     covariance = np.linalg.inv(design.T @ design + prior)
     means, sds = covariance @ design.T @ y, covariance.diagonal() ** 0.5
     for name, mean, sd in zip("ab", np.split(means, 2), np.split(sds, 2), strict=True):
-        # Five standard errors among 2,080 comparisons: a false alarm in 800.
-        assert (np.abs(found.posterior[name].mean() - mean) < 5 * sd / np.sqrt(count)).all()
-        assert found.posterior[name].sd() == pytest.approx(sd, rel=5 / np.sqrt(2 * count))
+        assert found.posterior[name].mean() == pytest.approx(mean, abs=1e-8)
+        assert found.posterior[name].sd() == pytest.approx(sd, rel=1e-8)
+        # Five standard errors among 1,040 comparisons: a false alarm in 1,600.
+        assert (np.abs(found.posterior[name].draws.mean((0, 1)) - mean) < 5 * sd / np.sqrt(count)).all()
 
 
 @pytest.mark.parametrize("latent", [True, False])

@@ -160,7 +160,7 @@ def test_a_file_does_not_depend_on_the_planner(case, rules, tmp_path, monkeypatc
 
 
 def test_working_coordinates_are_used_only_where_they_give_the_stored_draws(tmp_path):
-    fit = made(saved_fits.slopes)[0]
+    fit = counts()[0]
     loaded = reopened(fit, tmp_path / "fit.nc")
     pairs = zip(
         *(one.posterior.values(one.plan.reduced.parameters).values() for one in (loaded, fit)), strict=True

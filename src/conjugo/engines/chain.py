@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conjugo.engines.jumps import Jumps
+from conjugo.engines.jumps import Jumps, Swaps
 from conjugo.engines.kernels import layout as at
 from conjugo.engines.metric import Metric, diagonal
 from conjugo.engines.threads import Turns
@@ -26,6 +26,7 @@ class Settings:
     independent: bool = False  # whether a close normal fit may propose the draws instead
     refine: bool = False  # whether NUTS splits the steps whose energy error is large
     jumps: Jumps | None = None
+    swaps: Swaps | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,10 @@ class Chain:
         if between is not None:
             self._links[[at.BETWEEN, at.BETWEEN_CONTEXT]] = between.address, between.context
             self._links[[at.HELD_STATE, at.HELD_SIZE]] = between.state.ctypes.data, between.state.size
+        if (
+            swaps := settings.swaps
+        ) is not None:  # from the start, so that the metric sees every place in use
+            self._links[[at.SWAPS, at.SWAP_NUMBERS]] = swaps.table.ctypes.data, swaps.numbers.ctypes.data
         self.use_metric(diagonal(np.ones(dimension)))
         self.warmup_draws = 0
         self.warm = False

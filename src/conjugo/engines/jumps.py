@@ -37,3 +37,18 @@ class Jumps:
 
     def __repr__(self) -> str:
         return f"Jumps({len(self.sets)} sets)"
+
+
+class Swaps:
+    """Exchanges between two places in a vector of log scales, and the same two in a vector of effects.
+
+    A large effect is offered places with these `chances`, and is negated if their `signs` differ from its
+    own.
+    """
+
+    def __init__(self, first_scale: int, first_effect: int, chances: np.ndarray, signs: np.ndarray) -> None:
+        self.table = np.array([len(chances), first_scale, first_effect], np.int64)
+        self.numbers = np.concatenate([np.cumsum(chances) / chances.sum(), chances, signs])
+
+    def __repr__(self) -> str:
+        return f"Swaps({self.table[0]} places)"

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from conjugo.engines.chain import METHODS, Chain, Settings, Trace
-from conjugo.engines.jumps import Jumps
+from conjugo.engines.jumps import Jumps, Swaps
 from conjugo.engines.kernels import layout as at
 from conjugo.engines.run import Run
 from conjugo.engines.start import find_starts
@@ -53,6 +53,7 @@ def sample(
     independent: bool = False,
     refine: bool = False,
     jumps: Jumps | None = None,
+    swaps: Swaps | None = None,
     threads: int | None = None,
     progress: bool | None = None,
     between: Callable[[Any], Between] | None = None,
@@ -62,12 +63,12 @@ def sample(
     """Draw from `target`. `steps` is the leapfrog steps (HMC) or proposals (Metropolis) in each draw.
 
     `independent` lets a chain take its proposals from a normal fit, if the target is very near one.
-    `refine` has NUTS split the steps that would diverge, and `jumps` are tried after every draw.
+    `refine` has NUTS split the steps that would diverge, and `jumps` and `swaps` are tried after every draw.
     With `only`, all the chains are set up and that one runs. `prepare` is given each at its start.
     """
     tuned = warmup is not None or target_accept is not None or between is not None or jumps is not None
     settings = Settings(
-        method, warmup, target_accept, max_depth, steps, independent and not tuned, refine, jumps
+        method, warmup, target_accept, max_depth, steps, independent and not tuned, refine, jumps, swaps
     )
     _check_settings(settings)
     if threads is None:  # Python functions hold the GIL, and need not be safe on several threads

@@ -24,7 +24,7 @@ from conjugo.results.diagnostics import ESS_LIMIT
 from conjugo.results.findings import Kind, Remedy
 
 _WIDEST_SPACING = 200
-_MOST_STORED = 2**25
+_MOST_STORED = 2**27
 _MOST_JUDGED = 64  # columns of each kind
 _FEWEST_DRAWS = 1.5 * ESS_LIMIT  # fewer could hardly pass, however independent
 _AIM = 5 * ESS_LIMIT  # effective draws, at which R-hat seldom fails by chance

@@ -19,6 +19,7 @@ from conjugo.inference.start_errors import failed_start, impossible_data
 from conjugo.inference.survey.discrete_starts import InfeasibleError, discrete_starts
 from conjugo.inference.survey.exploring import FEW_MODES, Survey, explore
 from conjugo.inference.survey.impropriety import improper_ray
+from conjugo.inference.survey.local_scales import local_swaps
 from conjugo.inference.survey.reflections import reflection_jumps
 from conjugo.inference.survey.rivals import rival_jumps, unreached, unvisited_mode
 from conjugo.inference.survey.rounding import lost_digits
@@ -214,10 +215,10 @@ def by_latent_sampler(plan: Plan, options: Options) -> Strategy | None:
 
 
 def _by_fitted_proposal(survey: Survey, options: Options) -> Strategy | None:
-    """For a few unknowns whose density holds a large factorisation, and so has a costly gradient."""
+    """For the few unknowns that integration leaves. It needs no gradient, and no one step size."""
     target = survey.target
     searched = len(survey.modes) == 1 and not (survey.search.ridges or survey.geometry.narrow_parameters)
-    if (survey.geometry.curves and not searched) or target.symmetry or not target.is_costly_marginal:
+    if (survey.geometry.curves and not searched) or target.symmetry or not target.is_small_marginal:
         return None
     from conjugo.inference.latent.sampling import sampler_of_marginal
 
@@ -239,6 +240,7 @@ def _by_chains(survey: Survey, options: Options) -> Strategy:
     target, plan, program = survey.target, survey.target.plan, survey.target.with_gradient
     usual = {
         "starts": survey.chain_starts(options.chains),
+        "swaps": local_swaps(survey) if options.rewrites else None,
         "independent": options.rewrites and cost.normal_proposals_pay(program.work) and len(survey.modes) < 2,
     }
 
@@ -253,6 +255,8 @@ def _by_chains(survey: Survey, options: Options) -> Strategy:
     alternatives: Alternatives = {Remedy.OTHER_COORDINATES: partial(_other_coordinates, plan, options)}
     if _suits_population(survey):
         alternatives[Remedy.OTHER_SAMPLER] = lambda: [_by_population(survey, options, "NUTS did not mix")]
+    elif target.is_small_marginal:
+        alternatives[Remedy.OTHER_SAMPLER] = lambda: filter(None, [_by_fitted_proposal(survey, options)])
     return Strategy(
         plan,
         _reason_for_chains(survey, options),
@@ -353,7 +357,7 @@ def choose(survey: Survey, options: Options) -> Strategy:
         )
     if survey.search.ridges and not several:
         return _by_population(survey, options, "there is mass on a ridge, far from the one mode")
-    if strategy := _by_fitted_proposal(survey, options):
+    if survey.target.is_costly_marginal and (strategy := _by_fitted_proposal(survey, options)):
         return strategy
     if not (several and geometry.curves) and (strategy := _by_grid(survey, options)):
         return strategy

@@ -81,9 +81,9 @@ def factorising_pays(
     )
 
 
-def fitted_proposal_pays(work: float, dimension: int) -> bool:
+def fitted_proposal_pays(work: float) -> bool:
     """It takes two or three evaluations for an effective draw, after a warm-up that costs a moment."""
-    return dimension <= MOST_PROPOSED and work >= 20 * LEAPFROG
+    return work >= 20 * LEAPFROG
 
 
 def sparse_factor_pays(multiplications: float, gradient: float) -> bool:

@@ -63,9 +63,11 @@ STAT_COUNT = len(STATS)
     HELD_SIZE,
     JUMPS,  # see `engines.jumps`
     JUMP_STEPS,
+    SWAPS,
+    SWAP_NUMBERS,
     POSITIONS_OUT,
     GRADIENTS_OUT,
     STATS_OUT,
     HELD_OUT,
     LINKS,
-) = range(14)
+) = range(16)

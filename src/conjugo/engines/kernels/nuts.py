@@ -13,6 +13,7 @@ from conjugo.numerics.kernels.vectors import copy
 
 ENERGY_TOLERANCE = 1.5  # over one step, beyond which it is split
 MOST_PARTS, MOST_PARTS_AT_WALL = 512, 16
+SWAP_ROUNDS, SWAP_OFFERS = 3, 8
 
 
 @kernel
@@ -96,6 +97,45 @@ def _jump(count: Any, links: Any, real: Any, random: Any) -> None:
             copy(trial, current, at.POSITION + 2 * size)
 
 
+@kernel
+def _large_effect(scales: Any, effects: Any, count: int, random: Any) -> int:
+    """A place, with chances in proportion to the effects' sizes. An exchange carries those chances along."""
+    total, chosen = 0.0, 0
+    for place in range(count):
+        size = math.exp(min(scales[place], 300.0)) * abs(effects[place])
+        total += size
+        if uniform(random) * total < size:
+            chosen = place
+    return chosen
+
+
+@kernel
+def _swap(count: Any, links: Any, real: Any, random: Any) -> None:
+    """Metropolis-Hastings moves that offer other places to one large effect. See `engines.jumps.Swaps`."""
+    never_inline()
+    size, table = count[at.DIMENSION], pointer_at(links[at.SWAPS], int64)
+    places, totals = table[0], pointer_at(links[at.SWAP_NUMBERS], float64)
+    chances, signs, current = shifted(totals, places), shifted(totals, 2 * places), shifted(real, at.CURRENT)
+    trial = shifted(current, at.POSITION + 4 * size)
+    scales, effects = shifted(trial, at.POSITION + table[1]), shifted(trial, at.POSITION + table[2])
+    copy(current, trial, at.POSITION + size)
+    own = _large_effect(scales, effects, places, random)
+    for _ in range(SWAP_OFFERS):
+        other, level = 0, uniform(random)
+        while other + 1 < places and totals[other] < level:
+            other += 1
+        sign = signs[own] * signs[other]
+        scales[own], scales[other] = scales[other], scales[own]
+        effects[own], effects[other] = sign * effects[other], sign * effects[own]
+        _evaluate_point(count, links, trial)
+        odds = trial[at.LOG_DENSITY] - current[at.LOG_DENSITY] + math.log(chances[own] / chances[other])
+        if math.log(uniform(random)) < odds < math.inf:
+            copy(trial, current, at.POSITION + 2 * size)
+            own = other
+        else:
+            copy(current, trial, at.POSITION + size)
+
+
 @export("void", "int64*", "int64*", "float64*", "float64*", "uint64*", "int64")
 def drive(count: Any, links: Any, real: Any, metric: Any, random: Any, rows: int) -> None:
     """Record draws until there are `rows`. A stop ends it after one step, and it can be resumed."""
@@ -119,6 +159,8 @@ def drive(count: Any, links: Any, real: Any, metric: Any, random: Any, rows: int
             _evaluate_point(count, links, shifted(real, at.CURRENT))
         if links[at.JUMPS]:
             _jump(count, links, real, random)
+        for _ in range(SWAP_ROUNDS if links[at.SWAPS] else 0):
+            _swap(count, links, real, random)
         if links[at.HELD_OUT]:
             held = shifted(pointer_at(links[at.HELD_OUT], float64), row * links[at.HELD_SIZE])
             copy(pointer_at(links[at.HELD_STATE], float64), held, links[at.HELD_SIZE])

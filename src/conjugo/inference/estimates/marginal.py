@@ -125,6 +125,7 @@ def _maximised(
 
     def objective(function: Function | None) -> Objective:
         found = Objective(space, None if function else space.density(plan.reduced.terms), function)
+        found.remembers = isinstance(function, SparseLaplace)
         if is_mixture(whole):  # elsewhere the effects that were integrated out may make up the rank
             found.covariances = Covariances(plan.model, space)
         return found

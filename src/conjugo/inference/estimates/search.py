@@ -60,6 +60,7 @@ class Objective:
     """A function of some coordinates. `density` is its expression, if it has one."""
 
     covariances: Covariances | None = None  # watched for a collapse
+    remembers = False  # its maxima, which suits a function that is smooth and quick even far from them
 
     def __init__(
         self, space: Coordinates, density: Expr | None = None, function: Function | None = None
@@ -100,7 +101,7 @@ class Objective:
         if self._known and (known := self._leads_to_known(start)):
             return known
         maximum = self._watched_climb(start)
-        if self.density is None and maximum.regular:
+        if self.remembers and maximum.regular:
             self._known.append(maximum)
         return maximum
 

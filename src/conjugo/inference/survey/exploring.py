@@ -58,14 +58,15 @@ class ReducedDensity:
         return ir.holds_sparse_factor(self.unknowns.log_density)
 
     @cached_property
-    def is_costly_marginal(self) -> bool:
-        """Whether normal unknowns were integrated out, at so much work that a fitted proposal is quickest."""
-        work = ir.operations([self.unknowns.log_density])
+    def is_small_marginal(self) -> bool:
+        """Whether normal unknowns were integrated out, and only a few continuous ones are left."""
         integrated = any(isinstance(step, NoiseStep) for step in self.plan.steps)
-        return (
-            integrated
-            and not self.unknowns.discrete
-            and cost.fitted_proposal_pays(work, self.space.dimension)
+        return integrated and not self.unknowns.discrete and self.space.dimension <= cost.MOST_PROPOSED
+
+    @cached_property
+    def is_costly_marginal(self) -> bool:
+        return self.is_small_marginal and cost.fitted_proposal_pays(
+            ir.operations([self.unknowns.log_density])
         )
 
     @cached_property

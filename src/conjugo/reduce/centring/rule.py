@@ -114,6 +114,10 @@ def _has_local_scales(structure: Structure, effects: GroupEffects) -> bool:
     return effects.size > 1 and effects.size in sizes
 
 
+def outnumbers_rows(structure: Structure, size: int) -> bool:
+    return size > sum(one.counts.sum() for one in structure.observations) > 0
+
+
 def _words(strength: Strength | None, informed: bool) -> str:
     if strength is None:
         return "non-centred, as the scales are local" if informed else "non-centred, as no data bear on it"
@@ -180,6 +184,10 @@ def non_centre(work: Reduction) -> None:
         informed = {
             one: symbol for one, symbol in deviations.items() if symbol.variables <= density.variables
         }
+        # What the rows say of one such effect, given all the others, is no guide to its posterior.
+        plain |= any(
+            _has_local_scales(structure, one) and outnumbers_rows(structure, one.size) for one in informed
+        )
         if informed and not plain and not _inform(work, coordinates, density, informed):
             if plain := any(_has_local_scales(structure, one) for one in informed):
                 continue
