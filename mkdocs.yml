@@ -17,6 +17,7 @@ nav:
       - comparing-models.md
       - mixtures.md
       - time-series.md
+      - differential-equations.md
       - maps-and-processes.md
       - networks.md
   - Models:

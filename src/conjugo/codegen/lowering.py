@@ -24,6 +24,7 @@ class Lowering:
         self._flat = dict(inputs)
         self._whole = {symbol.attr.name for symbol in inputs if symbol.attr.integer}
         self._stretches: dict[tuple[Shape, Shape], Expr] = {}
+        self._met: list[Expr] = []
         self.largest_routine = 0  # the operations in the largest call to BLAS or LAPACK
         self.kernel_work = 0  # those in kernels that do more than one for each element
 
@@ -35,6 +36,7 @@ class Lowering:
                 f"{large[0]!r} has shape {large[0].shape}, over the limit of 2 billion elements. "
                 "Check for a column and a row that broadcast against each other by mistake."
             )
+        self._met += order
         fixed = [expr for expr in order if ir.is_fixed(expr)]
         self._flat.update(zip(fixed, map(flat.constant, ir.evaluate(fixed)), strict=True))
         for expr in order:
@@ -68,6 +70,10 @@ class Lowering:
     def buffer(self, expr: Expr, shape: Shape | None = None) -> Expr:
         shape = expr.shape if shape is None else shape
         return flat.stored(self.stretched(expr, shape), math.prod(shape))
+
+    def alike(self, expr: Expr) -> list[Expr]:
+        args = list(map(id, expr.args))
+        return [one for one in self._met if one.op == expr.op and list(map(id, one.args)) == args]
 
     def is_whole(self, expr: Expr) -> bool:
         return expr.variables <= self._whole

@@ -15,6 +15,7 @@ from conjugo.ir.arrays import (
 )
 from conjugo.ir.bounds import Bounds, bounds
 from conjugo.ir.derivatives import gradient, is_twice_differentiable, pull_back, summed_to
+from conjugo.ir.differential import ode
 from conjugo.ir.elementwise import (
     Elementwise,
     absolute,

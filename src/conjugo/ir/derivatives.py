@@ -113,4 +113,4 @@ def gradient(output: Expr, inputs: Sequence[Expr]) -> list[Expr]:
 
 
 def is_twice_differentiable(output: Expr) -> bool:
-    return all(expr.operation.twice_differentiable for expr in walk([output]) if expr.variables)
+    return all(expr.operation.twice_differentiable(expr) for expr in walk([output]) if expr.variables)

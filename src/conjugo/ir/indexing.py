@@ -17,7 +17,7 @@ from conjugo.ir.recurrence import is_open
 from conjugo.ir.text import Notation, Show
 
 
-def _check_index(source: object, length: int, index: Expr, *, wraps: bool) -> None:
+def check_index(source: object, length: int, index: Expr, *, wraps: bool) -> None:
     if is_open(index) or (not index.variables and is_absent(index)):  # checked where the rows are
         return
     expected = f"An index into {source!r} must be a whole number from 0 to {length - 1}"
@@ -41,7 +41,7 @@ def _check_index(source: object, length: int, index: Expr, *, wraps: bool) -> No
 def gather(value: Expr, indices: Sequence[Expr], axis: int = 0) -> Expr:
     """`value` with the axes from `axis` on picked by `indices`, which broadcast together."""
     for position, index in enumerate(indices):
-        _check_index(value, value.shape[axis + position], index, wraps=index.op == "constant")
+        check_index(value, value.shape[axis + position], index, wraps=index.op == "constant")
     shape = (*value.shape[:axis], *broadcast_shapes(*indices), *value.shape[axis + len(indices) :])
     return node("take", [value, *indices], axis, shape)
 
@@ -96,7 +96,7 @@ def take(value: Any, index: Any, axis: int = 0) -> Expr:
 def scatter_add(values: Expr, indices: Sequence[Expr], shape: Shape, axis: int = 0) -> Expr:
     """The transpose of `gather`: zeros of `shape`, with each of `values` added where it would be read."""
     for position, index in enumerate(indices):
-        _check_index(shape, shape[axis + position], index, wraps=index.op == "constant")
+        check_index(shape, shape[axis + position], index, wraps=index.op == "constant")
     expected = (*shape[:axis], *broadcast_shapes(*indices), *shape[axis + len(indices) :])
     if values.shape != expected:
         raise ConjugoError(f"Cannot add values of shape {values.shape} at indices of shape {expected}.")
@@ -174,7 +174,7 @@ def _as_indices(value: Expr, item: Any) -> list[Any]:
     index = constant(array.astype(np.float64))
     if array.ndim and not isinstance(item, list | tuple | range) and (array < 0).any():
         # In a column of codes, -1 means a missing label far more often than it means the last group.
-        _check_index(value, max(value.shape, default=0), index, wraps=False)
+        check_index(value, max(value.shape, default=0), index, wraps=False)
     return [index]
 
 

@@ -37,6 +37,9 @@ class Lowering(Protocol):
     def lower(self, outputs: Sequence[Expr]) -> list[Expr]:
         """The flat forms of further expressions."""
 
+    def alike(self, expr: Expr) -> list[Expr]:
+        """The nodes of the program with the same operation and arguments, which may share their work."""
+
     def is_whole(self, expr: Expr) -> bool:
         """Whether it depends on no unknowns but whole numbers."""
 
@@ -81,7 +84,7 @@ class Operation:
     broadcasts: bool = False  # it does so by stretching alone
     reduces: bool = False  # it removes the axes that the attribute lists
     storable: bool = True  # False if its attribute is derived from the data, and has no form in a file
-    twice_differentiable: bool = True
+    twice_differentiable: Callable[[Expr], bool] = lambda _: True
     masks: bool = False  # an argument's adjoint can be exactly 0 where that is not finite, and must stay 0
 
     def __post_init__(self) -> None:

@@ -10,22 +10,22 @@ from conjugo.ir.loops import close, common_length
 from conjugo.ir.recurrence import loop_variable, scan_output
 
 
-def _leaves(tree: Any) -> list[Expr]:
+def leaves_of(tree: Any) -> list[Expr]:
     if isinstance(tree, tuple):
-        return [leaf for part in tree for leaf in _leaves(part)]
+        return [leaf for part in tree for leaf in leaves_of(part)]
     return [] if tree is None else [as_expr(tree)]
 
 
-def _refilled(tree: Any, leaves: Iterator[Any]) -> Any:
+def refilled(tree: Any, leaves: Iterator[Any]) -> Any:
     """The same nesting of tuples, holding other things."""
     if isinstance(tree, tuple):
-        return getattr(tree, "_make", tuple)([_refilled(part, leaves) for part in tree])
+        return getattr(tree, "_make", tuple)([refilled(part, leaves) for part in tree])
     return None if tree is None else next(leaves)
 
 
-def _outline(tree: Any) -> str:
+def outline(tree: Any) -> str:
     if isinstance(tree, tuple):
-        return f"({', '.join(map(_outline, tree))}{',' if len(tree) == 1 else ''})"
+        return f"({', '.join(map(outline, tree))}{',' if len(tree) == 1 else ''})"
     return "None" if tree is None else "value"
 
 
@@ -35,10 +35,10 @@ def _checked_pair(returned: Any, init: Any) -> tuple[Any, Any]:
             f"The step of cj.scan must return a pair (carry, output), but returned {returned!r}. "
             "To keep every value of the carry, return it twice; to keep none, return (carry, None)."
         )
-    if _outline(returned[0]) != _outline(init):
+    if outline(returned[0]) != outline(init):
         raise ConjugoError(
-            f"The step of cj.scan must return a carry like init, which is {_outline(init)}, but returned "
-            f"{_outline(returned[0])}. A tuple holds several values, and a list makes one array."
+            f"The step of cj.scan must return a carry like init, which is {outline(init)}, but returned "
+            f"{outline(returned[0])}. A tuple holds several values, and a list makes one array."
         )
     return returned[0], returned[1]
 
@@ -61,12 +61,12 @@ def scan(
         raise ConjugoError(f"cj.scan takes (step, init, xs), with a function first, but got {step!r}.")
     if length is not None and (not isinstance(length, Integral) or length < 0):
         raise ConjugoError(f"The length of cj.scan must be a whole number of at least 0, but is {length!r}.")
-    sequences = _leaves(xs)
+    sequences = leaves_of(xs)
     length = int(common_length(sequences, length))
-    carries = {loop_variable("carry", first.shape): first for first in _leaves(init)}
+    carries = {loop_variable("carry", first.shape): first for first in leaves_of(init)}
     items = {loop_variable("x", sequence.shape[1:]): sequence for sequence in sequences}
-    returned = step(_refilled(init, iter(carries)), _refilled(xs, iter(items)))
+    returned = step(refilled(init, iter(carries)), refilled(xs, iter(items)))
     following, output = _checked_pair(returned, init)
-    loop = close(carries, items, _leaves(following), _leaves(output), length, bool(reverse))
+    loop = close(carries, items, leaves_of(following), leaves_of(output), length, bool(reverse))
     results = [scan_output(loop, position) for position in range(len(loop.attr.results))]
-    return _refilled(init, iter(results)), _refilled(output, iter(results[2 * len(carries) :]))
+    return refilled(init, iter(results)), refilled(output, iter(results[2 * len(carries) :]))

@@ -38,7 +38,7 @@ FACTOR = _operation(
     "sparse_cholesky",
     size=lambda sparsity: sparsity.length,
     derivative=lambda factor, _, adjoint: ADJOINT.build(factor.attr, factor, adjoint),
-    twice_differentiable=False,
+    twice_differentiable=lambda _: False,
     cost=lambda expr: 5 + int(expr.attr.work / expr.size),
 )
 ADJOINT: Operation = _operation(

@@ -172,6 +172,8 @@ class Alignment:
     def _visit(self, expr: Expr) -> Axes:
         if not expr.args:
             return tuple(self._new() for _ in expr.shape)
+        if expr.op == "ode":
+            return self._ode(expr)
         if not expr.operation.rearranges:
             self._note_codes(expr, expr.args)
         first, attr = self._axes[expr.args[0]], expr.attr
@@ -223,17 +225,31 @@ class Alignment:
         self._link(expr, (axis for axes in inner for axis in axes), AxisUse.JOINT)
         return tuple(own)
 
+    def _ode(self, expr: Expr) -> Axes:
+        """Each time is solved for by itself, whatever their order, and so is each system."""
+        (systems, columns), (rows,), state = self._axes[expr.args[0]], self._axes[expr.args[1]], self._new()
+        self._note_codes(expr, expr.args[:2])
+        self._link(expr, [columns, state], AxisUse.JOINT)
+        if len(expr.args) == 2:
+            return rows, systems, state
+        self._pick(expr, expr.args[2], 0)
+        return self._join(rows, *self._axes[expr.args[2]]), state
+
+    def _pick(self, expr: Expr, index: Expr, at: int) -> None:
+        source = expr.args[0]
+        group = group_of(index)
+        if group is not None and source.shape[at] == len(self._structure.dimensions[group]):
+            self._join(self._dimensions[group], self._axes[source][at])
+        else:
+            self._note_codes(expr, [index])
+            from_end = index.op == "constant" and (index.value < 0).any()
+            self._link(expr, [self._axes[source][at]], AxisUse.SEQUENCE if from_end else AxisUse.PICK)
+
     def _take(self, expr: Expr) -> Axes:
         source, *indices = expr.args
         axes = self._axes[source]
         for at, index in enumerate(indices, expr.attr):
-            group = group_of(index)
-            if group is not None and source.shape[at] == len(self._structure.dimensions[group]):
-                self._join(self._dimensions[group], axes[at])
-            else:
-                self._note_codes(expr, [index])
-                from_end = index.op == "constant" and (index.value < 0).any()
-                self._link(expr, [axes[at]], AxisUse.SEQUENCE if from_end else AxisUse.PICK)
+            self._pick(expr, index, at)
         picked = self._broadcast([self._batch(index) for index in indices], ir.broadcast_shapes(*indices))
         return (*axes[: expr.attr], *picked, *axes[expr.attr + len(indices) :])
 

@@ -95,6 +95,12 @@ class Demands:
             for expr in self.alignment.walk(outputs, [table])
         )
 
+    def _has_fixed_length(self, axis: int, tables: Container[int]) -> bool:
+        """Whether the responses on these tables need it as it is, as they do the elements of a state."""
+        terms = [term for term in self.structure.observations if self.alignment.rows(term) in tables]
+        nodes = ir.walk(expr for term in terms for expr in term.distribution.inputs)
+        return any(use is AxisUse.JOINT for node in nodes for _, use in self.alignment.links(node, [axis]))
+
     def _order(self) -> dict[int, set[int]]:
         """For each axis that may get something new, the axes whose groups index it."""
         sources: dict[int, set[int]] = {axis: set() for axis in self.tables}

@@ -52,6 +52,8 @@ def _of_operation(expr: Expr, parts: list[Dims]) -> Dims:
             return tuple(dims[0] for dims in attr.split(parts)[1][:1]) or (None,)
         case "scan_output" if attr >= len(expr.args[0].attr.split(expr.args[0].args)[0]):
             return (*first, *(None,) * (expr.ndim - 1))
+        case "ode":
+            return (parts[1][0] or parts[2][0], None) if len(parts) > 2 else (parts[1][0], first[0], None)
         case "cumsum" | "cholesky" | "expm":
             return first
         case "solve" | "slogdet" | "eigh":

@@ -138,7 +138,8 @@ class NewRows(Demands):
         tables = list(dict.fromkeys(tables))
         chosen = [t for t in tables if any(expr.attr.name in self._supplied for expr in self._inputs_on(t))]
         if not self.updating:
-            chosen += [table for table in tables if table not in chosen and self._needs_nothing(table)]
+            others = [table for table in tables if table not in chosen and self._needs_nothing(table)]
+            chosen += [table for table in others if not self._has_fixed_length(table, chosen)]
         single = len(observations) > sum(alignment.rows(term) is not None for term in observations)
         return chosen or ([] if single else tables[:1])
 

@@ -55,6 +55,17 @@ def _of_scatter(expr: Expr, source: np.ndarray) -> np.ndarray:
     return spans.reshape(2, *expr.shape)
 
 
+def _of_solution(expr: Expr, values: np.ndarray | None, rows: list[np.ndarray | None]) -> np.ndarray:
+    """A state of a differential equation depends on its own system's values, and on its own time."""
+    spans = [span.reshape(2, -1, *(1,) * (expr.ndim - 1)) for span in rows if span is not None]
+    if values is not None:
+        systems = _over(values, [-1])
+        for group in expr.args[2:]:
+            systems = _over(systems, [0]) if group.variables else systems[:, group.value.astype(np.intp)]
+        spans.append(systems)
+    return _joined(spans, expr.shape)
+
+
 def _of_operation(expr: Expr, parts: list) -> np.ndarray:
     first = parts[0]
     match expr.op:
@@ -74,6 +85,8 @@ def _of_operation(expr: Expr, parts: list) -> np.ndarray:
             return _stretched(_over(first, expr.attr[:1]), expr.shape)
         case "scatter_add" if not any(index.variables for index in expr.args[1:]):
             return _of_scatter(expr, first)
+        case "ode":
+            return _of_solution(expr, first, parts[1:])
         case "matmul":
             left, right = (arg.ndim > 1 for arg in expr.args)
             rows = None if first is None else _over(first, [-1], keepdims=right)

@@ -235,6 +235,7 @@ def geometry_of(model: Structure) -> Geometry:
     singles, stacked = _single_rows(arguments, means)
     found += singles
     trajectories = [node for node in nodes if node in means and _is_trajectory(node, model)]
+    trajectories += [node for node in nodes if node.op == "ode"]
     unusual = model.factors or any(map(_splits_conflicts, parts))
     mixture = is_mixture(model)
     return Geometry(

@@ -6,6 +6,7 @@ from typing import Any
 from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr, Recurrence
+from conjugo.ir.differential import Control, System
 from conjugo.ir.expr import Absent
 from conjugo.ir.loops import reclose
 from conjugo.ir.recurrence import loop_variable
@@ -23,6 +24,7 @@ from conjugo.storage.fields import (
 from conjugo.storage.operations import read_node
 
 _STEP_VARIABLES = ("carries", "items", "captured")
+_HIGHEST_DERIVATIVE = 3
 
 
 class GraphWriter:
@@ -67,7 +69,23 @@ class GraphWriter:
                 step["following"] = self._each(attr.following)
                 step["outputs"] = self._each(attr.outputs[len(attr.carries) :])
                 attr = step | {"length": attr.length, "reverse": attr.reverse}
+            case "ode":
+                attr = self._system(attr)
         return {"op": expr.op, "args": self._each(expr.args), "attr": attr}
+
+    def _system(self, system: System) -> Record:
+        written, *derived = system.lineage
+        control = system.control
+        return {
+            "point": self.add(written.point),
+            "rate": self.add(written.rate),
+            "switches": system.switches,
+            "sensitivities": [one.columns for one in derived],
+            "rtol": float(control.rtol),
+            "atol": None if control.atol is None else float(control.atol),
+            "max_steps": int(control.max_steps),
+            "forced": control.forced,
+        }
 
 
 class GraphReader:
@@ -126,7 +144,26 @@ class GraphReader:
                 return self.symbols[record["name"]]
             case "scan":
                 return reclose(self._step(record["attr"]), *self._earlier(record["args"]))
+            case "ode":
+                return ir.OPERATIONS[op].build(self._system(record["attr"]), *self._earlier(record["args"]))
         return read_node(op, record["attr"], self._earlier(record["args"], loops=op == "scan_output"))
+
+    def _system(self, record: Mapping[str, Any]) -> System:
+        point, rate = self._earlier([record["point"], record["rate"]])
+        self.argument(record["point"])
+        require(
+            rate.variables <= point.variables and not ir.is_absent(rate), "a rate that reads its point alone"
+        )
+        require(point.ndim == rate.ndim == 1 and rate.size, "a vector of rates")
+        switches = whole(record["switches"], 0, point.size - rate.size - 1)
+        control = Control(record["rtol"], record["atol"], record["max_steps"], flag(record["forced"]))
+        system = System(point, rate, switches, control)
+        require(len(record["sensitivities"]) <= _HIGHEST_DERIVATIVE, "derivatives of a low order")
+        for stored in record["sensitivities"]:
+            columns = tuple(whole(column, 0, system.width - 1) for column in stored)
+            require(columns and len(set(columns)) == len(columns), "distinct columns")
+            system = system.with_sensitivities(columns)
+        return system
 
     def _step(self, record: Mapping[str, Any]) -> Recurrence:
         carries, items, captured = (self._earlier(record[name]) for name in _STEP_VARIABLES)
