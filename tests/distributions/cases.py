@@ -230,6 +230,12 @@ MATRIX = np.array([[2, 0.5, -0.3], [0.5, 1, 0.2], [-0.3, 0.2, 1.5]])
 CENTRE = np.array([1, -2, 0.5])
 
 JOINT = [
+    Case(cj.Dirichlet(concentration=16, logit=np.log([1, 2, 5])), stats.dirichlet([2, 4, 10])),
+    Case(cj.Multinomial(7, logit=np.log([1, 2, 5])), stats.multinomial(7, [0.125, 0.25, 0.625])),
+    Case(
+        cj.DirichletMultinomial(7, concentration=8, logit=np.log([1, 2, 5])),
+        stats.dirichlet_multinomial([1, 2, 5], 7),
+    ),
     Case(cj.Dirichlet([2, 0.8, 4]), stats.dirichlet([2, 0.8, 4])),
     Case(cj.Dirichlet([20, 30, 4]), stats.dirichlet([20, 30, 4])),
     Case(cj.Multinomial(9, [0.2, 0.5, 0.3]), stats.multinomial(9, [0.2, 0.5, 0.3])),

@@ -31,7 +31,7 @@ class Fit:
         self.posterior, self.options, self.encoder = posterior, options, encoder
 
     def __getitem__(self, name: str) -> Marginal:
-        return self.posterior.marginal(name)
+        return self.posterior.marginal(self.encoder.name_of(name))
 
     def __iter__(self) -> Iterator[str]:
         return iter(reported(self.posterior.model, self.encoder))

@@ -123,7 +123,8 @@ class FormulaReader:
     @property
     def reduces_to_scatter(self) -> bool:
         intercepts = [term.products for term in self.group_terms] in ([], [[()]])
-        is_normal = self.response.family.name == "normal" and len(self.predictors) == 1
+        family = self.response.family
+        is_normal = (family.name, family.link) == ("normal", "identity") and len(self.predictors) == 1
         return is_normal and intercepts and self.response.additions.keys() <= {"weights"}
 
     def scatter_inputs(self, scatter: Scatter) -> tuple[dict[str, Array], np.ndarray, Array]:

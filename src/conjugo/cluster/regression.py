@@ -134,6 +134,8 @@ def _make_absent(model: Model, rows: FormulaRows) -> None:
 
 def _check_partitionable(parsed: Formula) -> None:
     needs = [term.text for term in parsed.terms if not term.in_partitions]
+    families = [one.family for one in parsed.responses]
+    needs += [f"The {one.name} family" for one in families if one.has_columns or not one.in_partitions]
     if len(parsed.responses) > 1:
         needs.append("A formula with several responses")
     if needs:

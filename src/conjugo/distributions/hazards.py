@@ -151,6 +151,8 @@ class StratifiedHazards(PiecewiseExponential, stored_as="StratifiedHazards"):
         "stratum": COUNT,
     }
 
+    mean_expression = PiecewiseExponential.mean_expression
+
     def __init__(self, rates: Any, starts: Any, log_ratio: Any, stratum: Any) -> None:
         Univariate.__init__(self, rates=rates, starts=starts, log_ratio=log_ratio, stratum=stratum)
 

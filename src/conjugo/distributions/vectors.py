@@ -17,6 +17,7 @@ from conjugo.distributions.domains import (
     COUNT,
     COVARIANCE,
     FACTOR,
+    LOGITS,
     POSITIVE,
     POSITIVE_VECTOR,
     REAL,
@@ -62,15 +63,25 @@ def _others(alpha: Expr) -> Expr:
     return before + ir.concatenate([ir.cumsum(alpha[..., 1:], -1, reverse=True), zero], -1)
 
 
+_SHARES = {"alpha": POSITIVE_VECTOR, "concentration": POSITIVE, "logit": REAL_VECTOR}
+
+
+def _alpha(alpha: Any = None, concentration: Any = None, logit: Any = None) -> Expr:
+    return concentration[..., None] * ir.softmax(logit) if alpha is None else alpha
+
+
 class Dirichlet(Vector, stored_as="Dirichlet"):
-    """Probability vectors with mean alpha / sum(alpha)."""
+    """Probability vectors with mean alpha / sum(alpha); or by that sum and the mean's logarithms."""
 
     has_total = True
-    domains: ClassVar = {"alpha": POSITIVE_VECTOR}
+    domains: ClassVar = _SHARES
     support = Simplex()
 
-    def __init__(self, alpha: Any) -> None:
-        super().__init__(alpha=alpha)
+    def __init__(self, alpha: Any = None, *, concentration: Any = None, logit: Any = None) -> None:
+        super().__init__(**self._one_form({"alpha": alpha}, {"concentration": concentration, "logit": logit}))
+
+    def _canonical(self, **shares: Expr) -> dict[str, Expr]:
+        return {"alpha": _alpha(**shares)}
 
     def _log_density(self, x: Expr, alpha: Expr) -> Expr:
         return times(alpha - 1, ir.log(x)).sum(-1) + ir.lgamma(alpha.sum(-1)) - ir.lgamma(alpha).sum(-1)
@@ -105,7 +116,7 @@ class Tally(Vector):
     categorical = True
     has_total = True
     discrete = True
-    domains: ClassVar = {"n": COUNT, "p": SIMPLEX, "alpha": POSITIVE_VECTOR}
+    domains: ClassVar = {"n": COUNT, "p": SIMPLEX, **_SHARES, "logit": LOGITS}
 
     @property
     def support(self) -> Support:
@@ -124,13 +135,16 @@ def _apportion(counts: Array, n: Array, priority: Any) -> Array:
 
 
 class Multinomial(Tally, stored_as="Multinomial"):
-    """Counts by category in `n` trials with probabilities `p`."""
+    """Counts by category in `n` trials with probabilities `p`, or their logarithms `logit=`."""
 
     information_omits = ("n",)
     pooling = sufficient.TRIALS
 
-    def __init__(self, n: Any, p: Any) -> None:
-        super().__init__(n=n, p=p)
+    def __init__(self, n: Any, p: Any = None, *, logit: Any = None) -> None:
+        super().__init__(n=n, **self._one_form({"p": p}, {"logit": logit}))
+
+    def _canonical(self, n: Expr, p: Any = None, logit: Any = None) -> dict[str, Expr]:
+        return {"n": n, "p": ir.softmax(logit) if p is None else p}
 
     def _log_density(self, x: Expr, n: Expr, p: Expr) -> Expr:
         return times(x, log(p)).sum(-1) + self._log_orderings(x, n)
@@ -158,8 +172,12 @@ class Multinomial(Tally, stored_as="Multinomial"):
 class DirichletMultinomial(Tally, stored_as="DirichletMultinomial"):
     """Counts by category in `n` trials that share probabilities drawn from Dirichlet(alpha)."""
 
-    def __init__(self, n: Any, alpha: Any) -> None:
-        super().__init__(n=n, alpha=alpha)
+    def __init__(self, n: Any, alpha: Any = None, *, concentration: Any = None, logit: Any = None) -> None:
+        shares = self._one_form({"alpha": alpha}, {"concentration": concentration, "logit": logit})
+        super().__init__(n=n, **shares)
+
+    def _canonical(self, n: Expr, **shares: Expr) -> dict[str, Expr]:
+        return {"n": n, "alpha": _alpha(**shares)}
 
     def _log_density(self, x: Expr, n: Expr, alpha: Expr) -> Expr:
         return ir.log_rising(alpha, x).sum(-1) - ir.log_rising(alpha.sum(-1), n) + self._log_orderings(x, n)

@@ -14,7 +14,7 @@ from conjugo.errors import ConjugoError
 from conjugo.formula.defaults.measures import Measures
 from conjugo.formula.defaults.scales import Scales
 from conjugo.formula.encoder import FormulaEncoder
-from conjugo.formula.families.base import INVERSE_LINKS, MEAN, Scale
+from conjugo.formula.families.base import INVERSE_LINKS, MEAN
 from conjugo.formula.predictor import Predictor
 from conjugo.formula.priors import Priors
 from conjugo.formula.response import Response
@@ -41,7 +41,7 @@ class Builder:
         self.model = Model()
         self.described: dict[str, str] = {}
         self.effects: list[str] = []
-        self.baselines: dict[str, Expr] = {}
+        self.baselines: dict[str, Any] = {}
         self.shared: dict[Any, Any] = {}
         self._declared: dict[str, Expr] = {}
 
@@ -122,9 +122,10 @@ class Builder:
         for predictor in predictors:
             if predictor.parameter in family.parameters:
                 arguments[predictor.parameter] = self._by_formula(predictor)
+        arguments |= family.settle(self, predictors) if family.settle else {}
         for name, parameter in family.parameters.items():
             if name not in arguments:
-                default = parameter.prior(Scale(scales.centre, scales.spread))
+                default = parameter.prior(scales.of_noise(family))
                 arguments[name] = self.scalar(response.prior_keys(name), default)
         for term in (term for predictor in predictors for term in predictor.terms):
             arguments = term.adjust(self, arguments)
@@ -164,12 +165,15 @@ class Builder:
         return recorded(found, self._addition(response, "entry"), self._addition(response, "upper"))
 
     def _observe(self, response: Response, arguments: dict[str, Expr]) -> None:
+        if has_columns := response.family.has_columns:
+            self.model.dimension(response.tagged("category"), response.parts)
         self.model.observe(
             response.name,
             self._distribution(response, arguments),
             censored=self._addition(response, "cens"),
             weights=self._addition(response, "weights"),
             values=self.data(response.name),
+            dims=(None, response.tagged("category")) if has_columns else None,
         )
 
 

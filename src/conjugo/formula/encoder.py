@@ -69,6 +69,10 @@ class FormulaEncoder(Encoder):
     def categories(self, response: str) -> list[Label]:
         return next((one.categories for one in self.parsed.responses if one.name == response), [])
 
+    def name_of(self, spelling: str) -> str:
+        names = (one.family.parameter_called(spelling) for one in self.parsed.responses)
+        return spelling if spelling in self.order else next((n for n in names if n in self.order), spelling)
+
     def group_inputs(self) -> dict[str, GroupInput]:
         return {
             name: GroupInput([column for node in member for column in node.columns], not term.grouping.cov)

@@ -5,7 +5,7 @@ import numpy as np
 from conjugo.errors import ConjugoError, listed
 from conjugo.formula.additions import ADDITIONS, INTERVAL, LIMIT, SIDES, with_entry
 from conjugo.formula.families import find_family
-from conjugo.formula.families.base import BINARY, COUNTS, MEAN, ORDERED, Values
+from conjugo.formula.families.base import ANGLES, BINARY, COUNTS, MEAN, ORDERED, Values
 from conjugo.formula.limits import check_limits, settle_intervals, sides_from_ends
 from conjugo.formula.syntax import Node
 from conjugo.formula.variables import Variables, is_factor, is_logical, rows_text, unwrapped
@@ -55,9 +55,14 @@ class Response:
         return self.variables.levels.get(self.node.text, [])
 
     @property
+    def parts(self) -> list[Label]:
+        """The categories that a family may have a predictor for."""
+        return self.categories
+
+    @property
     def means(self) -> list[str]:
         """The parameters that its own formula is for."""
-        return self.family.means(self.categories) if self.family.means and self.categories else [MEAN]
+        return self.family.means(self.parts) if self.family.means and self.parts else [MEAN]
 
     @property
     def known(self) -> list[Node]:
@@ -80,9 +85,13 @@ class Response:
             return f"cens({self.node.text}, {self.additions['upper'].text})"
         return f"{option}({self.additions[option].text})" if option in self.additions else ""
 
+    def first_column(self, inputs: dict[str, Array]) -> Array:
+        values = inputs[self.name]
+        return values[:, 0] if values.ndim > 1 else values
+
     def row_weights(self, inputs: dict[str, Array]) -> Array:
         """How many times each row counts."""
-        return np.asarray(~np.isnan(inputs[self.name]) * inputs.get(self.input_name("weights"), 1.0))
+        return np.asarray(~np.isnan(self.first_column(inputs)) * inputs.get(self.input_name("weights"), 1.0))
 
     def lacking(self, table: Table) -> dict[str, np.ndarray]:
         """For the columns of its weights and censoring, the rows that have a response and lack a value."""
@@ -101,7 +110,7 @@ class Response:
             return
         if not family.has_categories and not (family.values is BINARY and is_factor(node, table)):
             return
-        declared = variables.learn_levels(node, table, unused=True)
+        declared = variables.learn_levels(node, table, unused=not family.means)
         if family.values is BINARY and len(self.categories) > 2:
             variables.learn_levels(node, table)  # rows that were filtered to two of the declared levels
         levels = self.categories
@@ -171,9 +180,12 @@ class Response:
         remedy = "Correct the value, leave it empty, or change family."
         if family.values is BINARY:
             remedy += f" For counts, write successes/trials; for two other codes, factor({text})."
+        if family.values is ANGLES:
+            remedy = f"For degrees, write I(({text} + 180) %% 360 * pi / 180 - pi); for radians from 0, "
+            remedy += f"I(({text} + pi) %% (2 * pi) - pi)."
         if family.values not in (BINARY, COUNTS) or not (values > np.floor(values)).any():
             return remedy
-        if family.link == "log":
+        if family.link == "log" and not family.is_chance:
             return f"{remedy} For a rate, model the count of events and add offset(log(exposure))."
         return f"{remedy} For a proportion of n, write floor({text} * n + 0.5) | trials(n), with no weights."
 
@@ -210,7 +222,7 @@ class Response:
         limits = {side: found[key] for key, side in {"lb": -1, "entry": -1, "ub": 1}.items() if key in found}
         sides = found.get("cens", np.zeros(1)) * (family.values is not COUNTS)
         check_limits(node.label, values, sides, limits, table)
-        _check(node.label, values, family.values, f"the {family.name} family", table, self._remedy(values))
+        _check(node.label, values, family.allowed, f"the {family.name} family", table, self._remedy(values))
         if (huge := np.abs(values) > 1e150).any():
             raise ConjugoError(
                 f"{node.label} is too large to square on {rows_text(table, huge)}. Rescale it."
@@ -225,8 +237,10 @@ class Response:
 
     def notes(self, counts: dict[str, int]) -> list[str]:
         """How it was understood, where that may not be obvious."""
-        name, levels, notes = self.name, self.categories, []
-        if levels != list(range(len(levels))):
+        name, levels, notes = self.name, self.categories, [self.family.note] if self.family.note else []
+        if self.family.means:
+            notes.append(f"Each category of {name} is compared with {self.parts[0]}.")
+        elif levels != list(range(len(levels))):
             if self.family.has_categories:
                 notes.append(f"The categories of {name} are, in order: {listed(list(map(str, levels)))}.")
             else:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.formula.additions import read_left_side
+from conjugo.formula.compositions import Composition, with_columns_listed
 from conjugo.formula.expansion import distinct_variables
 from conjugo.formula.families import FAMILIES
 from conjugo.formula.families.base import MEAN
@@ -61,12 +62,13 @@ class Formula:
             raise ConjugoError(
                 f"To model a sum, write I({left.text}). For several responses, write mvbind(y1, y2) ~ x."
             )
-        written, additions = read_left_side(left)
         first = len(self.responses)
+        written, additions = read_left_side(with_columns_listed(left, _nth(family, first)))
         for at, node in enumerate(written.parts if written.calls("mvbind") else [written], first):
             if not node.columns:
                 raise ConjugoError(f"The response {node.text} names no column. Put a name in back quotes.")
-            self.responses.append(Response(node, additions, _nth(family, at), _nth(link, at), self.learnt))
+            kind = Composition if node.kind == "list" else Response
+            self.responses.append(kind(node, additions, _nth(family, at), _nth(link, at), self.learnt))
             self._sides[self.responses[-1]] = {MEAN: (MEAN, right)}
         if first == len(self.responses):
             raise ConjugoError(f"{written.text} names no response. Write mvbind(y1, y2) ~ x.")
@@ -93,7 +95,8 @@ class Formula:
                 raise ConjugoError(
                     f"The {family.name} family has a parameter {spelling}. Rename the one in the curve."
                 )
-            if not own and not (in_mean and self._is_curved(response)):
+            is_known = own or _is_for_category(response, spelling) or (in_mean and self._is_curved(response))
+            if not is_known:
                 raise self._no_such_parameter(response, spelling)
             if (own or spelling) in sides:
                 raise ConjugoError(f"{spelling} has two formulas. Join their terms in one.")
@@ -145,18 +148,34 @@ class Formula:
             if predictor.response.node.text in used:
                 raise ConjugoError(f"{name} is on both sides of the formula. Remove it on the right.")
 
+    def _means(self, response: Response) -> list[str]:
+        """Until the categories are known, any part such as muB ~ x is taken to be for one."""
+        if response.family.means and self._is_curved(response):
+            raise ConjugoError(f"The {response.family.name} family takes no nonlinear formula.")
+        written = [name for name in self._sides[response] if _is_for_category(response, name)]
+        if not response.parts:
+            return [MEAN, *written]
+        for name in (name for name in written if name not in response.means):
+            error = unknown_name("predictor", name, response.means)
+            raise ConjugoError(f"{error} The first category, {response.parts[0]}, has none.")
+        return response.means
+
     def _predictors(self, response: Response) -> Iterator[Predictor]:
         sides, own = self._sides[response], response.family.parameters
         in_curve = [name for name in sides if name != MEAN and name not in own]
-        for name in response.means:
+        means = self._means(response)
+        for name in means:
             parts = [name * (name != MEAN), response.tag]
             predictor = Predictor(self, response, name, Role.MEAN, _prefix(*parts))
             if self._is_curved(response):
                 predictor.read_curve(sides[MEAN][1], in_curve)
             else:
-                predictor.read_terms(sides[MEAN][1], self._unused(sides[MEAN][1]))
+                _, right = sides.get(name, sides[MEAN])
+                predictor.read_terms(right, self._unused(right))
             yield predictor
         for name, (spelling, right) in list(sides.items())[1:]:
+            if name in means:
+                continue
             if name in own:
                 predictor = Predictor(self, response, name, Role.OWN, _prefix(spelling, response.tag))
             else:
@@ -214,6 +233,10 @@ class Formula:
         taken = self.reserved - {"coefficients", "sd", "cor"} | {"cutpoints"}
         taken |= {one.prefix + name for one in self.predictors.values() for name in one.fixed.plain_names}
         return f"_group({dimension})" if dimension in taken else dimension
+
+
+def _is_for_category(response: Response, name: str) -> bool:
+    return response.family.means is not None and name.startswith(MEAN) and name != MEAN
 
 
 def _prefix(*parts: str) -> str:

@@ -17,7 +17,8 @@ _LACKING = {
     "function": {
         **_each("s t2 te ti cr rcs pspline gp", _SPLINE),
         **_each("mo", "For a coefficient at each level, write factor(x)."),
-        **_each("me mi ar ma arma cosy unstr fcor car sar rw season cs cse mmc re strata frailty"),
+        **_each("me mi ar ma arma cosy unstr fcor car sar rw season cs cse mmc re"),
+        **_each("frailty frailty.gaussian frailty.gamma cluster", "For a normal frailty, write (1 | g)."),
         **_each("bf brmsformula mvbf lf", _PARTS),
         **_each("nlf", "Only the first part of a formula can be nonlinear."),
         **_each("set_rescor set_mecor", "The residuals of several responses are independent."),
@@ -31,15 +32,15 @@ _LACKING = {
         **_each("rate", "Add offset(log(exposure)) to the right side."),
     },
     "group option": _each("by pw dist"),
-    "parameter": _each("disc hu zoi coi alpha beta kappa quantile xi ndt bs bias theta"),
+    "parameter": {
+        **_each("disc xi ndt bs bias theta"),
+        **_each("quantile", "Choose one with the family, as in quantile(0.9)."),
+    },
     "family": _each(
-        "categorical multinomial dirichlet dirichlet_multinomial logistic_normal cox skew_normal exgaussian "
-        "asym_laplace zero_inflated_asym_laplace von_mises wiener frechet gen_extreme_value inverse_gaussian "
-        "shifted_lognormal geometric discrete_weibull com_poisson sratio cratio acat xbeta mixture custom "
-        "hurdle_poisson hurdle_negbinomial hurdle_negative_binomial hurdle_gamma hurdle_lognormal "
-        "hurdle_cumulative zero_inflated_beta zero_one_inflated_beta zero_inflated_beta_binomial "
-        "negbinomial2 nbinom1 truncated_poisson truncated_nbinom2 genpois compois tweedie ordbeta "
-        "quasipoisson quasibinomial loglogistic"
+        "logistic_normal zero_inflated_asym_laplace wiener frechet gen_extreme_value "
+        "inverse_gaussian shifted_lognormal geometric discrete_weibull com_poisson xbeta mixture custom "
+        "hurdle_cumulative negbinomial2 nbinom1 truncated_poisson truncated_nbinom2 genpois compois "
+        "tweedie ordbeta quasipoisson quasibinomial loglogistic"
     ),
 }
 _SLIP = 0.85  # how alike two spellings must be for one to be taken as a slip for the other

@@ -56,6 +56,10 @@ class Encoder:
         """What the codes 0, 1, ... of an ordinal or binary response stand for, if it was coded."""
         return ()
 
+    def name_of(self, spelling: str) -> str:
+        """The name under which a parameter is reported, given that or another package's."""
+        return spelling
+
     def group_inputs(self) -> Mapping[str, GroupInput]:
         """The inputs that index a formula's group effects."""
         return {}

@@ -79,7 +79,7 @@ def categories_of(model: Structure, term: Observation, encoder: Encoder | None =
         return None
     codes = tuple(range(int(high) + 1))
     given = tuple(encoder.categories(term.name)) if encoder else ()
-    ordered = bool(given) or not any(isinstance(kind, Categorical) for kind in kinds)
+    ordered = not any(isinstance(kind, Categorical) for kind in kinds)
     if not given and term.value.op == "data" and term.value.attr.dimension:  # observed through m.group
         given = model.dimensions[term.value.attr.dimension]
     if len(given) != len(codes):

@@ -1,12 +1,12 @@
 """The few numbers that default priors are made from. Those of two sets of rows merge into those of both."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from conjugo.formula.defaults.latent import latent_rows
+from conjugo.formula.defaults.latent import is_shown, latent_rows
 from conjugo.formula.geometry import unexplained
 from conjugo.formula.predictor import Predictor
 from conjugo.formula.terms.fixed import Fixed
@@ -73,6 +73,11 @@ class Measures:
     def weight(self) -> float:
         return self.moments["response"].weight
 
+    def of(self, predictor: Predictor) -> "Measures":
+        """With what the rows say of this predictor in place of what they say of the first."""
+        own = {name: self.moments[predictor.input_name(name)] for name in ("latent", "exact", "side")}
+        return replace(self, moments=self.moments | own)
+
     def merged(self, other: "Measures") -> "Measures":
         return Measures(
             {name: count + other.counts[name] for name, count in self.counts.items()},
@@ -82,14 +87,23 @@ class Measures:
         )
 
 
-def _response_moments(mean: Predictor, inputs: dict[str, Array], weights: Array) -> dict[str, Moments]:
-    response, latent = mean.response, latent_rows(mean, inputs, weights, split=0.0)
-    found = {
-        "response": Moments.of(np.nan_to_num(inputs[response.name]), weights),
+def _latent_moments(predictor: Predictor, inputs: dict[str, Array], weights: Array) -> dict[str, Moments]:
+    latent = latent_rows(predictor, inputs, weights, split=0.0)
+    return {
         "latent": Moments.of(latent.value, latent.weight),
         "exact": Moments.of(latent.value, latent.weight * (latent.side == 0)),
         "side": Moments.of(latent.side, latent.weight),
     }
+
+
+def _response_moments(
+    predictors: list[Predictor], inputs: dict[str, Array], weights: Array
+) -> dict[str, Moments]:
+    response = predictors[0].response
+    found = {"response": Moments.of(np.nan_to_num(response.first_column(inputs)), weights)}
+    for predictor in filter(is_shown, predictors):
+        own = _latent_moments(predictor, inputs, weights)
+        found = own | found | {predictor.input_name(name): one for name, one in own.items()}
     for option in ("trials", "se"):
         if option in response.additions:
             values = inputs[response.input_name(option)]
@@ -116,14 +130,14 @@ def _factors(fixed: Fixed, inputs: dict[str, Array], weights: Array) -> Factors:
 
 def measure(predictors: list[Predictor], inputs: dict[str, Array], weights: Array) -> Measures:
     """For one response's predictors, with its mean first. No column of `inputs` has been dropped yet."""
-    response, moments = predictors[0].response, _response_moments(predictors[0], inputs, weights)
+    response, moments = predictors[0].response, _response_moments(predictors, inputs, weights)
     for name in (name for predictor in predictors for term in predictor.terms for name in term.measured):
         moments[name] = Moments.of(inputs[name], weights)
     sides = inputs.get(response.input_name("cens"), 0)
     spans = np.isfinite(inputs.get(response.input_name("upper"), np.inf))
     flags = {
         "used": weights,
-        "missing": np.isnan(inputs[response.name]),
+        "missing": np.isnan(response.first_column(inputs)),
         "left": sides == -1,
         "right": (sides == 1) & ~spans,
         "interval": spans,

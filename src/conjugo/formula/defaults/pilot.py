@@ -52,7 +52,10 @@ class _Problem:
     split: float
 
     def sums(self, point: Array, inputs: dict[str, Array]) -> Array:
-        """The information, bordered by the gradient, with the log likelihood in the corner."""
+        """The information, bordered by the gradient, with the log likelihood in the corner.
+
+        The last row starts with the weight of the exact values.
+        """
         found = np.zeros((len(point) + 1, len(point) + 1))
         matrix = self.mean.fixed.matrix_name
         for start in range(0, len(inputs[matrix]), _BLOCK_ROWS):
@@ -71,10 +74,11 @@ class _Problem:
             found[:-1, :-1] += (columns * (both * below * (1 - below))) @ columns.T
             found[:-1, -1] += columns @ (above - both * (1 - below))
             found[-1, -1] += (above * gap + both * log_below).sum()
+            found[-1, 0] += weight[side == 0].sum()
         return found
 
 
-def _newton_path(
+def newton_path(
     evaluate: Callable[[Array], tuple[float, Array, Array]], start: Array
 ) -> list[tuple[float, Array]]:
     """The rising values of a concave function, with their points. Separated rows have no last one."""
@@ -99,14 +103,12 @@ def _with_fixed_scale(problem: _Problem, total: Total, point: Array) -> tuple[fl
     return float(sums[-1, -1]), sums[:-2, -1], sums[:-2, :-2]
 
 
-def _with_free_scale(
-    problem: _Problem, total: Total, exact: float, point: Array
-) -> tuple[float, Array, Array]:
-    """Each of the `exact` values adds log(1 / scale), and the prior adds one more."""
-    inverse, count = point[-1], exact + 1
-    if inverse <= 0:
+def _with_free_scale(problem: _Problem, total: Total, point: Array) -> tuple[float, Array, Array]:
+    """Each exact value adds log(1 / scale), and the prior adds one more."""
+    if (inverse := point[-1]) <= 0:
         return -math.inf, point, point
     sums = total(partial(problem.sums, point))
+    count = sums[-1, 0] + 1
     sums[-2, -2] += count / inverse**2
     sums[-2, -1] += count / inverse - _LEAST_SCALE
     return sums[-1, -1] + count * math.log(inverse) - _LEAST_SCALE * inverse, sums[:-1, -1], sums[:-1, :-1]
@@ -116,19 +118,22 @@ def fit_pilot(mean: Predictor, measures: Measures, basis: Array, total: Total) -
     """`basis` turns [1, predictors] into a constant and then columns of unit size."""
     moments, family = measures.moments, mean.response.family
     recorded, sides = moments["latent"], moments["side"]
-    unit = (recorded.sd or 1.0) if family.has_scale else family.unit
-    problem = _Problem(mean, basis, recorded.mean, unit, moments["response"].mean)
+    has_scale = mean.is_mean and family.has_scale
+    unit = (recorded.sd or 1.0) if has_scale else family.unit if mean.is_mean else 1.0
+    split = moments["response"].mean + (moments["response"].sd if family.is_log_of_real else 0)
+    problem = _Problem(mean, basis, recorded.mean, unit, split)
     start = np.zeros(basis.shape[1])
-    if not family.has_categories:
+    if not family.baseline:
         start[0] = 2 * math.atanh(sides.mean * sides.weight / (sides.weight + 1))
-    if family.has_scale:
-        evaluate = partial(_with_free_scale, problem, total, moments["exact"].weight)
-        path = _newton_path(evaluate, np.append(start, 1.0))
+    if has_scale:
+        path = newton_path(partial(_with_free_scale, problem, total), np.append(start, 1.0))
     else:
-        path = _newton_path(partial(_with_fixed_scale, problem, total), start)
+        path = newton_path(partial(_with_fixed_scale, problem, total), start)
     # The truth lies about half a unit for each parameter below the maximum. Going no further than that
     # leaves effects finite under separation, and no larger than the data ask for.
     point = next(point for value, point in path if value >= path[-1][0] - len(point) / 2)
-    scale = unit / point[-1] if family.has_scale else unit
+    scale = unit / point[-1] if has_scale else unit
     intercept, slopes = recorded.mean + scale * point[0], scale * point[1 : len(start)]
-    return Pilot(float(intercept), slopes, float(scale * _LOGISTIC_SD) if family.has_scale else 0.0)
+    if family.is_chance and family.link == "log":  # from log odds
+        intercept = -special.softplus(np.array(-intercept))
+    return Pilot(float(intercept), slopes, float(scale * _LOGISTIC_SD) if has_scale else 0.0)

@@ -7,10 +7,11 @@ import numpy as np
 
 from conjugo.errors import ConjugoError
 from conjugo.formula.defaults.curve_pilot import locate_curve
+from conjugo.formula.defaults.latent import is_shown
 from conjugo.formula.defaults.measures import Measures, Moments
 from conjugo.formula.defaults.pilot import Pilot, Total, fit_pilot
 from conjugo.formula.defaults.redundancy import check_beside_wide, learn_columns
-from conjugo.formula.families.base import Scale
+from conjugo.formula.families.base import TIMES, Family, Scale
 from conjugo.formula.geometry import Centring, inflations
 from conjugo.formula.predictor import Predictor, Role
 from conjugo.formula.priors import Priors
@@ -39,6 +40,13 @@ class Scales:
     wide_size: float
     centring: Centring
     measures: Measures
+
+    def of_noise(self, family: Family) -> Scale:
+        """The scale on which a family's own parameters, such as sigma, describe the response."""
+        if not family.is_log_of_real:
+            return Scale(self.centre, self.spread)
+        response = self.measures.moments["response"]
+        return Scale(response.mean, response.sd or abs(response.mean) or 1.0)
 
 
 class _Columns:
@@ -98,7 +106,7 @@ class _Columns:
 
 def _recorded_spread(response: Response, measures: Measures, priors: Priors) -> float:
     family, moments = response.family, measures.moments
-    if "sigma" not in family.parameters:
+    if "sigma" not in family.parameters or family.is_log_of_real:
         return max(family.unit, moments["exact"].sd)
     recorded = moments["latent"]
     if "se" in moments:
@@ -122,7 +130,8 @@ def _reach(mean: Predictor, measures: Measures, centre: float) -> float:
     moments, family, landmarks = measures.moments, mean.response.family, [centre]
     if moments["exact"].weight:
         landmarks.append(moments["exact"].mean)
-    if family.link == "log" and "sigma" not in family.parameters and moments["response"].mean:
+    is_of_mean = family.link == "log" and not family.is_chance and family.values is not TIMES
+    if is_of_mean and "sigma" not in family.parameters and moments["response"].mean:
         landmarks.append(math.log(moments["response"].mean) - _offset(mean, measures))
     return max(abs(landmark - centre) for landmark in landmarks)
 
@@ -131,19 +140,19 @@ def scales_of_mean(mean: Predictor, measures: Measures, priors: Priors, rows: Ro
     """`rows` are read again only if some give no more than a bound on their linear predictor."""
     if not measures.weight:
         raise ConjugoError(f"{mean.response.name} is missing, or has no weight, in every row used.")
-    spread, sides = _recorded_spread(mean.response, measures, priors), measures.moments["side"]
+    measures = measures.of(mean)
+    spread = _recorded_spread(mean.response, measures, priors) if mean.is_mean else 1.0
+    sides, family = measures.moments["side"], mean.response.family
     columns = _Columns(mean, measures, priors)
-    if mean.response.family.means:  # the response does not show any one of several predictors
-        return columns.scales(Scale(0.0, spread), spread)
     pilot = Pilot(measures.moments["latent"].mean, np.zeros(columns.sloped.sum()), 0.0)
-    if sides.mean or sides.sd:
+    if sides.mean or sides.sd or (family.is_log_of_real and sides.weight < measures.weight):
         pilot = columns.pilot(rows)
     explained = float(np.linalg.norm(columns.factor[:, columns.sloped] @ pilot.slopes))
     if pilot.noise:
         spread = max(spread, math.hypot(explained, pilot.noise))
     if not mean.response.additions.keys().isdisjoint(["lb", "ub", "entry"]):
         spread *= _TRUNCATED
-    level = max(spread, explained, _reach(mean, measures, pilot.intercept))
+    level = max(spread, explained, _reach(mean, measures, pilot.intercept) if mean.is_mean else 0)
     return columns.scales(Scale(pilot.intercept, spread), level, pilot.slopes)
 
 
@@ -151,12 +160,11 @@ def learn_scales(
     predictors: list[Predictor], measures: Measures, priors: Priors, rows: Rows
 ) -> dict[str, Scales]:
     """For each of one response's predictors, by its prefix."""
-    found = {one.prefix: scales_of_mean(one, measures, priors, rows) for one in predictors if one.is_mean}
+    found = {one.prefix: scales_of_mean(one, measures, priors, rows) for one in predictors if is_shown(one)}
     mean = predictors[0]
-    of_mean, family = Scale(found[mean.prefix].centre, found[mean.prefix].spread), mean.response.family
-    scales = {
-        one: family.parameters[one.parameter].scale(of_mean) for one in predictors if one.role is Role.OWN
-    }
+    of_mean, family = found[mean.prefix], mean.response.family
+    hidden = [one for one in predictors if one.role is Role.OWN and one.prefix not in found]
+    scales = {one: family.parameters[one.parameter].scale(of_mean.of_noise(family)) for one in hidden}
     for term in mean.terms:
         if isinstance(term, Curve) and not callable(rows):
             scales |= locate_curve(term, rows, priors, of_mean.spread)

@@ -1,5 +1,6 @@
 """What a response family declares: its values, its links, its own parameters and its distribution."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -24,6 +25,7 @@ INVERSE_LINKS: dict[str, Callable[[Expr], Expr]] = {
     "logm1": lambda predictor: 1 + ir.exp(predictor),
     "logit": ir.expit,
     "probit": ir.ndtr,
+    "tan_half": lambda predictor: 2 * ir.atan(predictor),
 }
 
 
@@ -35,6 +37,8 @@ class Values(NamedTuple):
 REAL = Values("finite numbers", np.isfinite)
 POSITIVE = Values("numbers above 0", lambda y: y > 0)
 NON_NEGATIVE = Values("numbers of at least 0", lambda y: y >= 0)
+TIMES = Values("times of at least 0", NON_NEGATIVE.allows)
+ANGLES = Values("angles in radians from -pi to pi", lambda y: np.abs(y) <= math.pi)
 FRACTIONS = Values("numbers strictly between 0 and 1", lambda y: (y > 0) & (y < 1))
 COUNTS = Values("whole numbers of at least 0", lambda y: (y >= 0) & (y == np.floor(y)))
 BINARY = Values("0 or 1", lambda y: (y == 0) | (y == 1))
@@ -53,12 +57,14 @@ class Parameter(NamedTuple):
     """One of a family's own. Both functions are given the scale of the response's predictor.
 
     With no formula it is one number, with a default `prior`. With one, its predictor has `link` and `scale`.
+    If it is the chance of something that the response shows, `outcome` gives 1 for yes, -1 for no, or else 0.
     """
 
     prior: Callable[[Scale], Distribution]
     link: str
     scale: Callable[[Scale], Scale]
     aliases: tuple[str, ...] = ()
+    outcome: Callable[[Array], Array] | None = None
 
 
 class Baseline(NamedTuple):
@@ -68,7 +74,7 @@ class Baseline(NamedTuple):
     """
 
     name: str
-    declare: Callable[["Builder", "Predictor", Expr | None], Expr]
+    declare: Callable[["Builder", "Predictor", Expr | None], Any]
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,9 @@ class Family:
     """`distribution(predictor, link, **own)` is given its `parameters`, and any trials and baseline, by name.
 
     If `means` names several predictors, given the response's categories, they come stacked on a last axis.
+    `hurdles` are further values that the response may take, and which say nothing of its predictor.
+    `settle(builder, predictors)` gives those of its parameters that it fixes from the rows.
+    `at_level` makes the family for a number in brackets, and `note` is shown with every fit.
     """
 
     values: Values
@@ -86,6 +95,11 @@ class Family:
     has_trials: bool = False
     baseline: Baseline | None = None
     means: Callable[[Sequence[Label]], list[str]] | None = None
+    hurdles: tuple[float, ...] = ()
+    settle: Callable[["Builder", list["Predictor"]], Mapping[str, Expr]] | None = None
+    at_level: Callable[[float], "Family"] | None = None
+    in_partitions: bool = True
+    note: str = ""
     name: str = ""
     link: str = ""
 
@@ -94,9 +108,31 @@ class Family:
         return self.values in (ORDERED, UNORDERED)
 
     @property
+    def has_columns(self) -> bool:
+        """Whether the response has a column for each category."""
+        return self.means is not None and not self.has_categories
+
+    @property
+    def allowed(self) -> Values:
+        if not self.hurdles:
+            return self.values
+        words = ", or ".join([self.values.description, *(f"{value:g}" for value in self.hurdles)])
+        return Values(words, lambda y: self.values.allows(y) | np.isin(y, self.hurdles))
+
+    @property
+    def is_chance(self) -> bool:
+        """Whether the predictor gives the chance of a success."""
+        return self.has_trials or self.values is BINARY
+
+    @property
+    def is_log_of_real(self) -> bool:
+        """Whether the mean has a log link, and the noise is added after it."""
+        return self.values is REAL and self.link == "log"
+
+    @property
     def has_scale(self) -> bool:
         """Whether a parameter of its own sets how far a response lies from its predictor, however near."""
-        return self.values in (REAL, POSITIVE, FRACTIONS)
+        return self.values in (REAL, POSITIVE, FRACTIONS, ANGLES)
 
     @property
     def unit(self) -> float:

@@ -1,6 +1,6 @@
 """Families whose predictor gives a chance or a proportion."""
 
-from conjugo import distributions
+from conjugo import distributions, ir
 from conjugo.distributions import Distribution
 from conjugo.formula.families.base import (
     BINARY,
@@ -16,14 +16,22 @@ from conjugo.formula.families.base import (
 from conjugo.ir import Expr
 
 LINKS = ("logit", "probit", "cloglog")
+_SHARPNESS = 1000
+
+
+def _chance(predictor: Expr, link: str) -> dict[str, Expr]:
+    """A log link stops at 1, so that any row can be predicted. The corner is rounded above 0.99."""
+    if link != "log":
+        return {link: predictor}
+    return {"p": ir.exp(-(ir.softplus(-_SHARPNESS * predictor) / _SHARPNESS))}
 
 
 def _bernoulli(predictor: Expr, link: str) -> Distribution:
-    return distributions.Bernoulli(**{link: predictor})
+    return distributions.Bernoulli(**_chance(predictor, link))
 
 
 def _binomial(predictor: Expr, link: str, trials: Expr) -> Distribution:
-    return distributions.Binomial(trials, **{link: predictor})
+    return distributions.Binomial(trials, **_chance(predictor, link))
 
 
 def _shapes(predictor: Expr, link: str, concentration: Expr) -> tuple[Expr, Expr]:
@@ -52,8 +60,8 @@ _OVERDISPERSION = Parameter(
 )
 FAMILIES = {
     "beta": Family(FRACTIONS, LINKS[:2], _beta, {"concentration": positive_parameter(2.5, 5, "phi")}),
-    "bernoulli": Family(BINARY, LINKS, _bernoulli, aliases=("logistic", *LINKS)),
-    "binomial": Family(COUNTS, LINKS, _binomial, has_trials=True),
+    "bernoulli": Family(BINARY, (*LINKS, "log"), _bernoulli, aliases=("logistic", *LINKS)),
+    "binomial": Family(COUNTS, (*LINKS, "log"), _binomial, has_trials=True),
     "beta_binomial": Family(
         COUNTS, LINKS[:2], _beta_binomial, {"concentration": _OVERDISPERSION}, has_trials=True
     ),

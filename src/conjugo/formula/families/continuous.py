@@ -1,10 +1,12 @@
-"""Families for real and positive numbers."""
+"""Families for real numbers, positive ones and angles."""
 
 import math
 
 from conjugo import distributions, ir
 from conjugo.distributions import Distribution
 from conjugo.formula.families.base import (
+    ANGLES,
+    INVERSE_LINKS,
     NON_NEGATIVE,
     POSITIVE,
     REAL,
@@ -19,14 +21,28 @@ from conjugo.ir import Expr
 SIGMA = Parameter(lambda of: scale_prior(of.spread), "log", lambda of: Scale(math.log(of.spread), 1.0))
 # The prior is from Juarez and Steel (2010).
 _NU = Parameter(lambda _: distributions.Gamma(2, rate=0.1), "logm1", lambda _: Scale(2.5, 0.6))
+_ALPHA = Parameter(lambda _: distributions.Logistic(0, 4), "identity", lambda _: Scale(0.0, 2.0))
+_OF_MEAN = ("identity", "log")
 
 
 def _normal(predictor: Expr, link: str, sigma: Expr) -> Distribution:
-    return distributions.Normal(predictor, sigma)
+    return distributions.Normal(INVERSE_LINKS[link](predictor), sigma)
 
 
 def _student(predictor: Expr, link: str, sigma: Expr, nu: Expr) -> Distribution:
-    return distributions.StudentT(nu, predictor, sigma)
+    return distributions.StudentT(nu, INVERSE_LINKS[link](predictor), sigma)
+
+
+def _skew_normal(predictor: Expr, link: str, sigma: Expr, alpha: Expr) -> Distribution:
+    return distributions.SkewNormal(mean=INVERSE_LINKS[link](predictor), sd=sigma, alpha=alpha)
+
+
+def _exgaussian(predictor: Expr, link: str, sigma: Expr, beta: Expr) -> Distribution:
+    return distributions.ExGaussian(INVERSE_LINKS[link](predictor) - beta, sigma, beta)
+
+
+def _von_mises(predictor: Expr, link: str, kappa: Expr) -> Distribution:
+    return distributions.VonMises(INVERSE_LINKS[link](predictor), kappa)
 
 
 def _lognormal(predictor: Expr, link: str, sigma: Expr) -> Distribution:
@@ -46,8 +62,19 @@ def _exponential(predictor: Expr, link: str) -> Distribution:
 
 
 FAMILIES = {
-    "normal": Family(REAL, ("identity",), _normal, {"sigma": SIGMA}, ("gaussian",)),
-    "student": Family(REAL, ("identity",), _student, {"sigma": SIGMA, "nu": _NU}, ("t", "student_t")),
+    "normal": Family(REAL, _OF_MEAN, _normal, {"sigma": SIGMA}, ("gaussian",)),
+    "student": Family(REAL, _OF_MEAN, _student, {"sigma": SIGMA, "nu": _NU}, ("t", "student_t")),
+    "skew_normal": Family(REAL, _OF_MEAN, _skew_normal, {"sigma": SIGMA, "alpha": _ALPHA}),
+    "exgaussian": Family(REAL, _OF_MEAN, _exgaussian, {"sigma": SIGMA, "beta": SIGMA}, ("exp_mod_normal",)),
+    "von_mises": Family(
+        ANGLES,
+        ("tan_half",),
+        _von_mises,
+        {"kappa": positive_parameter(1, 5)},
+        ("circular",),
+        note="The mean direction is 2 atan(predictor). It cannot pass through pi, so measure the angles "
+        "from an origin near most of them.",
+    ),
     "lognormal": Family(POSITIVE, ("log",), _lognormal, {"sigma": SIGMA}),
     # A Weibull's shape goes as 1 / (relative spread), and a gamma's as its square.
     "gamma": Family(POSITIVE, ("log",), _gamma, {"shape": positive_parameter(0, 5)}),

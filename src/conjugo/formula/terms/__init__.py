@@ -4,11 +4,13 @@ from conjugo.formula.syntax import Node
 from conjugo.formula.terms.base import Term
 from conjugo.formula.terms.groups import Group
 from conjugo.formula.terms.offset import Offset
+from conjugo.formula.terms.strata import Strata
 
 TERMS: dict[str, type[Term]] = {
     "|": Group,
     "||": Group,
     "offset": Offset,
+    "strata": Strata,
 }
 
 

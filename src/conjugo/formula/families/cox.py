@@ -1,0 +1,127 @@
+"""Proportional hazards, with a baseline hazard that is free in each of many short periods.
+
+With a period for each event this is the likelihood that Breslow (1974) maximised. Here their number grows as
+the root of the number of events, which leaves the coefficients very near to his.
+"""
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.distributions import Distribution, Normal
+from conjugo.distributions.hazards import PiecewiseExponential, StratifiedHazards
+from conjugo.errors import ConjugoError
+from conjugo.formula.families.base import TIMES, WIDTH, Baseline, Family
+from conjugo.ir import Array, Expr
+
+if TYPE_CHECKING:
+    from conjugo.formula.building import Builder
+    from conjugo.formula.predictor import Predictor
+
+STRATUM = "stratum"  # the input that strata() gives
+_FEW_EVENTS, _MOST_PERIODS = 10, 100
+
+
+class _Hazard(NamedTuple):
+    """`rates` hold where the fixed terms add up to `shift`. Tables have a row for each `stratum`."""
+
+    rates: Expr
+    starts: Array
+    shift: Expr | float
+    stratum: Expr | None
+
+
+def _period_starts(times: Array, events: Array) -> Array:
+    """Each period ends at an event. They are shortest at both ends, where a hazard changes fastest."""
+    seen = np.sort(times[events > 0])
+    count = min(max(math.ceil(2 * math.sqrt(len(seen))), _FEW_EVENTS), _MOST_PERIODS)
+    if len(np.unique(seen)) > count:
+        places = np.round(len(seen) * (1 - np.cos(np.pi * np.arange(1, count + 1) / count)) / 2).astype(int)
+        seen = seen[np.maximum(places, 1) - 1]
+    return np.unique(np.append(0, np.unique(seen)[:-1]))
+
+
+def _crude_log_rates(starts: Array, times: Array, events: Array, weights: Array) -> Array:
+    """Events over the time at risk in each period."""
+    period, count = np.searchsorted(starts[1:], times), len(starts)
+    beyond = np.cumsum(np.bincount(period, weights, count)[::-1])[::-1][1:]
+    exposure = np.bincount(period, weights * (times - starts[period]), count)
+    exposure[:-1] += beyond * np.diff(starts)
+    seen = np.bincount(period, events, count)
+    return np.asarray(np.log(np.where(seen > 0, seen, 0.5) / np.where(exposure > 0, exposure, 1)))
+
+
+def _check_events(name: str, events: int, strata: int) -> None:
+    """The gap from the partial likelihood, in standard errors, grows as sqrt(strata / events in each^3)."""
+    if not events:
+        raise ConjugoError(f"Every value of {name} is censored, so there is no hazard to estimate.")
+    if strata > 1 and (events / strata) ** 3 < 3 * strata:
+        raise ConjugoError(
+            f"{strata:,} strata share {events:,} events, which are too few for a baseline hazard in each. "
+            "Merge strata, or write (1 | g) in place of strata(g)."
+        )
+
+
+def _learn_periods(builder: "Builder", predictor: "Predictor") -> list[tuple[Array, Array]]:
+    """For each stratum, the starts of its periods and their crude log rates."""
+    inputs, response = builder.inputs, predictor.response
+    times, weights = inputs[response.name], response.row_weights(inputs)
+    events = weights * (inputs.get(response.input_name("cens"), 0) != 1)
+    if (upper := inputs.get(response.input_name("upper"))) is not None:  # the event is by the interval's end
+        times, events = np.where(np.isfinite(upper), upper, times), np.where(np.isfinite(upper), weights, events)
+    codes = inputs.get(predictor.input_name(STRATUM), np.zeros(len(times))).astype(int)
+    _check_events(response.name, int(np.count_nonzero(events)), int(codes.max()) + 1)
+    found = []
+    for rows in np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1]):
+        rows = rows[weights[rows] > 0]
+        starts = _period_starts(times[rows], events[rows])
+        found.append((starts, _crude_log_rates(starts, times[rows], events[rows], weights[rows])))
+    return found
+
+
+def _tables(starts: list[Array]) -> tuple[np.ndarray, Array]:
+    """The position of each rate among them all, and its start. A short row repeats its last rate."""
+    places, lengths = np.arange(max(map(len, starts))), np.array([len(one) for one in starts])[:, None]
+    own = np.minimum(places, lengths - 1)
+    positions = own + np.cumsum(lengths, axis=0) - lengths
+    padding = (places - own) * max(1.0, *(one[-1] for one in starts))
+    return positions, np.concatenate(starts)[positions] + padding
+
+
+def _baseline(builder: "Builder", predictor: "Predictor", shift: Expr | None) -> _Hazard:
+    starts, crude = zip(*_learn_periods(builder, predictor), strict=True)
+    name, scales = f"{predictor.prefix}baseline", builder.scales[predictor.prefix]
+    offset = builder.inputs.get(predictor.input_name("offset"), 0.0)
+    width = 2 * WIDTH * max(scales.sizes[0], float(np.std(offset)))
+    given, centres = builder.priors.find(name), np.concatenate(crude) - np.mean(offset)
+    logs = builder.model.param(f"_{name}", given or Normal(centres, width), shape=len(centres))
+    prior = repr(given) if given else f"Normal(its crude value, {width:.3g})"
+    builder.described[name] = f"{prior} for the log hazard in each of {len(centres):,} periods"
+    level, stratum = 0.0 if shift is None else shift, predictor.input_name(STRATUM)
+    if stratum not in builder.inputs:
+        return _Hazard(ir.exp(logs), starts[0], level, None)
+    positions, table = _tables(list(starts))
+    return _Hazard(ir.exp(logs[positions]), table, level, builder.data(stratum))
+
+
+def _cox(predictor: Expr, link: str, baseline: _Hazard) -> Distribution:
+    rates, starts, shift, stratum = baseline
+    if stratum is None:
+        return PiecewiseExponential(rates, starts, predictor - shift)
+    return StratifiedHazards(rates, starts, predictor - shift, stratum)
+
+
+FAMILIES = {
+    "cox": Family(
+        TIMES,
+        ("log",),
+        _cox,
+        aliases=("coxph", "proportional_hazards"),
+        baseline=Baseline("baseline", _baseline),
+        in_partitions=False,
+        note="Coefficients are log hazard ratios. After the last event the hazard is taken to stay the same, "
+        "and a mean time rests on that: survival at a time does not.",
+    )
+}
