@@ -33,9 +33,8 @@ def _on_link_scale(family: Family, y: Array, trials: Array | None, split: float)
     if family.values is ANGLES:
         return np.tan(np.clip(y, -_WIDEST_ANGLE, _WIDEST_ANGLE) / 2), exact
     if family.link == "log" and not family.is_chance:
-        least = (
-            max(split, 0) if family.is_log_of_real else 1 if family.values is COUNTS and family.hurdles else 0
-        )
+        starts_at_one = family.values is COUNTS and bool(family.hurdles)
+        least = max(split, 0) if family.is_log_of_real else int(starts_at_one)
         return np.log(np.where(y > least, y, least or 1.0)), -1.0 * (y <= least)
     if family.values is FRACTIONS:
         return family.unit * (np.log(y) - np.log1p(-y)), exact

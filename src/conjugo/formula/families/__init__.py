@@ -51,7 +51,8 @@ def find_family(text: str, link: str | None, has_trials: bool) -> Family:
     level = float(found[1]) if make and (found := _WITH_LEVEL.fullmatch(text.strip())) else None
     if "(" in text and not match and level is None:
         raise ConjugoError(
-            f"{text} is not supported: a family takes only its link, as in binomial(probit), or a quantile its level, as in quantile(0.9)."
+            f"{text} is not supported: a family takes only its link, as in binomial(probit), or "
+"a quantile its level, as in quantile(0.9)."
         )
     if name in ("bernoulli", "binomial"):
         name = "binomial" if has_trials else "bernoulli"
