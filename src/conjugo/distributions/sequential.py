@@ -52,7 +52,7 @@ class Sequential(Stepwise):
         super().__init__(**self._one_form({"logit": logit}, {"probit": probit}, {"cloglog": cloglog}))
 
     @property
-    def _key(self) -> tuple[Any, ...]:  # type: ignore[override]
+    def _key(self) -> tuple[Any, ...]:
         return *super()._key, *self.arguments
 
     def _log_chances(self, steps: Expr) -> tuple[Expr, Expr]:

@@ -195,5 +195,5 @@ class AsymmetricLaplace(Univariate, stored_as="AsymmetricLaplace"):
 class QuantileLoss(AsymmetricLaplace, stored_as="QuantileLoss"):
     """As a working likelihood. Only its quantile describes the rows, so that is what is expected."""
 
-    def mean_expression(self, loc: Any, scale: Any, p: Any) -> Any:  # type: ignore[override]
+    def mean_expression(self, loc: Any, scale: Any, p: Any) -> Any:
         return loc

@@ -71,7 +71,8 @@ class FormulaEncoder(Encoder):
 
     def name_of(self, spelling: str) -> str:
         names = (one.family.parameter_called(spelling) for one in self.parsed.responses)
-        return spelling if spelling in self.order else next((n for n in names if n in self.order), spelling)
+        known = (name for name in names if name and name in self.order)
+        return spelling if spelling in self.order else next(known, spelling)
 
     def group_inputs(self) -> dict[str, GroupInput]:
         return {

@@ -35,7 +35,7 @@ def _on_link_scale(family: Family, y: Array, trials: Array | None, split: float)
     if family.link == "log" and not family.is_chance:
         starts_at_one = family.values is COUNTS and bool(family.hurdles)
         least = max(split, 0) if family.is_log_of_real else int(starts_at_one)
-        return np.log(np.where(y > least, y, least or 1.0)), -1.0 * (y <= least)
+        return np.log(np.where(y > least, y, least or 1.0)), np.where(y > least, 0.0, -1.0)
     if family.values is FRACTIONS:
         return family.unit * (np.log(y) - np.log1p(-y)), exact
     if trials is None:
@@ -55,7 +55,7 @@ def _of_category(mean: Predictor, y: Array) -> Latent:
     family, at = mean.response.family, mean.response.means.index(mean.parameter) + 1
     own, first = (1.0 * (y == at), 1.0 * (y == 0)) if family.values is UNORDERED else (y[:, at], y[:, 0])
     value, side = (np.log(own / first), 0 * own) if family.values is FRACTIONS else _log_odds(own, first)
-    return Latent(value, side, 1.0 * (own + first > 0))
+    return Latent(value, side, np.sign(own + first))
 
 
 def _of_outcome(side: Array) -> Latent:
@@ -77,7 +77,7 @@ def _of_mean(mean: Predictor, inputs: dict[str, Array], y: Array, split: float) 
         informative &= trials > 0
     if family.link == "log" and family.values is not COUNTS and not family.is_chance:
         informative &= (y > 0) | (family.is_log_of_real and split > 0)
-    return Latent(value, np.sign(side + censored), 1.0 * informative)
+    return Latent(value, np.sign(side + censored), informative.astype(float))
 
 
 def is_shown(predictor: Predictor) -> bool:

@@ -52,7 +52,7 @@ def find_family(text: str, link: str | None, has_trials: bool) -> Family:
     if "(" in text and not match and level is None:
         raise ConjugoError(
             f"{text} is not supported: a family takes only its link, as in binomial(probit), or "
-"a quantile its level, as in quantile(0.9)."
+            "a quantile its level, as in quantile(0.9)."
         )
     if name in ("bernoulli", "binomial"):
         name = "binomial" if has_trials else "bernoulli"

@@ -48,7 +48,7 @@ def _crude_log_rates(starts: Array, times: Array, events: Array, weights: Array)
     period, count = np.searchsorted(starts[1:], times), len(starts)
     beyond = np.cumsum(np.bincount(period, weights, count)[::-1])[::-1][1:]
     exposure = np.bincount(period, weights * (times - starts[period]), count)
-    exposure[:-1] += beyond * np.diff(starts)
+    exposure = exposure + np.append(beyond * np.diff(starts), 0)
     seen = np.bincount(period, events, count)
     return np.asarray(np.log(np.where(seen > 0, seen, 0.5) / np.where(exposure > 0, exposure, 1)))
 
@@ -70,7 +70,8 @@ def _learn_periods(builder: "Builder", predictor: "Predictor") -> list[tuple[Arr
     times, weights = inputs[response.name], response.row_weights(inputs)
     events = weights * (inputs.get(response.input_name("cens"), 0) != 1)
     if (upper := inputs.get(response.input_name("upper"))) is not None:  # the event is by the interval's end
-        times, events = np.where(np.isfinite(upper), upper, times), np.where(np.isfinite(upper), weights, events)
+        closed = np.isfinite(upper)
+        times, events = np.where(closed, upper, times), np.where(closed, weights, events)
     codes = inputs.get(predictor.input_name(STRATUM), np.zeros(len(times))).astype(int)
     _check_events(response.name, int(np.count_nonzero(events)), int(codes.max()) + 1)
     found = []
