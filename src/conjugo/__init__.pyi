@@ -54,7 +54,7 @@ from .distributions import (
 from .distributions.areas import BYM2, CAR, ICAR
 from .distributions.finite import Finite
 from .distributions.hidden_markov import HiddenMarkov
-from .distributions.horseshoe import Horseshoe
+from .distributions.horseshoe import R2D2, Horseshoe
 from .distributions.objective import Jeffreys, PowerLaw, Reference
 from .distributions.processes import GaussianProcess
 from .distributions.series import AR, RandomWalk, Seasonal
@@ -172,6 +172,7 @@ __all__ = [
     "HalfStudentT",
     "HiddenMarkov",
     "Horseshoe",
+    "R2D2",
     "Hypotheses",
     "InverseGamma",
     "InverseWishart",

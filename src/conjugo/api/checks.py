@@ -26,7 +26,7 @@ class Checks:
     def __init__(self, posterior: Posterior, encoder: Encoder, data: Any, by: Any, time: Any) -> None:
         if data is not None and by is None and time is None:
             raise ConjugoError('Name the columns to check against, as in by="school" or time="day".')
-        self._posterior, terms = posterior, observed_terms(posterior.model, "A check")
+        self._posterior, terms = posterior, observed_terms(posterior.model, "A check", joint=False)
         self._examinations = [examine(posterior, encoder, term, data, by, time) for term in terms]
         self.skipped = [reason for one in self._examinations for reason in one.skipped]
         if not self.rows():

@@ -65,7 +65,7 @@ def check(
     check_picture(plot, [path, data])
     fit, table = _opened(path, data, reading)
     found, shares = fit.check(table, by=dict.fromkeys(by) if by else None, time=time), []
-    for term in fit.posterior.model.observations:
+    for term in fit.posterior.model.responses:
         with suppress(ConjugoError):
             shares.append(fit.r2(term.name))
     if as_json:

@@ -19,7 +19,7 @@ def _groups(fits: "Mapping[str, Fit]", name: str | None) -> Any:
     from conjugo.inference.columns import held_columns
 
     for fit in fits.values():
-        for term in fit.posterior.model.observations:
+        for term in fit.posterior.model.responses:
             if column := held_columns(fit.posterior.model, fit.encoder, term).get(str(name)):
                 return {name: column.as_groups().values}
     return name

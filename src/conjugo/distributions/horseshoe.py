@@ -1,4 +1,4 @@
-"""The horseshoe prior, for coefficients of which most are near zero."""
+"""The horseshoe and R2D2 priors, for coefficients of which most are near zero."""
 
 from typing import Any, ClassVar
 
@@ -7,7 +7,10 @@ from numpy.random import Generator
 
 from conjugo import ir
 from conjugo.distributions.base import Distribution
-from conjugo.distributions.domains import POSITIVE
+from conjugo.distributions.domains import OPEN_UNIT, POSITIVE
+from conjugo.distributions.bounded import Beta
+from conjugo.distributions.positive import Gamma
+from conjugo.errors import ConjugoError
 from conjugo.distributions.halves import HalfCauchy
 from conjugo.distributions.real import Normal
 from conjugo.distributions.structured import Expansion, Site
@@ -15,22 +18,42 @@ from conjugo.distributions.supports import Interval
 from conjugo.ir import Array, Expr, Shape
 
 
-class Horseshoe(Expansion):
+class Shrinkage(Expansion):
+    """Normal elements, each with a scale of its own that is hidden."""
+
+    event_ndim = 0
+    heavy_tailed = True
+    support = Interval()
+
+    def _mode(self, *_: Array) -> float:
+        return 0.0
+
+    def marginals(self) -> None:
+        return None
+
+
+class Horseshoe(Shrinkage):
     """Normal(0, scale * local), where each element has its own HalfCauchy(1) local scale (Carvalho, Polson
     and Scott 2010). For a variable `beta`, those are `_local(beta)`.
 
     With `slab`, large elements have about that sd: the regularised horseshoe of Piironen and Vehtari (2017).
+    In a formula, `scale` may be left out, to be learnt. `par_ratio` is then a guess at the ratio of large
+    coefficients to small ones.
     """
 
-    event_ndim = 0
-    domains: ClassVar = {"scale": POSITIVE, "slab": POSITIVE}
-    heavy_tailed = True
-    support = Interval()
+    domains: ClassVar = {"scale": POSITIVE, "slab": POSITIVE, "par_ratio": POSITIVE}
 
-    def __init__(self, scale: Any, slab: Any = None) -> None:
-        super().__init__(scale=scale, **({} if slab is None else {"slab": slab}))
+    def __init__(self, scale: Any = None, slab: Any = None, *, par_ratio: Any = None) -> None:
+        if scale is not None and par_ratio is not None:
+            raise ConjugoError("Horseshoe's par_ratio is for a scale that is learnt. Give only one of the two.")
+        given = {"scale": scale, "slab": slab, "par_ratio": par_ratio}
+        super().__init__(**{name: value for name, value in given.items() if value is not None})
 
     def _sd(self, local: Expr) -> Expr:
+        if "scale" not in self.terms:
+            raise ConjugoError(
+                "Outside a formula, Horseshoe needs a scale, such as m.param('tau', cj.HalfCauchy(0.1))."
+            )
         sd = self.terms["scale"] * local
         return sd / ir.sqrt(1 + ir.square(sd / self.terms["slab"])) if "slab" in self.terms else sd
 
@@ -41,11 +64,39 @@ class Horseshoe(Expansion):
         local = ir.constant(np.abs(generator.standard_cauchy(size)))
         return self._sd(local).value * generator.standard_normal(size)
 
-    def _mode(self, *_: Array) -> float:
-        return 0.0
-
-    def marginals(self) -> None:
-        return None
-
     def _printed_by_name(self) -> Any:
-        return ("slab",)
+        return ("slab", "par_ratio")
+
+
+class R2D2(Shrinkage):
+    """Normal(0, scale * sqrt(share * R2 / (1 - R2))), of Zhang, Naughton, Bondell and Reich (2022).
+
+    R2 is Beta, with mean `mean_R2` and concentration `prec_R2`, and the shares are Dirichlet(cons_D2). For R2
+    to be the variance explained, `scale` is the sd of the noise over that of each element's column, as it is
+    by default in a formula. For a variable `beta`, `_R2(beta)` is R2, and `_share(beta)` has gamma variables
+    that give the shares when divided by their sum.
+    """
+
+    domains: ClassVar = {"mean_R2": OPEN_UNIT, "prec_R2": POSITIVE, "cons_D2": POSITIVE, "scale": POSITIVE}
+
+    def __init__(self, mean_R2: Any = 0.5, prec_R2: Any = 2, cons_D2: Any = 0.5, *, scale: Any = None) -> None:  # noqa: N803
+        given = {} if scale is None else {"scale": scale}
+        super().__init__(mean_R2=mean_R2, prec_R2=prec_R2, cons_D2=cons_D2, **given)
+
+    @property
+    def explained(self) -> Beta:
+        """The prior of R2."""
+        return Beta(mean=self.terms["mean_R2"], concentration=self.terms["prec_R2"])
+
+    def _sd(self, explained: Expr, shares: Expr) -> Expr:
+        variance = explained / (1 - explained) * shares / shares.sum(-1, keepdims=True)
+        return self.terms.get("scale", 1) * ir.sqrt(variance)
+
+    def declared(self, site: Site) -> Distribution:
+        if not site.shape:
+            raise ConjugoError(f"{site.name} is a single number, but R2D2 shares a variance among several.")
+        shares = site.hidden("share", Gamma(self.terms["cons_D2"], rate=1))
+        return Normal(0, self._sd(site.hidden("R2", self.explained, 1), shares))
+
+    def _draw(self, generator: Generator, size: Shape, *_: Array) -> Array:
+        raise ConjugoError("R2D2 has draws only as the prior of a vector. Use m.prior_predictive().")

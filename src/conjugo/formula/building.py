@@ -17,6 +17,8 @@ from conjugo.formula.encoder import FormulaEncoder
 from conjugo.formula.families.base import INVERSE_LINKS, MEAN
 from conjugo.formula.predictor import Predictor
 from conjugo.formula.priors import Priors
+from conjugo.formula.residuals import declare_correlations, joined
+from conjugo.model.responses import joint_name
 from conjugo.formula.response import Response
 from conjugo.ir import Expr
 
@@ -80,6 +82,16 @@ class Builder:
         """The parameter `keys[0]`, with the user's prior under the first key that has one, or the default."""
         return self.param(keys[0], self.priors.find(*keys) or default, default.support.bounds()[:2])
 
+    def own(self, mean: Predictor, name: str) -> Expr:
+        """One of a family's own parameters that has no formula. Correlated Student responses share nu."""
+        response = mean.response
+        keys = [name] if name == "nu" and mean.formula.rescor else response.prior_keys(name)
+        if keys[0] not in self._declared:
+            scales = self.scales[mean.prefix]
+            default = response.family.parameters[name].prior(scales.of_noise(response.family))
+            self._declared[keys[0]] = self.scalar(keys, default)
+        return self._declared[keys[0]]
+
     def mark_top_level(self, name: str) -> None:
         """For a parameter whose prior involves others only to centre it."""
         structure = self.model.structure
@@ -93,11 +105,15 @@ class Builder:
     def build(self, encoder: FormulaEncoder) -> Model:
         formula, model = encoder.parsed, self.model
         arguments = {response: self._arguments(formula.of(response)) for response in formula.responses}
+        correlations = declare_correlations(self, formula.responses) if formula.rescor else None
         self.priors.check_all_used()
         if not model.structure.parameters:
             raise ConjugoError("The formula leaves nothing to estimate. Add an intercept or a predictor.")
-        for response, own in arguments.items():
-            self._observe(response, own)
+        if correlations is None:
+            for response, own in arguments.items():
+                self._observe(response, own)
+        else:
+            self._observe_jointly(arguments, correlations)
         encoder.priors = self.described
         names = [*self.described, *self.effects]
         encoder.order = [name for name in names if name in model.structure.quantities]
@@ -123,10 +139,7 @@ class Builder:
             if predictor.parameter in family.parameters:
                 arguments[predictor.parameter] = self._by_formula(predictor)
         arguments |= family.settle(self, predictors) if family.settle else {}
-        for name, parameter in family.parameters.items():
-            if name not in arguments:
-                default = parameter.prior(scales.of_noise(family))
-                arguments[name] = self.scalar(response.prior_keys(name), default)
+        arguments |= {name: self.own(mean, name) for name in family.parameters if name not in arguments}
         for term in (term for predictor in predictors for term in predictor.terms):
             arguments = term.adjust(self, arguments)
         return arguments
@@ -174,6 +187,15 @@ class Builder:
             weights=self._addition(response, "weights"),
             values=self.data(response.name),
             dims=(None, response.tagged("category")) if has_columns else None,
+        )
+
+    def _observe_jointly(self, arguments: dict[Response, dict[str, Expr]], correlations: Expr) -> None:
+        names = [response.name for response in arguments]
+        self.model.observe(
+            joint_name(names),
+            joined([self._distribution(*pair) for pair in arguments.items()], correlations),
+            ir.stack([self.data(name) for name in names], axis=-1),
+            weights=self._addition(next(iter(arguments)), "weights"),
         )
 
 

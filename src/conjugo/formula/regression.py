@@ -11,6 +11,7 @@ from conjugo.formula.defaults.scales import Scales, learn_scales
 from conjugo.formula.encoder import DataWarning
 from conjugo.formula.learning import Request, find_losses, learn_variables, note_losses, start_encoder
 from conjugo.formula.priors import Priors
+from conjugo.formula.residuals import rescor_notes
 from conjugo.model.partitioned import backend, is_partitioned_table
 from conjugo.tables import read_table
 
@@ -52,8 +53,7 @@ def build_regression(request: Request, data: Any) -> tuple[Model, list[str]]:
     cautions = list(encoder.notes)
     for response in encoder.parsed.responses:
         encoder.notes += response.notes(counts[response.name])
-    if len(counts) > 1:
-        encoder.notes.append("The responses have independent residuals.")
+    encoder.notes += rescor_notes(encoder.parsed)
     return model, cautions
 
 

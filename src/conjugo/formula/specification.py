@@ -10,6 +10,7 @@ from conjugo.formula.expansion import distinct_variables
 from conjugo.formula.families import FAMILIES
 from conjugo.formula.families.base import MEAN
 from conjugo.formula.predictor import Predictor, Role
+from conjugo.formula.residuals import has_rescor, read_rescor
 from conjugo.formula.response import Response
 from conjugo.formula.syntax import Node, parse
 from conjugo.formula.terms import Term, kind_of
@@ -46,7 +47,8 @@ class Formula:
         self.most_dense = MOST_DENSE
         self._sides: dict[Response, dict[str, tuple[str, Node]]] = {}  # by parameter: its spelling and part
         latest: list[Response] = []
-        for left, right in parse(source, columns):
+        parts, rescor = read_rescor(parse(source, columns))
+        for left, right in parts:
             if latest and self._names_parameters(left, latest[0]):
                 for response in latest:
                     self._add_parameters(response, left, right)
@@ -54,6 +56,7 @@ class Formula:
                 latest = self._add_responses(left, right, family, link)
         self._check_responses(family, link)
         self.plan_predictors()
+        self.rescor = has_rescor(self, rescor)
 
     # Reading the parts
 

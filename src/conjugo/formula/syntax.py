@@ -21,6 +21,7 @@ COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _STRENGTH = {"~": 1, "|": 2, "||": 2, "&": 3, **dict.fromkeys(COMPARISONS, 4)}
 _STRENGTH |= {"+": 5, "-": 5, "*": 6, "/": 6, "%in%": 7, "%%": 7, "%/%": 7, ":": 8, "^": 10}
 _CONSTANTS = {"pi": math.pi, "TRUE": 1.0, "True": 1.0, "FALSE": 0.0, "False": 0.0}
+RESCOR = "set_rescor"  # the one part that needs no ~, and stands for both of its sides
 _UNARY = 9
 _DEEPEST = 60
 _LONGEST = 100_000
@@ -231,8 +232,9 @@ def parse(source: str, columns: Container[str]) -> list[tuple[Node, Node]]:
     parts: list[tuple[Node, Node]] = []
     while not parts or parser.next != "end":
         left = parser.expression(_STRENGTH["~"])
-        parser.skip("~", "~")
-        parts.append((left, parser.expression(_STRENGTH["~"])))
+        if not left.calls(RESCOR):
+            parser.skip("~", "~")
+        parts.append((left, left if left.calls(RESCOR) else parser.expression(_STRENGTH["~"])))
         if parser.next != "end":
             parser.skip(";", "a ; between its parts" if parser.next == "~" else "an operator such as +")
     return parts

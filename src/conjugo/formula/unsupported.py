@@ -21,7 +21,7 @@ _LACKING = {
         **_each("frailty frailty.gaussian frailty.gamma cluster", "For a normal frailty, write (1 | g)."),
         **_each("bf brmsformula mvbf lf", _PARTS),
         **_each("nlf", "Only the first part of a formula can be nonlinear."),
-        **_each("set_rescor set_mecor", "The residuals of several responses are independent."),
+        **_each("set_mecor", "The true values of several me() terms are always correlated."),
         **_each(
             "SSasymp SSasympOff SSasympOrig SSbiexp SSfol SSfpl SSgompertz SSlogis SSmicmen SSweibull",
             "Write the curve out as arithmetic, with nonlinear=True.",

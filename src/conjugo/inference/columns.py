@@ -71,7 +71,7 @@ def held_columns(model: Structure, encoder: Encoder, term: Observation) -> dict[
         rows = fitted_columns(model, Encoder(), term)
     priors = (expr for parameter in model.parameters.values() for expr in parameter.inputs)
     used = ir.leaves([*term.distribution.inputs, *priors])
-    found, responses = {}, {one.name for one in model.observations}
+    found, responses = {}, {one.name for one in model.responses}
     for name, values in rows.columns.items():
         source = model.inputs.get(input_of(model, name))
         is_read = source is not term.value and (name in rows.labels or input_of(model, name) in used)

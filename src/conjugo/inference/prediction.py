@@ -27,6 +27,7 @@ from conjugo.model.encoding import Encoder
 from conjugo.model.growth import Growth
 from conjugo.model.new_rows import NewRows
 from conjugo.model.partitioned import absent_inputs, require_rows
+from conjugo.model.responses import is_measurement, joined_names, split
 from conjugo.model.structure import variables_of
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_discrete
@@ -157,6 +158,17 @@ class _Predictor(ABC):
             bounds=distribution.support.bounds(),
         )
         return coded if categories is None or categories.has_mean else CategoryMarginal(coded, categories)
+
+    def column(self, joint: Observation, at: int, name: str, labels: Labels) -> Marginal:
+        """One of several responses, whose draws go with those of the others."""
+        return self._marginal(
+            name,
+            joint.shape[:-1],
+            joint.distribution.variables,
+            lambda values, rows: self._response_draws(joint, values, rows)[..., at],
+            lambda plan: None,
+            labels=labels,
+        )
 
     def probabilities(self, term: Observation, count: int) -> Array:
         """The chance of each of `count` codes, on a last axis: exact, or else averaged over the draws."""
@@ -387,8 +399,22 @@ class _AtNewRows(_AtFittedRows):
 Response = tuple[Observation, Labels, Categories | None]
 
 
+def _one_by_one(
+    predictor: _Predictor, model: Structure, responses: Iterable[Response]
+) -> Iterator[tuple[Response, Callable[[], Marginal]]]:
+    """Each of `Structure.responses`, with what makes its marginal."""
+    joined = {term.name: joined_names(term) for term in model.observations}
+    for term, labels, categories in responses:
+        if joined[term.name]:
+            for at, part in enumerate(split(term, joined[term.name])):
+                yield (part, labels[:-1], None), partial(predictor.column, term, at, part.name, labels[:-1])
+        elif not is_measurement(term.name):
+            yield (term, labels, categories), partial(predictor.response, term, labels, categories)
+
+
 def _assembled(
     predictor: _Predictor,
+    model: Structure,
     responses: Iterable[Response],
     quantities: Mapping[str, Callable[[], Marginal]],
     listed: Sequence[str] = (),
@@ -398,11 +424,11 @@ def _assembled(
     """`listed` are the quantities to show before the responses."""
     makers, expected, chances, notes = dict(quantities), {}, {}, list(notes)
     conditionals = {}
-    for term, labels, categories in responses:
+    for (term, labels, categories), maker in _one_by_one(predictor, model, responses):
         conditionals[term.name] = Conditional(
             term, labels, predictor.model, predictor.joint_values, predictor.expression
         )
-        makers[term.name] = partial(predictor.response, term, labels, categories)
+        makers[term.name] = maker
         expected[term.name] = partial(predictor.expected, term, labels, categories)
         if categories is None:
             continue
@@ -439,7 +465,7 @@ def predict(posterior: Posterior, new: Any, entropy: int, encoder: Encoder | Non
     declared = _declared(model, encoder)
     responses = [(term, *declared[term.name]) for term in model.observations]
     return _assembled(
-        predictor, responses, {name: partial(posterior.marginal, name) for name in model.quantities}
+        predictor, model, responses, {name: partial(posterior.marginal, name) for name in model.quantities}
     )
 
 
@@ -473,7 +499,7 @@ def _at_new_rows(posterior: Posterior, new: Any, entropy: int, encoder: Encoder 
     ]
     left_out = [term.name for term in rows.structure.observations if term not in rows.responses]
     notes = [f"{name} is not predicted, as none of its inputs were supplied." for name in left_out]
-    return _assembled(predictor, responses, makers, (), rows.unseen, [*rows.notes, *notes])
+    return _assembled(predictor, posterior.model, responses, makers, (), rows.unseen, [*rows.notes, *notes])
 
 
 def prior_predictive(
@@ -496,4 +522,4 @@ def prior_predictive(
     flat = [name for name, parameter in structure.parameters.items() if not parameter.distribution.proper]
     notes = [f"{name} has a flat start, so it is drawn as if it had start=0." for name in flat]
     quantities = {name: partial(quantity, name) for name in model.quantities}
-    return _assembled(predictor, responses, quantities, model.reported, notes=notes)
+    return _assembled(predictor, structure, responses, quantities, model.reported, notes=notes)

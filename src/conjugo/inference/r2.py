@@ -63,7 +63,9 @@ def _all_sums(term: Observation, categories: Categories | None, draws: Draws) ->
 
 def r2(posterior: Posterior, encoder: Encoder, name: str | None) -> Marginal:
     """In each draw, the variance of the rows' means over that plus the variance of the residuals."""
-    terms = {term.name: term for term in observed_terms(posterior.model, "R²")}
+    terms = {term.name: term for term in observed_terms(posterior.model, "R²", joint=False)}
+    if name is None and len(outcomes := posterior.model.outcomes) == 1 and outcomes[0].name in terms:
+        name = outcomes[0].name
     if name is None and len(terms) > 1:
         raise ConjugoError(f"The model has several responses. Name one, as in fit.r2({next(iter(terms))!r}).")
     if name is not None and name not in terms:

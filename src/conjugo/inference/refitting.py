@@ -13,12 +13,15 @@ from conjugo.inference.options import Options
 from conjugo.ir import Array
 from conjugo.model import Observation, Structure
 from conjugo.model.partitioned import require_rows
+from conjugo.model.responses import is_measurement
 from conjugo.results import Posterior
 
 
-def observed_terms(model: Structure, what: str) -> list[Observation]:
+def observed_terms(model: Structure, what: str, *, joint: bool = True) -> list[Observation]:
+    """Unless they are to be `joint`, responses with correlated residuals come one by one."""
     require_rows(model, what)
-    if not (terms := [term for term in model.observations if term.counts.any()]):
+    terms = [term for term in model.observations if not is_measurement(term.name)] if joint else model.responses
+    if not (terms := [term for term in terms if term.counts.any()]):
         raise ConjugoError(f"{what} has no rows to work on. Declare a response with m.observe.")
     return terms
 

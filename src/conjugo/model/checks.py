@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions import Distribution, MultivariateNormal
+from conjugo.distributions import Distribution
+from conjugo.distributions.vectors import Elliptical
 from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.distributions.markov_fields import MarkovField
 from conjugo.distributions.recorded import upper_of
@@ -99,7 +100,7 @@ def _check_values(observation: Observation) -> None:
     if isinstance(distribution, HiddenMarkov):
         return  # its own check goes step by step
     partial = partly_missing(distribution, numbers)
-    if partial.any() and not isinstance(distribution, MultivariateNormal | MarkovField):
+    if partial.any() and not isinstance(distribution, Elliptical | MarkovField):
         raise ConjugoError(
             f"{name} is partly missing{first_place(partial)[1]}. A {type(distribution).__name__} row must be "
             "whole or wholly NaN."

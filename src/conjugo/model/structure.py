@@ -17,6 +17,7 @@ from conjugo.errors import unknown_name
 from conjugo.ir import Expr
 from conjugo.model.dimensions import Dims, element_names, infer_dims
 from conjugo.model.likelihood import log_likelihood
+from conjugo.model.responses import TRUE, responses_in
 from conjugo.tables import Label
 
 Change = Callable[[Expr], Expr]
@@ -194,6 +195,16 @@ class Structure(_Part, Declarations):
     @property
     def terms(self) -> tuple[Term, ...]:
         return (*self.parameters.values(), *self.observations, *self.factors)
+
+    @cached_property
+    def responses(self) -> tuple[Observation, ...]:
+        """The observations as they are predicted and checked, where each of an mvbind() stands alone."""
+        return tuple(one for term in self.observations for one in responses_in(term))
+
+    @property
+    def outcomes(self) -> list[Observation]:
+        """The responses, less those that are there to fill in a predictor's missing values."""
+        return [term for term in self.responses if TRUE.format(term.name) not in self.derived]
 
     @cached_property
     def log_joint(self) -> Expr:

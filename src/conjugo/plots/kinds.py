@@ -53,7 +53,7 @@ def small_variables(posterior: Posterior, names: Sequence[str]) -> list[str]:
 
 
 def _kind_for(posterior: Posterior, encoder: Encoder, names: Sequence[str]) -> str:
-    if names and all(name in {term.name for term in posterior.model.observations} for name in names):
+    if names and all(name in {term.name for term in posterior.model.responses} for name in names):
         return "predictive"
     if names and all(
         (name in posterior.model.inputs or name in encoder.predictors)
@@ -88,7 +88,7 @@ def compose(
             raise ConjugoError(f'Give each name as text, as in fit.plot("forest", "a", "b"), not {name!r}.')
     if kind is not None and kind not in KINDS:
         known = [*KINDS, *model.quantities, *model.inputs, *encoder.predictors]
-        known += [term.name for term in model.observations]
+        known += [term.name for term in model.responses]
         if kind not in known and "[" not in kind:
             raise unknown_name("kind of plot or variable", kind, known)
         names = (kind, *names)

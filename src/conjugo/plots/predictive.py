@@ -157,7 +157,7 @@ def overlays(checks: Sequence[Replicates], p: float = 0.95) -> Plot:
 def predictive(posterior: Posterior, encoder: Encoder, names: Sequence[str], *, p: float = 0.95) -> Plot:
     percent(p)
     model = posterior.model
-    observed = [term for term in model.observations if term.counts.any()][:_MOST_RESPONSES]
+    observed = [term for term in model.responses if term.counts.any()][:_MOST_RESPONSES]
     terms = [response(model, name) for name in names] or observed or [response(model, None)]
     return overlays([replicate(posterior, term, encoder) for term in terms], p)
 

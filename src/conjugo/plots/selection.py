@@ -54,9 +54,9 @@ def elements(posterior: Posterior, names: Iterable[str], most: int) -> tuple[lis
 
 def response(model: Structure, name: str | None) -> Observation:
     """The one that is named, or else the last."""
-    responses = {term.name: term for term in model.observations}
+    responses = {term.name: term for term in model.responses}
     if not responses:
         raise ConjugoError("The model has no response. Declare one with m.observe.")
     if name is not None and name not in responses:
         raise unknown_name("response", name, responses)
-    return model.observations[-1] if name is None else responses[name]
+    return (model.outcomes or model.responses)[-1] if name is None else responses[name]

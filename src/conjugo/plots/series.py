@@ -149,7 +149,7 @@ def _panel(course: Course, level: str, axes: Axes) -> None:
 def series_plot(posterior: Posterior, encoder: Encoder, names: Sequence[str], *, p: float = 0.95) -> Plot:
     """Any response or vector can be named. With no name, the first series in the model."""
     level, levels = percent(p), np.array([(1 - p) / 2, 0.5, (1 + p) / 2])
-    terms = {term.name: term for term in posterior.model.observations if term.value.ndim == 1}
+    terms = {term.name: term for term in posterior.model.responses if term.value.ndim == 1}
     if not (names := names or series_names(posterior.model)[:1]):
         raise ConjugoError('The model has no series. Name what to draw, as in fit.plot("series", "y").')
     courses = [

@@ -109,7 +109,7 @@ def _forest(posterior: Posterior, encoder: Encoder, studies: Studies, p: float) 
 
 def meta_analyses(model: Structure) -> list[str]:
     """The responses that are such."""
-    return [term.name for term in model.observations if studies_of(model, term)]
+    return [term.name for term in model.responses if studies_of(model, term)]
 
 
 def studies_plot(posterior: Posterior, encoder: Encoder, names: Sequence[str], *, p: float = 0.95) -> Plot:

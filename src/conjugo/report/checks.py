@@ -56,7 +56,7 @@ def _response(posterior: Posterior, encoder: Encoder, term: Observation, section
 
 
 def checks(posterior: Posterior, encoder: Encoder) -> Section:
-    section, responses = Section("checks", "Checks"), posterior.model.observations
+    section, responses = Section("checks", "Checks"), posterior.model.responses
     for term in responses[:_MOST_RESPONSES]:
         section.attempt(f"check of {term.name}", partial(_response, posterior, encoder, term, section))
     if any(isinstance(block, Table) for block in section.blocks):

@@ -38,18 +38,18 @@ def add_overviews(section: Section, posterior: Posterior, encoder: Encoder) -> N
     model = posterior.model
     for name in meta_analyses(model)[:_MOST_RESPONSES]:
         section.attempt("forest plot", partial(_studies, posterior, encoder, name))
-    for term in model.observations[:_MOST_RESPONSES]:
+    for term in model.responses[:_MOST_RESPONSES]:
         if term.censored is not None and not ir.is_absent(term.censored) and (term.censored.value > 0).any():
             with suppress(ConjugoError):  # such as for values that are not times
                 drawing = survival_curves(posterior, encoder, [], response=term.name)
                 section.blocks.append(images(drawing, "Survival."))
-    responses = {term.name for term in model.observations}
+    responses = {term.name for term in model.responses}
     for name in [name for name in series_names(model) if name in responses][:_MOST_RESPONSES]:
         section.attempt(f"plot of {name} against time", partial(series_blocks, posterior, encoder, name))
 
 
 def explained(posterior: Posterior, encoder: Encoder) -> Iterator[Block]:
-    for term in posterior.model.observations[:_MOST_RESPONSES]:
+    for term in posterior.model.responses[:_MOST_RESPONSES]:
         if studies_of(posterior.model, term) or isinstance(term.distribution, Wrapper):
             continue  # R² would mean little, or take a quadrature for each row and draw
         with suppress(ConjugoError):
@@ -70,7 +70,7 @@ def _predictors(model: Structure, encoder: Encoder, term: Observation) -> list[s
         if facts["kind"] in ("number", "factor")
         and not counts_trials(term, name)
         and known.keys().isdisjoint([name, f"se({name})"])
-        and (len(model.observations) == 1 or reads(encoder, term, name))
+        and (len(model.responses) == 1 or reads(encoder, term, name))
     ]
 
 
@@ -111,6 +111,6 @@ def _effects_on(posterior: Posterior, encoder: Encoder, term: Observation) -> It
 
 
 def add_effects(section: Section, posterior: Posterior, encoder: Encoder) -> None:
-    for term in posterior.model.observations[:_MOST_RESPONSES]:
+    for term in posterior.model.responses[:_MOST_RESPONSES]:
         if blocks := list(_effects_on(posterior, encoder, term)):
             section.blocks += [Text(f"Effects on {term.name}", "heading"), *blocks]

@@ -71,7 +71,7 @@ def write_report(posterior: Posterior, options: Options, encoder: Encoder, path:
     check_writable(path)
     model = posterior.model
     judged = [checks(posterior, encoder), prior_sensitivity(posterior, encoder)]
-    subjects = [term.name for term in model.observations] or model.reported or ["an empty model"]
+    subjects = [term.name for term in model.responses] or model.reported or ["an empty model"]
     page = _render(
         title=encoder.formula or f"A fit of {in_words(subjects)}",
         verdict=_verdict(posterior, judged),

@@ -101,14 +101,14 @@ def yes_or_no(levels: Sequence[Any]) -> list[Any] | None:
 
 
 def chosen_response(model: Structure, name: str | None) -> Observation:
-    responses = {term.name: term for term in model.observations}
+    responses = {term.name: term for term in model.responses}
     if not responses:
         raise ConjugoError("The model has no response. Declare one with m.observe.")
-    if name is None and len(responses) > 1:
+    if name is None and len(model.outcomes) != 1:
         raise ConjugoError(f"The model has several responses: {listed(responses)}. Name one with response=.")
     if name is not None and name not in responses:
         raise unknown_name("response", name, responses)
-    return model.observations[0] if name is None else responses[name]
+    return model.outcomes[0] if name is None else responses[name]
 
 
 def trials_of(term: Observation) -> str | None:
