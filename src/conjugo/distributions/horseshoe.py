@@ -7,14 +7,14 @@ from numpy.random import Generator
 
 from conjugo import ir
 from conjugo.distributions.base import Distribution
-from conjugo.distributions.domains import OPEN_UNIT, POSITIVE
 from conjugo.distributions.bounded import Beta
-from conjugo.distributions.positive import Gamma
-from conjugo.errors import ConjugoError
+from conjugo.distributions.domains import FRACTION, POSITIVE
 from conjugo.distributions.halves import HalfCauchy
+from conjugo.distributions.positive import Gamma
 from conjugo.distributions.real import Normal
 from conjugo.distributions.structured import Expansion, Site
 from conjugo.distributions.supports import Interval
+from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr, Shape
 
 
@@ -45,7 +45,9 @@ class Horseshoe(Shrinkage):
 
     def __init__(self, scale: Any = None, slab: Any = None, *, par_ratio: Any = None) -> None:
         if scale is not None and par_ratio is not None:
-            raise ConjugoError("Horseshoe's par_ratio is for a scale that is learnt. Give only one of the two.")
+            raise ConjugoError(
+                "Horseshoe's par_ratio is for a scale that is learnt. Give only one of the two."
+            )
         given = {"scale": scale, "slab": slab, "par_ratio": par_ratio}
         super().__init__(**{name: value for name, value in given.items() if value is not None})
 
@@ -77,9 +79,11 @@ class R2D2(Shrinkage):
     that give the shares when divided by their sum.
     """
 
-    domains: ClassVar = {"mean_R2": OPEN_UNIT, "prec_R2": POSITIVE, "cons_D2": POSITIVE, "scale": POSITIVE}
+    domains: ClassVar = {"mean_R2": FRACTION, "prec_R2": POSITIVE, "cons_D2": POSITIVE, "scale": POSITIVE}
 
-    def __init__(self, mean_R2: Any = 0.5, prec_R2: Any = 2, cons_D2: Any = 0.5, *, scale: Any = None) -> None:  # noqa: N803
+    def __init__(
+        self, mean_R2: Any = 0.5, prec_R2: Any = 2, cons_D2: Any = 0.5, *, scale: Any = None
+    ) -> None:
         given = {} if scale is None else {"scale": scale}
         super().__init__(mean_R2=mean_R2, prec_R2=prec_R2, cons_D2=cons_D2, **given)
 

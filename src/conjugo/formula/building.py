@@ -8,6 +8,7 @@ from typing import Any
 from conjugo import ir
 from conjugo.api import Model
 from conjugo.distributions import Distribution, Truncated, Univariate
+from conjugo.distributions.horseshoe import Shrinkage
 from conjugo.distributions.objective import ObjectivePrior
 from conjugo.distributions.recorded import recorded
 from conjugo.errors import ConjugoError
@@ -18,9 +19,9 @@ from conjugo.formula.families.base import INVERSE_LINKS, MEAN
 from conjugo.formula.predictor import Predictor
 from conjugo.formula.priors import Priors
 from conjugo.formula.residuals import declare_correlations, joined
-from conjugo.model.responses import joint_name
 from conjugo.formula.response import Response
 from conjugo.ir import Expr
+from conjugo.model.responses import joint_name
 
 _ANY = (-math.inf, math.inf)
 
@@ -65,6 +66,10 @@ class Builder:
         self, name: str, prior: Distribution, limits: tuple[float, float] = _ANY, dims: str | None = None
     ) -> Expr:
         """A parameter that is reported with its prior, which must suit one number within `limits`."""
+        if isinstance(prior, Shrinkage):
+            raise ConjugoError(
+                f"{name} cannot have the prior {prior!r}, which is for coefficients, with the rows in memory."
+            )
         low, high, *_ = prior.support.bounds()
         if prior.batch_shape or prior.event_shape or prior.discrete:
             raise ConjugoError(f"{name} takes a prior for one continuous number, which {prior!r} is not.")
@@ -86,11 +91,11 @@ class Builder:
         """One of a family's own parameters that has no formula. Correlated Student responses share nu."""
         response = mean.response
         keys = [name] if name == "nu" and mean.formula.rescor else response.prior_keys(name)
-        if keys[0] not in self._declared:
+        if keys[0] not in self.shared:
             scales = self.scales[mean.prefix]
             default = response.family.parameters[name].prior(scales.of_noise(response.family))
-            self._declared[keys[0]] = self.scalar(keys, default)
-        return self._declared[keys[0]]
+            self.shared[keys[0]] = self.scalar(keys, default)
+        return self.shared[keys[0]]
 
     def mark_top_level(self, name: str) -> None:
         """For a parameter whose prior involves others only to centre it."""

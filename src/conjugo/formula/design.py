@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from conjugo.errors import ConjugoError
-from conjugo.formula.expansion import MOST_COLUMNS, Product, term_name
+from conjugo.formula.expansion import MOST_COLUMNS, MOST_SHRUNK, Product, term_name
 from conjugo.formula.syntax import Node
 from conjugo.formula.transforms import BASES, polynomial_contrasts
 from conjugo.formula.variables import Variables, asks_for_order, rows_text
@@ -83,15 +83,24 @@ def code_terms(terms: list[Product], variables: Variables) -> list[Coding]:
     return codings
 
 
-def plan_columns(codings: list[Coding], variables: Variables) -> list[Column]:
+def too_many_columns(term: Product, count: int, most: int) -> ConjugoError:
+    if count == 1:
+        return ConjugoError(
+            f"The formula has over {most:,} coefficients. The limit is {MOST_COLUMNS:,}, or {MOST_SHRUNK:,} "
+            "with a Horseshoe or R2D2 prior for 'coefficients'."
+        )
+    return ConjugoError(
+        f"{term_name(term)} has {count:,} coefficients, and there is room for {most:,} in all. For a factor "
+        f"with many levels, write a group term such as (1 | {term[0].text})."
+    )
+
+
+def plan_columns(codings: list[Coding], variables: Variables, most: int = MOST_COLUMNS) -> list[Column]:
     columns: list[Column] = []
     for term, contrasted, is_intercept, _ in codings:
         choices = [_pieces(v, variables, v.text in contrasted) for v in term]
-        if len(columns) + (count := math.prod(map(len, choices))) > MOST_COLUMNS:
-            raise ConjugoError(
-                f"{term_name(term)} has {count:,} coefficients, and there is room for {MOST_COLUMNS:,} in "
-                f"all. For a factor with many levels, write a group term such as (1 | {term[0].text})."
-            )
+        if len(columns) + (count := math.prod(map(len, choices))) > most:
+            raise too_many_columns(term, count, most)
         crosses_factor = len(term) > 1 and any(variable.text in variables.levels for variable in term)
         for chosen in itertools.product(*choices[::-1]):  # the first variable varies fastest
             name = ":".join(name for _, name in chosen[::-1]) or "Intercept"

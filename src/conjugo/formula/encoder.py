@@ -32,14 +32,15 @@ class Inputs(dict[str, np.ndarray]):
 
 def _heading(text: str, parsed: Formula) -> str:
     parts = [" ".join(text.split())]
+    alike = len({(response.family.name, response.family.link) for response in parsed.responses}) == 1
     for response in parsed.responses:
-        family, whose = response.family, f" for {response.tag}" if response.tag else ""
+        family, whose = response.family, "" if alike else f" for {response.tag}"
         parts.append(f"{family.name} family{whose}, {family.link} link")
         for predictor in parsed.of(response):
             if predictor.role is Role.OWN:
                 link = family.parameters[predictor.parameter].link
                 parts.append(f"{link} link for {predictor.prefix.removesuffix('_')}")
-    return ", ".join(parts)
+    return ", ".join([*dict.fromkeys(parts), *(["correlated residuals"] if parsed.rescor else [])])
 
 
 class FormulaEncoder(Encoder):

@@ -9,6 +9,7 @@ from conjugo.formula.syntax import COMPARISONS, Node, column
 Product = tuple[Node, ...]  # variables that multiply; the intercept has none
 
 MOST_COLUMNS = 2000
+MOST_SHRUNK = 50_000  # under a shrinkage prior
 
 
 def term_name(term: Product) -> str:
@@ -19,12 +20,12 @@ def _key(term: Product) -> frozenset[str]:
     return frozenset(variable.text for variable in term)
 
 
-def _distinct(terms: Iterable[Product]) -> list[Product]:
+def _distinct(terms: Iterable[Product], most: int = MOST_COLUMNS) -> list[Product]:
     found: dict[frozenset[str], Product] = {}
     for term in terms:
         found.setdefault(_key(term), tuple({variable.text: variable for variable in term}.values()))
-        if len(found) > MOST_COLUMNS:
-            raise ConjugoError(f"The formula has over {MOST_COLUMNS:,} terms. Use fewer interactions.")
+        if len(found) > most:
+            raise ConjugoError(f"The formula has over {most:,} terms. Use fewer interactions.")
     return list(found.values())
 
 
@@ -65,7 +66,7 @@ class Expander:
                 self.subtracted += [variable for term in terms for variable in term]
                 removed = set(map(_key, terms))
                 found = [term for term in found if _key(term) not in removed]
-        return _distinct(found)
+        return _distinct(found, MOST_COLUMNS + len(self.others))
 
     def _factor(self, node: Node) -> list[Product]:
         inner = Expander(self.others, subtracted=self.subtracted)

@@ -154,7 +154,7 @@ def _report(encoder: FormulaEncoder, fixed: Fixed, defaults: dict[str, str], shi
 def _restore_columns(encoder: FormulaEncoder, fixed: Fixed, model: Structure, table: Table) -> Structure:
     """The model of the old rows with the columns that `table` needs. The encoder is changed to match."""
     require_rows(model, "An update that fills an empty cell", "Add to the table, and fit again.")
-    is_alone = fixed.predictor.is_mean and not fixed.wide
+    is_alone = fixed.predictor.is_mean and not (fixed.wide or fixed.shrunk)
     if not is_alone or fixed.matrix_name not in model.inputs or model.factors:
         raise ConjugoError(
             "The new rows fill a cell that had none, and this model's priors cannot take the coefficient "

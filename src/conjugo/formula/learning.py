@@ -123,7 +123,9 @@ def note_losses(encoder: FormulaEncoder, losses: Losses) -> None:
         )
 
 
-def learn_variables(encoder: FormulaEncoder, table: Table, objects: Mapping[str, Any]) -> None:
+def learn_variables(
+    encoder: FormulaEncoder, table: Table, objects: Mapping[str, Any], priors: Priors | None = None
+) -> None:
     """Fill in the transforms, the levels, the state of each term and the description of the columns."""
     parsed, variables = encoder.parsed, encoder.variables
     for node in parsed.roots:
@@ -143,6 +145,8 @@ def learn_variables(encoder: FormulaEncoder, table: Table, objects: Mapping[str,
                 )
     for term in parsed.terms:
         term.learn(table, objects)
+    for predictor in parsed.predictors.values():
+        predictor.fixed.choose_shrunk(priors or Priors(None))
     _describe_predictors(encoder, table)
     _note_lookalikes(encoder, table)
 

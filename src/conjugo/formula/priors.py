@@ -9,6 +9,7 @@ from typing import Any
 from conjugo import distributions
 from conjugo.distributions import Distribution
 from conjugo.distributions.base import FAMILIES
+from conjugo.distributions.horseshoe import R2D2, Horseshoe
 from conjugo.distributions.objective import Jeffreys, Reference
 from conjugo.errors import ConjugoError, unknown_name
 
@@ -25,7 +26,7 @@ _LONGEST = 2000
 _EXAMPLE = "Write a distribution with numbers, such as Normal(0, 1)."
 _PRIORS: dict[str, Any] = {name: family for name, family in FAMILIES.items() if hasattr(distributions, name)}
 del _PRIORS["Transformed"]
-_PRIORS |= {"Jeffreys": Jeffreys, "Reference": Reference}
+_PRIORS |= {"Jeffreys": Jeffreys, "Reference": Reference, "Horseshoe": Horseshoe, "R2D2": R2D2}
 _FAMILIES = {name.lower(): name for name in _PRIORS}
 
 
@@ -62,6 +63,10 @@ def _distribution(spelling: str, call: ast.Call, size: int) -> Distribution:
         if "eta" not in keywords:
             raise ConjugoError("A lone number could be LKJ's size or its shape. Write LKJ(eta=2).")
         arguments = [size]
+    if spelling == "horseshoe" and arguments:
+        raise ConjugoError(
+            "brms's first number is df, and ours a fixed scale. Write horseshoe(), or give scale=."
+        )
     built: Distribution = _PRIORS[name](*arguments, **keywords)
     return built
 
@@ -105,6 +110,7 @@ class Priors:
         self._by_squeezed = {_squeezed(key): key for key in self._given}
         self._known: dict[str, None] = {}
         self._matched: set[str] = set()
+        self._read: dict[tuple[str, int], Distribution] = {}
 
     def keys(self, *names: str) -> list[str]:
         """The user's keys that mean one of these names. Spacing counts only where it tells two apart."""
@@ -116,7 +122,9 @@ class Priors:
     def find(self, *names: str, size: int = 2) -> Distribution | None:
         """The prior under the first of these names that has one."""
         keys = self.keys(*names)
-        return read_prior(keys[0], self._given[keys[0]], size) if keys else None
+        if keys and (keys[0], size) not in self._read:
+            self._read[keys[0], size] = read_prior(keys[0], self._given[keys[0]], size)
+        return self._read[keys[0], size] if keys else None
 
     def is_proper(self, *names: str) -> bool:
         prior = self.find(*names)

@@ -63,7 +63,7 @@ def _learn_model(request: Request, data: Any) -> tuple[Model, Counts]:
     losses, kept = find_losses(encoder, table)
     note_losses(encoder, losses)
     table = table if kept is None else table.take(kept)
-    learn_variables(encoder, table, request.objects)
+    learn_variables(encoder, table, request.objects, priors)
     encoder.keep_sources(table)
     inputs = encoder.encode_numbers(table) | encoder.encode_labels(table)
     scales: dict[str, Scales] = {}

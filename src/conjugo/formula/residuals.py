@@ -23,7 +23,9 @@ Parts = list[tuple[Node, Node]]
 def _without_setting(right: Node) -> Node:
     if right.kind != "sum" or not any(node.calls(RESCOR) for node in right.parts):
         return right
-    kept = [(sign, node) for sign, node in zip(right.value, right.parts, strict=True) if not node.calls(RESCOR)]
+    kept = [
+        (sign, node) for sign, node in zip(right.value, right.parts, strict=True) if not node.calls(RESCOR)
+    ]
     text = " ".join(f"{sign} {node.text}" for sign, node in kept).removeprefix("+ ")
     return branch("sum", text, [sign for sign, _ in kept], *(node for _, node in kept))
 
@@ -63,7 +65,9 @@ def has_rescor(formula: "Formula", asked: bool | None) -> bool:
     """As in brms, they are correlated by default wherever they can be."""
     obstacle = _obstacle(formula) if len(formula.responses) > 1 else "there is only one"
     if asked and obstacle:
-        raise ConjugoError(f"The responses cannot have correlated residuals, because {obstacle}. Remove {RESCOR}().")
+        raise ConjugoError(
+            f"The responses cannot have correlated residuals, because {obstacle}. Remove {RESCOR}()."
+        )
     return asked is not False and not obstacle
 
 
@@ -96,14 +100,8 @@ def declare_correlations(builder: "Builder", responses: list[Response]) -> Expr:
 def joined(distributions: list[Distribution], correlations: Expr) -> Distribution:
     """The multivariate family that has these normal or Student marginals."""
     *shared, locations, scales = zip(*(one.terms.values() for one in distributions), strict=True)
-    location, scale = (ir.stack(_alike(parts), axis=-1) for parts in (locations, scales))
+    location, scale = (ir.stack(parts, axis=-1) for parts in (locations, scales))
     factor = scale[..., None] * ir.cholesky(correlations)
     if shared:
         return MultivariateStudentT(shared[0][0], location, ir.gram(factor))
     return MultivariateNormal(location, chol=factor)
-
-
-def _alike(parts: tuple[Expr, ...]) -> list[Expr]:
-    """With a value in each row, if any of them has."""
-    widest = max(parts, key=lambda part: part.ndim)
-    return [part if part.shape == widest.shape else ir.broadcast_like(part, widest) for part in parts]

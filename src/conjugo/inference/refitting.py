@@ -20,7 +20,9 @@ from conjugo.results import Posterior
 def observed_terms(model: Structure, what: str, *, joint: bool = True) -> list[Observation]:
     """Unless they are to be `joint`, responses with correlated residuals come one by one."""
     require_rows(model, what)
-    terms = [term for term in model.observations if not is_measurement(term.name)] if joint else model.responses
+    terms = (
+        [term for term in model.observations if not is_measurement(term.name)] if joint else model.responses
+    )
     if not (terms := [term for term in terms if term.counts.any()]):
         raise ConjugoError(f"{what} has no rows to work on. Declare a response with m.observe.")
     return terms

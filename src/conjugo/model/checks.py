@@ -6,10 +6,10 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Distribution
-from conjugo.distributions.vectors import Elliptical
 from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.distributions.markov_fields import MarkovField
 from conjugo.distributions.recorded import upper_of
+from conjugo.distributions.vectors import Elliptical
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.model.likelihood import filled, partly_missing

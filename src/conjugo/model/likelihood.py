@@ -44,9 +44,14 @@ def seen_distance(distribution: Distribution, value: Expr) -> tuple[Expr, Expr]:
     residuals = ir.constant(present) * (filled(value) - distribution.terms["loc"])
     if value.ndim != 2 or scale_factor(distribution).ndim != 2:
         factor = ir.cholesky(seen_covariance(distribution, ir.constant(present)))
-        return ir.square(ir.solve_triangular(factor, residuals[..., None])).sum((-2, -1)), log_diagonal(factor)
+        return ir.square(ir.solve_triangular(factor, residuals[..., None])).sum((-2, -1)), log_diagonal(
+            factor
+        )
     patterns, codes = np.unique(present, axis=0, return_inverse=True)
-    factor, rows = ir.cholesky(seen_covariance(distribution, ir.constant(patterns))), ir.constant(codes.ravel())
+    factor, rows = (
+        ir.cholesky(seen_covariance(distribution, ir.constant(patterns))),
+        ir.constant(codes.ravel()),
+    )
     inverse = ir.solve_triangular(factor, np.eye(value.shape[-1]))
     return ir.square((inverse[rows] * residuals[:, None, :]).sum(-1)).sum(-1), log_diagonal(factor)[rows]
 

@@ -43,7 +43,9 @@ def _marginals(joint: Distribution) -> list[Distribution]:
 def split(term: "Observation", names: Sequence[str]) -> list["Observation"]:
     """Each column of a joint observation, with its marginal distribution."""
     parts = zip(names, _marginals(term.distribution), columns(term.value), strict=True)
-    return [replace(term, name=name, distribution=own, value=value, dims=(None,)) for name, own, value in parts]
+    return [
+        replace(term, name=name, distribution=own, value=value, dims=(None,)) for name, own, value in parts
+    ]
 
 
 def responses_in(term: "Observation") -> list["Observation"]:

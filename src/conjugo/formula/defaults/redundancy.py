@@ -24,7 +24,8 @@ def _refusal(fixed: Fixed, factor: Array, at: int, redundant: list[int]) -> Conj
         widest, count = Counter(term_name(column.term) for column in columns[::-1]).most_common(1)[0]
         return ConjugoError(
             f"There are more coefficients ({len(columns):,}) than rows to estimate them from. Remove terms "
-            f"such as {widest}, which has {count:,}, or give 'coefficients' a proper prior."
+            f"such as {widest}, which has {count:,}, or give 'coefficients' a proper prior, "
+            "such as Horseshoe()."
         )
     if sources in ([], ["Intercept"]):
         problem = f"{name} is constant in the rows used, so it has no effect to estimate"

@@ -86,7 +86,9 @@ class _Columns:
         least = scale.spread if has_intercept else math.hypot(scale.centre, level)
         sizes = np.where(self.intercepts, level, least) * self.inflations
         sizes[self.sloped] = np.maximum(sizes[self.sloped], np.abs(slopes))
-        grouped = bool(wide) or any(term.varies_by_group for term in predictor.terms)
+        grouped = bool(wide or predictor.fixed.shrunk) or any(
+            term.varies_by_group for term in predictor.terms
+        )
         sizes *= (_WITHIN_GROUPS if grouped and not predictor.is_of_curve else 1) / self.spreads
         return Scales(*scale, sizes, max(level, least) * self.confounding, self.centring, self.measures)
 

@@ -1,6 +1,7 @@
 """The intercept, numbers, factors and their interactions: a matrix, and a coefficient for each column."""
 
 import itertools
+from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,12 +10,15 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Normal
+from conjugo.distributions.horseshoe import Shrinkage
 from conjugo.errors import listed
-from conjugo.formula.design import Coding, Column, code_terms, fill_columns, plan_columns
+from conjugo.formula.design import Coding, Column, code_terms, fill_columns, plan_columns, too_many_columns
 from conjugo.formula.estimability import Alias
-from conjugo.formula.expansion import Product, distinct_variables, term_name
+from conjugo.formula.expansion import MOST_COLUMNS, MOST_SHRUNK, Product, distinct_variables, term_name
 from conjugo.formula.families.base import WIDTH, Baseline
+from conjugo.formula.priors import Priors
 from conjugo.formula.terms.base import Term, Undetermined
+from conjugo.formula.terms.shrunk import declare_columns
 from conjugo.formula.terms.wide import WideTerm, is_wide
 from conjugo.formula.variables import rows_text
 from conjugo.ir import Array, Expr
@@ -34,7 +38,8 @@ class Fixed(Term):
     """Products whose factors have many levels are `wide`, and have no columns.
 
     In `state`, "dropped" lists redundant columns by position, and "aliases" what each was equal to, if that
-    is known. Where any were dropped, "given" has the user's priors, as text by parameter.
+    is known. Where any were dropped, "given" has the user's priors, as text by parameter. "shrunk" lists
+    those of the planned columns that have a shrinkage prior, and which are not among `all_columns`.
     """
 
     in_partitions = True
@@ -42,6 +47,7 @@ class Fixed(Term):
     def __init__(self, predictor: "Predictor", products: list[Product]) -> None:
         super().__init__(predictor, " + ".join(map(term_name, products)))
         self.products, self.matrix_name = products, predictor.input_name("predictors")
+        self.shrunk_name = predictor.input_name("shrunk")
         self.variables = distinct_variables(itertools.chain(*products))
         self.state = {"dropped": [], "aliases": [], "given": {}, "cells": {}}
 
@@ -59,8 +65,29 @@ class Fixed(Term):
         return [(coding, is_wide(coding, variables, most)) for coding in code_terms(products, variables)]
 
     @cached_property
+    def _planned(self) -> list[Column]:
+        codings = [coding for coding, wide in self._codings if not wide]
+        return plan_columns(codings, self.predictor.variables, MOST_SHRUNK)
+
+    @cached_property
+    def shrunk(self) -> list[Column]:
+        return [self._planned[at] for at in self.state.get("shrunk", ())]
+
+    @cached_property
     def all_columns(self) -> list[Column]:
-        return plan_columns([coding for coding, wide in self._codings if not wide], self.predictor.variables)
+        shrunk = set(self.state.get("shrunk", ()))
+        columns = [column for at, column in enumerate(self._planned) if at not in shrunk]
+        if len(columns) > MOST_COLUMNS:
+            raise too_many_columns(*Counter(one.term for one in columns).most_common(1)[0], MOST_COLUMNS)
+        return columns
+
+    def choose_shrunk(self, priors: Priors) -> None:
+        """Call this once the levels are known."""
+        found = (priors.find(*self.prior_keys(one)) if one.term else None for one in self._planned)
+        if shrunk := [at for at, prior in enumerate(found) if isinstance(prior, Shrinkage)]:
+            self.state["shrunk"] = shrunk
+            for cached in ("shrunk", "all_columns"):
+                vars(self).pop(cached, None)
 
     @cached_property
     def wide(self) -> list[WideTerm]:
@@ -95,7 +122,7 @@ class Fixed(Term):
 
     @property
     def plain_names(self) -> list[str]:
-        return [*(column.name for column in self.all_columns), *(n for one in self.wide for n in one.names)]
+        return [*(column.name for column in self._planned), *(n for one in self.wide for n in one.names)]
 
     def quoted(self, name: str) -> str:
         """With the prefix. A name that is taken, or would pass for a hidden one, is put in back quotes."""
@@ -130,6 +157,8 @@ class Fixed(Term):
         # Even with no columns, the matrix says how many rows there are.
         slopes = [column for column in self.columns if column.term]
         inputs = {self.matrix_name: fill_columns(slopes, self.predictor.variables, table)}
+        if self.shrunk:
+            inputs[self.shrunk_name] = fill_columns(self.shrunk, self.predictor.variables, table)
         for term in self.wide:
             inputs |= term.encode(table)
         return inputs
@@ -177,7 +206,9 @@ class Fixed(Term):
 
     def declare(self, builder: "Builder") -> Expr:
         columns, loadings = self.columns, builder.scales[self.predictor.prefix].centring.loadings
-        builder.described |= dict.fromkeys((self.prior_keys(column)[0] for column in columns), "")
+        kept = {*columns, *self.shrunk}
+        builder.described |= {self.prior_keys(column)[0]: "" for column in self._planned if column in kept}
+        shrunk, level = declare_columns(builder, self) if self.shrunk else (ir.constant(0), None)
         symbols: dict[int, Expr] = {}
 
         def declared(at: int) -> Expr:
@@ -187,6 +218,8 @@ class Fixed(Term):
                 shift = (
                     ir.stack([declared(other) for other in later]) @ loadings[at, later] if later else None
                 )
+                if level is not None and columns[at].is_intercept:
+                    shift = level if shift is None else shift + level
                 if self.baseline and not at:
                     symbols[at] = self.baseline.declare(builder, self.predictor, shift)
                 else:
@@ -199,7 +232,7 @@ class Fixed(Term):
             builder.baselines[self.predictor.prefix] = declared(0)
         elif len(slopes) < len(columns):
             total = declared(0) + total
-        return sum((term.declare(builder) for term in self.wide), total)
+        return sum((term.declare(builder) for term in self.wide), total + shrunk)
 
     def _coefficient(self, builder: "Builder", column: Column, at: int, shift: Expr | None) -> Expr:
         name, scales = self.name_of(column), builder.scales[self.predictor.prefix]

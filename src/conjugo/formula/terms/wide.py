@@ -11,12 +11,14 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Normal
+from conjugo.distributions.horseshoe import Shrinkage
 from conjugo.errors import ConjugoError
 from conjugo.formula.design import Coding, fill_columns, joined_label, plan_columns
 from conjugo.formula.expansion import term_name
 from conjugo.formula.families.base import WIDTH
 from conjugo.formula.syntax import Node
 from conjugo.formula.terms.base import Undetermined
+from conjugo.formula.terms.shrunk import declare_shrunk
 from conjugo.formula.variables import Variables, asks_for_order, rows_text
 from conjugo.ir import Array, Expr
 from conjugo.tables import Label, Table
@@ -207,6 +209,9 @@ class WideTerm:
             if given is None:
                 symbol = builder.model.param(name, Normal(centre, widths), dims=dimension)
                 builder.described[name] = f"{Normal(centre, np.median(widths))!r}, wider for rarer levels"
+            elif isinstance(given, Shrinkage):
+                builder.described[name] = repr(given)
+                symbol = declare_shrunk(builder, self.fixed.predictor, name, given, 1 / sizes, dimension)
             else:
                 symbol = builder.param(name, given, dims=dimension)
             total = total + symbol[builder.data(self.index_name)] * builder.data(value_name)
