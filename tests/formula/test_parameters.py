@@ -101,7 +101,7 @@ def test_several_responses_are_the_separate_models_together():
     expected = {"t_x": first["x"], "sigma_t_z": first["sigma_z"], "k_a[q]": second["a[q]"]}
     assert {name: both[name] for name in expected} == pytest.approx(expected, abs=1e-5)
     order = cj.regress("mvbind(t, u) ~ x", DATA).encoder.order
-    assert order == ["t_Intercept", "t_x", "sigma_t", "u_Intercept", "u_x", "sigma_u"]
+    assert order == ["t_Intercept", "t_x", "sigma_t", "u_Intercept", "u_x", "sigma_u", "rescor(t,u)"]
 
 
 @pytest.mark.parametrize(
