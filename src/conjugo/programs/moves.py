@@ -1,0 +1,112 @@
+"""Gathers and sums at known positions, each written as the plainest expression that does it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.ir import Expr
+
+_MOST_PADDING = 3  # a sum over rows of unlike lengths is padded to a rectangle up to this many times larger
+
+
+def positions_in(shape: ir.Shape) -> np.ndarray:
+    return np.arange(math.prod(shape)).reshape(shape)
+
+
+def ordinals(counts: np.ndarray) -> np.ndarray:
+    """0, 1, ... for each count in turn."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+def origin(expr: Expr, positions: np.ndarray | None = None) -> tuple[Expr, np.ndarray]:
+    """The first expression beneath that does more than move elements, and where these are in it."""
+    positions = positions_in(expr.shape) if positions is None else positions
+    while expr.operation.rearranges and (expr.operation.broadcasts or all(map(ir.is_fixed, expr.args[1:]))):
+        source = expr.args[0]
+        if expr.op not in ("reshape", "expand_dims"):
+            others = [] if expr.operation.broadcasts else [arg.value[None] for arg in expr.args[1:]]
+            moved = ir.apply_operation(expr, [positions_in(source.shape)[None], *others])
+            positions = moved.reshape(-1)[positions]
+        expr = source
+    return expr, np.asarray(positions)
+
+
+def _is_run(positions: np.ndarray) -> bool:
+    return bool((np.diff(positions.reshape(-1)) == 1).all())
+
+
+def _rows(source: Expr, rows: np.ndarray) -> Expr:
+    if rows.size > 1 and _is_run(rows):
+        first = int(rows.flat[0])
+        part = source if rows.size == len(source) else source[first : first + rows.size]
+        return part.reshape((*rows.shape, *source.shape[1:]))
+    if rows.size > 1 and (rows == rows.flat[0]).all():
+        return ir.broadcast_to(source[int(rows.flat[0])], (*rows.shape, *source.shape[1:]))
+    return ir.gather(source, [ir.constant(rows)])
+
+
+def take(source: Any, positions: np.ndarray) -> Any:
+    """The elements at these row-major positions, of an array or an expression."""
+    if not isinstance(source, Expr):
+        return np.reshape(source, -1)[positions]
+    if not positions.size:
+        return np.zeros(positions.shape)
+    if positions.size == source.size and _is_run(positions):
+        return source.reshape(positions.shape)
+    source, positions = origin(source, positions)
+    if source.size == 1:
+        return ir.broadcast_to(source.reshape(()), positions.shape)
+    if positions.size == source.size and _is_run(positions):
+        return source.reshape(positions.shape)
+    for axes in range(min(source.ndim, positions.ndim), 0, -1):
+        last = source.shape[-axes:]
+        firsts = positions[(..., *[0] * axes)]
+        size = math.prod(last)
+        if positions.shape[-axes:] != last or (firsts % size).any():
+            continue
+        if (positions.reshape(-1, size) == firsts.reshape(-1, 1) + np.arange(size)).all():
+            if size == source.size:
+                return ir.broadcast_to(source.reshape(last), positions.shape)
+            return _rows(source.reshape((source.size // size, *last)), np.asarray(firsts // size))
+    return _rows(source.reshape(source.size), positions)
+
+
+def assemble(pieces: Sequence[Any], which: np.ndarray, positions: np.ndarray) -> Any:
+    """Each element from its position in one of several arrays or expressions."""
+    if len(pieces) == 1:
+        return take(pieces[0], positions)
+    parts, places, start = [], np.zeros(positions.shape, np.intp), 0
+    for number, piece in enumerate(pieces):
+        chosen = which == number
+        used, inverse = np.unique(positions[chosen], return_inverse=True)
+        parts += [take(piece, used)] if len(used) else []
+        places[chosen], start = start + inverse, start + len(used)
+    if not any(isinstance(part, Expr) for part in parts):
+        return np.concatenate([*parts, []])[places]
+    return take(ir.concatenate([as_expr(part) for part in parts]), places)
+
+
+def as_expr(data: Any) -> Expr:
+    return data if isinstance(data, Expr) else ir.constant(data)
+
+
+def segment_sum(values: Any, segments: np.ndarray, count: int) -> Any:
+    """The sum of a vector's elements in each of `count` segments."""
+    if not isinstance(values, Expr):
+        return np.bincount(segments, values, count).astype(np.float64)
+    sizes = np.bincount(segments, minlength=count)
+    widest = int(sizes.max())
+    if widest * count > _MOST_PADDING * len(segments):
+        return ir.scatter_add(values, [ir.constant(segments)], (count,))
+    order = np.argsort(segments, kind="stable")
+    if sizes.min() < widest:
+        table = np.full((count, widest), len(segments))
+        table[segments[order], ordinals(sizes)] = order
+        return take(ir.concatenate([values, ir.constant(0)]), table).sum(1)
+    if widest == 1:
+        return take(values, order)
+    table = order.reshape(count, widest)
+    return take(values, table.T).sum(0) if _is_run(table.T) else take(values, table).sum(1)
