@@ -124,6 +124,7 @@ from .network import Network
 from .reduce import Plan
 from .results import Diagnostics, Marginal
 from .tables import read_table
+from .stan import from_stan
 from .tools.ab import ab
 from .tools.em import em
 from .tools.exponential_family import ExponentialFamily
@@ -241,6 +242,7 @@ __all__ = [
     "kernels",
     "kron",
     "lgamma",
+    "from_stan",
     "load",
     "log",
     "log1p",

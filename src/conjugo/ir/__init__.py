@@ -1,6 +1,6 @@
 """Immutable array expressions, their derivatives, and a NumPy evaluator."""
 
-from conjugo.ir import markov
+from conjugo.ir import markov, variates
 from conjugo.ir.arrays import (
     broadcast_arrays,
     broadcast_like,

@@ -48,6 +48,7 @@ class Part(NamedTuple):
 class Densities:
     def __init__(self) -> None:
         self.known: dict[Expr, Density | None] = {}
+        self.simplexes: set[Expr] = set()  # the parameters whose rows sum to 1
 
     def log_probability(self, density: Density) -> Expr:
         node = density.distribution.log_probability(density.value)
@@ -91,6 +92,17 @@ class Densities:
             if node not in self.known and any(one in sums or one in self.known for one in arguments):
                 sums.add(node)
         return sums
+
+
+def compact(argument: Expr, event_ndim: int) -> Expr:
+    """One value in place of many that are the same."""
+    if argument.op == "broadcast_to" and argument.args[0].ndim >= event_ndim:
+        stretched = argument.args[0].shape[argument.args[0].ndim - event_ndim :]
+        return argument.args[0] if stretched == argument.shape[argument.ndim - event_ndim :] else argument
+    if ir.is_fixed(argument):
+        first = argument.value[(0,) * (argument.ndim - event_ndim)]
+        return ir.constant(first) if (argument.value == first).all() else argument
+    return argument
 
 
 def _weighted_arguments(node: Expr) -> Sequence[int]:

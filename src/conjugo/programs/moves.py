@@ -1,7 +1,7 @@
 """Gathers and sums at known positions, each written as the plainest expression that does it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,7 @@ def ordinals(counts: np.ndarray) -> np.ndarray:
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
-def origin(expr: Expr, positions: np.ndarray | None = None) -> tuple[Expr, np.ndarray]:
-    """The first expression beneath that does more than move elements, and where these are in it."""
-    positions = positions_in(expr.shape) if positions is None else positions
+def _moved_from(expr: Expr, positions: np.ndarray) -> tuple[Expr, np.ndarray]:
     while expr.operation.rearranges and (expr.operation.broadcasts or all(map(ir.is_fixed, expr.args[1:]))):
         source = expr.args[0]
         if expr.op not in ("reshape", "expand_dims"):
@@ -32,6 +30,46 @@ def origin(expr: Expr, positions: np.ndarray | None = None) -> tuple[Expr, np.nd
             positions = moved.reshape(-1)[positions]
         expr = source
     return expr, np.asarray(positions)
+
+
+def _in_parts(joined: Expr, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The part of a concatenation that each position is in, and its position there."""
+    numbers = [np.full(part.shape, at) for at, part in enumerate(joined.args)]
+    places = [positions_in(part.shape) for part in joined.args]
+    return take(np.concatenate(numbers, joined.attr), positions), take(np.concatenate(places, joined.attr), positions)
+
+
+def origin(expr: Expr, positions: np.ndarray | None = None) -> tuple[Expr, np.ndarray]:
+    """The last expression beneath that holds all these elements unchanged, and where they are in it."""
+    expr, positions = _moved_from(expr, positions_in(expr.shape) if positions is None else positions)
+    while expr.op == "concatenate" and positions.size:
+        parts, places = _in_parts(expr, positions)
+        if parts.min() < parts.max():
+            break
+        expr, positions = _moved_from(expr.args[int(parts.min())], places)
+    return expr, positions
+
+
+def origins(expr: Expr, rows: np.ndarray) -> Iterator[tuple[Expr, np.ndarray]]:
+    """The same for rows of positions, which may each come from another expression."""
+    expr, rows = origin(expr, rows)
+    if expr.op == "concatenate":
+        parts, places = _in_parts(expr, rows)
+        parts = parts.reshape(len(rows), -1)
+        if (parts == parts[:, :1]).all():
+            for part in np.unique(parts):
+                yield from origins(expr.args[part], places[parts[:, 0] == part])
+            return
+    yield expr, rows
+
+
+def are_whole_rows(positions: np.ndarray, shape: ir.Shape, axes: int) -> bool:
+    """Whether the last axes of the positions are those of an array of this shape, whole and in order."""
+    size = math.prod(shape[-axes:])
+    if len(shape) < axes or positions.shape[-axes:] != shape[-axes:]:
+        return False
+    rows = positions.reshape(-1, size)
+    return not (rows[:, 0] % size).any() and bool((rows == rows[:, :1] + np.arange(size)).all())
 
 
 def _is_run(positions: np.ndarray) -> bool:
@@ -62,15 +100,13 @@ def take(source: Any, positions: np.ndarray) -> Any:
     if positions.size == source.size and _is_run(positions):
         return source.reshape(positions.shape)
     for axes in range(min(source.ndim, positions.ndim), 0, -1):
-        last = source.shape[-axes:]
-        firsts = positions[(..., *[0] * axes)]
-        size = math.prod(last)
-        if positions.shape[-axes:] != last or (firsts % size).any():
-            continue
-        if (positions.reshape(-1, size) == firsts.reshape(-1, 1) + np.arange(size)).all():
+        if are_whole_rows(positions, source.shape, axes):
+            last = source.shape[-axes:]
+            size = math.prod(last)
             if size == source.size:
                 return ir.broadcast_to(source.reshape(last), positions.shape)
-            return _rows(source.reshape((source.size // size, *last)), np.asarray(firsts // size))
+            rows = np.asarray(positions[(..., *[0] * axes)] // size)
+            return _rows(source.reshape((source.size // size, *last)), rows)
     return _rows(source.reshape(source.size), positions)
 
 

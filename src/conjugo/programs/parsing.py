@@ -41,19 +41,31 @@ def _expected(parser: Any, names: set[str]) -> str:
     return listed(sorted(map(shown, names)), 8)
 
 
-def parse(parser: Any, text: str, place: Callable[[int, int], Place]) -> Any:
-    """`place` turns a line and a column of the text into those of a file."""
-    from lark import UnexpectedCharacters, UnexpectedToken
+class TokenError(Exception):
+    """A fault at a token, which `parse` gives its place."""
+
+    def __init__(self, token: Any, problem: str) -> None:
+        self.token, self.problem = token, problem
+
+
+def parse(parser: Any, text: str, transformer: Any, place: Callable[[int, int], Place]) -> Any:
+    """The text's tree, transformed. `place` turns a line and a column of the text into those of a file."""
+    from lark.exceptions import UnexpectedCharacters, UnexpectedToken, VisitError
 
     try:
-        return parser.parse(text)
+        try:
+            return transformer.transform(parser.parse(text))
+        except VisitError as error:
+            raise error.orig_exc from None
     except UnexpectedCharacters as error:
-        raise ProgramError(place(error.line, error.column), f"at {error.char!r}", "It is not allowed here.") from None
+        where = place(error.line, error.column)
+        raise ProgramError(where, f"at {error.char!r}", "It is not allowed here.") from None
     except UnexpectedToken as error:
-        found = "the end" if error.token.type == "$END" else repr(str(error.token)[:40])
-        expected = _expected(parser, error.expected)
-        where = place(error.line if isinstance(error.line, int) else 1, max(int(error.column or 1), 1))
-        raise ProgramError(where, f"at {found}", f"Expected one of {expected}.") from None
+        token, problem = error.token, f"Expected one of {_expected(parser, error.expected)}."
+    except TokenError as error:
+        token, problem = error.token, error.problem
+    found = "the end" if token.type == "$END" else repr(str(token)[:40])
+    raise ProgramError(place(token.line or 1, token.column or 1), f"at {found}", problem)
 
 
 def check_depth(root: tree.Node) -> None:

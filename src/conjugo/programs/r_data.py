@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from lark import Token, Transformer, v_args
+from lark import Token, v_args
+from lark.visitors import Transformer_NonRecursive
 
 from conjugo.programs import limits
-from conjugo.programs.parsing import new_parser, parse
-from conjugo.programs.tree import Place, ProgramError
+from conjugo.programs.parsing import TokenError, new_parser, parse
+from conjugo.programs.tree import Place
 
 _WORDS = {"TRUE": 1, "T": 1, "FALSE": 0, "F": 0, "NaN": math.nan}
 _WORDS |= dict.fromkeys(("NA", "NA_integer_", "NA_real_"), math.nan)
@@ -41,22 +42,17 @@ class _List(NamedTuple):
     entries: list[Any]
 
 
-class _Fault(Exception):
-    def __init__(self, token: Token, problem: str) -> None:
-        self.token, self.problem = token, problem
-
-
 def _whole(token: Token, value: Any) -> list[int]:
     numbers = value.values.reshape(-1) if isinstance(value, _Numbers) else np.array([-1])
     if not 0 < len(numbers) <= _MOST_AXES or not ((numbers >= 0) & (numbers % 1 == 0)).all():
-        raise _Fault(token, "Sizes must be whole numbers of at least 0.")
+        raise TokenError(token, "Sizes must be whole numbers of at least 0.")
     if math.prod(np.maximum(numbers, 1).tolist()) > limits.MOST_ELEMENTS:
-        raise _Fault(token, f"It has more than {limits.MOST_ELEMENTS:,} numbers, which is the limit.")
+        raise TokenError(token, f"It has more than {limits.MOST_ELEMENTS:,} numbers, which is the limit.")
     return numbers.astype(int).tolist()
 
 
 @v_args(inline=True)
-class _Reader(Transformer):
+class _Reader(Transformer_NonRecursive):
     """Ranges and empty vectors take no room in a file, so `made` counts their numbers."""
 
     made = 0
@@ -64,10 +60,12 @@ class _Reader(Transformer):
     def _make(self, token: Token, count: float) -> None:
         self.made += int(min(count, 2.0**62))
         if self.made > limits.MOST_ELEMENTS:
-            raise _Fault(token, f"It makes more than {limits.MOST_ELEMENTS:,} numbers, which is the limit.")
+            raise TokenError(token, f"It makes more than {limits.MOST_ELEMENTS:,} numbers, which is the limit.")
 
-    def start(self, *entries: Any) -> list[Any]:
-        return list(entries)
+    def start(self, *entries: Any) -> dict[str, np.ndarray | None]:
+        found: dict[str, np.ndarray | None] = {}
+        _collect(list(entries), found, in_list=False)
+        return found
 
     def named(self, name: Token, value: Any) -> _Named:
         return _Named(name.update(value=name.strip("\"'`")), value)
@@ -81,12 +79,12 @@ class _Reader(Transformer):
         try:
             return _Numbers(np.array([float(item.strip().removesuffix("L")) for item in items]), "L" in inside)
         except ValueError:
-            raise _Fault(token, "Expected numbers with commas between them.") from None
+            raise TokenError(token, "Expected numbers with commas between them.") from None
 
     def sequence(self, first: Token, last: Token) -> _Numbers:
         low, high = (float(end.removesuffix("L")) for end in (first, last))
         if not math.isfinite(high - low):
-            raise _Fault(first, "The ends of a range must be finite.")
+            raise TokenError(first, "The ends of a range must be finite.")
         self._make(first, abs(high - low) + 1)
         return _Numbers(low + np.sign(high - low) * np.arange(int(abs(high - low)) + 1), True)
 
@@ -110,7 +108,7 @@ class _Reader(Transformer):
             self._make(name, size)
             return _Numbers(np.zeros(size))
         if name != "c":
-            raise _Fault(name, "Data may use only c, structure, list, integer and numeric, as R's dump does.")
+            raise TokenError(name, "Data may use only c, structure, list, integer and numeric, as R's dump does.")
         if not all(isinstance(value, _Numbers) for value in values):
             return name  # names of rows and columns, which are an error only if they are used as data
         parts = [value.values.reshape(-1) for value in values]
@@ -124,14 +122,13 @@ class _Reader(Transformer):
             return data if isinstance(data, _Numbers | _List) else token
         shape = tuple(_whole(token, sizes))
         if math.prod(shape) != data.values.size:
-            raise _Fault(token, f"It has {data.values.size:,} numbers, but its dimensions are {shape}.")
+            raise TokenError(token, f"It has {data.values.size:,} numbers, but its dimensions are {shape}.")
         return _Array(data.values, shape, ".Data" not in named and ("dim" in named or sizes.marked))
 
 
 @cache
-def _parser_and_reader() -> tuple[Any, _Reader]:
-    reader = _Reader()
-    return new_parser(Path(__file__).with_suffix(".lark"), transformer=reader), reader
+def _parser() -> Any:
+    return new_parser(Path(__file__).with_suffix(".lark"))
 
 
 def _collect(entries: list[Any], found: dict[str, np.ndarray | None], *, in_list: bool) -> None:
@@ -139,11 +136,11 @@ def _collect(entries: list[Any], found: dict[str, np.ndarray | None], *, in_list
         if isinstance(entry, _List) and not in_list:
             _collect(entry.entries, found, in_list=True)
         elif not isinstance(entry, _Named):
-            raise _Fault(Token("NAME", "a value", line=1, column=1), "Each value needs a name, as in N <- 10.")
+            raise TokenError(Token("NAME", "a value", line=1, column=1), "Each value needs a name, as in N <- 10.")
         elif isinstance(entry.value, _List) and not in_list and len(entries) == 1:
             _collect(entry.value.entries, found, in_list=True)
         elif entry.name in found:
-            raise _Fault(entry.name, "It is given twice. Keep one.")
+            raise TokenError(entry.name, "It is given twice. Keep one.")
         elif isinstance(entry.value, _Array):
             by_rows = in_list and not entry.value.from_r
             filled = entry.value.values.reshape(entry.value.shape, order="C" if by_rows else "F")
@@ -154,12 +151,5 @@ def _collect(entries: list[Any], found: dict[str, np.ndarray | None], *, in_list
 
 def read_r_data(text: str, file: str) -> dict[str, np.ndarray | None]:
     """The variables by name, with None for any that is not numbers. NA becomes NaN."""
-    parser, reader = _parser_and_reader()
-    reader.made, found = 0, dict[str, np.ndarray | None]()
-    try:
-        with np.errstate(all="ignore"):
-            _collect(parse(parser, text, lambda line, column: Place(file, line, column)), found, in_list=False)
-    except _Fault as fault:
-        place = Place(file, fault.token.line or 1, fault.token.column or 1)
-        raise ProgramError(place, f"at {str(fault.token)[:40]!r}", fault.problem) from None
-    return found
+    with np.errstate(all="ignore"):
+        return dict(parse(_parser(), text, _Reader(), lambda line, column: Place(file, line, column)))

@@ -20,7 +20,7 @@ from conjugo.errors import ConjugoError, listed
 from conjugo.ir import Expr
 from conjugo.model import Factor, Observation, Parameter, Structure, checks
 from conjugo.programs import moves
-from conjugo.programs.densities import Density, Part
+from conjugo.programs.densities import Density, Part, compact
 from conjugo.programs.tree import Place, ProgramError
 from conjugo.reduce.objective import PriorFactor
 
@@ -95,20 +95,9 @@ def _joined(claims: Sequence[Claim], shape: ir.Shape) -> Distribution | None:
         positions = np.concatenate(places)[order].reshape(batch + own)
         which = np.repeat(np.arange(len(claims)), counts)[order].reshape(batch + (1,) * event_ndim)
         whole = moves.as_expr(moves.assemble(pieces, np.broadcast_to(which, positions.shape), positions))
-        return _compact(ir.fold(whole), event_ndim)
+        return compact(ir.fold(whole), event_ndim)
 
     return first.map(arranged, check=False)
-
-
-def _compact(argument: Expr, event_ndim: int) -> Expr:
-    """One value in place of many that are the same."""
-    if argument.op == "broadcast_to" and argument.args[0].ndim >= event_ndim:
-        stretched = argument.args[0].shape[argument.args[0].ndim - event_ndim :]
-        return argument.args[0] if stretched == argument.shape[argument.ndim - event_ndim :] else argument
-    if ir.is_fixed(argument):
-        first = argument.value[(0,) * (argument.ndim - event_ndim)]
-        return ir.constant(first) if (argument.value == first).all() else argument
-    return argument
 
 
 def _is_centred(prior: Distribution) -> bool:
@@ -256,7 +245,7 @@ class Recovery:
         name, shape = self._name(density.name, density.place), part.node.shape + density.distribution.event_shape
         value = ir.data(name, np.array(np.broadcast_to(density.value.value, shape)))
         weights = None if (part.weights == 1).all() else ir.constant(part.weights)
-        distribution = density.distribution.map(_compact, check=False)
+        distribution = density.distribution.map(compact, check=False)
         observation = Observation(name, distribution, value, (None,) * value.ndim, weights)
         try:
             if np.isnan(value.value[part.weights > 0]).any():

@@ -7,6 +7,7 @@ from conjugo.files import PathArgument
 from conjugo.formula import encoder_from_state
 from conjugo.formula.migration import migrated
 from conjugo.model.encoding import Encoder
+from conjugo.programs.encoder import ProgramEncoder
 from conjugo.storage import read_fit
 
 
@@ -15,7 +16,10 @@ def load(path: PathArgument) -> Fit:
     posterior, settings, state, sources = read_fit(path)
     try:
         options = options_from(settings)
-        encoder = Encoder() if state is None else encoder_from_state(migrated(state, posterior.model))
+        if state is None or "language" in state:
+            encoder = Encoder() if state is None else ProgramEncoder.from_state(state)
+        else:
+            encoder = encoder_from_state(migrated(state, posterior.model))
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise ConjugoError(f"{path} is damaged: {error}") from None
     encoder.sources = sources

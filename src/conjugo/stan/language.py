@@ -1,0 +1,175 @@
+"""What a call means in Stan. Functions that need more than their arguments' values are here."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
+
+from conjugo import ir
+from conjugo.errors import ConjugoError, unknown_name
+from conjugo.ir import Expr, markov
+from conjugo.programs import tree
+from conjugo.programs.interpreter import Interpreter, Language
+from conjugo.programs.mixtures import log_sum_exp
+from conjugo.programs.tree import Call, Expression, Number, Range
+from conjugo.programs.types import INT, MATRIX, REAL, ROW_VECTOR, VECTOR, Type
+from conjugo.programs.values import Value, an, apply, number
+from conjugo.stan import arrays, matrices, probability, scalars, solvers  # noqa: F401  (they fill the table)
+from conjugo.stan.families import FAMILIES
+from conjugo.stan.signatures import FUNCTIONS, call_function, define
+
+Form = Callable[[Interpreter, Call], Value]
+
+_OPERATORS = "+ - * / % \\ %/% .* ./ ^ .^ < <= > >= == !="
+_MEASURES = ("size", "rows", "cols", "num_elements", "dims")
+_ALWAYS_WHOLE = {*"< <= > >= == != ! % %/% int_step is_nan is_inf to_int choose rank".split(), *_MEASURES}
+_ALWAYS_WHOLE |= {"is true", "sort_indices_asc", "sort_indices_desc", "csr_extract_u", "csr_extract_v"}
+_ALWAYS_WHOLE |= {f"{start}_int_array" for start in ("zeros", "ones", "linspaced", "one_hot")}
+_ALWAYS_WHOLE |= {f"{name}_rng" for name, family in FAMILIES.items() if family.signature[0] in "ic"}
+_KEEPING_WHOLE = {
+    *"+ - * / negative abs min max sum prod {...} head tail segment rep_array append_array reverse".split(),
+    *"to_array_1d cumulative_sum sort_asc sort_desc".split(),
+}
+_UNSUPPORTED = (
+    *("algebra_solver", "solve_newton", "solve_powell", "dae", "integrate_1d", "wiener", "gaussian_dlm"),
+    *("bessel", "modified_bessel", "log_modified_bessel", "owens_t", "lambert_w", "inv_inc_beta", "svd"),
+    *("fft", "inv_fft", "laplace_", "hmm_latent", "multi_gp", "target", "get_lp", "hypergeometric_", "complex"),
+    *("to_complex", "eigendecompose", "eigenvalues", "eigenvectors", "qr", "csr_extract", "ode_adjoint"),
+)
+
+
+def _arguments(node: Call, *counts: int) -> tuple[Expression, ...]:
+    if len(node.arguments) not in counts:
+        expected = " or ".join(map(str, counts))
+        raise ConjugoError(f"It is given {len(node.arguments)} arguments, but takes {expected}.")
+    return node.arguments
+
+
+def _measure(run: Interpreter, node: Call) -> Value:
+    kind, sizes = run.extent(*_arguments(node, 1))
+    if node.name == "dims":
+        return arrays.array_literal(*sizes) if sizes else call_function("zeros_int_array", number(0, INT))
+    if node.name == "size" and kind.arrays:
+        return sizes[0]
+    if node.name in ("size", "num_elements"):
+        return reduce(partial(call_function, "*"), sizes, number(1, INT))
+    if kind not in (VECTOR, ROW_VECTOR, MATRIX):
+        raise ConjugoError(f"It takes a vector or a matrix, but is given {an(kind)}. Use size.")
+    both = {MATRIX: sizes, VECTOR: [*sizes, number(1, INT)], ROW_VECTOR: [number(1, INT), *sizes]}
+    return both[kind][node.name == "cols"]
+
+
+def _part(count: int, indices: Callable[..., list[Expression]], run: Interpreter, node: Call) -> Value:
+    """A function that is a way of indexing, so that it reads no more than it returns."""
+    base, *given = _arguments(node, count)
+    return run.evaluate(tree.Index(node.place, base, tuple(indices(*given))))
+
+
+def _run_of(first: Expression | None, count: Expression) -> Range:
+    return Range(count.place, first, None, count)
+
+
+def _on_values(function: Callable[..., Value]) -> Form:
+    return lambda run, node: function(*map(run.evaluate, node.arguments))
+
+
+def _is_true(value: Value) -> Value:
+    return call_function("!", call_function("!", value))
+
+
+def _log_sum_exp(run: Interpreter, node: Call) -> Value:
+    values = [run.evaluate(argument) for argument in _arguments(node, 1, 2)]
+    if len(values) == 1:
+        return arrays.log_sum_exp(partial(log_sum_exp, run.densities), *values)
+    return scalars.each(partial(log_sum_exp, run.densities), *values)
+
+
+def _log_mix(run: Interpreter, node: Call) -> Value:
+    values = [run.evaluate(argument) for argument in _arguments(node, 2, 3)]
+    if len(values) == 3:
+        return scalars.each(
+            lambda weight, a, b: log_sum_exp(run.densities, ir.log(weight) + a, ir.log1p(-weight) + b), *values
+        )
+    weights, logs = values
+    if weights.type.rank != 1 or logs.type.rank not in (1, 2) or logs.shape[-1:] != weights.shape:
+        raise ConjugoError("It takes probabilities, and as many log densities or an array of such vectors.")
+
+    def mixed(chances: Expr, terms: Expr) -> Expr:
+        if logs.type.rank == 1:
+            return log_sum_exp(run.densities, ir.log(chances) + terms)
+        return log_sum_exp(run.densities, ir.log(chances)[..., None, :] + terms).sum(-1)
+
+    return apply(mixed, REAL, weights, logs)
+
+
+def _markov(operation: str, emissions: Expr, transition: Expr, initial: Expr) -> Expr:
+    return markov.operation(operation, ir.log(initial), ir.log(transition), ir.matrix_transpose(emissions))
+
+
+_CHAIN = "matrix[k,n] matrix[k,k] vector[k]"
+define("hmm_marginal", _CHAIN, REAL, partial(_markov, "markov_likelihood"))
+define("hmm_hidden_state_prob", _CHAIN, MATRIX, lambda *logs: ir.matrix_transpose(_markov("markov_states", *logs)))
+
+_FORMS: dict[str, Form] = {
+    **dict.fromkeys(_MEASURES, _measure),
+    **solvers.FORMS,
+    "head": partial(_part, 2, lambda count: [_run_of(Number(count.place, 1), count)]),
+    "tail": partial(_part, 2, lambda count: [_run_of(None, count)]),
+    "segment": partial(_part, 3, lambda first, count: [_run_of(first, count)]),
+    "row": partial(_part, 2, lambda row: [row, Range(row.place)]),
+    "col": partial(_part, 2, lambda column: [Range(column.place), column]),
+    "sub_row": partial(_part, 4, lambda row, first, count: [row, _run_of(first, count)]),
+    "sub_col": partial(_part, 4, lambda first, column, count: [_run_of(first, count), column]),
+    "block": partial(_part, 5, lambda top, left, rows, columns: [_run_of(top, rows), _run_of(left, columns)]),
+    "{...}": _on_values(arrays.array_literal),
+    "[...]": _on_values(arrays.row_literal),
+    "for each": _on_values(arrays.for_each),
+    "is true": _on_values(_is_true),
+    "T[,]": probability.truncated,
+    "log_sum_exp": _log_sum_exp,
+    "log_mix": _log_mix,
+}
+
+
+def _built_in(run: Interpreter, node: Call) -> Value:
+    name = node.name
+    if name in FUNCTIONS:
+        return call_function(name, *map(run.evaluate, node.arguments))
+    if name in _FORMS:
+        return _FORMS[name](run, node)
+    if parts := probability.split_name(name):
+        return probability.call_distribution(run, node, *parts)
+    if name.removeprefix("~ ").startswith(_UNSUPPORTED):
+        raise ConjugoError("This function of Stan's is not supported.")
+    if name.startswith("~ "):
+        raise unknown_name("distribution", name[2:], FAMILIES)
+    raise unknown_name("function", name, [*run.functions, *FUNCTIONS, *_FORMS, *probability.NAMES])
+
+
+def _call(run: Interpreter, node: Call) -> Value | None:
+    own = probability.user_density(run, node.name)
+    if own is None:
+        return _built_in(run, node)
+    if own not in FUNCTIONS:
+        return run.call(own, node.arguments)
+    # The program adds a signature to one of Stan's functions.
+    values = [run.evaluate(argument) for argument in node.arguments]
+    kinds = [value.type for value in values]
+    if any([kind for kind, _ in one.parameters] == kinds for one in run.functions[own]):
+        return run.call(own, values)
+    try:
+        return call_function(own, *values)
+    except ConjugoError:
+        return run.call(own, values)
+
+
+def _is_whole(name: str, arguments: Iterable[bool]) -> bool:
+    return name in _ALWAYS_WHOLE or (name in _KEEPING_WHOLE and all(arguments))
+
+
+STAN = Language(
+    _call,
+    {sign: partial(call_function, sign) for sign in _OPERATORS.split()},
+    _MEASURES,
+    lambda name: name.endswith("_rng"),
+    _is_whole,
+)
