@@ -41,7 +41,9 @@ def check_density(case, cache):
     tolerance = SOLVER_TOLERANCE if re.search(r"\b(integrate_)?ode_\w+ *\(", text) else TOLERANCE
     matches = max(density, gradient) <= tolerance
     differing = ", ".join(name for name, error in quantities.items() if error > tolerance)
-    print_row(case.name, "yes" if matches else "differs", seconds, f"{density:.0e}", f"{gradient:.0e}", differing)
+    print_row(
+        case.name, "yes" if matches else "differs", seconds, f"{density:.0e}", f"{gradient:.0e}", differing
+    )
     return matches
 
 
@@ -72,17 +74,25 @@ def main():
     parser.add_argument("--seconds", type=float, default=120, help="processor time allowed for one fit")
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "conjugo-stanli")
     options = parser.parse_args()
-    cases = [one for one in cases_in(options.folder, with_references=options.fit) if re.search(options.only, one.name)]
+    cases = [
+        one
+        for one in cases_in(options.folder, with_references=options.fit)
+        if re.search(options.only, one.name)
+    ]
     if not options.fit:
         print_header("Program", "Matches", "Seconds to read", "Density", "Gradient", "Quantities that differ")
         matched = sum(bool(check_density(case, options.cache)) for case in cases)
         print(f"\n{matched} of {len(cases)} load and match.")
         return
-    print_header("Posterior", "Verdict", "Method", "Largest z", "Seconds", "Per 1,000 draws", "stanli", "Ratio")
+    print_header(
+        "Posterior", "Verdict", "Method", "Largest z", "Seconds", "Per 1,000 draws", "stanli", "Ratio"
+    )
     verdicts, ratios = zip(*(check_fit(case, options.seconds, options.speed) for case in cases), strict=True)
     print("\n" + ", ".join(f"{verdicts.count(word)} {word}" for word in sorted(set(verdicts))) + ".")
     if ratios := [ratio for ratio in ratios if ratio]:
-        print(f"The geometric mean of the ratio is {np.exp(np.log(ratios).mean()):.1f}, over {len(ratios)} fits.")
+        print(
+            f"The geometric mean of the ratio is {np.exp(np.log(ratios).mean()):.1f}, over {len(ratios)} fits."
+        )
 
 
 if __name__ == "__main__":

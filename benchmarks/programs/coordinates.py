@@ -13,7 +13,9 @@ def _sum_to_zero(free):
     """By the Helmert basis."""
     counts = np.arange(1, free.shape[-1] + 1)
     scaled, zero = free / np.sqrt(counts * (counts + 1)), ir.zeros((*free.shape[:-1], 1))
-    return ir.concatenate([ir.cumsum(scaled, -1, reverse=True), zero], -1) - ir.concatenate([zero, scaled * counts], -1)
+    return ir.concatenate([ir.cumsum(scaled, -1, reverse=True), zero], -1) - ir.concatenate(
+        [zero, scaled * counts], -1
+    )
 
 
 def _simplex(take, shape):

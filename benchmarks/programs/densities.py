@@ -68,7 +68,9 @@ def errors(reading, theirs):
     smallest = np.abs(theirs["values"]).argmin()
     shifted = values - values[smallest] + theirs["values"][smallest]
     density_error = max(map(_relative, shifted[:, None], theirs["values"][:, None]))
-    fixed = {name: expr for name, expr in reading.model.structure.quantities.items() if KEY not in expr.variables}
+    fixed = {
+        name: expr for name, expr in reading.model.structure.quantities.items() if KEY not in expr.variables
+    }
     names = [name for name in fixed if f"output {name}" in theirs]
     outputs = ir.substitute([fixed[name] for name in names], parameters)
     outputs = ir.evaluate(outputs, {position.attr.name: theirs["points"][0]})

@@ -36,7 +36,9 @@ def _columns(draws_of, elements):
     """Shaped (chain, draw, element), for names such as beta[2]."""
     whole = {name: draws_of(name) for name in {element.split("[")[0] for element in elements}}
     keys = [(element.split("[")[0], re.findall(r"\d+", element.partition("[")[2])) for element in elements]
-    return np.stack([whole[name][(..., *(int(at) - 1 for at in key))] for name, key in keys], -1).astype(float)
+    return np.stack([whole[name][(..., *(int(at) - 1 for at in key))] for name, key in keys], -1).astype(
+        float
+    )
 
 
 def _cost(seconds, draws):

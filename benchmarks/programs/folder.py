@@ -42,7 +42,9 @@ def _of_posteriordb(root, with_references):
     for path in sorted(root.glob("posteriors/*.json")):
         entry = json.loads(path.read_text())
         data = _existing(root / f"data/data/{entry['data_name']}.json.zip")
-        draws = _existing(root / f"reference_posteriors/draws/draws/{entry['reference_posterior_name']}.json.zip")
+        draws = _existing(
+            root / f"reference_posteriors/draws/draws/{entry['reference_posterior_name']}.json.zip"
+        )
         name = path.stem if with_references else entry["model_name"]
         if data and (draws or not with_references):
             found.append(Case(name, root / f"models/stan/{entry['model_name']}.stan", data, draws))
@@ -55,6 +57,8 @@ def cases_in(folder, *, with_references=False):
     if (root / "posteriors").is_dir():
         return _of_posteriordb(root, with_references)
     return [
-        Case(path.stem, path, _existing(*(path.with_suffix(end) for end in (".json", ".data.json", ".data.R"))))
+        Case(
+            path.stem, path, _existing(*(path.with_suffix(end) for end in (".json", ".data.json", ".data.R")))
+        )
         for path in sorted(root.rglob("*.stan"))
     ]

@@ -123,8 +123,8 @@ from .ir.scan import scan
 from .network import Network
 from .reduce import Plan
 from .results import Diagnostics, Marginal
-from .tables import read_table
 from .stan import from_stan
+from .tables import read_table
 from .tools.ab import ab
 from .tools.em import em
 from .tools.exponential_family import ExponentialFamily
@@ -234,6 +234,7 @@ __all__ = [
     "expm1",
     "fit_each",
     "floor",
+    "from_stan",
     "gibbs",
     "hmc",
     "integrate",
@@ -242,7 +243,6 @@ __all__ = [
     "kernels",
     "kron",
     "lgamma",
-    "from_stan",
     "load",
     "log",
     "log1p",

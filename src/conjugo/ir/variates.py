@@ -51,7 +51,9 @@ def _count(chance: Array, moments: list[Array], most: Array, cdf: Callable[[Arra
     mean, variance, skew = moments
     z = _normal(chance)
     counts = np.clip(np.round(mean + np.sqrt(variance) * z + skew * (z * z - 1) / 6), 0, most)
-    exact = np.flatnonzero(variance < 1e9)  # beyond this the approximation is right to a small part of a count
+    exact = np.flatnonzero(
+        variance < 1e9
+    )  # beyond this the approximation is right to a small part of a count
     rows = exact
     while len(rows := rows[(counts[rows] < most[rows]) & (cdf(counts[rows], rows) < chance[rows])]):
         counts[rows] += 1

@@ -36,7 +36,7 @@ class ProgramData:
 
     def __getitem__(self, name: str) -> np.ndarray:
         value = self._given[name]
-        if value is None or isinstance(value, str) and value.lower() not in _SPECIAL:
+        if value is None or (isinstance(value, str) and value.lower() not in _SPECIAL):
             raise ConjugoError(f"{name} in {self.source} is not numbers.")
         try:
             return as_numbers(name, value)

@@ -101,7 +101,11 @@ class History:
             which = np.where(written, len(pieces) + writers[last], which)
             positions = np.where(written, places[last], positions)
             pieces = [*pieces, *(write.data for write in self.writes)]
-        return (pieces, which.reshape(read.addresses.shape), positions.reshape(read.addresses.shape)), is_fresh
+        return (
+            pieces,
+            which.reshape(read.addresses.shape),
+            positions.reshape(read.addresses.shape),
+        ), is_fresh
 
     def _sorted(self, reads: list[Access]) -> tuple[list[np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
         """Keys by address and then time: the reads', and the writes' in order, with their data's places."""

@@ -20,7 +20,7 @@ from conjugo.programs.jumps import RESULT
 from conjugo.programs.loops import Loop
 from conjugo.programs.tree import Block, Call, Expression, Function, Name, ProgramError, Statement
 from conjugo.programs.types import INT, REAL, Type
-from conjugo.programs.values import Lanes, Uneven, Value, an, elementwise, number, select, size_text
+from conjugo.programs.values import Lanes, Uneven, Value, an, elementwise, number, select
 from conjugo.programs.variables import Variable
 
 
@@ -65,7 +65,9 @@ class Frame:
     def __getitem__(self, name: str) -> Variable:
         variable = self.find(name)
         if variable is None:
-            raise unknown_name("variable", name, [one for scope in self.scopes for one in scope if " " not in one])
+            raise unknown_name(
+                "variable", name, [one for scope in self.scopes for one in scope if " " not in one]
+            )
         return variable
 
     def declare(self, variable: Variable, name: str | None = None) -> None:
@@ -104,7 +106,9 @@ def _placed(error: Exception, node: tree.Node) -> Exception:
         return error
     problem = str(error)
     if not isinstance(error, ConjugoError):
-        problem = "There is not enough memory." if isinstance(error, MemoryError) else "It is nested too deeply."
+        problem = (
+            "There is not enough memory." if isinstance(error, MemoryError) else "It is nested too deeply."
+        )
     return ProgramError(node.place, tree.construct(node), problem)
 
 
@@ -196,7 +200,9 @@ class Interpreter:
     def _subscript(self, node: Expression) -> Subscript:
         if not isinstance(node, tree.Range):
             return self.evaluate(node)
-        return Span(*(None if end is None else self.evaluate(end) for end in (node.low, node.high, node.count)))
+        return Span(
+            *(None if end is None else self.evaluate(end) for end in (node.low, node.high, node.count))
+        )
 
     def extent(self, node: Expression) -> tuple[Type, list[Value]]:
         """The type and the length of each axis. A variable is not read for this."""
@@ -247,11 +253,15 @@ class Interpreter:
         if chosen.lengths is not None or otherwise.lengths is not None or chosen.shape != otherwise.shape:
             raise Uneven(which)
         inner = moves.positions_in(chosen.shape)
-        rows = np.where(which, (np.cumsum(which) - 1) * otherwise.laned, (np.cumsum(1 - which) - 1) * chosen.laned)
+        rows = np.where(
+            which, (np.cumsum(which) - 1) * otherwise.laned, (np.cumsum(1 - which) - 1) * chosen.laned
+        )
         limits.check_size((len(rows), inner.size))
         which, rows = (one.reshape(-1, *[1] * inner.ndim) for one in (which, rows))
         positions = rows * inner.size + inner
-        data = deferred.gather([chosen.data, otherwise.data], np.broadcast_to(which, positions.shape), positions)
+        data = deferred.gather(
+            [chosen.data, otherwise.data], np.broadcast_to(which, positions.shape), positions
+        )
         return Value(data, chosen.type if otherwise.type.integer else otherwise.type, True)
 
     def _promotes(self, node: tree.Choice, value: Value) -> bool:
@@ -315,7 +325,9 @@ class Interpreter:
     def _run_function(self, function: Function, variables: Sequence[Variable]) -> Value | None:
         for (kind, name), variable in zip(function.parameters, variables, strict=True):
             if variable.type != kind:
-                variable = Variable.holding(name, indexing.read(variable, (), self.lanes).typed(kind), self.lanes)
+                variable = Variable.holding(
+                    name, indexing.read(variable, (), self.lanes).typed(kind), self.lanes
+                )
             self.frame.declare(variable, name)
             self.frame.arguments.add(name)
         if function.returns is None:
@@ -474,7 +486,9 @@ class Interpreter:
     def _reject(self, statement: tree.Reject) -> None:
         if self.lanes.guard_since(None) is not None:
             return self.add_term(statement.place, number(-math.inf))
-        parts = (part.value if isinstance(part, tree.Text) else self._shown(part) for part in statement.message)
+        parts = (
+            part.value if isinstance(part, tree.Text) else self._shown(part) for part in statement.message
+        )
         raise ConjugoError("".join(parts)[:1000] or "The program rejects its data.")
 
     def _shown(self, node: Expression) -> str:

@@ -52,7 +52,9 @@ def _with_flags(statement: Statement, flags: set[str]) -> Block:
 
 def _unless(flags: set[str], condition: Expression) -> Expression:
     for flag in sorted(flags):
-        condition = Choice(condition.place, Name(condition.place, flag), Number(condition.place, 0), condition)
+        condition = Choice(
+            condition.place, Name(condition.place, flag), Number(condition.place, 0), condition
+        )
     return condition
 
 

@@ -59,7 +59,7 @@ class Loop:
             if carried & self.unknown:
                 raise ConjugoError(_UNKNOWN_CONDITION)
         elif not self._count(self.node):
-            return
+            return None
         while True:
             mark = len(self.run.terms)
             try:
@@ -148,9 +148,13 @@ class Loop:
 
             def is_complete() -> bool:
                 places = (analysis.order.get(one, len(analysis.order)) for one in frame.repeated)
-                return min(analysis.order.get(frame.statement, -1), *places, 1 << 62) > analysis.last_write[name]
+                return (
+                    min(analysis.order.get(frame.statement, -1), *places, 1 << 62) > analysis.last_write[name]
+                )
 
-            variable.history = History(name, lanes, variable.sources, is_complete, unknown=name in self.unknown)
+            variable.history = History(
+                name, lanes, variable.sources, is_complete, unknown=name in self.unknown
+            )
 
     def _bind(self, numbers: np.ndarray) -> None:
         if isinstance(self.node, For):
@@ -206,7 +210,9 @@ class Loop:
         firsts = {name: self._present(name) for name in self._variables(part)}
         mark = len(self.run.terms)
         with self.run.frame.repeating(self.node):
-            gains = self._at_once(part, {name: Value(np.float64(0), one.type) for name, one in firsts.items()})
+            gains = self._at_once(
+                part, {name: Value(np.float64(0), one.type) for name, one in firsts.items()}
+            )
         del self.run.terms[mark:]
         starts, finals = {}, {}
         stops = np.cumsum(self.counts)
@@ -239,10 +245,15 @@ class Loop:
             finals = {name: self._in_outer(self._present(name)) for name in records}
         del self.run.terms[mark:]
         owners = np.concatenate([np.zeros(0, np.intp), *rows])
-        self.counts, order = np.bincount(owners, minlength=self.outer.count), np.argsort(owners, kind="stable")
+        self.counts, order = (
+            np.bincount(owners, minlength=self.outer.count),
+            np.argsort(owners, kind="stable"),
+        )
         if not rows:
             return {}, finals
-        starts = {name: Value(np.concatenate(one)[order], copies[name].type, True) for name, one in records.items()}
+        starts = {
+            name: Value(np.concatenate(one)[order], copies[name].type, True) for name, one in records.items()
+        }
         return starts, finals
 
 
@@ -251,7 +262,9 @@ class _Saved:
 
     def __init__(self, variable: Variable) -> None:
         self.variable, self.history, self.increments = variable, variable.history, variable.increments
-        self._logs = [log for log in (self.history and self.history.writes, self.increments) if log is not None]
+        self._logs = [
+            log for log in (self.history and self.history.writes, self.increments) if log is not None
+        ]
         self._lengths = [len(log) for log in self._logs]
 
     def restore(self) -> None:

@@ -22,7 +22,9 @@ def log_sum_exp(densities: Densities, *terms: Expr) -> Expr:
         columns = [(term, np.broadcast_to(moves.positions_in(term.shape), shape)) for term in terms]
     else:
         positions = moves.positions_in(terms[0].shape)
-        columns = [(terms[0], positions[..., at]) for at in range(min(terms[0].shape[-1], _MOST_COMPONENTS + 1))]
+        columns = [
+            (terms[0], positions[..., at]) for at in range(min(terms[0].shape[-1], _MOST_COMPONENTS + 1))
+        ]
     is_possible = 2 <= len(columns) <= _MOST_COMPONENTS and columns[0][1].size and ir.variables_in(terms)
     found = _mixture(densities, columns) if is_possible else None
     if found is not None:
@@ -100,7 +102,11 @@ def _mixture(densities: Densities, columns: Sequence[Elements]) -> Density | Non
     first, kind = parts[0], parts[0].distribution
     for _, _, distribution, value in parts:
         same_support = not kind.event_ndim or type(distribution.support) is type(kind.support)
-        if distribution.discrete != kind.discrete or distribution.event_ndim != kind.event_ndim or not same_support:
+        if (
+            distribution.discrete != kind.discrete
+            or distribution.event_ndim != kind.event_ndim
+            or not same_support
+        ):
             return None
         if not np.array_equal(value.value, first.value.value):
             return None

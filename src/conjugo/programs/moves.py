@@ -36,7 +36,9 @@ def _in_parts(joined: Expr, positions: np.ndarray) -> tuple[np.ndarray, np.ndarr
     """The part of a concatenation that each position is in, and its position there."""
     numbers = [np.full(part.shape, at) for at, part in enumerate(joined.args)]
     places = [positions_in(part.shape) for part in joined.args]
-    return take(np.concatenate(numbers, joined.attr), positions), take(np.concatenate(places, joined.attr), positions)
+    return take(np.concatenate(numbers, joined.attr), positions), take(
+        np.concatenate(places, joined.attr), positions
+    )
 
 
 def origin(expr: Expr, positions: np.ndarray | None = None) -> tuple[Expr, np.ndarray]:

@@ -60,7 +60,9 @@ class _Reader(Transformer_NonRecursive):
     def _make(self, token: Token, count: float) -> None:
         self.made += int(min(count, 2.0**62))
         if self.made > limits.MOST_ELEMENTS:
-            raise TokenError(token, f"It makes more than {limits.MOST_ELEMENTS:,} numbers, which is the limit.")
+            raise TokenError(
+                token, f"It makes more than {limits.MOST_ELEMENTS:,} numbers, which is the limit."
+            )
 
     def start(self, *entries: Any) -> dict[str, np.ndarray | None]:
         found: dict[str, np.ndarray | None] = {}
@@ -77,7 +79,9 @@ class _Reader(Transformer_NonRecursive):
         inside = token[token.index("(") + 1 : -1]
         items = inside.split(",") if inside.strip() else []
         try:
-            return _Numbers(np.array([float(item.strip().removesuffix("L")) for item in items]), "L" in inside)
+            return _Numbers(
+                np.array([float(item.strip().removesuffix("L")) for item in items]), "L" in inside
+            )
         except ValueError:
             raise TokenError(token, "Expected numbers with commas between them.") from None
 
@@ -108,7 +112,9 @@ class _Reader(Transformer_NonRecursive):
             self._make(name, size)
             return _Numbers(np.zeros(size))
         if name != "c":
-            raise TokenError(name, "Data may use only c, structure, list, integer and numeric, as R's dump does.")
+            raise TokenError(
+                name, "Data may use only c, structure, list, integer and numeric, as R's dump does."
+            )
         if not all(isinstance(value, _Numbers) for value in values):
             return name  # names of rows and columns, which are an error only if they are used as data
         parts = [value.values.reshape(-1) for value in values]
@@ -136,7 +142,9 @@ def _collect(entries: list[Any], found: dict[str, np.ndarray | None], *, in_list
         if isinstance(entry, _List) and not in_list:
             _collect(entry.entries, found, in_list=True)
         elif not isinstance(entry, _Named):
-            raise TokenError(Token("NAME", "a value", line=1, column=1), "Each value needs a name, as in N <- 10.")
+            raise TokenError(
+                Token("NAME", "a value", line=1, column=1), "Each value needs a name, as in N <- 10."
+            )
         elif isinstance(entry.value, _List) and not in_list and len(entries) == 1:
             _collect(entry.value.entries, found, in_list=True)
         elif entry.name in found:

@@ -41,7 +41,9 @@ def flat_between(low: Expr | None, high: Expr | None) -> Distribution:
         return families.Flat()
     if high is None and low is not None and low.literal == 0:
         return families.HalfFlat()
-    if all(limit is not None and ir.is_fixed(limit) and np.isfinite(limit.value).all() for limit in (low, high)):
+    if all(
+        limit is not None and ir.is_fixed(limit) and np.isfinite(limit.value).all() for limit in (low, high)
+    ):
         return families.Uniform(low, high)
     return Truncated(families.Flat(), low, high)
 
@@ -135,7 +137,9 @@ def _restricted(prior: Distribution, declared: Parameter) -> tuple[Distribution,
     if isinstance(support, ZeroSum) and type(prior) is families.Normal and _is_centred(prior):
         sd = prior.terms["scale"]
         if not sd.shape:
-            return SumToZeroNormal(sd, length=declared.shape[-1]), -math.prod(declared.shape[:-1]) * ir.log(sd)
+            return SumToZeroNormal(sd, length=declared.shape[-1]), -math.prod(declared.shape[:-1]) * ir.log(
+                sd
+            )
     return (prior, nothing) if type(prior.support) is type(support) else None
 
 
@@ -242,7 +246,10 @@ class Recovery:
             return False
         if not (np.isfinite(part.weights) & (part.weights >= 0)).all():
             return False
-        name, shape = self._name(density.name, density.place), part.node.shape + density.distribution.event_shape
+        name, shape = (
+            self._name(density.name, density.place),
+            part.node.shape + density.distribution.event_shape,
+        )
         value = ir.data(name, np.array(np.broadcast_to(density.value.value, shape)))
         weights = None if (part.weights == 1).all() else ir.constant(part.weights)
         distribution = density.distribution.map(compact, check=False)
@@ -252,7 +259,9 @@ class Recovery:
                 raise ConjugoError("A value is NaN. Leave missing values out, or make them parameters.")
             checks.check_observation(observation)
         except ConjugoError as error:
-            raise ProgramError(density.place, f"in the density of {density.name or 'data'}", str(error)) from None
+            raise ProgramError(
+                density.place, f"in the density of {density.name or 'data'}", str(error)
+            ) from None
         self.observations.append(observation)
         return True
 
@@ -289,7 +298,9 @@ def _with_own_symbols(model: Structure) -> Structure:
     symbols: dict[Expr, Expr] = {}
     parameters = {}
     for name, old in model.parameters.items():
-        prior = old.map(lambda expr: ir.replace([expr], symbols)[0]).distribution if symbols else old.distribution
+        prior = (
+            old.map(lambda expr: ir.replace([expr], symbols)[0]).distribution if symbols else old.distribution
+        )
         new = Parameter.declare(name, prior, old.shape, ordered=old.ordered)
         if new.symbol.attr != old.symbol.attr:
             symbols[old.symbol] = new.symbol

@@ -137,7 +137,9 @@ class _Schedule:
 def _schedule(nodes: Sequence[Deferred]) -> _Schedule:
     links = {node: [link for link in node.links() if link[0] in nodes] for node in nodes}
     if sum(len(link[1]) for own in links.values() for link in own) > limits.MOST_LINKS:
-        raise ConjugoError(f"This recurrence reads more than {limits.MOST_LINKS:,} values, which is the limit.")
+        raise ConjugoError(
+            f"This recurrence reads more than {limits.MOST_LINKS:,} values, which is the limit."
+        )
     found = _Schedule(links, {node: np.zeros(node.count, np.intp) for node in nodes})
     if found.size > _MOST_WASTE * sum(node.size for node in nodes):
         # Many short series beside a long one are spread over its steps.
@@ -201,7 +203,9 @@ class _Scan:
             return self._sum(node)
         assert isinstance(node, Mapped)
         pairs = zip(node.inputs, node.laned, strict=True)
-        return node.function(*(self._lanes(one, lanes) if laned else moves.as_expr(one) for one, laned in pairs))
+        return node.function(
+            *(self._lanes(one, lanes) if laned else moves.as_expr(one) for one, laned in pairs)
+        )
 
     def _lanes(self, data: Data, lanes: np.ndarray) -> Expr:
         inner = moves.positions_in(data.shape[1:])

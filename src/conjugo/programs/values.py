@@ -192,7 +192,9 @@ def common_shape(shapes: Sequence[ir.Shape]) -> ir.Shape:
     """That of the values which are not scalars."""
     distinct = list(dict.fromkeys(shape for shape in shapes if shape))
     if len(distinct) > 1:
-        raise ConjugoError(f"The sizes must match, but are {size_text(distinct[0])} and {size_text(distinct[1])}.")
+        raise ConjugoError(
+            f"The sizes must match, but are {size_text(distinct[0])} and {size_text(distinct[1])}."
+        )
     return distinct[0] if distinct else ()
 
 

@@ -12,7 +12,6 @@ from conjugo.ir import Expr
 from conjugo.programs import limits
 from conjugo.programs.types import INT, MATRIX, REAL, ROW_VECTOR, VECTOR, Type
 from conjugo.programs.values import (
-    Uneven,
     Value,
     an,
     apply,
@@ -60,7 +59,9 @@ def _repeated(value: Value, kind: Type, counts: tuple[Value, ...]) -> Value:
 
     def repeat(x: Expr) -> Expr:
         lanes = x.shape[: x.ndim - len(own)]
-        return ir.broadcast_to(x.reshape(lanes + (1,) * len(sizes) + own) if lanes else x, lanes + sizes + own)
+        return ir.broadcast_to(
+            x.reshape(lanes + (1,) * len(sizes) + own) if lanes else x, lanes + sizes + own
+        )
 
     limits.check_size(sizes + own)
     return apply(repeat, kind, value)
@@ -82,13 +83,17 @@ def _linspaced(kind: Type, count: Value, low: Value, high: Value) -> Value:
     size = count.count()
     steps = np.arange(size) if size > 1 else np.ones(size)  # one element alone is the upper end
     if not kind.integer:
-        return apply(lambda a, b: a[..., None] + (b - a)[..., None] * (steps / max(size - 1, 1)), kind, low, high)
+        return apply(
+            lambda a, b: a[..., None] + (b - a)[..., None] * (steps / max(size - 1, 1)), kind, low, high
+        )
 
     def whole(a: Expr, b: Expr) -> Expr:
         """Equal whole steps, or else each value equally often."""
         span = (b - a)[..., None]
         spaced = ir.floor(span / max(size - 1, 1)) * steps
-        return a[..., None] + ir.where(span + 1 >= size, spaced, ir.floor(steps / -ir.floor(-size / (span + 1))))
+        return a[..., None] + ir.where(
+            span + 1 >= size, spaced, ir.floor(steps / -ir.floor(-size / (span + 1)))
+        )
 
     return apply(whole, kind, low, high)
 
@@ -112,13 +117,17 @@ def _stacked(kind: Type, values: tuple[Value, ...]) -> Value:
     axis = -1 - len(common_shape([value.shape for value in values]))
     if all(not value.laned and value.known() is not None for value in values):
         return Value(np.array([value.known() for value in values], float), kind)
-    return apply_together(lambda *parts: ir.concatenate([ir.expand_dims(x, axis) for x in parts], axis), kind, *values)
+    return apply_together(
+        lambda *parts: ir.concatenate([ir.expand_dims(x, axis) for x in parts], axis), kind, *values
+    )
 
 
 def array_literal(*values: Value) -> Value:
     kinds = {value.type.real for value in values}
     if len(kinds) > 1:
-        raise ConjugoError(f"An array's elements must have one type, but have {' and '.join(sorted(map(str, kinds)))}.")
+        raise ConjugoError(
+            f"An array's elements must have one type, but have {' and '.join(sorted(map(str, kinds)))}."
+        )
     kind = values[0].type if all(value.type.integer for value in values) else kinds.pop()
     return _stacked(Type(kind.element, kind.arrays + 1), values)
 
@@ -157,13 +166,19 @@ def _append(first: Value, second: Value) -> Value:
     return _joined((first if first.type.rank else second).type, -1, _as_list(first), _as_list(second))
 
 
-@procedure("append_row", "matrix[a,n] matrix[b,n]", "matrix[a,n] row[n]", "row[n] matrix[b,n]", "row[n] row[n]")
+@procedure(
+    "append_row", "matrix[a,n] matrix[b,n]", "matrix[a,n] row[n]", "row[n] matrix[b,n]", "row[n] row[n]"
+)
 def _append_row(*values: Value) -> Value:
     return _joined(MATRIX, -2, *map(_as_matrix, values))
 
 
 @procedure(
-    "append_col", "matrix[n,a] matrix[n,b]", "matrix[n,a] vector[n]", "vector[n] matrix[n,b]", "vector[n] vector[n]"
+    "append_col",
+    "matrix[n,a] matrix[n,b]",
+    "matrix[n,a] vector[n]",
+    "vector[n] matrix[n,b]",
+    "vector[n] vector[n]",
 )
 def _append_col(*values: Value) -> Value:
     return _joined(MATRIX, -1, *map(_as_matrix, values))
@@ -174,7 +189,9 @@ def _append_array(first: Value, second: Value) -> Value:
     if first.type.real != second.type.real:
         raise ConjugoError(f"It cannot join {an(first.type)} and {an(second.type)}.")
     if not first.shape[0] or not second.shape[0]:
-        return (second if second.shape[0] else first).typed(first.type if second.type.integer else second.type)
+        return (second if second.shape[0] else first).typed(
+            first.type if second.type.integer else second.type
+        )
     common_shape([first.shape[1:], second.shape[1:]])
     return _joined(first.type if second.type.integer else second.type, -first.type.rank, first, second)
 

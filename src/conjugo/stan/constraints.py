@@ -43,7 +43,9 @@ class Declared:
     def add(self, prior: Distribution, shape: ir.Shape | None = None, *, ordered: bool = False) -> Expr:
         """With a `shape` it is a hidden parameter, from which the variable is computed."""
         name = self.name if shape is None else "_" * (1 + len(self.parameters)) + self.name
-        self.parameters.append(Parameter.declare(name, prior, self.shape if shape is None else shape, ordered=ordered))
+        self.parameters.append(
+            Parameter.declare(name, prior, self.shape if shape is None else shape, ordered=ordered)
+        )
         checks.check_parameter(self.parameters[-1])
         return self.parameters[-1].symbol
 
@@ -78,10 +80,14 @@ def _covariance(size: int) -> Distribution:
 def _cholesky_factor(declared: Declared, *, correlation: bool) -> Expr:
     *batch, rows, size = declared.shape
     if rows < size:
-        raise ConjugoError(f"A Cholesky factor needs at least as many rows as columns, but is {rows} by {size}.")
+        raise ConjugoError(
+            f"A Cholesky factor needs at least as many rows as columns, but is {rows} by {size}."
+        )
     if correlation and size == 1:
         return ir.constant(np.ones(declared.shape))
-    factor = ir.cholesky(declared.add(families.LKJ(size) if correlation else _covariance(size), (*batch, size, size)))
+    factor = ir.cholesky(
+        declared.add(families.LKJ(size) if correlation else _covariance(size), (*batch, size, size))
+    )
     declared.log_jacobian = -from_factor(factor, declared.densities, correlation=correlation)[1]
     if rows == size:
         return factor
@@ -123,7 +129,9 @@ def _zero_sum_matrix(declared: Declared) -> Expr:
         return ir.constant(np.zeros(declared.shape))
     free = declared.add(families.Flat(), (*batch, rows - 1, columns - 1))
     by_row = _zero_sum(columns).constrain(free, (*batch, rows - 1, columns))[0]
-    return ir.matrix_transpose(_zero_sum(rows).constrain(ir.matrix_transpose(by_row), (*batch, columns, rows))[0])
+    return ir.matrix_transpose(
+        _zero_sum(rows).constrain(ir.matrix_transpose(by_row), (*batch, columns, rows))[0]
+    )
 
 
 def _correlation(declared: Declared) -> Expr:
@@ -167,7 +175,11 @@ KINDS = {
     "simplex": Kind("vector", (1,), _simplex, _is_simplex, "numbers of at least 0 that sum to 1"),
     "unit_vector": Kind("vector", (1,), _unit_vector, lambda x: _has_total(x * x, 1), "of length 1"),
     "ordered": Kind(
-        "vector", (1,), lambda declared: declared.add(families.Flat(), ordered=True), _is_increasing, "increasing"
+        "vector",
+        (1,),
+        lambda declared: declared.add(families.Flat(), ordered=True),
+        _is_increasing,
+        "increasing",
     ),
     "positive_ordered": Kind(
         "vector",
@@ -240,7 +252,9 @@ def check_numbers(name: str, numbers: np.ndarray, kind: str, low: Expr | None, h
         if limit is not None and not valid.all():
             at = _first_failure(valid)
             bound = np.broadcast_to(limit.value, numbers.shape)[at]
-            raise ConjugoError(f"{element_name(name, at)} is {numbers[at]:.15g}, but must be at {word} {bound:.15g}.")
+            raise ConjugoError(
+                f"{element_name(name, at)} is {numbers[at]:.15g}, but must be at {word} {bound:.15g}."
+            )
     test = KINDS[kind].test
     if test is not None and numbers.size and not (valid := test(ir.constant(numbers)).value != 0).all():
         at = _first_failure(valid)

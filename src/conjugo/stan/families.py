@@ -192,12 +192,17 @@ FAMILIES = {
     "normal": Family("rrr", cj.Normal, lambda u, loc, sd: loc + sd * _normal(u)),
     "std_normal": Family("r", lambda: cj.Normal(0, 1), _normal),
     "student_t": Family(
-        "rrrr", cj.StudentT, lambda u, v, df, loc, s: loc + s * _normal(u) * ir.sqrt(df / 2 / _gamma(v, df / 2)), 2
+        "rrrr",
+        cj.StudentT,
+        lambda u, v, df, loc, s: loc + s * _normal(u) * ir.sqrt(df / 2 / _gamma(v, df / 2)),
+        2,
     ),
     "cauchy": Family("rrr", cj.Cauchy, lambda u, loc, s: loc + s * ir.tan(math.pi * (u - 0.5))),
     "double_exponential": Family("rrr", cj.Laplace, lambda u, loc, s: _laplace(u, loc, s, 0.5)),
     "logistic": Family("rrr", cj.Logistic, lambda u, loc, s: loc + s * ir.logit(u)),
-    "gumbel": Family("rrr", lambda loc, s: _Gumbel(loc=loc, scale=s), lambda u, loc, s: loc - s * ir.log(-ir.log(u))),
+    "gumbel": Family(
+        "rrr", lambda loc, s: _Gumbel(loc=loc, scale=s), lambda u, loc, s: loc - s * ir.log(-ir.log(u))
+    ),
     "skew_normal": Family("rrrr", lambda *terms: cj.SkewNormal(*terms), _skew_normal, 2),
     "exp_mod_normal": Family(
         "rrrr",
@@ -205,7 +210,9 @@ FAMILIES = {
         lambda u, v, loc, sd, rate: loc + sd * _normal(u) - ir.log(v) / rate,
         2,
     ),
-    "skew_double_exponential": Family("rrrr", lambda loc, s, p: cj.AsymmetricLaplace(loc, s / 2, p), _laplace),
+    "skew_double_exponential": Family(
+        "rrrr", lambda loc, s, p: cj.AsymmetricLaplace(loc, s / 2, p), _laplace
+    ),
     "von_mises": Family("rrr", lambda mean, kappa: _VonMises(mean=mean, kappa=kappa)),
     "uniform": Family("rrr", cj.Uniform, lambda u, low, high: low + (high - low) * u),
     "beta": Family("rrr", cj.Beta, _beta, 2),
@@ -224,13 +231,19 @@ FAMILIES = {
         "rr", lambda df: cj.InverseGamma(df / 2, scale=0.5), lambda u, df: 0.5 / _gamma(u, df / 2)
     ),
     "scaled_inv_chi_square": Family(
-        "rrr", lambda df, s: cj.ScaledInverseChi2(df, var=s * s), lambda u, df, s: df * s * s / 2 / _gamma(u, df / 2)
+        "rrr",
+        lambda df, s: cj.ScaledInverseChi2(df, var=s * s),
+        lambda u, df, s: df * s * s / 2 / _gamma(u, df / 2),
     ),
-    "weibull": Family("rrr", lambda a, s: cj.Weibull(a, scale=s), lambda u, a, s: s * (-ir.log(u)) ** (1 / a)),
+    "weibull": Family(
+        "rrr", lambda a, s: cj.Weibull(a, scale=s), lambda u, a, s: s * (-ir.log(u)) ** (1 / a)
+    ),
     "rayleigh": Family(
         "rr", lambda s: cj.Weibull(2, scale=math.sqrt(2) * s), lambda u, s: s * ir.sqrt(-2 * ir.log(u))
     ),
-    "frechet": Family("rrr", lambda a, s: _Frechet(shape=a, scale=s), lambda u, a, s: s * (-ir.log(u)) ** (-1 / a)),
+    "frechet": Family(
+        "rrr", lambda a, s: _Frechet(shape=a, scale=s), lambda u, a, s: s * (-ir.log(u)) ** (-1 / a)
+    ),
     "loglogistic": Family(
         "rrr", lambda s, b: _LogLogistic(scale=s, shape=b), lambda u, s, b: s * ir.exp(ir.logit(u) / b)
     ),
@@ -241,25 +254,35 @@ FAMILIES = {
         lambda u, loc, s, a: loc + s * ir.expm1(-ir.log(u) / a),
     ),
     "bernoulli": Family("ir", cj.Bernoulli, lambda u, p: u < p),
-    "bernoulli_logit": Family("ir", lambda odds: cj.Bernoulli(logit=odds), lambda u, odds: u < ir.expit(odds)),
+    "bernoulli_logit": Family(
+        "ir", lambda odds: cj.Bernoulli(logit=odds), lambda u, odds: u < ir.expit(odds)
+    ),
     "binomial": Family("iir", cj.Binomial, variates.binomial),
     "binomial_logit": Family(
-        "iir", lambda n, odds: cj.Binomial(n, logit=odds), lambda u, n, odds: variates.binomial(u, n, ir.expit(odds))
+        "iir",
+        lambda n, odds: cj.Binomial(n, logit=odds),
+        lambda u, n, odds: variates.binomial(u, n, ir.expit(odds)),
     ),
     "beta_binomial": Family(
         "iirr", cj.BetaBinomial, lambda u, v, w, n, a, b: variates.binomial(u, n, _beta(v, w, a, b)), 3
     ),
     "hypergeometric": Family("iiii", lambda n, a, b: _Hypergeometric(n=n, a=a, b=b)),
-    "discrete_range": Family("iii", cj.DiscreteUniform, lambda u, low, high: low + ir.floor(u * (high - low + 1))),
+    "discrete_range": Family(
+        "iii", cj.DiscreteUniform, lambda u, low, high: low + ir.floor(u * (high - low + 1))
+    ),
     "poisson": Family("ir", cj.Poisson, variates.poisson),
-    "poisson_log": Family("ir", lambda eta: cj.Poisson(log_rate=eta), lambda u, eta: variates.poisson(u, ir.exp(eta))),
+    "poisson_log": Family(
+        "ir", lambda eta: cj.Poisson(log_rate=eta), lambda u, eta: variates.poisson(u, ir.exp(eta))
+    ),
     "neg_binomial": Family(
         "irr",
         lambda a, rate: cj.NegativeBinomial(mean=a / rate, dispersion=a),
         lambda u, v, a, rate: _overdispersed(u, v, a / rate, a),
         2,
     ),
-    "neg_binomial_2": Family("irr", lambda mean, a: cj.NegativeBinomial(mean=mean, dispersion=a), _overdispersed, 2),
+    "neg_binomial_2": Family(
+        "irr", lambda mean, a: cj.NegativeBinomial(mean=mean, dispersion=a), _overdispersed, 2
+    ),
     "neg_binomial_2_log": Family(
         "irr",
         lambda eta, a: cj.NegativeBinomial(mean=ir.exp(eta), dispersion=a),
@@ -290,20 +313,33 @@ FAMILIES = {
         implied=_total,
     ),
     "dirichlet_multinomial": Family(
-        "cv", cj.DirichletMultinomial, lambda u, v, alpha, n: _tally(u, _shares(v, alpha), n), 2, implied=_total
+        "cv",
+        cj.DirichletMultinomial,
+        lambda u, v, alpha, n: _tally(u, _shares(v, alpha), n),
+        2,
+        implied=_total,
     ),
     "dirichlet": Family("vv", cj.Dirichlet, _shares),
-    "multi_normal": Family("vvm", cj.MultivariateNormal, lambda u, loc, cov: loc + _correlated(u, ir.cholesky(cov))),
+    "multi_normal": Family(
+        "vvm", cj.MultivariateNormal, lambda u, loc, cov: loc + _correlated(u, ir.cholesky(cov))
+    ),
     "multi_normal_cholesky": Family(
-        "vvm", lambda loc, low: cj.MultivariateNormal(loc, chol=low), lambda u, loc, low: loc + _correlated(u, low)
+        "vvm",
+        lambda loc, low: cj.MultivariateNormal(loc, chol=low),
+        lambda u, loc, low: loc + _correlated(u, low),
     ),
     "multi_normal_prec": Family(
         "vvm",
         lambda loc, q: cj.MultivariateNormal(loc, precision=q),
-        lambda u, loc, q: loc + ir.solve_triangular(ir.cholesky(q), _normal(u)[..., None], transpose=True)[..., 0],
+        lambda u, loc, q: (
+            loc + ir.solve_triangular(ir.cholesky(q), _normal(u)[..., None], transpose=True)[..., 0]
+        ),
     ),
     "multi_student_t": Family(
-        "vrvm", cj.MultivariateStudentT, lambda u, v, df, loc, s: _multivariate_t(u, v, df, loc, ir.cholesky(s)), 2
+        "vrvm",
+        cj.MultivariateStudentT,
+        lambda u, v, df, loc, s: _multivariate_t(u, v, df, loc, ir.cholesky(s)),
+        2,
     ),
     "multi_student_t_cholesky": Family(
         "vrvm", lambda df, loc, low: cj.MultivariateStudentT(df, loc, ir.gram(low)), _multivariate_t, 2
@@ -312,7 +348,10 @@ FAMILIES = {
     "lkj_corr_cholesky": Family("mr", cj.LKJ, _lkj_factor, implied=_size, factor=True),
     "wishart": Family("mrm", cj.Wishart, lambda u, df, s: ir.gram(ir.cholesky(s) @ _bartlett(u, df))),
     "wishart_cholesky": Family(
-        "mrm", lambda df, low: cj.Wishart(df, ir.gram(low)), lambda u, df, low: low @ _bartlett(u, df), factor=True
+        "mrm",
+        lambda df, low: cj.Wishart(df, ir.gram(low)),
+        lambda u, df, low: low @ _bartlett(u, df),
+        factor=True,
     ),
     "inv_wishart": Family("mrm", cj.InverseWishart, lambda u, df, s: _inverse_wishart(u, df, ir.cholesky(s))),
     "inv_wishart_cholesky": Family(

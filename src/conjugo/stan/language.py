@@ -1,6 +1,5 @@
 """What a call means in Stan. Functions that need more than their arguments' values are here."""
 
-import math
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
 
@@ -11,7 +10,7 @@ from conjugo.programs import tree
 from conjugo.programs.interpreter import Interpreter, Language
 from conjugo.programs.mixtures import log_sum_exp
 from conjugo.programs.tree import Call, Expression, Number, Range
-from conjugo.programs.types import INT, MATRIX, REAL, ROW_VECTOR, VECTOR, Type
+from conjugo.programs.types import INT, MATRIX, REAL, ROW_VECTOR, VECTOR
 from conjugo.programs.values import Value, an, apply, number
 from conjugo.stan import arrays, matrices, probability, scalars, solvers  # noqa: F401  (they fill the table)
 from conjugo.stan.families import FAMILIES
@@ -21,18 +20,65 @@ Form = Callable[[Interpreter, Call], Value]
 
 _OPERATORS = "+ - * / % \\ %/% .* ./ ^ .^ < <= > >= == !="
 _MEASURES = ("size", "rows", "cols", "num_elements", "dims")
-_ALWAYS_WHOLE = {*"< <= > >= == != ! % %/% int_step is_nan is_inf to_int choose rank".split(), *_MEASURES}
+_ALWAYS_WHOLE = {
+    *[
+        "<",
+        "<=",
+        ">",
+        ">=",
+        "==",
+        "!=",
+        "!",
+        "%",
+        "%/%",
+        "int_step",
+        "is_nan",
+        "is_inf",
+        "to_int",
+        "choose",
+        "rank",
+    ],
+    *_MEASURES,
+}
 _ALWAYS_WHOLE |= {"is true", "sort_indices_asc", "sort_indices_desc", "csr_extract_u", "csr_extract_v"}
 _ALWAYS_WHOLE |= {f"{start}_int_array" for start in ("zeros", "ones", "linspaced", "one_hot")}
 _ALWAYS_WHOLE |= {f"{name}_rng" for name, family in FAMILIES.items() if family.signature[0] in "ic"}
 _KEEPING_WHOLE = {
-    *"+ - * / negative abs min max sum prod {...} head tail segment rep_array append_array reverse".split(),
-    *"to_array_1d cumulative_sum sort_asc sort_desc".split(),
+    *[
+        "+",
+        "-",
+        "*",
+        "/",
+        "negative",
+        "abs",
+        "min",
+        "max",
+        "sum",
+        "prod",
+        "{...}",
+        "head",
+        "tail",
+        "segment",
+        "rep_array",
+        "append_array",
+        "reverse",
+    ],
+    *["to_array_1d", "cumulative_sum", "sort_asc", "sort_desc"],
 }
 _UNSUPPORTED = (
     *("algebra_solver", "solve_newton", "solve_powell", "dae", "integrate_1d", "wiener", "gaussian_dlm"),
     *("bessel", "modified_bessel", "log_modified_bessel", "owens_t", "lambert_w", "inv_inc_beta", "svd"),
-    *("fft", "inv_fft", "laplace_", "hmm_latent", "multi_gp", "target", "get_lp", "hypergeometric_", "complex"),
+    *(
+        "fft",
+        "inv_fft",
+        "laplace_",
+        "hmm_latent",
+        "multi_gp",
+        "target",
+        "get_lp",
+        "hypergeometric_",
+        "complex",
+    ),
     *("to_complex", "eigendecompose", "eigenvalues", "eigenvectors", "qr", "csr_extract", "ode_adjoint"),
 )
 
@@ -87,7 +133,8 @@ def _log_mix(run: Interpreter, node: Call) -> Value:
     values = [run.evaluate(argument) for argument in _arguments(node, 2, 3)]
     if len(values) == 3:
         return scalars.each(
-            lambda weight, a, b: log_sum_exp(run.densities, ir.log(weight) + a, ir.log1p(-weight) + b), *values
+            lambda weight, a, b: log_sum_exp(run.densities, ir.log(weight) + a, ir.log1p(-weight) + b),
+            *values,
         )
     weights, logs = values
     if weights.type.rank != 1 or logs.type.rank not in (1, 2) or logs.shape[-1:] != weights.shape:
@@ -107,7 +154,12 @@ def _markov(operation: str, emissions: Expr, transition: Expr, initial: Expr) ->
 
 _CHAIN = "matrix[k,n] matrix[k,k] vector[k]"
 define("hmm_marginal", _CHAIN, REAL, partial(_markov, "markov_likelihood"))
-define("hmm_hidden_state_prob", _CHAIN, MATRIX, lambda *logs: ir.matrix_transpose(_markov("markov_states", *logs)))
+define(
+    "hmm_hidden_state_prob",
+    _CHAIN,
+    MATRIX,
+    lambda *logs: ir.matrix_transpose(_markov("markov_states", *logs)),
+)
 
 _FORMS: dict[str, Form] = {
     **dict.fromkeys(_MEASURES, _measure),

@@ -75,7 +75,9 @@ def _matrix_times_vector(matrix: Value, vector: Value) -> Value:
         rows = _dot_product(each_element(matrix, lengths), each_element(vector, lengths, rank=1))
         return Value(rows.data, VECTOR, True, lengths)
     if matrix.shape[1:] != vector.shape:
-        raise ConjugoError(f"The matrix has {matrix.shape[1]} columns, but the vector has size {vector.shape[0]}.")
+        raise ConjugoError(
+            f"The matrix has {matrix.shape[1]} columns, but the vector has size {vector.shape[0]}."
+        )
     return apply(_times_vector, VECTOR, matrix, vector)
 
 
@@ -101,7 +103,9 @@ procedure("rows_dot_self", "any")(lambda value: call_function("rows_dot_product"
 procedure("columns_dot_self", "any")(lambda value: call_function("columns_dot_product", value, value))
 define("crossprod", "matrix", MATRIX, lambda x: flipped(x) @ x)
 define("tcrossprod", "matrix", MATRIX, lambda x: _product(x, flipped(x)))
-define("multiply_lower_tri_self_transpose", "matrix", MATRIX, lambda x: _product(_lower(x), flipped(_lower(x))))
+define(
+    "multiply_lower_tri_self_transpose", "matrix", MATRIX, lambda x: _product(_lower(x), flipped(_lower(x)))
+)
 define("quad_form quad_form_sym", "matrix[n,n] matrix[n,m]", MATRIX, _quadratic)
 define("quad_form quad_form_sym", "matrix[n,n] vector[n]", REAL, lambda a, x: _dot(x, _times_vector(a, x)))
 define("quad_form_diag", "matrix[n,n] line[n]", MATRIX, scaled_both_ways)
@@ -122,7 +126,9 @@ define("diag_matrix", "vector", MATRIX, lambda x: x[..., None, :] * _eye(x.shape
 define("trace", "matrix[n,n]", REAL, lambda x: ir.diagonal(x).sum(-1))
 define("add_diag", "matrix real", MATRIX, lambda x, c: x + c[..., None, None] * np.eye(*x.shape[-2:]))
 define("add_diag", "matrix[n,n] line[n]", MATRIX, lambda x, c: x + c[..., None, :] * np.eye(c.shape[-1]))
-define("symmetrize_from_lower_tri", "matrix[n,n]", MATRIX, lambda x: ir.where(np.tri(x.shape[-1]), x, flipped(x)))
+define(
+    "symmetrize_from_lower_tri", "matrix[n,n]", MATRIX, lambda x: ir.where(np.tri(x.shape[-1]), x, flipped(x))
+)
 procedure("identity_matrix", "int")(lambda size: Value(_eye(size.count()), MATRIX))
 
 
@@ -140,7 +146,9 @@ def _solve_definite(matrix: Expr, right: Expr) -> Expr:
     return ir.solve_triangular(factor, ir.solve_triangular(factor, right), transpose=True)
 
 
-def _define_division(left: str, right: str, solve: Callable[..., Expr], solve_flipped: Callable[..., Expr]) -> None:
+def _define_division(
+    left: str, right: str, solve: Callable[..., Expr], solve_flipped: Callable[..., Expr]
+) -> None:
     define(left, "matrix[n,n] matrix[n,m]", MATRIX, solve)
     define(left, "matrix[n,n] vector[n]", VECTOR, lambda a, b: solve(a, b[..., None])[..., 0])
     define(right, "matrix[m,n] matrix[n,n]", MATRIX, lambda b, a: flipped(solve_flipped(a, flipped(b))))
@@ -150,7 +158,10 @@ def _define_division(left: str, right: str, solve: Callable[..., Expr], solve_fl
 _define_division("\\ mdivide_left", "/ mdivide_right", ir.solve, lambda a, b: ir.solve(flipped(a), b))
 _define_division("mdivide_left_spd", "mdivide_right_spd", _solve_definite, _solve_definite)
 _define_division(
-    "mdivide_left_tri_low", "mdivide_right_tri_low", ir.solve_triangular, partial(ir.solve_triangular, transpose=True)
+    "mdivide_left_tri_low",
+    "mdivide_right_tri_low",
+    ir.solve_triangular,
+    partial(ir.solve_triangular, transpose=True),
 )
 define("mdivide_left_tri_low", "matrix[n,n]", MATRIX, lambda x: ir.solve_triangular(x, np.eye(x.shape[-1])))
 define("inverse", "matrix[n,n]", MATRIX, ir.inv)
@@ -229,7 +240,9 @@ def _shared_numbers(value: Value, role: str) -> np.ndarray:
     return np.asarray(numbers)
 
 
-def _csr_entries(rows: Value, columns: Value, weights: Value, *indices: Value) -> tuple[np.ndarray, np.ndarray]:
+def _csr_entries(
+    rows: Value, columns: Value, weights: Value, *indices: Value
+) -> tuple[np.ndarray, np.ndarray]:
     places, starts = (_shared_numbers(one, "The indices of a sparse matrix") - 1 for one in indices)
     size = weights.shape[0]
     fits = len(starts) == rows.count() + 1 and len(places) == size and starts[0] == 0 and starts[-1] == size
@@ -242,7 +255,9 @@ def _csr_entries(rows: Value, columns: Value, weights: Value, *indices: Value) -
 def _csr_times_vector(rows: Value, columns: Value, weights: Value, *others: Value) -> Value:
     own, places = _csr_entries(rows, columns, weights, *others[:2])
     if others[2].shape != (columns.count(),):
-        raise ConjugoError(f"The matrix has {columns.count()} columns, but the vector has size {others[2].shape[0]}.")
+        raise ConjugoError(
+            f"The matrix has {columns.count()} columns, but the vector has size {others[2].shape[0]}."
+        )
     count = rows.count()
 
     def product(w: Expr, x: Expr) -> Expr:
@@ -308,7 +323,9 @@ def _periodic_covariance(*values: Value) -> Value:
 @procedure("gp_dot_prod_cov", "array real", "array array real")
 def _dot_product_covariance(*values: Value) -> Value:
     first, second = _points(values[0]), _points(values[-2])
-    return apply(lambda a, b, sd: ir.square(sd)[..., None, None] + a @ flipped(b), MATRIX, first, second, values[-1])
+    return apply(
+        lambda a, b, sd: ir.square(sd)[..., None, None] + a @ flipped(b), MATRIX, first, second, values[-1]
+    )
 
 
 for _names, _kernel in {

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from conjugo.programs import tree
 from conjugo.programs.densities import Density
 from conjugo.programs.interpreter import Interpreter
 from conjugo.programs.tree import Call
-from conjugo.programs.types import REAL, VECTOR, Type
+from conjugo.programs.types import REAL, Type
 from conjugo.programs.values import (
     Uneven,
     Value,
@@ -58,7 +57,9 @@ _SUFFIXES = {
     "_ccdf_log": "upper",
     "_log": "density",
 }
-NAMES = [name + suffix for name in (*FAMILIES, *_REGRESSIONS) for suffix in ("_lpdf", "_lpmf", "_lcdf", "_rng")]
+NAMES = [
+    name + suffix for name in (*FAMILIES, *_REGRESSIONS) for suffix in ("_lpdf", "_lpmf", "_lcdf", "_rng")
+]
 
 
 def split_name(name: str) -> tuple[str, str] | None:
@@ -86,7 +87,9 @@ def _linear_predictor(name: str, values: list[Value], first: int) -> tuple[Famil
         if intercept[0].shape != predictor.shape[-1:]:
             raise ConjugoError("It needs an intercept for each column of the coefficients.")
         rows = predictor.type.rank - 1
-        predictor = apply(lambda a, b: a + (b[..., None, :] if rows else b), Type("vector", rows), predictor, *intercept)
+        predictor = apply(
+            lambda a, b: a + (b[..., None, :] if rows else b), Type("vector", rows), predictor, *intercept
+        )
     elif intercept:
         predictor = call_function("+", intercept[0], predictor)
     return FAMILIES[_REGRESSIONS[name]], [*values[:first], predictor, *values[first + count :]]
@@ -94,7 +97,9 @@ def _linear_predictor(name: str, values: list[Value], first: int) -> tuple[Famil
 
 def _check_types(letters: str, values: Sequence[Value]) -> None:
     if len(letters) != len(values):
-        raise ConjugoError(f"It takes {len(letters)} arguments, counting any value, but is given {len(values)}.")
+        raise ConjugoError(
+            f"It takes {len(letters)} arguments, counting any value, but is given {len(values)}."
+        )
     for position, (letter, value) in enumerate(zip(letters, values, strict=True), 1):
         element = value.type.element.removeprefix("row_")
         fits = element != "matrix" or not value.type.arrays if letter == "r" else element == _ELEMENTS[letter]
@@ -113,7 +118,10 @@ def _vectorised(
     key = (slice(None), *[None] * len(shape))
 
     def aligned(*arguments: Expr) -> Expr:
-        return function(*(one[key] if flag else one for one, flag in zip(arguments, short, strict=False)), *arguments[len(short) :])
+        return function(
+            *(one[key] if flag else one for one, flag in zip(arguments, short, strict=False)),
+            *arguments[len(short) :],
+        )
 
     return aligned, shape
 
@@ -141,7 +149,9 @@ def _built(family: Family, x: Expr, arguments: Sequence[Expr]) -> tuple[Distribu
         return distribution, x
     last = distribution.support.bounds().high + family.first
     if ir.is_fixed(x) and (wrong := ~((x.value >= family.first) & (x.value <= last))).any():
-        raise ConjugoError(f"A value is {x.value[wrong].flat[0]:g}, but must be from {family.first} to {last:g}.")
+        raise ConjugoError(
+            f"A value is {x.value[wrong].flat[0]:g}, but must be from {family.first} to {last:g}."
+        )
     return distribution, ir.fold(x - family.first)
 
 
@@ -214,7 +224,9 @@ def call_distribution(run: Interpreter, node: Call, name: str, role: str) -> Val
 def truncated(run: Interpreter, node: Call) -> Value:
     call, *ends = node.arguments
     assert isinstance(call, Call)
-    cuts = {name: end for name, end in zip(("low", "high"), ends, strict=True) if not isinstance(end, tree.Text)}
+    cuts = {
+        name: end for name, end in zip(("low", "high"), ends, strict=True) if not isinstance(end, tree.Text)
+    }
     family = FAMILIES.get(call.name[2:])
     if family is None or user_density(run, call.name):
         return run.evaluate(_truncated_by_functions(run, call, cuts))
@@ -231,7 +243,9 @@ def user_density(run: Interpreter, name: str) -> str | None:
     return next((option for option in options if option in run.functions), None)
 
 
-def _truncated_by_functions(run: Interpreter, call: Call, cuts: dict[str, tree.Expression]) -> tree.Expression:
+def _truncated_by_functions(
+    run: Interpreter, call: Call, cuts: dict[str, tree.Expression]
+) -> tree.Expression:
     """The density less the log mass between the limits, by the program's own _lcdf and _lccdf."""
     place, (value, *arguments) = call.place, call.arguments
     if run.extent(value)[0].rank:
@@ -248,7 +262,11 @@ def _truncated_by_functions(run: Interpreter, call: Call, cuts: dict[str, tree.E
         mass = None if high is None else tail("_lcdf", high)
     else:
         mass = tail("_lccdf", before)
-        mass = mass if high is None else Call(place, "log_diff_exp", (tail("_lcdf", high), tail("_lcdf", before)))
+        mass = (
+            mass
+            if high is None
+            else Call(place, "log_diff_exp", (tail("_lcdf", high), tail("_lcdf", before)))
+        )
     result: tree.Expression = call if mass is None else tree.Chain(place, (call, mass), ("-",))
     for end, sign in ((low, "<"), (high, ">")):
         if end is not None:

@@ -19,7 +19,7 @@ from conjugo.programs.encoder import ProgramEncoder
 from conjugo.programs.interpreter import Interpreter, located
 from conjugo.programs.recovery import Recovery
 from conjugo.programs.recurrences import settle
-from conjugo.programs.tree import Block, Declare, Name, Statement
+from conjugo.programs.tree import Block, Declare, Name
 from conjugo.programs.types import REAL
 from conjugo.programs.values import Value, an, number, size_text
 from conjugo.programs.variables import Variable
@@ -82,7 +82,9 @@ class Reading:
         for node in declaration.constraint[1:]:
             value = None if node is None else self._run.evaluate(node)
             if value is not None and value.shape != shape[len(shape) - len(value.shape) :]:
-                raise ConjugoError(f"A bound is {an(value.type)} of size {size_text(value.shape)}, which does not fit.")
+                raise ConjugoError(
+                    f"A bound is {an(value.type)} of size {size_text(value.shape)}, which does not fit."
+                )
             limits.append(None if value is None else moves.as_expr(value.data))
         return limits
 
@@ -133,13 +135,19 @@ class Reading:
             variable.replace(Value(value if value.variables else value.value, declaration.type))
             if declared.log_jacobian.variables:
                 self._run.add_term(declaration.place, Value(declared.log_jacobian, REAL))
-            self.parameters[variable.name] = StanParameter(kind, low, high, offset, multiplier, value, declared.parameters)
+            self.parameters[variable.name] = StanParameter(
+                kind, low, high, offset, multiplier, value, declared.parameters
+            )
             self._quantities[variable.name] = value
         self._run.frame.declare(variable)
 
     def _conditions(self, declaration: Declare, value: Expr) -> list[Expr]:
         kinds = {one.value: one.kind for one in self.parameters.values()}
-        kinds |= {one.value.args[0]: "corr_matrix" for one in self.parameters.values() if _is_correlation_factor(one)}
+        kinds |= {
+            one.value.args[0]: "corr_matrix"
+            for one in self.parameters.values()
+            if _is_correlation_factor(one)
+        }
         low, high, *_ = self._limits(declaration, value.shape)
         if ir.is_fixed(value) and not any(limit.variables for limit in (low, high) if limit is not None):
             constraints.check_numbers(declaration.name, value.value, declaration.constraint.kind, low, high)
@@ -151,7 +159,9 @@ class Reading:
         for declaration in self._declarations("transformed parameters"):
             with located(declaration):
                 if declaration.type.integer:
-                    raise ConjugoError("A transformed parameter cannot be an int. Declare it in an inner block.")
+                    raise ConjugoError(
+                        "A transformed parameter cannot be an int. Declare it in an inner block."
+                    )
                 value = self._value(declaration)
                 if value.size:
                     self._quantities[declaration.name] = value

@@ -34,7 +34,9 @@ def each(function: Callable[..., Expr], *values: Value) -> Value:
 
 def _keeping_whole(function: Callable[..., Expr], *values: Value) -> Value:
     kind = _result(values)
-    return elementwise(function, Type("int", kind.arrays) if all(one.type.integer for one in values) else kind, *values)
+    return elementwise(
+        function, Type("int", kind.arrays) if all(one.type.integer for one in values) else kind, *values
+    )
 
 
 def _whole(function: Callable[..., Expr], *values: Value) -> Value:
@@ -221,7 +223,9 @@ procedure("^", "real real")(partial(each, ir.power))
 procedure("min", "real real")(partial(_keeping_whole, ir.minimum))
 procedure("max", "real real")(partial(_keeping_whole, ir.maximum))
 procedure("fma", "any any any")(partial(each, lambda a, b, c: a * b + c))
-procedure("inc_beta", "real real real")(partial(each, lambda a, b, x: ir.exp(ir.log_beta_lower(a, b, x, 1 - x))))
+procedure("inc_beta", "real real real")(
+    partial(each, lambda a, b, x: ir.exp(ir.log_beta_lower(a, b, x, 1 - x)))
+)
 procedure("if_else", "real real real")(partial(each, ir.where))
 
 procedure(">", "real real")(lambda left, right: elementwise(ir.less, INT, right, left))

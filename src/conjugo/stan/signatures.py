@@ -46,7 +46,9 @@ def procedure(names: str, *signatures: str) -> Callable[[Procedure], Procedure]:
     def enter(function: Procedure) -> Procedure:
         for signature in signatures:
             parts = re.findall(r"(\w+)(?:\[([\w,]+)\])?", signature)
-            overload = _Overload([kind for kind, _ in parts], [re.findall(r"\w+", own) for _, own in parts], function)
+            overload = _Overload(
+                [kind for kind, _ in parts], [re.findall(r"\w+", own) for _, own in parts], function
+            )
             for name in names.split():
                 FUNCTIONS[name].append(overload)
         return function

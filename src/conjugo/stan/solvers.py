@@ -62,7 +62,9 @@ def _map_rect(run: Interpreter, node: Call) -> Value:
     if result.lengths is not None:
         return Value(result.data, VECTOR)
     shape = (count, *result.shape)
-    return apply(lambda x: ir.broadcast_to(x, shape).reshape(shape[0] * shape[1]), VECTOR, Value(result.data, VECTOR))
+    return apply(
+        lambda x: ir.broadcast_to(x, shape).reshape(shape[0] * shape[1]), VECTOR, Value(result.data, VECTOR)
+    )
 
 
 def _derivative(run: Interpreter, name: str, kind: Type, others: list[Value]) -> Callable[[Expr, Expr], Expr]:
@@ -71,10 +73,14 @@ def _derivative(run: Interpreter, name: str, kind: Type, others: list[Value]) ->
         with run.on(Lanes()):
             slope = _result(run.call(name, [Value(time, REAL), Value(state, kind), *others]), kind)
         if slope.shape != state.shape:
-            raise ConjugoError(f"The state has size {state.size}, but {name} returns {slope.shape[0]} slopes.")
+            raise ConjugoError(
+                f"The state has size {state.size}, but {name} returns {slope.shape[0]} slopes."
+            )
         rejections = ir.add_all(moves.as_expr(term.data).sum() for term in run.terms[mark:])
         del run.terms[mark:]
-        return moves.as_expr(slope.data) + 0 * rejections if rejections.variables else moves.as_expr(slope.data)
+        return (
+            moves.as_expr(slope.data) + 0 * rejections if rejections.variables else moves.as_expr(slope.data)
+        )
 
     return derivative
 
@@ -85,13 +91,16 @@ def _ode(kind: Type, tolerances: slice, run: Interpreter, node: Call) -> Value:
     initial, start, times, *others = map(run.evaluate, node.arguments[1:])
     if not (kind.accepts(initial.type) and REAL.accepts(start.type) and _REALS.accepts(times.type)):
         raise ConjugoError(f"It takes {an(kind)} for the state, a real for the start and an array of times.")
-    limits = [value.known() for value in others[tolerances][:1]]
+    asked = others[tolerances][0].known() if others[tolerances] else None
     del others[tolerances]
-    options = {"rtol": float(np.min(limit)) for limit in limits if limit is not None and 0 < np.min(limit) < 1e-7}
+    options = {"rtol": float(np.min(asked))} if asked is not None and 0 < np.min(asked) < 1e-7 else {}
     values = [initial, start, times, *others]
 
     def solve(first: Expr, begin: Expr, at: Expr, *rest: Expr) -> Expr:
-        given = [Value(one if one.variables else one.value, value.type) for one, value in zip(rest, others, strict=True)]
+        given = [
+            Value(one if one.variables else one.value, value.type)
+            for one, value in zip(rest, others, strict=True)
+        ]
         return ir.ode(_derivative(run, name, kind, given), first, at, start=begin, **options)
 
     return apply(_lane_by_lane(solve, values), Type(kind.element, kind.arrays + 1), *values)

@@ -82,7 +82,9 @@ class Source:
         # Programs in R packages start the name with a slash, and mean their own folder.
         path = Path(os.path.realpath(self._folder / name.lstrip("/")))
         if not path.is_relative_to(self._folder):
-            raise ConjugoError(f"{name} is outside the program's folder. Only files below it can be included.")
+            raise ConjugoError(
+                f"{name} is outside the program's folder. Only files below it can be included."
+            )
         self._includes += 1
         if path in open_files:
             raise ConjugoError(f"{name} includes itself.")

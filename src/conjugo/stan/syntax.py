@@ -115,7 +115,9 @@ class _Builder(Transformer_NonRecursive):
         token, kind = written.token, KINDS.get(str(written.token))
         if kind is None or len(written.sizes) not in kind.sizes:
             count = "no size" if kind is None else " or ".join(map(str, kind.sizes)) + " in brackets"
-            raise TokenError(token, f"It takes this many sizes: {count}. An array is written array[N] real x.")
+            raise TokenError(
+                token, f"It takes this many sizes: {count}. An array is written array[N] real x."
+            )
         if written.bounds and token != kind.element:
             raise TokenError(token, "Only int, real, vector, row_vector and matrix take bounds.")
         own = written.sizes * 2 if len(written.sizes) < Type(kind.element).rank else written.sizes
@@ -149,7 +151,7 @@ class _Builder(Transformer_NonRecursive):
     # Statements
 
     def block(self, opening: Token, *parts: Any) -> Block:
-        return Block(self._at(opening), _flat(parts[:-1]))
+        return Block(self._at(opening), _flat(parts))
 
     def assignment(self, target: Expression, sign: Token, value: Expression) -> Statement:
         name, place = tree.root_name(target), target.place
@@ -182,14 +184,18 @@ class _Builder(Transformer_NonRecursive):
         return [] if call.name == "print" else tree.Evaluate(call.place, call)
 
     def if_statement(self, token: Token, condition: Expression, chosen: Any, otherwise: Any) -> Statement:
-        return tree.If(self._at(token), condition, self._body(token, chosen), self._body(token, otherwise or []))
+        return tree.If(
+            self._at(token), condition, self._body(token, chosen), self._body(token, otherwise or [])
+        )
 
     def for_statement(self, token: Token, name: Token, first: Expression, last: Any, body: Any) -> Statement:
         place, block = self._at(token), self._body(token, body)
         if last is not None:
             return tree.For(place, str(name), first, last, block)
         items, counter = Name(place, f"all of {name}"), Name(place, f"the position of {name}")
-        block = replace(block, statements=(tree.Let(place, str(name), tree.Index(place, items, (counter,))), block))
+        block = replace(
+            block, statements=(tree.Let(place, str(name), tree.Index(place, items, (counter,))), block)
+        )
         loop = tree.For(place, counter.name, Number(place, 1), Call(place, "size", (items,)), block)
         return Block(place, (tree.Let(place, items.name, Call(first.place, "for each", (first,))), loop))
 
@@ -258,9 +264,9 @@ class _Builder(Transformer_NonRecursive):
         return Call(self._at(name), str(name), (value, *arguments))
 
     def array_literal(self, opening: Token, *parts: Any) -> Expression:
-        return Call(self._at(opening), "{...}", tuple(part for part in parts if isinstance(part, Expression)))
+        return Call(self._at(opening), "{...}", parts)
 
-    def row_literal(self, opening: Token, parts: list[Expression], _: Token) -> Expression:
+    def row_literal(self, opening: Token, parts: list[Expression]) -> Expression:
         return Call(self._at(opening), "[...]", tuple(parts))
 
 
@@ -297,7 +303,9 @@ def _functions(block: Block) -> Iterator[Function]:
         if not isinstance(node, _Definition):
             raise tree.ProgramError(node.place, tree.construct(node), "functions holds only functions.")
         if node.function is not None:
-            yield replace(node.function, body=_checked(node.function.body, node.function.name, in_function=True))
+            yield replace(
+                node.function, body=_checked(node.function.body, node.function.name, in_function=True)
+            )
 
 
 def parse_program(source: Source) -> Program:
@@ -305,7 +313,9 @@ def parse_program(source: Source) -> Program:
     for title, block in parse(_parser(), source.text, _Builder(source), source.place):
         if title not in BLOCKS or any(BLOCKS.index(title) <= BLOCKS.index(name) for name in blocks):
             problem = f"The blocks are, at most once and in this order: {', '.join(BLOCKS)}."
-            raise tree.ProgramError(source.place(title.line, title.column), f"at {str(title)[:40]!r}", problem)
+            raise tree.ProgramError(
+                source.place(title.line, title.column), f"at {str(title)[:40]!r}", problem
+            )
         blocks[str(title)] = block
     functions = tuple(_functions(blocks.pop("functions"))) if "functions" in blocks else ()
     return Program(functions, {name: _checked(block, name).statements for name, block in blocks.items()})
