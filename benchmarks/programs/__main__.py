@@ -91,7 +91,7 @@ def main():
     print("\n" + ", ".join(f"{verdicts.count(word)} {word}" for word in sorted(set(verdicts))) + ".")
     if ratios := [ratio for ratio in ratios if ratio]:
         print(
-            f"The geometric mean of the ratio is {np.exp(np.log(ratios).mean()):.1f}, over {len(ratios)} fits."
+            f"The ratios have geometric mean {np.exp(np.log(ratios).mean()):.1f}, over {len(ratios)} fits."
         )
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from conjugo.cli import output
+from conjugo.cli import output, programs
 from conjugo.cli.levels import Fixed, Hyper, Method, checked_method, fit_level, held_values
 from conjugo.cli.posterior import Report, finish
 from conjugo.cli.questions import check_predictors
@@ -27,12 +27,12 @@ def fit(
         str,
         typer.Argument(
             metavar="DATA",
-            help="A CSV, Excel or Parquet file, a Parquet folder, - for standard input, or model.py.",
+            help="A CSV, Excel or Parquet file, a Parquet folder, - for standard input, model.py or model.stan.",
         ),
     ],
     formula: Annotated[
         str | None,
-        typer.Argument(metavar="FORMULA", help='Such as "y ~ x + (1 | g)". After model.py, its data file.'),
+        typer.Argument(metavar="FORMULA", help='Such as "y ~ x + (1 | g)". After a model, its data file.'),
     ] = None,
     family: Annotated[
         str | None,
@@ -89,24 +89,30 @@ def fit(
     *,
     reading: TableOptions,
 ) -> None:
-    """Fit a regression, or the model that a Python file builds.
+    """Fit a regression, a Stan program, or the model that a Python file builds.
 
     \b
     conjugo fit radon.csv "log_radon ~ floor + (1 | county)"
     conjugo fit radon.csv "log_radon ~ floor; sigma ~ floor"
     conjugo fit model.py radon.csv
+    conjugo fit model.stan data.json --out draws.csv
     """
-    inputs = [source, formula] if formula and source.endswith(".py") else [source]
+    is_program = programs.is_program(source)
+    is_model = is_program or source.endswith(".py")
+    inputs = [source, formula] if formula and is_model else [source]
     files = _object_files(objects or [])
     check_outputs({"--checkpoint": checkpoint, "--out": out, "--report": report}, [*inputs, *files.values()])
-    check_not_table("--out", None if by else out, "the whole fit as NetCDF", ".nc")
+    if is_program:
+        programs.check_options({"--by": by, "--effect": effect, "--means": means, **{f"--{one}": True for one in reading}})
+    as_table = by or (is_program and programs.wants_draws(out))
+    check_not_table("--out", None if as_table else out, "the whole fit as NetCDF", ".nc")
     check_not_table("--report", report, "a web page", ".html")
-    if source.endswith(".py") and (family or link or prior or nonlinear or objects):
+    if is_model and (family or link or prior or nonlinear or objects):
         raise ConjugoError(
             "--nonlinear, --object, --family, --link and --prior go with a formula. Set them in the file."
         )
     settings = None
-    if not source.endswith(".py"):
+    if not is_model:
         settings = _formula_settings(source, formula, family, link, prior or [])
         settings |= {"nonlinear": nonlinear, "objects": _read_objects(files)}
     options: dict[str, Any] = {"draws": draws, "chains": chains, "seed": seed, "sampler": sampler}
@@ -125,11 +131,12 @@ def fit(
             what, data = (Path(source), formula) if settings is None else (formula, source)
             fit_segments(what, data, reading, by, out, as_json, **options, **settings or {})
             return
-        model = (
-            _from_file(Path(source), formula, reading)
-            if settings is None
-            else _regression(str(formula), open_data(source, reading), settings)
-        )
+        if is_program:
+            model = programs.read_program(source, formula, seed)
+        elif settings is None:
+            model = _from_file(Path(source), formula, reading)
+        else:
+            model = _regression(str(formula), open_data(source, reading), settings)
         for note in model.encoder.notes:
             output.note(f"Note: {note}")
         if method != "full":

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from conjugo.cli import output
+from conjugo.cli.programs import wants_draws
 
 if TYPE_CHECKING:
     from conjugo.api import Fit
@@ -58,7 +59,11 @@ def fit_object(fit: "Fit") -> dict[str, Any]:
 
 def write_files(fit: "Fit", out: str | None, report: str | None) -> None:
     try:
-        if out is not None:
+        if out is not None and wants_draws(out):
+            from conjugo.stan.draws import write_draws
+
+            write_draws(fit, out)
+        elif out is not None:
             fit.save(out)
     finally:
         if report is not None:

@@ -8,6 +8,7 @@ from conjugo.distributions import (  # they register their families
     processes,
     recorded,
     series,
+    uncommon,
 )
 from conjugo.distributions.base import Distribution
 from conjugo.distributions.bounded import Beta, Uniform

@@ -48,7 +48,7 @@ class LoopAnalysis:
     def _visit(self, statement: Statement, control: frozenset[str]) -> None:
         self.order[statement] = len(self.order)
         parts = list(tree.children(statement))
-        expressions = [part for part in parts if not isinstance(part, Statement)]
+        expressions: list[Node] = [part for part in parts if not isinstance(part, Statement)]
         if isinstance(statement, Assign):
             expressions = [statement.value, *_indices(statement)]
         names = self.names_in(*expressions)

@@ -20,7 +20,7 @@ _SPECIAL = {"nan": math.nan} | {
 
 
 class ProgramData:
-    """A variable is converted when it is asked for, so one that the program does not use may hold anything."""
+    """A variable is converted when it is asked for, so one that is not used may hold anything."""
 
     def __init__(self, data: Any) -> None:
         self.source = "the data"
@@ -29,7 +29,7 @@ class ProgramData:
             data = parse_data(read_text(data, limits.MOST_DATA_BYTES), self.source)
         elif data is not None and not hasattr(data, "keys"):
             raise ConjugoError(
-                f"The data must be a dict, or the path of a JSON or R dump file, but are a {type(data).__name__}."
+                f"The data must be a dict, or the path of a file, but are a {type(data).__name__}."
             )
         self._given = {} if data is None else data
         self.names: Collection[str] = list(self._given.keys())

@@ -126,7 +126,7 @@ def _compacted(
     """Without the pieces that are not used, and with a copy of the known numbers in one piece."""
     kept: list[Data] = []
     renumbered, known = np.full(positions.shape, -1), np.zeros(positions.shape)
-    for number in np.flatnonzero(np.bincount(which.reshape(-1), minlength=1)):
+    for number in np.flatnonzero(np.bincount(which.reshape(-1), minlength=1)).tolist():
         piece, chosen = current(pieces[number]), which == number
         if is_known(piece):
             known[chosen] = moves.take(piece, positions[chosen])

@@ -14,7 +14,7 @@ from conjugo import ir
 from conjugo.distributions import Distribution
 from conjugo.ir import Array, Expr
 from conjugo.ir.operation import Linear
-from conjugo.programs import deferred
+from conjugo.programs import deferred, moves
 from conjugo.programs.recurrences import settle
 from conjugo.programs.tree import Place, ProgramError
 
@@ -34,6 +34,18 @@ class Density(NamedTuple):
     name: str | None
     distribution: Distribution
     value: Expr
+
+    def at(self, batch: ir.Shape, positions: np.ndarray) -> "Density":
+        """Some of a batch of this shape."""
+
+        def picked(expr: Expr, axes: int) -> Expr:
+            event = expr.shape[expr.ndim - axes :]
+            inner = moves.positions_in(event)
+            places = positions.reshape(positions.shape + (1,) * axes) * inner.size + inner
+            return ir.fold(moves.as_expr(moves.take(ir.broadcast_to(expr, batch + event), places)))
+
+        distribution = self.distribution.map(lambda expr, axes: compact(picked(expr, axes), axes), check=False)
+        return self._replace(distribution=distribution, value=picked(self.value, distribution.event_ndim))
 
 
 class Part(NamedTuple):

@@ -1,4 +1,4 @@
-"""The reads and writes of one variable in one loop. Indices are data, so it is known which write a read saw."""
+"""The reads and writes of a variable in a loop. Indices are data, so each read is matched to its write."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def _spread(time: np.ndarray, access: Access) -> np.ndarray:
 
 
 class History:
-    """`is_complete` says whether the statement that is running comes after all that assign to the variable."""
+    """`is_complete` says whether the present statement comes after all that assign to the variable."""
 
     def __init__(
         self,

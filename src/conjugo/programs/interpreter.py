@@ -331,7 +331,8 @@ class Interpreter:
             self.frame.declare(variable, name)
             self.frame.arguments.add(name)
         if function.returns is None:
-            return self.block(function.body)
+            self.block(function.body)
+            return None
         result = Variable(RESULT, function.returns, self.lanes)
         self.frame.declare(result)
         self.block(function.body)

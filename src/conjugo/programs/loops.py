@@ -63,7 +63,8 @@ class Loop:
         while True:
             mark = len(self.run.terms)
             try:
-                return self._with_carried(carried)
+                self._with_carried(carried)
+                return
             except Carried as needed:
                 if needed.loop is not self._attempt:
                     raise
@@ -84,12 +85,14 @@ class Loop:
 
     def _with_carried(self, carried: set[str]) -> None:
         if not carried and isinstance(self.node, For) and not self._may_end_early():
-            return self._at_once(self.analysis, {})
+            self._at_once(self.analysis, {})
+            return
         part = self.run.analysis(self.node, frozenset(carried))
         if carried and self._are_counters(part):
             starts, finals = self._counted(part)
         elif not self.unknown and not any(variable.history for variable in self.assigned.values()):
-            return self._in_order()
+            self._in_order()
+            return
         elif carried or isinstance(self.node, While):
             starts, finals = self._recorded(part, carried & self.assigned.keys())
         else:
@@ -98,7 +101,6 @@ class Loop:
             self._at_once(self.analysis, starts)
         for name, value in finals.items():
             self.run.assign(self.assigned[name], [], value)
-        return None
 
     def _may_end_early(self) -> bool:
         return self.node.proceed is not None
@@ -262,9 +264,8 @@ class _Saved:
 
     def __init__(self, variable: Variable) -> None:
         self.variable, self.history, self.increments = variable, variable.history, variable.increments
-        self._logs = [
-            log for log in (self.history and self.history.writes, self.increments) if log is not None
-        ]
+        writes = self.history.writes if self.history else None
+        self._logs = [log for log in (writes, self.increments) if log is not None]
         self._lengths = [len(log) for log in self._logs]
 
     def restore(self) -> None:

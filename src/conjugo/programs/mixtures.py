@@ -1,4 +1,4 @@
-"""Recognising a mixture in log(sum(exp(log weight + log density))), so that its components can be told apart."""
+"""Recognising a mixture in log(sum(exp(log weight + log density)))."""
 
 from collections.abc import Sequence
 
@@ -38,19 +38,6 @@ def _argument(elements: Elements, position: int) -> Elements:
     return moves.origin(ir.broadcast_to(node.args[position], node.shape), positions)
 
 
-def _component(density: Density, elements: Elements) -> Density:
-    node, positions = elements
-
-    def picked(expr: Expr, axes: int) -> Expr:
-        event = expr.shape[expr.ndim - axes :]
-        inner = moves.positions_in(event)
-        places = positions.reshape(positions.shape + (1,) * axes) * inner.size + inner
-        return ir.fold(moves.take(ir.broadcast_to(expr, node.shape + event), places))
-
-    distribution = density.distribution.map(lambda expr, axes: compact(picked(expr, axes), axes), check=False)
-    return density._replace(distribution=distribution, value=picked(density.value, distribution.event_ndim))
-
-
 def _split(densities: Densities, column: Elements) -> tuple[Elements, Density] | None:
     """The log weight and the density."""
     total = moves.origin(*column)
@@ -58,7 +45,7 @@ def _split(densities: Densities, column: Elements) -> tuple[Elements, Density] |
         elements = _argument(total, side)
         density = densities.known.get(elements[0])
         if density is not None and ir.is_fixed(density.value):
-            return _argument(total, 1 - side), _component(density, elements)
+            return _argument(total, 1 - side), density.at(elements[0].shape, elements[1])
     return None
 
 

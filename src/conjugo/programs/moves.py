@@ -52,17 +52,19 @@ def origin(expr: Expr, positions: np.ndarray | None = None) -> tuple[Expr, np.nd
     return expr, positions
 
 
-def origins(expr: Expr, rows: np.ndarray) -> Iterator[tuple[Expr, np.ndarray]]:
-    """The same for rows of positions, which may each come from another expression."""
+def origins(expr: Expr, rows: np.ndarray) -> Iterator[tuple[Expr, np.ndarray, np.ndarray]]:
+    """The same for rows of positions, which may have several origins. Each comes with its rows."""
     expr, rows = origin(expr, rows)
     if expr.op == "concatenate":
         parts, places = _in_parts(expr, rows)
         parts = parts.reshape(len(rows), -1)
         if (parts == parts[:, :1]).all():
             for part in np.unique(parts):
-                yield from origins(expr.args[part], places[parts[:, 0] == part])
+                chosen = np.flatnonzero(parts[:, 0] == part)
+                for source, positions, numbers in origins(expr.args[part], places[chosen]):
+                    yield source, positions, chosen[numbers]
             return
-    yield expr, rows
+    yield expr, rows, np.arange(len(rows))
 
 
 def are_whole_rows(positions: np.ndarray, shape: ir.Shape, axes: int) -> bool:
@@ -107,7 +109,7 @@ def take(source: Any, positions: np.ndarray) -> Any:
             size = math.prod(last)
             if size == source.size:
                 return ir.broadcast_to(source.reshape(last), positions.shape)
-            rows = np.asarray(positions[(..., *[0] * axes)] // size)
+            rows = np.asarray(positions.reshape((*positions.shape[:-axes], size))[..., 0] // size)
             return _rows(source.reshape((source.size // size, *last)), rows)
     return _rows(source.reshape(source.size), positions)
 

@@ -74,6 +74,23 @@ def _density(part: Part) -> Density:
     return part.density
 
 
+def _by_parameter(part: Part) -> list[Part]:
+    """A density whose values are joined from several parameters, as one for each."""
+    density = part.density
+    if density is None or not density.value.variables or not part.node.shape:
+        return [part]
+    event = density.distribution.event_shape
+    value = ir.broadcast_to(density.value, part.node.shape + event)
+    groups = list(moves.origins(value, moves.positions_in(value.shape).reshape(-1, *event)))
+    if len(groups) == 1 or not all(source.op == "variable" for source, *_ in groups):
+        return [part]
+    pieces = [(density.at(part.node.shape, rows), part.weights.reshape(-1)[rows]) for *_, rows in groups]
+    return [
+        Part(part.place, piece.distribution.log_probability(piece.value), weights, piece)
+        for piece, weights in pieces
+    ]
+
+
 def _joined(claims: Sequence[Claim], shape: ir.Shape) -> Distribution | None:
     """One distribution for a whole parameter, if the claims cover each of its elements once."""
     first = _density(claims[0][0]).distribution
@@ -157,6 +174,7 @@ class Recovery:
     def structure(self, parts: Sequence[Part], derived: Mapping[str, Expr]) -> Structure:
         self.parameters = dict(self.declared)
         self.taken = {*self.declared, *derived}
+        parts = [piece for part in parts for piece in _by_parameter(part)]
         claims = self._claims(parts)
         used = {part.node for name in self.declared for part, _ in self._choose_prior(name, claims[name])}
         owners = {part.node: name for name, own in claims.items() for part, _ in own}
@@ -218,7 +236,7 @@ class Recovery:
             try:
                 whole = _joined(group, declared.shape)
                 found = None if whole is None else _restricted(whole, declared)
-                if found is None or not _is_storable(found[0]):
+                if found is None:
                     continue
                 parameter = replace(declared, distribution=found[0])
                 checks.check_parameter(parameter)
@@ -242,7 +260,7 @@ class Recovery:
 
     def _observe(self, part: Part) -> bool:
         density = part.density
-        if density is None or density.value.variables or not _is_storable(density.distribution):
+        if density is None or density.value.variables:
             return False
         if not (np.isfinite(part.weights) & (part.weights >= 0)).all():
             return False
@@ -286,11 +304,6 @@ class Recovery:
             else:
                 order[waiting.pop()] = None
         return list(order)
-
-
-def _is_storable(distribution: Distribution) -> bool:
-
-    return distribution.stored_as is not None and all(map(_is_storable, distribution._nested))
 
 
 def _with_own_symbols(model: Structure) -> Structure:

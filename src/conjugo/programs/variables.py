@@ -163,7 +163,7 @@ class Variable:
 
     @staticmethod
     def _check_shape(shape: ir.Shape, value: Value) -> None:
-        if value.shape != shape and (math.prod(shape) or math.prod(value.shape)):
+        if value.shape != shape and (0 not in shape or 0 not in value.shape):
             raise ConjugoError(
                 f"The left side has size {size_text(shape)}, but the right side has {size_text(value.shape)}."
             )

@@ -1,4 +1,4 @@
-"""Stan's declared types: what each asks of a value, and how a parameter of it is written in conjugo's terms."""
+"""Stan's declared types: what each asks of a value, and the parameters that stand for it."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -152,7 +152,7 @@ def _is_simplex(x: Expr) -> Expr:
 
 
 def _is_factor(x: Expr) -> Expr:
-    above = ir.constant(1 - np.tri(*x.shape[-2:]))
+    above = ir.constant(1 - np.tri(x.shape[-2], x.shape[-1]))
     return throughout(ir.equal(x * above, 0), 2) * throughout(ir.diagonal(x[..., : x.shape[-1], :]) > 0, 1)
 
 
@@ -258,8 +258,9 @@ def check_numbers(name: str, numbers: np.ndarray, kind: str, low: Expr | None, h
     test = KINDS[kind].test
     if test is not None and numbers.size and not (valid := test(ir.constant(numbers)).value != 0).all():
         at = _first_failure(valid)
+        found = ir.describe_numbers(numbers[at])
         raise ConjugoError(
-            f"{element_name(name, at)} is {ir.describe_numbers(numbers[at])}, but must be {KINDS[kind].description}."
+            f"{element_name(name, at)} is {found}, but must be {KINDS[kind].description}."
         )
 
 
@@ -283,7 +284,7 @@ def _is_so_by_construction(value: Expr, kind: str, kinds: dict[Expr, str]) -> bo
     rows = moves.positions_in(value.shape).reshape(-1, *value.shape[-axes:])
     return all(
         _is_known_as(source, kind, kinds) and moves.are_whole_rows(positions, source.shape, axes)
-        for source, positions in moves.origins(value, rows)
+        for source, positions, _ in moves.origins(value, rows)
     )
 
 

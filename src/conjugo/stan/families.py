@@ -2,28 +2,23 @@
 
 import math
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from conjugo import distributions as cj
 from conjugo import ir
-from conjugo.distributions import Distribution, Interval
-from conjugo.distributions.algebra import log_choose
-from conjugo.distributions.domains import COUNT, NON_NEGATIVE, POSITIVE, REAL
-from conjugo.distributions.positive import Positive
-from conjugo.distributions.univariate import Discrete, Univariate
+from conjugo.distributions import Distribution, uncommon
 from conjugo.ir import Expr, variates
 from conjugo.ir import matrix_transpose as flipped
 from conjugo.ir.scan import scan
-from conjugo.stan.scalars import log_bessel_i0
 
 
 class Family(NamedTuple):
     """`signature` has a letter for the value and then for each argument.
 
-    r is real, i whole, v a vector, m a matrix and c a vector of counts; any may come in an array. `draw` takes
-    `noise` uniform draws of the value's shape, and then the arguments.
+    r is real, i whole, v a vector, m a matrix and c a vector of counts; any may come in an array. `draw`
+    takes `noise` uniform draws of the value's shape, and then the arguments.
     """
 
     signature: str
@@ -33,76 +28,7 @@ class Family(NamedTuple):
     first: int = 0  # the number of the first category
     implied: Callable[[Expr], object] | None = None  # an argument that a density reads off its value
     factor: bool = False  # the value is the Cholesky factor of the family's matrix
-
-
-# Families that conjugo lacks. They are not stored, so their densities become added terms.
-
-
-class _Gumbel(Univariate):
-    domains: ClassVar = {"loc": REAL, "scale": POSITIVE}
-
-    def _log_density(self, x: Expr, loc: Expr, scale: Expr) -> Expr:
-        return (loc - x) / scale + self._log_cdf(x, loc, scale) - ir.log(scale)
-
-    def _log_cdf(self, x: Expr, loc: Expr, scale: Expr) -> Expr:
-        return -ir.exp((loc - x) / scale)
-
-
-class _Frechet(Positive):
-    def _log_density(self, x: Expr, shape: Expr, scale: Expr) -> Expr:
-        return ir.log(shape / x) + shape * ir.log(scale / x) + self._log_cdf(x, shape, scale)
-
-    def _log_cdf(self, x: Expr, shape: Expr, scale: Expr) -> Expr:
-        return -((scale / x) ** shape)
-
-
-class _LogLogistic(Positive):
-    def _log_density(self, x: Expr, scale: Expr, shape: Expr) -> Expr:
-        odds = shape * ir.log(x / scale)
-        return ir.log(shape / x) + odds - 2 * ir.softplus(odds)
-
-    def _log_cdf(self, x: Expr, scale: Expr, shape: Expr) -> Expr:
-        return -ir.softplus(-shape * ir.log(x / scale))
-
-
-class _ShiftedLomax(Univariate):
-    domains: ClassVar = {"loc": REAL, "scale": POSITIVE, "shape": POSITIVE}
-
-    @property
-    def support(self) -> Interval:
-        return Interval(self.terms["loc"])
-
-    def _log_density(self, x: Expr, loc: Expr, scale: Expr, shape: Expr) -> Expr:
-        return cj.Lomax.unchecked(shape=shape, scale=scale).log_density(x - loc)
-
-    def _log_survival(self, x: Expr, loc: Expr, scale: Expr, shape: Expr) -> Expr:
-        return -shape * ir.log1p((x - loc) / scale)
-
-
-class _WithoutCdf(Univariate):
-    def _log_tail(self, x: Expr, upper: bool) -> Expr:
-        raise self._no_cdf()
-
-
-class _VonMises(_WithoutCdf):
-    """Stan's is periodic over all the real numbers."""
-
-    domains: ClassVar = {"mean": REAL, "kappa": NON_NEGATIVE}
-
-    def _log_density(self, x: Expr, mean: Expr, kappa: Expr) -> Expr:
-        return kappa * ir.cos(x - mean) - log_bessel_i0(kappa) - math.log(2 * math.pi)
-
-
-class _Hypergeometric(_WithoutCdf, Discrete):
-    domains: ClassVar = dict.fromkeys(("n", "a", "b"), COUNT)
-
-    @property
-    def support(self) -> Interval:
-        n, a, b = self.terms.values()
-        return Interval(ir.maximum(n - b, 0), ir.minimum(n, a), integer=True)
-
-    def _log_density(self, x: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
-        return log_choose(a, x) + log_choose(b, n - x) - log_choose(a + b, n)
+    periodic: bool = False  # the value is an angle, which Stan takes on any turn of the circle
 
 
 # Draws, from uniform ones
@@ -201,9 +127,9 @@ FAMILIES = {
     "double_exponential": Family("rrr", cj.Laplace, lambda u, loc, s: _laplace(u, loc, s, 0.5)),
     "logistic": Family("rrr", cj.Logistic, lambda u, loc, s: loc + s * ir.logit(u)),
     "gumbel": Family(
-        "rrr", lambda loc, s: _Gumbel(loc=loc, scale=s), lambda u, loc, s: loc - s * ir.log(-ir.log(u))
+        "rrr", lambda loc, s: uncommon.Gumbel(loc=loc, scale=s), lambda u, loc, s: loc - s * ir.log(-ir.log(u))
     ),
-    "skew_normal": Family("rrrr", lambda *terms: cj.SkewNormal(*terms), _skew_normal, 2),
+    "skew_normal": Family("rrrr", cj.SkewNormal, _skew_normal, 2),
     "exp_mod_normal": Family(
         "rrrr",
         lambda loc, sd, rate: cj.ExGaussian(loc, sd, 1 / rate),
@@ -213,7 +139,7 @@ FAMILIES = {
     "skew_double_exponential": Family(
         "rrrr", lambda loc, s, p: cj.AsymmetricLaplace(loc, s / 2, p), _laplace
     ),
-    "von_mises": Family("rrr", lambda mean, kappa: _VonMises(mean=mean, kappa=kappa)),
+    "von_mises": Family("rrr", cj.VonMises, periodic=True),
     "uniform": Family("rrr", cj.Uniform, lambda u, low, high: low + (high - low) * u),
     "beta": Family("rrr", cj.Beta, _beta, 2),
     "beta_proportion": Family(
@@ -242,15 +168,15 @@ FAMILIES = {
         "rr", lambda s: cj.Weibull(2, scale=math.sqrt(2) * s), lambda u, s: s * ir.sqrt(-2 * ir.log(u))
     ),
     "frechet": Family(
-        "rrr", lambda a, s: _Frechet(shape=a, scale=s), lambda u, a, s: s * (-ir.log(u)) ** (-1 / a)
+        "rrr", lambda a, s: uncommon.Frechet(shape=a, scale=s), lambda u, a, s: s * (-ir.log(u)) ** (-1 / a)
     ),
     "loglogistic": Family(
-        "rrr", lambda s, b: _LogLogistic(scale=s, shape=b), lambda u, s, b: s * ir.exp(ir.logit(u) / b)
+        "rrr", lambda s, b: uncommon.LogLogistic(scale=s, shape=b), lambda u, s, b: s * ir.exp(ir.logit(u) / b)
     ),
     "pareto": Family("rrr", cj.Pareto, lambda u, low, a: low * u ** (-1 / a)),
     "pareto_type_2": Family(
         "rrrr",
-        lambda loc, s, a: _ShiftedLomax(loc=loc, scale=s, shape=a),
+        lambda loc, s, a: uncommon.ShiftedLomax(loc=loc, scale=s, shape=a),
         lambda u, loc, s, a: loc + s * ir.expm1(-ir.log(u) / a),
     ),
     "bernoulli": Family("ir", cj.Bernoulli, lambda u, p: u < p),
@@ -266,7 +192,7 @@ FAMILIES = {
     "beta_binomial": Family(
         "iirr", cj.BetaBinomial, lambda u, v, w, n, a, b: variates.binomial(u, n, _beta(v, w, a, b)), 3
     ),
-    "hypergeometric": Family("iiii", lambda n, a, b: _Hypergeometric(n=n, a=a, b=b)),
+    "hypergeometric": Family("iiii", lambda n, a, b: uncommon.Hypergeometric(n=n, a=a, b=b)),
     "discrete_range": Family(
         "iii", cj.DiscreteUniform, lambda u, low, high: low + ir.floor(u * (high - low + 1))
     ),

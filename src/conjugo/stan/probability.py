@@ -145,6 +145,10 @@ def _summed(function: Callable[..., Expr], letters: str, values: Sequence[Value]
 def _built(family: Family, x: Expr, arguments: Sequence[Expr]) -> tuple[Distribution, Expr]:
     """The distribution, and the value as it counts."""
     distribution = family.build(*([family.implied(x)] if family.implied else []), *arguments)
+    if family.periodic and not distribution.support.conditions(x):
+        return distribution, x
+    if family.periodic:
+        return distribution, ir.fold((x + math.pi) % (2 * math.pi) - math.pi)
     if not family.first:
         return distribution, x
     last = distribution.support.bounds().high + family.first
@@ -174,6 +178,9 @@ def _density(run: Interpreter, node: Call, family: Family, values: list[Value], 
 
 
 def _tail(family: Family, role: str, values: list[Value]) -> Value:
+    if family.periodic:
+        raise ConjugoError("The distribution function of an angle is not supported.")
+
     def log_tail(x: Expr, *arguments: Expr) -> Expr:
         distribution, x = _built(family, x, arguments)
         tail = distribution.log_survival(x) if role == "upper" else distribution.log_cdf(x)
@@ -191,12 +198,12 @@ def _unless_invalid(distribution: Distribution, value: Expr, axes: int = 0) -> E
 def _draw(run: Interpreter, family: Family, values: list[Value]) -> Value:
     if family.draw is None:
         raise ConjugoError("Draws from this distribution are not supported.")
-    draw, (own, *letters), size = family.draw, family.signature, None
+    draw, own, letters, size = family.draw, family.signature[0], family.signature[1:], None
     if own == "c":
-        letters = [*letters, "i"]
+        letters += "i"
     elif family.implied and values:
         size, values = values[0].count(), values[1:]
-    _check_types("".join(letters), values)
+    _check_types(letters, values)
     axes = _EVENT_AXES[own]
     sizes = [value.shape[-1] for value, letter in zip(values, letters, strict=True) if _EVENT_AXES[letter]]
     event = (sizes[0] if size is None else size,) * axes if axes else ()
@@ -206,7 +213,7 @@ def _draw(run: Interpreter, family: Family, values: list[Value]) -> Value:
         ordered = given[::-1] if own == "c" else given if size is None else (size, *given)
         return _unless_invalid(family.build(*ordered), draw(*noise, *given), axes)
 
-    aligned, shape = _vectorised(drawn, "".join(letters), values)
+    aligned, shape = _vectorised(drawn, letters, values)
     kind = Type(_ELEMENTS[own], len(shape) + (own == "c"))
     if not math.prod(shape + event):
         return Value(np.zeros(shape + event), kind)

@@ -170,7 +170,7 @@ class Reading:
         self._finish_block("transformed parameters", "a transformed parameter")
 
     def _generate(self, key: Parameter) -> None:
-        """A draw in which the program rejects, or breaks a declaration, is NaN, as it is in CmdStan's output."""
+        """A draw in which the program rejects, or breaks a declaration, is NaN, as in CmdStan."""
         self._run.key, self._run.terms = Value(key.symbol, REAL), []
         self._run_block("generated quantities")
         rejections = ir.add_all(moves.as_expr(settle(term.data)).sum() for term in self._run.terms)
@@ -219,8 +219,9 @@ def _numbers(data: ProgramData, variable: Variable) -> np.ndarray:
     if numbers.size == variable.size <= 1:
         numbers = numbers.reshape(shape)
     if numbers.shape != shape:
+        found = size_text(numbers.shape)
         raise ConjugoError(
-            f"{name} is declared with size {size_text(shape)}, but has {size_text(numbers.shape)} in {data.source}."
+            f"{name} is declared with size {size_text(shape)}, but has {found} in {data.source}."
         )
     whole = (numbers % 1 == 0) & (np.abs(numbers) <= 2**31) if variable.type.integer else np.True_
     if not whole.all():

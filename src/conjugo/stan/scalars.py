@@ -104,14 +104,12 @@ def _not_nan(pick: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
     return pick(a, b)
 
 
-def log_bessel_i0(x: Expr) -> Expr:
-    """The trapezoid rule on exp(x cos t), which converges geometrically, and the asymptotic series beyond."""
-    angles = (np.arange(40) + 0.5) * math.pi / 40
-    near = ir.logsumexp(x[..., None] * np.cos(angles), -1) - math.log(40)
-    series = ir.constant(1)
-    for k in range(9, 0, -1):
-        series = 1 + series * (2 * k - 1) ** 2 / (8 * k * x)
-    return ir.where(x < 60, near, x - 0.5 * ir.log(2 * math.pi * x) + ir.log(series))
+def _sqrt(x: Expr) -> Expr:
+    """Where an exponential has underflowed to 0, the slope is 0 and not infinite, as in Stan."""
+    factors = ir.walk([x], stop=lambda node: not (node.op == "multiply" or node.operation.rearranges))
+    if x.variables and x.shape and any(factor.op == "exp" for factor in factors):
+        return ir.where(ir.equal(x, 0), 0, ir.sqrt(x))
+    return ir.sqrt(x)
 
 
 _OF_ONE: dict[str, Callable[..., Expr]] = {
@@ -125,7 +123,7 @@ _OF_ONE: dict[str, Callable[..., Expr]] = {
     "log10": lambda x: ir.log(x) / math.log(10),
     "log1p_exp": ir.softplus,
     "log1m_exp": ir.log1mexp,
-    "sqrt": ir.sqrt,
+    "sqrt": _sqrt,
     "cbrt": lambda x: ir.sign(x) * abs(x) ** (1 / 3),
     "square": ir.square,
     "inv": lambda x: 1 / x,

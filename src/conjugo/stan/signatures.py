@@ -1,7 +1,7 @@
 """The table of Stan's functions, each with the types and sizes that it takes.
 
-A signature lists the arguments. `int`, `real`, `vector`, `row` and `matrix` are those types; `line` is a vector
-or a row; `list` is those or an array of numbers; `ints` is an array of ints; `array` and `any` are as they say.
+A signature lists the arguments. `int`, `real`, `vector`, `row` and `matrix` are those types; `line` is a
+vector or a row; `list` is those or an array of numbers; `ints` is an array of ints; `array` is any array.
 Letters in brackets stand for sizes, which must agree, as in "matrix[m,n] vector[n]".
 """
 
