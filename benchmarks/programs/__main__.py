@@ -90,9 +90,7 @@ def main():
     verdicts, ratios = zip(*(check_fit(case, options.seconds, options.speed) for case in cases), strict=True)
     print("\n" + ", ".join(f"{verdicts.count(word)} {word}" for word in sorted(set(verdicts))) + ".")
     if ratios := [ratio for ratio in ratios if ratio]:
-        print(
-            f"The ratios have geometric mean {np.exp(np.log(ratios).mean()):.1f}, over {len(ratios)} fits."
-        )
+        print(f"The ratios have geometric mean {np.exp(np.log(ratios).mean()):.1f}, over {len(ratios)} fits.")
 
 
 if __name__ == "__main__":

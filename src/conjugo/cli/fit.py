@@ -27,7 +27,7 @@ def fit(
         str,
         typer.Argument(
             metavar="DATA",
-            help="A CSV, Excel or Parquet file, a Parquet folder, - for standard input, model.py or model.stan.",
+            help="A CSV, Excel or Parquet file or folder, - for standard input, model.py or model.stan.",
         ),
     ],
     formula: Annotated[
@@ -103,7 +103,9 @@ def fit(
     files = _object_files(objects or [])
     check_outputs({"--checkpoint": checkpoint, "--out": out, "--report": report}, [*inputs, *files.values()])
     if is_program:
-        programs.check_options({"--by": by, "--effect": effect, "--means": means, **{f"--{one}": True for one in reading}})
+        programs.check_options(
+            {"--by": by, "--effect": effect, "--means": means, **{f"--{one}": True for one in reading}}
+        )
     as_table = by or (is_program and programs.wants_draws(out))
     check_not_table("--out", None if as_table else out, "the whole fit as NetCDF", ".nc")
     check_not_table("--report", report, "a web page", ".html")

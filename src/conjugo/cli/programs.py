@@ -19,7 +19,7 @@ def wants_draws(out: str | None) -> bool:
 
 def check_options(options: Mapping[str, Any]) -> None:
     for option in (name for name, value in options.items() if value):
-        raise ConjugoError(f"{option} goes with a table or a formula, and not with a Stan program.")
+        raise ConjugoError(f"--{option.replace('_', '-')} goes with a table, and not with a Stan program.")
 
 
 def read_program(path: str, data: str | None, seed: int | None) -> "Model":

@@ -104,5 +104,5 @@ class Hypergeometric(Discrete, stored_as="Hypergeometric"):
         raise self._no_cdf()
 
     def _draw(self, generator: Generator, size: Shape, n: Array, a: Array, b: Array) -> Array:
-        counts = (one.astype(np.int64) for one in (a, b, n))
-        return np.asarray(generator.hypergeometric(*counts, size=size), float)
+        successes, failures, taken = (one.astype(np.int64) for one in (a, b, n))
+        return generator.hypergeometric(successes, failures, taken, size).astype(np.float64)

@@ -44,7 +44,9 @@ class Density(NamedTuple):
             places = positions.reshape(positions.shape + (1,) * axes) * inner.size + inner
             return ir.fold(moves.as_expr(moves.take(ir.broadcast_to(expr, batch + event), places)))
 
-        distribution = self.distribution.map(lambda expr, axes: compact(picked(expr, axes), axes), check=False)
+        distribution = self.distribution.map(
+            lambda expr, axes: compact(picked(expr, axes), axes), check=False
+        )
         return self._replace(distribution=distribution, value=picked(self.value, distribution.event_ndim))
 
 

@@ -59,7 +59,7 @@ class Loop:
             if carried & self.unknown:
                 raise ConjugoError(_UNKNOWN_CONDITION)
         elif not self._count(self.node):
-            return None
+            return
         while True:
             mark = len(self.run.terms)
             try:

@@ -259,9 +259,7 @@ def check_numbers(name: str, numbers: np.ndarray, kind: str, low: Expr | None, h
     if test is not None and numbers.size and not (valid := test(ir.constant(numbers)).value != 0).all():
         at = _first_failure(valid)
         found = ir.describe_numbers(numbers[at])
-        raise ConjugoError(
-            f"{element_name(name, at)} is {found}, but must be {KINDS[kind].description}."
-        )
+        raise ConjugoError(f"{element_name(name, at)} is {found}, but must be {KINDS[kind].description}.")
 
 
 def _is_known_as(source: Expr, kind: str, kinds: dict[Expr, str]) -> bool:

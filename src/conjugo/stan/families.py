@@ -127,7 +127,9 @@ FAMILIES = {
     "double_exponential": Family("rrr", cj.Laplace, lambda u, loc, s: _laplace(u, loc, s, 0.5)),
     "logistic": Family("rrr", cj.Logistic, lambda u, loc, s: loc + s * ir.logit(u)),
     "gumbel": Family(
-        "rrr", lambda loc, s: uncommon.Gumbel(loc=loc, scale=s), lambda u, loc, s: loc - s * ir.log(-ir.log(u))
+        "rrr",
+        lambda loc, s: uncommon.Gumbel(loc=loc, scale=s),
+        lambda u, loc, s: loc - s * ir.log(-ir.log(u)),
     ),
     "skew_normal": Family("rrrr", cj.SkewNormal, _skew_normal, 2),
     "exp_mod_normal": Family(
@@ -171,7 +173,9 @@ FAMILIES = {
         "rrr", lambda a, s: uncommon.Frechet(shape=a, scale=s), lambda u, a, s: s * (-ir.log(u)) ** (-1 / a)
     ),
     "loglogistic": Family(
-        "rrr", lambda s, b: uncommon.LogLogistic(scale=s, shape=b), lambda u, s, b: s * ir.exp(ir.logit(u) / b)
+        "rrr",
+        lambda s, b: uncommon.LogLogistic(scale=s, shape=b),
+        lambda u, s, b: s * ir.exp(ir.logit(u) / b),
     ),
     "pareto": Family("rrr", cj.Pareto, lambda u, low, a: low * u ** (-1 / a)),
     "pareto_type_2": Family(

@@ -27,7 +27,9 @@ def _eye(size: int) -> np.ndarray:
 
 
 def _lower(matrix: Expr) -> Expr:
-    return matrix if matrix.op == "cholesky" else ir.where(np.tri(matrix.shape[-2], matrix.shape[-1]), matrix, 0)
+    return (
+        matrix if matrix.op == "cholesky" else ir.where(np.tri(matrix.shape[-2], matrix.shape[-1]), matrix, 0)
+    )
 
 
 # Products. With lanes, one factor that all share makes them a single product of matrices.

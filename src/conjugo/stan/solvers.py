@@ -94,7 +94,9 @@ def _ode(kind: Type, tolerances: slice, run: Interpreter, node: Call) -> Value:
         raise ConjugoError(f"It takes {an(kind)} for the state, a real for the start and an array of times.")
     asked = others[tolerances][0].known() if others[tolerances] else None
     del others[tolerances]
-    options: dict[str, Any] = {"rtol": float(np.min(asked))} if asked is not None and 0 < np.min(asked) < 1e-7 else {}
+    options: dict[str, Any] = (
+        {"rtol": float(np.min(asked))} if asked is not None and 0 < np.min(asked) < 1e-7 else {}
+    )
     values = [initial, start, times, *others]
 
     def solve(first: Expr, begin: Expr, at: Expr, *rest: Expr) -> Expr:
