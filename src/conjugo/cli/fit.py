@@ -103,9 +103,7 @@ def fit(
     files = _object_files(objects or [])
     check_outputs({"--checkpoint": checkpoint, "--out": out, "--report": report}, [*inputs, *files.values()])
     if is_program:
-        programs.check_options(
-            {"--by": by, "--effect": effect, "--means": means, **{f"--{one}": True for one in reading}}
-        )
+        programs.check_options({"by": by, "effect": effect, "means": means, **reading})
     as_table = by or (is_program and programs.wants_draws(out))
     check_not_table("--out", None if as_table else out, "the whole fit as NetCDF", ".nc")
     check_not_table("--report", report, "a web page", ".html")
