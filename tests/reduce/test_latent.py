@@ -1,5 +1,7 @@
 """Recognising latent Gaussian structure, against dense algebra on the model as written."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -48,7 +50,7 @@ def test_the_route_the_density_and_its_curvature(write):
     outputs = [system.gradient(system.density), *(one.reshape(-1) for one in system.values.values())]
     ahead, behind = (_at_points(system, outputs, point + side * steps, hypers) for side in (1, -1))
     hessian, *slopes = ((one - other) / 2e-5 for one, other in zip(ahead, behind, strict=True))
-    outputs = [system.entries(), system.density, *system.values.values()]
+    outputs = [system.precision().entries, system.density, *system.values.values()]
     entries, density, *values = (one[0] for one in _at_points(system, outputs, point[None], hypers))
     np.testing.assert_allclose(
         _dense(system, entries), -hessian, rtol=1e-5, atol=1e-6 * np.abs(hessian).max()
@@ -122,8 +124,10 @@ def test_a_split_root_states_the_density_of_its_own_draws():
     blocks = np.concatenate([np.full(one.size, {25: 0, 12: 1}.get(one.size, -1)) for one in system.symbols])
     blocks[np.flatnonzero(blocks == 0)[:8]] = 2
     hypers = _hypers(plan.compact, system, random)
-    entries = _at_points(system, [system.entries()], np.zeros((1, system.size)), hypers)[0][0]
-    root = SplitRoot(Split(system, blocks), ir.constant(entries))
+    entries = _at_points(system, [system.precision().entries], np.zeros((1, system.size)), hypers)[0][0]
+    precision = system.precision()
+    parts = _at_points(system, precision.parts, np.zeros((1, system.size)), hypers)
+    root = SplitRoot(Split(system, blocks), replace(precision, parts=[ir.constant(one[0]) for one in parts]))
     colour = np.array([root.colour(ir.constant(unit)).value for unit in np.eye(root.size)]).T
     noise, covariance = random.normal(size=root.size), colour @ colour.T
     stated = root.log_root + root.surplus(ir.constant(noise)) - noise @ noise / 2

@@ -60,7 +60,7 @@ class Model(Estimates):
     ) -> Fit:
         """The posterior, with `draws` draws in each of `chains` chains.
 
-        The default is 1,000, or fewer where over 55,000 latent numbers are sampled, to fit in a gigabyte.
+        The default is 1,000, or fewer where over 50,000 latent numbers are sampled, to fit in a gigabyte.
         Naming a `sampler` runs it on the model as written, and `reduce=False` turns every rewrite off.
         A fit that falls short runs again with smaller steps or for longer, unless `repair` is False.
         `progress` forces the progress bar on or off. The other settings go to the sampler, which chooses its

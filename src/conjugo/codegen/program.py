@@ -1,5 +1,6 @@
 """Compiled expressions, callable from native code through a pointer and from Python."""
 
+import copy
 import ctypes
 import math
 from collections.abc import Callable, Sequence
@@ -103,6 +104,14 @@ class Instance:
         self.address, self.context = program.code.address("run"), int(self._table.ctypes.data)
         self._function = _SIGNATURE(self.address)
         self._threads: Callable[[], Any] = native.one_blas_thread if program.small_routines else nullcontext
+
+    def beside(self, held: Array) -> "Instance":
+        """With other held values and the same scratch space, so that the two must be used in turn."""
+        assert held.shape == self.held.shape and held.dtype == self.held.dtype and held.flags.c_contiguous
+        other = copy.copy(self)
+        other.held, other._table = held, self._table.copy()
+        other._table[0], other.context = held.ctypes.data, int(other._table.ctypes.data)
+        return other
 
     def __call__(self, inputs: Any) -> tuple[float, Array]:
         point = np.ascontiguousarray(inputs, dtype=np.float64).reshape(self.program.dimension)

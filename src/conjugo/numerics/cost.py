@@ -115,7 +115,7 @@ def latent_spacing(apart: float, work: float, draws: int, spent: float) -> int:
 
 def storable_draws(latents: int, chains: int, wanted: int) -> int:
     """In each chain, for under a gigabyte in single precision, and yet enough to pass the checks."""
-    return min(wanted, max(50, max(220_000_000 // latents, 1600) // chains // 50 * 50))
+    return min(wanted, max(50, max(200_000_000 // latents, 1600) // chains // 50 * 50))
 
 
 def latent_sampler_pays(apart: float, iteration: float, gradient: float) -> bool:

@@ -23,7 +23,7 @@ from conjugo.reduce.discrete.elimination import is_whole
 _Argument = tuple[Expr, bool]  # of a distribution or an added term, and whether it may be any real number
 
 _OSCILLATING = ("sin", "cos")
-_LOSSES = ("square", "abs", "power")
+_LOSSES = ("square", "absolute", "power")
 _FEWEST_ROWS = 3  # of a curve that is written one row at a time
 
 

@@ -23,6 +23,7 @@ from conjugo.model.structure import Term
 if TYPE_CHECKING:
     from conjugo.reduce.latent.rule import LatentRoute
     from conjugo.reduce.latent.selection import Analyses
+    from conjugo.reduce.latent.system import LatentSystem
 
 
 class Step(ABC):
@@ -118,6 +119,7 @@ class Reduction(Editor):
         self.reasons: dict[str, str] = {}
         self.may_factorise = self.may_leave_latents = False  # see `reduce.latent`
         self.analyses: Analyses = {}
+        self.systems: dict[tuple, LatentSystem] = {}  # by their variables and terms
         self.latent: LatentRoute | None = None
 
     @property

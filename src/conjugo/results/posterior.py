@@ -25,8 +25,8 @@ from conjugo.results.restoring import draw_in_blocks
 
 POINT_ESTIMATE = "This posterior rests on a point estimate, so it may understate the uncertainty."
 _MOST_JUDGED, _JUDGED = (
-    1e8,
-    3000,
+    3e7,
+    2000,
 )  # among more numbers, a variable is judged on so many evenly spread elements
 
 

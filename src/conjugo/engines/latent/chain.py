@@ -56,7 +56,8 @@ class LatentChain:
         self.table = table = np.zeros(at.TABLE_SIZE, np.int64)
         table[: at.SIDE], table[at.STOP] = target.sizes, stop.ctypes.data
         table[[at.PREPARE, at.PREPARE_CONTEXT]] = self._prepare.address, self._prepare.context
-        self._weigh = [target.weigh.instance(side) for side in self._prepared] if target.weigh else []
+        first = target.weigh and target.weigh.instance(self._prepared[0])
+        self._weigh = [first, first.beside(self._prepared[1])] if first else []
         for side, prepared in enumerate(self._prepared):
             table[at.PREPARED + side] = prepared.ctypes.data
         for side, instance in enumerate(self._weigh):

@@ -41,7 +41,7 @@ class SparseLaplace:
         self._latents, self._noise = (ir.variable(None, (system.size,)) for _ in range(2))
         (self._density,) = outer.express(system.whole_density(reduced))
         self._slope = system.at(self._latents, system.gradient(self._density))[0]
-        self._factor = self._factorised(system.entries())
+        self._factor = self._factorised(system.precision().entries)
         moved = self._latents + self._factor.colour(self._noise)
         self._log_weight = (
             system.at(moved, self._density)[0] - self._factor.log_root + (self._noise**2).sum() / 2
@@ -71,7 +71,7 @@ class SparseLaplace:
     def _cautious(self) -> Instance:
         """With no negative curvature in any row, for points far from the mode."""
         weights = {key: ir.maximum(one, 0) * (key[1] == key[2]) for key, one in self.system.weights.items()}
-        return self._stepper(self._factorised(self.system.entries(weights)))
+        return self._stepper(self._factorised(self.system.precision(weights).entries))
 
     @cached_property
     def _with_gradient(self) -> Instance:
@@ -114,7 +114,7 @@ class SparseLaplace:
             return None
         system, values = self.system, self.outer.at(position) | {self._latents.attr.name: latents}
         value, variances = ir.evaluate(
-            system.at(self._latents, linear, system.variances(linear, system.entries())), values
+            system.at(self._latents, linear, system.variances(linear, system.precision().entries)), values
         )
         return value, np.sqrt(variances)
 

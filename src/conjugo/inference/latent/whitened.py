@@ -19,7 +19,7 @@ from conjugo.model.space import split_columns
 from conjugo.reduce.latent.rule import LatentRoute
 from conjugo.reduce.latent.selection import is_boxed
 
-_MOST_MEASURED = 3e7  # numbers, over the draws of one match
+_MOST_MEASURED = 6e6  # numbers, over the draws of one match
 _FEWEST_MEASURED = 6
 _LONG = 1000  # elements, whose draws may stay in single precision
 
@@ -55,8 +55,8 @@ class Whitened:
             for one in self._surrogates
             for pair, weight in one.weights.items()
         }
-        entries = system.entries(weights)
-        self.root = root = route.root(entries)
+        precision = system.precision(weights)
+        self.root = root = route.root(precision)
         self.noise, self._trend = (
             ir.variable(None, (root.size,)),
             ir.variable(None, (space.dimension, system.size)),
@@ -73,7 +73,7 @@ class Whitened:
         if route.split and not self._surrogates:
             # A quadratic is known from its value, slope and curvature, which is quicker than reading the
             # rows.
-            bend = ir.symmetric_product(system.pattern, entries, step)
+            bend = precision.times(step)
             value, slope = space.express(
                 system.at(reference, self._joint)[0] + (slope - bend / 2) @ step, slope - bend
             )

@@ -50,7 +50,7 @@ class Design:
         matrix = hstack(blocks, format="csr")
         matrix.eliminate_zeros()
         vector = ir.concatenate([one.reshape(-1) for one in multipliers])
-        return cls(matrix, np.concatenate(latents), np.concatenate(ids), vector)
+        return cls(matrix, np.concatenate(latents).astype(np.int32), np.concatenate(ids), vector)
 
     def rows(self, picks: np.ndarray) -> "Design":
         return Design(self.matrix[picks], self.latents, self.ids, self.multipliers)
@@ -102,6 +102,38 @@ class Product:
         return self.right.times(self.left.times(sums, self.products.rows), self.products.columns)
 
 
-def pattern_of(products: Sequence[Product]) -> tuple[np.ndarray, np.ndarray]:
-    rows, columns = zip(*((one.rows, one.columns) for one in products), strict=True)
-    return np.concatenate(rows), np.concatenate(columns)
+def _without_scalars(values: Expr) -> tuple[Expr, Expr]:
+    """As one number times the rest."""
+    if values.op == "multiply" and values.shape and not all(arg.shape for arg in values.args):
+        scalar, rest = sorted(values.args, key=lambda arg: arg.ndim)
+        factor, rest = _without_scalars(rest)
+        return scalar * factor, rest
+    return ONE, values
+
+
+@dataclass(frozen=True, eq=False)
+class Precision:
+    """The entries of each product. A part that is one number times data is never written out whole."""
+
+    products: Sequence[Product]
+    parts: Sequence[Expr]
+
+    @property
+    def entries(self) -> Expr:
+        return ir.concatenate([ir.zeros((0,)), *self.parts])
+
+    def picked(self, places: np.ndarray) -> Expr:
+        """The entries at these ascending places."""
+        found, start = [ir.zeros((0,))], 0
+        for factor, rest in map(_without_scalars, self.parts):
+            own = places[np.searchsorted(places, start) : np.searchsorted(places, start + rest.size)] - start
+            found += [factor * ir.fold(rest[own])] if len(own) else []
+            start += rest.size
+        return ir.concatenate(found)
+
+    def times(self, vector: Expr) -> Expr:
+        pairs = zip(self.products, map(_without_scalars, self.parts), strict=True)
+        return ir.add_all(
+            factor * ir.symmetric_product((one.rows, one.columns), rest, vector)
+            for one, (factor, rest) in pairs
+        )

@@ -16,6 +16,7 @@ from conjugo.model import Factor, Observation, Parameter, Structure
 from conjugo.numerics import cost
 from conjugo.reduce.gaussian.linear import TooLarge
 from conjugo.reduce.geometry import distributions_within, geometry_of, has_rival_components, is_signed_product
+from conjugo.reduce.latent.precision import Precision
 from conjugo.reduce.latent.predictors import is_active
 from conjugo.reduce.latent.selection import is_boxed, is_unbounded, select, zero_sum_sets
 from conjugo.reduce.latent.system import LatentSystem
@@ -47,9 +48,12 @@ def latent_system(work: Reduction, keep: Collection[str] = (), *, exact: bool) -
     structure, candidates = work.structure, list(_candidates(work, keep, exact=exact).values())
     with suppress(TooLarge, ir.TooMuchFill):
         if (found := select(structure, candidates, work.analyses, exact=exact)) is not None:
-            system = LatentSystem.of(structure, *found)
+            key = found[0].names, *found[0].densities
+            if key not in work.systems:
+                work.systems[key] = LatentSystem.of(structure, *found)
+            system = work.systems[key]
             # An element that no curvature reaches has a flat prior and no data.
-            return system if len(np.unique(system.pattern)) == system.size else None
+            return system if np.bincount(system.pattern[0], minlength=system.size).all() else None
     return None
 
 
@@ -64,9 +68,11 @@ class LatentRoute:
     def sparsity(self) -> ir.Sparsity:
         return (self.split or self.system).sparsity
 
-    def root(self, entries: Expr) -> Root:
+    def root(self, precision: Precision) -> Root:
         return (
-            SplitRoot(self.split, entries) if self.split else Root(ir.SparseCholesky(self.sparsity, entries))
+            SplitRoot(self.split, precision)
+            if self.split
+            else Root(ir.SparseCholesky(self.sparsity, precision.entries))
         )
 
 
@@ -74,7 +80,7 @@ class Marginalised:
     """A jointly normal system's mean and marginal likelihood, given the other unknowns."""
 
     def __init__(self, system: LatentSystem) -> None:
-        self.system, self.factor = system, ir.SparseCholesky(system.sparsity, system.entries())
+        self.system, self.factor = system, ir.SparseCholesky(system.sparsity, system.precision().entries)
         (slope,) = system.at(ir.zeros((system.size,)), system.gradient(system.quadratic_density))
         self.mean = self.factor.solve(slope)
         # The density is level at the mean, so the mean's derivative and its rounding errors drop out.

@@ -10,7 +10,7 @@ from conjugo.ir import Expr
 from conjugo.model import Parameter, Structure
 from conjugo.model.structure import total
 from conjugo.reduce.gaussian.linear import Linearisation, normalised
-from conjugo.reduce.latent.precision import Design, Product, pattern_of
+from conjugo.reduce.latent.precision import Design, Precision, Product
 from conjugo.reduce.latent.predictors import Rows, affine_nodes
 from conjugo.reduce.latent.selection import Part, Terms, analysed, zero_sum_sets
 from conjugo.reduce.latent.sums import Sums, long_sums, zero_sums
@@ -85,8 +85,9 @@ class LatentSystem:
 
     @cached_property
     def pattern(self) -> tuple[np.ndarray, np.ndarray]:
-        empty = np.empty(0, int)
-        return pattern_of([product for product, _ in self.products]) if self.products else (empty, empty)
+        empty, products = np.empty(0, np.int32), [product for product, _ in self.products]
+        rows, columns = [one.rows for one in products], [one.columns for one in products]
+        return np.concatenate([empty, *rows]), np.concatenate([empty, *columns])
 
     @cached_property
     def sparsity(self) -> ir.Sparsity:
@@ -112,8 +113,8 @@ class LatentSystem:
         own = {part.term for part in self.terms.parts}
         return self.density + total(term for term in structure.terms if term not in own)
 
-    def entries(self, weights: Weights | None = None) -> Expr:
-        """Of the precision, on the `pattern`. With no `weights`, it is minus the Hessian at the symbols."""
+    def precision(self, weights: Weights | None = None) -> Precision:
+        """Its entries lie on the `pattern`. With no `weights`, it is minus the Hessian at the symbols."""
         weights = self.weights if weights is None else weights
         parts = [
             ir.broadcast_to(
@@ -121,7 +122,7 @@ class LatentSystem:
             )
             for product, own in self.products
         ]
-        return ir.concatenate(parts) if parts else ir.zeros((0,))
+        return Precision([product for product, _ in self.products], parts)
 
     @cached_property
     def quadratic_density(self) -> Expr:

@@ -9,6 +9,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.ir import Expr
 from conjugo.numerics import cost
+from conjugo.reduce.latent.precision import Precision
 from conjugo.reduce.latent.system import LatentSystem
 
 _LARGE = 150  # elements; a smaller variable is kept with every factor
@@ -76,14 +77,14 @@ class SplitRoot(Root):
     intercept and whatever else the factors trade off against, so little dependence is left to correct.
     """
 
-    def __init__(self, split: Split, entries: Expr) -> None:
-        picks = np.concatenate([split.within(block) for block in range(split.count)])
-        super().__init__(ir.SparseCholesky(split.sparsity, entries[picks]))
-        self.split, self.entries, self._border = split, entries, None
+    def __init__(self, split: Split, precision: Precision) -> None:
+        entries = ir.concatenate([precision.picked(split.within(block)) for block in range(split.count)])
+        super().__init__(ir.SparseCholesky(split.sparsity, entries))
+        self.split, self.precision, self._border = split, precision, None
         if size := len(split.border):
             own = split.within(-1)
             rows, columns = (np.searchsorted(split.border, side[own]) for side in split.system.pattern)
-            self._border = ir.SparseCholesky(ir.Sparsity(rows, columns, size), entries[own])
+            self._border = ir.SparseCholesky(ir.Sparsity(rows, columns, size), precision.picked(own))
             self.log_root -= (split.count - 1) * self._border.log_root
 
     def _pull(self, values: Expr, block: int) -> Expr:
@@ -97,7 +98,7 @@ class SplitRoot(Root):
             np.where(first, rows[picks], columns[picks]),
         )
         places = ir.constant(np.searchsorted(split.border, outer))
-        return ir.scatter_add(self.entries[picks] * values[inner], [places], split.border.shape)
+        return ir.scatter_add(self.precision.picked(picks) * values[inner], [places], split.border.shape)
 
     def colour(self, noise: Expr) -> Expr:
         split, values = self.split, self.factor.colour(noise)
@@ -139,7 +140,9 @@ def _crossing_work(first: np.ndarray, second: np.ndarray) -> float:
 def crossed_blocks(system: LatentSystem, gradient_work: float) -> Split | None:
     """A split, if some factors cross so much that correcting for their links is quicker than factorising."""
     large = sorted((one for one in system.symbols if one.size > _LARGE), key=lambda one: -one.size)
-    owners, levels = np.full(system.size, -1), np.zeros(system.size, int)
+    if len(large) < 2:
+        return None
+    owners, levels = np.full(system.size, -1, np.int16), np.zeros(system.size, np.int32)
     for number, symbol in enumerate(large):
         span = slice(system.starts[symbol], system.starts[symbol] + symbol.size)
         axis = int(np.argmax(symbol.shape))

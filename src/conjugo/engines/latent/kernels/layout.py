@@ -8,7 +8,7 @@
     SIDE,  # which of the two prepared states is the chain's own
     SPACING,  # iterations for each draw
     WALK_EVERY,  # iterations for each random-walk proposal
-    ADAPTING,
+    ADAPTING,  # 0, or the iterations since the step sizes began to adapt
     TEMPERED,  # whether a draw's height leaves out the standard normal's part
     COMPONENTS,
     MIXTURE,  # for each component: its weight, its log weight over its volume, centre, root and inverse root

@@ -131,12 +131,27 @@ def _move_hypers(table: Any, real: Any, random: Any, walks: bool) -> float:
 
 @summing_kernel
 def _rotate(noise: Any, velocity: Any, gradient: Any, angle: float, kick: float, size: int) -> None:
-    """Half a kick, and the exact motion under the standard normal density."""
+    """A kick, and the exact motion under the standard normal density."""
     never_inline()
     cos, sin = math.cos(angle), math.sin(angle)
     for index in range(size):
         speed = velocity[index] + kick * gradient[index]
         noise[index], velocity[index] = cos * noise[index] + sin * speed, cos * speed - sin * noise[index]
+
+
+@kernel
+def _stage(step: int, steps: int) -> tuple[float, float, float]:
+    """A step's share of the path, and those of the kicks before and after it.
+
+    They are the nodes and weights of Lobatto's rule, which cancel most of the error that is linear in the
+    kicks (Laskar and Robutel 2001). An even number of steps repeats Simpson's.
+    """
+    if steps == 1:
+        return 1.0, 0.5, 0.5
+    if steps == 3:
+        share = 5**-0.5 if step == 1 else (1 - 5**-0.5) / 2
+        return share, 1 / 12 if step == 0 else 5 / 24, 1 / 12 if step == 2 else 5 / 24
+    return 1 / steps, (1 + step % 2) / (3 * steps), (2 - step % 2) / (3 * steps)
 
 
 @kernel
@@ -149,18 +164,20 @@ def _move_noise(table: Any, real: Any, random: Any) -> float:
     trial = shifted(own, _length(table))
     noise, velocity = shifted(trial, table[at.HYPERS]), shifted(trial, _length(table))
     gradient, turn = shifted(noise, size), _ANGLES[0] + (_ANGLES[1] - _ANGLES[0]) * uniform(random)
-    steps = min(int64(turn / real[at.STEP_SIZE] + uniform(random)), at.MOST_STEPS)
-    steps = max(steps, 1) * (3 if uniform(random) < _CAREFUL else 1)
+    wanted = min(turn / real[at.STEP_SIZE], at.MOST_STEPS) * (3 if uniform(random) < _CAREFUL else 1)
+    unit = 1 if wanted < 4 else 2
+    steps = max(1, unit * int64(wanted / unit + uniform(random)))
     copy(own, trial, table[at.HYPERS] + 2 * size)
     fill_normal(random, velocity, size)
     weight, power = real[at.LOG_WEIGHT], real[at.POWER]
     before = power * weight - (dot(noise, noise, size) + dot(velocity, velocity, size)) / 2
-    for _ in range(steps):
-        _rotate(noise, velocity, gradient, turn / steps, power * turn / steps / 2, size)
+    for step in range(steps):
+        share, first, second = _stage(step, steps)
+        _rotate(noise, velocity, gradient, turn * share, power * turn * first, size)
         weight = _weigh(table, trial, table[at.SIDE])
         if not abs(weight) < math.inf:
             return 0.0
-        add_scaled(velocity, power * turn / steps / 2, gradient, size)
+        add_scaled(velocity, power * turn * second, gradient, size)
     odds = power * weight - (dot(noise, noise, size) + dot(velocity, velocity, size)) / 2 - before
     chance = math.exp(min(odds, 0.0)) if abs(odds) < math.inf else 0.0
     if uniform(random) < chance and _is_inside(table, trial):
@@ -172,11 +189,13 @@ def _move_noise(table: Any, real: Any, random: Any) -> float:
 @kernel
 def _iterate(table: Any, real: Any, random: Any) -> None:
     table[at.ITERATIONS] += 1
+    table[at.ADAPTING] += table[at.ADAPTING] > 0
+    gain = 1 / (2 + table[at.ADAPTING] / 4)
     if table[at.NOISES]:
         chance = _move_noise(table, real, random)
         real[at.STEP_ACCEPTS] += chance
         if table[at.ADAPTING]:
-            size = real[at.STEP_SIZE] * math.exp(0.3 * (chance - real[at.TARGET_ACCEPT]))
+            size = real[at.STEP_SIZE] * math.exp(gain * (chance - real[at.TARGET_ACCEPT]))
             real[at.STEP_SIZE] = min(max(size, _ANGLES[0] / at.MOST_STEPS), _ANGLES[1])
     if not table[at.HYPERS]:
         return
