@@ -162,6 +162,8 @@ def _from_frame(frame: Any) -> Adjacency:
 
 
 def read_graph(graph: Any) -> Adjacency:
+    if isinstance(graph, Adjacency):
+        return graph
     if is_sparse(graph):
         return _from_matrix(graph)
     if hasattr(graph, "adjacency") and hasattr(graph, "adj"):

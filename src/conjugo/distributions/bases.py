@@ -51,7 +51,7 @@ def _reach(kernel: Radial) -> float:
     return float(distances.value[(kernel.correlation(distances, distances**2).value < _EDGE_ERROR).argmax()])
 
 
-def _spectrum(degrees: float, squares: Expr, count: int) -> Expr:
+def spectral_density(degrees: float, squares: Expr, count: int) -> Expr:
     """The spectral density in `count` dimensions, at squared frequencies in units of the length scales."""
     if degrees == math.inf:
         return (2 * math.pi) ** (count / 2) * ir.exp(-0.5 * squares)
@@ -90,7 +90,7 @@ def _sines(kernel: Radial, inputs: list[Expr], margins: Array, counts: Array) ->
         frequencies = order * math.pi / width
         functions *= math.sqrt(2 / width) * ir.sin(ir.clip(x - low, 0, width)[:, None] * frequencies)
         squares += ir.square(length) * frequencies**2
-    density = _spectrum(kernel.degrees or 0, squares, len(inputs))
+    density = spectral_density(kernel.degrees or 0, squares, len(inputs))
     return Basis(functions, functools.reduce(ir.multiply, lengths) * (density + _FLOOR))
 
 

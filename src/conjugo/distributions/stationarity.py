@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from conjugo import ir
 from conjugo.distributions.conditions import columns
 from conjugo.distributions.supports import Support
@@ -27,6 +29,29 @@ def _partial_correlations(coefficients: Expr) -> list[Expr]:
     return [weights[-1] for weights, _ in predictors(coefficients)[1:]]
 
 
+def from_partial_correlations(partial: Expr) -> Expr:
+    """The coefficients, by the Durbin-Levinson recursion."""
+    weights = list[Expr]()
+    for last in columns(partial):
+        weights = [*(a - last * b for a, b in zip(weights, weights[::-1], strict=True)), last]
+    return ir.stack(weights, -1)
+
+
+def autocorrelations(coefficients: Expr, lags: np.ndarray) -> Expr:
+    """Of one series: the first by the Yule-Walker equations, the rest by powers of the companion matrix."""
+    order, first = coefficients.shape[-1], [ir.constant(1)]
+    for weights, _ in predictors(coefficients)[1:]:
+        first.append(ir.add_all(one * earlier for one, earlier in zip(weights, first[::-1], strict=True)))
+    if lags.max() <= order:
+        return ir.stack(first)[lags]
+    power = ir.concatenate([np.eye(order)[1:], coefficients[None, ::-1]])
+    states = ir.broadcast_to(ir.stack(first[:-1]), (len(lags), order))
+    for bit in range(int(lags.max()).bit_length()):
+        states = ir.stack([states, states @ power.T])[(lags >> bit) & 1, np.arange(len(lags))]
+        power = power @ power
+    return states[:, 0]
+
+
 def stationarity_tests(coefficients: Expr) -> list[Expr]:
     return [test for one in _partial_correlations(coefficients) for test in (one > -1, one < 1)]
 
@@ -48,13 +73,11 @@ class Stationary(Support):
         return stationarity_tests(x)
 
     def constrain(self, free: Expr, shape: Shape) -> tuple[Expr, Expr]:
-        weights, slope = list[Expr](), ir.constant(0)
+        slope = ir.constant(0)
         for lag, one in enumerate(columns(free), 1):
-            last = ir.tanh(one)
-            weights = [*(a - last * b for a, b in zip(weights, weights[::-1], strict=True)), last]
             log_below, log_above = (math.log(2) - ir.softplus(sign * one) for sign in (2, -2))  # of 1 -+ last
             slope += ((1 + lag // 2) * log_below + (1 + (lag - 1) // 2) * log_above).sum()
-        return ir.stack(weights, -1), slope
+        return from_partial_correlations(ir.tanh(free)), slope
 
     def unconstrain(self, value: Expr) -> Expr:
         partial = ir.stack(_partial_correlations(value), -1)

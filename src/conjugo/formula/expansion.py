@@ -16,14 +16,14 @@ def term_name(term: Product) -> str:
     return ":".join(variable.label for variable in term) or "Intercept"
 
 
-def _key(term: Product) -> frozenset[str]:
+def product_key(term: Product) -> frozenset[str]:
     return frozenset(variable.text for variable in term)
 
 
 def _distinct(terms: Iterable[Product], most: int = MOST_COLUMNS) -> list[Product]:
     found: dict[frozenset[str], Product] = {}
     for term in terms:
-        found.setdefault(_key(term), tuple({variable.text: variable for variable in term}.values()))
+        found.setdefault(product_key(term), tuple({variable.text: variable for variable in term}.values()))
         if len(found) > most:
             raise ConjugoError(f"The formula has over {most:,} terms. Use fewer interactions.")
     return list(found.values())
@@ -64,8 +64,8 @@ class Expander:
                 )
             else:
                 self.subtracted += [variable for term in terms for variable in term]
-                removed = set(map(_key, terms))
-                found = [term for term in found if _key(term) not in removed]
+                removed = set(map(product_key, terms))
+                found = [term for term in found if product_key(term) not in removed]
         return _distinct(found, MOST_COLUMNS + len(self.others))
 
     def _factor(self, node: Node) -> list[Product]:

@@ -12,9 +12,17 @@ from conjugo.errors import ConjugoError, listed
 from conjugo.formula.encoder import FormulaEncoder
 from conjugo.formula.priors import Priors
 from conjugo.formula.specification import Formula
-from conjugo.formula.syntax import parse
+from conjugo.formula.syntax import Node, parse
+from conjugo.formula.terms import kind_of
 from conjugo.formula.terms.curve import Curve
-from conjugo.formula.variables import check_functions, compared_text, is_factor, is_logical, unwrapped
+from conjugo.formula.variables import (
+    FUNCTION_NAMES,
+    check_functions,
+    compared_text,
+    is_factor,
+    is_logical,
+    unwrapped,
+)
 from conjugo.tables import Table, factorize
 
 # What our reader, pandas, readr and Arrow call a column with no name, such as an export's row numbers.
@@ -60,6 +68,15 @@ class Request:
         return cls(text, family, link, priors, bool(nonlinear), objects or {})
 
 
+def _check_not_nested(root: Node) -> None:
+    for node in root.walk():
+        if node.kind == "call" and kind_of(node) and node.value not in FUNCTION_NAMES:
+            raise ConjugoError(
+                f"{node.text} is a term of its own, and cannot be inside a function, a group term or a "
+                "response. Add it with +."
+            )
+
+
 def start_encoder(request: Request, table: Table) -> FormulaEncoder:
     """An encoder that has learnt only the names of the columns, once every name is known to exist."""
     sides = [side for part in parse(request.formula, table.columns) for side in part]
@@ -69,6 +86,7 @@ def start_encoder(request: Request, table: Table) -> FormulaEncoder:
     parsed = Formula(request.formula, request.family, request.link, columns, request.nonlinear)
     nodes = [*parsed.roots, *(node for one in parsed.predictors.values() for node in one.subtracted)]
     for node in nodes:
+        _check_not_nested(node)
         check_functions(node)
     for term in parsed.terms:
         if isinstance(term, Curve):
@@ -157,10 +175,14 @@ def _describe_predictors(encoder: FormulaEncoder, table: Table) -> None:
     kinds = dict.fromkeys(parsed.sources, "number")
     kinds |= {name: "group" for node in parsed.groupings for name in node.columns}
     kinds |= {name: "number" for node in parsed.variables for name in node.columns}
+    timed = {name for term in parsed.terms for node in term.times for name in node.columns}
+    kinds |= {name: "number" for node in parsed.numbers for name in node.columns if name in timed}
     labelled = [node for node in factors if not is_logical(unwrapped(node), table)]
     kinds |= {name: "factor" for node in labelled for name in node.columns}
     kinds |= {name: "factor" for node in factors for name in node.columns if table.kind(name) == "boolean"}
     encoder.predictors = {name: describe_column(name, kind, table) for name, kind in kinds.items()}
+    for name in timed:
+        encoder.predictors[name]["is_time"] = True
     for node in factors[::-1]:  # levels in the order of their coding, so that the reference is first
         facts = encoder.predictors[source.value] if (source := unwrapped(node)).kind == "name" else {}
         if set(facts.get("levels", ())) == set(variables.levels[node.text]):

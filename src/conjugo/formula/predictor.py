@@ -56,13 +56,14 @@ class Predictor:
         expander, special = Expander(others), defaultdict[type[Term], list[Node]](list)
         products: list[Product] = []
         for product in expander.terms(right):
-            kinds = [(kind, node) for node in product if (kind := kind_of(node))]
-            if not kinds:
-                products.append(product)
+            kinds = {node: kind for node in product if (kind := kind_of(node))}
+            numbers = {node: kind.as_variable(node) for node, kind in kinds.items()}
+            if not (alone := [node for node in kinds if numbers[node] is None]):
+                products.append(tuple(numbers.get(node) or node for node in product))
             elif len(product) > 1:
-                raise ConjugoError(f"{kinds[0][1].text} cannot be part of an interaction. Add it with +.")
-            else:
-                special[kinds[0][0]].append(product[0])
+                raise ConjugoError(f"{alone[0].text} cannot be part of an interaction. Add it with +.")
+            for node, kind in kinds.items():
+                special[kind].append(node)
         self.fixed = Fixed(self, products)
         self.terms = [self.fixed, *(term for kind in special for term in kind.read(self, special[kind]))]
         self.subtracted = [node for node in expander.subtracted if not kind_of(node)]

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from conjugo.errors import ConjugoError
 
 _BY_HAND = "Write the model by hand, with cj.Model."
-_SPLINE = "For a smooth curve, write ns(x, df=4)."
 _PARTS = "Join the parts of a formula with ;, as in 'y ~ x; sigma ~ x'."
 
 
@@ -15,9 +14,9 @@ def _each(names: str, remedy: str = _BY_HAND) -> dict[str, str]:
 
 _LACKING = {
     "function": {
-        **_each("s t2 te ti cr rcs pspline gp", _SPLINE),
-        **_each("mo", "For a coefficient at each level, write factor(x)."),
-        **_each("me mi ar ma arma cosy unstr fcor car sar rw season cs cse mmc re"),
+        **_each("cr rcs pspline", "For a smooth curve, write s(x) or ns(x, df=4)."),
+        **_each("te ti", "For a tensor product, write t2(x, z)."),
+        **_each("me mi ma arma cosy unstr fcor sar cs cse mmc re"),
         **_each("frailty frailty.gaussian frailty.gamma cluster", "For a normal frailty, write (1 | g)."),
         **_each("bf brmsformula mvbf lf", _PARTS),
         **_each("nlf", "Only the first part of a formula can be nonlinear."),

@@ -327,6 +327,8 @@ class Variables:
     def _compute(self, node: Node, table: Table) -> Any:
         if node.kind in ("name", "number"):
             return table.numbers(node.value) if node.kind == "name" else np.float64(node.value)
+        if node.kind == "codes":  # of a factor, for a term that asks for them
+            return self.codes(node.parts[0], table)
         if compared := compared_text(node):
             return 1.0 * (self._is_among(compared[0], [compared[1]], table) == (node.kind == "=="))
         if node.kind == "%in%":

@@ -13,6 +13,7 @@ from conjugo.model.encoding import Encoder
 from conjugo.model.growth import Growth
 from conjugo.model.new_rows import NewRows
 from conjugo.model.partitioned import has_absent_rows, require_rows
+from conjugo.model.serial import as_fitted
 from conjugo.model.series import without_gaps
 from conjugo.model.structure import Term
 from conjugo.reduce import Plan, make_plan
@@ -101,10 +102,10 @@ def _is_summarised(plan: Plan) -> bool:
 def _extended(plan: Plan, growth: Growth) -> tuple[Structure, Structure | None]:
     """The model with all rows and, where the old ones have a summary that still holds, a compact twin."""
     if not growth.separable:
-        whole = without_gaps(_all_rows(growth))
+        whole = as_fitted(without_gaps(_all_rows(growth)))
         _check_all_rows(whole)
         return whole, None
-    terms, whole = _new_terms(growth), without_gaps(_all_rows(growth))
+    terms, whole = _new_terms(growth), as_fitted(without_gaps(_all_rows(growth)))
     if not _is_summarised(plan):
         return whole, None
     compact = growth.carry(plan.compact, whole.parameters.values()).adding(*terms)

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from conjugo.model.builder import ModelBuilder
 
 _PRIOR_DRAWS = 2000
-_MOST_STEPS_A_LABEL, _FEW_STEPS = 50, 5000
 _ERROR, _VARIANCE = "_error({})", "_variance({})"
 
 
@@ -36,6 +35,12 @@ def approximations(structure: Structure) -> dict[str, tuple[Expr, Expr]]:
         for name in names
         if _VARIANCE.format(name) in derived
     }
+
+
+def record_error(builder: "ModelBuilder", name: str, share: Expr, variance: Expr) -> None:
+    """Add a variable to the `approximations`."""
+    builder.derive(_ERROR.format(name), share)
+    builder.derive(_VARIANCE.format(name), variance)
 
 
 class Declaration:
@@ -73,7 +78,7 @@ class Declaration:
                 "Time is the last of the dims."
             )
         steps = clock.steps
-        if steps is None or steps.max() > max(_MOST_STEPS_A_LABEL * len(steps), _FEW_STEPS):
+        if steps is None or not clock.is_even:
             raise ConjugoError(
                 f"{self.name} moves in equal steps, but the labels of {self.dimension} are not evenly "
                 f"spaced, even allowing for gaps. Round them, use shape={len(self.labels)} to take them as "
@@ -105,5 +110,4 @@ class Declaration:
         return kept if len(kept) else None
 
     def record_error(self, share: Expr, variance: Expr) -> None:
-        self._builder.derive(_ERROR.format(self.name), share)
-        self._builder.derive(_VARIANCE.format(self.name), variance)
+        record_error(self._builder, self.name, share, variance)

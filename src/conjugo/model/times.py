@@ -5,6 +5,7 @@ import datetime
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from conjugo.tables.matching import value_of
 
 _SLACK = 0.01  # of a step, for fractions that were rounded, such as 1990.083
 _MOST_PARTS = 12  # into which the smallest gap between such fractions may divide
+_MOST_STEPS_A_LABEL, _FEW_STEPS = 50, 5000
 _COMPACT = re.compile(r"((?:1[6-9]|2[01])\d\d)(0[1-9]|1[0-2])(\d\d)?")
 _MONTH = re.compile(r"(\d{4})(?:[-/]| ?M)(\d\d?)")
 _QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])", re.IGNORECASE)
@@ -100,6 +102,25 @@ def _unit(offsets: Array) -> float | None:
     return None
 
 
+class Timing(NamedTuple):
+    """How a clock reads labels, as plain values: its reader, its earliest label and the length of a step."""
+
+    reader: int
+    first: Label
+    unit: float | None
+
+    def steps(self, dimension: str, labels: Sequence[Label]) -> Array:
+        """From the earliest label. They are whole numbers where they are nearly so, if there is a step."""
+        if (times := _READERS[self.reader]((self.first, *labels))) is None:
+            odd = next((one for one in labels if not _READERS[self.reader]((self.first, one))), labels[0])
+            raise ConjugoError(
+                f"The {dimension} {odd!r} is not a time like the fitted ones, such as {self.first!r}. Keep "
+                "to their spelling and spacing."
+            )
+        steps = (np.array(times[1:], float) - times[0]) / (self.unit or 1)
+        return np.where(abs(steps - steps.round()) <= _SLACK, steps.round(), steps) if self.unit else steps
+
+
 class Clock:
     """Places labels in time, at the longest equal step that suits the `known` ones.
 
@@ -132,6 +153,18 @@ class Clock:
         if self._times is None or self._unit is None:
             return None
         return np.round((self._times - self._origin) / self._unit)
+
+    @property
+    def is_even(self) -> bool:
+        """Whether there is an equal step, and it is not so short that nearly all are skipped."""
+        steps = self.steps
+        return steps is not None and steps.max() <= max(_MOST_STEPS_A_LABEL * len(steps), _FEW_STEPS)
+
+    @property
+    def timing(self) -> Timing:
+        assert self._times is not None
+        first = self._known[self._times.argmin()]
+        return Timing(_READERS.index(self._read), first, self._unit if self.is_even else None)
 
     def _offsets(self, labels: Sequence[Label]) -> Array:
         if self._times is None:

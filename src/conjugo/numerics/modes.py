@@ -10,6 +10,7 @@ from conjugo.numerics.density import LARGEST_DENSE, Climb, Density
 from conjugo.numerics.normal import NormalFit, Restriction, fit_normal
 
 NEGLIGIBLE = 12.0  # in log mass. It allows for Laplace's method being out by a factor of 100.
+_SAME_HEIGHT = 0.01
 _VALLEY = 0.5  # a dip in the log density that parts two modes
 _ROUNDING, _NUDGES = 1e-14, 6
 _TRIALS, _PATIENCE = 128, 4  # of a random search: points in a round, and rounds without a gain
@@ -53,6 +54,7 @@ class Climber:
 
     The gradient says nothing of jumps, so coordinates with a positive `reach` are moved by a random search
     of up to that length. `canonical` maps a point to one of all that a symmetry makes equivalent.
+    `coincide` says whether a point is at a mode, however far apart their coordinates are.
     """
 
     def __init__(
@@ -61,7 +63,9 @@ class Climber:
         generator: np.random.Generator,
         reach: np.ndarray | None = None,
         canonical: Callable[[np.ndarray], np.ndarray] = lambda position: position,
+        coincide: Callable[[Mode, np.ndarray], bool] = lambda mode, position: False,
     ) -> None:
+        self._coincide = coincide
         self.density, self.generator, self._canonical = density, generator, canonical
         self._reach = np.zeros(density.dimension) if reach is None else reach
         self._random = generator.bit_generator.random_raw(4)
@@ -143,6 +147,9 @@ class Climber:
         nearest = min(self.modes, key=lambda mode: mode.distance(position))
         if nearest.distance(position) < 0.1:
             return nearest
+        for mode in self.modes:
+            if abs(mode.height - height) < _SAME_HEIGHT and self._coincide(mode, position):
+                return mode
         between = self.density.values(np.linspace(position, nearest.position, 17))
         return nearest if between.min() > min(height, nearest.height) - _VALLEY else None
 

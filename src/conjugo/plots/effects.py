@@ -59,7 +59,7 @@ def _values(name: str, predictor: Mapping[str, Any], points: int, most: int) -> 
         raise ConjugoError(f"{name} has several columns. Declare the one to draw with an m.data of its own.")
     if "levels" in predictor:
         return list(predictor["levels"])[:most]
-    if values := predictor.get("values"):
+    if values := predictor.get("values") or predictor.get("times"):
         count = len(values) if len(values) <= max(points, _MOST_CURVES) else points
         return [values[round(at)] for at in np.linspace(0, len(values) - 1, count)]
     grid = np.linspace(predictor["low"], predictor["high"], points)
@@ -70,6 +70,8 @@ def _described(
     posterior: Posterior, encoder: Encoder, term: Observation, name: str, predictor: Mapping[str, Any]
 ) -> Mapping[str, Any]:
     """A number from a version-1 file has only its range, so its values are looked for in the model."""
+    if predictor.get("is_time") and "low" in predictor and (rows := fitted_sources(encoder, term.shape[0])):
+        return {**predictor, "times": np.unique(rows.columns[name]).tolist()}
     if predictor["kind"] != "number" or "whole" in predictor:
         return predictor
     ends = [predictor["low"], predictor["typical"], predictor["high"]]

@@ -12,6 +12,7 @@ from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.inference.prediction import predict
 from conjugo.inference.questions.predictors import counts_trials, predictors_of, trials_of
+from conjugo.inference.serial import for_questions
 from conjugo.ir import Array
 from conjugo.model import Observation, Structure
 from conjugo.model.encoding import Encoder
@@ -125,9 +126,10 @@ def reference_grid(
     held, kept = _estimable(encoder, typical, at, varied)
     varied = {name: list(itertools.compress(values, kept)) for name, values in varied.items()}
     groups = [name for name in typical if predictors[name]["kind"] == "group"]
-    pooled = groups if encoder.formula else []
+    pooled = [name for name in groups if _pooled_indices(model, encoder, [name])]
     per_trial = trials_of(term) is not None and trials_of(term) not in {*varied, *at}
     posterior = thinned(posterior, sum(model.parameters[n].symbol.size for n in term.distribution.variables))
+    posterior = for_questions(posterior)
 
     def attempt(values: dict[str, Any]) -> ReferenceGrid:
         inputs = dict(encoder(_table(values, varied)))
@@ -139,7 +141,7 @@ def reference_grid(
         predictions = _predictions(posterior, encoder, term, inputs, _pooled_indices(model, encoder, pooled))
         return ReferenceGrid(*predictions, kept, inputs, [*words.values()], pooled, per_trial)
 
-    if groups and not pooled:
+    if groups and not encoder.formula:
         # There may be no population to draw from, or a new group may need inputs of its own.
         with suppress(ConjugoError):
             return attempt(held | dict.fromkeys(groups, _UNSEEN))

@@ -6,7 +6,7 @@ maximum(x - c, 0) or t < start. Its parameters can have many modes, as narrow as
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.ir import Expr
 from conjugo.ir.operation import Linear
 from conjugo.model import Factor, Structure
+from conjugo.model.serial import as_single_rows, serial_responses
 from conjugo.reduce.discrete.elimination import is_whole
 
 _Argument = tuple[Expr, bool]  # of a distribution or an added term, and whether it may be any real number
@@ -219,6 +220,8 @@ def _is_trajectory(node: Expr, model: Structure) -> bool:
 
 
 def geometry_of(model: Structure) -> Geometry:
+    if serial_responses(model):  # the earlier residuals in a row's mean make no curve
+        return replace(geometry_of(as_single_rows(model)), regular=False)
     terms = (term for term in model.terms if not isinstance(term, Factor))
     parts = [part for term in terms for part in distributions_within(term.distribution)]
     arguments = [

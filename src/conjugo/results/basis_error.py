@@ -49,7 +49,7 @@ def basis_findings(posterior: "Posterior") -> Iterator[Finding]:
             yield Finding(
                 Kind.APPROXIMATION,
                 f"The{used} basis functions of {name} miss {amount} at the length scale that the data "
-                "favour. Declare it again with a larger basis=, with a prior that covers that length scale, "
-                "or with basis=False.",
+                "favour. Declare it again with a larger basis= (k= in a formula), with a prior that covers "
+                "that length scale, or with basis=False.",
                 (name,),
             )

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from conjugo.formula.expansion import Product
 from conjugo.formula.syntax import Node
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
@@ -32,10 +33,11 @@ class Term:
     variables: Sequence[Node] = ()
     numbers: Sequence[Node] = ()
     groupings: Sequence[Node] = ()
+    times: Sequence[Node] = ()  # those of them that can take only the values of a series
     objects: Sequence[str] = ()  # the names of the matrices or graphs that it needs
     may_lack: Sequence[str] = ()  # columns whose missing values it models, so that their rows are kept
     in_partitions = False  # whether it can be learnt and declared from a few rows that have every label
-    varies_by_group = False  # if so, the other terms' effects are within groups, and may be larger
+    varies_by_group = False  # if so, the other terms' effects are given its own, and may be larger
 
     def __init__(self, predictor: "Predictor", text: str) -> None:
         self.predictor, self.text = predictor, text
@@ -45,6 +47,16 @@ class Term:
     def read(cls, predictor: "Predictor", nodes: list[Node]) -> list["Term"]:
         """The terms for all of a predictor's calls of this kind. It has only their text to go on."""
         raise NotImplementedError
+
+    @classmethod
+    def as_variable(cls, node: Node) -> Node | None:
+        """A number that stands for a call among the fixed columns, where it may be part of interactions."""
+        return None
+
+    @property
+    def unpenalised(self) -> list[Product]:
+        """The part of it that no sd shrinks, which joins the fixed columns under hidden names."""
+        return []
 
     def learn(self, table: Table, objects: Mapping[str, Any]) -> None:
         """Fill `state` from the rows that are fitted."""

@@ -14,7 +14,7 @@ from conjugo.distributions.horseshoe import Shrinkage
 from conjugo.errors import listed
 from conjugo.formula.design import Coding, Column, code_terms, fill_columns, plan_columns, too_many_columns
 from conjugo.formula.estimability import Alias
-from conjugo.formula.expansion import MOST_COLUMNS, MOST_SHRUNK, Product, distinct_variables, term_name
+from conjugo.formula.expansion import MOST_COLUMNS, MOST_SHRUNK, Product, distinct_variables, product_key, term_name
 from conjugo.formula.families.base import WIDTH, Baseline
 from conjugo.formula.priors import Priors
 from conjugo.formula.terms.base import Term, Undetermined
@@ -58,9 +58,17 @@ class Fixed(Term):
         return self.predictor.response.family.baseline if self.predictor.is_mean else None
 
     @cached_property
+    def _hidden(self) -> dict[frozenset[str], Product]:
+        """The products that other terms add, unless the formula has them already."""
+        added = [product for term in self.predictor.terms for product in term.unpenalised]
+        written = set(map(product_key, self.products))
+        return {product_key(one): one for one in added if product_key(one) not in written}
+
+    @cached_property
     def _codings(self) -> list[tuple[Coding, bool]]:
         """A baseline spans an intercept, whether or not the formula asks for one."""
         products = [(), *self.products] if self.baseline and () not in self.products else self.products
+        products = sorted([*products, *self._hidden.values()], key=len)
         variables, most = self.predictor.variables, self.predictor.formula.most_dense
         return [(coding, is_wide(coding, variables, most)) for coding in code_terms(products, variables)]
 
@@ -131,6 +139,8 @@ class Fixed(Term):
         return f"{prefix}`{name}`" if name in taken or (prefix + name).startswith("_") else prefix + name
 
     def name_of(self, column: Column) -> str:
+        if product_key(column.term) in self._hidden:
+            return f"_{self.predictor.prefix}{column.name}"
         return self.quoted(column.name) if column.term else f"{self.predictor.prefix}Intercept"
 
     def wider_keys(self, term: Product, is_intercept: bool) -> list[str]:

@@ -87,7 +87,7 @@ def read_groupings(node: Node) -> list[Grouping]:
     return found
 
 
-def _from_table(name: str, table: Table) -> tuple[list[Label], Array]:
+def labelled_matrix(name: str, table: Table) -> tuple[list[Label], Array]:
     """Its columns are named by the labels. One more, before them, may name its rows."""
     names = table.columns[-len(table) :]
     labels = list(map(label_of, names))
@@ -109,7 +109,7 @@ def _labelled(name: str, given: Any) -> tuple[list[Label] | None, Array]:
             raise ConjugoError(f"The rows and the columns of {name} must have the same labels, each once.")
     if isinstance(given, list | tuple | np.ndarray) or library_of(given) == "scipy":
         return None, np.asarray(given.toarray() if hasattr(given, "toarray") else given, dtype=float)
-    return _from_table(name, object_table(given))
+    return labelled_matrix(name, object_table(given))
 
 
 def read_covariance(name: str, objects: Mapping[str, Any]) -> tuple[list[Label] | None, Array]:

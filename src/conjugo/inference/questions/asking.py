@@ -13,6 +13,7 @@ from conjugo.inference.questions.predictors import Facts, as_rows, chosen_respon
 from conjugo.inference.questions.question import Question, Request, all_values, checked_values
 from conjugo.inference.questions.rows import balanced_table
 from conjugo.inference.questions.slopes import is_determined, slopes
+from conjugo.inference.serial import for_questions
 from conjugo.ir import Array
 from conjugo.model.encoding import Encoder
 from conjugo.results import Posterior
@@ -50,6 +51,7 @@ def _resolved(posterior: Posterior, encoder: Encoder, request: Request) -> Reque
 
 def means(posterior: Posterior, encoder: Encoder, request: Request) -> Answer:
     """A column in `by` divides the table in `over`, if that has it. Else all rows are set to each value."""
+    posterior = for_questions(posterior)
     request = _resolved(posterior, encoder, request)
     names, held = request.subgroups, request.held
     within = [n for n in names if request.over is not None and has_column(request.over, n) and n not in held]
@@ -105,6 +107,7 @@ def _slopes(question: Question, name: str, facts: Facts, scale: str) -> Array:
 def effect(posterior: Posterior, encoder: Encoder, name: str, scale: str, request: Request) -> Answer:
     """For a factor, `at` chooses the levels and their order. For a number, it says where the slope is."""
     facts, scale, held = require_facts(posterior.model, encoder, name), scale_named(scale), request.held
+    posterior = for_questions(posterior)
     request = _resolved(posterior, encoder, request)
     is_binary = facts.get("values") == [0, 1] and name not in held
     levels = []

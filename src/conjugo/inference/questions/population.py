@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from conjugo import ir
-from conjugo.errors import ConjugoError
+from conjugo.errors import ConjugoError, listed
 from conjugo.inference.questions.latent import alone
 from conjugo.inference.questions.outcomes import Outcome
 from conjugo.inference.questions.predictors import columns_of
@@ -191,7 +191,10 @@ class Population:
             before, after = self._inputs(rows, same), self._inputs(rows, setting)
             for name in self._blocked.keys() & after.keys():
                 if not np.array_equal(before[name], after[name]):
-                    raise self._refusal(name)
+                    raise ConjugoError(
+                        f"{listed(setting)} cannot be changed in the fitted rows, since an exact Gaussian "
+                        "process has values only there. Give gp() a k=, or predict at new rows."
+                    )
 
     def _keys(self, ignored: Collection[str]) -> list[np.ndarray] | None:
         """The columns that tell rows apart, or None if each row has something of its own."""

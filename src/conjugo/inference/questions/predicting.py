@@ -17,9 +17,11 @@ from conjugo.inference.questions.integration import deviations, prepared
 from conjugo.inference.questions.outcomes import Outcome, chance_of
 from conjugo.inference.questions.population import Population
 from conjugo.inference.questions.predictors import as_rows
+from conjugo.inference.serial import for_forecasts, for_questions
 from conjugo.ir import Array, Expr
 from conjugo.model.encoding import Encoder
 from conjugo.model.partitioned import require_rows
+from conjugo.model.serial import serial_responses
 from conjugo.results import Marginal, Posterior
 from conjugo.results.categories import Categories, no_mean
 from conjugo.results.marginal import Labels
@@ -89,7 +91,10 @@ def _chances(given: Conditional, categories: Categories) -> Chances:
 
 def predict_inputs(posterior: Posterior, inputs: Any, entropy: int, encoder: Encoder) -> Prediction:
     """As `predict`, with survival curves that merge rows, integrate over groups and use the compiler."""
-    prediction = predict(posterior, inputs, entropy, encoder)
+    serial = [term for term in posterior.model.observations if term.name in serial_responses(posterior.model)]
+    if inputs is None and not all(term.counts.all() for term in serial):  # later rows bear on a missing one
+        inputs = _own_inputs(posterior)
+    prediction = predict(posterior if inputs is None else for_forecasts(posterior), inputs, entropy, encoder)
     for name, given in prediction.conditionals.items():
         prediction.conditionals[name] = replace(given, marginal=partial(_marginal, posterior, given))
     return prediction
@@ -115,7 +120,7 @@ def _averaged(drawn: Prediction, means: Prediction) -> Prediction:
 def predict_for(posterior: Posterior, new: Any, entropy: int, encoder: Encoder, how: str) -> Prediction:
     """For the average or the typical group, at rows that are not yet encoded."""
     new = None if new is None else as_rows(new, encoder)
-    groups = Groups(posterior, encoder, how, new)
+    groups = Groups(for_questions(posterior), encoder, how, new)
     inputs = None if new is None else encoder(groups.completed(new))
     twin = groups.for_draws()
     if how == "typical" or not groups.pooled:

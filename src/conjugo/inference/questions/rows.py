@@ -168,6 +168,8 @@ def balanced_table(encoder: Encoder, term: Observation, without: Sequence[str]) 
     choices = {
         name: facts["levels"]
         if "levels" in facts
+        else [facts["typical"]]  # the mean time may be between two steps
+        if facts.get("is_time")
         else [np.average(sources.columns[name], weights=term.counts.reshape(sources.count, -1).sum(1))]
         for name, facts in encoder.predictors.items()
         if name not in without

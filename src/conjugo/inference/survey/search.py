@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
 
+from conjugo.distributions import Simplex
 from conjugo.inference.survey.curves import CurveSearch
 from conjugo.inference.survey.rivals import neighbours
 from conjugo.inference.survey.starts import Starts
@@ -29,6 +30,7 @@ _OUTSIDE = 4.0  # standard deviations
 _SECTIONS, _CLIMBED_SECTIONS = 48, 6
 _NEARBY = (-2, -1, -0.5, 0.5, 1, 2)  # standard deviations
 _MOST_MODES = 80
+_SAME_SHARE, _LEAST_SHARE = 0.01, 1e-9  # of an element of a simplex
 _QUIETER = 6.0  # in the logarithm of a scale
 _NOISE_STEPS = np.linspace(-2 * _QUIETER, 2 * _QUIETER, 25)
 
@@ -192,6 +194,33 @@ def _sections(climber: Climber, curves: CurveSearch, base: Array, by_height: boo
     return sections
 
 
+def _simplexes(space: Space) -> list[str]:
+    return [one.name for one in space.parameters if isinstance(one.support, Simplex)]
+
+
+def _off_the_edge(space: Space, mode: Mode) -> Mode:
+    """A climb along an edge can end at coordinates so large that the next one cannot move."""
+    names = _simplexes(space)
+    own = space.of(names)
+    if not (np.abs(mode.position[own]) > -np.log(_LEAST_SHARE)).any():
+        return mode
+    values = space.constrain(mode.position[None])
+    for name in names:
+        shares = np.maximum(values[name], _LEAST_SHARE)
+        values[name] = shares / shares.sum(-1, keepdims=True)
+    return replace(mode, position=np.where(own, space.unconstrain(values, 1)[0], mode.position))
+
+
+def _coincide(space: Space, mode: Mode, position: Array) -> bool:
+    """A simplex's edge is infinitely far out in its coordinates, so there its values are compared."""
+    names = _simplexes(space)
+    others = ~space.of(names)
+    if not names or (np.abs(position - mode.position) > mode.scale)[others].any():
+        return False
+    values = space.constrain(np.array([mode.position, position]))
+    return all(np.ptp(values[name], axis=0).max() < _SAME_SHARE for name in names)
+
+
 @np.errstate(all="ignore")
 def find_modes(
     density: Density,
@@ -209,7 +238,7 @@ def find_modes(
 
     size, most = density.dimension, cost.search_budgets(density.work)[1]
     curves = CurveSearch(starts.model, starts.space, geometry, starts.generator, most)
-    climber = Climber(density, starts.generator, curves.reach, canonical)
+    climber = Climber(density, starts.generator, curves.reach, canonical, partial(_coincide, starts.space))
     central, finished, sections = climber.climb(starts.centre), True, []
     _close_fits(climber, starts)
     if not geometry.regular and (size <= MOST_CLIMBED or curves.axes):
@@ -226,6 +255,5 @@ def find_modes(
     if central is None and climber.spikes and not (by_height or geometry.mixture or geometry.curves):
         return Search([], climber.spikes, climber.climbs)
     unfinished = tuple(sorted(curves.unresolved or (() if finished else starts.space.values)))
-    return Search(
-        sorted(climber.modes, key=score, reverse=True), climber.spikes, climber.climbs, unfinished, sections
-    )
+    modes = [_off_the_edge(starts.space, mode) for mode in climber.modes] if by_height else climber.modes
+    return Search(sorted(modes, key=score, reverse=True), climber.spikes, climber.climbs, unfinished, sections)
