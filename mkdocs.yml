@@ -23,6 +23,7 @@ nav:
   - Models:
       - models.md
       - formulas.md
+      - smooths.md
       - stan.md
       - data.md
       - distributions.md

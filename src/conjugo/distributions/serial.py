@@ -98,6 +98,12 @@ class Serial(Structured):
             )
         return series, steps.astype(np.int64)
 
+    def _check_values(self) -> None:
+        super()._check_values()
+        steps = np.unique(self.places()[1])
+        if (gap := np.diff(steps).max(initial=0)) > max(_LONGEST, _WIDEST * len(steps)):
+            raise ConjugoError(f"A new time is {gap:,} steps from the fitted ones. Check its units.")
+
     def one_step(self, values: Array) -> tuple[Expr, Expr]:
         """The mean and sd of each row given the earlier ones. Their densities multiply to the joint one."""
         mean, sd, known = self.terms["mean"], self.terms["sd"], ~np.isnan(values)
@@ -179,7 +185,5 @@ def _stretches(
         known = fitted.get(code, rows[:0])
         known = known[steps[known] >= start]
         length = max(steps[rows].max(), steps[known].max(initial=start), start + order) + 1 - start
-        if length > _LONGEST + _WIDEST * len(known):
-            raise ConjugoError(f"A new time is over {_LONGEST:,} steps from its series. Check its units.")
         found[length, (steps[known] - start).tobytes()].append((length, start, known, rows))
     return found

@@ -7,10 +7,10 @@ from conjugo.formula.terms.base import Term
 from conjugo.formula.terms.groups import Group
 from conjugo.formula.terms.monotonic import Monotonic
 from conjugo.formula.terms.offset import Offset
-from conjugo.formula.terms.strata import Strata
 from conjugo.formula.terms.process import Process
 from conjugo.formula.terms.series import Season, Walk
 from conjugo.formula.terms.smooth import Smooth, TensorSmooth
+from conjugo.formula.terms.strata import Strata
 
 TERMS: dict[str, type[Term]] = {
     "|": Group,

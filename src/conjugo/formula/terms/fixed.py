@@ -14,7 +14,14 @@ from conjugo.distributions.horseshoe import Shrinkage
 from conjugo.errors import listed
 from conjugo.formula.design import Coding, Column, code_terms, fill_columns, plan_columns, too_many_columns
 from conjugo.formula.estimability import Alias
-from conjugo.formula.expansion import MOST_COLUMNS, MOST_SHRUNK, Product, distinct_variables, product_key, term_name
+from conjugo.formula.expansion import (
+    MOST_COLUMNS,
+    MOST_SHRUNK,
+    Product,
+    distinct_variables,
+    product_key,
+    term_name,
+)
 from conjugo.formula.families.base import WIDTH, Baseline
 from conjugo.formula.priors import Priors
 from conjugo.formula.terms.base import Term, Undetermined

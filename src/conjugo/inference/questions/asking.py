@@ -1,6 +1,7 @@
 """Effects and adjusted means, by g-computation: change a column in every row, predict, and average."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -32,7 +33,10 @@ def _resolved(posterior: Posterior, encoder: Encoder, request: Request) -> Reque
     term = chosen_response(posterior.model, request.response)
     named = {*request.subgroups, *request.held}
     kinds = {name: facts["kind"] for name, facts in encoder.predictors.items() if name not in named}
-    groups = request.groups or ("typical" if "group" in kinds.values() else None)
+    groups = request.groups
+    if groups is None and "group" in kinds.values():
+        with suppress(ConjugoError):  # times and areas have no typical one, and are averaged over
+            groups = Groups(posterior, encoder, "typical").how
     unused = Groups(posterior, encoder, groups).columns if groups else {}
     for name in named & unused.keys():
         raise ConjugoError(

@@ -256,4 +256,6 @@ def find_modes(
         return Search([], climber.spikes, climber.climbs)
     unfinished = tuple(sorted(curves.unresolved or (() if finished else starts.space.values)))
     modes = [_off_the_edge(starts.space, mode) for mode in climber.modes] if by_height else climber.modes
-    return Search(sorted(modes, key=score, reverse=True), climber.spikes, climber.climbs, unfinished, sections)
+    return Search(
+        sorted(modes, key=score, reverse=True), climber.spikes, climber.climbs, unfinished, sections
+    )
