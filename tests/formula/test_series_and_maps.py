@@ -166,7 +166,7 @@ def test_the_shell_reads_a_graph_and_forecasts(tmp_path, capsys):
     assert {"sds(sx_1)", "sd(rw(t))", "sdcar"} <= json.loads(capsys.readouterr().out)["parameters"].keys()
     with pytest.raises(SystemExit, match="0"):
         main(["predict", saved, str(tmp_path / "new.csv")])
-    assert "33" in capsys.readouterr().out
+    assert "(33), drawn given the fitted ones" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

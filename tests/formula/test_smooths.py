@@ -23,7 +23,7 @@ AS_IN_MGCV = [
     "s(x, k=25) + s(z, k=5)",
     "s(x, bs='cr')",
     "s(x, bs='cc')",
-    "s(x, z)",
+    f"s(I(x / {np.ptp(x)}), I(z / {np.ptp(x)}))",  # mgcv's basis changes a little with the units
     "g + s(x, by=g)",
     "s(x, by=g)",
     "s(x, by=z)",

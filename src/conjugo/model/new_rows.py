@@ -19,7 +19,7 @@ from conjugo.model.continuing import (
     steps_of,
 )
 from conjugo.model.demands import Demands, Extension
-from conjugo.model.series import is_steps, with_steps
+from conjugo.model.series import is_steps, steps_name, with_steps
 from conjugo.model.single_values import is_series, with_rows, with_value_per_row
 from conjugo.model.structure import Observation, Structure, Term
 from conjugo.model.supplied import Supplied
@@ -88,6 +88,7 @@ class NewRows(Demands):
         notes = list(self._supplied.notes)
         for name, labels in self.unseen.items():
             follows = self.alignment.of_dimension(name) in {*self.alignment.processes, *self.continued}
+            follows |= steps_name(name) in self.structure.inputs
             fate = "drawn given the fitted ones" if follows else "drawn from the population"
             fate = "joined the model" if self.updating else fate
             noun = "labels" if len(labels) > 1 else "label"
