@@ -34,6 +34,7 @@ nav:
       - plan.md
       - conjugacy.md
       - rewrites.md
+      - latent-gaussian.md
       - samplers.md
       - diagnostics.md
       - calibration.md

@@ -108,6 +108,56 @@ def correlation(m):
     )
 
 
+def _effects(m, name, count, size=1.0):
+    return m.param(name, cj.Normal(0, m.param(f"sd_{name}", cj.HalfNormal(size))), shape=count)
+
+
+def nested_binary(m):
+    rows = np.arange(48)
+    logit = (
+        m.param("a", cj.Normal(0, 1))
+        + _effects(m, "pair", 24, 2)[rows // 2]
+        + _effects(m, "family", 6)[rows // 8]
+    )
+    m.observe("y", cj.Bernoulli(logit=logit), np.zeros(48))
+
+
+def large_crossed(m):
+    first, second = np.random.default_rng(0).integers(200, size=(2, 900))
+    mean = (
+        m.param("a", cj.Normal(0, 1)) + _effects(m, "u", 200, 0.5)[first] + _effects(m, "v", 200, 0.5)[second]
+    )
+    m.observe("y", cj.Poisson(log_rate=mean), np.zeros(900))
+
+
+def local_level(m):
+    level = m.param(
+        "level", cj.RandomWalk(m.param("sd", cj.HalfNormal(0.5)), start=cj.Normal(0, 2)), shape=400
+    )
+    m.observe("y", cj.Normal(level, m.param("sigma", cj.LogNormal(0, 0.5))), np.zeros(400))
+
+
+def volatility(m):
+    prior = cj.AR(
+        [m.param("phi", cj.Beta(8, 2))], m.param("sd", cj.HalfNormal(0.5)), m.param("mu", cj.Normal(0, 1))
+    )
+    m.observe("y", cj.Normal(0, cj.exp(m.param("h", prior, shape=50) / 2)), np.zeros(50))
+
+
+def disease_map(m):
+    places = np.indices((5, 5)).reshape(2, -1).T
+    graph = np.abs(places[:, None] - places).sum(2) == 1
+    area = m.param(
+        "area", cj.BYM2(graph, m.param("mix", cj.Beta(1, 1)), m.param("sd", cj.HalfNormal(1))), shape=25
+    )
+    m.observe("y", cj.Poisson(log_rate=m.param("a", cj.Normal(1, 1)) + area), np.zeros(25))
+
+
+def horseshoe(m):
+    beta = m.param("beta", cj.Horseshoe(m.param("scale", cj.HalfNormal(0.1)), slab=2), shape=20)
+    m.observe("y", cj.Bernoulli(logit=np.random.default_rng(0).normal(size=(12, 20)) @ beta), BLANK)
+
+
 # For each kind: the model, what it exercises, and the options of its fits.
 KINDS = {
     "conjugate-pairs": (conjugate_pairs, "beta, gamma and Dirichlet pairs", {}),
@@ -126,6 +176,12 @@ KINDS = {
     "recurrence": (recurrence, "scan", {}),
     "hidden-markov": (hidden_markov, "the forward algorithm; simplexes", {}),
     "correlation": (correlation, "a correlation matrix", {}),
+    "nested-binary": (nested_binary, "the latent sampler", {}),
+    "large-crossed": (large_crossed, "the same, with links left out of its factor", {}),
+    "volatility": (volatility, "the same, for a series", {}),
+    "disease-map": (disease_map, "the same, with a constraint", {}),
+    "local-level": (local_level, "a sparse marginal; a fitted proposal", {}),
+    "horseshoe": (horseshoe, "local scales; NUTS with exchanges", {}),
     "nuts": (change_point, "NUTS with discrete steps, as written", {"sampler": "nuts"}),
     "hmc": (merged_rows, "HMC", {"sampler": "hmc"}),
     "metropolis": (regression, "Metropolis", {"sampler": "metropolis"}),
