@@ -22,7 +22,9 @@ def _pair(survey: Survey) -> tuple[str, str] | None:
     for step in (one for one in plan.steps if isinstance(one, Substitution)):
         for name, value in step.values.items():
             alike = [
-                one for one in sorted(value.variables) if one in sampled and sampled[one].symbol.size == value.size
+                one
+                for one in sorted(value.variables)
+                if one in sampled and sampled[one].symbol.size == value.size
             ]
             scales = [
                 one
