@@ -1,6 +1,6 @@
 """Default priors leave the answer to the data, however awkward those are.
 
-Each of about 80 true values must lie in a 99.99% interval, so a false alarm has a chance under 1%.
+Each of about 100 true values must lie in a 99.99% interval, so a false alarm has a chance of about 1%.
 """
 
 import numpy as np
@@ -81,6 +81,48 @@ y = random.beta(1e8 * expit(few - 14), 1e8)
 case("tiny fractions", "y ~ x", "beta", {"x": 1, "concentration": 1e8}, x=few, y=y)
 y = random.binomial(10**9, random.beta(1e7 * expit(few - 14), 1e7))
 case("rare and overdispersed", "y/n ~ x", "beta_binomial", {"concentration": 1e7}, x=few, y=y, n=1e9)
+
+many = random.normal(size=40 * ROWS)
+y = random.normal(10 + 0.7 * many, 1.5)
+top = np.argsort(y)[-8 * ROWS :][::4]
+case(
+    "the upper tail alone",
+    f"y | trunc(lb={y[top[0]]}) ~ x",
+    "normal",
+    LINE | {"sigma": 1.5},
+    x=many[top],
+    y=y[top],
+)
+y = random.poisson(np.exp(many - 4))
+case(
+    "rare counts above 0",
+    "y | trunc(lb=1) ~ x",
+    "poisson",
+    {"Intercept": -4, "x": 1},
+    x=many[y > 0],
+    y=y[y > 0],
+)
+y, entry = np.exp(4 + 0.05 * many) * random.weibull(8, len(many)), random.uniform(60, 75, len(many))
+late, truth = np.flatnonzero(y > entry)[:ROWS], {"Intercept": 4, "x": 0.05, "shape": 8}
+case("entry in old age", "Surv(s, y, 1) ~ x", "weibull", truth, x=many[late], y=y[late], s=entry[late])
+y = 5 * np.floor(random.normal(eta, 1.5) / 5)
+case("coarse intervals", "y | cens(2, y + 5) ~ x", "normal", LINE, y=y)
+y = random.multivariate_normal([0, 0], [[1, 0.9999], [0.9999, 1]], ROWS) + eta[:, None]
+truth = {"y_x": 0.7, "u_x": 700, "rescor(y,u)": 0.9999}
+case(
+    "twin responses", "mvbind(y, u) ~ x", "normal", truth, y=y[:, 0], u=np.where(x < 1, 1e3 * y[:, 1], np.nan)
+)
+y = random.normal(eta, 0.2)
+truth = {"y_mi(u)": 0.7, "u_Intercept": 0, "sigma_u": 1}
+case("mostly missing", "y ~ mi(u); u | mi() ~ 1", "normal", truth, y=y, u=np.where(y > 10.6, x, np.nan))
+case(
+    "mostly error",
+    "y ~ me(u, 1.2)",
+    "normal",
+    {"me(u, 1.2)": 0.7},
+    y=random.normal(eta),
+    u=random.normal(x, 1.2),
+)
 
 
 @pytest.mark.parametrize("name", CASES)

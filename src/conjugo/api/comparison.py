@@ -1,7 +1,8 @@
 """Comparing fits to the same data, by their evidence and by cross-validation."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -18,7 +19,9 @@ from conjugo.inference.loo.linked import element_rows
 from conjugo.inference.options import entropy_of
 from conjugo.inference.responses import pair
 from conjugo.ir import Array
+from conjugo.model import Observation
 from conjugo.model.partitioned import require_rows
+from conjugo.model.responses import is_measurement
 from conjugo.results.prediction import Prediction
 from conjugo.results.summary import format_table
 
@@ -85,6 +88,17 @@ def _prior_weights(names: list[str], prior: Any) -> Array:
     return weights / weights.sum()
 
 
+def _evidence(measured: Iterable[list[Observation]], fit: Fit) -> Evidence:
+    """`measured` has the observations of each model's me() predictors, whose probability is part of it."""
+    own = {term.name for term in fit.posterior.model.observations if is_measurement(term.name)}
+    if own and any({term.name for term in terms} != own for terms in measured):
+        raise ConjugoError(
+            "Its evidence includes the probability of its me() predictors, which another model lacks. "
+            "Compare these by elpd."
+        )
+    return fit.evidence()
+
+
 class Comparison:
     """`evidence`, `loo` and `kfold` hold the results that there are. `problems` says what to beware of."""
 
@@ -97,6 +111,11 @@ class Comparison:
         self._fits, self.names = dict(fits), list(fits)
         self.prior = dict(zip(self.names, _prior_weights(self.names, prior).tolist(), strict=True))
         first, models = self.names[0], {name: fit.posterior.model for name, fit in fits.items()}
+        measured = {
+            name: [term for term in model.observations if is_measurement(term.name)]
+            for name, model in models.items()
+        }
+        models = {name: model.without(measured[name]) for name, model in models.items()}
         if not self.kfold:
             models = {name: element_rows(model) for name, model in models.items()}
         self._pairings = {
@@ -105,7 +124,7 @@ class Comparison:
         }
         self._check_folds()
         self.problems = [f"{n}, k-fold: {text}" for n, one in self.kfold.items() for text in one.problems]
-        self.evidence, self._refusals = self._gather("evidence", lambda fit: fit.evidence())
+        self.evidence, self._refusals = self._gather("evidence", partial(_evidence, measured.values()))
         self.loo = {} if self.kfold else self._gather("leave-one-out", lambda fit: fit.loo())[0]
         self._scores: dict[str, Loo | KFold] = {**self.loo, **self.kfold}
         pairings = self._pairings.values()

@@ -5,10 +5,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from conjugo.api.fit import Fit
+from conjugo.errors import ConjugoError
 from conjugo.inference.options import entropy_of
 from conjugo.model import ModelBuilder
 from conjugo.model.encoding import Encoder
 from conjugo.model.partitioned import summarised
+from conjugo.model.responses import is_latent
 
 if TYPE_CHECKING:
     from conjugo.inference.estimates.estimate import Estimate
@@ -31,16 +33,41 @@ class Estimates(ModelBuilder):
         estimate.present, estimate.order = partial(Fit, encoder=self.encoder), self.encoder.order
         return estimate
 
+    def _latent_values(self) -> list[str]:
+        """The true values of mi() and me() predictors, unless they are discrete and so are summed out."""
+        found = self.structure.parameters.items()
+        return [name for name, one in found if is_latent(name) and not one.distribution.discrete]
+
+    def _integrating(
+        self, latent: list[str], priors: bool, fixed: Fixed, starts: int | None, seed: int | None
+    ) -> "Estimate":
+        """Maximising over a value for each row would bias every other estimate."""
+        from conjugo.inference.estimates.hierarchy import default_hyper, parents
+
+        hyper, parameters = default_hyper(self.structure), self.structure.parameters
+        rest = [name for name in parameters if name not in hyper and not is_latent(name)]
+        if any(parents(parameters[name]) for name in rest):
+            raise ConjugoError(
+                f"{latent[0]} must be integrated out, and {rest[0]} cannot then be maximised. Use "
+                f"{'map2' if priors else 'empirical_bayes'}(), which integrates out both."
+            )
+        title = "Posterior mode" if priors else "Maximum likelihood"
+        return self._marginal_mode([*hyper, *rest], priors, seed, fixed=fixed, starts=starts, title=title)
+
     def mle(self, fixed: Fixed = None, *, starts: int | None = None, seed: int | None = 0) -> "Estimate":
         """Maximum likelihood. Every prior is ignored but for its support, so group effects are unpooled."""
         from conjugo.inference.estimates.joint import mle
 
+        if latent := self._latent_values():
+            return self._integrating(latent, False, fixed, starts, seed)
         return self._presented(mle(self.structure, fixed, starts, entropy_of(seed)))
 
     def map(self, fixed: Fixed = None, *, starts: int | None = None, seed: int | None = 0) -> "Estimate":
         """The posterior mode, on the scale that the model is written on. A hierarchy needs `fixed`."""
         from conjugo.inference.estimates.joint import posterior_mode
 
+        if latent := self._latent_values():
+            return self._integrating(latent, True, fixed, starts, seed)
         return self._presented(posterior_mode(self.structure, fixed, starts, entropy_of(seed)))
 
     def empirical_bayes(
@@ -116,4 +143,6 @@ class Estimates(ModelBuilder):
         """
         from conjugo.inference.em import em
 
+        if self._latent_values():
+            raise ConjugoError("EM has no E step for mi() and me() predictors. mle() integrates them out.")
         return self._presented(em(summarised(self.structure), **options))

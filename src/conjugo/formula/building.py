@@ -7,7 +7,7 @@ from typing import Any
 
 from conjugo import ir
 from conjugo.api import Model
-from conjugo.distributions import Distribution, Truncated, Univariate
+from conjugo.distributions import Distribution, Normal, Truncated, Univariate
 from conjugo.distributions.horseshoe import Shrinkage
 from conjugo.distributions.objective import ObjectivePrior
 from conjugo.distributions.recorded import recorded
@@ -20,6 +20,8 @@ from conjugo.formula.predictor import Predictor
 from conjugo.formula.priors import Priors
 from conjugo.formula.residuals import declare_correlations, joined
 from conjugo.formula.response import Response
+from conjugo.formula.specification import Formula
+from conjugo.formula.terms.uncertain import with_errors
 from conjugo.ir import Expr
 from conjugo.model.responses import joint_name
 
@@ -47,6 +49,7 @@ class Builder:
         self.baselines: dict[str, Any] = {}
         self.shared: dict[Any, Any] = {}
         self._declared: dict[str, Expr] = {}
+        self._given: dict[Response, dict[str, Expr]] = {}
 
     # For terms and families
 
@@ -105,11 +108,15 @@ class Builder:
     def predictor(self, predictor: Predictor) -> Expr:
         return sum((term.declare(self) for term in predictor.terms), ir.constant(0))
 
+    def population(self, mean: Predictor) -> Distribution:
+        """The distribution of a response's true values, for a term that predicts from them."""
+        return self._distribution(mean.response, self._arguments_of(mean.formula, mean.response))
+
     # The whole model
 
     def build(self, encoder: FormulaEncoder) -> Model:
         formula, model = encoder.parsed, self.model
-        arguments = {response: self._arguments(formula.of(response)) for response in formula.responses}
+        arguments = {response: self._arguments_of(formula, response) for response in formula.responses}
         correlations = declare_correlations(self, formula.responses) if formula.rescor else None
         self.priors.check_all_used()
         if not model.structure.parameters:
@@ -124,6 +131,11 @@ class Builder:
         encoder.order = [name for name in names if name in model.structure.quantities]
         model.encoder = encoder
         return model
+
+    def _arguments_of(self, formula: Formula, response: Response) -> dict[str, Expr]:
+        if response not in self._given:
+            self._given[response] = self._arguments(formula.of(response))
+        return self._given[response]
 
     def _arguments(self, predictors: list[Predictor]) -> dict[str, Expr]:
         """All that one response's family is given, by name."""
@@ -183,11 +195,19 @@ class Builder:
         return recorded(found, self._addition(response, "entry"), self._addition(response, "upper"))
 
     def _observe(self, response: Response, arguments: dict[str, Expr]) -> None:
+        distribution = self._distribution(response, arguments)
+        if (errors := self._addition(response, "mi")) is not None:
+            if type(distribution) is not Normal:
+                raise ConjugoError(
+                    f"{response.name} can have a measurement error only in the normal family, and with no "
+                    "trunc() or intervals."
+                )
+            distribution = with_errors(distribution, errors)
         if has_columns := response.family.has_columns:
             self.model.dimension(response.tagged("category"), response.parts)
         self.model.observe(
             response.name,
-            self._distribution(response, arguments),
+            distribution,
             censored=self._addition(response, "cens"),
             weights=self._addition(response, "weights"),
             values=self.data(response.name),

@@ -13,8 +13,9 @@ from conjugo.formula.predictor import Role
 from conjugo.formula.specification import Formula
 from conjugo.formula.terms.base import Undetermined
 from conjugo.formula.terms.groups import Group
+from conjugo.formula.terms.uncertain import Uncertain
 from conjugo.formula.variables import Variables, rows_text, unwrapped
-from conjugo.model.encoding import Encoder, GroupInput
+from conjugo.model.encoding import Encoder, GroupInput, UncertainInputs
 from conjugo.tables import Label, Table, read_table
 
 _LEARNT = ("notes", "priors", "order", "predictors")
@@ -82,6 +83,10 @@ class FormulaEncoder(Encoder):
             if isinstance(term, Group)
             for name, member in term.indices.items()
         }
+
+    def uncertain_inputs(self) -> dict[str, UncertainInputs]:
+        terms = (term for term in self.parsed.terms if isinstance(term, Uncertain))
+        return {source.column: source.inputs for term in terms for source in term.sources}
 
     def incomplete_rows(self, table: Table) -> dict[str, np.ndarray]:
         """For each column that makes some rows unusable by being missing, those rows."""

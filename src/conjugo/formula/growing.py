@@ -192,13 +192,17 @@ def _prepare(encoder: FormulaEncoder, model: Structure, new: Any) -> Addition:
     if len(table):
         encoder.keep_sources(table)
         encoder.predictors = {
-            name: merge_descriptions(name, known, describe_column(name, known["kind"], table))
+            name: known
+            if table.missing(name).all()
+            else merge_descriptions(name, known, describe_column(name, known["kind"], table))
             for name, known in encoder.predictors.items()
         }
     for term in encoder.parsed.terms:
         model = term.extend(model, table)
     for predictor in encoder.parsed.predictors.values():
         response = predictor.response
+        for name in response.additions["mi"].columns if "mi" in response.additions else ():
+            table.find(name)  # in a prediction, rows without their errors are exact
         # Rows that lack a response or its weights are refused later, by that name.
         is_whole = all(
             n in table for node in (response.node, *response.additions.values()) for n in node.columns

@@ -52,8 +52,9 @@ def build_regression(request: Request, data: Any) -> tuple[Model, list[str]]:
     encoder: Any = model.encoder
     cautions = list(encoder.notes)
     for response in encoder.parsed.responses:
-        encoder.notes += response.notes(counts[response.name])
-    encoder.notes += rescor_notes(encoder.parsed)
+        encoder.notes += response.notes(counts[response.name], response.name in encoder.uncertain_inputs())
+    if len(model.structure.outcomes) > 1:
+        encoder.notes += rescor_notes(encoder.parsed)
     return model, cautions
 
 

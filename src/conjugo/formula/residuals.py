@@ -72,7 +72,7 @@ def has_rescor(formula: "Formula", asked: bool | None) -> bool:
 
 
 def rescor_notes(formula: "Formula") -> list[str]:
-    if len(formula.responses) < 2 or formula.rescor:
+    if formula.rescor:
         return []
     obstacle = _obstacle(formula)
     return [f"The responses have independent residuals{f', because {obstacle}' if obstacle else ''}."]

@@ -133,7 +133,7 @@ class Response:
 
     def encode(self, table: Table) -> dict[str, Array]:
         """Its inputs. The response, weights and censoring are there only if `table` has them."""
-        found = {}
+        found = {"mi": np.zeros(len(table))} if "mi" in self.additions else {}  # exact unless it says
         for option, node in self.additions.items():
             if node in self.known or _has(table, node):
                 found["cens" if option == "event" else option] = self._addition(option, table)
@@ -235,7 +235,7 @@ class Response:
             )
         return values
 
-    def notes(self, counts: dict[str, int]) -> list[str]:
+    def notes(self, counts: dict[str, int], is_imputed: bool = False) -> list[str]:
         """How it was understood, where that may not be obvious."""
         name, levels, notes = self.name, self.categories, [self.family.note] if self.family.note else []
         if self.family.means:
@@ -246,9 +246,12 @@ class Response:
             else:
                 notes.append(f"The model gives the chance that {name} is {levels[1]}, not {levels[0]}.")
         if count := counts["missing"]:
-            notes.append(
-                f"{name} is missing in {count:,} of the rows, which add nothing but can be predicted."
+            fate = (
+                f"where _true({name}) estimates it"
+                if is_imputed
+                else "which add nothing but can be predicted"
             )
+            notes.append(f"{name} is missing in {count:,} of the rows, {fate}.")
         for side, where in {
             "left": "on the left",
             "right": "on the right",

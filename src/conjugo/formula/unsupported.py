@@ -16,7 +16,7 @@ _LACKING = {
     "function": {
         **_each("cr rcs pspline", "For a smooth curve, write s(x) or ns(x, df=4)."),
         **_each("te ti", "For a tensor product, write t2(x, z)."),
-        **_each("me mi ma arma cosy unstr fcor sar cs cse mmc re"),
+        **_each("ma arma cosy unstr fcor sar cs cse mmc re"),
         **_each("frailty frailty.gaussian frailty.gamma cluster", "For a normal frailty, write (1 | g)."),
         **_each("bf brmsformula mvbf lf", _PARTS),
         **_each("nlf", "Only the first part of a formula can be nonlinear."),

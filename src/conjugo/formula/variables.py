@@ -58,6 +58,7 @@ _FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
 _FACTORS = ("factor", "C", "as.factor", "relevel", "ordered", "as.ordered")
 _FACTOR_SETTINGS = ("ref", "levels", "ordered")
 _TRUTHS = {"TRUE": True, "True": True, "T": True, "FALSE": False, "False": False, "F": False}
+STAND_IN = "stand-in"  # the kind of node for an uncertain variable: as recorded, or typical where missing
 _TRANSFORMS = SCALINGS | BASES
 FUNCTION_NAMES = (*_FUNCTIONS, *_TRANSFORMS, *_FACTORS, "offset")
 
@@ -195,6 +196,12 @@ class Variables:
         for node in root.walk():
             if self.is_unlearnt(node):
                 self.learn_transform(node, lambda part: Values(self.present(part, table)))
+            if node.kind == STAND_IN:
+                if not len(seen := np.sort(self.present(node.parts[0], table))):
+                    raise ConjugoError(
+                        f"{node.parts[0].label} is missing in every row used. Remove {node.text}."
+                    )
+                self.transforms[node.text] = {"typical": float(seen[len(seen) // 2])}
             if texts := _compared_texts(node):
                 variable = next((part for part in node.parts if part.kind != "string"), node.parts[0])
                 known = self._occurring(variable, table)
@@ -281,6 +288,10 @@ class Variables:
 
     def numbers(self, node: Node, table: Table) -> Array:
         """A finite number for each row, or NaN where a column that it reads is missing."""
+        if node.kind == STAND_IN:
+            return np.nan_to_num(
+                self.numbers(node.parts[0], table), nan=self.transforms[node.text]["typical"]
+            )
         with np.errstate(all="ignore"):
             values = np.array(np.broadcast_to(self._compute(node, table), len(table)), dtype=float)
         missing = np.zeros(len(table), dtype=bool)

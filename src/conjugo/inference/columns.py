@@ -85,7 +85,8 @@ def held_columns(model: Structure, encoder: Encoder, term: Observation) -> dict[
 
 def _fitted_rows(table: Table, model: Structure, encoder: Encoder, term: Observation) -> Table:
     """Without the rows that a formula dropped for a missing predictor."""
-    count, names = len(term.counts), [name for name in encoder.predictors if name in table]
+    optional = {name for name, inputs in encoder.uncertain_inputs().items() if inputs.may_lack}
+    count, names = len(term.counts), [n for n in encoder.predictors if n in table and n not in optional]
     if len(table) > count and names:
         table = table.take(~np.any([table.missing(name) for name in names], axis=0))
     if len(table) != count:

@@ -17,6 +17,14 @@ class GroupInput(NamedTuple):
     takes_new: bool
 
 
+class UncertainInputs(NamedTuple):
+    """To a column whose true values are latent, the model adds `unknown * latent - stand_in`."""
+
+    unknown: str
+    stand_in: str
+    may_lack: bool
+
+
 class Encoder:
     """For a model written by hand, columns are inputs already. A formula's encoder applies its transforms.
 
@@ -62,6 +70,10 @@ class Encoder:
 
     def group_inputs(self) -> Mapping[str, GroupInput]:
         """The inputs that index a formula's group effects."""
+        return {}
+
+    def uncertain_inputs(self) -> Mapping[str, UncertainInputs]:
+        """By the column of each mi() or me()."""
         return {}
 
     def to_state(self) -> dict[str, Any] | None:

@@ -12,11 +12,16 @@ if TYPE_CHECKING:
     from conjugo.model.structure import Observation
 
 MEASURED = "_measured({})"  # the observation of a predictor that is measured with error
+LATENT = "_latent({})"  # the parameter that has such a predictor's value in each row where it is unknown
 TRUE = "_true({})"  # the derived quantity that has a predictor's true value in each row
 
 
 def is_measurement(name: str) -> bool:
     return name.startswith(MEASURED.partition("{")[0])
+
+
+def is_latent(name: str) -> bool:
+    return name.startswith(LATENT.partition("{")[0])
 
 
 def joint_name(names: Sequence[str]) -> str:

@@ -133,6 +133,8 @@ def reference_grid(
 
     def attempt(values: dict[str, Any]) -> ReferenceGrid:
         inputs = dict(encoder(_table(values, varied)))
+        for unknown, stand_in, _ in encoder.uncertain_inputs().values():  # the curve is of true values
+            inputs[unknown] = inputs[stand_in] = np.zeros(kept.sum())
         words = {n: f"a new {n}" if v is _UNSEEN else f"{n} = {format_value(v)}" for n, v in values.items()}
         words = {name: text for name, text in words.items() if name not in pooled}
         if per_trial:

@@ -11,11 +11,14 @@ from conjugo.formula.terms.process import Process
 from conjugo.formula.terms.series import Season, Walk
 from conjugo.formula.terms.smooth import Smooth, TensorSmooth
 from conjugo.formula.terms.strata import Strata
+from conjugo.formula.terms.uncertain import Uncertain
 
 TERMS: dict[str, type[Term]] = {
     "|": Group,
     "||": Group,
     "offset": Offset,
+    "mi": Uncertain,
+    "me": Uncertain,
     "strata": Strata,
     "s": Smooth,
     "t2": TensorSmooth,

@@ -162,13 +162,20 @@ def marginal_mode(
     nodes: int | None = None,
     starts: int | None = None,
     seed: int = 0,
+    title: str | None = None,
 ) -> Estimate:
     """See `Model.empirical_bayes` and, with `priors`, `Model.map2`."""
     _check_method(method, nodes)
     whole, held = prepared(structure, fixed)
     names = _chosen(structure, whole, hyper)
     if cases := without_gaps(structure, names):
-        options: dict[str, Any] = {"method": method, "nodes": nodes, "starts": starts, "seed": seed}
+        options: dict[str, Any] = {
+            "method": method,
+            "nodes": nodes,
+            "starts": starts,
+            "seed": seed,
+            "title": title,
+        }
         return highest(marginal_mode(case, names, priors=priors, fixed=fixed, **options) for case in cases)
     _check_limits(whole, names)
     if not priors:
@@ -181,7 +188,7 @@ def marginal_mode(
     # A spread that was much wider a step back from a limit is on its way to zero.
     behind = _Given(plan, space, position - 6 * ray / np.abs(ray).max(), nested) if ray.any() else None
     level = Level(
-        "MAP-II" if priors else "Empirical Bayes",
+        title or ("MAP-II" if priors else "Empirical Bayes"),
         "marginal likelihood times hyperprior" if priors else "marginal likelihood",
         given.posterior,
         approximation.name if approximation else "exact",

@@ -126,7 +126,14 @@ def effect(posterior: Posterior, encoder: Encoder, name: str, scale: str, reques
     ):
         raise ConjugoError(f"The slope of {name} depends on where it is taken. Give it in over, or in at.")
     varied = {name: levels[0] if levels else facts["typical"]}
-    question = Question(posterior, encoder, replace(request, at=held), varied, hazard=scale == "hazard ratio")
+    question = Question(
+        posterior,
+        encoder,
+        replace(request, at=held),
+        varied,
+        hazard=scale == "hazard ratio",
+        slope=not levels,
+    )
     if scale == "odds ratio" and not question.population.outcome.is_chance:
         raise ConjugoError(f'An odds ratio compares chances, and not {question.title}. Use scale="ratio".')
     title, kind = f"effect({name})", "Difference in" if scale == "difference" else f"{scale.capitalize()} of"

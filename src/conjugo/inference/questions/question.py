@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from conjugo.inference.questions import outcomes
 from conjugo.inference.questions.averages import Summation, Total
 from conjugo.inference.questions.groups import Groups
 from conjugo.inference.questions.integration import deviations, prepared
-from conjugo.inference.questions.latent import exposed
+from conjugo.inference.questions.latent import exposed, filled_sources, with_true_values
 from conjugo.inference.questions.population import Population, Setting
 from conjugo.inference.questions.predictors import Facts, chosen_response, input_of, require_facts, yes_or_no
 from conjugo.inference.questions.rows import Rows, fitted_rows, given_rows
@@ -94,7 +94,7 @@ def _axis(name: str, facts: Facts, values: Sequence[Any]) -> Axis:
 class Question:
     """Averages for each combination of the values in `at`, within each combination of the `subgroups`.
 
-    `varied` maps a further column that the caller will set to one of its values.
+    `varied` maps a further column that the caller will set to one of its values, or take a `slope` in.
     """
 
     def __init__(
@@ -105,6 +105,7 @@ class Question:
         varied: Mapping[str, Any],
         *,
         hazard: bool = False,
+        slope: bool = False,
     ) -> None:
         self.posterior, self._encoder, model = posterior, encoder, posterior.model
         self._fitted = chosen_response(model, request.response)
@@ -121,7 +122,7 @@ class Question:
         self._unused = list(self._groups.columns) if self._groups else []
         self._check_not_pooled()
         self.rows = self._read_rows(request, {name: own[0] for name, own in self._held.items()}, varied)
-        self.population = self._population(request.time, hazard)
+        self.population = self._population(request.time, hazard, self._held if slope else self._facts)
         self.title = self.population.outcome.title
         sample = posterior.sample
         self.summation = Summation(self.population, self.rows.values, sample.count, sample.entropy)
@@ -158,11 +159,11 @@ class Question:
         categories = categories_of(model, self._fitted, self._encoder)
         return outcomes.expected(model, replace(term, dims=self._fitted.dims), categories)
 
-    def _population(self, time: Any, hazard: bool) -> Population:
+    def _population(self, time: Any, hazard: bool, replaced: Collection[str]) -> Population:
         rows, model = self.rows, self.posterior.model
         names = model.inputs if self._encoder.formula else [input_of(model, name) for name in self._facts]
         term = replace(rows.term, distribution=recorded(rows.term.distribution))
-        term, blocked = exposed(rows.model, term, names)
+        term, blocked = exposed(*with_true_values(rows.model, term, self._encoder, replaced), names)
         outcome = self._outcome(term, time, hazard)
         if outcome.distribution is None:
             expressions, quadrature = prepared(outcome.expressions, rows.values)
@@ -172,7 +173,9 @@ class Question:
                 f"The mean of {term.name} has no closed form, so it cannot be averaged over new groups. Use "
                 'groups="typical", or leave groups= out.'
             )
-        return Population(rows.model, term, outcome, self._encoder, rows.sources, blocked)
+        return Population(
+            rows.model, term, outcome, self._encoder, filled_sources(rows.sources, self._encoder), blocked
+        )
 
     def _read_subgroups(self, names: Sequence[str]) -> tuple[list[Axis], np.ndarray]:
         """Their axes, and each row's position among all their combinations."""

@@ -165,12 +165,13 @@ def balanced_table(encoder: Encoder, term: Observation, without: Sequence[str]) 
             'weights="equal" needs a formula and its fitted rows. Give the combinations with over=.'
         )
     without = [*without, *trial_columns(encoder, term)]
+    weights = term.counts.reshape(sources.count, -1).sum(1)
     choices = {
         name: facts["levels"]
         if "levels" in facts
         else [facts["typical"]]  # the mean time may be between two steps
         if facts.get("is_time")
-        else [np.average(sources.columns[name], weights=term.counts.reshape(sources.count, -1).sum(1))]
+        else [np.ma.average(np.ma.masked_invalid(sources.columns[name]), weights=weights)]
         for name, facts in encoder.predictors.items()
         if name not in without
     }
