@@ -114,8 +114,8 @@ def test_effects_are_of_the_true_value_and_hold_it_still(formula, column):
     for name, slope in {column: b + d * z, "z": c + d * values}.items():
         np.testing.assert_allclose(fit.effect(name).draws, (slope * chance * (1 - chance)).mean(-1), 1e-5)
     expected = expit(a + 2 * b + (c + 2 * d) * z).mean(-1)
-    for over in (None, DATA):
-        np.testing.assert_allclose(fit.means(at={column: 2}, over=over).draws, expected)
+    for over in (None, DATA):  # an average may be taken from a sample of the rows
+        np.testing.assert_allclose(fit.means(at={column: 2}, over=over).draws, expected, atol=0.01)
     assert np.isfinite(fit.effect(column, over=DATA[:20]).mean() + fit.means(weights="equal").mean())
 
 
