@@ -62,6 +62,18 @@ def test_limits_far_in_a_tail_keep_their_digits():
     assert found == pytest.approx(expected, 1e-12)
 
 
+def test_extra_zeros_do_not_swamp_the_mass_that_truncation_keeps():
+    data, counts = {"y": [2, 5, 3], "c": [0, 0, 2], "u": 4}, stats.poisson(200).logpmf(np.arange(8))
+    model = cj.regress(
+        "y | cens(c, 4) + trunc(1, 7) ~ 1", pd.DataFrame(data), "zero_inflated_poisson"
+    ).structure
+    density = total(model.observations)
+    slopes = ir.gradient(density, [one.symbol for one in model.parameters.values()])
+    found, *slopes = ir.evaluate([density, *slopes], {"Intercept": np.log(200), "zi": 0.3})
+    expected = counts[2] + counts[5] + np.logaddexp(*counts[3:5]) - 3 * np.logaddexp.reduce(counts[1:])
+    assert found == pytest.approx(expected, 1e-9) and np.isfinite(slopes).all()
+
+
 @pytest.mark.parametrize("limits", [(0.3, None), (None, 0.8), (0.3, 0.8)])
 @pytest.mark.parametrize(
     "base",

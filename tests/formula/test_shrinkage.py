@@ -105,6 +105,15 @@ def test_misuse_is_explained(priors, message):
         cj.regress("y ~ .", DATA, priors=priors)
 
 
+def test_the_only_point_estimate_ignores_the_prior():
+    model = cj.regress("y ~ .", DATA, priors={"coefficients": cj.Horseshoe()})
+    expected = np.linalg.lstsq(np.column_stack([X, np.ones(30)]), DATA.y)[0]
+    assert model.mle()["x1"] == pytest.approx(expected[1], 1e-6)
+    for method in (model.map, model.empirical_bayes, model.map2):
+        with pytest.raises(cj.ConjugoError, match=r"Use fit\(\)"):
+            method()
+
+
 @pytest.mark.parametrize("prior", ["Horseshoe()", "R2D2()"])
 def test_the_life_of_a_fit_with_more_columns_than_rows(tmp_path, capsys, prior):
     rows, data, saved = wide(24, 25), tmp_path / "rows.csv", tmp_path / "fit.nc"

@@ -169,8 +169,9 @@ def test_a_column_that_is_also_used_as_it_stands_loses_its_rows():
         cj.regress("y ~ mi(x) + x:z; x | mi() ~ 1", DATA)
 
 
-def test_a_mixed_model_names_its_point_estimate():
+def test_a_mixed_model_is_drawn_and_names_its_point_estimate():
     model = cj.regress("y ~ me(u, s) + (1 | g)", DATA)
+    assert model.fit(draws=100, seed=1, repair=False).plot("effect", "u").axes
     with pytest.raises(cj.ConjugoError, match=r"Use empirical_bayes\(\)"):
         model.mle()
 

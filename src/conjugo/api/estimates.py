@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from conjugo.api.fit import Fit
+from conjugo.distributions.horseshoe import has_local_scales
 from conjugo.errors import ConjugoError
 from conjugo.inference.options import entropy_of
 from conjugo.model import ModelBuilder
@@ -38,6 +39,12 @@ class Estimates(ModelBuilder):
         found = self.structure.parameters.items()
         return [name for name, one in found if is_latent(name) and not one.distribution.discrete]
 
+    def _refuse_shrinkage(self, lacking: str) -> None:
+        if self.encoder.formula and any(map(has_local_scales, self.structure.parameters)):
+            raise ConjugoError(
+                f"Under a Horseshoe or R2D2 prior {lacking}. Use fit(), and take the posterior means or medians."
+            )
+
     def _integrating(
         self, latent: list[str], priors: bool, fixed: Fixed, starts: int | None, seed: int | None
     ) -> "Estimate":
@@ -66,6 +73,7 @@ class Estimates(ModelBuilder):
         """The posterior mode, on the scale that the model is written on. A hierarchy needs `fixed`."""
         from conjugo.inference.estimates.joint import posterior_mode
 
+        self._refuse_shrinkage("the density is infinite at 0, so there is no mode")
         if latent := self._latent_values():
             return self._integrating(latent, True, fixed, starts, seed)
         return self._presented(posterior_mode(self.structure, fixed, starts, entropy_of(seed)))
@@ -104,6 +112,7 @@ class Estimates(ModelBuilder):
     def _marginal_mode(self, hyper: Names, priors: bool, seed: int | None, **options: Any) -> "Estimate":
         from conjugo.inference.estimates.marginal import marginal_mode
 
+        self._refuse_shrinkage("no normal approximation can integrate out the coefficients' own scales")
         return self._presented(
             marginal_mode(summarised(self.structure), hyper, priors=priors, seed=entropy_of(seed), **options)
         )

@@ -18,6 +18,11 @@ from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr, Shape
 
 
+def has_local_scales(name: str) -> bool:
+    """Whether a parameter is the hidden vector that gives each element of another its scale."""
+    return name.startswith(("_local(", "_share("))
+
+
 class Shrinkage(Expansion):
     """Normal elements, each with a scale of its own that is hidden."""
 

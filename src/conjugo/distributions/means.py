@@ -66,8 +66,8 @@ def _of_truncated(truncated: Truncated) -> Expr | None:
     if (found := _size_biased(base)) is None or (whole := mean_of(base)) is None:
         return None
     biased, mapped = found
-    kept = log_between(biased._log_tail, *(None if cut is None else mapped(cut) for cut in truncated._cuts))
-    return whole * ir.exp(kept - truncated._log_mass(base._log_tail))
+    kept = log_between(biased, *(None if cut is None else mapped(cut) for cut in truncated._cuts))
+    return whole * ir.exp(kept - truncated._log_mass())
 
 
 def mean_of(distribution: Distribution) -> Expr | None:

@@ -53,8 +53,7 @@ def log_at_least(distribution: Distribution, value: Expr) -> Expr:
     if (upper := upper_of(distribution)) is None:
         return distribution.log_survival(below)
     assert isinstance(distribution, Recorded)
-    kept = distribution._log_mass(distribution._base._log_tail)
-    return log_between(distribution._base._log_tail, below, upper) - kept
+    return log_between(distribution._base, below, upper) - distribution._log_mass()
 
 
 def upper_ends(distribution: Distribution) -> Expr:

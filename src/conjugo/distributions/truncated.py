@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +14,7 @@ from conjugo.distributions import regions
 from conjugo.distributions.algebra import LOG_TWO
 from conjugo.distributions.conditions import unproved
 from conjugo.distributions.domains import EXTENDED, check_order, first_failure, position
+from conjugo.distributions.mixture import Mixture
 from conjugo.distributions.supports import Interval, Union, plain
 from conjugo.distributions.univariate import Discrete, Univariate, Wrapper
 from conjugo.errors import ConjugoError
@@ -24,8 +24,18 @@ _LEAST_ACCEPTANCE = 0.2  # below this, inverting the distribution function is qu
 _LONGEST_HEAD = 1000  # values cut from the start of a count's range that are worth subtracting one by one
 
 
-def log_between(tail: Callable[[Expr, bool], Expr], low: Expr | None, high: Expr | None) -> Expr:
-    """log P(low < X <= high), as a difference in whichever tail is smaller."""
+def _numeric_tail(base: Univariate, x: Expr, upper: bool) -> Expr:
+    return ir.constant(base._tail(x.value, upper))
+
+
+def log_between(base: Univariate, low: Expr | None, high: Expr | None, *, numeric: bool = False) -> Expr:
+    """log P(low < X <= high), as a difference in whichever tail is smaller.
+
+    A mixture goes by its components, since a mass beyond the ends would swamp that difference.
+    """
+    if isinstance(base, Mixture) and low is not None and high is not None:
+        return base._blend(log_between(part, low, high, numeric=numeric) for part in base._nested)
+    tail = functools.partial(_numeric_tail, base) if numeric else base._log_tail
     if low is None:
         return ir.constant(0) if high is None else tail(high, False)
     if high is None:
@@ -77,9 +87,7 @@ class Truncated(Wrapper, stored_as="Truncated"):
 
     def _conditions(self) -> list[Expr]:
         low, high = self.support.limits
-        possible = (
-            ir.not_equal(self._log_mass(self._base._log_tail), -math.inf) if self.has_atoms else low < high
-        )
+        possible = ir.not_equal(self._log_mass(), -math.inf) if self.has_atoms else low < high
         return super()._conditions() + unproved([possible])
 
     @property
@@ -104,34 +112,31 @@ class Truncated(Wrapper, stored_as="Truncated"):
             low = low - ir.maximum(abs(low) * 2.0**-52, 1e-300)
         return low, limits.high
 
-    def _log_mass(self, tail: Callable[[Expr, bool], Expr]) -> Expr:
-        return log_between(tail, *self._cuts) if self.proper else ir.constant(0)
-
-    def _numeric_tail(self, x: Expr, upper: bool) -> Expr:
-        return ir.constant(self._base._tail(x.value, upper))
+    def _log_mass(self, *, numeric: bool = False) -> Expr:
+        return log_between(self._base, *self._cuts, numeric=numeric) if self.proper else ir.constant(0)
 
     @functools.cached_property
     def _mass(self) -> Array:
         with np.errstate(all="ignore"):
-            return self._log_mass(self._numeric_tail).value
+            return self._log_mass(numeric=True).value
 
     def _log_density(self, x: Expr, low: Expr, high: Expr) -> Expr:
-        return self._base.log_density(x) - self._log_mass(self._base._log_tail)
+        return self._base.log_density(x) - self._log_mass()
 
     def _logpdf(self, x: Array, low: Array, high: Array) -> Array:
         return self._base.logpdf(x) - self._mass
 
     def _log_cdf(self, x: Expr, low: Expr, high: Expr) -> Expr:
-        return log_between(self._base._log_tail, self._cuts[0], x) - self._log_mass(self._base._log_tail)
+        return log_between(self._base, self._cuts[0], x) - self._log_mass()
 
     def _log_survival(self, x: Expr, low: Expr, high: Expr) -> Expr:
-        return log_between(self._base._log_tail, x, self._cuts[1]) - self._log_mass(self._base._log_tail)
+        return log_between(self._base, x, self._cuts[1]) - self._log_mass()
 
     def _tail(self, x: Array, upper: bool) -> Array:
         low, high = self._cuts
         x = np.clip(x, -math.inf if low is None else low.value, self._numbers[1])
         limits = (ir.constant(x), high) if upper else (low, ir.constant(x))
-        return log_between(self._numeric_tail, *limits).value - self._mass
+        return log_between(self._base, *limits, numeric=True).value - self._mass
 
     @functools.cached_property
     def _cut_off(self) -> list[Any]:

@@ -11,6 +11,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.inference.prediction import predict
+from conjugo.inference.questions.groups import ancestors
 from conjugo.inference.questions.predictors import counts_trials, predictors_of, trials_of
 from conjugo.inference.serial import for_questions
 from conjugo.ir import Array
@@ -62,7 +63,10 @@ def _without_effects(posterior: Posterior, term: Observation, dimensions: set[st
         for name, parameter in model.parameters.items()
         if dimensions.intersection(parameter.dims)
     }
-    values = posterior.values(term.distribution.variables - zeros.keys()) | zeros
+    names = {
+        one.name for one in ancestors(model, term.distribution.inputs)
+    }  # a new row may draw a latent value
+    values = posterior.values(names - zeros.keys()) | zeros
     return Posterior(Plan(model, model, model), replace(posterior.sample, values=values))
 
 
