@@ -24,6 +24,7 @@ nav:
       - models.md
       - formulas.md
       - smooths.md
+      - incomplete-data.md
       - stan.md
       - data.md
       - distributions.md

@@ -42,7 +42,7 @@ class Estimates(ModelBuilder):
     def _refuse_shrinkage(self, lacking: str) -> None:
         if self.encoder.formula and any(map(has_local_scales, self.structure.parameters)):
             raise ConjugoError(
-                f"Under a Horseshoe or R2D2 prior {lacking}. Use fit(), and take the posterior means or medians."
+                f"Under a Horseshoe or R2D2 prior {lacking}. Use fit(), and take its means or medians."
             )
 
     def _integrating(
