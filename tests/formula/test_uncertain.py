@@ -200,6 +200,7 @@ def test_the_shell_keeps_rows_with_missing_values(tmp_path, capsys):
         ("x | mi() ~ mi(x)", "both sides"),
         ("y ~ mi(x); x | mi() ~ mi(u); u | mi() ~ mi(z); z | mi() ~ mi(x)", "depends on x itself"),
         ("y ~ mi(x); x | cens(k) ~ 1", "no options but"),
+        ("y ~ mi(x); x | mi() ~ ar()", r"cannot have ar\(\)"),
         ("y | weights(s) ~ me(u, s)", "no weights"),
         ("y ~ me(u, z)", "must be at least 0"),
         ("y ~ me(u, absent)", "no column 'absent'"),

@@ -92,6 +92,9 @@ class Source:
             raise ConjugoError(f"For {text}, the formula of {name} can have no options but mi() and trunc().")
         if response and (response.family.has_categories or self._reads(response, self.column)):
             raise ConjugoError(f"For {text}, {name} must be a number, and not on both sides of its formula.")
+        terms = [term for one in self.owner.formula.of(response) for term in one.terms] if response else []
+        if linked := [term.text for term in terms if getattr(term, "of_residuals", False)]:
+            raise ConjugoError(f"For {text}, the formula of {name} cannot have {linked[0]}. Use rw() or s().")
         if response and any(self._reads(response, own) for own in self.owner.response.node.columns):
             raise ConjugoError(
                 f"{self.owner.response.name} and {name} each predict the other. Remove the first from the "
