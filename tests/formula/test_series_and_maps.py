@@ -13,6 +13,7 @@ from conjugo import ir
 from conjugo.cli import main
 from conjugo.inference.questions.predicting import predict_inputs
 from conjugo.model.structure import total
+from conjugo.reduce.geometry import geometry_of
 
 random = np.random.default_rng(2)
 DATA = pd.DataFrame(
@@ -197,3 +198,8 @@ def test_refusals(right, message):
 def test_a_forecast_refuses_a_time_off_the_series(fit, t, message):
     with pytest.raises(cj.ConjugoError, match=message):
         fit.predict({"t": [t], "g": "a", "x": 0})["y"].mean()
+
+
+def test_earlier_residuals_are_not_scanned_as_a_curve():
+    found = geometry_of(cj.regress("y ~ x + ar(t, g); sigma ~ x", DATA).structure)
+    assert not found.curves and not found.regular

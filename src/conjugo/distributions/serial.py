@@ -112,7 +112,13 @@ class Serial(Structured):
         moved, means = mean, ir.broadcast_to(mean, values.shape)
         for at, rows in enumerate(windows.earlier.T):
             error = values[rows] - means[rows]
-            moved += weights[:, at][windows.pattern] * (error if sd.size == 1 else error * (sd / sd[rows]))
+            error = error if sd.size == 1 else error * (sd / sd[rows])
+            # One number times data has sums over the rows that are formed once, so most rows are written so.
+            is_used, counts = windows.lags[:, at] > 0, np.bincount(windows.pattern)
+            usual = int((counts * is_used).argmax())
+            moved += weights[usual, at] * ((windows.pattern == usual) * error)
+            if (others := is_used[windows.pattern] & (windows.pattern != usual)).any():
+                moved += weights[:, at][windows.pattern] * (others * error)
         return moved, (sd[0] if sd.size == 1 else sd) * shares[windows.pattern]
 
     def _mean(self, *_: Array) -> Array:
