@@ -13,13 +13,12 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Categorical, Distribution, Truncated
-from conjugo.distributions.finite import Finite
 from conjugo.distributions.means import mean_of
-from conjugo.distributions.recorded import entry_of, recorded
 from conjugo.errors import ConjugoError
 from conjugo.inference import forecasting
 from conjugo.inference.imputation import complete, has_missing_parts
 from conjugo.inference.options import check_count
+from conjugo.inference.predicted import as_predicted, category_mean, chance_table, family_mean, on_values
 from conjugo.inference.simulation import draw, draw_parameters, generative
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Parameter, Structure
@@ -40,29 +39,6 @@ from conjugo.tables import Label
 _BLOCK = 1 << 21  # numbers in a block of draws
 # A fit with the same seed must not share its random numbers.
 _PREDICTION_STREAM, _PRIOR_STREAM, _MISSING_STREAM = 2, 3, 4
-
-
-def _family_mean(term: Observation, values: dict[str, Array], count: int) -> Array:
-    means = np.asarray(term.distribution.at_draws(values, count, term.shape).mean())
-    if np.isnan(means).any():
-        raise ConjugoError(
-            f"{term.name} has no expected value, since {term.distribution!r} has no mean at some or all "
-            "draws. Use the median of the prediction."
-        )
-    return np.broadcast_to(means, (count, *term.shape))
-
-
-def _category_mean(term: Observation, numbers: Array, values: dict[str, Array], count: int) -> Array:
-    numeric = term.distribution.at_draws(values, count, term.shape)
-    return np.asarray(sum(number * numeric.pdf(code) for code, number in enumerate(numbers)))
-
-
-def _table(distribution: Distribution, count: int) -> Array:
-    return np.stack([distribution.pdf(code) for code in range(count)], axis=-1)
-
-
-def _on_values(coded: Distribution | None, categories: Categories) -> Distribution | None:
-    return None if coded is None else Finite(categories.array, _table(coded, len(categories.values)))
 
 
 Ask = Callable[[Plan], Distribution | None]
@@ -149,7 +125,7 @@ class _Predictor(ABC):
         if categories is not None and categories.has_mean and not categories.are_codes:
             return make(
                 lambda values, rows: categories.decode(draws(values, rows)),
-                lambda plan: _on_values(plan.predictive(distribution), categories),
+                lambda plan: on_values(plan.predictive(distribution), categories),
                 bounds=ir.bounds(ir.constant(categories.array)),
             )
         coded = make(
@@ -175,7 +151,7 @@ class _Predictor(ABC):
         distribution = term.distribution
         exact = self._exact(lambda plan: plan.predictive(distribution), distribution.variables)
         if exact is not None:
-            return np.broadcast_to(_table(exact, count), (*term.shape, count)).copy()
+            return np.broadcast_to(chance_table(exact, count), (*term.shape, count)).copy()
         total = np.zeros((*term.shape, count))
         for values, rows in self._blocks(distribution.variables):
             numeric = distribution.at_draws(values, len(rows), term.shape)
@@ -218,7 +194,7 @@ class _Predictor(ABC):
                 name,
                 term.shape,
                 distribution.variables,
-                lambda values, rows: _category_mean(term, categories.array, values, len(rows)),
+                lambda values, rows: category_mean(term, categories.array, values, len(rows)),
                 lambda plan: None,
                 labels=labels,
                 bounds=ir.Bounds(categories.array.min(), categories.array.max()),
@@ -229,12 +205,12 @@ class _Predictor(ABC):
         if isinstance(distribution, Truncated) and (closed := mean_of(distribution)) is not None:
             return self.expression(name, closed, labels, term.shape)
         # A family that has no mean says so at once.
-        _family_mean(term, self._values(distribution.variables, range(1), {}), 1)
+        family_mean(term, self._values(distribution.variables, range(1), {}), 1)
         return self._marginal(
             name,
             term.shape,
             distribution.variables,
-            lambda values, rows: _family_mean(term, values, len(rows)),
+            lambda values, rows: family_mean(term, values, len(rows)),
             lambda plan: None,
             labels=labels,
             bounds=distribution.support.bounds()._replace(integer=False),
@@ -469,25 +445,13 @@ def predict(posterior: Posterior, new: Any, entropy: int, encoder: Encoder | Non
     )
 
 
-def _as_predicted(model: Structure, new: Any) -> Structure:
-    """New rows are not censored, and enter at the start unless they say otherwise."""
-
-    def predicted(term: Observation) -> Observation:
-        entry = entry_of(term.distribution)
-        is_given = entry is not None and isinstance(new, Mapping) and entry.attr.name in new
-        found = recorded(term.distribution, entry if is_given else None)
-        return term if found is term.distribution else replace(term, distribution=found)
-
-    return replace(model, observations=tuple(map(predicted, model.observations)))
-
-
 def _at_new_rows(posterior: Posterior, new: Any, entropy: int, encoder: Encoder | None) -> Prediction:
     summaries = {term.name for term in posterior.model.observations if not ir.is_absent(term.value)}
     if not summaries.isdisjoint(absent_inputs(posterior.model)):
         raise ConjugoError(
             "An estimate from partitioned rows keeps only their summary. Predict from m.fit()."
         )
-    rows = NewRows(_as_predicted(posterior.model, new), new, updating=False)
+    rows = NewRows(as_predicted(posterior.model, new), new, updating=False)
     predictor = _AtNewRows(posterior, entropy, rows)
     makers: dict[str, Callable[[], Marginal]] = {
         name: partial(predictor.quantity, name, expr) for name, expr in rows.structure.quantities.items()
