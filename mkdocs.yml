@@ -19,7 +19,6 @@ nav:
       - time-series.md
       - differential-equations.md
       - maps-and-processes.md
-      - networks.md
   - Models:
       - models.md
       - formulas.md
@@ -34,7 +33,6 @@ nav:
   - Fitting:
       - plan.md
       - conjugacy.md
-      - rewrites.md
       - latent-gaussian.md
       - samplers.md
       - diagnostics.md
@@ -42,7 +40,6 @@ nav:
       - estimates.md
       - em.md
       - dask.md
-      - dask-logistic.md
   - Results:
       - prediction.md
       - effects.md
