@@ -3,6 +3,7 @@
 from . import kernels
 from .api import Fit, Model
 from .api.comparison import compare
+from .bugs import from_bugs
 from .cluster import fit_each
 from .distributions import (
     LKJ,
@@ -234,6 +235,7 @@ __all__ = [
     "expm1",
     "fit_each",
     "floor",
+    "from_bugs",
     "from_stan",
     "gibbs",
     "hmc",

@@ -27,7 +27,8 @@ def fit(
         str,
         typer.Argument(
             metavar="DATA",
-            help="A CSV, Excel or Parquet file or folder, - for standard input, model.py or model.stan.",
+            help="A CSV, Excel or Parquet file or folder, - for standard input, model.py, model.stan or "
+            "model.bug.",
         ),
     ],
     formula: Annotated[
@@ -89,13 +90,14 @@ def fit(
     *,
     reading: TableOptions,
 ) -> None:
-    """Fit a regression, a Stan program, or the model that a Python file builds.
+    """Fit a regression, a Stan or BUGS program, or the model that a Python file builds.
 
     \b
     conjugo fit radon.csv "log_radon ~ floor + (1 | county)"
     conjugo fit radon.csv "log_radon ~ floor; sigma ~ floor"
     conjugo fit model.py radon.csv
     conjugo fit model.stan data.json --out draws.csv
+    conjugo fit model.bug data.R
     """
     is_program = programs.is_program(source)
     is_model = is_program or source.endswith(".py")

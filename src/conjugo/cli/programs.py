@@ -8,9 +8,11 @@ from conjugo.errors import ConjugoError
 if TYPE_CHECKING:
     from conjugo.api import Model
 
+_BUGS = (".bug", ".bugs", ".jags", ".jag")
+
 
 def is_program(path: str) -> bool:
-    return path.lower().endswith(".stan")
+    return path.lower().endswith((".stan", *_BUGS))
 
 
 def wants_draws(out: str | None) -> bool:
@@ -19,10 +21,13 @@ def wants_draws(out: str | None) -> bool:
 
 def check_options(options: Mapping[str, Any]) -> None:
     for option in (name for name, value in options.items() if value):
-        raise ConjugoError(f"--{option.replace('_', '-')} goes with a table, and not with a Stan program.")
+        raise ConjugoError(
+            f"--{option.replace('_', '-')} goes with a table, and not with a Stan or BUGS program."
+        )
 
 
 def read_program(path: str, data: str | None, seed: int | None) -> "Model":
-    from conjugo.stan import from_stan
+    from conjugo import from_bugs, from_stan
 
-    return from_stan(path, data, seed=(seed or 0) % 2**53)
+    read = from_bugs if path.lower().endswith(_BUGS) else from_stan
+    return read(path, data, seed=(seed or 0) % 2**53)

@@ -1,17 +1,22 @@
 """Families that programs in other languages use, and that have no public name here."""
 
+import math
 from typing import ClassVar
 
 import numpy as np
 from numpy.random import Generator
 
 from conjugo import ir
-from conjugo.distributions.algebra import log_choose
+from conjugo.distributions import variates
+from conjugo.distributions.algebra import log, log_choose, times
 from conjugo.distributions.domains import COUNT, POSITIVE, REAL
-from conjugo.distributions.positive import Lomax, Positive, hazard
+from conjugo.distributions.positive import Gamma, Lomax, Positive, hazard
 from conjugo.distributions.supports import Interval
 from conjugo.distributions.univariate import Discrete, Univariate
+from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr, Shape
+
+_MOST_TERMS = 50_000_000  # in the normalising sums of a batch
 
 
 class Gumbel(Univariate, stored_as="Gumbel"):
@@ -106,3 +111,61 @@ class Hypergeometric(Discrete, stored_as="Hypergeometric"):
     def _draw(self, generator: Generator, size: Shape, n: Array, a: Array, b: Array) -> Array:
         successes, failures, taken = (one.astype(np.int64) for one in (a, b, n))
         return generator.hypergeometric(successes, failures, taken, size).astype(np.float64)
+
+
+class GeneralisedGamma(Positive, stored_as="GeneralisedGamma"):
+    """Stacy's family, in which (x / scale)^power is Gamma(shape, rate=1)."""
+
+    domains: ClassVar = dict.fromkeys(("shape", "scale", "power"), POSITIVE)
+
+    def _log_density(self, x: Expr, shape: Expr, scale: Expr, power: Expr) -> Expr:
+        logs = ir.log(x) - log(scale)
+        return (
+            times(power * shape - 1, logs) - ir.exp(power * logs) + ir.log(power / scale) - ir.lgamma(shape)
+        )
+
+    def _log_cdf(self, x: Expr, shape: Expr, scale: Expr, power: Expr) -> Expr:
+        return Gamma.unchecked(shape=shape, rate=1).log_cdf((x / scale) ** power)
+
+    def _log_survival(self, x: Expr, shape: Expr, scale: Expr, power: Expr) -> Expr:
+        return Gamma.unchecked(shape=shape, rate=1).log_survival((x / scale) ** power)
+
+    def _draw(self, generator: Generator, size: Shape, shape: Array, scale: Array, power: Array) -> Array:
+        return scale * generator.standard_gamma(shape, size) ** (1 / power)
+
+
+class NoncentralHypergeometric(Discrete, stored_as="NoncentralHypergeometric"):
+    """Fisher's: the hypergeometric probability of x successes times odds^x, normalised."""
+
+    domains: ClassVar = {**Hypergeometric.domains, "odds": POSITIVE}
+
+    @property
+    def _central(self) -> Hypergeometric:
+        return Hypergeometric.unchecked(**{name: self.terms[name] for name in Hypergeometric.domains})
+
+    @property
+    def support(self) -> Interval:
+        return self._central.support
+
+    def _table(self) -> tuple[Array, Expr]:
+        """The values that any member can take, and their log weights on a last axis."""
+        low, high, _ = self.support.bounds()
+        if not 0 < (high - low + 1) * math.prod(self.batch_shape) <= _MOST_TERMS:
+            raise ConjugoError(
+                f"A hypergeometric distribution needs from 1 to {_MOST_TERMS:,} values in all."
+            )
+        values, central = np.arange(low, high + 1), self._central.map(lambda x, _: x[..., None], check=False)
+        return values, ir.fold(central.log_probability(values)) + values * ir.log(self.terms["odds"])[
+            ..., None
+        ]
+
+    def _log_density(self, x: Expr, n: Expr, a: Expr, b: Expr, odds: Expr) -> Expr:
+        return self._central.log_density(x) + x * ir.log(odds) - ir.logsumexp(self._table()[1], -1)
+
+    def _log_cdf(self, x: Expr, *_: Expr) -> Expr:
+        values, logs = self._table()
+        return ir.logsumexp(ir.where(values <= x[..., None], logs, -math.inf), -1) - ir.logsumexp(logs, -1)
+
+    def _draw(self, generator: Generator, size: Shape, *_: Array) -> Array:
+        values, logs = self._table()
+        return values[variates.categorical(generator, ir.softmax(logs).value, size).astype(np.intp)]

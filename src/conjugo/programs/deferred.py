@@ -17,6 +17,7 @@ from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.programs import limits, moves
+from conjugo.programs.ordering import postorder
 
 if TYPE_CHECKING:
     from conjugo.programs.history import History
@@ -177,15 +178,7 @@ def beneath(data: Data) -> list[Deferred]:
     """The values that have yet to be computed for this one, itself last."""
     if not isinstance(current(data), Deferred):
         return []
-    order, seen, stack = [], {data}, [(data, iter(data.sources))]
-    while stack:
-        source = next((one for one in stack[-1][1] if one not in seen), None)
-        if source is None:
-            order.append(stack.pop()[0])
-        else:
-            seen.add(source)
-            stack.append((source, iter(source.sources)))
-    return order
+    return postorder([data], lambda node: node.sources)
 
 
 def depends_on_parameters(data: Data) -> bool:

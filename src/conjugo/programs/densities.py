@@ -34,6 +34,7 @@ class Density(NamedTuple):
     name: str | None
     distribution: Distribution
     value: Expr
+    censored: Expr | None = None  # as in an observation
 
     def at(self, batch: ir.Shape, positions: np.ndarray) -> "Density":
         """Some of a batch of this shape."""

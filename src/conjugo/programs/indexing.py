@@ -162,7 +162,8 @@ def _picked(table: Value, axis: int, index: Value) -> Value:
         first, known = int(table.laned), ir.bounds(picks)
         safe = known.integer and known.low >= 1 and known.high <= length
         valid = (picks >= 1) * (picks <= length)
-        places = picks - 1 if safe else ir.clip(ir.floor(ir.where(valid, picks - 1, 0)), 0, length - 1)
+        below = picks.args[0] if picks.op == "add" and picks.args[1].literal == 1 else picks - 1
+        places = below if safe else ir.clip(ir.floor(ir.where(valid, picks - 1, 0)), 0, length - 1)
         rest = [first + one for one in range(rank) if one != axis]
         source = ir.transpose(source, [*range(first), first + axis, *rest])
         lanes = [ir.constant(np.arange(len(source)).reshape(-1, *[1] * own))] if table.laned else []

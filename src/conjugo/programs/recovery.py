@@ -271,7 +271,7 @@ class Recovery:
         value = ir.data(name, np.array(np.broadcast_to(density.value.value, shape)))
         weights = None if (part.weights == 1).all() else ir.constant(part.weights)
         distribution = density.distribution.map(compact, check=False)
-        observation = Observation(name, distribution, value, (None,) * value.ndim, weights)
+        observation = Observation(name, distribution, value, (None,) * value.ndim, weights, density.censored)
         try:
             if np.isnan(value.value[part.weights > 0]).any():
                 raise ConjugoError("A value is NaN. Leave missing values out, or make them parameters.")

@@ -4,7 +4,6 @@ The scan's steps are wavefronts (Lamport, 1974): every lane runs as soon as thos
 loops around a recurrence, and separate series within one loop, run side by side in each step.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +15,7 @@ from conjugo.ir.loops import close
 from conjugo.ir.recurrence import loop_variable, scan_output
 from conjugo.programs import deferred, limits, moves
 from conjugo.programs.deferred import Data, Deferred, Gathered, Link, Mapped, Summed
+from conjugo.programs.ordering import components
 
 _MOST_WASTE = 8  # padded elements for each real one, beyond which another schedule is tried
 
@@ -27,31 +27,12 @@ def settle(data: Data) -> Data:
     """The value, or the same deferred one if it still waits for a loop to end."""
     nodes = deferred.beneath(data)
     if not any(node.awaits for node in nodes):
-        for group in _components(nodes):
+        for group in components(nodes, lambda node: node.sources):
             if len(group) > 1 or group[0] in group[0].sources:
                 _Scan(sorted(group, key=lambda node: node.created)).run()
             else:
                 group[0].value = group[0].compute()
     return deferred.current(data)
-
-
-def _components(postorder: list[Deferred]) -> list[list[Deferred]]:
-    """The strongly connected components, sources first, by Kosaraju's method."""
-    readers = defaultdict(list)
-    for node in postorder:
-        for source in node.sources:
-            readers[source].append(node)
-    groups, seen = [], set()
-    for first in reversed(postorder):
-        if first not in seen:
-            group = [first]
-            seen.add(first)
-            for node in group:
-                fresh = [one for one in dict.fromkeys(readers[node]) if one not in seen]
-                seen.update(fresh)
-                group += fresh
-            groups.append(group)
-    return groups[::-1]
 
 
 def _delay(reader: Deferred, source: Deferred) -> int:

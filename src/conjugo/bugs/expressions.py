@@ -1,0 +1,117 @@
+"""Evaluating the expressions of BUGS, in all the iterations of a relation's loops at once."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from conjugo.bugs import families
+from conjugo.bugs.functions import FUNCTIONS, OPERATORS, sequence, whole_numbers
+from conjugo.bugs.nodes import Nodes
+from conjugo.bugs.shapes import dropped, of_rank, plain, with_rank
+from conjugo.errors import ConjugoError, unknown_name
+from conjugo.programs import indexing
+from conjugo.programs.indexing import Span, Subscript
+from conjugo.programs.interpreter import Interpreter, Language, located
+from conjugo.programs.tree import Call, Expression, Index, Name, Range
+from conjugo.programs.values import Value, number
+from conjugo.programs.variables import Variable
+
+_MEASURES = ("length", "dim")
+_UNSUPPORTED = (
+    "cut",
+    "eigen.vals",
+    "ode",
+    "integral",
+    "solution",
+    "post.p.value",
+    "deviance",
+    "replicate.post",
+)
+
+
+def _measure(run: Interpreter, node: Call) -> Value:
+    if len(node.arguments) != 1:
+        raise ConjugoError(f"It takes 1 argument, but is given {len(node.arguments)}.")
+    assert isinstance(run, Evaluator)
+    shape = run.shape_of(node.arguments[0])
+    return (
+        number(float(np.prod(shape)))
+        if node.name == "length"
+        else Value(np.array(shape or (1,), float), of_rank(1))
+    )
+
+
+def _call(run: Interpreter, node: Call) -> Value:
+    if node.name in _MEASURES:
+        return _measure(run, node)
+    counts, function = FUNCTIONS.get(node.name, (None, families.function_named(node.name)))
+    if function is None:
+        if node.name in _UNSUPPORTED:
+            raise ConjugoError("This function of WinBUGS is not supported.")
+        raise unknown_name("function", node.name, [*FUNCTIONS, *_MEASURES])
+    if counts is not None and len(node.arguments) not in counts:
+        expected = " or ".join(map(str, counts))
+        raise ConjugoError(f"It is given {len(node.arguments)} arguments, but takes {expected}.")
+    return function(*map(run.evaluate, node.arguments))
+
+
+BUGS = Language(_call, OPERATORS, _MEASURES, lambda _: False, lambda *_: False)
+
+
+def is_empty(index: Expression) -> bool:
+    return isinstance(index, Range) and index.low is None
+
+
+class Evaluator(Interpreter):
+    """A name is that of one of the `counters`, or else `find` gives its nodes."""
+
+    def __init__(self, find: Callable[[str], Nodes]) -> None:
+        super().__init__(BUGS)
+        self._find = find
+        self.counters: dict[str, Variable] = {}
+
+    def _evaluate(self, node: Expression) -> Value:
+        if isinstance(node, Range):
+            span = self.subscript(node)
+            if not isinstance(span, Span) or span.low is None or span.high is None:
+                raise ConjugoError("A size or an index is left out.")
+            return sequence(span.low, span.high)
+        if isinstance(node, Name | Index):
+            return plain(indexing.read(*self._selected(node), self.lanes))
+        return super()._evaluate(node)
+
+    def _selected(self, node: Name | Index) -> tuple[Variable, list[Subscript]]:
+        name = node if isinstance(node, Name) else node.base
+        assert isinstance(name, Name)
+        if name.name in self.counters:
+            if isinstance(node, Index):
+                raise ConjugoError(f"{name.name} is the counter of a loop, so it has no indices.")
+            return self.counters[name.name], []
+        with located(name):
+            nodes = self._find(name.name)
+        if isinstance(node, Name) or (len(node.indices) == 1 and is_empty(node.indices[0])):
+            return nodes, []
+        return nodes.with_indices(len(node.indices)), [self.subscript(index) for index in node.indices]
+
+    def subscript(self, node: Expression) -> Subscript:
+        if not isinstance(node, Range):
+            return whole_numbers(dropped(self.evaluate(node)), "An index")
+        return Span(
+            *(None if end is None else self.whole(end, "The end of a range") for end in (node.low, node.high))
+        )
+
+    def whole(self, node: Expression, role: str) -> Value:
+        """One whole number in each lane, which must be known."""
+        with located(node):
+            value = with_rank(self.evaluate(node), 0, role)
+            if value.known() is None:
+                raise ConjugoError(f"{role} must be fixed by the data, but depends on a stochastic node.")
+            return whole_numbers(value, role)
+
+    def shape_of(self, node: Expression) -> tuple[int, ...]:
+        """The elements of a variable need no values for this."""
+        if not isinstance(node, Name | Index):
+            return self.evaluate(node).shape
+        variable, subscripts = self._selected(node)
+        shape = indexing.zeros(variable, subscripts, self.lanes).shape if subscripts else variable.shape
+        return shape if isinstance(node, Name) else tuple(length for length in shape if length != 1)

@@ -1,0 +1,178 @@
+"""From a BUGS program's text to its relations, each with the loops around it."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lark import Token, v_args
+from lark.visitors import Transformer_NonRecursive
+
+from conjugo.errors import ConjugoError
+from conjugo.files import PathArgument
+from conjugo.programs import limits, tree
+from conjugo.programs.parsing import TokenError, check_depth, new_parser, parse, read_text
+from conjugo.programs.tree import Block, Call, Expression, Index, Name, Number, Place, ProgramError, Range
+
+_INVERSE_LINKS = {"log": "exp", "logit": "ilogit", "probit": "phi", "cloglog": "icloglog"}
+
+
+@dataclass(frozen=True, eq=False)
+class Loop(tree.Statement):
+    counter: str
+    values: Expression
+    body: tree.Statement
+
+
+@dataclass(frozen=True, eq=False)
+class Relation(tree.Statement):
+    """If it is `stochastic`, its value is the call of a distribution, whose arguments may have `keywords`.
+
+    `cut` is the letter before the limits `low` and `high`: T, I or C.
+    """
+
+    target: Name | Index
+    value: Expression
+    stochastic: bool = False
+    keywords: tuple[str | None, ...] = ()
+    cut: str | None = None
+    low: Expression | None = None
+    high: Expression | None = None
+
+    @property
+    def name(self) -> str:
+        return str(tree.root_name(self.target))
+
+    @property
+    def indices(self) -> tuple[Expression, ...]:
+        return self.target.indices if isinstance(self.target, Index) else ()
+
+    @property
+    def call(self) -> Call:
+        assert isinstance(self.value, Call)
+        return self.value
+
+    def error(self, problem: str) -> ProgramError:
+        return ProgramError(self.place, f"in the definition of {self.name}", problem)
+
+
+Relations = dict[Relation, tuple[Loop, ...]]
+
+
+class Program(NamedTuple):
+    start: Place
+    declared: dict[str, Name | Index]
+    data: Relations
+    model: Relations
+
+
+@v_args(inline=True)
+class _Builder(Transformer_NonRecursive):
+    def __init__(self, file: str) -> None:
+        super().__init__(visit_tokens=False)
+        self._file = file
+
+    def _at(self, token: Token) -> Place:
+        return Place(self._file, token.line or 1, token.column or 1)
+
+    def _listed(self, *parts: Any) -> list[Any]:
+        return list(parts)
+
+    start = declarations = argument = limits = _listed
+
+    def block(self, opening: Token, *statements: tree.Statement) -> Block:
+        return Block(self._at(opening), statements)
+
+    def loop(self, token: Token, counter: Token, values: Expression, body: tree.Statement) -> Loop:
+        return Loop(self._at(token), str(counter), values, body)
+
+    def logical(self, target: Name | Index, value: Expression) -> Relation:
+        return Relation(target.place, target, value)
+
+    def linked(self, link: Token, target: Name | Index, value: Expression) -> Relation:
+        if link not in _INVERSE_LINKS:
+            raise TokenError(link, f"The link functions are {', '.join(_INVERSE_LINKS)}.")
+        return Relation(target.place, target, Call(self._at(link), _INVERSE_LINKS[link], (value,)))
+
+    def stochastic(self, target: Name | Index, family: Token, *rest: Any) -> Relation:
+        arguments = [one for one in rest[:-1] if one is not None]
+        call = Call(self._at(family), str(family), tuple(value for _, value in arguments))
+        keywords = tuple(keyword and str(keyword) for keyword, _ in arguments)
+        relation = Relation(target.place, target, call, True, keywords)
+        if rest[-1] is None:
+            return relation
+        letter, low, high = rest[-1]
+        return relation if low is high is None else replace(relation, cut=letter[0], low=low, high=high)
+
+    def _chain(self, *parts: Any) -> Expression:
+        return tree.Chain(parts[0].place, parts[::2], tuple(map(str, parts[1::2])))
+
+    expression = both = comparison = sum = product = matrix_product = power = _chain
+
+    def prefix(self, sign: Token, value: Expression) -> Expression:
+        if sign == "-" and isinstance(value, Number):
+            return Number(self._at(sign), -value.value, False)
+        return value if sign == "+" else Call(self._at(sign), str(sign), (value,))
+
+    def range(self, low: Expression, high: Expression) -> Expression:
+        return Range(low.place, low, high)
+
+    def number(self, token: Token) -> Expression:
+        return Number(self._at(token), float(token), False)
+
+    def call(self, name: Token, *arguments: Expression) -> Expression:
+        return Call(self._at(name), str(name), arguments)
+
+    def subscript(self, value: Expression | None) -> Expression | None:
+        return value
+
+    def variable(self, token: Token, *indices: Expression | None) -> Expression:
+        name = Name(self._at(token), str(token))
+        return (
+            Index(name.place, name, tuple(one or Range(name.place) for one in indices)) if indices else name
+        )
+
+
+@cache
+def _parser() -> Any:
+    return new_parser(Path(__file__).with_name("bugs.lark"))
+
+
+def _relations(statement: tree.Statement, loops: tuple[Loop, ...] = ()) -> Iterator[tuple[Relation, Any]]:
+    if isinstance(statement, Relation):
+        yield statement, loops
+    elif isinstance(statement, Loop):
+        yield from _relations(statement.body, (*loops, statement))
+    elif isinstance(statement, Block):
+        for part in statement.statements:
+            yield from _relations(part, loops)
+
+
+def _text_of(program: PathArgument) -> tuple[str, str]:
+    """The text, and a name for its file."""
+    if not isinstance(program, str | os.PathLike):
+        raise ConjugoError(f"Expected a BUGS program's path or text, but got a {type(program).__name__}.")
+    if isinstance(program, str) and any(sign in program for sign in ("{", "\n", "<-", " ~ ")):
+        return program.replace("\r\n", "\n").replace("\r", "\n"), "The program"
+    return read_text(program, 4 * limits.MOST_CHARACTERS), os.path.basename(program)
+
+
+def parse_program(program: PathArgument) -> Program:
+    text, file = _text_of(program)
+    start = Place(file, 1, 1)
+    if len(text) > limits.MOST_CHARACTERS:
+        problem = f"The program has more than {limits.MOST_CHARACTERS:,} characters, which is the limit."
+        raise ProgramError(start, "at the start", problem)
+    variables, data, model = parse(_parser(), text, _Builder(file), partial(Place, file))
+    declared: dict[str, Name | Index] = {}
+    for variable in variables or ():
+        check_depth(variable)
+        name = str(tree.root_name(variable))
+        if declared.setdefault(name, variable) is not variable:
+            raise ProgramError(variable.place, f"at {name}", "It is declared twice. Keep one.")
+    blocks = [data or Block(start, ()), model]
+    for block in blocks:
+        check_depth(block)
+    return Program(model.place, declared, *(dict(_relations(block)) for block in blocks))
