@@ -12,6 +12,8 @@ import conjugo as cj
 from benchmarks.programs.densities import stanli_model
 from conjugo.results.convergence import convergence
 
+WRONG = 5  # standard errors; a right fit of 100 elements goes beyond it once in 5,000 times
+
 
 class OutOfTime(BaseException):
     pass
@@ -32,7 +34,7 @@ def within(seconds):
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
-def _columns(draws_of, elements):
+def columns(draws_of, elements):
     """Shaped (chain, draw, element), for names such as beta[2]."""
     whole = {name: draws_of(name) for name in {element.split("[")[0] for element in elements}}
     keys = [(element.split("[")[0], re.findall(r"\d+", element.partition("[")[2])) for element in elements]
@@ -41,7 +43,7 @@ def _columns(draws_of, elements):
     )
 
 
-def _cost(seconds, draws):
+def cost(seconds, draws):
     """Seconds for 1,000 effective draws of the worst element."""
     return 1000 * seconds / np.nanmin(convergence(draws).ess_bulk)
 
@@ -61,13 +63,13 @@ def fit_ours(case, data, elements):
     fit = cj.from_stan(case.program, data).fit(seed=1, progress=False)
     ok = fit.diagnostics.ok
     elements = elements or [name for name in fit if not fit[name].shape and name in fit.plan.model.parameters]
-    draws = _columns(lambda name: fit[name].draws, elements)
+    draws = columns(lambda name: fit[name].draws, elements)
     seconds = time.process_time() - started
-    return fit, ok, elements, draws, seconds, _cost(seconds, draws)
+    return fit, ok, elements, draws, seconds, cost(seconds, draws)
 
 
 def cost_of_stanli(case, data, elements):
     started = time.process_time()
     with warnings.catch_warnings(action="ignore"):
         fit = stanli_model(case.program.read_text(), data).sample(seed=1, refresh=0, parallel_chains=1)
-    return _cost(time.process_time() - started, _columns(fit.draws, elements))
+    return cost(time.process_time() - started, columns(fit.draws, elements))

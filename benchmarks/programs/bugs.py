@@ -1,0 +1,94 @@
+"""Default fits of BUGS programs, against their published results and beside JAGS. Reading is counted."""
+
+import re
+import time
+
+import numpy as np
+
+import conjugo as cj
+from benchmarks.programs import fits
+from benchmarks.programs.jags import JagsError, run_jags
+from conjugo.results.convergence import convergence
+
+COLUMNS = ("Program", "Verdict", "Method", "Published", "Largest z", "Seconds", "Per 1,000", "JAGS", "Ratio")
+CLOSE = 0.15  # sds between two means, which is the test that JAGS's own examples apply
+_ENOUGH_DRAWS = 400  # effective ones, for a run of JAGS to serve as a reference
+_LONGEST_RUN = 20  # seconds, for a run that is lengthened to reach them
+_LARGEST_WATCHED = 20
+
+
+def _watched(model):
+    """Without a script, the small variables."""
+    values = {name: one.symbol for name, one in model.structure.parameters.items()} | model.structure.derived
+    return [name for name in model.encoder.order if values[name].size <= _LARGEST_WATCHED]
+
+
+def _varying(run):
+    return {name: draws for name, draws in run.draws.items() if np.ptp(draws) > 0}
+
+
+def _jags_runs(example, data, monitors, cache):
+    """The script's own run, which is timed, and one that is long enough to compare with."""
+
+    def run(iterations):
+        settings = {"inits": example.inits(), "modules": example.modules, "burn_in": example.burn_in}
+        text = example.program.read_text()
+        return run_jags(text, data, monitors, iterations=iterations, cache=cache, **settings)
+
+    timed = run(example.iterations)
+    effective = np.nanmin(convergence(np.stack(list(_varying(timed).values()), -1)).ess_bulk)
+    times = int(min(2 * _ENOUGH_DRAWS / effective, _LONGEST_RUN / timed.seconds, 40))
+    return timed, run(example.iterations * times) if effective < _ENOUGH_DRAWS and times > 1 else timed
+
+
+def _draws_of(fit, name):
+    """JAGS names an array of one element without an index."""
+    draws = np.asarray(fit[name].draws)
+    return draws.reshape(draws.shape[:2]) if draws[0, 0].size == 1 else draws
+
+
+def compare(example, options):
+    """The cells of the example's row after its name, and how many times JAGS's speed the fit has."""
+    data = example.data()
+    try:
+        monitors = example.monitors or _watched(cj.from_bugs(example.program, data))
+        timed, long = _jags_runs(example, data, monitors, options.cache)
+        elements = list(_varying(timed))
+        with fits.within(options.seconds):
+            started = time.process_time()
+            fit = cj.from_bugs(example.program, data).fit(seed=options.seed, progress=False)
+            ok, draws = fit.diagnostics.ok, fits.columns(lambda name: _draws_of(fit, name), elements)
+            seconds = time.process_time() - started
+    except (cj.ConjugoError, JagsError) as error:
+        return ["JAGS failed" if isinstance(error, JagsError) else "refused", str(error)[:150]], None
+    except fits.OutOfTime:
+        return ["out of time"], None
+    reference = np.stack([long.draws[name] for name in elements], -1)
+    score = np.fmax(*(fits.largest_score(sign * draws, sign * reference) for sign in (1, -1)))  # for ties
+    means, published = dict(zip(elements, draws.mean((0, 1)), strict=True)), example.published()
+    gaps = [abs(means[name] - mean) / sd for name, (mean, sd) in published.items() if name in means and sd]
+    matches = score <= fits.WRONG or (gaps and max(gaps) <= CLOSE)
+    verdict = ("ok" if matches else "wrong and ok") if ok else "matches, not ok" if matches else "not ok"
+    ours, theirs = (
+        fits.cost(seconds, draws),
+        fits.cost(timed.seconds, np.stack(list(_varying(timed).values()), -1)),
+    )
+    numbers = [
+        f"{max(gaps):.2f}" if gaps else "",
+        f"{score:.1f}",
+        f"{seconds:.2f}",
+        f"{ours:.3f}",
+        f"{theirs:.3f}",
+    ]
+    return [verdict, fit.posterior.sample.method, *numbers, f"{theirs / ours:.2g}"], theirs / ours
+
+
+def rows(examples, options):
+    """The first is fitted once beforehand, which loads the library."""
+    examples = [one for one in examples if re.search(options.only, one.name)]
+    program = "model { for (i in 1:30) { y[i] ~ dpois(exp(a + b[i])); b[i] ~ dnorm(0, t) } a ~ dt(0, 1, 3); t ~ dexp(1) }"
+    for y in (np.arange(30) % 7, np.arange(30) % 3):
+        cj.from_bugs(program, {"y": y}).fit(seed=1, progress=False).summary()
+    for example in examples:
+        cells, ratio = compare(example, options)
+        yield [example.name, *cells, *[""] * (len(COLUMNS) - len(cells) - 1)], ratio
