@@ -84,7 +84,7 @@ class NormalKernel(Kernel):
     def check(cls, match: Match) -> None:
         """Tracing has refused every power of a variable that may be negative, so the link is linear."""
 
-    def _samples(self, matches: Sequence[Match]) -> tuple[Expr, list[_NormalSample]]:
+    def samples(self, matches: Sequence[Match]) -> tuple[Expr, list[_NormalSample]]:
         samples = []
         if self.prior:
             own = trace(self.parameter.symbol, self.parameter.symbol)
@@ -97,7 +97,7 @@ class NormalKernel(Kernel):
         return _common_precision(samples)
 
     def update(self, matches: Sequence[Match]) -> Distribution:
-        common, samples = self._samples(matches)
+        common, samples = self.samples(matches)
         self.weight = add_up(one.groups.total(one.precision * raised(one.link.scale, 2)) for one in samples)
         self.require_proper(matches, (self.weight, "no row informs it"))
 
@@ -113,7 +113,7 @@ class NormalKernel(Kernel):
         return built(Normal, mean=self.mean, sd=ir.sqrt(self.variance))
 
     def marginal(self, matches: Sequence[Match]) -> list[Expr | Rows]:
-        common, samples = self._samples(matches)
+        common, samples = self.samples(matches)
         count = add_up(one.groups.total(ONE) for one in samples) - 1
         squares = add_up(
             one.groups.total(one.precision * ir.square(one.residual(self.mean))) for one in samples

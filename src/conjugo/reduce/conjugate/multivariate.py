@@ -165,7 +165,7 @@ class VectorMeanKernel(_OfMultivariateNormal):
         if match.link.scale is not ONE:
             raise match.refusal("it is scaled; only the vector plus an offset is conjugate")
 
-    def _samples(self, matches: Sequence[Match]) -> list[_VectorSample]:
+    def samples(self, matches: Sequence[Match]) -> list[_VectorSample]:
         samples = [
             _VectorSample(
                 one.groups,
@@ -188,7 +188,7 @@ class VectorMeanKernel(_OfMultivariateNormal):
 
     def update(self, matches: Sequence[Match]) -> Distribution:
         self.require_proper(matches)
-        samples, event = self._samples(matches), self.parameter.shape[-1:]
+        samples, event = self.samples(matches), self.parameter.shape[-1:]
         self.common = _common_spread(samples)
         if self.common is not None:
             pairs = list(zip(samples, self.common[1], strict=True))
@@ -214,7 +214,7 @@ class VectorMeanKernel(_OfMultivariateNormal):
         return self.spread.normal(self.mean)
 
     def marginal(self, matches: Sequence[Match]) -> list[Expr | Rows]:
-        samples, length = self._samples(matches), self.parameter.shape[-1]
+        samples, length = self.samples(matches), self.parameter.shape[-1]
         if self.common is None:  # likelihood times prior over posterior, at the posterior mean
             fitted = [
                 one.spread.normal(one.link.pick(self.mean, 1)).log_density(one.value) for one in samples

@@ -29,6 +29,7 @@ class Child:
     The variable must enter only the term `role`, and the kernel is in that term to the `power`. From a row's
     value and terms, `statistics` gives what the kernel adds up, then the rest of the log density; `survival`
     does the same for a row censored on the right. `predictive` takes the terms and the kernel's parameters.
+    `fit.explain()` calls the same three on symbols, and prints what they return.
     """
 
     role: str
@@ -92,6 +93,7 @@ class Kernel(ABC):
 
     def __init__(self, parameter: Parameter, prior: tuple[Expr, ...], matches: Sequence[Match]) -> None:
         self.parameter, self.prior = parameter, prior
+        self.rows = [match.rows for match in matches]
         self.shape = leading(parameter.shape, self.event_ndim)
         self.posterior = self.update(matches)
 

@@ -172,10 +172,11 @@ def _integrate(work: Reduction, block: GaussianBlock) -> None:
     _check_cost(system, unknowns and not work.thorough, left)
     system.solve()
     name = (block.observations or block.parameters)[0].name
+    marginal = _marginal_terms(name, system, common)
     work.exchange(
         [*block.parameters, *block.observations],
-        _marginal_terms(name, system, common),
-        Solution(system, common).steps(),
+        marginal,
+        Solution(system, common, marginal).steps(),
         {p.name: _rule(p, block) for p in block.parameters},
     )
 

@@ -1,6 +1,6 @@
 """Restoring the variables of a linear-Gaussian block, and their closed forms."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -19,6 +19,7 @@ from conjugo.distributions import (
 )
 from conjugo.ir import Array, Expr
 from conjugo.model import Parameter
+from conjugo.model.structure import Term
 from conjugo.numerics.scatter import triangular_factor
 from conjugo.reduce.gaussian.linear import ONE, Linearisation, TooLarge, effects_form, entries
 from conjugo.reduce.gaussian.system import System
@@ -48,8 +49,9 @@ class CommonScale:
 class Solution:
     """A solved block as a linear function of standard normal noise."""
 
-    def __init__(self, system: System, common: CommonScale | None) -> None:
+    def __init__(self, system: System, common: CommonScale | None, left: Sequence[Term] = ()) -> None:
         self.system, self.latents, self.common = system, system.latents, common
+        self.left = left  # the terms of its marginal likelihood
         self.unit = common.unit if common else ONE
         self.coordinates = ir.variable(None, (system.dense.size,))
         self.dense_noise = ir.variable(None, (system.dense.size,))
