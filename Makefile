@@ -16,7 +16,7 @@ QUICK = native tables graphs ir codegen numerics model engines results network \
 	tools/test_ab.py tools/test_samplers.py cluster/test_parts.py \
 	cli/test_fit_command.py cli/test_everyday_commands.py
 
-.PHONY: demo test quick check docs benchmark
+.PHONY: demo test quick check docs draft benchmark
 
 demo: radon.csv $(VENV)/ready
 	$(BIN)/conjugo fit radon.csv "log_radon ~ floor + (1|county)"
@@ -35,6 +35,9 @@ check: $(VENV)/ready
 
 docs: $(VENV)/ready
 	$(BIN)/mkdocs build --strict
+
+draft: $(VENV)/ready
+	MANUAL_DRAFT=1 $(BIN)/mkdocs serve
 
 benchmark: $(VENV)/ready
 	$(BIN)/pip install --quiet -e ".[peers]"

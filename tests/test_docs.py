@@ -1,32 +1,88 @@
-"""Every Python example in the README and the manual runs."""
+"""The manual's build. Its examples are run by `make docs`, and not again here."""
 
-import re
-from pathlib import Path
+import json
 
 import pytest
+from mkdocs.exceptions import PluginError
 
-import conjugo
-
-ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-    if BLOCK.search(page.read_text("utf-8"))
-]
+from scripts.manual import examples, hooks
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MPLBACKEND", "Agg")
-    text, namespace = page.read_text("utf-8"), {"__name__": "example"}
-    for block in BLOCK.finditer(text):
-        # Blank lines in front make a traceback point at the right line of the page.
-        exec(compile("\n" * text.count("\n", 0, block.start(1)) + block[1], page, "exec"), namespace)
+@pytest.fixture
+def page(tmp_path):
+    return tmp_path / "page.md"
 
 
-def test_the_reference_lists_every_public_name():
-    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "reference.md").read_text("utf-8")))
-    assert set(conjugo.__all__) <= listed
-    assert all(hasattr(conjugo, name) for name in conjugo.__all__)
+def shown(page, **options):
+    cache = page.parent / "cache"
+    examples.run_pages([page], cache=cache, **options)
+    return examples.outputs_of(page.read_text(), cache)
+
+
+def test_examples_share_names_and_show_text_views_and_figures(page):
+    page.write_text(
+        "```python\nimport conjugo as cj\nfrom matplotlib import pyplot\nprint('<b>')\n```\n"
+        "```text\nnot run\n```\n"
+        "- A list:\n\n    ```python\n    cj.Graph({'y': ['x']})\n    ```\n"
+        "```python\npyplot.plot([1, 2])\n```\n"
+    )
+    printed, graph, figure = map(examples.as_html, shown(page))
+    assert "&lt;b&gt;" in printed and "<img" not in printed
+    assert "image/svg+xml" in graph and "image/png" in figure
+
+
+@pytest.mark.parametrize(
+    ("block", "message"),
+    [
+        ("python\nx = 1\nassert x == 2", r'page\.md", line 4'),
+        ("python\nraise SystemExit(0)", "SystemExit"),
+        ("bash run\nconjugo no-such-command", "status 2"),
+        ("bash run\nls", "must be a conjugo command"),
+    ],
+)
+def test_a_failing_example_fails_every_time(page, block, message):
+    page.write_text(f"Text\n```{block}\n```\n")
+    for _ in range(2):
+        with pytest.raises(examples.ExampleError, match=message):
+            shown(page)
+
+
+def test_a_failing_example_fails_the_build(monkeypatch, tmp_path):
+    script = tmp_path / "scripts" / "manual" / "examples.py"
+    script.parent.mkdir(parents=True)
+    script.write_bytes((examples.ROOT / "scripts/manual/examples.py").read_bytes())
+    (tmp_path / "README.md").write_text("No examples.")
+    monkeypatch.setattr(examples, "ROOT", tmp_path)
+    hooks.on_pre_build()
+    (tmp_path / "README.md").write_text("```python\n1 / 0\n```\n")
+    with pytest.raises(PluginError):
+        hooks.on_pre_build()
+
+
+def test_results_are_reused_until_the_code_or_the_library_changes(page, monkeypatch):
+    code = "```python\nimport uuid\nprint(uuid.uuid4())\n```\n"
+    page.write_text(code)
+    first = shown(page)
+    page.write_text(f"New prose.\n\n{code}")
+    assert shown(page) == first
+
+    monkeypatch.setattr(examples, "fingerprint", lambda: "another library")
+    assert shown(page, draft=True) == first
+    second = shown(page)
+    page.write_text(code.replace("print", "pass; print"))
+    assert len({json.dumps(outputs) for outputs in (first, second, shown(page, draft=True))}) == 3
+
+
+def test_the_fingerprint_follows_every_source_file(tmp_path):
+    seen = {examples.fingerprint(tmp_path)}
+    (tmp_path / "inner").mkdir()
+    for name, text in [("a.py", "1"), ("a.py", "2"), ("inner/grammar.lark", "")]:
+        (tmp_path / name).write_text(text)
+        seen.add(examples.fingerprint(tmp_path))
+    assert len(seen) == 4
+
+
+def test_mathematics_becomes_mathml_and_a_misspelt_command_is_an_error():
+    assert "<mfrac>" in hooks.typeset(r'<span class="arithmatex">\(\frac{a}{b} &lt; 1\)</span>')
+    with pytest.raises(PluginError, match="thetta"):
+        hooks.typeset(r'<div class="arithmatex">\[\thetta\]</div>')
