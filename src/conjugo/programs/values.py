@@ -11,6 +11,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
+from conjugo.ir.scan import scan
 from conjugo.programs import deferred, limits
 from conjugo.programs.deferred import Data, Deferred
 from conjugo.programs.recurrences import settle
@@ -164,6 +165,20 @@ def apply_together(function: Callable[..., Expr], kind: Type, *values: Value) ->
         return function(*(ir.broadcast_to(one, lanes + value.shape) for one, value in pairs))
 
     return apply(stretched, kind, *values)
+
+
+def apply_to_each(function: Callable[..., Expr], kind: Type, *values: Value) -> Value:
+    """The same, for a function that takes one lane at a time."""
+    laned = [at for at, value in enumerate(values) if value.laned]
+
+    def looped(*arguments: Expr) -> Expr:
+        def step(_: None, own: tuple[Expr, ...]) -> tuple[None, Expr]:
+            given = dict(enumerate(arguments)) | dict(zip(laned, own, strict=True))
+            return None, function(*given.values())
+
+        return scan(step, None, tuple(arguments[at] for at in laned))[1]
+
+    return apply(looped if laned else function, kind, *values)
 
 
 def ragged_lengths(values: Sequence[Value]) -> np.ndarray | None:

@@ -16,7 +16,7 @@ from conjugo.ir import matrix_transpose as flipped
 from conjugo.ir.matrix_functions import det
 from conjugo.programs import limits, moves
 from conjugo.programs.types import MATRIX, REAL, ROW_VECTOR, VECTOR, Type
-from conjugo.programs.values import Uneven, Value, apply, each_element, elementwise, ragged_lengths
+from conjugo.programs.values import Uneven, Value, apply, apply_to_each, each_element, elementwise, ragged_lengths
 from conjugo.stan.arrays import INTS, reshaped, total
 from conjugo.stan.signatures import call_function, define, procedure
 
@@ -234,12 +234,12 @@ define("generalized_inverse", "matrix", MATRIX, lambda x: ir.constant(np.linalg.
 
 
 def _shared_numbers(value: Value, role: str) -> np.ndarray:
-    if value.laned:
-        raise Uneven(np.arange(len(value.data)) if value.lengths is None else np.arange(len(value.lengths)))
-    numbers = value.known()
+    numbers, shape = value.known(), value.shape
     if numbers is None:
         raise ConjugoError(f"{role} must be data.")
-    return np.asarray(numbers)
+    if value.laned and (numbers != numbers[0]).any():
+        raise Uneven(np.arange(len(numbers)))
+    return np.reshape(numbers[0] if value.laned else numbers, shape)
 
 
 def _csr_entries(
@@ -299,9 +299,6 @@ def _points(value: Value) -> Value:
 def _covariance(kernel: Callable[..., covariances.Kernel], *values: Value) -> Value:
     count = 2 if values[1].type.arrays else 1
     inputs, settings = [_points(value) for value in values[:count]], values[count:]
-    for value in inputs:
-        if value.laned:
-            raise Uneven(np.arange(value.data.shape[0]))
     if len({value.shape[1] for value in inputs}) > 1:
         raise ConjugoError("The two sets of inputs must have vectors of one size.")
     sd, scales, *others = settings
@@ -310,15 +307,18 @@ def _covariance(kernel: Callable[..., covariances.Kernel], *values: Value) -> Va
     def between(points: Expr, more: Expr, *own: Expr) -> Expr:
         return kernel(*own).between(points, more)
 
-    return apply(between, MATRIX, inputs[0], inputs[-1], scales, sd, *others)
+    applied = apply_to_each if any(value.laned for value in inputs) else apply
+    return applied(between, MATRIX, inputs[0], inputs[-1], scales, sd, *others)
 
 
 def _periodic(scales: Expr, sd: Expr, period: Expr) -> covariances.Kernel:
     return covariances.Periodic(period, scales, sd)
 
 
-@procedure("gp_periodic_cov", "list real real real", "list list real real real")
+@procedure("gp_periodic_cov", "array real real real", "array array real real real")
 def _periodic_covariance(*values: Value) -> Value:
+    if values[0].type.rank != 1:
+        raise ConjugoError("It is supported for inputs that are numbers, and not for vectors.")
     return _covariance(_periodic, *values)
 
 

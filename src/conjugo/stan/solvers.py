@@ -14,7 +14,7 @@ from conjugo.programs import moves
 from conjugo.programs.interpreter import Interpreter
 from conjugo.programs.tree import Call, Name
 from conjugo.programs.types import INT, REAL, VECTOR, Type
-from conjugo.programs.values import Lanes, Value, an, apply, number
+from conjugo.programs.values import Lanes, Value, an, apply, apply_to_each, number
 from conjugo.stan import probability
 
 _REALS = Type("real", 1)
@@ -106,20 +106,7 @@ def _ode(kind: Type, tolerances: slice, run: Interpreter, node: Call) -> Value:
         ]
         return ir.ode(_derivative(run, name, kind, given), first, at, start=begin, **options)
 
-    return apply(_lane_by_lane(solve, values), Type(kind.element, kind.arrays + 1), *values)
-
-
-def _lane_by_lane(function: Callable[..., Expr], values: list[Value]) -> Callable[..., Expr]:
-    laned = [at for at, value in enumerate(values) if value.laned]
-
-    def looped(*arguments: Expr) -> Expr:
-        def step(_: None, own: tuple[Expr, ...]) -> tuple[None, Expr]:
-            given = dict(enumerate(arguments)) | dict(zip(laned, own, strict=True))
-            return None, function(*given.values())
-
-        return scan(step, None, tuple(arguments[at] for at in laned))[1]
-
-    return looped if laned else function
+    return apply_to_each(solve, Type(kind.element, kind.arrays + 1), *values)
 
 
 FORMS: dict[str, Callable[[Interpreter, Call], Value]] = {
