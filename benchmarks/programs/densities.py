@@ -34,6 +34,8 @@ def stanli_values(text, data):
             rows.append((point, value, gradient))
         if len(rows) == POINTS:
             break
+    if not rows:
+        raise RuntimeError("stanli has no finite density at any point tried")
     found = dict(zip(("points", "values", "gradients"), map(np.array, zip(*rows, strict=True)), strict=True))
     # A step this small stays at the first point.
     settings = {"warmup": 0, "samples": 1, "max_depth": 1, "step_size": 1e-300, "adapt_engaged": False}
@@ -43,7 +45,7 @@ def stanli_values(text, data):
 
 
 def cached_values(text, data, folder):
-    content = text + json.dumps(data, default=np.ndarray.tolist)
+    content = text + json.dumps(data)
     path = folder / f"{hashlib.sha256(content.encode()).hexdigest()}.npz"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)

@@ -17,12 +17,20 @@ class Case(NamedTuple):
     reference_file: Path | None = None
 
     def data(self):
-        return {} if self.data_file is None else parse_data(_text(self.data_file), self.data_file.name)
+        data = {} if self.data_file is None else parse_data(_text(self.data_file), self.data_file.name)
+        return {name: _as_json(value) for name, value in data.items()}
 
     def reference(self):
         """Draws shaped (chain, draw), by element."""
         chains = json.loads(_text(self.reference_file))
         return {name: np.array([chain[name] for chain in chains]) for name in chains[0]}
+
+
+def _as_json(value):
+    """R's numbers are read as floats, and stanli wants an int written as one."""
+    if not isinstance(value, np.ndarray):
+        return value
+    return (value.astype(int) if np.isfinite(value).all() and (value % 1 == 0).all() else value).tolist()
 
 
 def _text(path):
@@ -58,7 +66,9 @@ def cases_in(folder, *, with_references=False):
         return _of_posteriordb(root, with_references)
     return [
         Case(
-            path.stem, path, _existing(*(path.with_suffix(end) for end in (".json", ".data.json", ".data.R")))
+            str(path.relative_to(root).with_suffix("")),
+            path,
+            _existing(*(path.with_suffix(end) for end in (".json", ".data.json", ".data.R"))),
         )
         for path in sorted(root.rglob("*.stan"))
     ]

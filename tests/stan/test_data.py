@@ -39,7 +39,9 @@ def test_a_bugs_list_fills_by_rows_and_one_from_r_by_columns():
 
 def test_json_has_numbers_that_are_not_finite(tmp_path):
     (tmp_path / "data.json").write_text(JSON, "utf-8-sig")
-    assert np.array_equal(ProgramData(tmp_path / "data.json")["x"], [1.5, -np.inf, np.nan, np.inf], equal_nan=True)
+    assert np.array_equal(
+        ProgramData(tmp_path / "data.json")["x"], [1.5, -np.inf, np.nan, np.inf], equal_nan=True
+    )
 
 
 @pytest.mark.parametrize(

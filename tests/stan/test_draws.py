@@ -94,7 +94,9 @@ def test_counts_are_exact_quantiles():
     rates, trials = np.array([0, 1e-3, 2.5, 80, 3e6]), np.array([0, 1, 12, 900, 10**6])
     assert np.array_equal(variates.poisson(chances, rates).value, stats.poisson.ppf(chances, rates))
     for p in (1e-4, 0.3, 1):
-        assert np.array_equal(variates.binomial(chances, trials, p).value, stats.binom.ppf(chances, trials, p))
+        assert np.array_equal(
+            variates.binomial(chances, trials, p).value, stats.binom.ppf(chances, trials, p)
+        )
 
 
 def test_quantities_that_share_a_draw_agree_however_they_are_asked_for():
@@ -113,6 +115,23 @@ def test_quantities_that_share_a_draw_agree_however_they_are_asked_for():
     assert np.array_equal(fit["walk"].draws[..., 0], fit["total"].draws)
     assert np.diff(fit["walk"].draws).std() == pytest.approx(1, abs=5 / np.sqrt(2 * 39 * 4000))
     assert sum(node.op == "scan" for node in ir.walk([model.structure.derived["walk"]])) == 1
+
+
+def test_a_loop_may_draw_until_it_succeeds():
+    model = cj.from_stan(
+        """functions { real above_rng(real least) { while (1) { real x = std_normal_rng(); if (x > least) return x; } return 0; } }
+        generated quantities {
+          vector[2] x; int waited = 0;
+          for (i in 1:2) x[i] = above_rng(i - 2);
+          while (uniform_rng(0, 1) > 0.3) waited += 1;
+        }"""
+    )
+    fit = model.fit(seed=1)
+    assert stats.kstest(fit["x"].draws[..., 1].ravel(), stats.halfnorm.cdf).pvalue > 1e-6
+    assert fit["waited"].mean() == pytest.approx(7 / 3, abs=5 * np.sqrt(0.7 / 0.09 / 4000))
+    assert "at most 100 times" in repr(fit)
+    endless = cj.from_stan("generated quantities { real x = 0; while (x < 9) x = std_normal_rng(); }")
+    assert np.isnan(endless.fit(draws=10)["x"].draws).all()
 
 
 def test_transformed_data_draw_from_the_seed():

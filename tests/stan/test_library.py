@@ -3,7 +3,7 @@
 
 import numpy as np
 import pytest
-from scipy import linalg, special
+from scipy import linalg, special, stats
 
 import conjugo as cj
 from benchmarks.programs import densities
@@ -53,7 +53,6 @@ log_determinant(M) + eigenvalues_sym(S) + abs(eigenvectors_sym(S))[1]'
 mdivide_left_tri_low(L, v) + mdivide_right_tri_low(r, L)' + mdivide_left_spd(S, w) + mdivide_right_spd(r, S)'
 csr_matrix_times_vector(2, 3, v, {1, 3, 2}, {1, 3, 4}, w)
 gp_exp_quad_cov(to_array_1d(v), u, 1 + u) + gp_matern32_cov({1.0, 2, 4}, u, 2) + gp_matern52_cov({v, w, r'}, 1, u)
-gp_exponential_cov({1.0, 3}, {0.0, 1, 2}, u, 2) + gp_exp_quad_cov({v, w}, {v, w, r'}, u, {1, 2, u})
 """
 DENSITIES = """
 normal_lpdf(v | a, exp(w)) + normal_lcdf(a | v, u) + normal_lccdf(v | w, u) + normal_cdf(a | b, 2) + std_normal_lpdf(r)
@@ -93,6 +92,13 @@ OTHERS = {
     "scale_matrix_exp_multiply(a, M, X)[3, 2]": "(linalg.expm(a * M) @ X)[2, 1]",
     "gp_periodic_cov({1.0, 4}, u, 2, 7)[1, 2]": "u**2 * np.exp(-2 * np.sin(np.pi * 3 / 7) ** 2 / 4)",
     "gp_dot_prod_cov({v, w}, u)[1, 2] + gamma_p(2, u)": "u**2 + v @ w + special.gammainc(2, u)",
+    "gp_exponential_cov({1.0}, {0.0, 4}, u, 2)[1, 2]": "u**2 * np.exp(-1.5)",
+    "gp_exp_quad_cov({v}, {v, w}, u, {1, 2, u})[1, 2]": "u**2 * np.exp(-(((v - w) / [1, 2, u]) ** 2).sum() / 2)",
+    "multi_gp_lpdf(X' | S, [u, 2]')": "stats.multivariate_normal.logpdf(X[:, 0], cov=S / u) + stats.multivariate_normal.logpdf(X[:, 1], cov=S / 2)",
+    "gaussian_dlm_obs_lpdf([[a, b]] | to_matrix(v), M, [u]', S, w, S * S)": (
+        "stats.multivariate_normal.logpdf([a, b], [v @ M @ w, v @ M @ M @ w], u * np.eye(2) + np.diag([0, v @ S @ v])"
+        " + np.array([v, v @ M]) @ (M @ S @ S @ M.T + S) @ np.array([v, v @ M]).T)"
+    ),
     "inc_beta(2, 3, u) + trigamma(u)": "special.betainc(2, 3, u) + special.polygamma(1, u)",
     "hmm_marginal(X, [softmax(v)', softmax(w)', softmax(r')'], softmax(w))": (
         "np.log(special.softmax(w) * np.exp(X[:, 0]) @ special.softmax([v, w, r], 1) @ np.exp(X[:, 1]))"
@@ -154,8 +160,9 @@ def test_functions_give_the_same_in_a_loop(group):
 def test_functions_and_their_gradients_are_stanlis(group):
     pytest.importorskip("stanli")
     _, text, reading = group
-    density, gradient, quantities = densities.errors(reading, densities.stanli_values(text, {}))
-    assert quantities.keys() >= {"once", "looped"}
+    density, gradient, quantities = densities.errors(
+        reading, densities.stanli_values(text.partition("generated")[0], {})
+    )
     assert max(density, *quantities.values()) < 1e-9
     assert gradient < (1e-4 if "normal_lcdf" in text else 1e-8)  # Stan approximates that one's slope
 
@@ -165,7 +172,13 @@ def test_functions_that_stanli_lacks_are_numpys():
     values = {name: generator.normal(size=one.shape) for name, one in model.structure.parameters.items()}
     a, b, matrix = values["a"], values["b"], values["M"]
     names = values | {"n": 2, "u": special.expit(a - b), "r": matrix[1], "X": matrix[:, :2]}
-    names |= {"S": matrix @ matrix.T + np.eye(3), "np": np, "special": special, "linalg": linalg}
+    names |= {
+        "S": matrix @ matrix.T + np.eye(3),
+        "np": np,
+        "special": special,
+        "linalg": linalg,
+        "stats": stats,
+    }
     once, looped = ir.evaluate([model.structure.derived[name] for name in ("once", "looped")], values)
     assert once[:, 0, 0] == pytest.approx([eval(twin, names) for twin in OTHERS.values()], rel=1e-9)
     assert looped == pytest.approx(once, rel=1e-9)

@@ -5,10 +5,10 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy import stats
-from support.stan_programs import SIZE, RandomLoops, compiled, log_density, node_count, quantity
 
 import conjugo as cj
 from conjugo import ir
+from support.stan_programs import SIZE, RandomLoops, compiled, log_density, node_count, quantity
 
 
 def density_of(quantities):
@@ -25,8 +25,12 @@ def test_random_loops_match_plain_python(first):
             assert value == pytest.approx(expected[name], abs=1e-9), case.stan
         if seed % 10 == 0:
             steps = 1e-6 * np.eye(SIZE)
-            slopes = [density_of(case.expected(point + h)) - density_of(case.expected(point - h)) for h in steps]
-            assert compiled(model, "p", point)[1] == pytest.approx(np.array(slopes) / 2e-6, abs=1e-5), case.stan
+            slopes = [
+                density_of(case.expected(point + h)) - density_of(case.expected(point - h)) for h in steps
+            ]
+            assert compiled(model, "p", point)[1] == pytest.approx(np.array(slopes) / 2e-6, abs=1e-5), (
+                case.stan
+            )
 
 
 HEAD = """data { int N; int G; array[G] int sizes; array[N] int g; array[N] int previous; vector[N] y; }
@@ -148,7 +152,9 @@ def test_functions_return_early_recurse_and_give_results_of_any_size():
     )
     a, n = np.array([-1.5, 0.5, 3, 1.25]), np.arange(1, 5)
     sums = [sum(value**k for k in range(1, count + 1)) for value, count in zip(a, n, strict=True)]
-    assert quantity(model, "x", a=a) == pytest.approx(np.cumprod(n) + [1.5, 0.5, 2, 1.25] + 3 * np.array(sums) + 2 * n)
+    assert quantity(model, "x", a=a) == pytest.approx(
+        np.cumprod(n) + [1.5, 0.5, 2, 1.25] + 3 * np.array(sums) + 2 * n
+    )
 
 
 def test_an_index_from_parameters_that_is_out_of_range_gives_nan():

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 from scipy import stats
-from support.checks import assert_moments
-from support.stan_programs import log_density
 
 import conjugo as cj
 from benchmarks.programs import densities
 from conjugo.stan.program import Reading
+from support.checks import assert_moments
+from support.stan_programs import log_density
 
 SCHOOLS = {"y": [28, 8, -3, 7, -1, 1, 18, 12], "se": [15, 10, 16, 11, 9, 11, 10, 18]}
 SCHOOLS_PROGRAM = """
@@ -50,7 +50,11 @@ def test_a_fit_saves_loads_reports_and_predicts(tmp_path):
 
 def test_rows_in_a_loop_have_the_plan_of_a_multilevel_model():
     generator = np.random.default_rng(1)
-    data = {"g": generator.integers(1, 13, 200), "x": generator.normal(size=200), "y": generator.normal(size=200)}
+    data = {
+        "g": generator.integers(1, 13, 200),
+        "x": generator.normal(size=200),
+        "y": generator.normal(size=200),
+    }
     model = cj.from_stan(
         """data { array[200] int g; vector[200] x; vector[200] y; }
         parameters { vector[12] a; real b; real mu; real<lower=0> tau; real<lower=0> sigma; }
@@ -68,7 +72,21 @@ def test_rows_in_a_loop_have_the_plan_of_a_multilevel_model():
 STATES = {
     "centred": ("vector[60] x;", "", "x[1] ~ normal(0, 5); for (t in 2:60) x[t] ~ normal(x[t - 1], q);"),
     "sliced": ("vector[60] x;", "", "x[1] ~ normal(0, 5); x[2:60] ~ normal(x[1:59], q);"),
-    "summed": ("vector[60] z;", "vector[60] x = cumulative_sum(append_row(5 * z[1], q * z[2:]));", "z ~ std_normal();"),
+    "summed": (
+        "vector[60] z;",
+        "vector[60] x = cumulative_sum(append_row(5 * z[1], q * z[2:]));",
+        "z ~ std_normal();",
+    ),
+    "two lags": (
+        "vector[60] z;",
+        "vector[60] x; x[1:2] = z[1:2]; for (t in 3:60) x[t] = 2 * x[t - 1] - x[t - 2] + q * z[t];",
+        "z ~ std_normal();",
+    ),
+    "in place": (
+        "vector[60] z;",
+        "vector[60] x = q * z; x[1] /= sqrt(0.19); for (t in 2:60) x[t] += 0.9 * x[t - 1];",
+        "z ~ std_normal();",
+    ),
     "looped": (
         "vector[60] z;",
         "vector[60] x; x[1] = 5 * z[1]; for (t in 2:60) x[t] = x[t - 1] + q * z[t];",
@@ -156,8 +174,23 @@ def test_rejections_and_declared_bounds_cut_the_density_and_void_generated_draws
         model { if (a < -1) reject("too low: ", a); a ~ normal(0, 1); }
         generated quantities { real<lower=0> c = a; }"""
     )
-    assert [np.isfinite(log_density(model, a=a)) for a in (-1.1, -0.9, 0.9, 1.1)] == [False, True, True, False]
-    assert np.isnan(cj.from_stan("generated quantities { real<lower=0> c = std_normal_rng(); }").fit()["c"].draws).any()
+    assert [np.isfinite(log_density(model, a=a)) for a in (-1.1, -0.9, 0.9, 1.1)] == [
+        False,
+        True,
+        True,
+        False,
+    ]
+    assert np.isnan(
+        cj.from_stan("generated quantities { real<lower=0> c = std_normal_rng(); }").fit()["c"].draws
+    ).any()
+
+
+def test_constants_that_stan_would_drop_under_a_condition_are_noted():
+    model = cj.from_stan(
+        "parameters { real a; } model { if (a > 0) a ~ normal(0, 1); else a ~ cauchy(0, 1); }"
+    )
+    assert log_density(model, a=-1) == pytest.approx(stats.cauchy.logpdf(1))
+    assert "Stan drops them" in model.encoder.notes[0]
 
 
 EVERY_TYPE = """
@@ -186,7 +219,7 @@ EVERY_TYPE = """
       for (i in 1:3) {
         target += w[i] * poisson_lpmf(n[i] | s) - 0.5 * normal_lpdf(y[i] | high, 1);
         n[i] ~ poisson(m[1, i]) T[1, 9];
-        if (high > 0) y[i] ~ cauchy(u[i], 1);
+        if (high > 0) target += cauchy_lpdf(y[i] | u[i], 1);
         1 ~ bernoulli(x[1]);
       }
     }"""
@@ -195,7 +228,9 @@ EVERY_TYPE = """
 def test_every_constrained_type_and_every_near_miss_keeps_stans_density():
     pytest.importorskip("stanli")
     data = {"y": [0.3, -1, 2], "n": [1, 4, 2], "w": [0.5, 0, 2]}
-    density, gradient, quantities = densities.errors(Reading(EVERY_TYPE, data), densities.stanli_values(EVERY_TYPE, data))
+    density, gradient, quantities = densities.errors(
+        Reading(EVERY_TYPE, data), densities.stanli_values(EVERY_TYPE, data)
+    )
     assert max(density, gradient, *quantities.values()) < 1e-8
 
 

@@ -5,10 +5,10 @@ import re
 import tracemalloc
 
 import pytest
-from support.stan_programs import RandomLoops, refusal
 
 import conjugo as cj
 from conjugo.programs import limits
+from support.stan_programs import RandomLoops, refusal
 
 HEAD = "data { int N; vector[N] y; array[N] int k; }\nparameters { real a; vector[2] v; }\nmodel {\n"
 DATA = {"N": 3, "y": [1.5, 2, 3], "k": [1, 2, 5]}
@@ -109,7 +109,9 @@ def test_includes_stay_below_the_programs_folder(tmp_path):
 
 
 def test_programs_past_a_limit_are_refused(monkeypatch):
-    assert "nested more than" in refusal("parameters { real a; } model { target += " + "exp(" * 3000 + "a" + ")" * 3000 + "; }")
+    assert "nested more than" in refusal(
+        "parameters { real a; } model { target += " + "exp(" * 3000 + "a" + ")" * 3000 + "; }"
+    )
     assert "characters" in refusal("model { }" + " " * limits.MOST_CHARACTERS)
     endless = "functions { real f(real x) { return f(x) + f(x); } } transformed data { real x = f(1); }"
     assert "more than 50 deep" in refusal(endless)
@@ -136,7 +138,38 @@ SEED_PROGRAM = """
       for (n in 1:N) target += log_mix(p[1], normal_lpdf(y[n] | v[1], s), cauchy_lpdf(y[n] | sum(f(v, n)), 1));
     }
     generated quantities { array[N] int z = poisson_rng(exp(v)); real top = max(append_row(mu, p[z[1]])); }"""
-SPLICES = "0 -1 1e308 2147483647 0.5 N y k v L p K : , ; ( ) [ ] { } ' * int real vector matrix array if for".split()
+SPLICES = [
+    "0",
+    "-1",
+    "1e308",
+    "2147483647",
+    "0.5",
+    "N",
+    "y",
+    "k",
+    "v",
+    "L",
+    "p",
+    "K",
+    ":",
+    ",",
+    ";",
+    "(",
+    ")",
+    "[",
+    "]",
+    "{",
+    "}",
+    "'",
+    "*",
+    "int",
+    "real",
+    "vector",
+    "matrix",
+    "array",
+    "if",
+    "for",
+]
 
 
 def mutated(text, generator):

@@ -72,7 +72,14 @@ class RandomLoops:
 
         g, d, p = ([0, *values] for values in (self.data["g"], self.data["d"], p))
         names = {"g": g, "h": list(g), "d": np.array(d), "a": np.array(d), "b": np.array(p), "p": np.array(p)}
-        names |= {"m": np.outer(d, p), "s": 0.5, "t": 0.0, "k": 1, "sin": math.sin, "first_above": first_above}
+        names |= {
+            "m": np.outer(d, p),
+            "s": 0.5,
+            "t": 0.0,
+            "k": 1,
+            "sin": math.sin,
+            "first_above": first_above,
+        }
         exec(self.python, names)
         found = {name: names[name][1:] for name in "ab"} | {"m": names["m"][1:, 1:], "s": names["s"]}
         return found | {"t": names["t"] + names["k"] + sum(names["h"])}
@@ -83,11 +90,15 @@ class RandomLoops:
 
     def index(self):
         i = self.random.choice(self.counters or ["2"])
-        options = [i] * 5 + [f"max({i} - 1, 1)"] * 3 + [f"g[{i}]", f"{SIZE + 1} - {i}", f"min({i} + 1, {SIZE})"]
+        options = (
+            [i] * 5 + [f"max({i} - 1, 1)"] * 3 + [f"g[{i}]", f"{SIZE + 1} - {i}", f"min({i} + 1, {SIZE})"]
+        )
         return self.random.choice([*options, "1", f"k % {SIZE} + 1", f"h[{i}]"])
 
     def element(self):
-        return self.random.choice([f"a[{self.index()}]", f"b[{self.index()}]", f"m[{self.index()}, {self.index()}]"])
+        return self.random.choice(
+            [f"a[{self.index()}]", f"b[{self.index()}]", f"m[{self.index()}, {self.index()}]"]
+        )
 
     def condition(self):
         i, j = self.index(), self.index()

@@ -11,8 +11,11 @@ from conjugo.storage.fields import text, texts
 class ProgramEncoder(Encoder):
     """A program's data are worked into its model as it is read, so they cannot be replaced afterwards."""
 
-    def __init__(self, language: str, order: Sequence[str], priors: Mapping[str, str]) -> None:
+    def __init__(
+        self, language: str, order: Sequence[str], priors: Mapping[str, str], notes: Sequence[str] = ()
+    ) -> None:
         self.language, self.order, self.priors = language, tuple(order), dict(priors)
+        self.notes = tuple(notes)
 
     def __call__(self, new: Any) -> Any:
         if new is not None:
@@ -23,9 +26,10 @@ class ProgramEncoder(Encoder):
         return None
 
     def to_state(self) -> dict[str, Any]:
-        return {"language": self.language, "order": list(self.order), "priors": dict(self.priors)}
+        lists = {"order": list(self.order), "notes": list(self.notes)}
+        return {"language": self.language, "priors": dict(self.priors), **lists}
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "ProgramEncoder":
         priors = {text(name): text(prior) for name, prior in state["priors"].items()}
-        return cls(text(state["language"]), texts(state["order"]), priors)
+        return cls(text(state["language"]), texts(state["order"]), priors, texts(state["notes"]))

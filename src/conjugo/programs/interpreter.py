@@ -123,6 +123,7 @@ class Interpreter:
         self.lanes, self.frame, self.budget = Lanes(), Frame(), limits.Budget()
         self.terms: list[Term] = []
         self.densities = Densities()
+        self.notes: dict[str, None] = {}  # for the user, each once
         self.key, self._drawn = number(0), 0
         self._analyses: dict[Any, LoopAnalysis] = {}
 

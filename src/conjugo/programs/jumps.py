@@ -17,6 +17,7 @@ from conjugo.programs.tree import (
     Number,
     Place,
     ProgramError,
+    Reject,
     Statement,
     While,
 )
@@ -36,6 +37,17 @@ def without_jumps(body: Block, *, in_function: bool = False) -> Block:
     """A function's value is assigned to `RESULT`."""
     block, flags = _block(body, _Context(0, in_function, True))
     return _with_flags(block, flags)
+
+
+def with_fixed_length(loop: While, count: int) -> Block:
+    """A for loop that does the same, and rejects if `count` iterations are not enough."""
+    place, nothing = loop.place, Block(loop.place, ())
+    flag = Name(place, f"while at {place}")
+    test = Assign(place, flag, Choice(place, loop.proceed, Number(place, 1), Number(place, 0)))
+    body = Block(place, (If(place, flag, Block(place, (loop.body, test)), nothing),))
+    tries = For(place, f"try at {place}", Number(place, 1), Number(place, count), body)
+    unfinished = If(place, flag, Block(place, (Reject(place, ()),)), nothing)
+    return Block(place, (Declare(place, flag.name, INT), test, tries, unfinished))
 
 
 def _set(place: Place, flag: str, value: int) -> Assign:

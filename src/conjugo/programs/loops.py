@@ -13,6 +13,7 @@ from conjugo.errors import ConjugoError
 from conjugo.programs import limits, moves
 from conjugo.programs.analysis import RANDOM, LoopAnalysis
 from conjugo.programs.history import History
+from conjugo.programs.jumps import with_fixed_length
 from conjugo.programs.tree import For, Name, While
 from conjugo.programs.types import INT
 from conjugo.programs.values import Carried, Lanes, Value, an
@@ -22,8 +23,11 @@ if TYPE_CHECKING:
     from conjugo.programs.interpreter import Interpreter
 
 _UNKNOWN_CONDITION = (
-    "The number of iterations depends on parameters or on random draws, which is not supported. Write a for "
+    "The number of iterations depends on parameters, which is not supported in the density. Write a for "
     "loop of a fixed length, and leave it with break."
+)
+_FEW_TRIES = (
+    "The while loop on line {} runs at most {} times. A draw that needs more has NaN for what is generated."
 )
 
 
@@ -57,7 +61,8 @@ class Loop:
         if isinstance(self.node, While):
             carried = self.analysis.names_in(self.node.proceed)
             if carried & self.unknown:
-                raise ConjugoError(_UNKNOWN_CONDITION)
+                self._bounded(self.node)
+                return
         elif not self._count(self.node):
             return
         while True:
@@ -70,6 +75,14 @@ class Loop:
                     raise
                 del self.run.terms[mark:]
                 carried |= needed.names
+
+    def _bounded(self, loop: While) -> None:
+        """Among random draws, a fixed number of tries stands in. A density would be changed by that."""
+        if self.run.key.known() is not None:
+            raise ConjugoError(_UNKNOWN_CONDITION)
+        self.run.notes[_FEW_TRIES.format(loop.place.line, limits.MOST_TRIES)] = None
+        with self.run.frame.repeating(loop):
+            self.run.block(with_fixed_length(loop, limits.MOST_TRIES))
 
     def _count(self, node: For) -> bool:
         """Whether there are any iterations."""

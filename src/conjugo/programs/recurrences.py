@@ -5,6 +5,7 @@ loops around a recurrence, and separate series within one loop, run side by side
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from conjugo.programs.deferred import Data, Deferred, Gathered, Link, Mapped, Su
 from conjugo.programs.ordering import components
 
 _MOST_WASTE = 8  # padded elements for each real one, beyond which another schedule is tried
+_MOST_CARRIES = 24  # of one value
 
 Links = dict[Deferred, list[Link]]
 Steps = dict[Deferred, np.ndarray]  # the step at which each lane runs
@@ -140,23 +142,55 @@ def _steady(table: np.ndarray) -> np.ndarray | None:
     return np.maximum(row, 0) if ((table == row) | (table < 0)).all() else None
 
 
+class _Window:
+    """The last few steps' values of a node, latest first, and the elements from outside that it starts with."""
+
+    def __init__(self, lag: int, row: int) -> None:
+        # Separate carries stay in registers, and the planner can read them.
+        sizes = [row] * lag if lag <= _MOST_CARRIES else [row * lag]
+        self.carries = [loop_variable("carry", (size,)) for size in sizes]
+        self.pieces: list[Data] = [np.zeros(1)]
+        self.which, self.positions = np.zeros((2, lag * row), np.intp)
+
+    def start_with(self, slots: np.ndarray, piece: Data, positions: np.ndarray) -> np.ndarray:
+        """Put these elements in slots that are free. Says which of them are then there."""
+        number = next((at for at, one in enumerate(self.pieces) if one is piece), len(self.pieces))
+        self.pieces[number : number + 1] = [piece]
+        free = self.which[slots] == 0
+        self.which[slots[free]], self.positions[slots[free]] = number, positions[free]
+        return (self.which[slots] == number) & (self.positions[slots] == positions)
+
+    def firsts(self) -> dict[Expr, Expr]:
+        parts = zip(*(np.split(one, len(self.carries)) for one in (self.which, self.positions)), strict=True)
+        values = (moves.as_expr(deferred.gather(self.pieces, *part)) for part in parts)
+        return dict(zip(self.carries, values, strict=True))
+
+    def following(self, latest: Expr) -> list[Expr]:
+        if latest.size == self.carries[0].size:
+            return [latest, *self.carries[:-1]]
+        return [ir.concatenate([latest, self.carries[0][: -latest.size]])]
+
+
 class _Scan:
     def __init__(self, nodes: Sequence[Deferred]) -> None:
         self.nodes, self.schedule = nodes, _schedule(nodes)
         self.layouts = self.schedule.layouts
         self.items: dict[Expr, Expr] = {}
         self.now: dict[Deferred, Expr] = {}
-        self.earlier = {  # the last few steps' values, latest first
-            node: loop_variable("carry", (lag * self.layouts[node].width * node.lane_size,))
-            for node, lag in self.schedule.lags.items()
-            if lag
+        self.earlier = {
+            node: _Window(lag, self._row(node)) for node, lag in self.schedule.lags.items() if lag
         }
+
+    def _row(self, node: Deferred) -> int:
+        return self.layouts[node].width * node.lane_size
 
     def run(self) -> None:
         for node in self.nodes:
             self.now[node] = self._step(node)
-        carries = {carry: ir.zeros(carry.shape) for carry in self.earlier.values()}
-        following = [self._shifted(self.now[node].reshape(-1), carry) for node, carry in self.earlier.items()]
+        carries, following = {}, []
+        for node, window in self.earlier.items():
+            carries |= window.firsts()
+            following += window.following(self.now[node].reshape(-1))
         loop = close(carries, self.items, following, list(self.now.values()), self.schedule.length, False)
         tables: list[Data] = [scan_output(loop, 2 * len(carries) + at) for at in range(len(self.nodes))]
         if not loop.variables:
@@ -165,10 +199,6 @@ class _Scan:
             layout = self.layouts[node]
             rows = (layout.steps * layout.width + layout.slots).reshape(-1, *[1] * (len(node.shape) - 1))
             node.value = moves.take(table, rows * node.lane_size + moves.positions_in(node.shape[1:]))
-
-    @staticmethod
-    def _shifted(latest: Expr, carry: Expr) -> Expr:
-        return latest if latest.size == carry.size else ir.concatenate([latest, carry[: -latest.size]])
 
     def _item(self, sequence: Data) -> Expr:
         symbol = loop_variable("x", sequence.shape[1:])
@@ -210,31 +240,52 @@ class _Scan:
 
     def _fetch(self, pieces: Sequence[Data], which: np.ndarray, positions: np.ndarray) -> Expr:
         """One step's row of a table of elements, which come from this step, earlier ones, or outside."""
-        inside = [isinstance(deferred.current(piece), Deferred) for piece in pieces]
-        own = self._from_steps(pieces, np.where(np.array(inside)[which], which, -1), positions)
-        outside = (which >= 0) & ~np.array(inside)[which]
+        inside = np.array([isinstance(deferred.current(piece), Deferred) for piece in pieces])[which]
+        outside = (which >= 0) & ~inside
+        pool, table, windows = self._pool(pieces, np.where(inside, which, -1), positions)
+        steady = _steady(table)
+        if not pool:
+            own = ir.zeros(which.shape[1:])
+        elif steady is None:
+            own = ir.gather(ir.concatenate(pool), [self._item(np.maximum(table, 0))])
+        else:
+            own = moves.take(ir.concatenate(pool), steady)
+            for node, start in windows.items():
+                self._start_window(node, table.max(0) - start, outside, pieces, which, positions)
         if not outside.any():
             return own
         first = outside.argmax()
         which, positions = (np.where(outside, table, table.flat[first]) for table in (which, positions))
         return ir.where(self._item(outside), self._item(deferred.gather(pieces, which, positions)), own)
 
-    def _from_steps(self, pieces: Sequence[Data], which: np.ndarray, positions: np.ndarray) -> Expr:
+    def _start_window(self, node: Deferred, slots: np.ndarray, outside: np.ndarray, *sources: Any) -> None:
+        """What the first steps read from outside, where later ones read the window, is struck from `outside`."""
+        pieces, which, positions = sources
+        window, places = self.earlier[node], np.nonzero(outside)
+        own = slots[places[1:]]
+        initial = own - places[0] * self._row(node)
+        fits = (initial >= 0) & (own < len(window.which))
+        for number in np.unique(which[places][fits]):
+            chosen = fits & (which[places] == number)
+            placed = window.start_with(initial[chosen], pieces[number], positions[places][chosen])
+            outside[tuple(axis[chosen] for axis in places)] = ~placed
+
+    def _pool(
+        self, pieces: Sequence[Data], which: np.ndarray, positions: np.ndarray
+    ) -> tuple[list[Expr], np.ndarray, dict[Deferred, int]]:
+        """The vectors that a step reads, each element's place among them, and where each window begins."""
         pool: list[Expr] = []
-        table = np.full(which.shape, -1)
+        table, windows = np.full(which.shape, -1), {}
         for number in np.unique(which[which >= 0]):
             source, chosen = pieces[number], which == number
             layout, (lanes, elements) = self.layouts[source], np.divmod(positions[chosen], source.lane_size)
             lags = np.nonzero(chosen)[0] - layout.steps[lanes]
-            parts = [self.now[source].reshape(-1)] if not lags.all() else []
-            first = 0 if parts else 1
-            parts += [self.earlier[source]] if lags.any() else []
-            slots = (lags - first) * layout.width + layout.slots[lanes]
-            table[chosen] = sum(part.size for part in pool) + slots * source.lane_size + elements
-            pool += parts
-        if not pool:
-            return ir.zeros(which.shape[1:])
-        joined, steady = ir.concatenate(pool), _steady(table)
-        if steady is not None:
-            return moves.take(joined, steady)
-        return ir.gather(joined, [self._item(np.maximum(table, 0))])
+            pool += [] if lags.all() else [self.now[source].reshape(-1)]
+            start = sum(part.size for part in pool)
+            table[chosen] = (
+                start + (lags - 1) * self._row(source) + layout.slots[lanes] * source.lane_size + elements
+            )
+            if lags.any():
+                pool += self.earlier[source].carries
+                windows[source] = start
+        return pool, table, windows

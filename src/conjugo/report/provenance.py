@@ -108,7 +108,8 @@ def reproduction(posterior: Posterior, options: Options, encoder: Encoder) -> Se
     if has_model(model) and not ir.is_absent(*model.inputs.values()):
         facts.append(["SHA-256 of the data", data_digest(model)])
     section.blocks.append(Table([["item", "value"], *facts]))
-    if state := encoder.to_state():
+    state = encoder.to_state() if encoder.formula else None
+    if state:
         call = f"{encoder.formula!r}, data, family={state['family']!r}, link={state['link']!r}, priors=priors"
         call += ", nonlinear=True" if state["nonlinear"] else ""
         call += ", objects=objects" if state["objects"] else ""

@@ -9,6 +9,8 @@ import numpy as np
 from conjugo import __version__
 from conjugo.api import Fit
 from conjugo.files import replacing
+from conjugo.model.structure import total
+from conjugo.stan.program import KEY
 
 CHAIN = "{chain}"
 _STATISTICS = {
@@ -30,7 +32,8 @@ def _columns(fit: Fit) -> Iterator[tuple[list[str], np.ndarray]]:
     """Names, and their draws shaped (chain, draw, column). The first index runs fastest."""
     posterior = fit.posterior
     shape = posterior.sample.chains, posterior.sample.length
-    yield ["lp__"], posterior.evaluate(posterior.plan.compact.log_joint)[..., None]
+    density = total(term for term in posterior.plan.compact.terms if term.name != KEY)
+    yield ["lp__"], posterior.evaluate(density)[..., None]
     for column, name in _STATISTICS.items():
         yield [column], np.broadcast_to(posterior.sample.stats.get(name, 0), shape)[..., None]
     for name in fit:

@@ -5,16 +5,16 @@ from functools import partial, reduce
 
 from conjugo import ir
 from conjugo.errors import ConjugoError, unknown_name
-from conjugo.ir import Expr, markov
+from conjugo.ir import Expr
 from conjugo.programs import tree
 from conjugo.programs.interpreter import Interpreter, Language
 from conjugo.programs.mixtures import log_sum_exp
 from conjugo.programs.tree import Call, Expression, Number, Range
 from conjugo.programs.types import INT, MATRIX, REAL, ROW_VECTOR, VECTOR
 from conjugo.programs.values import Value, an, apply, number
-from conjugo.stan import arrays, matrices, probability, scalars, solvers  # noqa: F401  (they fill the table)
+from conjugo.stan import arrays, matrices, probability, scalars, series, solvers  # noqa: F401  (they fill the table)
 from conjugo.stan.families import FAMILIES
-from conjugo.stan.signatures import FUNCTIONS, call_function, define
+from conjugo.stan.signatures import FUNCTIONS, call_function
 
 Form = Callable[[Interpreter, Call], Value]
 
@@ -66,14 +66,13 @@ _KEEPING_WHOLE = {
     *["to_array_1d", "cumulative_sum", "sort_asc", "sort_desc"],
 }
 _UNSUPPORTED = (
-    *("algebra_solver", "solve_newton", "solve_powell", "dae", "integrate_1d", "wiener", "gaussian_dlm"),
+    *("algebra_solver", "solve_newton", "solve_powell", "dae", "integrate_1d", "wiener"),
     *("bessel", "modified_bessel", "log_modified_bessel", "owens_t", "lambert_w", "inv_inc_beta", "svd"),
     *(
         "fft",
         "inv_fft",
         "laplace_",
         "hmm_latent",
-        "multi_gp",
         "target",
         "get_lp",
         "hypergeometric_",
@@ -148,19 +147,6 @@ def _log_mix(run: Interpreter, node: Call) -> Value:
     return apply(mixed, REAL, weights, logs)
 
 
-def _markov(operation: str, emissions: Expr, transition: Expr, initial: Expr) -> Expr:
-    return markov.operation(operation, ir.log(initial), ir.log(transition), ir.matrix_transpose(emissions))
-
-
-_CHAIN = "matrix[k,n] matrix[k,k] vector[k]"
-define("hmm_marginal", _CHAIN, REAL, partial(_markov, "markov_likelihood"))
-define(
-    "hmm_hidden_state_prob",
-    _CHAIN,
-    MATRIX,
-    lambda *logs: ir.matrix_transpose(_markov("markov_states", *logs)),
-)
-
 _FORMS: dict[str, Form] = {
     **dict.fromkeys(_MEASURES, _measure),
     **solvers.FORMS,
@@ -186,6 +172,9 @@ def _built_in(run: Interpreter, node: Call) -> Value:
     name = node.name
     if name in FUNCTIONS:
         return call_function(name, *map(run.evaluate, node.arguments))
+    family = "~" + name.removeprefix("~ ").removesuffix("_lpdf").removesuffix("_lupdf")
+    if family in FUNCTIONS and family[1:] != name:
+        return call_function(family, *map(run.evaluate, node.arguments))
     if name in _FORMS:
         return _FORMS[name](run, node)
     if parts := probability.split_name(name):

@@ -16,7 +16,15 @@ from conjugo.ir import matrix_transpose as flipped
 from conjugo.ir.matrix_functions import det
 from conjugo.programs import limits, moves
 from conjugo.programs.types import MATRIX, REAL, ROW_VECTOR, VECTOR, Type
-from conjugo.programs.values import Uneven, Value, apply, apply_to_each, each_element, elementwise, ragged_lengths
+from conjugo.programs.values import (
+    Uneven,
+    Value,
+    apply,
+    apply_to_each,
+    each_element,
+    elementwise,
+    ragged_lengths,
+)
 from conjugo.stan.arrays import INTS, reshaped, total
 from conjugo.stan.signatures import call_function, define, procedure
 

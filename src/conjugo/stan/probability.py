@@ -1,6 +1,7 @@
 """Calls of Stan's distributions: densities, distribution functions, truncation and draws."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -57,6 +58,10 @@ _SUFFIXES = {
     "_ccdf_log": "upper",
     "_log": "density",
 }
+_KEPT_CONSTANTS = (
+    "The density on line {} is under a condition on parameters, and keeps its constants. Stan drops them, "
+    "which gives another posterior unless each branch has the same. Write target += with _lpdf to agree."
+)
 NAMES = [
     name + suffix for name in (*FAMILIES, *_REGRESSIONS) for suffix in ("_lpdf", "_lpmf", "_lcdf", "_rng")
 ]
@@ -162,6 +167,8 @@ def _built(family: Family, x: Expr, arguments: Sequence[Expr]) -> tuple[Distribu
 def _density(run: Interpreter, node: Call, family: Family, values: list[Value], cuts: Sequence[str]) -> Value:
     """`cuts` names the limits of a truncation, which are the last of the values."""
     count = len(values) - len(cuts) - 1
+    if re.search("^~|_lup[dm]f$", node.name) and run.lanes.guard_since(None) is not None:
+        run.notes[_KEPT_CONSTANTS.format(node.place.line)] = None
 
     def log_probability(x: Expr, *arguments: Expr) -> Expr:
         log_jacobian = ir.constant(0)

@@ -200,7 +200,7 @@ class Reading:
             recovery = Recovery(declared)
             model = Model(recovery.structure(parts, derived))
         priors = {name: prior for name, prior in recovery.priors(model.structure).items() if name != KEY}
-        model.encoder = ProgramEncoder("Stan", list(self._quantities), priors)
+        model.encoder = ProgramEncoder("Stan", list(self._quantities), priors, list(self._run.notes))
         return model
 
 

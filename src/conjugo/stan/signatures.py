@@ -41,7 +41,7 @@ FUNCTIONS: dict[str, list[_Overload]] = defaultdict(list)
 
 
 def procedure(names: str, *signatures: str) -> Callable[[Procedure], Procedure]:
-    """Enter a function of values under each of these names."""
+    """Enter a function of values under each of these names. One that starts with ~ is a density."""
 
     def enter(function: Procedure) -> Procedure:
         for signature in signatures:

@@ -9,7 +9,6 @@ import numpy as np
 from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
-from conjugo.ir.scan import scan
 from conjugo.programs import moves
 from conjugo.programs.interpreter import Interpreter
 from conjugo.programs.tree import Call, Name
