@@ -99,10 +99,10 @@ def take(source: Any, positions: np.ndarray) -> Any:
     if positions.size == source.size and _is_run(positions):
         return source.reshape(positions.shape)
     source, positions = origin(source, positions)
-    if source.size == 1:
-        return ir.broadcast_to(source.reshape(()), positions.shape)
     if positions.size == source.size and _is_run(positions):
         return source.reshape(positions.shape)
+    if source.size == 1:
+        return ir.broadcast_to(source.reshape(()), positions.shape)
     for axes in range(min(source.ndim, positions.ndim), 0, -1):
         if are_whole_rows(positions, source.shape, axes):
             last = source.shape[-axes:]
