@@ -16,7 +16,8 @@ SCHOOLS_PROGRAM = """
     parameters { real mu; real<lower=0> tau; vector[8] z; }
     transformed parameters { vector[8] theta = mu + tau * z; }
     model { mu ~ normal(0, 5); tau ~ cauchy(0, 5); z ~ std_normal(); y ~ normal(theta, se); }
-    generated quantities { array[8] real again = normal_rng(theta, se); int best = sort_indices_desc(theta)[1]; }"""
+    generated quantities { array[8] real again = normal_rng(theta, se);
+      int best = sort_indices_desc(theta)[1]; }"""
 
 
 def treatment(model):
@@ -62,7 +63,9 @@ def test_rows_in_a_loop_have_the_plan_of_a_multilevel_model():
           vector[200] mean_of;
           for (j in 1:12) a[j] ~ normal(mu, tau);
           [mu, b] ~ normal(0, 10); tau ~ normal(0, 1); sigma ~ normal(0, 1);
-          for (n in 1:200) { mean_of[n] = a[g[n]] + b * x[n]; target += normal_lpdf(y[n] | mean_of[n], sigma); }
+          for (n in 1:200) {
+            mean_of[n] = a[g[n]] + b * x[n]; target += normal_lpdf(y[n] | mean_of[n], sigma);
+          }
         }""",
         data,
     )
@@ -123,12 +126,14 @@ PRIORS = {
     "real<lower=0> x;@x ~ normal(1, 2);": "Truncated(Normal(1, 2), low=0)",
     "real<lower=0> x;@x ~ normal(1, 2) T[0, ];": "Truncated(Normal(1, 2), low=0)",
     "real x;@x ~ gamma(2, 3);": "Gamma(2, rate=3)",
-    "real<lower=0> x;@real lp = 0; lp += normal_lpdf(x | 0, 2) - normal_lccdf(0 | 0, 2); target += lp;": "HalfNormal(2)",
+    "real<lower=0> x;@real lp = 0; lp += normal_lpdf(x | 0, 2) - normal_lccdf(0 | 0, 2); "
+    "target += lp;": "HalfNormal(2)",
     "vector[2] x;@x[2] ~ normal(3, 1); x[1] ~ normal(4, 1);": "Normal([4, 3], 1)",
     "matrix[2, 2] x;@to_vector(x) ~ normal([1, 2, 3, 4], 1);": "Normal([[1, 3], [2, 4]], 1)",
     "array[3] simplex[2] x;@for (k in 1:3) x[k] ~ dirichlet([2, 3]');": "Dirichlet([2, 3])",
     "cholesky_factor_corr[3] x;@x ~ lkj_corr_cholesky(2);": "LKJ(3, 2)",
-    "array[2] cholesky_factor_corr[3] x;@x[1] ~ lkj_corr_cholesky(2); x[2] ~ lkj_corr_cholesky(4);": "LKJ(3, [2, 4])",
+    "array[2] cholesky_factor_corr[3] x;@x[1] ~ lkj_corr_cholesky(2); "
+    "x[2] ~ lkj_corr_cholesky(4);": "LKJ(3, [2, 4])",
     "sum_to_zero_vector[4] x;@x ~ normal(0, 2);": "SumToZeroNormal(2)",
 }
 
@@ -143,7 +148,8 @@ def test_statements_become_priors(case):
 
 MIXTURES = [
     "target += log_mix(w[1], normal_lpdf(y[n] | mu[1], 1), normal_lpdf(y[n] | mu[2], 1));",
-    "target += log_sum_exp(log(w[1]) + normal_lpdf(y[n] | mu[1], 1), log1m(w[1]) + normal_lpdf(y[n] | mu[2], 1));",
+    "target += log_sum_exp(log(w[1]) + normal_lpdf(y[n] | mu[1], 1), "
+    "log1m(w[1]) + normal_lpdf(y[n] | mu[2], 1));",
     "vector[2] s = log(w); for (k in 1:2) s[k] += normal_lpdf(y[n] | mu[k], 1); target += log_sum_exp(s);",
     "vector[2] s; for (k in 1:2) s[k] = log(w[k]) + normal_lpdf(y[n] | mu[k], 1); target += log_sum_exp(s);",
 ]
@@ -236,9 +242,10 @@ def test_every_constrained_type_and_every_near_miss_keeps_stans_density():
 
 def test_the_other_constrained_types():
     fit = cj.from_stan(
-        """parameters { column_stochastic_matrix[3, 2] c; row_stochastic_matrix[3, 2] r; sum_to_zero_matrix[2, 3] z;
-          cholesky_factor_cov[3, 2] L; }
-        model { to_vector(z) ~ std_normal(); L[1, 1] ~ gamma(5, 1); L[2, 2] ~ gamma(5, 1); L[2, 1] ~ normal(0, 1); L[3] ~ normal(0, 1); }"""
+        """parameters { column_stochastic_matrix[3, 2] c; row_stochastic_matrix[3, 2] r;
+          sum_to_zero_matrix[2, 3] z; cholesky_factor_cov[3, 2] L; }
+        model { to_vector(z) ~ std_normal(); L[1, 1] ~ gamma(5, 1); L[2, 2] ~ gamma(5, 1);
+          L[2, 1] ~ normal(0, 1); L[3] ~ normal(0, 1); }"""
     ).fit(seed=1)
     assert np.allclose(fit["c"].draws.sum(2), 1) and np.allclose(fit["r"].draws.sum(3), 1)
     assert np.allclose(fit["z"].draws.sum(2), 0) and np.allclose(fit["z"].draws.sum(3), 0)

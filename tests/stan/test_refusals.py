@@ -118,7 +118,8 @@ def test_programs_past_a_limit_are_refused(monkeypatch):
     monkeypatch.setattr(limits, "MOST_STEPS", 3000)
     assert "one at a time" in refusal("transformed data { while (1) { } }")
     assert "one at a time" in refusal("parameters { real a; } model { while (1) target += a; }")
-    doubling = "functions { real f(int n) { return n ? f(n - 1) + f(n - 1) : 1; } } transformed data { real x = f(40); }"
+    doubling = "functions { real f(int n) { return n ? f(n - 1) + f(n - 1) : 1; } }"
+    doubling += "transformed data { real x = f(40); }"
     assert "one at a time" in refusal(doubling)
 
 
@@ -135,49 +136,19 @@ SEED_PROGRAM = """
     transformed parameters { vector[N] mu = diag_pre_multiply(exp(v), L) * y + K \\ v; }
     model {
       s ~ normal(0, 1) T[0, ]; L ~ lkj_corr_cholesky(2); k ~ categorical(p); y ~ multi_normal(mu, K * s);
-      for (n in 1:N) target += log_mix(p[1], normal_lpdf(y[n] | v[1], s), cauchy_lpdf(y[n] | sum(f(v, n)), 1));
+      for (n in 1:N) target += log_mix(p[1], normal_lpdf(y[n] | v[1], s),
+        cauchy_lpdf(y[n] | sum(f(v, n)), 1));
     }
     generated quantities { array[N] int z = poisson_rng(exp(v)); real top = max(append_row(mu, p[z[1]])); }"""
-SPLICES = [
-    "0",
-    "-1",
-    "1e308",
-    "2147483647",
-    "0.5",
-    "N",
-    "y",
-    "k",
-    "v",
-    "L",
-    "p",
-    "K",
-    ":",
-    ",",
-    ";",
-    "(",
-    ")",
-    "[",
-    "]",
-    "{",
-    "}",
-    "'",
-    "*",
-    "int",
-    "real",
-    "vector",
-    "matrix",
-    "array",
-    "if",
-    "for",
-]
+SPLICES = "0 -1 1e308 2147483647 0.5 N y k v L p K : , ; ( ) [ ] { } ' * int real vector matrix array if for"
 
 
 def mutated(text, generator):
-    """With a few tokens dropped, doubled or replaced, mostly by others of their kind so that it still parses."""
+    """With a few tokens dropped, doubled or replaced, mostly by their own kind so that it still parses."""
     tokens = re.findall(r"[\w.]+|[-+<>=!]=|&&|\S", text)
     for _ in range(generator.randint(1, 2)):
         at = generator.randrange(len(tokens))
-        alike = [one for one in tokens + SPLICES if one[:1].isalnum() == tokens[at][:1].isalnum()]
+        alike = [one for one in tokens + SPLICES.split() if one[:1].isalnum() == tokens[at][:1].isalnum()]
         tokens[at] = generator.choice(["", tokens[at] + " " + tokens[at], *generator.choices(alike, k=8)])
     return " ".join(tokens)
 

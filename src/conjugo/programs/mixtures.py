@@ -87,7 +87,8 @@ def _mixture(densities: Densities, columns: Sequence[Elements]) -> Density | Non
         pairs.append(pair)
     logs, parts = zip(*pairs, strict=True)
     first, kind = parts[0], parts[0].distribution
-    for _, _, distribution, value in parts:
+    for part in parts:
+        distribution, value = part.distribution, part.value
         same_support = not kind.event_ndim or type(distribution.support) is type(kind.support)
         if (
             distribution.discrete != kind.discrete

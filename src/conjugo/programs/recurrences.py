@@ -143,7 +143,7 @@ def _steady(table: np.ndarray) -> np.ndarray | None:
 
 
 class _Window:
-    """The last few steps' values of a node, latest first, and the elements from outside that it starts with."""
+    """A node's values in the last few steps, latest first, and the outside elements that it starts with."""
 
     def __init__(self, lag: int, row: int) -> None:
         # Separate carries stay in registers, and the planner can read them.
@@ -259,7 +259,7 @@ class _Scan:
         return ir.where(self._item(outside), self._item(deferred.gather(pieces, which, positions)), own)
 
     def _start_window(self, node: Deferred, slots: np.ndarray, outside: np.ndarray, *sources: Any) -> None:
-        """What the first steps read from outside, where later ones read the window, is struck from `outside`."""
+        """Strike from `outside` what the first steps read there, where later ones read the window."""
         pieces, which, positions = sources
         window, places = self.earlier[node], np.nonzero(outside)
         own = slots[places[1:]]
