@@ -1,15 +1,11 @@
-"""Default fits, against reference draws and beside stanli's. Reading and compiling are counted."""
+"""Timing a fit, and holding its draws against a reference."""
 
 import re
 import signal
-import time
-import warnings
 from contextlib import contextmanager
 
 import numpy as np
 
-import conjugo as cj
-from benchmarks.programs.densities import stanli_model
 from conjugo.results.convergence import convergence
 
 WRONG = 5  # standard errors; a right fit of 100 elements goes beyond it once in 5,000 times
@@ -56,20 +52,3 @@ def largest_score(draws, reference):
         error = np.hypot(*(convergence(one).mcse_mean for one in below))
         scores.append(np.abs(below[0].mean((0, 1)) - below[1].mean((0, 1))) / error)
     return float(np.nanmax(scores))
-
-
-def fit_ours(case, data, elements):
-    started = time.process_time()
-    fit = cj.from_stan(case.program, data).fit(seed=1, progress=False)
-    ok = fit.diagnostics.ok
-    elements = elements or [name for name in fit if not fit[name].shape and name in fit.plan.model.parameters]
-    draws = columns(lambda name: fit[name].draws, elements)
-    seconds = time.process_time() - started
-    return fit, ok, elements, draws, seconds, cost(seconds, draws)
-
-
-def cost_of_stanli(case, data, elements):
-    started = time.process_time()
-    with warnings.catch_warnings(action="ignore"):
-        fit = stanli_model(case.program.read_text(), data).sample(seed=1, refresh=0, parallel_chains=1)
-    return cost(time.process_time() - started, columns(fit.draws, elements))

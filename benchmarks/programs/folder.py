@@ -21,7 +21,9 @@ class Case(NamedTuple):
         return {name: _as_json(value) for name, value in data.items()}
 
     def reference(self):
-        """Draws shaped (chain, draw), by element."""
+        """Draws shaped (chain, draw), by element, if there are any."""
+        if self.reference_file is None:
+            return {}
         chains = json.loads(_text(self.reference_file))
         return {name: np.array([chain[name] for chain in chains]) for name in chains[0]}
 

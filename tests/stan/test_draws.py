@@ -119,7 +119,9 @@ def test_quantities_that_share_a_draw_agree_however_they_are_asked_for():
 
 def test_a_loop_may_draw_until_it_succeeds():
     model = cj.from_stan(
-        """functions { real above_rng(real least) { while (1) { real x = std_normal_rng(); if (x > least) return x; } return 0; } }
+        """functions { real above_rng(real least) {
+          while (1) { real x = std_normal_rng(); if (x > least) return x; } return 0;
+        } }
         generated quantities {
           vector[2] x; int waited = 0;
           for (i in 1:2) x[i] = above_rng(i - 2);

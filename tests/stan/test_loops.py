@@ -124,7 +124,8 @@ def test_loops_around_a_recurrence_run_side_by_side():
     model = cj.from_stan(
         """parameters { vector[7] a; } transformed parameters {
           matrix[7, 30] x;
-          for (j in 1:7) { x[j, 1] = 1; x[j, 2] = a[j]; for (t in 3:30) x[j, t] = sin(x[j, t - 1] - x[j, t - 2]); }
+          for (j in 1:7) { x[j, 1] = 1; x[j, 2] = a[j];
+            for (t in 3:30) x[j, t] = sin(x[j, t - 1] - x[j, t - 2]); }
         }"""
     )
     (loop,) = (node for node in ir.walk([model.structure.derived["x"]]) if node.op == "scan")
@@ -140,7 +141,8 @@ def test_functions_return_early_recurse_and_give_results_of_any_size():
         """functions {
           int factorial(int n) { if (n < 2) return 1; return n * factorial(n - 1); }
           real folded(real x) { if (x < 0) return -x; else if (x > 2) return 2; return x; }
-          vector powers(real x, int n) { if (n == 1) return [x]'; return append_row(x, x * powers(x, n - 1)); }
+          vector powers(real x, int n) { if (n == 1) return [x]';
+            return append_row(x, x * powers(x, n - 1)); }
           real twice(real x) { return 2 * x; }
           vector twice(vector x) { return 3 * x; }
         }
@@ -160,7 +162,8 @@ def test_functions_return_early_recurse_and_give_results_of_any_size():
 def test_an_index_from_parameters_that_is_out_of_range_gives_nan():
     model = cj.from_stan(
         """parameters { real a; }
-        generated quantities { real picked = {4.0, 5}[a > 1 ? 3 : 2]; vector[2] set = [0, 0]'; set[a > 1 ? 3 : 2] = 7; }"""
+        generated quantities { real picked = {4.0, 5}[a > 1 ? 3 : 2];
+          vector[2] set = [0, 0]'; set[a > 1 ? 3 : 2] = 7; }"""
     )
     assert quantity(model, "picked", a=0) == 5 and list(quantity(model, "set", a=0)) == [0, 7]
     assert np.isnan(quantity(model, "picked", a=2)) and np.isnan(quantity(model, "set", a=2)).all()
