@@ -24,17 +24,42 @@ hooks:
   - scripts/manual/hooks.py
 plugins:
   - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_options:
+              warn_missing_types: false
+              returns_multiple_items: false
+              returns_named_value: false
+            docstring_section_style: list
+            extensions:
+              - scripts/manual/signatures.py
+            filters: ["!^_"]
+            group_by_category: false
+            heading_level: 3
+            inherited_members: true
+            line_length: 100
+            members: false  # a page lists them, or says `members: null` for all that are public
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
 markdown_extensions:
   - admonition
   - pymdownx.arithmatex:
       generic: true
       inline_syntax: [dollar]
       block_syntax: [dollar]
-  - pymdownx.highlight
+  - pymdownx.highlight:
+      pygments_lang_class: true
   - pymdownx.superfences
   - toc:
       permalink: true
-      toc_depth: 3
+      toc_depth: 4
 validation:
   omitted_files: warn
   anchors: warn
@@ -88,6 +113,14 @@ nav:
           - monte-carlo.md
   - Reference:
       - reference.md
+      - Names:
+          - reference/models.md
+          - reference/fits.md
+          - reference/results.md
+          - reference/distributions.md
+          - reference/structured.md
+          - reference/functions.md
+          - reference/tools.md
       - Limits and measurements:
           - limits.md
           - benchmarks.md

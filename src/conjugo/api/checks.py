@@ -37,6 +37,7 @@ class Checks:
 
     @property
     def ok(self) -> bool:
+        """Whether every check passed."""
         return not self.problems
 
     def rows(self) -> list[dict[str, Any]]:
@@ -50,7 +51,11 @@ class Checks:
         return pandas.DataFrame(self.rows())
 
     def pit(self, response: str | None = None) -> Array:
-        """The leave-one-out PIT of each row of a response, or of 2,000 of them."""
+        """The leave-one-out PIT of each row of a response, or of 2,000 of them.
+
+        Args:
+            response: The response, if there are several.
+        """
         from conjugo.plots.selection import response as find
 
         return loo_pit(self._posterior, find(self._posterior.model, response))

@@ -174,10 +174,21 @@ class Comparison:
         return self.evidence[name].log
 
     def log_bayes_factor(self, first: str, second: str) -> float:
+        """The logarithm of `bayes_factor`, which serves where that would overflow.
+
+        Args:
+            first: The model in the numerator.
+            second: The one in the denominator.
+        """
         return self._log_evidence(first) - self._log_evidence(second)
 
     def bayes_factor(self, first: str, second: str) -> float:
-        """How many times more probable the data are under `first`. Prior weights play no part."""
+        """How many times more probable the data are under `first`. Prior weights play no part.
+
+        Args:
+            first: The model in the numerator.
+            second: The one in the denominator.
+        """
         with np.errstate(over="ignore"):
             return float(np.exp(self.log_bayes_factor(first, second)))
 
@@ -235,7 +246,12 @@ class Comparison:
         return pandas.DataFrame.from_dict(self.rows(), orient="index")
 
     def predict(self, new: Any = None, seed: int | None = None) -> Prediction:
-        """The posterior predictive averaged over the models, under the first model's names."""
+        """The posterior predictive averaged over the models, under the first model's names.
+
+        Args:
+            new: As in `Fit.predict`.
+            seed: Makes the draws repeatable.
+        """
         weights = {name: weight for name, weight in self.probabilities.items() if weight}
         if recoded := [name for name in weights if not self._pairings[name].same_scale]:
             raise ConjugoError(
@@ -272,7 +288,21 @@ class Comparison:
 def compare(fits: Mapping[str, Fit | KFold], prior: Prior = None) -> Comparison:
     """Evidence and leave-one-out, side by side, for fits to the same responses.
 
-    `prior` gives the models' prior weights, by name or in order. They are equal by default. The results
-    of `fit.kfold()` may stand in place of the fits, and their elpd is then used.
+    Args:
+        fits: Fits by name. The results of `fit.kfold()` may stand in their place, and their elpd is then
+            used.
+        prior: The models' prior weights, by name or in order. They are equal by default.
+
+    Returns:
+        The comparison, which prints as a table.
+
+    Examples:
+        >>> def fitted(prior):
+        ...     m = cj.Model()
+        ...     m.observe("y", cj.Bernoulli(m.param("p", prior)), [1] * 9 + [0])
+        ...     return m.fit(seed=1)
+        >>> fits = {"any": fitted(cj.Beta(1, 1)), "fair": fitted(cj.Beta(50, 50))}
+        >>> print(f"{cj.compare(fits).bayes_factor('any', 'fair'):.1f}")
+        7.3
     """
     return Comparison(fits, prior)

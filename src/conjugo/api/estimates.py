@@ -62,7 +62,22 @@ class Estimates(ModelBuilder):
         return self._marginal_mode([*hyper, *rest], priors, seed, fixed=fixed, starts=starts, title=title)
 
     def mle(self, fixed: Fixed = None, *, starts: int | None = None, seed: int | None = 0) -> "Estimate":
-        """Maximum likelihood. Every prior is ignored but for its support, so group effects are unpooled."""
+        """Maximum likelihood. Every prior is ignored but for its support, so group effects are unpooled.
+
+        Args:
+            fixed: Values at which to hold parameters, by name.
+            starts: A number of starts to climb from, in place of the default search for modes.
+            seed: Seeds the starts.
+
+        Returns:
+            The estimate.
+
+        Examples:
+            >>> m = cj.Model()
+            >>> y = m.observe("y", cj.Binomial(10, m.param("p", cj.Beta(6, 6))), 7)
+            >>> round(m.mle()["p"], 3)
+            0.7
+        """
         from conjugo.inference.estimates.joint import mle
 
         if latent := self._latent_values():
@@ -70,7 +85,22 @@ class Estimates(ModelBuilder):
         return self._presented(mle(self.structure, fixed, starts, entropy_of(seed)))
 
     def map(self, fixed: Fixed = None, *, starts: int | None = None, seed: int | None = 0) -> "Estimate":
-        """The posterior mode, on the scale that the model is written on. A hierarchy needs `fixed`."""
+        """The posterior mode, on the scale that the model is written on.
+
+        Args:
+            fixed: Values at which to hold parameters, by name. A hierarchy needs its hyperparameters held.
+            starts: A number of starts to climb from, in place of the default search for modes.
+            seed: Seeds the starts.
+
+        Returns:
+            The estimate.
+
+        Examples:
+            >>> m = cj.Model()
+            >>> y = m.observe("y", cj.Binomial(10, m.param("p", cj.Beta(6, 6))), 7)
+            >>> round(m.map()["p"], 3)
+            0.6
+        """
         from conjugo.inference.estimates.joint import posterior_mode
 
         self._refuse_shrinkage("the density is infinite at 0, so there is no mode")
@@ -88,11 +118,27 @@ class Estimates(ModelBuilder):
         starts: int | None = None,
         seed: int | None = 0,
     ) -> "Estimate":
-        """Maximise the marginal likelihood over `hyper`, by default the parameters with no parents.
+        """Maximise the marginal likelihood over the hyperparameters, and integrate out the rest.
 
-        The others are integrated out: exactly where that is possible, and otherwise by `method`. "auto"
-        measures the Laplace approximation's error and improves on it where that matters. "laplace" and, for
-        one grouping factor, "quadrature" with `nodes` nodes are used as they are, and checked.
+        Args:
+            hyper: The parameters to maximise over. By default, those that have no parents.
+            fixed: Values at which to hold parameters, by name.
+            method: For what cannot be integrated exactly: "laplace", "quadrature" (for one grouping factor),
+                or "auto", which improves on the Laplace approximation where its error matters.
+            nodes: The number of quadrature nodes on each axis.
+            starts: A number of starts to climb from, in place of the default search for modes.
+            seed: Seeds the starts and any draws.
+
+        Returns:
+            The estimate. Its `posterior` is that of the other unknowns, given the maximised ones.
+
+        Examples:
+            >>> m = cj.Model()
+            >>> tau = m.param("tau", cj.HalfNormal(5))
+            >>> theta = m.param("theta", cj.Normal(0, tau), shape=4)
+            >>> y = m.observe("y", cj.Normal(theta, 1), [-3, -1, 1, 3])
+            >>> round(m.empirical_bayes()["tau"], 3)
+            2.0
         """
         return self._marginal_mode(hyper, False, seed, fixed=fixed, method=method, nodes=nodes, starts=starts)
 
@@ -106,7 +152,20 @@ class Estimates(ModelBuilder):
         starts: int | None = None,
         seed: int | None = 0,
     ) -> "Estimate":
-        """As `empirical_bayes`, but the marginal likelihood is multiplied by the prior of `hyper`."""
+        """Maximise the marginal likelihood times the prior of the hyperparameters.
+
+        Args:
+            hyper: The parameters to maximise over. By default, those that have no parents.
+            fixed: Values at which to hold parameters, by name.
+            method: For what cannot be integrated exactly: "laplace", "quadrature" (for one grouping factor),
+                or "auto", which improves on the Laplace approximation where its error matters.
+            nodes: The number of quadrature nodes on each axis.
+            starts: A number of starts to climb from, in place of the default search for modes.
+            seed: Seeds the starts and any draws.
+
+        Returns:
+            The estimate, as from `empirical_bayes`.
+        """
         return self._marginal_mode(hyper, True, seed, fixed=fixed, method=method, nodes=nodes, starts=starts)
 
     def _marginal_mode(self, hyper: Names, priors: bool, seed: int | None, **options: Any) -> "Estimate":
@@ -127,9 +186,19 @@ class Estimates(ModelBuilder):
         draws: int = 1000,
         seed: int | None = None,
     ) -> "Ladder":
-        """`mle`, `map`, `empirical_bayes`, `map2` and `fit` side by side, with intervals of probability `p`.
+        """Run `mle`, `map`, `empirical_bayes`, `map2` and `fit`, and set them side by side.
 
-        The MAP level holds the hyperparameters at `fixed`, or else at their prior medians.
+        Args:
+            names: The variables to report.
+            fixed: The hyperparameters' values at the MAP level. By default, their prior medians.
+            p: The probability of each interval.
+            method: For what cannot be integrated exactly: "laplace", "quadrature" (for one grouping factor),
+                or "auto", which improves on the Laplace approximation where its error matters.
+            draws: Draws in each chain of the full fit.
+            seed: Makes the draws repeatable.
+
+        Returns:
+            The five answers.
         """
         from conjugo.inference.estimates.ladder import checked_names, climb_ladder
 
@@ -145,10 +214,15 @@ class Estimates(ModelBuilder):
         return climb_ladder(summarised(self.structure), methods, fixed or {}, chosen, p)
 
     def em(self, **options: Any) -> "Estimate":
-        """Maximum likelihood by the EM algorithm or, with `map=True`, the posterior mode.
+        """Maximum likelihood, or the posterior mode, by the EM algorithm.
 
-        The other options are `fixed`, `start`, `starts`, `seed`, `max_iterations`, `tolerance` and
-        `accelerate`.
+        Args:
+            **options: `map=True` keeps the priors. `fixed` and `start` map names to values to hold and to
+                start from. `starts` and `seed` set the number of starts and their seed. `tolerance` and
+                `max_iterations` end a climb, and `accelerate=False` turns extrapolation off.
+
+        Returns:
+            The estimate, with the objective at each step in `trace`.
         """
         from conjugo.inference.em import em
 

@@ -17,7 +17,21 @@ if TYPE_CHECKING:
 
 
 class Model(Estimates):
-    """A probability model, declared with `data`, `group`, `param`, `observe`, `derive` and `add_logp`."""
+    """A probability model.
+
+    Declare it with `data`, `group`, `param`, `observe`, `derive` and `add_logp`, and then call `fit`. Each
+    declaration is checked at once. Fitting never changes the model.
+
+    Args:
+        structure: The declarations of another model to start from. Leave it out for an empty model.
+
+    Examples:
+        >>> m = cj.Model()
+        >>> p = m.param("p", cj.Beta(2, 5))
+        >>> y = m.observe("y", cj.Binomial(13, p), 4)
+        >>> m.fit()["p"].exact
+        Beta(6, 14)
+    """
 
     @property
     def graph(self) -> Graph:
@@ -25,13 +39,36 @@ class Model(Estimates):
         return self.plan().graph
 
     def exchangeable(self, name: str, among: Any = None) -> Any:
-        """Whether the model treats a response's rows, or a dimension's groups, as exchangeable, and why."""
+        """Whether the model treats a response's rows, or a dimension's groups, as exchangeable.
+
+        Args:
+            name: A response or parameter, for its first axis, or a dimension.
+            among: The labels, row numbers or boolean mask of those to ask about. By default, all.
+
+        Returns:
+            An answer that is true or false, with its `reason`.
+        """
         from conjugo.model.exchangeability import exchangeable
 
         return exchangeable(self.structure, name, among)
 
     def plan(self, *, reduce: bool = True, sampler: str = "auto") -> Plan:
-        """For each variable: exact, integrated out or sampled; by which rule; and if by none, why not."""
+        """Say whether each variable is exact, integrated out or sampled, and why, without fitting.
+
+        Args:
+            reduce: As in `fit`.
+            sampler: As in `fit`. With "gibbs", the plan lists each full conditional.
+
+        Returns:
+            The plan, which prints as a table.
+
+        Examples:
+            >>> m = cj.Model()
+            >>> rate = m.param("rate", cj.Gamma(m.param("shape", cj.HalfNormal(5)), rate=1), shape=3)
+            >>> y = m.observe("y", cj.Poisson(rate), [3, 9, 5])
+            >>> m.plan().integrated, m.plan().sampled
+            (['rate'], ['shape'])
+        """
         plan = make_plan(self.structure, reduce=Options(0, sampler=sampler, reduce=reduce).rewrites)
         if sampler != "gibbs":
             return plan
@@ -58,16 +95,41 @@ class Model(Estimates):
         mapper: Any = None,
         checkpoint: "str | PathLike[str] | None" = None,
     ) -> Fit:
-        """The posterior, with `draws` draws in each of `chains` chains.
+        """Compute the posterior.
 
-        The default is 1,000, or fewer where over 50,000 latent numbers are sampled, to fit in a gigabyte.
-        Naming a `sampler` runs it on the model as written, and `reduce=False` turns every rewrite off.
-        A fit that falls short runs again with smaller steps or for longer, unless `repair` is False.
-        `progress` forces the progress bar on or off. The other settings go to the sampler, which chooses its
-        own where they are None. For "metropolis", `proposal` is a function of the current values that returns
-        distributions, or a pair `draw(current, generator)` and `log_density(proposed, current)`.
-        With a `checkpoint` file, the same call goes on from where a run was killed, to the same draws.
-        `mapper`, such as `conjugo.cluster.mapper`, runs each chain elsewhere, to the same draws too.
+        What is conjugate is solved, what can be integrated out is, and the rest is sampled. Settings that are
+        None are chosen by the sampler.
+
+        Args:
+            draws: Draws in each chain: 1,000 by default, or fewer where over 50,000 latent numbers are
+                sampled.
+            chains: The number of Markov chains.
+            seed: Makes the draws repeatable.
+            sampler: "auto" follows the plan. "nuts", "hmc", "metropolis" and "gibbs" run on the model as
+                written. "laplace" is the normal approximation.
+            reduce: False turns off every rule of the plan.
+            progress: Forces the progress bar on or off.
+            warmup: Warm-up iterations in each chain.
+            target_accept: The acceptance rate that the step size is tuned to. Nearer 1 gives smaller steps.
+            max_depth: The most doublings of a NUTS trajectory.
+            steps: Leapfrog steps, Metropolis proposals or Gibbs sweeps for each draw.
+            threads: The threads that the chains share. By default, one for each core.
+            repair: False stops a fit that fails its diagnostics from trying again.
+            proposal: For "metropolis": a function from the current values to distributions, or a pair of
+                functions `draw(current, generator)` and `log_density(proposed, current)`.
+            mapper: A function like `map`, such as `conjugo.cluster.mapper`, that runs each chain elsewhere.
+            checkpoint: A file for the chains' state. If the run is killed, the same call resumes it.
+
+        Returns:
+            The fit. Check `fit.diagnostics.ok` before you use it.
+
+        Examples:
+            >>> m = cj.Model()
+            >>> rate = m.param("rate", cj.LogNormal(0, 1))
+            >>> y = m.observe("y", cj.Poisson(rate), [4, 6, 3, 5, 2, 4, 5, 4, 3, 5])
+            >>> fit = m.fit(seed=1)
+            >>> fit.diagnostics.ok, round(fit["rate"].mean())
+            (True, 4)
         """
         options = Options(
             entropy_of(seed),
@@ -96,16 +158,31 @@ class Model(Estimates):
     def calibrate(
         self, simulations: int = 200, seed: int | None = None, *, mapper: Any = map, **options: Any
     ) -> Any:
-        """Simulation-based calibration: whether fits recover parameters that were drawn from the prior.
+        """Test by simulation-based calibration whether fits recover parameters drawn from the prior.
 
-        `options` are those of `fit`. `mapper` runs the simulations, as `map` or a pool's `map` would.
+        Args:
+            simulations: The number of data sets to simulate and fit.
+            seed: Makes the draws repeatable.
+            mapper: What runs the simulations: `map`, or a pool's `map`.
+            **options: Passed to each `fit`.
+
+        Returns:
+            A `Calibration`, with the ranks and the verdict.
         """
         from conjugo.inference.calibration import calibrate
 
         return calibrate(self.structure, simulations, Options(entropy_of(seed), **options), mapper)
 
     def prior_predictive(self, draws: int = 1000, seed: int | None = None) -> "Prediction":
-        """Draws of the parameters, derived quantities and responses before any data are seen."""
+        """Draws of the parameters, derived quantities and responses before any data are seen.
+
+        Args:
+            draws: The number of draws.
+            seed: Makes the draws repeatable.
+
+        Returns:
+            A marginal for each of them, by name.
+        """
         from conjugo.inference.prediction import prior_predictive
 
         return prior_predictive(self.structure, draws, entropy_of(seed), self.encoder)

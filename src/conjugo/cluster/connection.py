@@ -47,7 +47,13 @@ def _local_cluster(workers: int, memory_limit: Any) -> Any:
 
 
 def local_client(workers: int | None = None, memory_limit: Any = "auto", *, default: bool = True) -> Any:
-    """A client of new worker processes on this machine, one a core, which listen on loopback alone."""
+    """A client of new worker processes on this machine, one a core, which listen on loopback alone.
+
+    Args:
+        workers: The number of processes. By default, one for each core.
+        memory_limit: For each worker, such as "4GB".
+        default: Whether it becomes Dask's current client.
+    """
     require_dask()
     from distributed import Client
 

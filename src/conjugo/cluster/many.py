@@ -207,10 +207,22 @@ def fit_each(
     seed: int | None = None,
     **options: Any,
 ) -> "pandas.DataFrame":
-    """One fit for each label in the column or columns `by`, on Dask, with a row for each segment's parameter.
+    """Fit one model to each segment of a table, on Dask.
 
-    `model` is a formula, or a function from a segment's pandas data frame to a `Model`. `options` are those
-    of `Model.fit`. A segment that fails has one row, with the reason in `error`.
+    Args:
+        model: A formula, or a function from a segment's pandas data frame to a `Model`.
+        data: Any table. Each segment must fit in a worker's memory.
+        by: The column, or columns, whose labels are the segments.
+        family: As in `regress`.
+        priors: As in `regress`.
+        link: As in `regress`.
+        nonlinear: As in `regress`.
+        objects: As in `regress`.
+        seed: With a segment's labels, it makes that segment's seed.
+        **options: Passed to each `Model.fit`.
+
+    Returns:
+        A row for each segment and parameter. A segment that fails has one row, with the reason in `error`.
     """
     seed, options = entropy_of(seed), {"threads": 1, "progress": False, **options}
     if unknown := options.keys() - Options.__dataclass_fields__.keys():

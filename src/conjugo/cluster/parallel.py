@@ -22,7 +22,12 @@ def _apply(function: Callable[[Any], Result], item: passes.Shared) -> Result:
 
 
 def mapper(function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
-    """As `map`, on the cluster. It suits the `mapper=` of `Model.fit` and `Model.calibrate`."""
+    """As `map`, on the cluster. It suits the `mapper=` of `Model.fit` and `Model.calibrate`.
+
+    Args:
+        function: What to call on a worker.
+        items: Its argument in each call.
+    """
     client = current_client()
     tasks = passes.each(partial(_apply, function), [(passes.shared(item),) for item in items])
     with explained_losses():
@@ -52,7 +57,16 @@ def _opened(content: bytes) -> Fit:
 
 
 def fit_all(models: Mapping[str, Model], *, seed: int | None = None, **options: Any) -> dict[str, Fit]:
-    """Each model's `fit(seed=seed, **options)`, made on a worker. `cj.compare` takes the result."""
+    """Fit each of several models on a worker.
+
+    Args:
+        models: The models, by name.
+        seed: The seed of every fit.
+        **options: Passed to each `Model.fit`.
+
+    Returns:
+        The fits by name, as `cj.compare` takes them.
+    """
     if not isinstance(models, Mapping) or not all(isinstance(model, Model) for model in models.values()):
         raise ConjugoError("fit_all needs models by name, as in fit_all({'small': model, 'large': other}).")
     options = {"seed": entropy_of(seed), "threads": 1, "progress": False, **options}

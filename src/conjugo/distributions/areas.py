@@ -173,10 +173,14 @@ class OnMap(Structured):
 
 
 class ICAR(OnMap, stored_as="ICAR"):
-    """The intrinsic autoregression of Besag: an area is normal about its neighbours' mean, with variance
-    sd^2 over their number. Each connected part sums to zero, and an island is Normal(0, sd).
+    """Besag's intrinsic autoregression: an area is normal about its neighbours' mean.
 
-    If `scaled`, sd is the typical sd of an area in each part, whatever the graph.
+    Each connected part sums to zero, and an island is Normal(0, sd).
+
+    Args:
+        graph: The areas' neighbours: a matrix, a dict of lists, a NetworkX graph or pairs of labels.
+        sd: An area's standard deviation given its neighbours, times the root of their number.
+        scaled: True makes `sd` the typical sd of an area in each part, whatever the graph.
     """
 
     def __init__(self, graph: Any, sd: Any, *, scaled: bool = False) -> None:
@@ -204,7 +208,13 @@ def _unit_field(graph: Laplacian, generator: Generator, size: Shape) -> Array:
 
 
 class CAR(OnMap, ListedField, stored_as="CAR"):
-    """The proper autoregression, with precision (D - rho W) / sd^2. An island is Normal(0, sd)."""
+    """The proper autoregression, with precision (D - rho W) / sd^2. An island is Normal(0, sd).
+
+    Args:
+        graph: The areas' neighbours: a matrix, a dict of lists, a NetworkX graph or pairs of labels.
+        rho: The dependence on neighbours, between -1 and 1.
+        sd: An area's standard deviation given its neighbours, times the root of their number.
+    """
 
     def __init__(self, graph: Any, rho: Any, sd: Any) -> None:
         super().__init__(graph, rho=rho, sd=sd)
@@ -234,9 +244,14 @@ class CAR(OnMap, ListedField, stored_as="CAR"):
 
 
 class BYM2(OnMap, Expansion):
-    """A scaled `ICAR` field with the share `mix` of the variance sd^2, and independent effects with the rest.
+    """A scaled `ICAR` field plus independent effects (Riebler, Sorbye, Simpson and Rue 2016).
 
-    From Riebler, Sorbye, Simpson and Rue (2016). For a variable `u`, the field alone is `_spatial(u)`.
+    For a variable `u`, the field alone is `_spatial(u)`.
+
+    Args:
+        graph: The areas' neighbours: a matrix, a dict of lists, a NetworkX graph or pairs of labels.
+        mix: The field's share of the variance, from 0 to 1.
+        sd: The typical standard deviation of an area's whole effect.
     """
 
     def __init__(self, graph: Any, mix: Any, sd: Any) -> None:

@@ -27,8 +27,15 @@ FAMILIES: dict[str, type[Distribution]] = {}  # by stored name: all that a saved
 class Distribution:
     """An immutable probability distribution whose parameters are numbers or model expressions.
 
-    A family lists the `domains` of its arguments and fills in hooks. A hook is handed the `terms` in order:
-    as expressions if it builds an expression, and as arrays if it computes numbers.
+    With numbers, it answers questions directly. Array parameters make a batch, which can be indexed.
+
+    To write a family, list the `domains` of its arguments and fill in the hooks. A hook is handed the `terms`
+    in order: as expressions if it builds an expression, and as arrays if it computes numbers.
+
+    Examples:
+        >>> rate = cj.Beta(8, 4)
+        >>> print(f"{rate.mean():.3f} {rate.cdf(0.5):.3f}")
+        0.667 0.113
     """
 
     event_ndim: int = 0
@@ -320,7 +327,12 @@ class Distribution:
         return self._spread(self._log_density(x, *self.terms.values()), x)
 
     def log_probability(self, x: Any, *, inside: bool = False) -> Expr:
-        """`log_density`, but -inf for invalid parameters and, unless `inside`, outside the support."""
+        """The log density as an expression: -inf for invalid parameters and outside the support.
+
+        Args:
+            x: A value or an expression.
+            inside: True if `x` is known to be in the support, which skips that test.
+        """
         x = ir.as_expr(x)
         density = self.log_density(x)
         return guarded(density, self._conditions() + ([] if inside else self.support.conditions(x)))
@@ -365,7 +377,11 @@ class Distribution:
         return self._log_density(ir.constant(x), *self.terms.values()).value
 
     def logpdf(self, x: Any) -> Any:
-        """The log density, or the log mass of a discrete family; -inf outside the support."""
+        """The log density, or the log mass of a discrete family; -inf outside the support.
+
+        Args:
+            x: A value, or an array that broadcasts against the batch.
+        """
         numbers, point = self._numbers, ir.as_expr(x)
         shape, values = self._batch_with(point.shape), point.value
         with np.errstate(all="ignore"):
@@ -374,7 +390,11 @@ class Distribution:
         return finished(np.where(missing, np.nan, result), shape)
 
     def pdf(self, x: Any) -> Any:
-        """The density, or the mass of a discrete family."""
+        """The density, or the mass of a discrete family.
+
+        Args:
+            x: A value, or an array that broadcasts against the batch.
+        """
         return exponential(self.logpdf(x))
 
     def _unknown(self, *args: Any, **kwargs: Any) -> Any:
@@ -403,18 +423,31 @@ class Distribution:
         return None
 
     def quantile(self, q: Any) -> Any:
-        """The quantiles of each element."""
+        """The quantiles of each element.
+
+        Args:
+            q: A probability, or an array that broadcasts against the batch.
+        """
         return self._elements().quantile(q)
 
     def hpd(self, p: float = 0.95) -> list[Any]:
-        """The highest-density region of each element."""
+        """The highest-density region of each element.
+
+        Args:
+            p: The probability that it holds.
+        """
         return self._elements().hpd(p)
 
     def interval(self, p: float = 0.95) -> tuple[Any, Any]:
-        """The equal-tailed interval of each element."""
+        """The equal-tailed interval of each element.
+
+        Args:
+            p: The probability that it holds.
+        """
         return self._elements().interval(p)
 
     def median(self) -> Any:
+        """The median of each element."""
         return self.quantile(0.5)
 
     def _elements(self) -> Distribution:
@@ -434,7 +467,12 @@ class Distribution:
             raise
 
     def sample(self, size: int | Shape | None = None, seed: Any = None) -> Any:
-        """Random draws, shaped size + batch + event. Counts come as integers."""
+        """Random draws, shaped size + batch + event. Counts come as integers.
+
+        Args:
+            size: The number, or shape, of draws. By default there is one.
+            seed: Makes the draws repeatable.
+        """
         lengths = () if size is None else tuple(np.atleast_1d(size).tolist())
         if not all(isinstance(length, int) and length >= 0 for length in lengths):
             raise ConjugoError(f"The size of a sample must be whole numbers of at least 0, but is {size!r}.")

@@ -20,7 +20,12 @@ from conjugo.ir import Array, Expr, Shape
 
 
 class Uniform(Univariate, stored_as="Uniform"):
-    """Equal density from `low` to `high`."""
+    """Equal density from `low` to `high`.
+
+    Args:
+        low: The lower limit.
+        high: The upper limit.
+    """
 
     flat = True
     domains: ClassVar = {"low": REAL, "high": REAL}
@@ -66,7 +71,18 @@ class Uniform(Univariate, stored_as="Uniform"):
 
 
 class Beta(Univariate, stored_as="Beta"):
-    """The beta distribution, by `a` and `b`, or by `mean=` a / (a + b) and `concentration=` a + b."""
+    """The beta distribution. Give `a` and `b`, or `mean` and `concentration`.
+
+    Args:
+        a: The power of x in the density, plus 1.
+        b: The power of 1 - x in the density, plus 1.
+        mean: a / (a + b).
+        concentration: a + b.
+
+    Examples:
+        >>> print(cj.Beta(mean=0.25, concentration=8).a)
+        2.0
+    """
 
     domains: ClassVar = {"a": POSITIVE, "b": POSITIVE, "mean": FRACTION, "concentration": POSITIVE}
     support = Interval(0, 1)
@@ -76,7 +92,12 @@ class Beta(Univariate, stored_as="Beta"):
 
     @classmethod
     def from_moments(cls, mean: Any, variance: Any) -> Self:
-        """The beta distribution with this mean and variance."""
+        """The beta distribution with this mean and variance.
+
+        Args:
+            mean: The mean.
+            variance: The variance.
+        """
         mean, variance = ir.as_expr(mean), ir.as_expr(variance)
         concentration = mean * (1 - mean) / variance - 1
         if ir.is_fixed(concentration):
@@ -93,7 +114,11 @@ class Beta(Univariate, stored_as="Beta"):
 
     @classmethod
     def from_quantiles(cls, quantiles: Mapping[float, float]) -> Self:
-        """The beta distribution with two given quantiles, as in {0.05: 0.1, 0.95: 0.4}."""
+        """The beta distribution with two given quantiles, as in {0.05: 0.1, 0.95: 0.4}.
+
+        Args:
+            quantiles: Two probabilities, each with the value that has that much below it.
+        """
         from scipy.special import betainc
 
         levels, (low, high) = eliciting.two_quantiles("Beta", quantiles, 0, 1)

@@ -41,7 +41,12 @@ class Tabulated(Discrete):
 
 
 class Categorical(Tabulated, stored_as="Categorical"):
-    """One of the categories 0, 1, ..., with probabilities `p` or their logs `logit=`, on the last axis."""
+    """One of the categories 0, 1 and so on. Give `p` or `logit`.
+
+    Args:
+        p: The probabilities, on the last axis.
+        logit: Their logarithms, up to a constant.
+    """
 
     domains: ClassVar = {"p": SIMPLEX, "logit": LOGITS}
 
@@ -113,7 +118,12 @@ class Cumulative(Tabulated):
 
 
 class OrderedLogistic(Cumulative, stored_as="OrderedLogistic"):
-    """Ordered categories 0 to len(cutpoints), with P(X <= k) = expit(cutpoints[k] - predictor)."""
+    """Ordered categories 0 to len(cutpoints), with P(X <= k) = expit(cutpoints[k] - predictor).
+
+    Args:
+        predictor: The linear predictor. A larger one favours later categories.
+        cutpoints: Increasing thresholds, on the last axis.
+    """
 
     _cdf = "expit"
 
@@ -128,7 +138,12 @@ class OrderedLogistic(Cumulative, stored_as="OrderedLogistic"):
 
 
 class OrderedProbit(Cumulative, stored_as="OrderedProbit"):
-    """Ordered categories 0 to len(cutpoints), with P(X <= k) = Phi(cutpoints[k] - predictor)."""
+    """Ordered categories 0 to len(cutpoints), with P(X <= k) = Phi(cutpoints[k] - predictor).
+
+    Args:
+        predictor: The linear predictor. A larger one favours later categories.
+        cutpoints: Increasing thresholds, on the last axis.
+    """
 
     _cdf = "ndtr"
 
@@ -142,7 +157,12 @@ class OrderedProbit(Cumulative, stored_as="OrderedProbit"):
 
 
 class DiscreteUniform(Discrete, stored_as="DiscreteUniform"):
-    """Equal probability on the whole numbers from `low` to `high`, both included."""
+    """Equal probability on the whole numbers from `low` to `high`, both included.
+
+    Args:
+        low: The smallest value.
+        high: The largest value.
+    """
 
     domains: ClassVar = {"low": WHOLE, "high": WHOLE}
 
@@ -183,7 +203,11 @@ class DiscreteUniform(Discrete, stored_as="DiscreteUniform"):
 
 
 class PointMass(Discrete, stored_as="PointMass"):
-    """Always `value`. In a Mixture it gives zero inflation or a hurdle."""
+    """Always `value`. In a Mixture it gives zero inflation or a hurdle.
+
+    Args:
+        value: The one possible value.
+    """
 
     domains: ClassVar = {"value": REAL}
 

@@ -46,7 +46,18 @@ def _chance(p: Any = None, logit: Any = None, probit: Any = None, cloglog: Any =
 
 
 class Bernoulli(Discrete, stored_as="Bernoulli"):
-    """1 with probability `p`, which may be given as `logit=`, `probit=` or `cloglog=`, and otherwise 0."""
+    """1 with probability `p`, and otherwise 0. Give one of the four forms.
+
+    Args:
+        p: The probability of 1.
+        logit: Its log odds.
+        probit: Its standard normal quantile.
+        cloglog: log(-log(1 - p)).
+
+    Examples:
+        >>> print(cj.Bernoulli(logit=0).mean())
+        0.5
+    """
 
     categorical = True
     domains: ClassVar = _CHANCE
@@ -96,7 +107,19 @@ class Bernoulli(Discrete, stored_as="Bernoulli"):
 
 
 class Binomial(Discrete, stored_as="Binomial"):
-    """Successes in `n` trials of probability `p`, which may be given as `logit=`, `probit=` or `cloglog=`."""
+    """Successes in `n` independent trials. Give their probability in one of the four forms.
+
+    Args:
+        n: The number of trials.
+        p: The probability of success.
+        logit: Its log odds.
+        probit: Its standard normal quantile.
+        cloglog: log(-log(1 - p)).
+
+    Examples:
+        >>> print(f"{cj.Binomial(10, 0.5).pdf(7):.4f}")
+        0.1172
+    """
 
     categorical = True
     has_trials = True
@@ -175,7 +198,16 @@ def _poisson_base(rows: RowTable) -> Array:
 
 
 class Poisson(Discrete, stored_as="Poisson"):
-    """Counts with mean `rate`, which may be given as `log_rate=`."""
+    """The Poisson distribution. Give `rate` or `log_rate`.
+
+    Args:
+        rate: The mean.
+        log_rate: Its logarithm.
+
+    Examples:
+        >>> print(f"{cj.Poisson(3).pdf(0):.4f}")
+        0.0498
+    """
 
     domains: ClassVar = {"rate": NON_NEGATIVE, "log_rate": LOG_RATE}
     pooling = sufficient.Pooling(_pool_events, _exposure_apart, _poisson_base)
@@ -231,7 +263,14 @@ def _failures_base(rows: RowTable) -> Array:
 
 
 class NegativeBinomial(Discrete, stored_as="NegativeBinomial"):
-    """Failures before success `r`; or by `mean=` and `dispersion=`, variance mean + mean^2 / dispersion."""
+    """The number of failures before success `r`. Give `r` and `p`, or `mean` and `dispersion`.
+
+    Args:
+        r: The number of successes to wait for. It need not be whole.
+        p: The probability of success.
+        mean: r (1 - p) / p.
+        dispersion: r. The variance is mean + mean^2 / dispersion.
+    """
 
     domains: ClassVar = {
         "r": POSITIVE,

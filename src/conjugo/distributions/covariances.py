@@ -221,7 +221,13 @@ class Radial(Kernel):
 
 
 class SquaredExponential(Radial):
-    """sd^2 exp(-r^2 / 2), for very smooth functions."""
+    """sd^2 exp(-r^2 / 2), for very smooth functions.
+
+    Args:
+        lengthscale: The distance over which the function changes: one number, or one for each input.
+        sd: The standard deviation of the function's values.
+        columns: The inputs that the kernel reads. By default, all.
+    """
 
     degrees = math.inf
 
@@ -230,7 +236,13 @@ class SquaredExponential(Radial):
 
 
 class Exponential(Radial):
-    """sd^2 exp(-r): the Matern kernel of smoothness 1/2, and in time an Ornstein-Uhlenbeck process."""
+    """sd^2 exp(-r): the Matern kernel of smoothness 1/2, and in time an Ornstein-Uhlenbeck process.
+
+    Args:
+        lengthscale: The distance over which the function changes: one number, or one for each input.
+        sd: The standard deviation of the function's values.
+        columns: The inputs that the kernel reads. By default, all.
+    """
 
     degrees = 1
 
@@ -239,7 +251,13 @@ class Exponential(Radial):
 
 
 class Matern32(Radial):
-    """sd^2 (1 + sqrt(3) r) exp(-sqrt(3) r), for functions with one derivative."""
+    """sd^2 (1 + sqrt(3) r) exp(-sqrt(3) r), for functions with one derivative.
+
+    Args:
+        lengthscale: The distance over which the function changes: one number, or one for each input.
+        sd: The standard deviation of the function's values.
+        columns: The inputs that the kernel reads. By default, all.
+    """
 
     degrees = 3
 
@@ -248,7 +266,13 @@ class Matern32(Radial):
 
 
 class Matern52(Radial):
-    """sd^2 (1 + sqrt(5) r + 5 r^2 / 3) exp(-sqrt(5) r), for functions with two derivatives."""
+    """sd^2 (1 + sqrt(5) r + 5 r^2 / 3) exp(-sqrt(5) r), for functions with two derivatives.
+
+    Args:
+        lengthscale: The distance over which the function changes: one number, or one for each input.
+        sd: The standard deviation of the function's values.
+        columns: The inputs that the kernel reads. By default, all.
+    """
 
     degrees = 5
 
@@ -257,7 +281,14 @@ class Matern52(Radial):
 
 
 class RationalQuadratic(Radial):
-    """sd^2 (1 + r^2 / (2 alpha))^-alpha: a mixture of squared exponentials, which it nears as alpha grows."""
+    """sd^2 (1 + r^2 / (2 alpha))^-alpha: a mixture of squared exponentials, which it nears as alpha grows.
+
+    Args:
+        lengthscale: The distance over which the function changes: one number, or one for each input.
+        alpha: The smaller it is, the more varied the length scales.
+        sd: The standard deviation of the function's values.
+        columns: The inputs that the kernel reads. By default, all.
+    """
 
     names = ("sd", "alpha")
 
@@ -270,7 +301,14 @@ class RationalQuadratic(Radial):
 
 
 class Periodic(Kernel):
-    """sd^2 exp(-2 sin^2(pi d / period) / lengthscale^2) at a gap d, so the length scale has no units."""
+    """sd^2 exp(-2 sin^2(pi d / period) / lengthscale^2) at a gap d, so the length scale has no units.
+
+    Args:
+        period: The length of a cycle.
+        lengthscale: The smaller it is, the more the function changes within a cycle.
+        sd: The standard deviation of the function's values.
+        columns: The inputs that the kernel reads. By default, all.
+    """
 
     names = ("sd", "period")
 
@@ -287,7 +325,12 @@ class Periodic(Kernel):
 
 
 class Linear(Kernel):
-    """sd^2 x'x: lines through the origin with Normal(0, sd) slopes."""
+    """sd^2 x'x: lines through the origin with Normal(0, sd) slopes.
+
+    Args:
+        sd: The standard deviation of the slope.
+        columns: The inputs that the kernel reads. By default, all.
+    """
 
     def __init__(self, sd: Any = 1, *, columns: Any = None) -> None:
         super().__init__(columns, sd)
@@ -300,7 +343,11 @@ class Linear(Kernel):
 
 
 class Constant(Kernel):
-    """sd^2 everywhere: a Normal(0, sd) level."""
+    """sd^2 everywhere: a Normal(0, sd) level.
+
+    Args:
+        sd: The standard deviation of the function's values.
+    """
 
     def __init__(self, sd: Any = 1) -> None:
         super().__init__(None, sd)
@@ -310,7 +357,11 @@ class Constant(Kernel):
 
 
 class WhiteNoise(Kernel):
-    """Independent Normal(0, sd) noise at each point, even where two have the same input."""
+    """Independent Normal(0, sd) noise at each point, even where two have the same input.
+
+    Args:
+        sd: The standard deviation of the function's values.
+    """
 
     def __init__(self, sd: Any = 1) -> None:
         super().__init__(None, sd)

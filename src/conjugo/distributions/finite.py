@@ -22,9 +22,11 @@ from conjugo.ir import Array, Expr, Shape
 
 
 class Finite(Discrete, stored_as="Finite"):
-    """One of `values`, with the probabilities on the last axis of `p`, or else with equal ones.
+    """One of a list of numbers.
 
-    The values are any finite numbers, in any order. The probabilities of a repeated value are added.
+    Args:
+        values: Any finite numbers, in any order. The probabilities of a repeated value are added.
+        p: Their probabilities, on the last axis. By default they are equal.
     """
 
     domains: ClassVar = {"values": REAL_VECTOR, "p": SIMPLEX}

@@ -56,7 +56,11 @@ class Half(Positive):
 
 
 class HalfNormal(Half, stored_as="HalfNormal"):
-    """The distribution of |Normal(0, sd)|."""
+    """The distribution of |Normal(0, sd)|.
+
+    Args:
+        sd: The standard deviation of the normal, before it is folded.
+    """
 
     _centre, _unfolded = "mean", Normal
     information = fisher.scale_only(2)
@@ -85,7 +89,11 @@ class HalfNormal(Half, stored_as="HalfNormal"):
 
 
 class HalfCauchy(Half, stored_as="HalfCauchy"):
-    """The distribution of |Cauchy(0, scale)|."""
+    """The distribution of |Cauchy(0, scale)|.
+
+    Args:
+        scale: The median.
+    """
 
     heavy_tailed = True
     _unfolded = Cauchy
@@ -109,7 +117,12 @@ class HalfCauchy(Half, stored_as="HalfCauchy"):
 
 
 class HalfStudentT(Half, stored_as="HalfStudentT"):
-    """The distribution of |StudentT(df, 0, scale)|."""
+    """The distribution of |StudentT(df, 0, scale)|.
+
+    Args:
+        df: The degrees of freedom.
+        scale: The scale.
+    """
 
     heavy_tailed = True
     _unfolded = StudentT

@@ -71,16 +71,20 @@ def _log_emission(emission: Any, x: Expr) -> Expr:
 
 
 class HiddenMarkov(Distribution, stored_as="HiddenMarkov"):
-    """A sequence drawn from `emission` in the states of a Markov chain, which are summed out.
+    """A sequence drawn in the states of a Markov chain, which are summed out.
 
-    `initial` has the probability of each first state, and row i of `transition` those of the state after i.
-    `emission` is a distribution whose last batch axis runs over the states, or a list with one a state.
-    Values have time last, before the axes of a multivariate emission; earlier axes are separate
-    sequences. A NaN is a missing step.
+    Values have time last, before the axes of a multivariate emission; earlier axes are separate sequences. A
+    NaN is a missing step. For several independent measurements a step, put them in the columns of a (time,
+    column) array.
 
-    For several independent measurements a step, put them in the columns of a (time, column) array, and give
-    one emission for each column, or one that broadcasts over the columns with `time_axis=-2`.
-    `length` is needed only by `sample`.
+    Args:
+        initial: The probability of each first state.
+        transition: A matrix whose row i has the probabilities of the state after i.
+        emission: A distribution whose last batch axis runs over the states, or a list with one for each
+            state.
+        *others: The emissions of further columns.
+        time_axis: -2 for one emission that broadcasts over the columns.
+        length: The number of steps. Only `sample` needs it.
     """
 
     domains: ClassVar = {"initial": SIMPLEX, "transition": _ROWS}

@@ -38,12 +38,15 @@ class Shrinkage(Expansion):
 
 
 class Horseshoe(Shrinkage):
-    """Normal(0, scale * local), where each element has its own HalfCauchy(1) local scale (Carvalho, Polson
-    and Scott 2010). For a variable `beta`, those are `_local(beta)`.
+    """A prior for a few large coefficients among many small ones (Carvalho, Polson and Scott 2010).
 
-    With `slab`, large elements have about that sd: the regularised horseshoe of Piironen and Vehtari (2017).
-    In a formula, `scale` may be left out, to be learnt. `par_ratio` is then a guess at the ratio of large
-    coefficients to small ones.
+    Each element is Normal(0, scale * local), with its own HalfCauchy(1) local scale. For a variable `beta`,
+    those are `_local(beta)`.
+
+    Args:
+        scale: The global scale. In a formula it may be left out, to be learnt.
+        slab: About the sd of a large element, for the regularised horseshoe of Piironen and Vehtari (2017).
+        par_ratio: In a formula with no `scale`, a guess at the ratio of large coefficients to small ones.
     """
 
     domains: ClassVar = {"scale": POSITIVE, "slab": POSITIVE, "par_ratio": POSITIVE}
@@ -76,12 +79,16 @@ class Horseshoe(Shrinkage):
 
 
 class R2D2(Shrinkage):
-    """Normal(0, scale * sqrt(share * R2 / (1 - R2))), of Zhang, Naughton, Bondell and Reich (2022).
+    """A prior on the variance that coefficients explain (Zhang, Naughton, Bondell and Reich 2022).
 
-    R2 is Beta, with mean `mean_R2` and concentration `prec_R2`, and the shares are Dirichlet(cons_D2). For R2
-    to be the variance explained, `scale` is the sd of the noise over that of each element's column, as it is
-    by default in a formula. For a variable `beta`, `_R2(beta)` is R2, and `_share(beta)` has gamma variables
-    that give the shares when divided by their sum.
+    Each element is Normal(0, scale * sqrt(share * R2 / (1 - R2))). For a variable `beta`, `_R2(beta)` is R2,
+    and `_share(beta)` has gamma variables that give the shares when divided by their sum.
+
+    Args:
+        mean_R2: The mean of R2's beta prior.
+        prec_R2: Its concentration.
+        cons_D2: The concentration of the shares' Dirichlet prior. A smaller one gives the variance to fewer.
+        scale: The sd of the noise over that of each element's column. A formula fills it in.
     """
 
     domains: ClassVar = {"mean_R2": FRACTION, "prec_R2": POSITIVE, "cons_D2": POSITIVE, "scale": POSITIVE}

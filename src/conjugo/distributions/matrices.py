@@ -32,9 +32,11 @@ def _to_fraction(correlation: Expr) -> Expr:
 
 
 class LKJ(Distribution, stored_as="LKJ"):
-    """n x n correlation matrices with density proportional to det^(eta - 1).
+    """Correlation matrices with density proportional to det^(eta - 1) (Lewandowski, Kurowicka and Joe 2009).
 
-    From Lewandowski, Kurowicka and Joe (2009). eta = 1 is uniform, and a larger eta favours the identity.
+    Args:
+        n: The number of rows and of columns.
+        eta: 1 is uniform, and a larger value favours the identity.
     """
 
     event_ndim = 2
@@ -133,7 +135,12 @@ def _outer_diagonal(matrix: Array) -> Array:
 
 
 class Wishart(WishartFamily, stored_as="Wishart"):
-    """The sum of `df` outer products of normal vectors with covariance `scale`. Its mean is df * scale."""
+    """The sum of `df` outer products of normal vectors with covariance `scale`. Its mean is df * scale.
+
+    Args:
+        df: The degrees of freedom.
+        scale: A positive definite matrix.
+    """
 
     def _log_density(self, x: Expr, df: Expr, scale: Expr) -> Expr:
         value, spread = ir.cholesky(x), ir.cholesky(scale)
@@ -156,7 +163,12 @@ class Wishart(WishartFamily, stored_as="Wishart"):
 
 
 class InverseWishart(WishartFamily, stored_as="InverseWishart"):
-    """The inverse of Wishart(df, inverse(scale)). For n x n matrices its mean is scale / (df - n - 1)."""
+    """The inverse of Wishart(df, inverse(scale)). For n x n matrices its mean is scale / (df - n - 1).
+
+    Args:
+        df: The degrees of freedom.
+        scale: A positive definite matrix.
+    """
 
     def _log_density(self, x: Expr, df: Expr, scale: Expr) -> Expr:
         value, spread = ir.cholesky(x), ir.cholesky(scale)

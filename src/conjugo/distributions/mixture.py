@@ -23,10 +23,18 @@ from conjugo.ir import Array, Expr, Shape
 
 
 class Mixture(Univariate, stored_as="Mixture"):
-    """A draw from one of `components`, chosen with the probabilities on the last axis of `weights`.
+    """A draw from one of several distributions, chosen at random.
 
-    Where point masses are mixed with densities, the result at a point mass is the probability of that
-    point, to which a density adds nothing.
+    Where point masses are mixed with densities, `pdf` at a point mass is the probability of that point, to
+    which a density adds nothing.
+
+    Args:
+        weights: The components' probabilities, on the last axis.
+        components: A list of distributions, which may be of different families.
+
+    Examples:
+        >>> print(cj.Mixture([0.25, 0.75], [cj.PointMass(0), cj.Poisson(4)]).mean())
+        3.0
     """
 
     domains: ClassVar = {"weights": SIMPLEX}

@@ -15,7 +15,11 @@ from conjugo.ir import Expr
 
 
 class PowerLaw(Positive, stored_as="PowerLaw"):
-    """The improper density x ** exponent on the positive numbers."""
+    """The improper density x ** exponent on the positive numbers.
+
+    Args:
+        exponent: -1 is flat in log x, and 0 is flat in x.
+    """
 
     domains: ClassVar = {"exponent": REAL}
     proper = False
@@ -71,12 +75,16 @@ class ObjectivePrior(Ranged):
 class Jeffreys(ObjectivePrior, stored_as="Jeffreys"):
     """The root determinant of the Fisher information. All parameters that have it get one joint prior.
 
-    The parameter's range follows from its role in the likelihood; `low` and `high` narrow it.
+    Args:
+        low: A lower limit, to narrow the range that follows from the parameter's role in the likelihood.
+        high: An upper limit, likewise.
     """
 
 
 class Reference(ObjectivePrior, stored_as="Reference"):
     """Flat for a location, 1/x for an sd, variance or precision, and else its own Jeffreys prior.
 
-    The parameter's range follows from its role in the likelihood; `low` and `high` narrow it.
+    Args:
+        low: A lower limit, to narrow the range that follows from the parameter's role in the likelihood.
+        high: An upper limit, likewise.
     """

@@ -84,7 +84,13 @@ def _log_rising(shape: Expr, count: Expr) -> Expr:
 
 
 class BetaBinomial(BetaMixed, stored_as="BetaBinomial"):
-    """Successes in `n` trials that share a probability drawn from Beta(a, b)."""
+    """Successes in `n` trials that share a probability drawn from Beta(a, b).
+
+    Args:
+        n: The number of trials.
+        a: The first parameter of the beta distribution.
+        b: The second.
+    """
 
     categorical = True
     has_trials = True
@@ -132,7 +138,13 @@ class BetaBinomial(BetaMixed, stored_as="BetaBinomial"):
 
 
 class BetaNegativeBinomial(BetaMixed, stored_as="BetaNegativeBinomial"):
-    """Failures before success `r`, in trials that share a probability of success drawn from Beta(a, b)."""
+    """Failures before success `r`, in trials that share a probability of success drawn from Beta(a, b).
+
+    Args:
+        r: The number of successes to wait for.
+        a: The first parameter of the beta distribution.
+        b: The second.
+    """
 
     def __init__(self, r: Any, a: Any, b: Any) -> None:
         super().__init__(r=r, a=a, b=b)

@@ -79,7 +79,17 @@ def beta_quantile(below: Array, above: Array, a: Array, b: Array) -> Array:
 
 
 class Gamma(Positive, stored_as="Gamma"):
-    """The gamma distribution, with mean shape / rate, or shape * scale."""
+    """The gamma distribution. Give `rate` or `scale`, by name.
+
+    Args:
+        shape: The power of x in the density, plus 1.
+        rate: The mean is shape / rate.
+        scale: 1 / rate.
+
+    Examples:
+        >>> print(cj.Gamma(6, rate=2).mean(), cj.Gamma(6, scale=2).mean())
+        3.0 12.0
+    """
 
     pooling = sufficient.SUM_AND_SUM_OF_LOGS
 
@@ -88,7 +98,12 @@ class Gamma(Positive, stored_as="Gamma"):
 
     @classmethod
     def from_moments(cls, mean: Any, variance: Any) -> Self:
-        """The gamma distribution with this mean and variance."""
+        """The gamma distribution with this mean and variance.
+
+        Args:
+            mean: The mean.
+            variance: The variance.
+        """
         mean, variance = ir.as_expr(mean), ir.as_expr(variance)
         for name, value in {"mean": mean, "variance": variance}.items():
             if ir.is_fixed(value):
@@ -97,7 +112,11 @@ class Gamma(Positive, stored_as="Gamma"):
 
     @classmethod
     def from_quantiles(cls, quantiles: Mapping[float, float]) -> Self:
-        """The gamma distribution with two given quantiles, as in {0.05: 10, 0.95: 30}."""
+        """The gamma distribution with two given quantiles, as in {0.05: 10, 0.95: 30}.
+
+        Args:
+            quantiles: Two probabilities, each with the value that has that much below it.
+        """
         levels, (low, high) = eliciting.two_quantiles("Gamma", quantiles, 0, math.inf)
 
         def excess(shape: float) -> float:
@@ -150,7 +169,12 @@ class Gamma(Positive, stored_as="Gamma"):
 
 
 class Exponential(Positive, stored_as="Exponential"):
-    """The exponential distribution, with mean 1 / rate, or scale."""
+    """The exponential distribution. Give `rate` or `scale`, by name.
+
+    Args:
+        rate: 1 over the mean.
+        scale: The mean.
+    """
 
     information = fisher.scale_only(1)
     pooling = sufficient.EVENTS_AND_TIME
@@ -192,7 +216,12 @@ class Exponential(Positive, stored_as="Exponential"):
 
 
 class InverseGamma(Positive, stored_as="InverseGamma"):
-    """The distribution of 1 / Gamma(shape, rate=scale)."""
+    """The distribution of 1 / Gamma(shape, rate=scale).
+
+    Args:
+        shape: The shape of that gamma distribution.
+        scale: Its rate. It must be given by name.
+    """
 
     information = Gamma.information
 
@@ -242,7 +271,12 @@ def _zero_at_origin(x: Expr, kernel: Expr) -> Expr:
 
 
 class ScaledInverseChi2(InverseGamma, stored_as="ScaledInverseChi2"):
-    """The distribution of df * var / ChiSquared(df), which is InverseGamma(df / 2, scale=df * var / 2)."""
+    """The distribution of df * var / ChiSquared(df), which is InverseGamma(df / 2, scale=df * var / 2).
+
+    Args:
+        df: The degrees of freedom.
+        var: The scale, as a variance. It must be given by name.
+    """
 
     information = Gamma.information
 
@@ -262,7 +296,12 @@ def _as_normal(rows: RowTable) -> RowTable | None:
 
 
 class LogNormal(Positive, stored_as="LogNormal"):
-    """The distribution of exp(Normal(mu, sigma))."""
+    """The distribution of exp(Normal(mu, sigma)).
+
+    Args:
+        mu: The mean of the logarithm.
+        sigma: The standard deviation of the logarithm.
+    """
 
     domains: ClassVar = {"mu": REAL, "sigma": POSITIVE}
     information = Normal.information
@@ -300,7 +339,12 @@ class LogNormal(Positive, stored_as="LogNormal"):
 
 
 class Weibull(Positive, stored_as="Weibull"):
-    """The Weibull distribution, with survival function exp(-(x / scale)^shape)."""
+    """The Weibull distribution, with survival function exp(-(x / scale)^shape).
+
+    Args:
+        shape: Above 1 the hazard rises with time, and below 1 it falls.
+        scale: The time by which 63% have ended. It must be given by name.
+    """
 
     def __init__(self, shape: Any, *unnamed: Any, scale: Any = None) -> None:
         super().__init__(shape=shape, **self._one_form({"scale": scale}, unnamed=unnamed))
@@ -340,7 +384,12 @@ class Weibull(Positive, stored_as="Weibull"):
 
 
 class Pareto(Positive, stored_as="Pareto"):
-    """The Pareto distribution, with survival function (minimum / x)^shape."""
+    """The Pareto distribution, with survival function (minimum / x)^shape.
+
+    Args:
+        minimum: The smallest possible value.
+        shape: The power at which the tail falls.
+    """
 
     information_omits = ("minimum",)
 
@@ -384,7 +433,12 @@ def _power_tail_variance(shape: Array, scale: Array) -> Array:
 
 
 class Lomax(Positive, stored_as="Lomax"):
-    """Survival function (1 + x / scale)^-shape: an exponential whose rate is Gamma(shape, rate=scale)."""
+    """Survival function (1 + x / scale)^-shape: an exponential whose rate is Gamma(shape, rate=scale).
+
+    Args:
+        shape: The power at which the tail falls.
+        scale: The scale.
+    """
 
     def __init__(self, shape: Any, scale: Any) -> None:
         super().__init__(shape=shape, scale=scale)
@@ -412,7 +466,13 @@ class Lomax(Positive, stored_as="Lomax"):
 
 
 class BetaPrime(Positive, stored_as="BetaPrime"):
-    """scale times the odds of Beta(a, b): a Gamma(a) whose rate is Gamma(b, rate=scale)."""
+    """`scale` times the odds of Beta(a, b): a Gamma(a) whose rate is Gamma(b, rate=scale).
+
+    Args:
+        a: The shape near zero.
+        b: The shape of the right tail.
+        scale: The scale.
+    """
 
     def __init__(self, a: Any, b: Any, *unnamed: Any, scale: Any = 1) -> None:
         super().__init__(a=a, b=b, **self._one_form({"scale": scale}, unnamed=unnamed))

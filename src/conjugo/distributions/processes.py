@@ -26,10 +26,14 @@ _JITTER = 1e-9  # of the mean variance, so that a smooth kernel's matrix can be 
 
 
 class GaussianProcess(Structured, MultivariateNormal, stored_as="GaussianProcess"):
-    """The values of a random function at the inputs `x`, which have a number or a row for each point.
+    """The values of a random function at some inputs.
 
-    Above 500 points it is a sum of basis functions, if the kernel has an accurate one. `basis` is False for
-    the exact process, True for basis functions, or their number for each input.
+    Args:
+        x: A number, or a row of them, for each point.
+        kernel: The covariance function, from `conjugo.kernels`.
+        mean: The mean at each point.
+        basis: False for the exact process, True for basis functions, or their number for each input. By
+            default they are used above 500 points, if the kernel has an accurate basis.
     """
 
     domains: ClassVar = {"x": POINTS, "mean": REAL_VECTOR, "settings": POSITIVE_VECTOR}

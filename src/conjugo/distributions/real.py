@@ -63,7 +63,18 @@ class Symmetric(Univariate):
 
 
 class Normal(Symmetric, stored_as="Normal"):
-    """The normal distribution, by its mean and one of `sd`, `var=` and `precision=`."""
+    """The normal distribution. Give one of `sd`, `var` and `precision`.
+
+    Args:
+        mean: The mean.
+        sd: The standard deviation.
+        var: The variance.
+        precision: 1 over the variance.
+
+    Examples:
+        >>> print(f"{cj.Normal(100, var=225).quantile(0.975):.1f}")
+        129.4
+    """
 
     domains: ClassVar = {"mean": REAL, "sd": POSITIVE, "var": POSITIVE, "precision": POSITIVE}
     information = fisher.location_scale(1, 2)
@@ -75,12 +86,21 @@ class Normal(Symmetric, stored_as="Normal"):
 
     @classmethod
     def from_moments(cls, mean: Any, variance: Any) -> Self:
-        """The normal with this mean and variance."""
+        """The normal with this mean and variance.
+
+        Args:
+            mean: The mean.
+            variance: The variance.
+        """
         return cls(mean, cls(mean, var=variance).scale)
 
     @classmethod
     def from_quantiles(cls, quantiles: Mapping[float, float]) -> Self:
-        """The normal with two given quantiles, as in {0.05: 10, 0.95: 30}."""
+        """The normal with two given quantiles, as in {0.05: 10, 0.95: 30}.
+
+        Args:
+            quantiles: Two probabilities, each with the value that has that much below it.
+        """
         levels, (low, high) = eliciting.two_quantiles("Normal", quantiles, -math.inf, math.inf)
         first, second = cls(0, 1).quantile(levels)
         return cls((low * second - high * first) / (second - first), (high - low) / (second - first))
@@ -142,7 +162,13 @@ def log1p_square(z: Array) -> Array:
 
 
 class StudentT(Symmetric, stored_as="StudentT"):
-    """Student's t distribution. `scale` is not its standard deviation."""
+    """Student's t distribution.
+
+    Args:
+        df: The degrees of freedom.
+        loc: The centre.
+        scale: The scale, which is not the standard deviation.
+    """
 
     heavy_tailed = True
 
@@ -197,7 +223,12 @@ class StudentT(Symmetric, stored_as="StudentT"):
 
 
 class Cauchy(Symmetric, stored_as="Cauchy"):
-    """The Cauchy distribution, which has no mean."""
+    """The Cauchy distribution, which has no mean.
+
+    Args:
+        loc: The centre.
+        scale: The scale.
+    """
 
     heavy_tailed = True
     information = fisher.location_scale(0.5, 0.5)
@@ -230,7 +261,12 @@ class Cauchy(Symmetric, stored_as="Cauchy"):
 
 
 class Laplace(Symmetric, stored_as="Laplace"):
-    """The double exponential distribution, with density exp(-|x - loc| / scale) / (2 scale)."""
+    """The double exponential distribution, with density exp(-|x - loc| / scale) / (2 scale).
+
+    Args:
+        loc: The centre.
+        scale: The scale.
+    """
 
     information = fisher.location_scale(1, 1)
 
@@ -254,7 +290,12 @@ class Laplace(Symmetric, stored_as="Laplace"):
 
 
 class Logistic(Symmetric, stored_as="Logistic"):
-    """The logistic distribution, whose distribution function is expit((x - loc) / scale)."""
+    """The logistic distribution, whose distribution function is expit((x - loc) / scale).
+
+    Args:
+        loc: The centre.
+        scale: The scale.
+    """
 
     information = fisher.location_scale(1 / 3, (3 + math.pi**2) / 9)
 

@@ -238,11 +238,16 @@ class Started(Series):
 
 
 class RandomWalk(Started, stored_as="RandomWalk"):
-    """A series whose differences of the given `order` are independent Normal(0, sd).
+    """A series whose differences are independent and normal.
 
-    `start` is the distribution of each of the first `order` values, which is flat by default. A number stands
-    for Normal(number, sd). With `sum_to_zero`, the series has no level of its own, and suits a model with an
-    intercept; `start` is then that of the first differences.
+    Args:
+        sd: The standard deviation of a difference.
+        order: The order of the differences, from 1 to 4.
+        start: The distribution of each of the first `order` values, which is flat by default. A number stands
+            for Normal(number, sd).
+        sum_to_zero: True gives the series no level of its own, which suits a model with an intercept. `start`
+            is then that of the first differences.
+        length: The number of elements. It is needed only outside a model.
     """
 
     def __init__(
@@ -325,7 +330,11 @@ class RandomWalk(Started, stored_as="RandomWalk"):
 class Seasonal(Started, stored_as="Seasonal"):
     """A pattern that drifts: any `period` values in a row sum to a Normal(0, sd) shock (Harvey 1989).
 
-    `start` is the distribution of each of the first period - 1 values, as for `RandomWalk`.
+    Args:
+        period: The number of steps in a cycle.
+        sd: The standard deviation of that shock.
+        start: The distribution of each of the first period - 1 values, as for `RandomWalk`.
+        length: The number of elements. It is needed only outside a model.
     """
 
     def __init__(self, period: int, sd: Any, start: Any = None, *, length: int | None = None) -> None:
@@ -356,10 +365,15 @@ class Seasonal(Started, stored_as="Seasonal"):
 
 
 class AR(Series, stored_as="AR"):
-    """A stationary autoregression about `mean`, with shocks of the given `sd`.
+    """A stationary autoregression.
 
-    The last axis of `coefficients` runs over the lags, and that of `mean` over time. The first values have
-    the stationary distribution, and the density is zero for coefficients that have none.
+    The first values have the stationary distribution. The density is zero for coefficients that have none.
+
+    Args:
+        coefficients: One for each lag, on the last axis.
+        sd: The standard deviation of a shock.
+        mean: The level that the series returns to. Its last axis runs over time.
+        length: The number of elements. It is needed only outside a model.
     """
 
     def __init__(self, coefficients: Any, sd: Any, mean: Any = 0, *, length: int | None = None) -> None:

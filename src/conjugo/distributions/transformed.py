@@ -89,7 +89,14 @@ def _custom_scale(base: Univariate, forward: Function, inverse: Function) -> Sca
 
 
 class Transformed(Wrapper, stored_as="Transformed"):
-    """The distribution of function(X), for a named scale or a function of expressions with its `inverse`."""
+    """The distribution of a monotone function of a variable.
+
+    Args:
+        dist: The variable's distribution, which must be continuous.
+        function: "logit", "log", "exp", "expit", "sqrt", "square" or "reciprocal"; or a function of
+            expressions.
+        inverse: The inverse of a function that is not named.
+    """
 
     _unimodal = False
 

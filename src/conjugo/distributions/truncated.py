@@ -48,7 +48,17 @@ def log_between(base: Univariate, low: Expr | None, high: Expr | None, *, numeri
 
 
 class Truncated(Wrapper, stored_as="Truncated"):
-    """`dist` given that it lies from `low` to `high`, both included. An improper one is only constrained."""
+    """`dist` given that it lies from `low` to `high`, both included. An improper one is only constrained.
+
+    Args:
+        dist: A distribution of single numbers.
+        low: The lower limit, if there is one. It may vary by row, or depend on unknowns.
+        high: The upper limit, likewise.
+
+    Examples:
+        >>> print(f"{cj.Truncated(cj.Normal(0, 1), low=0).mean():.4f}")
+        0.7979
+    """
 
     domains: ClassVar = {"low": EXTENDED, "high": EXTENDED}
 

@@ -45,7 +45,13 @@ class Univariate(Distribution):
     def transformed(
         self, function: str | Callable[[Expr], Expr], inverse: Callable[[Expr], Expr] | None = None
     ) -> Transformed:
-        """The exact distribution of function(X), for a named scale such as "logit" or a monotone function."""
+        """The distribution of a monotone function of this variable.
+
+        Args:
+            function: "logit", "log", "exp", "expit", "sqrt", "square" or "reciprocal"; or a function of
+                expressions.
+            inverse: The inverse of a function that is not named.
+        """
         from conjugo.distributions.transformed import Transformed  # which is built on this module
 
         return Transformed(self, function, inverse)
@@ -93,19 +99,35 @@ class Univariate(Distribution):
         return self._compute(compute, shape=self._batch_with(values.shape))
 
     def logcdf(self, x: Any) -> Any:
-        """log P(X <= x)."""
+        """log P(X <= x).
+
+        Args:
+            x: A value, or an array that broadcasts against the batch.
+        """
         return self._checked_tail(x, upper=False)
 
     def logsurvival(self, x: Any) -> Any:
-        """log P(X > x)."""
+        """log P(X > x).
+
+        Args:
+            x: A value, or an array that broadcasts against the batch.
+        """
         return self._checked_tail(x, upper=True)
 
     def cdf(self, x: Any) -> Any:
-        """P(X <= x)."""
+        """P(X <= x).
+
+        Args:
+            x: A value, or an array that broadcasts against the batch.
+        """
         return exponential(self.logcdf(x))
 
     def survival(self, x: Any) -> Any:
-        """P(X > x)."""
+        """P(X > x).
+
+        Args:
+            x: A value, or an array that broadcasts against the batch.
+        """
         return exponential(self.logsurvival(x))
 
     # Quantiles. They take the probabilities of both tails, since the smaller carries more digits.

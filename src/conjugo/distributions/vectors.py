@@ -71,7 +71,13 @@ def _alpha(alpha: Any = None, concentration: Any = None, logit: Any = None) -> E
 
 
 class Dirichlet(Vector, stored_as="Dirichlet"):
-    """Probability vectors with mean alpha / sum(alpha); or by that sum and the mean's logarithms."""
+    """Vectors of probabilities that sum to 1. Give `alpha`, or `concentration` and `logit`.
+
+    Args:
+        alpha: A positive number for each category, on the last axis. The mean is alpha / sum(alpha).
+        concentration: sum(alpha).
+        logit: The logarithms of the mean, up to a constant.
+    """
 
     has_total = True
     domains: ClassVar = _SHARES
@@ -135,7 +141,13 @@ def _apportion(counts: Array, n: Array, priority: Any) -> Array:
 
 
 class Multinomial(Tally, stored_as="Multinomial"):
-    """Counts by category in `n` trials with probabilities `p`, or their logarithms `logit=`."""
+    """Counts by category in `n` trials. Give `p` or `logit`.
+
+    Args:
+        n: The number of trials.
+        p: The probabilities, on the last axis.
+        logit: Their logarithms, up to a constant.
+    """
 
     information_omits = ("n",)
     pooling = sufficient.TRIALS
@@ -170,7 +182,14 @@ class Multinomial(Tally, stored_as="Multinomial"):
 
 
 class DirichletMultinomial(Tally, stored_as="DirichletMultinomial"):
-    """Counts by category in `n` trials that share probabilities drawn from Dirichlet(alpha)."""
+    """Counts by category in `n` trials that share probabilities drawn from Dirichlet(alpha).
+
+    Args:
+        n: The number of trials.
+        alpha: A positive number for each category, on the last axis.
+        concentration: sum(alpha). With `logit`, it replaces `alpha`.
+        logit: The logarithms of the mean probabilities, up to a constant.
+    """
 
     def __init__(self, n: Any, alpha: Any = None, *, concentration: Any = None, logit: Any = None) -> None:
         shares = self._one_form({"alpha": alpha}, {"concentration": concentration, "logit": logit})
@@ -245,9 +264,13 @@ class Elliptical(Vector):
 
 
 class MultivariateNormal(Elliptical, stored_as="MultivariateNormal"):
-    """The multivariate normal, by its mean and one of `cov=`, `chol=` (a lower factor) and `precision=`.
+    """The multivariate normal distribution. Give one of `cov`, `chol` and `precision`.
 
-    A precision may be a SciPy sparse matrix, or a sum of unknowns times such matrices.
+    Args:
+        mean: A vector, or one number for every element.
+        cov: The covariance matrix.
+        chol: Its lower Cholesky factor.
+        precision: Its inverse. This may be a SciPy sparse matrix, or a sum of unknowns times such matrices.
     """
 
     domains: ClassVar = {"mean": REAL_VECTOR, "cov": COVARIANCE, "chol": FACTOR, "precision": COVARIANCE}
@@ -309,7 +332,13 @@ def inverse_from_factor(factor: Expr) -> Expr:
 
 
 class MultivariateStudentT(Elliptical, stored_as="MultivariateStudentT"):
-    """The multivariate t. `scale` is a matrix, and the covariance is scale * df / (df - 2)."""
+    """The multivariate t distribution.
+
+    Args:
+        df: The degrees of freedom.
+        loc: The centre, a vector.
+        scale: A matrix. The covariance is scale * df / (df - 2).
+    """
 
     heavy_tailed = True
     domains: ClassVar = {"df": POSITIVE, "loc": REAL_VECTOR, "scale": COVARIANCE}
@@ -332,7 +361,14 @@ class MultivariateStudentT(Elliptical, stored_as="MultivariateStudentT"):
 
 
 class NormalInverseGamma(Vector, stored_as="NormalInverseGamma"):
-    """Pairs (m, v), where v is InverseGamma(shape, scale) and m is Normal(mean, var=v / n0)."""
+    """Pairs (m, v), where v is InverseGamma(shape, scale) and m is Normal(mean, var=v / n0).
+
+    Args:
+        mean: The centre of m.
+        n0: The number of observations that the prior of m is worth.
+        shape: The shape of v's distribution.
+        scale: The scale of v's distribution.
+    """
 
     domains: ClassVar = {"mean": REAL, "n0": POSITIVE, "shape": POSITIVE, "scale": POSITIVE}
     event_shape = (2,)

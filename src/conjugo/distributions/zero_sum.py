@@ -86,7 +86,12 @@ class ZeroSum(Support):
 
 
 class SumToZeroNormal(AnyLength, stored_as="SumToZeroNormal"):
-    """Independent Normal(0, sd) effects, given that all n sum to 0. Each has variance sd^2 (1 - 1 / n)."""
+    """Independent Normal(0, sd) effects, given that all n sum to 0. Each has variance sd^2 (1 - 1 / n).
+
+    Args:
+        sd: The standard deviation of each effect, before the constraint.
+        length: The number of elements. It is needed only outside a model.
+    """
 
     domains: ClassVar = {"sd": POSITIVE, "elements": REAL_VECTOR}
 

@@ -28,15 +28,30 @@ def regress(
     nonlinear: bool = False,
     objects: Mapping[str, Any] | None = None,
 ) -> Model:
-    """The model for a formula such as "y ~ x + (1 + x | g)". `data` is a data frame, a dict or a path.
+    """Build a model from a formula and a table.
 
-    Further parts, after a ";" or in a list, are for other parameters, as in "sigma ~ x", or other responses.
-    With `nonlinear`, the first right side is arithmetic on parameters that each have a part. `objects` holds
-    the matrices that the formula names.
+    The notation is that of R, lme4 and brms. The default priors are weakly informative and scale with the
+    data.
 
-    `priors` maps a parameter's name, a term, or one of "coefficients", "sd" and "cor" to a distribution or
-    to text such as "Normal(0, 1)". The other priors are weakly informative and scale with the data.
-    The rows of a Dask data frame, or of a folder of Parquet files, stay on the workers.
+    Args:
+        formula: Such as "y ~ x + (1 + x | g)". Further parts, after a ";" or in a list, are for other
+            parameters, as in "sigma ~ x", or for other responses.
+        data: A data frame, a dict or a path. The rows of a Dask data frame, or of a folder of Parquet files,
+            stay on the workers.
+        family: The response's distribution, such as "bernoulli" or "poisson"; or one for each response.
+        priors: A distribution, or text such as "Normal(0, 1)", for a parameter, a term, or one of
+            "coefficients", "sd" and "cor".
+        link: A link other than the family's default, such as "probit"; or one for each response.
+        nonlinear: True if the first right side is arithmetic on parameters that each have a part.
+        objects: The matrices and graphs that the formula names.
+
+    Returns:
+        An ordinary model.
+
+    Examples:
+        >>> rows = {"y": [1.1, 2.9, 5.2, 6.8, 9.0], "x": [0, 1, 2, 3, 4]}
+        >>> round(cj.regress("y ~ x", rows).mle()["x"], 2)
+        1.97
     """
     request = Request.checked(formula, family, priors, link, nonlinear, objects)
     model, cautions = build_regression(request, data)

@@ -25,9 +25,18 @@ class OpenPath(tuple[str, ...]):
 
 
 class Graph:
-    """A directed acyclic graph, given as each node's parents. A name that is only a parent is a root.
+    """A directed acyclic graph.
 
     `order` lists the names with parents before children, and otherwise as they were given.
+
+    Args:
+        parents: Each node's parents, by name. A name that is only a parent is a root.
+        nodes: For the drawing, a `conjugo.graphs.Node` with the role, plates and caption of each node.
+
+    Examples:
+        >>> garden = cj.Graph({"wet": ["rain", "sprinkler"]})
+        >>> garden.d_separated("rain", "sprinkler"), garden.d_separated("rain", "sprinkler", given="wet")
+        (True, False)
     """
 
     def __init__(self, parents: Mapping[str, Sequence[str]], *, nodes: Mapping[str, Node] | None = None):
@@ -49,11 +58,23 @@ class Graph:
         return [(parent, child) for child in self.order for parent in self.parents[child]]
 
     def d_separated(self, x: Names, y: Names, given: Names = ()) -> bool:
-        """Whether `given` blocks every path between `x` and `y`. Each is a name or several names."""
+        """Whether `given` blocks every path between `x` and `y`.
+
+        Args:
+            x: A name, or several.
+            y: Another name, or several.
+            given: The names that are conditioned on.
+        """
         return self.open_path(x, y, given) is None
 
     def open_path(self, x: Names, y: Names, given: Names = ()) -> OpenPath | None:
-        """A shortest path from `x` to `y` that `given` leaves open, or None if they are d-separated."""
+        """A shortest path from `x` to `y` that `given` leaves open, or None if they are d-separated.
+
+        Args:
+            x: A name, or several.
+            y: Another name, or several.
+            given: The names that are conditioned on.
+        """
         starts, ends, known = self._question(x, y, given)
         open_colliders = ancestors(self.parents, known)
         # A state is a node and whether the path points into it. A shortest open walk repeats no node:
@@ -75,7 +96,11 @@ class Graph:
         return None
 
     def markov_blanket(self, x: Names) -> set[str]:
-        """The variables that shield `x` from all others: its parents, children and children's parents."""
+        """The variables that shield `x` from all others: its parents, children and children's parents.
+
+        Args:
+            x: A name, or several.
+        """
         names = self._known(x)
         family = {*names, *(child for name in names for child in self.children[name])}
         return family.union(*(self.parents[name] for name in family)).difference(names, self._factors)
@@ -104,7 +129,11 @@ class Graph:
         return markup.mermaid(self.nodes, self.edges)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the drawing in the format that the suffix names: .svg, .dot, .gv, .mmd or .mermaid."""
+        """Write the drawing in the format that the suffix names: .svg, .dot, .gv, .mmd or .mermaid.
+
+        Args:
+            path: The file to write.
+        """
         writers = {".svg": self.to_svg, ".dot": self.to_dot, ".gv": self.to_dot}
         writers |= {".mmd": self.to_mermaid, ".mermaid": self.to_mermaid}
         file = Path(path)

@@ -58,7 +58,12 @@ def broadcasts_to(shape: Shape, target: Shape) -> bool:
 
 
 def broadcast_to(value: Any, shape: Sequence[int]) -> Expr:
-    """As numpy.broadcast_to, for expressions."""
+    """As numpy.broadcast_to, for expressions.
+
+    Args:
+        value: Numbers, an array or an expression.
+        shape: The shape of the result.
+    """
     value, shape = as_expr(value), tuple(shape)
     if value.shape == shape:
         return value
@@ -86,7 +91,12 @@ BROADCAST_LIKE = _stretching("broadcast_like", build=lambda _, *values: broadcas
 
 
 def reshape(value: Any, shape: int | Sequence[int]) -> Expr:
-    """As numpy.reshape, for expressions."""
+    """As numpy.reshape, for expressions.
+
+    Args:
+        value: Numbers, an array or an expression.
+        shape: The shape of the result.
+    """
     value, asked = as_expr(value), tuple(int(length) for length in np.atleast_1d(shape))
     try:
         resolved = np.broadcast_to(0, value.shape).reshape(asked).shape
@@ -96,7 +106,12 @@ def reshape(value: Any, shape: int | Sequence[int]) -> Expr:
 
 
 def expand_dims(value: Any, axis: int) -> Expr:
-    """As numpy.expand_dims, for expressions."""
+    """As numpy.expand_dims, for expressions.
+
+    Args:
+        value: Numbers, an array or an expression.
+        axis: The position of the new axis.
+    """
     value = as_expr(value)
     axis = checked_axis(value, axis, extra=1)
     return node("expand_dims", [value], axis, (*value.shape[:axis], 1, *value.shape[axis:]))
@@ -107,7 +122,12 @@ EXPAND_DIMS = _reshaping("expand_dims", build=lambda axis, x: expand_dims(x, axi
 
 
 def transpose(value: Any, axes: Sequence[int] | None = None) -> Expr:
-    """As numpy.transpose, for expressions."""
+    """As numpy.transpose, for expressions.
+
+    Args:
+        value: Numbers, an array or an expression.
+        axes: The new order of the axes. By default they are reversed.
+    """
     value = as_expr(value)
     unchanged = tuple(range(value.ndim))
     order = unchanged[::-1] if axes is None else tuple(checked_axis(value, axis) for axis in axes)
@@ -129,7 +149,12 @@ TRANSPOSE = rearrangement(
 
 
 def concatenate(values: Sequence[Any], axis: int = 0) -> Expr:
-    """As numpy.concatenate, for expressions. A scalar counts as one element."""
+    """As numpy.concatenate, for expressions. A scalar counts as one element.
+
+    Args:
+        values: A list of arrays or expressions.
+        axis: The axis of the result along which they lie.
+    """
     parts = [part if part.shape else expand_dims(part, 0) for part in map(as_expr, values)]
     if not parts:
         raise ConjugoError("There is nothing to join: the list is empty.")
@@ -169,6 +194,11 @@ CONCATENATE = Operation(
 
 
 def stack(values: Sequence[Any], axis: int = 0) -> Expr:
-    """As numpy.stack, for expressions, which are first broadcast to one shape."""
+    """As numpy.stack, for expressions, which are first broadcast to one shape.
+
+    Args:
+        values: A list of arrays or expressions.
+        axis: The axis of the result along which they lie.
+    """
     parts = [as_expr(value) for value in values]
     return concatenate([expand_dims(part, axis) for part in broadcast_arrays(*parts)], axis)

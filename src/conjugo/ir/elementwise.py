@@ -42,7 +42,12 @@ class Elementwise(Operation):
     def __post_init__(self) -> None:
         super().__post_init__()
         own = None if isinstance(self.function, np.ufunc) else self.function.__doc__
-        self.__name__, self.__doc__ = self.name, self.doc or own or f"As numpy.{self.name}, for expressions."
+        summary = (self.doc or own or f"As numpy.{self.name}, for expressions.").strip()
+        count = len(self.partials)
+        values = (
+            "One array or expression." if count == 1 else f"{count} arrays or expressions, which broadcast."
+        )
+        self.__name__, self.__doc__ = self.name, f"{summary}\n\nArgs:\n    *values: {values}"
         self.build, self.value = lambda _, *args: self(*args), self._value
         if self.increasing_from is not None:
             self.bounds = self._increasing_bounds
@@ -376,7 +381,7 @@ where = Elementwise(
     "where",
     lambda condition, chosen, otherwise: np.where(condition != 0, chosen, otherwise),
     [None, None, None],
-    doc="As numpy.where. A NaN in the branch not taken harms neither value nor gradient.",
+    doc="where(condition, a, b), as in NumPy. A NaN in the branch not taken does not reach the gradient.",
     derivative=lambda y, position, adjoint: _routed(y.args[0], position == 1, adjoint) if position else None,
     bounds=lambda _, condition, chosen, otherwise: union(chosen, otherwise),
     expansion=_flat_where,
@@ -423,7 +428,11 @@ mills: Elementwise = Elementwise("mills", special.mills, [lambda y, x: -y * (x +
 
 
 def logit(probability: Any) -> Expr:
-    """log(p / (1 - p))."""
+    """log(p / (1 - p)).
+
+    Args:
+        probability: Numbers or an expression, between 0 and 1.
+    """
     probability = as_expr(probability)
     return probability.args[0] if probability.op == "expit" else log(probability) - log1p(-probability)
 
@@ -440,7 +449,12 @@ def log1mexp(value: Any) -> Expr:
 
 
 def logaddexp(left: Any, right: Any) -> Expr:
-    """log(exp(a) + exp(b)), without overflow."""
+    """log(exp(a) + exp(b)), without overflow.
+
+    Args:
+        left: The first array or expression.
+        right: The second.
+    """
     left, right = as_expr(left), as_expr(right)
     larger = where(left < right, right, left)
     gap = where(left < right, left, right) - larger
@@ -448,18 +462,32 @@ def logaddexp(left: Any, right: Any) -> Expr:
 
 
 def clip(value: Any, low: Any = None, high: Any = None) -> Expr:
-    """As numpy.clip, for expressions."""
+    """As numpy.clip, for expressions.
+
+    Args:
+        value: Numbers, an array or an expression.
+        low: The lower limit, if there is one.
+        high: The upper limit, if there is one.
+    """
     raised = as_expr(value) if low is None else maximum(value, low)
     return raised if high is None else minimum(raised, high)
 
 
 def sign(value: Any) -> Expr:
-    """As numpy.sign, for expressions."""
+    """As numpy.sign, for expressions.
+
+    Args:
+        value: Numbers, an array or an expression.
+    """
     return less(0, value) - less(value, 0)
 
 
 def tan(value: Any) -> Expr:
-    """As numpy.tan, for expressions."""
+    """As numpy.tan, for expressions.
+
+    Args:
+        value: Numbers, an array or an expression.
+    """
     return sin(value) / cos(value)
 
 

@@ -88,7 +88,13 @@ TAKE = rearrangement(
 
 
 def take(value: Any, index: Any, axis: int = 0) -> Expr:
-    """The elements of `value` at `index`. Unlike brackets, it lets a variable index a NumPy array."""
+    """The elements of `value` at `index`. Unlike brackets, it lets a variable index a NumPy array.
+
+    Args:
+        value: Numbers, an array or an expression.
+        index: Positions, counted from 0. They may be unknowns.
+        axis: The axis to pick along.
+    """
     value = as_expr(value)
     return value[(slice(None),) * checked_axis(value, axis) + (index,)]
 

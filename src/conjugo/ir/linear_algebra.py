@@ -43,7 +43,12 @@ def _dense_cost(expr: Expr) -> int:
 
 
 def matmul(left: Any, right: Any) -> Expr:
-    """left @ right."""
+    """left @ right.
+
+    Args:
+        left: The first array or expression.
+        right: The second.
+    """
     left, right = as_expr(left), as_expr(right)
     fits = bool(left.shape and right.shape) and left.shape[-1] == right.shape[-min(right.ndim, 2)]
     batch = batch_shape(left, right, fits)
@@ -123,7 +128,12 @@ MATMUL = Operation(
 
 
 def dot(left: Any, right: Any) -> Expr:
-    """As numpy.dot, for scalars, vectors and matrices."""
+    """As numpy.dot, for scalars, vectors and matrices.
+
+    Args:
+        left: The first array or expression.
+        right: The second.
+    """
     left, right = as_expr(left), as_expr(right)
     if max(left.ndim, right.ndim) > 2:
         raise ConjugoError(f"dot takes at most matrices, not shapes {left.shape} and {right.shape}. Use @.")
@@ -131,7 +141,12 @@ def dot(left: Any, right: Any) -> Expr:
 
 
 def outer(left: Any, right: Any) -> Expr:
-    """As numpy.outer, for expressions."""
+    """As numpy.outer, for expressions.
+
+    Args:
+        left: The first array or expression.
+        right: The second.
+    """
     return arrays.reshape(left, -1)[:, None] * arrays.reshape(right, -1)
 
 
@@ -143,7 +158,11 @@ def square_matrix(value: Any) -> Expr:
 
 
 def cholesky(matrix: Any) -> Expr:
-    """The lower Cholesky factor, from the lower triangle. NaN unless the matrix is positive definite."""
+    """The lower Cholesky factor, from the lower triangle. NaN unless the matrix is positive definite.
+
+    Args:
+        matrix: A square matrix. Axes before the last two are batches.
+    """
     matrix = square_matrix(matrix)
     if matrix.op == "matmul" and matrix.attr == "gram":
         return matrix.args[0]
@@ -191,7 +210,13 @@ def gram(factor: Expr) -> Expr:
 
 
 def solve_triangular(lower: Any, right: Any, *, transpose: bool = False) -> Expr:
-    """inverse(L) @ right, or inverse(L.T) @ right, for lower triangular L."""
+    """inverse(L) @ right, or inverse(L.T) @ right, for lower triangular L.
+
+    Args:
+        lower: The matrix L.
+        right: A vector or a matrix.
+        transpose: True solves with L.T.
+    """
     lower, right = square_matrix(lower), as_expr(right)
     if right.ndim == 1:
         return solve_triangular(lower, right[:, None], transpose=transpose)[..., 0]
@@ -257,6 +282,10 @@ def diagonal(matrix: Any) -> Expr:
 
 
 def diag(value: Any) -> Expr:
-    """As numpy.diag: the diagonal matrix of a vector, or the diagonal of a matrix."""
+    """As numpy.diag: the diagonal matrix of a vector, or the diagonal of a matrix.
+
+    Args:
+        value: Numbers, an array or an expression.
+    """
     value = as_expr(value)
     return value * constant(np.eye(value.shape[0])) if value.ndim == 1 else diagonal(value)

@@ -70,7 +70,12 @@ def _record(name: str, routines: tuple[str, ...], passes: int, **record: Any) ->
 
 
 def solve(matrix: Any, right: Any) -> Expr:
-    """inverse(matrix) @ right, as numpy.linalg.solve. NaN if the matrix is singular."""
+    """inverse(matrix) @ right, as numpy.linalg.solve. NaN if the matrix is singular.
+
+    Args:
+        matrix: A square matrix. Axes before the last two are batches.
+        right: A vector or a matrix.
+    """
     matrix, right = square_matrix(matrix), as_expr(right)
     batch = batch_shape(matrix, right, right.shape[-2:][:1] == matrix.shape[-1:])
     if right.ndim == 1:
@@ -94,13 +99,21 @@ SOLVE = _record(
 
 
 def inv(matrix: Any) -> Expr:
-    """The inverse, as numpy.linalg.inv. NaN if the matrix is singular."""
+    """The inverse, as numpy.linalg.inv. NaN if the matrix is singular.
+
+    Args:
+        matrix: A square matrix. Axes before the last two are batches.
+    """
     matrix = square_matrix(matrix)
     return solve(matrix, constant(np.eye(matrix.shape[-1])))
 
 
 def slogdet(matrix: Any) -> Determinant:
-    """The sign of the determinant and the logarithm of its size, as numpy.linalg.slogdet."""
+    """The sign of the determinant and the logarithm of its size, as numpy.linalg.slogdet.
+
+    Args:
+        matrix: A square matrix. Axes before the last two are batches.
+    """
     matrix = square_matrix(matrix)
     if not matrix.shape[-1]:
         return Determinant(arrays.broadcast_to(1, matrix.shape[:-2]), arrays.zeros(matrix.shape[:-2]))
@@ -134,6 +147,9 @@ def eigh(matrix: Any) -> Eigen:
     """The rising eigenvalues of a symmetric matrix and its eigenvectors in columns, as numpy.linalg.eigh.
 
     Only the lower triangle is read.
+
+    Args:
+        matrix: A square matrix. Axes before the last two are batches.
     """
     rows = _eigen_rows(None, as_expr(matrix))
     vectors = rows[..., 1:, :]
@@ -161,7 +177,11 @@ EIGH = _record("eigh", ("eigh",), 10, build=_eigen_rows, derivative=_eigh_deriva
 
 
 def expm(matrix: Any) -> Expr:
-    """The matrix exponential, as scipy.linalg.expm."""
+    """The matrix exponential, as scipy.linalg.expm.
+
+    Args:
+        matrix: A square matrix. Axes before the last two are batches.
+    """
     matrix = square_matrix(matrix)
     return node("expm", [matrix], None, matrix.shape)
 
@@ -195,5 +215,10 @@ def kron_over(left: Any, right: Any, axes: int | None = None) -> Expr:
 
 
 def kron(left: Any, right: Any) -> Expr:
-    """The Kronecker product of two matrices or vectors. Axes before the last two are batches."""
+    """The Kronecker product of two matrices or vectors. Axes before the last two are batches.
+
+    Args:
+        left: The first array or expression.
+        right: The second.
+    """
     return kron_over(left, right, 2)

@@ -61,7 +61,13 @@ def _along_axis(lowering: Lowering, expr: Expr, kernel: str, *options: int) -> E
 
 
 def sum(value: Any, axis: Axes = None, keepdims: bool = False) -> Expr:
-    """As numpy.sum, for expressions."""
+    """As numpy.sum, for expressions.
+
+    Args:
+        value: Numbers, an array or an expression.
+        axis: The axis, or axes, to reduce. By default, all.
+        keepdims: True keeps those axes, with length 1.
+    """
     return _reduce("sum", value, axis, keepdims)
 
 
@@ -93,7 +99,13 @@ SUM = Operation(
 
 
 def max(value: Any, axis: Axes = None, keepdims: bool = False) -> Expr:
-    """As numpy.max, for expressions. The maximum of nothing is minus infinity."""
+    """As numpy.max, for expressions. The maximum of nothing is minus infinity.
+
+    Args:
+        value: Numbers, an array or an expression.
+        axis: The axis, or axes, to reduce. By default, all.
+        keepdims: True keeps those axes, with length 1.
+    """
     result = value = as_expr(value)
     for position in reversed(_checked_axes(value, axis)):
         result = _reduce("max", result, position, keepdims)
@@ -124,7 +136,13 @@ MAX = Operation(
 
 
 def cumsum(value: Any, axis: int | None = None, *, reverse: bool = False) -> Expr:
-    """As numpy.cumsum, for expressions; `reverse` sums from the far end."""
+    """As numpy.cumsum, for expressions.
+
+    Args:
+        value: Numbers, an array or an expression.
+        axis: The axis to sum along. By default the array is flattened.
+        reverse: True sums from the far end.
+    """
     value = as_expr(value)
     if axis is None:
         value, axis = reshape(value, -1), 0
@@ -157,13 +175,25 @@ def add_all(terms: Iterable[Expr]) -> Expr:
 
 
 def mean(value: Any, axis: Axes = None, keepdims: bool = False) -> Expr:
-    """As numpy.mean, for expressions."""
+    """As numpy.mean, for expressions.
+
+    Args:
+        value: Numbers, an array or an expression.
+        axis: The axis, or axes, to reduce. By default, all.
+        keepdims: True keeps those axes, with length 1.
+    """
     value = as_expr(value)
     return sum(value, axis, keepdims) / sum(broadcast_like(constant(1), value), axis, keepdims)
 
 
 def min(value: Any, axis: Axes = None, keepdims: bool = False) -> Expr:
-    """As numpy.min, for expressions."""
+    """As numpy.min, for expressions.
+
+    Args:
+        value: Numbers, an array or an expression.
+        axis: The axis, or axes, to reduce. By default, all.
+        keepdims: True keeps those axes, with length 1.
+    """
     return -max(-as_expr(value), axis, keepdims)
 
 
@@ -173,13 +203,24 @@ def _finite_peak(value: Expr, axis: Axes, keepdims: bool) -> Expr:
 
 
 def logsumexp(value: Any, axis: Axes = None, keepdims: bool = False) -> Expr:
-    """log(sum(exp(x))), without overflow."""
+    """log(sum(exp(x))), without overflow.
+
+    Args:
+        value: Numbers, an array or an expression.
+        axis: The axis, or axes, to reduce. By default, all.
+        keepdims: True keeps those axes, with length 1.
+    """
     value = as_expr(value)
     scaled = elementwise.exp(value - _finite_peak(value, axis, True))
     return elementwise.log(sum(scaled, axis, keepdims)) + _finite_peak(value, axis, keepdims)
 
 
 def softmax(value: Any, axis: int = -1) -> Expr:
-    """exp(x) scaled to sum to 1 along an axis."""
+    """exp(x) scaled to sum to 1 along an axis.
+
+    Args:
+        value: Numbers, an array or an expression.
+        axis: The axis along which the result sums to 1.
+    """
     value = as_expr(value)
     return elementwise.exp(value - logsumexp(value, axis, keepdims=True))

@@ -51,11 +51,24 @@ def scan(
     *,
     reverse: bool = False,
 ) -> tuple[Any, Any]:
-    """Run `carry, output = step(carry, x)` for each x along the first axis of `xs`, starting from `init`.
+    """Run a recurrence, `carry, output = step(carry, x)`, for each x in turn.
 
-    Returns the last carry and the stacked outputs. The carry, `xs` and the output may each be a value or
-    nested tuples of values. With no `xs`, x is None and there are `length` steps. `reverse` runs from the
-    last x to the first, and keeps each output at the place of its x. `step` is called once, on expressions.
+    The carry, `xs` and the output may each be a value or nested tuples of values.
+
+    Args:
+        step: The function. It is called once, on expressions.
+        init: The first carry.
+        xs: The values of x, along the first axis. Without them, x is None.
+        length: The number of steps, where there is no `xs`.
+        reverse: True runs from the last x to the first, and keeps each output at the place of its x.
+
+    Returns:
+        The last carry, and the stacked outputs.
+
+    Examples:
+        >>> last, levels = cj.scan(lambda level, x: (level / 2 + x,) * 2, 0.0, np.array([4.0, 0.0, 1.0]))
+        >>> print(levels.value)
+        [4. 2. 2.]
     """
     if not callable(step):
         raise ConjugoError(f"cj.scan takes (step, init, xs), with a function first, but got {step!r}.")

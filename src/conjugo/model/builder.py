@@ -85,7 +85,12 @@ class ModelBuilder(Editor):
         return tuple(entry if isinstance(entry, str) else None for entry in entries), _lengths(name, lengths)
 
     def dimension(self, name: str, labels: Any) -> None:
-        """Declare a named axis with these labels, in this order. A number gives 0, 1, 2 and so on."""
+        """Declare a named axis.
+
+        Args:
+            name: The name that `dims=` refers to.
+            labels: Its labels, in order. A number n gives 0 to n - 1.
+        """
         if name in self._draft.dimensions:
             raise ConjugoError(f"The model already has a dimension called {name!r}.")
         codes, distinct = factorize(name, range(labels) if isinstance(labels, int) else labels)
@@ -102,7 +107,24 @@ class ModelBuilder(Editor):
         return any(dimension in dims for dims in (*parameters, *self._draft.input_dims.values()))
 
     def group(self, name: str, labels: Any, *, dimension: str | None = None) -> Expr:
-        """An index from one label per row. It declares a dimension of that name, or shares `dimension`."""
+        """Declare an index from one label for each row, and a dimension of those labels.
+
+        Args:
+            name: The index's name, which is its column in new rows.
+            labels: The group of each row.
+            dimension: A dimension to share with other indices. By default it is `name`.
+
+        Returns:
+            The index, for use as in `effect[index]`.
+
+        Examples:
+            >>> m = cj.Model()
+            >>> shop = m.group("shop", ["north", "south", "north"])
+            >>> rate = m.param("rate", cj.Gamma(1, rate=1), dims="shop")
+            >>> sales = m.observe("sales", cj.Poisson(rate[shop]), [3, 9, 5])
+            >>> m.fit()["rate"]["north"].exact
+            Gamma(9, rate=3)
+        """
         self._check_name(name)
         dimension = dimension or name
         partitioned = is_partitioned(labels)
@@ -148,7 +170,16 @@ class ModelBuilder(Editor):
         return expr, self._axes(name, dims, expr.shape)[0]
 
     def data(self, name: str, values: Any, *, dims: DimsArgument = None) -> Expr:
-        """A named input, which `predict` and `update` can replace."""
+        """Declare a named input, which `predict` and `update` can replace.
+
+        Args:
+            name: The input's name, which is its column in new rows.
+            values: Numbers, none of them missing. With `dims`, a dict or Series is read by label.
+            dims: The dimension of each axis.
+
+        Returns:
+            The input, for use in expressions.
+        """
         self._check_name(name)
         expr, axes = self._input(name, values, dims)
         self._draft.add_input(expr, axes)
@@ -175,7 +206,22 @@ class ModelBuilder(Editor):
         shape: int | Sequence[int] | None = None,
         ordered: bool = False,
     ) -> Expr:
-        """An unknown with its prior. `dims` or `shape` give its full shape; `ordered` makes it increase."""
+        """Declare an unknown and its prior.
+
+        Args:
+            name: Its name in the fit.
+            prior: Its distribution, whose parameters may be other unknowns.
+            dims: The dimension of each axis, which gives its shape and labels.
+            shape: Its full shape, where the axes have no labels.
+            ordered: True makes it increase along its last axis.
+
+        Returns:
+            The unknown, for use in expressions.
+
+        Examples:
+            >>> cj.Model().param("beta", cj.Normal(0, 1), shape=3).shape
+            (3,)
+        """
         self._check_name(name)
         checks.check_distribution(name, prior)
         checks.check_inputs(name, prior.inputs, self._draft)
@@ -241,9 +287,28 @@ class ModelBuilder(Editor):
         weights: Any = None,
         dims: DimsArgument = None,
     ) -> Expr:
-        """A response, with NaN where it is missing. `censored` is -1, 0 or 1 per row: left, not, right.
+        """Declare a response and its distribution.
 
-        A row that is censored on the right lies in an interval if it has a finite `upper` end.
+        Args:
+            name: The response's name.
+            distribution: Its distribution given the parameters.
+            values: What was seen, with NaN where it is missing.
+            censored: For each row, -1, 0 or 1: the true value is at most, exactly or at least the recorded
+                one.
+            upper: For a row with `censored=1`, the end of the interval that it lies in. Give the others
+                `inf`.
+            weights: What each row's log likelihood is multiplied by.
+            dims: The dimension of each axis.
+
+        Returns:
+            The values, as an expression.
+
+        Examples:
+            >>> m = cj.Model()
+            >>> rate = m.param("rate", cj.Gamma(1, rate=1))
+            >>> time = m.observe("time", cj.Exponential(rate=rate), [2, 3, 5], censored=[0, 0, 1])
+            >>> m.fit()["rate"].exact
+            Gamma(3, rate=11)
         """
         self._check_name(name, shared_with=unsliced(values) if isinstance(values, Expr) else values)
         checks.check_distribution(name, distribution)
@@ -293,11 +358,25 @@ class ModelBuilder(Editor):
         return settled(self.structure, expr) if ir.is_absent(expr) else expr
 
     def derive(self, name: str, expression: Any) -> Expr:
-        """Record a quantity computed from others, to be reported with them."""
+        """Record a quantity computed from others, to be reported with them.
+
+        Args:
+            name: Its name in the fit. A name that starts with `_` is left out of summaries.
+            expression: A function of parameters and data.
+
+        Returns:
+            The expression.
+        """
         expr = self._expression(name, expression)
         self._draft.derive(name, expr)
         return expr
 
     def add_logp(self, name: str, expression: Any, *, normalised: bool = False) -> None:
-        """Add the sum of a term to the log density. Call it `normalised` only if it keeps every constant."""
+        """Add a term to the log density.
+
+        Args:
+            name: The term's name in the plan and the graph.
+            expression: The term. An array is summed.
+            normalised: True only if the term keeps every constant. Otherwise the model has no evidence.
+        """
         self._draft.add(Factor(name, self._expression(name, expression), normalised))

@@ -116,6 +116,7 @@ class Editor:
 
     @property
     def structure(self) -> Structure:
+        """The declarations so far, as immutable data."""
         return self._draft.structure if "_draft" in vars(self) else self._undrafted
 
     @structure.setter

@@ -40,9 +40,21 @@ class Explanation:
 
 
 class Network:
-    """A discrete Bayesian network. Start empty and `add` variables, or give them all in any order.
+    """A discrete Bayesian network.
 
-    Each argument maps variable names to what `add` takes. Roots may be left out of `parents`.
+    Start empty and `add` variables, or give them all at once, in any order.
+
+    Args:
+        states: Each variable's states.
+        parents: Each variable's parents. Roots may be left out.
+        tables: Each variable's table, in any form that `add` takes.
+        name: The network's name in a BIF file.
+
+    Examples:
+        >>> net = cj.Network().add("rain", ["yes", "no"], [0.2, 0.8])
+        >>> net = net.add("wet", ["yes", "no"], [[0.9, 0.1], [0.1, 0.9]], parents="rain")
+        >>> round(net.query("rain", {"wet": "yes"})["yes"], 3)
+        0.692
     """
 
     def __init__(
@@ -71,8 +83,16 @@ class Network:
     def add(self, name: str, states: Iterable[Any], table: Any, *, parents: Names = ()) -> Self:
         """Add a variable whose parents are already in the network.
 
-        `table` maps the parents' states (a tuple, if there are several) to a row of probabilities. Or it is
-        an array with an axis for each parent and then one for the variable, or that array's rows in order.
+        Args:
+            name: The variable.
+            states: Its states.
+            table: A mapping from the parents' states (a tuple, if there are several) to a row of
+                probabilities. Or an array with an axis for each parent and then one for the variable, or that
+                array's rows in order.
+            parents: The names of its parents.
+
+        Returns:
+            This network.
         """
         above = as_names(parents)
         if not isinstance(name, str) or not name:
@@ -91,7 +111,11 @@ class Network:
 
     @classmethod
     def read(cls, path: str | PathLike[str]) -> Self:
-        """Read a BIF file."""
+        """Read a BIF file.
+
+        Args:
+            path: The file.
+        """
         try:
             text = Path(path).read_bytes().decode("utf-8-sig")
         except OSError as error:
@@ -102,7 +126,11 @@ class Network:
 
     @classmethod
     def from_bif(cls, text: str) -> Self:
-        """Read BIF text."""
+        """Read BIF text.
+
+        Args:
+            text: A network in the Bayesian Interchange Format.
+        """
         return cls._from_contents(bif.parse(text, "the text"))
 
     @classmethod
@@ -115,7 +143,11 @@ class Network:
         return bif.render(self.name, self._variables)
 
     def write(self, path: str | PathLike[str]) -> None:
-        """Write a BIF file."""
+        """Write a BIF file.
+
+        Args:
+            path: The file to write.
+        """
         write_file(path, self.to_bif().encode())
 
     @property
@@ -149,15 +181,31 @@ class Network:
         return Graph(self.parents)
 
     def d_separated(self, x: Names, y: Names, given: Names = ()) -> bool:
-        """Whether `given` blocks every path between `x` and `y`. Each is a name or several names."""
+        """Whether `given` blocks every path between `x` and `y`.
+
+        Args:
+            x: A name, or several.
+            y: Another name, or several.
+            given: The names that are conditioned on.
+        """
         return self.graph.d_separated(x, y, given)
 
     def open_path(self, x: Names, y: Names, given: Names = ()) -> OpenPath | None:
-        """A shortest path from `x` to `y` that `given` leaves open, or None if they are d-separated."""
+        """A shortest path from `x` to `y` that `given` leaves open, or None if they are d-separated.
+
+        Args:
+            x: A name, or several.
+            y: Another name, or several.
+            given: The names that are conditioned on.
+        """
         return self.graph.open_path(x, y, given)
 
     def markov_blanket(self, x: Names) -> set[str]:
-        """The parents, children and children's other parents of `x`."""
+        """The parents, children and children's other parents of `x`.
+
+        Args:
+            x: A name, or several.
+        """
         return self.graph.markov_blanket(x)
 
     def factorization(self) -> str:
@@ -165,9 +213,12 @@ class Network:
         return self.graph.factorization()
 
     def query(self, target: str | Sequence[str], evidence: Evidence = None) -> dict[Any, float]:
-        """The exact probability of each state of `target`, given evidence such as {"smoke": "yes"}.
+        """The exact probability of each state of a variable.
 
-        For a list of targets the answer is joint, and its keys are tuples of states in the same order.
+        Args:
+            target: The variable. For a list, the answer is joint, and its keys are tuples of states in the
+                same order.
+            evidence: The observed state of some variables, by name.
         """
         targets, known = as_names(target), self._encode(evidence)
         labels = [self._states(name).labels for name in targets]
@@ -192,15 +243,27 @@ class Network:
         return dict(zip(keys, table.ravel().tolist(), strict=True))
 
     def log_probability(self, evidence: Evidence) -> float:
-        """The log probability of the evidence: -inf if it is impossible, and otherwise finite."""
+        """The log probability of the evidence: -inf if it is impossible, and otherwise finite.
+
+        Args:
+            evidence: The observed state of some variables, by name.
+        """
         return min(float(self._inference.log_joint((), self._encode(evidence))), 0.0)
 
     def probability(self, evidence: Evidence) -> float:
-        """The probability of the evidence. Below about 1e-308 only `log_probability` can hold it."""
+        """The probability of the evidence. Below about 1e-308 only `log_probability` can hold it.
+
+        Args:
+            evidence: The observed state of some variables, by name.
+        """
         return exp(self.log_probability(evidence))
 
     def most_probable(self, evidence: Evidence = None) -> Explanation:
-        """The most probable explanation: the likeliest states of all unobserved variables together."""
+        """The most probable explanation: the likeliest states of all unobserved variables together.
+
+        Args:
+            evidence: The observed state of some variables, by name.
+        """
         known = self._encode(evidence)
         codes, log_joint = self._inference.most_probable(known)
         self._require_possible(log_joint, known)
@@ -208,7 +271,13 @@ class Network:
         return Explanation(states, min(log_joint - self.log_probability(evidence), 0.0))
 
     def sample(self, size: int, evidence: Evidence = None, *, seed: Any = None) -> "pd.DataFrame":
-        """Independent, exact draws given the evidence, however unlikely it is: a column for each variable."""
+        """Independent, exact draws given the evidence, however unlikely it is: a column for each variable.
+
+        Args:
+            size: The number of draws.
+            evidence: The observed state of some variables, by name.
+            seed: Makes the draws repeatable.
+        """
         import pandas as pd
 
         size, known = whole_number("size", size), self._encode(evidence)
@@ -234,8 +303,11 @@ class Network:
     ) -> "NetworkFit":
         """The exact posterior of the tables from complete rows, with a Dirichlet prior on each table row.
 
-        `structure` maps names to parents, or is a network whose arcs and states are used. States not given
-        come from the data. `prior` is each cell's concentration, or a mapping from name to a number or array.
+        Args:
+            structure: A mapping from names to parents, or a network, which lends its arcs and states.
+            data: A table with a column for each variable.
+            states: Each variable's states. Those not given come from the data.
+            prior: Each cell's Dirichlet concentration, or a mapping from name to a number or array.
         """
         problem = learning.Problem(*_structure(structure, states), data)
         priors, counts = problem.priors(prior), problem.counts()
@@ -255,10 +327,18 @@ class Network:
         tolerance: float = 1e-8,
         max_iterations: int = 2000,
     ) -> "NetworkEstimate":
-        """Tables from rows with values missing at random: maximum likelihood or, with a prior, the mode.
+        """Tables by EM from rows with values missing at random: maximum likelihood, or the mode.
 
-        The arguments are those of `learn`. A variable with no column, whose states are given, is hidden.
-        EM finds a local maximum, so the best of several starts is kept.
+        Args:
+            structure: A mapping from names to parents, or a network, which lends its arcs, states and first
+                tables.
+            data: A table. A variable with states but no column is hidden.
+            states: Each variable's states. Those not given come from the data.
+            prior: Each cell's Dirichlet concentration, or a mapping from name to a number or array.
+            starts: The number of starts, of which the best is kept.
+            seed: Seeds the starts.
+            tolerance: The movement of a table's row, weighted by its share of the data, at which to stop.
+            max_iterations: The most steps to take.
         """
         problem = learning.Problem(*_structure(structure, states), data)
         first = structure.tables if isinstance(structure, Network) and not states else None

@@ -155,8 +155,8 @@ class Plan:
     """What happens to each variable. `exact`, `integrated` and `sampled` list their names.
 
     `reduced` has the marginal density of what remains, with every constant, and `steps` are in the order of
-    removal. `compact` is the model with its rows summarised but no variable removed. `latent` is set
-    if what remains is a latent Gaussian model, for the sampler of those.
+    removal. `compact` is the model with its rows summarised but no variable removed. `latent` is set if what
+    remains is a latent Gaussian model, for the sampler of those.
     """
 
     model: Structure
@@ -224,14 +224,17 @@ class Plan:
 
     @property
     def exact(self) -> list[str]:
+        """The variables whose posterior has a closed form."""
         return self._with_status("exact")
 
     @property
     def integrated(self) -> list[str]:
+        """The variables that are integrated out, and drawn afterwards from their conditional distribution."""
         return self._with_status("integrated")
 
     @property
     def sampled(self) -> list[str]:
+        """The variables that are left to the sampler."""
         return [name for name in self.model.parameters if self._status[name] == "sampled"]
 
     @property
@@ -267,7 +270,11 @@ class Plan:
         return self.first_step(names)
 
     def explain(self, name: str) -> str:
-        """What was done to a variable and by which rule or, if it is sampled, why."""
+        """What was done to a variable and by which rule or, if it is sampled, why.
+
+        Args:
+            name: The variable.
+        """
         reason = self.reasons.get(name) if self._status.get(name) == "sampled" else None
         step = self.step_of(name)
         update = (

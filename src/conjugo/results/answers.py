@@ -147,9 +147,12 @@ class Answer(Marginal):
         return chosen
 
     def pairs(self, name: str | None = None, scale: str | None = None) -> Answer:
-        """Each entry against each later one: along the axis `name` within the others, or among them all.
+        """Compare each entry with each later one.
 
-        Ratios are compared by their ratio, and all else by its difference, unless `scale` says otherwise.
+        Args:
+            name: An axis to compare along, within the others. By default, all entries are compared.
+            scale: As in `Fit.effect`. By default ratios are compared by their ratio, and all else by its
+                difference.
         """
         scale = scale_named(scale or ("ratio" if self.neutral else "difference"))
         if scale == "hazard ratio" or (scale == "odds ratio" and self.bounds != ir.Bounds(0, 1)):

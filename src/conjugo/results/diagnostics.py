@@ -37,7 +37,16 @@ class Context:
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """The verdict on a fit. `problems` words the `findings`, and is empty exactly when it is `ok`."""
+    """The verdict on a fit's draws.
+
+    Attributes:
+        ok: Whether every check passed.
+        max_rhat: The largest R-hat. It is 1 for an exact answer.
+        min_ess: The smallest bulk or tail effective sample size. It is infinite for an exact answer.
+        divergences: The number of draws, after warm-up, whose trajectory diverged.
+        problems: Sentences that name the worst variables and a next step. It is empty exactly when `ok`.
+        findings: The same as data. Each has a `kind`, the `variables` concerned and its `text`.
+    """
 
     ok: bool
     max_rhat: float

@@ -40,9 +40,19 @@ def _rebinding(self: Marginal, other: Any) -> Any:
 
 
 class Marginal(NDArrayOperatorsMixin):
-    """Summaries are numbers for a scalar, and arrays of the variable's shape otherwise.
+    """The posterior of one variable, as `fit[name]` returns it.
 
-    Operators and NumPy's functions work within each draw, on marginals that have the same `origin`.
+    Summaries are numbers for a scalar, and otherwise arrays of the variable's shape. They have no Monte Carlo
+    error where `exact` is a distribution. `marginal[label]` picks an element, row or slice, and a list of
+    labels picks several. Operators and NumPy's functions work within each draw, on the marginals of one fit.
+
+    Examples:
+        >>> m = cj.Model()
+        >>> p = m.param("p", cj.Beta(1, 1), shape=2)
+        >>> y = m.observe("y", cj.Binomial(100, p), [30, 60])
+        >>> p = m.fit(seed=1)["p"]
+        >>> print(p.mean().round(3), round((p[1] > p[0]).mean(), 2))
+        [0.304 0.598] 1.0
     """
 
     __hash__ = object.__hash__
@@ -136,15 +146,19 @@ class Marginal(NDArrayOperatorsMixin):
             return _plain(from_draws(self._pooled()))
 
     def mean(self) -> Any:
+        """The mean of each element."""
         return self._summary("mean", lambda draws: draws.mean(axis=0))
 
     def sd(self) -> Any:
+        """The standard deviation of each element."""
         return self._summary("sd", lambda draws: draws.std(axis=0, ddof=int(len(draws) > 1)))
 
     def var(self) -> Any:
+        """The variance of each element."""
         return self.sd() ** 2
 
     def median(self) -> Any:
+        """The median of each element."""
         return self.quantile(0.5)
 
     def _density_options(self) -> dict[str, Any]:
@@ -166,7 +180,11 @@ class Marginal(NDArrayOperatorsMixin):
         return Finite(values, counts / counts.sum())
 
     def quantile(self, q: Any) -> Any:
-        """For several probabilities, the first axis runs over them."""
+        """The quantiles of each element.
+
+        Args:
+            q: A probability, or several. The first axis of the result then runs over them.
+        """
         levels = np.asarray(q, dtype=float)
         if not ((levels >= 0) & (levels <= 1)).all():
             raise ConjugoError(f"A quantile of {self.name} needs a probability from 0 to 1, not {q!r}.")
@@ -180,14 +198,22 @@ class Marginal(NDArrayOperatorsMixin):
             )
 
     def interval(self, p: float = 0.95) -> tuple[Any, Any]:
-        """The central interval that holds probability `p`."""
+        """The central interval, as (low, high).
+
+        Args:
+            p: The probability that it holds.
+        """
         if not 0 < p <= 1:
             raise ConjugoError(f"An interval of {self.name} needs a probability such as 0.95, not {p!r}.")
         low, high = self.quantile([(1 - p) / 2, (1 + p) / 2])
         return _plain(low), _plain(high)
 
     def cdf(self, x: Any) -> Any:
-        """The probability of a value of at most `x`, which broadcasts against the elements."""
+        """The probability of a value of at most `x`.
+
+        Args:
+            x: A number, or an array that broadcasts against the elements.
+        """
         if self.elementwise is not None:
             return self.elementwise.cdf(x)
         return (self <= x).mean()
@@ -197,7 +223,11 @@ class Marginal(NDArrayOperatorsMixin):
         return summarise([self]).to_frame()
 
     def hpd(self, p: float = 0.95) -> list[Any]:
-        """The highest-density region as (low, high) pieces; for an array, such a list for each element."""
+        """The highest-density region as (low, high) pieces; for an array, such a list for each element.
+
+        Args:
+            p: The probability that it holds.
+        """
         if self.shape:
             return [element.hpd(p) for element in self]
         if self.elementwise is not None:
@@ -281,7 +311,11 @@ class Marginal(NDArrayOperatorsMixin):
         return part
 
     def at(self, *positions: int | slice) -> Marginal:
-        """Pick by position, whatever the labels are."""
+        """Pick by position, whatever the labels are.
+
+        Args:
+            *positions: A position or slice for each axis, counted from 0.
+        """
         picks = positions + (slice(None),) * (len(self.shape) - len(positions))
         pairs = list(zip(picks, self.labels, strict=True))
         keys = [":" if isinstance(at, slice) else str(labels[at] if labels else at) for at, labels in pairs]

@@ -237,7 +237,11 @@ class Prediction(Mapping[str, Marginal]):
         return len(self._names)
 
     def expected(self, name: str) -> Marginal:
-        """The marginal of a response's mean given the parameters, which leaves out the noise of a new row."""
+        """The marginal of a response's mean given the parameters, which leaves out the noise of a new row.
+
+        Args:
+            name: The response.
+        """
         return self._find("predicted response", name, self._expected)
 
     def with_means(
@@ -250,7 +254,12 @@ class Prediction(Mapping[str, Marginal]):
         return Prediction(self._names, self._makers, expected, self.unseen, self.notes, chances, conditionals)
 
     def survival(self, name: str, times: Any) -> Survival:
-        """The marginal of the chance that a response exceeds each time, shaped (row, time)."""
+        """The marginal of the chance that a response exceeds each time, shaped (row, time).
+
+        Args:
+            name: The response.
+            times: A time, or a list of them.
+        """
         if name not in self._expected:
             raise unknown_name("predicted response", name, self._expected)
         if name not in self.conditionals:
@@ -278,7 +287,11 @@ class Prediction(Mapping[str, Marginal]):
         return self.chances[name]
 
     def probabilities(self, name: str) -> "pandas.DataFrame":
-        """The chances of a response's categories: a row for each element, and a column for each label."""
+        """The chances of a response's categories: a row for each element, and a column for each label.
+
+        Args:
+            name: The response.
+        """
         import pandas
 
         chances, marginal = self._chances_of(name), self[name]
@@ -288,7 +301,12 @@ class Prediction(Mapping[str, Marginal]):
         return pandas.DataFrame(chances.table().reshape(len(rows), -1), rows, list(columns))
 
     def probability(self, name: str, label: Any) -> Marginal:
-        """The marginal of one category's chance given the parameters, which shows how well that is known."""
+        """The marginal of one category's chance given the parameters, which shows how well that is known.
+
+        Args:
+            name: The response.
+            label: The category.
+        """
         chances = self._chances_of(name)
         labels = chances.categories.labels
         if (found := match_label(label, labels)) not in labels:
@@ -304,7 +322,11 @@ class Prediction(Mapping[str, Marginal]):
                 yield marginal
 
     def summary(self, names: str | Sequence[str] | None = None) -> "pandas.DataFrame":
-        """A row for each element of the named quantities, or of all that the mapping lists."""
+        """A row for each element of the named quantities, or of all that the mapping lists.
+
+        Args:
+            names: A name, or several. By default, all.
+        """
         chosen = [names] if isinstance(names, str) else self if names is None else names
         return summarise(self._summarised(chosen)).to_frame()
 

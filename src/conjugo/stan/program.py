@@ -45,9 +45,20 @@ class StanParameter(NamedTuple):
 
 
 def from_stan(program: PathArgument, data: Any = None, *, seed: int = 0) -> Model:
-    """The model of a Stan program, given by its path or its text.
+    """The model of a Stan program.
 
-    `data` is a dict, or the path of a JSON or R dump file. `seed` is for random draws in transformed data.
+    Args:
+        program: Its path or its text.
+        data: A dict, or the path of a JSON or R dump file.
+        seed: Seeds random draws in transformed data.
+
+    Returns:
+        An ordinary model.
+
+    Examples:
+        >>> program = "parameters { real<lower=0> r; } model { r ~ gamma(2, 1); 7 ~ poisson(r); }"
+        >>> cj.from_stan(program).fit()["r"].exact
+        Gamma(9, rate=2)
     """
     return Reading(program, data, seed).model
 

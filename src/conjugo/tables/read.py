@@ -30,17 +30,27 @@ def read_table(
     missing: Markers | None = None,
     keep_totals: bool = False,
 ) -> Table:
-    """Read a data frame, a mapping of columns, a local file or Parquet folder, or "-" for standard input.
+    """Read a table as every function and command of conjugo does.
 
-    A file's first bytes, not its extension, decide whether it is text, a workbook or Parquet. The options
-    are for text files and workbooks, and each replaces what would be inferred:
+    A file's first bytes, not its extension, decide whether it is text, a workbook or Parquet. The options are
+    for text files and workbooks, and each replaces what would be inferred.
 
-    - `sheet` names a worksheet; the default is the first visible one that is not empty.
-    - `separator` is a character, "tab" or "space", and `decimal` is "." or ",".
-    - `skip` is the number of lines or rows above the column names.
-    - `missing` is what stands for no value, such as "NA" or ["n.d.", -999]. Among labels, nothing else but
-      an empty cell is then missing.
-    - `keep_totals` reads as data a row that is the sum or mean of others, which is otherwise an error.
+    Args:
+        source: A data frame, a mapping of columns, a local file or Parquet folder, or "-" for standard input.
+        sheet: A worksheet's name. By default, the first visible one that is not empty.
+        separator: A character, "tab" or "space".
+        decimal: "." or ",".
+        skip: The number of lines or rows above the column names.
+        missing: What stands for no value, such as "NA" or `["n.d.", -999]`. Among labels, nothing else but an
+            empty cell is then missing.
+        keep_totals: True reads as data a row that is the sum or mean of others, which is otherwise an error.
+
+    Returns:
+        The table, which can be passed wherever data are.
+
+    Examples:
+        >>> print(cj.read_table({"dose": ["1.5", "n/a", "2"]}).numbers("dose"))
+        [1.5 nan 2. ]
     """
     options = FileOptions(
         sheet, as_separator(separator), decimal, skip, as_markers(missing), bool(keep_totals)

@@ -75,15 +75,27 @@ class Table:
         return UnknownNameError(" ".join(sentences))
 
     def kind(self, name: str) -> Kind:
-        """What most of a column's cells are: "number", "boolean", "label" or "date"."""
+        """What most of a column's cells are: "number", "boolean", "label" or "date".
+
+        Args:
+            name: The column.
+        """
         return self._column(name).reading.kind
 
     def missing(self, name: str) -> np.ndarray:
-        """True for each row with no value."""
+        """True for each row with no value.
+
+        Args:
+            name: The column.
+        """
         return self._column(name).reading.missing[self._rows]
 
     def numbers(self, name: str) -> np.ndarray:
-        """A column as float64, with NaN where missing. Any other cell is an error that names it."""
+        """A column as float64, with NaN where missing. Any other cell is an error that names it.
+
+        Args:
+            name: The column.
+        """
         column = self._column(name)
         reading = column.reading.take(self._rows)
         unread = self._rows[np.isnan(reading.numbers) & ~reading.missing]
@@ -92,7 +104,11 @@ class Table:
         return reading.numbers
 
     def labels(self, name: str) -> np.ndarray:
-        """A column as an object array of int and str, with None where missing."""
+        """A column as an object array of int and str, with None where missing.
+
+        Args:
+            name: The column.
+        """
         return self._column(name).labels()[self._rows]
 
     def coded(self, name: str) -> tuple[np.ndarray, list[Label | None]]:
@@ -132,7 +148,11 @@ class Table:
         return Table([*others, Column(name, values)], self._rows, self._place, self.notes)
 
     def lookalikes(self, name: str) -> list[tuple[str, ...]]:
-        """Sets of labels that differ only in letter case, width, spacing, a final full stop or zeros."""
+        """Sets of labels that differ only in letter case, width, spacing, a final full stop or zeros.
+
+        Args:
+            name: The column.
+        """
         alike = defaultdict(list)
         for label in sorted(label for label in set(self.labels(name)) if isinstance(label, str)):
             alike[value_of(_fold(label).rstrip("."))].append(label)
@@ -144,7 +164,11 @@ class Table:
         return Table(self._columns, chosen, self._place, self.notes)
 
     def where(self, row: int) -> str:
-        """A row as the user sees it, such as "line 17 of radon.csv"."""
+        """A row as the user sees it, such as "line 17 of radon.csv".
+
+        Args:
+            row: Its position, counted from 0.
+        """
         return self._place(self._rows[row])
 
     def places(self) -> Callable[[int], str]:

@@ -94,10 +94,24 @@ def em(
     tolerance: float = 1e-9,
     max_iterations: int = 100_000,
 ) -> EMResult:
-    """Repeat `parameters = m_step(e_step(parameters))` from `start` until they settle.
+    """Repeat `parameters = m_step(e_step(parameters))` until they settle.
 
-    The parameters are a number or an array, or a tuple, dict or dataclass of those. If `objective`, the log
-    of what is maximised, ever falls, that is an error. `tolerance` is relative to each parameter's size.
+    Args:
+        e_step: A function from the parameters to whatever the M step needs.
+        m_step: A function from that to new parameters.
+        start: The first parameters: a number or an array, or a tuple, dict or dataclass of those.
+        objective: The log of what is maximised, as a function of the parameters. If it ever falls, that is an
+            error.
+        tolerance: The movement still to come at which to stop, relative to each parameter's size.
+        max_iterations: The most steps to take.
+
+    Returns:
+        The estimate and the trace of the objective.
+
+    Examples:
+        >>> result = cj.em(lambda t: 125 * t / (2 + t), lambda part: (part + 34) / (part + 72), 0.5)
+        >>> round(result.estimate, 4)
+        0.6268
     """
     check_count("max_iterations", max_iterations)
     if not (callable(e_step) and callable(m_step) and (objective is None or callable(objective))):

@@ -33,10 +33,22 @@ def _functions(name: str, given: Any) -> tuple[Function, ...]:
 
 
 class ExponentialFamily:
-    """The densities exp(c0(theta) + sum of c[j](theta) * k[j](y) + h(y)) of one observation y.
+    """An exponential family that you define, with its conjugate priors.
 
-    `bounds` is the range (low, high) of theta. For two parameters it is a pair of ranges, and `c0` and
-    `c` take two arguments. All functions work on NumPy arrays. `h` is 0 if it is left out.
+    One observation y has the density `exp(c0(theta) + sum of c[j](theta) * k[j](y) + h(y))`. All the
+    functions work on NumPy arrays. For two parameters, `c0` and each `c` take two arguments.
+
+    Args:
+        c0: The term that depends on theta alone.
+        c: The natural parameters, as a list of functions of theta.
+        k: The sufficient statistics, as a list of functions of y.
+        h: The term that depends on y alone. It is 0 if it is left out.
+        bounds: The range (low, high) of theta, or a pair of ranges for two parameters.
+
+    Examples:
+        >>> waits = cj.ExponentialFamily(np.log, [np.negative], [lambda y: y], bounds=(0, np.inf))
+        >>> print(f"{waits.prior(e0=1, e=[1]).update([2, 5]).mean():.3f}")
+        0.500
     """
 
     def __init__(
@@ -57,7 +69,15 @@ class ExponentialFamily:
         self.lines = tuple(RangeMap(low, high) for low, high in limits.reshape(-1, 2).tolist())
 
     def prior(self, e0: float, e: Any) -> ConjugateDistribution:
-        """The conjugate prior, proportional to exp(e0 * c0(theta) + sum of e[j] * c[j](theta))."""
+        """The conjugate prior, proportional to `exp(e0 * c0(theta) + sum of e[j] * c[j](theta))`.
+
+        Args:
+            e0: The number of observations that the prior is worth.
+            e: The sum of each sufficient statistic over those observations.
+
+        Returns:
+            A distribution with the usual summaries, `update(y)`, `predictive(y)` and `log_evidence`.
+        """
         exponents = np.append(as_numbers("e0", e0), as_numbers("e", e))
         if np.ndim(e0) or len(exponents) != len(self.c) or not np.isfinite(exponents).all():
             raise ConjugoError(
@@ -93,7 +113,12 @@ class ExponentialFamily:
         return np.array([column.sum() for column in table.T])
 
     def log_likelihood(self, y: Any, *theta: Any) -> Expr:
-        """The log likelihood of all of `y` at a model's parameters, for `m.add_logp`."""
+        """The log likelihood of all of `y` at a model's parameters, for `m.add_logp`.
+
+        Args:
+            y: The observations.
+            *theta: The model's parameter, or its two.
+        """
         *totals, base = self.totals(y).tolist()
         return ir.as_expr(sum(total * c(*theta) for total, c in zip(totals, self.c, strict=True)) + base)
 

@@ -47,7 +47,14 @@ def _log_densities(distributions: list[Any], observed: Any) -> list[float]:
 class Hypotheses(Mapping[Any, float]):
     """An immutable mapping from each hypothesis to its probability.
 
-    `priors` maps hypotheses to weights, which are scaled to sum to 1. A plain list gives them equal weights.
+    Args:
+        priors: A mapping from hypothesis to weight. The weights are scaled to sum to 1. A list gives equal
+            ones.
+
+    Examples:
+        >>> after = cj.Hypotheses({"ill": 0.01, "well": 0.99}).update({"ill": 0.9, "well": 0.05})
+        >>> round(after["ill"], 3)
+        0.154
     """
 
     def __init__(self, priors: Any) -> None:
@@ -69,8 +76,14 @@ class Hypotheses(Mapping[Any, float]):
     def update(self, likelihoods: Any, observed: Any = None, *, log: bool = False) -> Self:
         """The hypotheses after one more piece of evidence.
 
-        `likelihoods` is a mapping, or a function of the hypothesis. It gives the probability of the evidence
-        (its logarithm, with `log`), or else a distribution, from which `observed` holds independent values.
+        Args:
+            likelihoods: A mapping, or a function of the hypothesis, that gives the probability of the
+                evidence or else a distribution.
+            observed: With distributions, one value or several independent ones.
+            log: True if the probabilities are given as logarithms.
+
+        Returns:
+            New hypotheses. These ones are not changed.
         """
         names, values = list(self), self._for_each(likelihoods)
         if observed is not None or any(isinstance(value, Distribution) for value in values):
@@ -115,7 +128,11 @@ class Hypotheses(Mapping[Any, float]):
         return len(self._index)
 
     def log_probability(self, name: Any) -> float:
-        """It stays finite where the probability is too small for a float."""
+        """The log probability of a hypothesis, which is finite even where the probability underflows.
+
+        Args:
+            name: The hypothesis.
+        """
         return float(self._logs[self._position(name)])
 
     @property
@@ -130,10 +147,16 @@ class Hypotheses(Mapping[Any, float]):
 
     @property
     def most_probable(self) -> Any:
+        """The hypothesis with the largest probability."""
         return list(self)[self._logs.argmax()]
 
     def odds(self, name: Any, against: Any = None) -> float:
-        """The odds of a hypothesis against another, or against all the others."""
+        """The odds of a hypothesis.
+
+        Args:
+            name: The hypothesis.
+            against: Another one. By default, all the others together.
+        """
         others = (
             np.delete(self._logs, self._position(name))
             if against is None
@@ -142,7 +165,12 @@ class Hypotheses(Mapping[Any, float]):
         return exponential(self.log_probability(name) - float(np.logaddexp.reduce(others)))
 
     def bayes_factor(self, name: Any, against: Any) -> float:
-        """How many times likelier all the evidence so far is under one hypothesis than under another."""
+        """How many times likelier all the evidence so far is under one hypothesis than under another.
+
+        Args:
+            name: The hypothesis in the numerator.
+            against: The one in the denominator.
+        """
         one, other = (float(self._log_likelihood[self._position(key)]) for key in (name, against))
         return exponential(one - other)
 

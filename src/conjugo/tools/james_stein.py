@@ -112,10 +112,23 @@ def james_stein(
     towards: Any = None,
     positive: bool = True,
 ) -> Shrinkage:
-    """Independent estimates shrunk towards their mean, or `towards` a point.
+    """Shrink independent estimates towards their mean, by the James-Stein rule.
 
-    Normal means need their known `sd` or `var`. Proportions need `trials`, and may take `method="arcsine"`.
-    With `positive`, no estimate is pushed past the centre.
+    Args:
+        values: The estimates. A Series or dict keeps its labels.
+        sd: Their known standard deviation: one number, or one for each.
+        var: Their known variance, in place of `sd`.
+        trials: For proportions, the number of trials behind each, in place of `sd`.
+        method: For proportions, the scale to shrink on: "normal" or "arcsine".
+        towards: A centre fixed in advance, in place of their mean.
+        positive: Whether a negative factor becomes 0, so that no estimate is pushed past the centre.
+
+    Returns:
+        The estimates, the factor and the centre.
+
+    Examples:
+        >>> print(cj.james_stein([-2, -1, 0, 1, 2], sd=1).estimates)
+        [-1.6 -0.8  0.   0.8  1.6]
     """
     noise = {
         name: given for name, given in (("sd", sd), ("var", var), ("trials", trials)) if given is not None

@@ -12,7 +12,14 @@ from conjugo.storage import read_fit
 
 
 def load(path: PathArgument) -> Fit:
-    """The fit that `fit.save` wrote. Opening it runs no code from the file."""
+    """The fit that `fit.save` wrote. Opening it runs no code from the file.
+
+    Args:
+        path: The file.
+
+    Returns:
+        The fit, which can still predict and be updated.
+    """
     posterior, settings, state, sources = read_fit(path)
     try:
         options = options_from(settings)

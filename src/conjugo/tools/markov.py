@@ -29,10 +29,17 @@ MAX_STEPS = 200_000_000  # in one simulated path
 
 
 class MarkovChain:
-    """A chain on finitely many states, in which `transition[i][j]` is the probability of moving from i to j.
+    """A Markov chain on finitely many states.
 
-    `transition` is a square matrix, a dict of dicts or a labelled pandas frame. States default to 0, 1, ...
-    A `start` is a state, or a distribution: a dict from state to probability, or a row of probabilities.
+    Args:
+        transition: A square matrix, a dict of dicts or a labelled pandas frame. Row i has the probabilities
+            of the moves out of state i.
+        states: The states' names. By default 0, 1 and so on.
+
+    Examples:
+        >>> weather = cj.MarkovChain([[0.9, 0.1], [0.4, 0.6]], states=["sun", "rain"])
+        >>> round(weather.stationary()["sun"], 3)
+        0.8
     """
 
     def __init__(self, transition: Any, states: Iterable[Any] | None = None):
@@ -62,7 +69,11 @@ class MarkovChain:
         return self._states.labels
 
     def n_step(self, steps: int) -> np.ndarray:
-        """The matrix of transitions over some number of steps."""
+        """The matrix of transitions over some number of steps.
+
+        Args:
+            steps: The number of moves.
+        """
         remaining = whole_number("steps", steps)
         result, power = np.eye(len(self.transition)), self.transition
         while remaining:
@@ -75,7 +86,12 @@ class MarkovChain:
         return result
 
     def distribution(self, steps: int, start: Any) -> dict[Any, float]:
-        """The probability of each state some steps after `start`."""
+        """The probability of each state some steps after `start`.
+
+        Args:
+            steps: The number of moves.
+            start: A state, a dict from state to probability, or a row of probabilities.
+        """
         steps, current = whole_number("steps", steps), self._start(start)
         if steps > len(current):
             return self._by_state(current @ self.n_step(steps))
@@ -84,7 +100,13 @@ class MarkovChain:
         return self._by_state(current)
 
     def simulate(self, steps: int, start: Any, *, seed: Any = None) -> np.ndarray:
-        """A path of `steps` moves: `steps + 1` states, the first of them the start."""
+        """A path of `steps + 1` states, the first of them the start.
+
+        Args:
+            steps: The number of moves.
+            start: A state, a dict from state to probability, or a row of probabilities.
+            seed: Makes the draws repeatable.
+        """
         steps, rng = whole_number("steps", steps), np.random.default_rng(seed)
         if steps > MAX_STEPS:
             raise ConjugoError(f"A path is limited to {MAX_STEPS:,} steps. Simulate it in parts.")
@@ -106,9 +128,11 @@ class MarkovChain:
         return [tuple(self.states[code] for code in members) for members in self._closed]
 
     def period(self, state: Any = None) -> int:
-        """The greatest common divisor of the times at which a state can return; 0 if it never can.
+        """The greatest common divisor of the times at which a state can return, or 0 if it never can.
 
-        With no state, the period that the closed classes share. A period of 1 means aperiodic.
+        Args:
+            state: The state. By default, the period that the closed classes share is given. 1 means
+                aperiodic.
         """
         if state is not None:
             return self._period(self._states.code(state))
@@ -138,9 +162,12 @@ class MarkovChain:
         return found
 
     def detailed_balance(self, distribution: Any = None, *, tolerance: float = 1e-9) -> bool:
-        """Whether p(i) P(i, j) = p(j) P(j, i) for every pair of states, to a relative tolerance.
+        """Whether p(i) P(i, j) = p(j) P(j, i) for every pair of states.
 
-        With no distribution, whether that holds for every stationary one: whether the chain is reversible.
+        Args:
+            distribution: The distribution p. By default every stationary one, which asks whether the chain is
+                reversible.
+            tolerance: The relative difference that is allowed.
         """
         with np.errstate(divide="ignore"):
             logs = self._log_stationary if distribution is None else np.log(self._start(distribution))
@@ -151,8 +178,11 @@ class MarkovChain:
     def learn(sequences: Any, states: Iterable[Any] | None = None, *, prior: Any = 1.0) -> "ChainFit":
         """The posterior of the transitions, from one sequence or several, given their first states.
 
-        `prior` is each cell's Dirichlet concentration: a number, a row or a matrix; 0 rules a move out unless
-        it is seen. Missing values may pad the ends of a sequence.
+        Args:
+            sequences: A sequence of states, or a list of them. Missing values may pad their ends.
+            states: All the states. By default, those that occur.
+            prior: Each cell's Dirichlet concentration: a number, a row or a matrix. 0 rules a move out unless
+                it is seen.
         """
         paths = _paths(sequences)
         known = _chain_states(states_in("chain", _pooled(paths)).labels if states is None else states)

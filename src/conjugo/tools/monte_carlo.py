@@ -43,7 +43,11 @@ class MonteCarlo:
         return not self.problems
 
     def interval(self, p: float = 0.95) -> tuple[float, float]:
-        """A confidence interval for the true value."""
+        """A confidence interval for the true value.
+
+        Args:
+            p: The probability that it holds.
+        """
         low, high = Normal(0, 1).interval(p)
         return self.value + low * self.error, self.value + high * self.error
 
@@ -196,9 +200,22 @@ def _box(low: Any, high: Any) -> tuple[Array, Array]:
 def integrate(
     f: Function, low: Any, high: Any, *, draws: int = 100_000, proposal: Any = None, seed: Any = None
 ) -> MonteCarlo:
-    """The integral of `f` from `low` to `high`: numbers for an interval, or lists for a box.
+    """The integral of a function, by Monte Carlo.
 
-    Draws are uniform, or come from `proposal`, which an infinite range needs.
+    Args:
+        f: The function. It gets all the draws at once, one to a row, if it can take them.
+        low: The lower limit: a number for an interval, or a list for a box.
+        high: The upper limit, likewise.
+        draws: The number of draws.
+        proposal: A distribution to draw from in place of the uniform. An infinite range needs one.
+        seed: Makes the draws repeatable.
+
+    Returns:
+        The estimate and its standard error.
+
+    Examples:
+        >>> round(cj.integrate(np.sin, 0, np.pi, seed=1).value, 1)
+        2.0
     """
     (low, high), generator = _box(low, high), np.random.default_rng(seed)
     if proposal is None:
@@ -243,10 +260,22 @@ def expectation(
     self_normalise: bool = False,
     seed: Any = None,
 ) -> MonteCarlo:
-    """The mean of `f` under a distribution, by importance sampling if there is a `proposal`.
+    """The mean of a function under a distribution, by Monte Carlo.
 
-    `distribution` may be a function that gives a LOG density, up to a constant. The weights then
-    sum to 1, as they do for a distribution with `self_normalise`.
+    Args:
+        f: The function. It gets all the draws at once, one to a row, if it can take them.
+        distribution: A distribution, or a function that gives a LOG density up to a constant.
+        proposal: A distribution to draw from instead, for importance sampling. A log density needs one.
+        draws: The number of draws.
+        self_normalise: True scales the weights to sum to 1, as is always done for a log density.
+        seed: Makes the draws repeatable.
+
+    Returns:
+        The estimate and its standard error.
+
+    Examples:
+        >>> round(cj.expectation(np.square, cj.Normal(0, 1), seed=1).value, 1)
+        1.0
     """
     generator, known = np.random.default_rng(seed), isinstance(distribution, Distribution)
     if proposal is None:

@@ -145,7 +145,26 @@ def nuts(
     seed: int | None = None,
     **settings: Any,
 ) -> Fit:
-    """The No-U-Turn sampler. Without `gradient`, it takes central differences. Settings are as in `fit`."""
+    """The No-U-Turn sampler, on a log density written in Python.
+
+    Args:
+        log_density: A function that returns the log density, up to a constant, of values in the form of
+            `start`.
+        start: A number, an array or a dict of them; or a function of a random generator that returns one. A
+            start with no name is reported as `x`.
+        gradient: A function that returns the gradient. Without it, central differences are taken.
+        draws: Draws in each chain.
+        chains: The number of Markov chains.
+        seed: Makes the draws repeatable.
+        **settings: Settings of the sampler, such as `warmup`, as in `Model.fit`.
+
+    Returns:
+        A fit with summaries and diagnostics, but no model.
+
+    Examples:
+        >>> round(cj.nuts(lambda x: -((x - 3) ** 2) / 2, 0, draws=300, seed=1)["x"].mean())
+        3
+    """
     return _sample(log_density, gradient, start, _options("nuts", draws, chains, seed, settings))
 
 
@@ -159,7 +178,22 @@ def hmc(
     seed: int | None = None,
     **settings: Any,
 ) -> Fit:
-    """Hamiltonian Monte Carlo with a fixed number of leapfrog `steps`, which warm-up picks if none is set."""
+    """Hamiltonian Monte Carlo with a fixed number of leapfrog steps, on a log density written in Python.
+
+    Args:
+        log_density: A function that returns the log density, up to a constant, of values in the form of
+            `start`.
+        start: A number, an array or a dict of them; or a function of a random generator that returns one. A
+            start with no name is reported as `x`.
+        gradient: A function that returns the gradient. Without it, central differences are taken.
+        draws: Draws in each chain.
+        chains: The number of Markov chains.
+        seed: Makes the draws repeatable.
+        **settings: As in `Model.fit`. Warm-up picks the number of leapfrog `steps` if it is not set.
+
+    Returns:
+        A fit with summaries and diagnostics, but no model.
+    """
     return _sample(log_density, gradient, start, _options("hmc", draws, chains, seed, settings))
 
 
@@ -173,7 +207,26 @@ def metropolis(
     seed: int | None = None,
     **settings: Any,
 ) -> Fit:
-    """Metropolis-Hastings, by an adaptive random walk unless a `proposal` is given as for `Model.fit`."""
+    """The Metropolis-Hastings algorithm, on a log density written in Python.
+
+    Args:
+        log_density: A function that returns the log density, up to a constant, of values in the form of
+            `start`.
+        start: A number, an array or a dict of them; or a function of a random generator that returns one. A
+            start with no name is reported as `x`.
+        proposal: As in `Model.fit`. By default, an adaptive random walk.
+        draws: Draws in each chain.
+        chains: The number of Markov chains.
+        seed: Makes the draws repeatable.
+        **settings: Settings of the sampler, such as `warmup`, as in `Model.fit`.
+
+    Returns:
+        A fit with summaries and diagnostics, but no model.
+
+    Examples:
+        >>> round(cj.metropolis(lambda x: -((x - 3) ** 2) / 2, 0, seed=1)["x"].mean())
+        3
+    """
     options = replace(_options("metropolis", draws, chains, seed, settings), proposal=proposal)
     return _sample(log_density, None, start, options)
 
@@ -204,7 +257,28 @@ def gibbs(
     seed: int | None = None,
     **settings: Any,
 ) -> Fit:
-    """Gibbs sampling. Each `conditionals[name](values, generator)` in turn gives a draw or distribution."""
+    """Gibbs sampling from full conditionals written in Python.
+
+    Args:
+        conditionals: For each name, in the order of a sweep, a function `(values, generator)` that returns a
+            draw or a distribution.
+        start: The first value of each name.
+        draws: Draws in each chain.
+        chains: The number of Markov chains.
+        seed: Makes the draws repeatable.
+        **settings: Settings of the sampler, such as `warmup`, as in `Model.fit`.
+
+    Returns:
+        A fit with summaries and diagnostics, but no model.
+
+    Examples:
+        >>> conditionals = {
+        ...     "x": lambda now, generator: generator.normal(1 + now["y"] / 2),
+        ...     "y": lambda now, generator: generator.normal(1 + now["x"] / 2),
+        ... }
+        >>> round(cj.gibbs(conditionals, {"x": 0, "y": 0}, seed=1)["x"].mean())
+        2
+    """
     options = _options("gibbs", draws, chains, seed, settings)
     layout, starts = _starts(start, options)
     if not isinstance(conditionals, Mapping) or conditionals.keys() != layout.shapes.keys():

@@ -226,7 +226,12 @@ class Estimate:
         return np.where(self.level.has_collapsed(name, sd), np.nan, sd)
 
     def interval(self, name: str, p: float = 0.95) -> tuple[Any, Any]:
-        """From the standard error; for a name that was integrated out exactly, from its posterior."""
+        """An interval from the standard error or, for an exactly integrated name, from its posterior.
+
+        Args:
+            name: A parameter or derived quantity.
+            p: The probability that it holds.
+        """
         if not 0 < p < 1:
             raise ConjugoError(f"An interval of {name} needs a probability such as 0.95, not {p!r}.")
         expr, se = self._expression(name), self._se(name)
@@ -255,7 +260,11 @@ class Estimate:
         return self.model.elements(name), np.column_stack([np.ravel(part) for part in parts])
 
     def summary(self, names: str | Sequence[str] | None = None) -> "pandas.DataFrame":
-        """A row for each element of the named variables, or of all of them."""
+        """A row for each element of the named variables, or of all of them.
+
+        Args:
+            names: A name, or several. By default, all.
+        """
         import pandas
 
         chosen = [names] if isinstance(names, str) else self if names is None else names

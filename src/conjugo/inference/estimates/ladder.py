@@ -94,7 +94,11 @@ class Ladder:
         return tables
 
     def narrower(self, name: str) -> dict[str, float]:
-        """By level, the median share by which a name's intervals are narrower than those of full Bayes."""
+        """By level, the median share by which a name's intervals are narrower than those of full Bayes.
+
+        Args:
+            name: The variable.
+        """
         if name not in self.tables:
             raise unknown_name("name in the ladder", name, self.tables)
         shares = (column[np.isfinite(column)] for column in self.tables[name][:, :, 3].T)
@@ -119,7 +123,11 @@ class Ladder:
     summary = to_frame
 
     def plot(self, name: str | None = None) -> Any:
-        """A Matplotlib figure of how the levels shrink an array, by default the largest group effect."""
+        """A Matplotlib figure of how the levels shrink an array, by default the largest group effect.
+
+        Args:
+            name: The variable.
+        """
         if name is None:
             hyper = set(default_hyper(self.model))
             pooled = {one: not self.model.quantity(one).variables <= hyper for one in self.names}

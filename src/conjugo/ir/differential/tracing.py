@@ -201,12 +201,25 @@ def ode(
     atol: float | None = None,
     max_steps: int = 100_000,
 ) -> Any:
-    """The state at each of `times`, along a new first axis, if it is `initial` at `start`.
+    """Solve a system of ordinary differential equations.
 
-    `derivative(t, state)` gives its rate of change. It is called once, on expressions, and may use unknowns.
-    The state is an array or a tuple of them. With `group`, its first axis runs over separate systems, and
-    row i of the result is system `group[i]` at `times[i]`. By default `atol` follows the sizes that the state
-    takes. The result is NaN from where the solver fails, or has taken `max_steps` beyond one for each time.
+    Args:
+        derivative: A function `(t, state)` that returns the state's rate of change. It is called once, on
+            expressions, and may use unknowns.
+        initial: The state at `start`: a number, an array, or a tuple of them.
+        times: The times at which the state is wanted, in any order.
+        start: The time of `initial`.
+        group: For separate systems along the state's first axis, the system that each time belongs to.
+        rtol: The relative error allowed in a step.
+        atol: An absolute error that is allowed as well. By default it follows the sizes that the state takes.
+        max_steps: The most steps for one system, beyond one for each time.
+
+    Returns:
+        The state at each time, along a new first axis. It is NaN from where the solver fails.
+
+    Examples:
+        >>> print(cj.ode(lambda t, amount: -np.log(2) * amount, 8.0, [1, 2, 3]).value.round(4))
+        [4. 2. 1.]
     """
     if not callable(derivative):
         raise ConjugoError(

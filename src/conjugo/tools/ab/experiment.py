@@ -157,10 +157,29 @@ def ab(
 ) -> Experiment:
     """Each arm's chance of being best, its lift against the control, and the expected loss of shipping it.
 
-    `data` is arms, such as `"30/200", "B=45/200"` or `{"A": (30, 200), "B": (45, 200)}`; or one table, whose
-    column `by` holds the arm. A table has an `outcome` for each unit; or `events` with `trials` or
-    `exposure`; or `mean`, `sd` and `n`. `kind` is "binary", "count" or "continuous", and by default follows
-    the values.
+    Args:
+        *data: Arms, such as `"30/200", "B=45/200"` or `{"A": (30, 200), "B": (45, 200)}`; or one table.
+        by: The table's column of arms.
+        outcome: The column of outcomes, where each row is a unit.
+        events: The column of successes or events, where rows are totals.
+        trials: The column of trials that go with `events`.
+        exposure: The column of time, or other exposure, over which events were counted.
+        mean: The column of means, where rows summarise a continuous outcome.
+        sd: The column of standard deviations that go with `mean`.
+        n: The column of sample sizes that go with `mean`.
+        kind: "binary", "count" or "continuous". By default it follows the values.
+        control: The arm that the others are compared with.
+        lower_is_better: True for outcomes such as crashes or waiting times.
+        prior: The prior of each arm's rate.
+        level: The probability of each interval.
+
+    Returns:
+        The experiment, with a row for each arm.
+
+    Examples:
+        >>> test = cj.ab({"old": (30, 200), "new": (45, 200)})
+        >>> test.best, round(test.p_best["new"], 3)
+        ('new', 0.972)
     """
     check_level(level)
     check_kind(kind)

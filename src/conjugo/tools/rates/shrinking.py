@@ -76,10 +76,27 @@ def rates(
     priors: Mapping[str, Any] | None = None,
     seed: int | None = None,
 ) -> Rates:
-    """Each group's shrunken rate, with an interval, a rank interval and the chance of exceeding `threshold`.
+    """Shrink the rates of many groups towards each other, and rank them.
 
-    `data` is a data frame, a dict or a path, and the next four arguments name its columns. Rows with the same
-    `by` are summed. With neither `trials` nor `exposure`, each row is one trial.
+    Args:
+        data: A data frame, a dict or a path.
+        events: The column of events.
+        trials: The column of trials. With neither this nor `exposure`, each row is one trial.
+        exposure: The column of time, or other exposure, over which events were counted.
+        by: The column of groups. Rows with the same label are summed. By default each row is a group.
+        threshold: A rate. Each group's chance of exceeding it is reported.
+        level: The probability of each interval.
+        priors: Priors for the population's "mean" and "spread", in place of the defaults.
+        seed: Makes the draws repeatable.
+
+    Returns:
+        Each group's rate and rank, with intervals.
+
+    Examples:
+        >>> rows = {"ward": list("abcd"), "deaths": [0, 18, 8, 46], "patients": [3, 148, 219, 810]}
+        >>> result = cj.rates(rows, events="deaths", trials="patients", by="ward", seed=1)
+        >>> result["a"]["raw"] == 0 and result["a"]["rate"] > 0.04
+        True
     """
     totals = total_any_rows(data, events, trials, exposure, by)
     return shrink(totals, threshold=threshold, level=level, priors=priors, seed=seed)
