@@ -1,8 +1,9 @@
 """Adjust what Griffe reads from the source to what a user should see in the reference."""
 
-import pkgutil
-
 import griffe
+
+import conjugo
+from conjugo.ir import Elementwise
 
 
 class Signatures(griffe.Extension):
@@ -16,10 +17,14 @@ class Signatures(griffe.Extension):
         if "unnamed" in func.parameters:
             del func.parameters["unnamed"]
 
-    def on_attribute_instance(self, *, attr, **_):
+    def on_package(self, *, pkg, **_):
         """An elementwise function is a callable record, which gets its docstring when it is made."""
-        if attr.parent.is_module and str(attr.value).startswith("Elementwise("):
-            values = griffe.Parameter("values", kind=griffe.ParameterKind.var_positional)
-            docstring = griffe.Docstring(pkgutil.resolve_name(attr.path).__doc__, parser="google")
-            function = griffe.Function(attr.name, parameters=griffe.Parameters(values), docstring=docstring)
-            attr.parent.set_member(attr.name, function)
+        for name in conjugo.__all__:
+            record = getattr(conjugo, name)
+            if isinstance(record, Elementwise):
+                values = griffe.Parameter("values", kind=griffe.ParameterKind.var_positional)
+                docstring = griffe.Docstring(record.__doc__, parser="google")
+                pkg.del_member(name)
+                pkg.set_member(
+                    name, griffe.Function(name, parameters=griffe.Parameters(values), docstring=docstring)
+                )
