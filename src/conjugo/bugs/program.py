@@ -20,9 +20,15 @@ from conjugo.programs.tree import Block
 
 
 def from_bugs(program: PathArgument, data: Any = None, *, seed: int = 0) -> Model:
-    """The model of a program in the BUGS language of JAGS or WinBUGS, given by its path or its text.
+    """The model of a program in the BUGS language of JAGS or WinBUGS.
 
-    `data` is a dict, or the path of a JSON file, an R dump or a BUGS list. `seed` is for draws in a data block.
+    Args:
+        program: Its path or its text.
+        data: A dict, or the path of a JSON file, an R dump or a BUGS list.
+        seed: Seeds random draws in a data block.
+
+    Returns:
+        An ordinary model.
     """
     check_count("seed", seed, 0, 2**53)
     parsed, given = parse_program(program), ProgramData(data)
