@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 import conjugo as cj
+from benchmarks.meters import peak_megabytes
 from benchmarks.tools import with_conjugo
-from benchmarks.worker import peak_megabytes
 from conjugo import ir
 from conjugo.codegen import Program, compile_density
 from conjugo.model import Space

@@ -1,87 +1,99 @@
-"""The results of the sampling benchmark as Markdown tables and a chart."""
+"""The results of the sampling benchmark, by workload and tool, as Markdown tables and a chart."""
 
-import itertools
+import math
 import statistics
 
-from benchmarks.workloads import CORE
-
-AGREEMENT = 5.5  # standard errors; chance exceeds it once in 2,600 comparisons of 10,000 means
+from benchmarks.tools import TOOLS
+from benchmarks.workloads import WORKLOADS
 
 
 def _figure(value):
-    return "" if value is None else f"{float(f'{value:.2g}'):,g}"
+    return f"{float(f'{value:.2g}'):,g}"
 
 
 def _cost(result):
-    found = result["divergences"] > 0, result["rhat"] > result["rhat_limit"], result["gap"] > AGREEMENT
-    flaws = "".join(itertools.compress("drx", found))
-    return _figure(result["cost"]) + (f" ({flaws})" if flaws else "")
+    return "" if result is None else _figure(result["cost"]) + ("" if result["ok"] else " (!)")
+
+
+def _peers(row):
+    return [result for tool, result in row.items() if not tool.startswith("conjugo")]
 
 
 def lead(row):
-    """How many times faster the first tool is than the best of the others."""
-    ours, *peers = [result["cost"] for result in row["tools"].values()] or [None]
-    return min(peers) / ours if peers else None
+    """How many times faster conjugo is than the best of the others."""
+    return min(one["cost"] for one in _peers(row)) / row["conjugo"]["cost"]
 
 
-def _table(title, results, cell, extra=None):
-    tools = list(dict.fromkeys(tool for row in results.values() for tool in row["tools"]))
-    lines = [["Workload", *tools, *["Lead"] * bool(extra)], ["---", *["--:"] * (len(tools) + bool(extra))]]
+def _gap(row):
+    """The largest between a scalar's means by conjugo and by a peer with sound draws, in standard errors."""
+    ours = row["conjugo"]["means"]
+    pairs = [
+        (ours[name], other)
+        for one in _peers(row)
+        if one["ok"]
+        for name, other in one["means"].items()
+        if name in ours
+    ]
+    return f"{max(abs(a[0] - b[0]) / math.hypot(a[1], b[1]) for a, b in pairs):.1f}" if pairs else ""
+
+
+def _compared(results):
+    return {name: row for name, row in results.items() if "conjugo" in row and _peers(row)}
+
+
+def _table(rows):
+    tools = [tool for tool in TOOLS if any(tool in row for row in rows.values())]
+    lines, compared = (
+        [["Workload", *tools, "Lead", "Gap"], ["---", *["--:"] * (len(tools) + 2)]],
+        _compared(rows),
+    )
+    for name, row in rows.items():
+        label = name if next(iter(row.values()))["real"] else f"{name} (simulated)"
+        verdict = [f"{_figure(lead(row))}x", _gap(row)] if name in compared else ["", ""]
+        lines.append([label, *(_cost(row.get(tool)) for tool in tools), *verdict])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _summary(title, rows):
+    if not (compared := _compared(rows)):
+        return ""
+    leads, sound = list(map(lead, compared.values())), sum(row["conjugo"]["ok"] for row in compared.values())
+    return (
+        f"{title}: a geometric mean lead of {statistics.geometric_mean(leads):.0f}x, "
+        f"from {_figure(min(leads))}x to {_figure(max(leads))}x. {sound} of {len(leads)} are ok."
+    )
+
+
+def _by_group(results):
+    groups = {}
     for name, row in results.items():
-        cells = [cell(row["tools"][tool]) if tool in row["tools"] else "" for tool in tools]
-        lines.append(
-            [name + ("" if row["real"] else " (simulated)"), *cells, *([extra(row)] if extra else [])]
-        )
-    return "\n".join([f"### {title}", "", *(f"| {' | '.join(line)} |" for line in lines), ""])
-
-
-def _overall(leads):
-    mean = statistics.geometric_mean(leads)
-    return f"Geometric mean lead over the best peer on {len(leads)} core workloads: {mean:.1f}x.\n"
+        if row:
+            groups.setdefault(WORKLOADS[name].group, {})[name] = row
+    return groups
 
 
 def markdown(results):
-    leads = [lead(row) for name, row in results.items() if name in CORE and lead(row)]
     parts = [
-        _table(
-            "Seconds per 1,000 effective draws",
-            results,
-            _cost,
-            lambda row: _figure(lead(row)) + "x" * bool(lead(row)),
-        ),
-        "d: divergences. r: R-hat over 1.01, with allowance for chance among hundreds of parameters. "
-        f"x: a posterior mean disagrees with the first tool's by over {AGREEMENT} standard errors.\n",
-        _overall(leads) if leads else "",
-        _table("Seconds for the whole process", results, lambda result: _figure(result["process"])),
-        _table(
-            "Microseconds per gradient",
-            results,
-            lambda result: _figure(result["gradient"] and 1e6 * result["gradient"]),
-        ),
-        _table("Peak memory in MB", results, lambda result: _figure(result["megabytes"])),
+        part for group, rows in _by_group(results).items() for part in (_table(rows), _summary(group, rows))
     ]
-    return "\n".join(parts)
+    return "\n\n".join(filter(None, [*parts, _summary("all", results)]))
 
 
 def chart(results, path):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7.5, 4.6), layout="constrained")
+    groups = _by_group(_compared(results))
+    figure = Figure(figsize=(7.5, 1 + 0.16 * sum(map(len, groups.values()))), layout="constrained")
     axes = figure.subplots()
-    tools = list(dict.fromkeys(tool for row in results.values() for tool in row["tools"]))
-    for tool, marker in zip(tools, "osD^vP*", strict=False):
-        points = [(row["tools"][tool]["cost"], name) for name, row in results.items() if tool in row["tools"]]
-        ours = tool == tools[0]
-        axes.scatter(
-            *zip(*points, strict=True),
-            label=tool,
-            marker=marker,
-            s=70 if ours else 28,
-            c="black" if ours else None,
-        )
-    axes.set(xscale="log", xlabel="seconds per 1,000 effective draws (less is better)")
+    for group, rows in groups.items():
+        names = sorted(rows, key=lambda name: -lead(rows[name]))
+        axes.scatter([lead(rows[name]) for name in names], names, label=group, s=22)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set(xscale="log", xlabel="times faster than the best peer")
+    axes.margins(y=0.01)
+    axes.tick_params(axis="y", labelsize=8)
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
     axes.set_axisbelow(True)
-    figure.legend(loc="outside upper center", ncols=len(tools), frameon=False)
+    figure.legend(loc="outside upper center", ncols=len(groups), frameon=False)
     figure.savefig(path, dpi=130)

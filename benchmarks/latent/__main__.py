@@ -1,4 +1,4 @@
-"""Latent Gaussian models beside their peers: python -m benchmarks.latent [stanli] [r] [large]
+"""Latent Gaussian models beside R, and at large sizes: python -m benchmarks.latent [r] [large]
 
 Times are processor seconds, from building the model to having its diagnostics.
 """
@@ -7,15 +7,12 @@ import argparse
 import subprocess
 import sys
 
-import numpy as np
-
 from benchmarks.latent import with_r
 from benchmarks.latent.large import LARGE
-from benchmarks.latent.with_r import timed
-from benchmarks.latent.workloads import WORKLOADS, grouseticks
-from conjugo.results.convergence import convergence
+from benchmarks.meters import timed
+from benchmarks.workloads.latent import grouseticks, volatility
 
-PARTS = ("stanli", "r", "large")
+PARTS = ("r", "large")
 
 
 def _row(*cells):
@@ -26,55 +23,6 @@ def _header(*names):
     print()
     _row(*names)
     print("|---" * len(names) + "|")
-
-
-def _by_stanli(workload, draws, seed):
-    """One chain, which warms up for as many draws as it keeps."""
-    import stanli
-
-    def sample():
-        model = stanli.Model(stan_code=workload.program, data=workload.fields, fast_math=True)
-        return model.sample(seed=seed, chains=1, warmup=draws, samples=draws, refresh=0)
-
-    fit, seconds = timed(sample)
-    values = {name: fit.draws(name).reshape(1, draws, -1) for name in fit.variables}
-    return 1000 * seconds / convergence(np.concatenate(list(values.values()), 2)).ess_bulk.min(), values
-
-
-def _gap(fit, values):
-    """The largest between the two means of a scale, in standard errors."""
-    gaps = []
-    for name in (one for one in values if one.startswith(("sd", "sigma"))):
-        both = values[name], fit[name].draws[:, :, None]
-        gaps.append(
-            abs(both[0].mean() - both[1].mean()) / np.hypot(*(convergence(one).mcse_mean[0] for one in both))
-        )
-    return max(gaps)
-
-
-def beside_stanli(names, seed):
-    _header("Workload", "Latent numbers", "conjugo", "ok", "stanli", "Lead", "Gap")
-    leads = []
-    for name in (one for one in WORKLOADS if not names or one in names):
-        make, draws = WORKLOADS[name]
-        workload = make()
-
-        def fitted(workload=workload):
-            fit = workload.model().fit(seed=seed)
-            return fit, fit.diagnostics
-
-        (fit, verdict), seconds = timed(fitted)
-        sampled = [fit[one].draws for one in fit.plan.sampled]
-        columns = np.concatenate([one.reshape(*one.shape[:2], -1) for one in sampled], 2)
-        own = 1000 * seconds / convergence(columns).ess_bulk.min()
-        peer, values = _by_stanli(workload, draws, seed)
-        leads.append(peer / own)
-        size = sum(one.symbol.size for one in fit.plan.model.parameters.values() if one.shape)
-        cells = f"{size:,}", f"{own:.2g}", "yes" if verdict.ok else "no", f"{peer:.3g}", f"{leads[-1]:.0f}x"
-        _row(name, *cells, f"{_gap(fit, values):.1f}")
-        if name == "volatility" and (other := with_r.stochvol(seed)):
-            _row("volatility, beside stochvol", *cells[:3], f"{other:.3g}", f"{other / own:.0f}x", "")
-    print(f"\nGeometric mean lead over stanli: {np.exp(np.log(leads).mean()):.0f}x.")
 
 
 def beside_r(names, seed):
@@ -89,6 +37,10 @@ def beside_r(names, seed):
     for name in (one for one in with_r.FORMULAS if not names or one in names):
         if cells := with_r.beside_point_estimate(name, seed):
             _row(name, *cells)
+    if (not names or "volatility" in names) and (other := with_r.stochvol(seed)):
+        verdict, seconds = timed(lambda: volatility().model().fit(seed=seed).diagnostics)
+        own = 1000 * seconds / verdict.min_ess
+        print(f"\nVolatility, 1,000 effective draws: stochvol {other:.2g}, conjugo {own:.2g}.")
 
 
 def at_large_sizes(names, _seed):
@@ -110,7 +62,7 @@ def main():
     first = grouseticks().model()  # so that imports and the one-time compile are left out
     first.fit(draws=20, repair=False)
     first.empirical_bayes()
-    for name, run in zip(PARTS, (beside_stanli, beside_r, at_large_sizes), strict=True):
+    for name, run in zip(PARTS, (beside_r, at_large_sizes), strict=True):
         if name in (arguments.parts or PARTS):
             run(arguments.only, arguments.seed)
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse, spatial
 
 import conjugo as cj
-from benchmarks.worker import peak_megabytes
+from benchmarks.meters import peak_megabytes
 
 
 def _crossed(random, share):

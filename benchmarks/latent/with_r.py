@@ -3,13 +3,13 @@
 import io
 import os
 import subprocess
-import time
 
 import numpy as np
 import pandas as pd
 
 import conjugo as cj
-from benchmarks.latent.workloads import returns
+from benchmarks.meters import timed
+from benchmarks.workloads.latent import returns
 from conjugo.results.convergence import convergence
 
 # The package and data set, the formula, conjugo's family, and R's call.
@@ -52,12 +52,6 @@ def _r(code, text=None, program="Rscript"):
     except FileNotFoundError:
         return None
     return None if done.returncode else done.stdout
-
-
-def timed(call):
-    started = time.process_time()
-    result = call()
-    return result, time.process_time() - started
 
 
 def beside_point_estimate(name, seed):

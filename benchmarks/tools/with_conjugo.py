@@ -1,14 +1,11 @@
 """The workloads as a newcomer writes them: centred, with nothing integrated out by hand."""
 
-import time
-
 import numpy as np
 
 import conjugo as cj
-from benchmarks.workloads import ELECTION_FACTORS
-from conjugo import engines
-from conjugo.codegen import compile_density
-from conjugo.model import Space
+from benchmarks.meters import timed
+from benchmarks.tools import Result
+from benchmarks.workloads.classic import ELECTION_FACTORS
 
 
 def trivial(m, d):
@@ -104,17 +101,43 @@ MODELS |= {"wells": logistic, "logit100k": logistic}
 MODELS |= {"poisgamma": gamma_poisson(cj.Exponential(rate=1)), "pumps": gamma_poisson(cj.Gamma(0.1, rate=1))}
 
 
-def run(name, data, draws, seed, sampler="auto"):
+def _model(problem, from_stan):
+    if from_stan:
+        return cj.from_stan(problem.program, problem.data)
+    if problem.model:
+        return problem.model()
     model = cj.Model()
-    MODELS[name](model, data)
-    fit = model.fit(draws=draws, seed=seed, sampler=sampler, progress=False)
-    values = {variable: fit[variable].draws for variable in fit}
+    MODELS[problem.name](model, problem.data)
+    return model
 
-    def gradient_seconds():
-        space = Space(fit.plan.reduced.parameters.values())
-        target = compile_density(space.log_density(fit.plan.reduced.log_joint), space.free)
-        started = time.process_time()
-        chains = engines.sample(target, draws=draws, seed=seed, progress=False)
-        return (time.process_time() - started) / chains.gradient_evaluations
 
-    return values, fit.diagnostics.divergences, gradient_seconds
+def _load_every_route():
+    """Their imports and native code, which a process loads once."""
+    x = np.linspace(0, 3, 40)
+    cj.regress(
+        "y ~ x + (1|g)", {"y": np.arange(40) % 7, "x": x, "g": np.arange(40) % 10}, family="poisson"
+    ).fit()
+    cj.from_stan("parameters { real x; } model { x ~ logistic(0, 1); }", {}).fit()
+    m = cj.Model()
+    m.observe("y", cj.Normal(cj.sin(m.param("w", cj.Uniform(0, 9)) * x), 2), np.sin(x))
+    m.observe(
+        "z",
+        cj.Bernoulli(0.2 + 0.6 * m.param("k", cj.Bernoulli(m.param("p", cj.Beta(2, 2))), shape=2)),
+        [0, 1],
+    )
+    m.fit()
+
+
+def run(problem, chains, draws, seed, sampler="auto", from_stan=False):
+    if problem.name == "trivial":
+        _load_every_route()
+    elif from_stan and not problem.program:
+        return None
+
+    def fitted():
+        model = _model(problem, from_stan and bool(problem.program))
+        fit = model.fit(chains=chains, draws=draws, seed=seed, sampler=sampler, progress=False)
+        return {name: fit[name].draws for name in fit.plan.model.parameters}, fit.diagnostics
+
+    (values, verdict), seconds = timed(fitted)
+    return Result(values, seconds, divergences=verdict.divergences, ok=verdict.ok)

@@ -3,12 +3,13 @@
 import re
 import subprocess
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.workloads import ELECTION_FACTORS
+from benchmarks.meters import timed
+from benchmarks.tools import Result
+from benchmarks.workloads.classic import ELECTION_FACTORS
 
 
 def _each_factor(text):
@@ -106,15 +107,16 @@ def _chain(folder, name, data, draws, seed):
     return {variable: rows[owners == variable].T.squeeze() for variable in MODELS[name][0].split()}
 
 
-def run(name, data, draws, seed):
+def run(problem, chains, draws, seed):
+    name, data = problem.name, problem.data
+    if name not in MODELS:
+        return None
     fields = {key: values + (key in ("county", *ELECTION_FACTORS)) for key, values in data.items()}
-    with tempfile.TemporaryDirectory() as path, ThreadPoolExecutor(2) as pool:
+    with tempfile.TemporaryDirectory() as path:
         folder = Path(path)
         (folder / "model").write_text(f"model {{ {MODELS[name][1]} }}")
         (folder / "data").write_text(_dump(fields | {"N": len(data.get("y", ()))}))
-        chains = list(pool.map(lambda chain: _chain(folder, name, data, draws, 10 * seed + chain), range(4)))
-    return (
-        {variable: np.stack([chain[variable] for chain in chains]) for variable in chains[0]},
-        0,
-        lambda: None,
-    )
+        runs, seconds = timed(
+            lambda: [_chain(folder, name, data, draws, 10 * seed + at) for at in range(chains)]
+        )
+    return Result({variable: np.stack([one[variable] for one in runs]) for variable in runs[0]}, seconds)

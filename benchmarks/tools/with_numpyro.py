@@ -1,7 +1,5 @@
 """The workloads in NumPyro, in float64, with a processor device for each chain."""
 
-import time
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +8,9 @@ from numpyro import distributions as dist
 from numpyro import sample
 from numpyro.infer import MCMC, NUTS
 
-from benchmarks.workloads import ELECTION_FACTORS
+from benchmarks.meters import timed
+from benchmarks.tools import Result
+from benchmarks.workloads.classic import ELECTION_FACTORS
 
 numpyro.set_host_device_count(4)
 numpyro.enable_x64()
@@ -122,34 +122,20 @@ MODELS = {
 MODELS |= {"wells": logistic, "logit100k": logistic}
 
 
-def run(name, data, draws, seed):
-    chains = MCMC(
-        NUTS(lambda: MODELS[name](data)),
-        num_warmup=draws,
-        num_samples=draws,
-        num_chains=4,
-        progress_bar=False,
-    )
-    chains.run(jax.random.PRNGKey(seed), extra_fields=("diverging",))
-    values = {
-        key: np.asarray(value)
-        for key, value in chains.get_samples(group_by_chain=True).items()
-        if key[0] != "z"
-    }
+def run(problem, _chains, draws, seed):
+    """Always with four chains, as its compile cannot be timed apart from them."""
+    if problem.name not in MODELS:
+        return None
+    kernel = NUTS(lambda: MODELS[problem.name](problem.data))
+    chains = MCMC(kernel, num_warmup=draws, num_samples=draws, num_chains=4, progress_bar=False)
 
-    def gradient_seconds():
-        """Compiled beforehand, in a loop that keeps Python out of the time."""
-        model = numpyro.infer.util.initialize_model(jax.random.PRNGKey(0), lambda: MODELS[name](data))
+    def sample():
+        chains.run(jax.random.PRNGKey(seed), extra_fields=("diverging",))
+        return {
+            key: np.asarray(one)
+            for key, one in chains.get_samples(group_by_chain=True).items()
+            if key[0] != "z"
+        }
 
-        def step(_, point):
-            return jax.tree.map(
-                lambda x, slope: x - 1e-12 * slope, point, jax.grad(model.potential_fn)(point)
-            )
-
-        loop = jax.jit(lambda point: jax.lax.fori_loop(0, 500, step, point))
-        jax.block_until_ready(loop(model.param_info.z))
-        started = time.process_time()
-        jax.block_until_ready(loop(model.param_info.z))
-        return (time.process_time() - started) / 500
-
-    return values, int(chains.get_extra_fields()["diverging"].sum()), gradient_seconds
+    values, seconds = timed(sample)
+    return Result(values, seconds, divergences=int(chains.get_extra_fields()["diverging"].sum()))

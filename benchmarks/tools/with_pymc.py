@@ -1,6 +1,4 @@
-"""The workloads in PyMC, sampled by nutpie."""
-
-import time
+"""The workloads in PyMC, compiled by nutpie and sampled by that or by walnutpie."""
 
 import numpy as np
 import nutpie
@@ -8,7 +6,12 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from benchmarks.workloads import ELECTION_FACTORS
+from benchmarks.meters import timed
+from benchmarks.tools import Result
+from benchmarks.workloads.classic import ELECTION_FACTORS
+
+pytensor.config.numba__cache = False  # so that no model has been seen before
+_compiled = {}  # each model with its seconds, which every sampler is charged
 
 ORDERED = {"shape": 2, "transform": pm.distributions.transforms.ordered}
 
@@ -112,19 +115,41 @@ MODELS = {
 MODELS |= {"wells": logistic, "logit100k": logistic}
 
 
-def run(name, data, draws, seed):
+def _compile(problem):
     with pm.Model() as model:
-        MODELS[name](data)
-    compiled = nutpie.compile_pymc_model(model)
-    started = time.process_time()
+        MODELS[problem.name](problem.data)
+    return nutpie.compile_pymc_model(model)
+
+
+def _by_nutpie(compiled, chains, draws, seed, **mode):
     trace = nutpie.sample(
-        compiled, draws=draws, tune=min(draws, 400), chains=4, cores=2, seed=seed, progress_bar=False
+        compiled, draws=draws, tune=min(draws, 400), chains=chains, seed=seed, progress_bar=False, **mode
     )
-    steps = trace.sample_stats["n_steps"].sum() + trace.warmup_sample_stats["n_steps"].sum()
-    seconds = (time.process_time() - started) / float(steps)
     values = {
         key: value.values
         for key, value in trace.posterior.data_vars.items()
         if key[0] != "z" and key[-1] != "_"
     }
-    return values, int(trace.sample_stats["diverging"].sum()), lambda: seconds
+    return values, int(trace.sample_stats["diverging"].sum())
+
+
+def _by_walnuts(compiled, chains, draws, seed):
+    """Its warm-up stops when it sees fit. The draws are left in free coordinates."""
+    from walnutpie import walnuts_pyfunc
+
+    lengths = {"max_warmup_iter": draws, "min_sampling_iter": draws, "max_sampling_iter": draws}
+    found = walnuts_pyfunc(
+        compiled.compiled_logp_func, num_params=compiled.n_dim, num_chains=chains, seed=seed, **lengths
+    )
+    return {"free": np.array(found)}, 0
+
+
+def run(problem, chains, draws, seed, walnuts=False, **mode):
+    if problem.name not in MODELS:
+        return None
+    if problem.name not in _compiled:
+        _compiled[problem.name] = timed(lambda: _compile(problem))
+    compiled, setup = _compiled[problem.name]
+    sample = _by_walnuts if walnuts else _by_nutpie
+    (values, divergences), seconds = timed(lambda: sample(compiled, chains, draws, seed, **mode))
+    return Result(values, seconds, setup, divergences)

@@ -1,11 +1,14 @@
 """The workloads in Stan, vectorised, with its GLM functions and non-centred where that helps."""
 
-import time
+import re
+import warnings
 
 import numpy as np
 import stanli
 
-from benchmarks.workloads import ELECTION_FACTORS
+from benchmarks.meters import timed
+from benchmarks.tools import Result
+from benchmarks.workloads.classic import ELECTION_FACTORS
 
 
 def _each_factor(text):
@@ -103,10 +106,15 @@ def _stan_data(data):
     return fields | {"N": len(data.get("y", ())), "K": np.shape(data.get("X", [[]]))[1]}
 
 
-def run(name, data, draws, seed, fast_math=False):
-    model = stanli.Model(stan_code=MODELS[name], data=_stan_data(data), fast_math=fast_math)
-    started = time.process_time()
-    fit = model.sample(seed=seed, warmup=draws, samples=draws, refresh=0, parallel_chains=2, save_warmup=True)
-    seconds = (time.process_time() - started) / fit["n_leapfrog__"].sum()
-    values = {key: fit.draws(key)[:, draws:] for key in fit.variables if not key.startswith("z")}
-    return values, int(fit["divergent__"].reshape(4, -1)[:, draws:].sum()), lambda: seconds
+def run(problem, chains, draws, seed, fast_math=False):
+    if (program := problem.program or MODELS.get(problem.name)) is None:
+        return None
+    data = problem.data if problem.program else _stan_data(problem.data)
+    with warnings.catch_warnings(action="ignore"):
+        model, setup = timed(lambda: stanli.Model(stan_code=program, data=data, fast_math=fast_math))
+        fit, seconds = timed(
+            lambda: model.sample(chains=chains, seed=seed, warmup=draws, samples=draws, refresh=0)
+        )
+    declared = re.search(r"(?<!transformed )parameters\s*\{(.*?)\}", program, re.DOTALL)[1]
+    values = {name: fit.draws(name) for name in fit.variables if re.search(rf"\b{name}\s*[;,]", declared)}
+    return Result(values, seconds, setup, int(fit["divergent__"].sum()))
