@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from conjugo.engines import PythonTarget, StartError, sample, threads
+from conjugo.engines import PythonTarget, StartError, sample
 from conjugo.engines.threads import run_in_turns
 from conjugo.errors import ConjugoError
 from conjugo.numerics.kernels import random
@@ -228,7 +228,7 @@ def test_the_generator_matches_a_plain_xoshiro():
 
 @pytest.mark.parametrize(("progress", "shown"), [(True, True), (False, False), (None, False)])
 def test_progress_goes_to_standard_error(monkeypatch, capsys, progress, shown):
-    monkeypatch.setattr(threads, "QUIET_SECONDS", 0.0)
+    monkeypatch.setattr("conjugo.progress.QUIET_SECONDS", 0.0)
     pauses = iter([0.0] * 5 + [0.35])
     sample(
         standard_normal(lambda: threading.Event().wait(next(pauses, 0))), chains=1, draws=5, progress=progress

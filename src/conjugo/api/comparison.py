@@ -22,6 +22,7 @@ from conjugo.ir import Array
 from conjugo.model import Observation
 from conjugo.model.partitioned import require_rows
 from conjugo.model.responses import is_measurement
+from conjugo.progress import showing
 from conjugo.results.prediction import Prediction
 from conjugo.results.summary import format_table
 
@@ -285,6 +286,7 @@ class Comparison:
         return figure_of(differences(self.rows()))
 
 
+@showing("Comparing")
 def compare(fits: Mapping[str, Fit | KFold], prior: Prior = None) -> Comparison:
     """Evidence and leave-one-out, side by side, for fits to the same responses.
 

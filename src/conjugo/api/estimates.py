@@ -12,6 +12,7 @@ from conjugo.model import ModelBuilder
 from conjugo.model.encoding import Encoder
 from conjugo.model.partitioned import summarised
 from conjugo.model.responses import is_latent
+from conjugo.progress import showing
 
 if TYPE_CHECKING:
     from conjugo.inference.estimates.estimate import Estimate
@@ -61,6 +62,7 @@ class Estimates(ModelBuilder):
         title = "Posterior mode" if priors else "Maximum likelihood"
         return self._marginal_mode([*hyper, *rest], priors, seed, fixed=fixed, starts=starts, title=title)
 
+    @showing("Maximising")
     def mle(self, fixed: Fixed = None, *, starts: int | None = None, seed: int | None = 0) -> "Estimate":
         """Maximum likelihood. Every prior is ignored but for its support, so group effects are unpooled.
 
@@ -84,6 +86,7 @@ class Estimates(ModelBuilder):
             return self._integrating(latent, False, fixed, starts, seed)
         return self._presented(mle(self.structure, fixed, starts, entropy_of(seed)))
 
+    @showing("Maximising")
     def map(self, fixed: Fixed = None, *, starts: int | None = None, seed: int | None = 0) -> "Estimate":
         """The posterior mode, on the scale that the model is written on.
 
@@ -168,6 +171,7 @@ class Estimates(ModelBuilder):
         """
         return self._marginal_mode(hyper, True, seed, fixed=fixed, method=method, nodes=nodes, starts=starts)
 
+    @showing("Maximising")
     def _marginal_mode(self, hyper: Names, priors: bool, seed: int | None, **options: Any) -> "Estimate":
         from conjugo.inference.estimates.marginal import marginal_mode
 
@@ -176,6 +180,7 @@ class Estimates(ModelBuilder):
             marginal_mode(summarised(self.structure), hyper, priors=priors, seed=entropy_of(seed), **options)
         )
 
+    @showing("Climbing the ladder")
     def ladder(
         self,
         names: Names = None,
@@ -213,6 +218,7 @@ class Estimates(ModelBuilder):
         }
         return climb_ladder(summarised(self.structure), methods, fixed or {}, chosen, p)
 
+    @showing("EM")
     def em(self, **options: Any) -> "Estimate":
         """Maximum likelihood, or the posterior mode, by the EM algorithm.
 

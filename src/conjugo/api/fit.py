@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from conjugo.graphs import Graph
 from conjugo.inference.options import Options, entropy_of
 from conjugo.model.encoding import Encoder
+from conjugo.progress import showing
 from conjugo.reduce import Plan
 from conjugo.results import Diagnostics, Marginal, Posterior
 from conjugo.results.summary import summarise
@@ -104,6 +105,7 @@ class Fit:
             return predict_for(self.posterior, new, entropy_of(seed), self.encoder, groups)
         return predict_inputs(self.posterior, self.encoder(new), entropy_of(seed), self.encoder)
 
+    @showing("Averaging effects")
     def effect(
         self,
         name: str,
@@ -147,6 +149,7 @@ class Fit:
         request = Request(by, at, over, weights, groups, time, response)
         return effect(self.posterior, self.encoder, name, scale, request)
 
+    @showing("Averaging means")
     def means(
         self,
         by: str | Sequence[str] | None = None,
@@ -197,9 +200,11 @@ class Fit:
         from conjugo.inference.updating import update
 
         options = self.options if seed is None else replace(self.options, seed=entropy_of(seed))
-        posterior, encoder = update(self.posterior, self.encoder, new, options)
+        with showing("Updating", wanted=options.progress):
+            posterior, encoder = update(self.posterior, self.encoder, new, options)
         return Fit(posterior, options, encoder)
 
+    @showing("Finding the evidence")
     def evidence(self, method: str = "auto", seed: int | None = None) -> "Evidence":
         """The log marginal likelihood of the data.
 
@@ -220,6 +225,7 @@ class Fit:
 
         return evidence(self.posterior, method, seed)
 
+    @showing("Leave-one-out")
     def loo(self, refits: int | None = None, *, thin: bool = True) -> "Loo":
         """Leave-one-out cross-validation, by Pareto-smoothed importance sampling.
 
@@ -236,6 +242,7 @@ class Fit:
 
         return Loo(**vars(loo(self.posterior, self.options, refits, thin=thin)))
 
+    @showing("Cross-validating")
     def kfold(self, k: int = 10, by: Any = None, data: Any = None, *, seed: int = 0) -> "KFold":
         """Cross-validate by refitting.
 
@@ -253,6 +260,7 @@ class Fit:
 
         return KFold(**vars(kfold(self.posterior, self.options, self.encoder, k, by, data, seed)), fit=self)
 
+    @showing("Finding R²")
     def r2(self, response: str | None = None) -> Marginal:
         """Bayesian R²: the share of a response's variance that the model explains.
 
@@ -266,6 +274,7 @@ class Fit:
 
         return r2(self.posterior, self.encoder, response)
 
+    @showing("Checking")
     def check(self, data: Any = None, *, by: Any = None, time: Any = None) -> "Checks":
         """Look for signs that the model does not suit the data.
 
@@ -281,6 +290,7 @@ class Fit:
 
         return Checks(self.posterior, self.encoder, data, by, time)
 
+    @showing("Saving")
     def save(self, path: "str | PathLike[str]", *, all_draws: bool = False) -> None:
         """Write the model, data, plan and draws to one NetCDF file, which `cj.load` and ArviZ open.
 
@@ -292,6 +302,7 @@ class Fit:
 
         save(self, path, all_draws=all_draws)
 
+    @showing("Plotting")
     def plot(self, kind: str | Marginal | None = None, *names: str | Marginal, **options: Any) -> Any:
         """Draw variables of the fit.
 
@@ -308,6 +319,7 @@ class Fit:
 
         return plot(self.posterior, self.encoder, kind, *names, **options)
 
+    @showing("Writing the report")
     def report(self, path: "str | PathLike[str]") -> None:
         """Write one self-contained HTML page: the verdict, the model, the estimates and the checks.
 
@@ -318,6 +330,7 @@ class Fit:
 
         write_report(self.posterior, self.options, self.encoder, path)
 
+    @showing("Finding states")
     def states(self, name: str, seed: int | None = None) -> Any:
         """The hidden states of a HiddenMarkov response, or the components of a Mixture one.
 
@@ -332,6 +345,7 @@ class Fit:
 
         return hidden_states(self.posterior, name, entropy_of(seed))
 
+    @showing("Exporting")
     def to_arviz(self, *, log_likelihood: bool | None = None) -> Any:
         """The draws, sampler statistics and responses in ArviZ's format, with dimensions and labels.
 

@@ -8,6 +8,7 @@ from conjugo.graphs import Graph
 from conjugo.inference.fitting import fit
 from conjugo.inference.options import Options, entropy_of
 from conjugo.model.text import display_model, model_lines
+from conjugo.progress import showing
 from conjugo.reduce import Plan, make_plan
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ class Model(Estimates):
 
         return exchangeable(self.structure, name, among)
 
+    @showing("Planning")
     def plan(self, *, reduce: bool = True, sampler: str = "auto") -> Plan:
         """Say whether each variable is exact, integrated out or sampled, and why, without fitting.
 

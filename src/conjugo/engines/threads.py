@@ -2,21 +2,19 @@
 
 import contextvars
 import os
-import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
 from conjugo.native import inherited_blas_limit
 from conjugo.numerics.targets import StoppedError
+from conjugo.progress import Status, showing
 
-QUIET_SECONDS = 1.0
 _SHORT_TURN, _LONG_TURN = 0.01, 0.5  # seconds
-Status = Callable[[], tuple[str, int, int]]  # a description, the work done and the work in all
 
 
 class Turns:
@@ -66,7 +64,8 @@ def run_in_turns(
     try:
         for worker in workers:
             threading.Thread(target=contextvars.copy_context().run, args=(work, *worker)).start()
-        _watch([finished for _, finished in workers], progress, status)
+        with showing(status=status, wanted=progress):
+            _wait([finished for _, finished in workers])
     finally:
         stop[0] = 1
         over.set()
@@ -88,26 +87,7 @@ def _take_turns(waiting: deque[Iterator[None]]) -> None:
             waiting.append(job)
 
 
-def _watch(running: list[threading.Event], progress: bool | None, status: Status) -> None:
-    if progress is None:
-        progress = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    waited, show = 0.0, None
-    with ExitStack() as stack:
-        for finished in running:
-            while not finished.wait(0.1):
-                waited += 0.1
-                if progress and waited >= QUIET_SECONDS:
-                    show = show or _open_bar(stack)
-                    show(*status())
-
-
-def _open_bar(stack: ExitStack) -> Callable[[str, int, int], None]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    bar = Progress(console=console, transient=console.is_terminal, auto_refresh=False, redirect_stdout=False)
-    task = stack.enter_context(bar).add_task("")
-    return lambda text, done, total: bar.update(
-        task, description=text, completed=done, total=total, refresh=True
-    )
+def _wait(running: list[threading.Event]) -> None:
+    for finished in running:
+        while not finished.wait(0.1):  # on Windows, Ctrl-C cannot interrupt an endless wait
+            pass

@@ -21,6 +21,7 @@ from conjugo.model import Structure, element_names
 from conjugo.model.partitioned import require_rows
 from conjugo.model.space import first_draw
 from conjugo.model.structure import total
+from conjugo.progress import showing
 from conjugo.results import Posterior
 from conjugo.results.calibration import LOG_LIKELIHOOD, Calibration
 
@@ -81,7 +82,10 @@ def calibrate(
     if not structure.parameters:
         raise ConjugoError("The model has no parameters to calibrate. Declare one with m.param.")
     simulate(structure, 1, np.random.default_rng(options.seed))  # refuses a model that has no draws
-    outcomes = list(mapper(partial(simulate_and_fit, structure, options), range(simulations)))
+    with showing("Calibrating", simulations, wanted=options.progress) as task:
+        outcomes = list(
+            task.counting(mapper(partial(simulate_and_fit, structure, options), range(simulations)))
+        )
     fitted = [outcome for outcome in outcomes if outcome.error is None]
     errors = [outcome.error for outcome in outcomes if outcome.error is not None]
     if not fitted:

@@ -17,7 +17,8 @@ from conjugo.results import Posterior, Sample
 
 
 def fit(structure: Structure, options: Options) -> Posterior:
-    return fit_plan(make_plan(structure, reduce=options.rewrites), options)
+    with showing("Fitting", wanted=options.progress):
+        return fit_plan(make_plan(structure, reduce=options.rewrites), options)
 
 
 def fit_plan(plan: Plan, options: Options) -> Posterior:

@@ -13,6 +13,7 @@ from conjugo.inference.draws import Draws, evaluator
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation
 from conjugo.model.alignment import arguments
+from conjugo.progress import showing
 from conjugo.reduce.rows.cells import find_cells, may_repeat
 
 BLOCK = 1 << 21  # numbers: the draws of some rows
@@ -127,7 +128,8 @@ def on_threads(work: Callable[[slice], T], blocks: Sequence[slice]) -> list[T]:
 
     pool = ThreadPoolExecutor(min(available_cores(), _MOST_THREADS))
     try:
-        return [*results, *pool.map(quiet, blocks[1:])]
+        with showing(total=len(blocks) - 1) as task:
+            return [*results, *task.counting(pool.map(quiet, blocks[1:]))]
     finally:
         pool.shutdown(cancel_futures=True)
 

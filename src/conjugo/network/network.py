@@ -18,6 +18,7 @@ from conjugo.network import bif, learning
 from conjugo.network.inference import Inference
 from conjugo.network.states import States, draw_rows, log_evidence, whole_number
 from conjugo.network.variable import MAX_ENTRIES, Variable, make_variable
+from conjugo.progress import showing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -293,6 +294,7 @@ class Network:
         )  # fmt: skip
 
     @classmethod
+    @showing("Learning the tables")
     def learn(
         cls,
         structure: "Network | Mapping[str, Sequence[str]]",
@@ -315,6 +317,7 @@ class Network:
         return NetworkFit(cls(problem.labels, problem.parents, means), priors, counts)
 
     @classmethod
+    @showing("EM")
     def em(
         cls,
         structure: "Network | Mapping[str, Sequence[str]]",

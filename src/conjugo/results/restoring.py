@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from conjugo.ir import Array
+from conjugo.progress import showing
 from conjugo.reduce.plan import Step
 
 _BLOCK_ELEMENTS = 1 << 17
@@ -38,7 +39,8 @@ def draw_in_blocks(
     keep(0, first)
     pool = ThreadPoolExecutor(available_cores())
     try:
-        list(pool.map(lambda block: keep(block, draw(block)), range(1, len(starts))))
+        with showing("Restoring variables", len(starts) - 1) as task:
+            list(task.counting(pool.map(lambda block: keep(block, draw(block)), range(1, len(starts)))))
     finally:
         pool.shutdown(cancel_futures=True)
     return results

@@ -11,6 +11,7 @@ import numpy as np
 
 from conjugo.graphs.nodes import printable
 from conjugo.model import element_names
+from conjugo.progress import showing
 from conjugo.results.convergence import convergence
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ def _rows(marginal: Marginal) -> np.ndarray:
     return rows
 
 
+@showing("Summarising")
 def summarise(marginals: Iterable[Marginal]) -> Summary:
     marginals = list(marginals)
     names = [name for m in marginals for name in element_names(m.name, m.shape, m.labels)]

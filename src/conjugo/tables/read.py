@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from conjugo.errors import ConjugoError
+from conjugo.progress import showing
 from conjugo.tables.delimited import read_delimited
 from conjugo.tables.folder import read_folder
 from conjugo.tables.frames import read_frame
@@ -20,6 +21,7 @@ _MARKUP_SIGNATURE = re.compile(
 )
 
 
+@showing("Reading the table")
 def read_table(
     source: Any,
     *,

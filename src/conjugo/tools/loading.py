@@ -8,9 +8,11 @@ from conjugo.formula import encoder_from_state
 from conjugo.formula.migration import migrated
 from conjugo.model.encoding import Encoder
 from conjugo.programs.encoder import ProgramEncoder
+from conjugo.progress import showing
 from conjugo.storage import read_fit
 
 
+@showing("Loading")
 def load(path: PathArgument) -> Fit:
     """The fit that `fit.save` wrote. Opening it runs no code from the file.
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from conjugo.errors import ConjugoError, unknown_name
+from conjugo.progress import showing
 from conjugo.results.summary import format_number, format_table
 from conjugo.tables import Label, label_key, read_table
 from conjugo.tools.ab.arms import TYPED, Arms, check_kind, table_arms, typed_arms
@@ -139,6 +140,7 @@ class Experiment(Listing):
         return "\n".join([*self.lines(), *self.notes])
 
 
+@showing("Comparing the arms")
 def ab(
     *data: Any,
     by: str | None = None,

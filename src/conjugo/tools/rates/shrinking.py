@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from conjugo.errors import ConjugoError
+from conjugo.progress import showing
 from conjugo.tools.listing import check_level
 from conjugo.tools.rates.hierarchy import hierarchy, hyperpriors
 from conjugo.tools.rates.result import Rates
@@ -64,6 +65,7 @@ def shrink(
     return Rates(totals, columns, fit, chosen, level, threshold, (*totals.notes, *_cautions(totals)))
 
 
+@showing("Shrinking the rates")
 def rates(
     data: Any,
     *,
