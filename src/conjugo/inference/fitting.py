@@ -11,6 +11,7 @@ from conjugo.inference.start_errors import failed_start, impossible_data
 from conjugo.model import Structure
 from conjugo.model.partitioned import backend, has_absent_rows
 from conjugo.numerics import cost
+from conjugo.progress import showing
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.results import Posterior, Sample
