@@ -18,7 +18,7 @@ _lock = threading.Lock()
 _users: set[object] = set()
 _originals: dict[str, tuple[Any, int]] = {}  # by file, each process-wide library and its count before
 _depth = ContextVar("depth", default=0)  # how many blocks the current context is in
-_thread = threading.local()  # whether this thread is in one, so that an inner block costs nothing
+_thread = threading.local()  # how many this thread is in, so that an inner block costs nothing
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -27,15 +27,24 @@ if hasattr(os, "register_at_fork"):
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Limit BLAS in this thread. A thread started in the block also needs `inherited_blas_limit`."""
-    if getattr(_thread, "limited", False):
+    blocks = getattr(_thread, "blocks", 0)
+    if not blocks:
+        _thread.limit = _enter()
+    _thread.blocks = blocks + 1
+    try:
         yield
-        return
+    finally:
+        _thread.blocks -= 1
+        if not _thread.blocks:
+            _thread.limit.close()
+
+
+def _enter() -> ExitStack:
+    """Set the limit. Closing the result lifts it."""
     from threadpoolctl import get_cached_controller
 
     user = object()
     with ExitStack() as stack:
-        _thread.limited = True
-        stack.callback(setattr, _thread, "limited", False)
         _depth.set(_depth.get() + 1)
         stack.callback(_leave, user)
         with _lock:
@@ -43,7 +52,7 @@ def one_blas_thread() -> Iterator[None]:
             for library in get_cached_controller().lib_controllers:
                 if library.user_api == "blas":
                     _limit(library, stack)
-        yield
+        return stack.pop_all()
 
 
 def inherited_blas_limit() -> AbstractContextManager[None]:
