@@ -83,6 +83,10 @@ def test_encodings(read, encoding):
     assert_clean(read(SEMICOLONS.encode(encoding)))
 
 
+def test_utf8_that_is_cut_inside_its_last_letter(read):
+    assert read("x,g\n1,Zürich\n2,Café".encode()[:-1]).labels("g")[0] == "Zürich"
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_one_accent_at_the_end_of_a_long_file(read, encoding):
     table = read(("g,x\n" + ("a" * 50 + ",1\n") * 30_000 + "Zürich,2\n").encode(encoding))
@@ -144,6 +148,8 @@ def test_lines_count_titles_gaps_and_breaks_inside_cells(read):
         ("x,x,y\n1,2,3\n", "2 columns match 'x'"),
         ('[{"x": 1}]', "JSON"),
         (gzip.compress(b"x,y\n1,2\n"), "not text"),
+        ("x,y\n1,2\n".encode("utf-32"), "not text"),
+        ("x,y\n1,2\n".encode("utf-16-le"), "not text"),
         (b"PK\x03\x04 and no more", "workbook"),
         (b"\xd0\xcf\x11\xe0" + bytes(600), "workbook"),
         (b"PAR1" + bytes(50), "damaged Parquet"),

@@ -1,5 +1,6 @@
-"""CSV and its relatives. chardet finds the encoding, CleverCSV the dialect, and csv splits the rows."""
+"""CSV and its relatives. CleverCSV finds the dialect, and csv splits the rows."""
 
+import codecs
 import csv
 import io
 import re
@@ -23,8 +24,8 @@ from conjugo.tables.layout import (
 from conjugo.tables.options import FileOptions
 from conjugo.tables.table import Table
 
-# What spreadsheets save. Offered every encoding, detectors mistake a few Western accents for other scripts.
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+_MOST_CONTROL = 0.01  # of the bytes of text; compressed data have ten times that
 _SEPARATORS = "\t;|, "
 _NO_SEPARATOR = "\N{INFORMATION SEPARATOR ONE}"  # for a file of one column
 _DECLARATION = re.compile(r'"?sep=([^"\n])"?\W*', re.IGNORECASE)
@@ -64,16 +65,30 @@ def read_delimited(data: bytes, name: str, options: FileOptions) -> Table:
     return build_table(header, cells, np.concatenate(numbers), origin, notes, options, separator)
 
 
-def _decoded_lines(data: bytes, name: str) -> Iterator[str]:
-    import chardet
-
-    found = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS, no_match_encoding=None)
-    if found["encoding"] is None:
+def _encoding(data: bytes, name: str) -> str:
+    """One of the three that spreadsheets save. Text in Windows-1252 is almost never valid UTF-8 by chance."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and not data.startswith(
+        codecs.BOM_UTF32_LE
+    ):
+        return "utf-16"
+    head = data[:_SAMPLE_CHARACTERS]
+    if len(_CONTROL.findall(head)) > _MOST_CONTROL * len(head):
         raise ConjugoError(
             f"{name} is not text in UTF-8, UTF-16 or Windows-1252, or holds control characters. Unpack it "
             "if it is compressed, or save it as 'CSV UTF-8', Excel or Parquet."
         )
-    lines = io.TextIOWrapper(io.BytesIO(data), found["encoding"], errors="replace", newline=None)
+    if data.isascii() or data.startswith(codecs.BOM_UTF8):
+        return "utf-8-sig"
+    try:
+        data.decode("utf-8")
+    except UnicodeDecodeError as error:
+        is_cut_short = error.end == len(data) and not data[: error.start].isascii()
+        return "utf-8" if is_cut_short else "cp1252"
+    return "utf-8"
+
+
+def _decoded_lines(data: bytes, name: str) -> Iterator[str]:
+    lines = io.TextIOWrapper(io.BytesIO(data), _encoding(data, name), errors="replace", newline=None)
     return (line.replace("\0", "") for line in lines)  # fixed-width exports pad with NUL
 
 
