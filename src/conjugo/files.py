@@ -1,8 +1,7 @@
 """Writing a file so that a failure, at any moment, leaves the old one whole."""
 
 import os
-import secrets
-import shutil
+import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,10 +19,10 @@ def as_path(path: PathArgument) -> Path:
 
 
 @contextmanager
-def _draft(path: PathArgument) -> Iterator[tuple[Path, Path]]:
+def _draft(path: PathArgument, mode: int = 0o666) -> Iterator[tuple[Path, Path]]:
     """The file that `path` means, and a new empty one beside it that is gone afterwards."""
     target = as_path(path)
-    draft = target.parent / f".conjugo-{secrets.token_hex(8)}.tmp"
+    draft = target.parent / f".conjugo-{os.urandom(8).hex()}.tmp"
     try:
         if os.fspath(path).endswith(os.sep) or (target.exists() and not target.is_file()):
             raise ConjugoError(f"Cannot write {path}: it is a folder or a device. Name an ordinary file.")
@@ -31,7 +30,7 @@ def _draft(path: PathArgument) -> Iterator[tuple[Path, Path]]:
             raise ConjugoError(f"Cannot write {path}: there is no folder {target.parent}. Create it first.")
         if target.exists() and not os.access(target, os.W_OK):
             raise ConjugoError(f"Cannot write {path}: it is read-only. Choose another name.")
-        draft.touch(exist_ok=False)
+        draft.touch(mode, exist_ok=False)
         try:
             yield target, draft
         finally:
@@ -61,14 +60,19 @@ def check_outputs(outputs: Mapping[str, PathArgument | None], inputs: Iterable[P
 
 
 @contextmanager
-def replacing(path: PathArgument) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` in one step if the block ends well."""
-    with _draft(path) as (target, draft):
+def replacing(path: PathArgument, mode: int | None = None) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` in one step if the block ends well.
+
+    It gets the permissions `mode`, or else those of the file that it replaces.
+    """
+    with _draft(path, 0o666 if mode is None else mode) as (target, draft):
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
+        if mode is not None:
+            draft.chmod(mode)
+        elif target.exists():
+            draft.chmod(stat.S_IMODE(target.stat().st_mode))
         os.replace(draft, target)
 
 

@@ -16,13 +16,14 @@ from conjugo.cli.check import check, loo
 from conjugo.cli.compare import compare
 from conjugo.cli.fit import fit
 from conjugo.cli.network import network
+from conjugo.cli.precompile import precompile
 from conjugo.cli.predict import predict
 from conjugo.cli.questions import effect, means
 from conjugo.cli.rates import rates
 from conjugo.cli.show import show
 from conjugo.errors import ConjugoError
 
-COMMANDS = (fit, show, predict, effect, means, check, loo, compare, rates, ab, network)
+COMMANDS = (fit, show, predict, effect, means, check, loo, compare, rates, ab, network, precompile)
 
 
 class _Command(TyperCommand):

@@ -191,7 +191,9 @@ class Builder:
 
     def literal(self, number: float, kind: str = "double", width: int = 1) -> Value:
         text = "0x" + struct.pack(">d", number).hex() if kind == "double" else str(int(number))
-        return Value(self, text if width == 1 else f"splat ({kind} {text})", kind, width)
+        if width > 1:  # LLVM has a shorter form only from version 18
+            text = "<" + ", ".join([f"{kind} {text}"] * width) + ">"
+        return Value(self, text, kind, width)
 
     def lanes(self, width: int) -> Value:
         """The lane numbers 0, 1, 2 and so on."""

@@ -55,7 +55,7 @@ class Chain:
         stop: np.ndarray,
     ) -> None:
         self.instance, self.between, self.dimension, self.settings = instance, between, dimension, settings
-        self._library = load_library("conjugo.engines.kernels.nuts")
+        self._library = load_library("conjugo.engines.kernels.nuts", "drive")
         self.density = Density(instance, dimension, stop=stop)
         self.generator = np.random.default_rng(seed)
         self.random = self.generator.bit_generator.random_raw(4)

@@ -1,7 +1,6 @@
 """Running chains in turns on threads, while the caller waits for Ctrl-C and shows progress."""
 
 import contextvars
-import os
 import threading
 import time
 from collections import deque
@@ -10,6 +9,7 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 
+from conjugo.native import available_cores as available_cores
 from conjugo.native import inherited_blas_limit
 from conjugo.numerics.targets import StoppedError
 from conjugo.progress import Status, showing
@@ -32,10 +32,6 @@ class Turns:
             self._draws = max(1, self._draws // 4)
         elif elapsed < _SHORT_TURN and self._draws <= most:
             self._draws *= 8
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def run_in_turns(

@@ -41,6 +41,7 @@ def _sampled(plan: Plan, options: Options) -> Posterior:
     from conjugo.inference.survey.exploring import explore
     from conjugo.native import one_blas_thread
 
+    _expect_kernels(plan)
     with one_blas_thread():  # the matrices are small, and a seed's draws must not depend on the thread count
         if plan.latent and options.may_draw_fewer:
             options = replace(
@@ -53,6 +54,17 @@ def _sampled(plan: Plan, options: Options) -> Posterior:
             )
             strategy = choose(survey, options)
         return run_and_repair(strategy, options)
+
+
+def _expect_kernels(plan: Plan) -> None:
+    """Name the large kernels that come late in a fit, so that a first fit compiles them on other cores."""
+    from conjugo.native import expect_kernels
+
+    if plan.latent:
+        expect_kernels("conjugo.engines.latent.kernels.moves", "drive")
+    elif sum(math.prod(parameter.shape) for parameter in plan.reduced.parameters.values()) > 2:  # no grid
+        expect_kernels("conjugo.engines.kernels.nuts", "drive")
+    expect_kernels("conjugo.results.kernels.mixing", "measure", "normal_scores")
 
 
 def _exact(plan: Plan, options: Options) -> Posterior:

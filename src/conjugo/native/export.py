@@ -5,9 +5,11 @@ what lets its object code run in a process that never loaded Numba.
 """
 
 import importlib
-import json
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -16,7 +18,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
-from conjugo.native.machine import compile_object
+from conjugo.native.machine import C_MATHS, compile_object, new_context
 
 intrinsic: Any = extending.intrinsic  # its own annotations count the typing context as an argument
 
@@ -26,27 +28,7 @@ _NUMBA_TYPES = {
     **{f"{name}*": types.CPointer(getattr(types, name)) for name in ("float64", "int64", "uint64", "int32")},
 }
 _LLVM_TYPES = {"float64": "double", "int64": "i64", "void": "void"}
-_C_LIBRARY = frozenset(
-    {
-        "exp",
-        "exp2",
-        "expm1",
-        "log",
-        "log2",
-        "log1p",
-        "pow",
-        "sin",
-        "cos",
-        "tan",
-        "atan",
-        "tanh",
-        "erf",
-        "erfc",
-    }
-    | {"lgamma", "sqrt", "floor", "ceil", "fabs", "ldexp", "memcpy", "memmove", "memset"}
-)
-
-
+_C_LIBRARY = {*C_MATHS, "memcpy", "memmove", "memset"}
 _OPTIONS: dict[str, Any] = {
     "_nrt": False,
     "error_model": "numpy",
@@ -146,23 +128,30 @@ def _entry_point(name: str, entry: Export, mangled: str) -> str:
         }}"""
 
 
-def build_library(module: str) -> bytes:
-    """A line of JSON with the signatures that `module` exports, then their object code."""
-    members = vars(importlib.import_module(module))
-    exports = {name: entry for name, entry in members.items() if isinstance(entry, Export)}
-    linked = llvm.parse_assembly("")
-    for name, entry in exports.items():
-        signature = _NUMBA_TYPES.get(entry.result, types.void)(*(_NUMBA_TYPES[a] for a in entry.arguments))
-        entry.function.compile(signature)
-        compiled = entry.function.overloads[signature.args]
-        part = llvm.parse_assembly(compiled.library.get_llvm_str())
-        part.link_in(llvm.parse_assembly(_entry_point(name, entry, compiled.fndesc.mangled_name)))
-        for member in (*part.functions, *part.global_variables):
-            if not member.is_declaration and member.name != f"conjugo_{name}":
+def skip_package_imports() -> None:
+    """In a worker, let a kernel's module load without the `__init__` that imports its whole layer."""
+    root = Path(__file__).parents[2]
+    for source in root.glob("conjugo/*/**/__init__.py"):
+        package = ModuleType(".".join(source.parent.relative_to(root).parts))
+        package.__path__ = [str(source.parent)]
+        sys.modules.setdefault(package.__name__, package)
+
+
+def build_kernel(module: str, name: str) -> bytes:
+    """A line with the types of the kernel's result and arguments, then its object code."""
+    entry: Export = getattr(importlib.import_module(module), name)
+    signature = _NUMBA_TYPES.get(entry.result, types.void)(*(_NUMBA_TYPES[kind] for kind in entry.arguments))
+    entry.function.compile(signature)
+    compiled = entry.function.overloads[signature.args]
+    with new_context() as context, llvm.parse_assembly(compiled.library.get_llvm_str(), context) as linked:
+        linked.link_in(llvm.parse_assembly(_entry_point(name, entry, compiled.fndesc.mangled_name), context))
+        needed = set()
+        for member in (*linked.functions, *linked.global_variables):
+            if member.is_declaration and member.is_function:
+                needed.add(member.name)
+            elif not member.is_declaration and member.name != f"conjugo_{name}":
                 member.linkage = "internal"
-        linked.link_in(part)
-    needed = {function.name for function in linked.functions if function.is_declaration}
-    if missing := sorted(name for name in needed - _C_LIBRARY if not name.startswith("llvm.")):
-        raise RuntimeError(f"the kernels of {module} need Numba at run time for {', '.join(missing)}")
-    signatures = {name: [entry.result, *entry.arguments] for name, entry in exports.items()}
-    return json.dumps(signatures).encode() + b"\n" + compile_object(str(linked), optimise=True)
+        source = str(linked)
+    if missing := sorted(symbol for symbol in needed - _C_LIBRARY if not symbol.startswith("llvm.")):
+        raise RuntimeError(f"{name} of {module} needs Numba at run time for {', '.join(missing)}")
+    return " ".join([entry.result, *entry.arguments]).encode() + b"\n" + compile_object(source, optimise=True)

@@ -58,7 +58,7 @@ def convergence(draws: np.ndarray) -> Convergence:
 def _measure_on_threads(draws: np.ndarray, rows: np.ndarray) -> None:
     from conjugo.native import load_library
 
-    kernels = load_library("conjugo.results.kernels.mixing")
+    kernels = load_library("conjugo.results.kernels.mixing", "measure", "normal_scores")
 
     def measure(share: np.ndarray, out: np.ndarray) -> None:
         _Workspace(kernels, *draws.shape[:2]).measure(share, out)

@@ -68,6 +68,13 @@ def emit(name: str, arguments: Sequence[Value], *, inline: bool) -> Value:
     return slot.load("double", result.width)
 
 
+def link_all() -> None:
+    """Load every function at every width that a loop may have, compiling those that are not cached."""
+    for width in (1, native.vector_width(), 2 * native.vector_width()):
+        for name in NAMES:
+            _link(name, width)
+
+
 def _symbol(name: str, width: int) -> str:
     return f"conjugo_{name}_{width}"
 

@@ -51,7 +51,7 @@ class GibbsChain:
     ) -> None:
         self.state, self.size = np.array(state, np.float64), recorded
         self._random = np.random.default_rng(seed).bit_generator.random_raw(4)
-        self._library = load_library("conjugo.engines.gibbs.kernels.sweeps")
+        self._library = load_library("conjugo.engines.gibbs.kernels.sweeps", "drive")
         self._callees = [self._callee(stage, tuning) for stage in stages]
         self._work = [np.full(_work_size(stage), _FIRST_JUMP) for stage in stages]
         table = [len(stages), recorded, 0, 0, tuning]

@@ -51,7 +51,8 @@ class LatentChain:
     def __init__(self, target: StagedTarget, random: np.ndarray, stop: np.ndarray) -> None:
         self.random, self._stop, self._turns = random, stop, Turns()
         (self.hypers, self.noises, self.latents), self.rows = target.sizes, 0
-        self._library, self._prepare = load_library(_KERNELS), target.prepare.instance(target.held)
+        self._library = load_library(_KERNELS, "drive", "evaluate")
+        self._prepare = target.prepare.instance(target.held)
         self._prepared = np.zeros((2, target.prepare.output_size))
         self.table = table = np.zeros(at.TABLE_SIZE, np.int64)
         table[: at.SIDE], table[at.STOP] = target.sizes, stop.ctypes.data
