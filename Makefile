@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+LOWEST = $(VENV)/lowest
 
 # Some tests of every layer, for `make quick`.
 QUICK = native tables graphs ir codegen numerics model engines results network \
@@ -16,7 +17,7 @@ QUICK = native tables graphs ir codegen numerics model engines results network \
 	tools/test_ab.py tools/test_samplers.py cluster/test_parts.py \
 	cli/test_fit_command.py cli/test_everyday_commands.py
 
-.PHONY: demo test quick check docs draft benchmark
+.PHONY: demo test quick floors check docs draft benchmark
 
 demo: radon.csv $(VENV)/ready
 	$(BIN)/conjugo fit radon.csv "log_radon ~ floor + (1|county)"
@@ -26,6 +27,13 @@ test: $(VENV)/ready
 
 quick: $(VENV)/ready
 	$(BIN)/pytest -n auto $(addprefix tests/,$(QUICK))
+
+# The smoke test, on the lowest version of each dependency that pyproject.toml allows.
+floors: $(VENV)/ready
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct -r pyproject.toml --extra dask
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --no-deps --no-cache .
+	$(LOWEST)/bin/python scripts/smoke.py
 
 check: $(VENV)/ready
 	$(BIN)/ruff check .
