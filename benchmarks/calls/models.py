@@ -92,6 +92,4 @@ def hand_written(count: int) -> Subject:
     return Subject(build, rows, later)
 
 
-MODELS = {
-    one.__name__: one for one in (normal_mixed, binary_mixed, smooth, series, survival, hand_written)
-}
+MODELS = {one.__name__: one for one in (normal_mixed, binary_mixed, smooth, series, survival, hand_written)}

@@ -31,7 +31,9 @@ def visits(count: int) -> pd.DataFrame:
 def _every_column(path: Path) -> object:
     """Columns are interpreted when they are first used."""
     table = cj.read_table(path)
-    return [table.numbers(name) if table.kind(name) == "number" else table.coded(name) for name in table.columns]
+    return [
+        table.numbers(name) if table.kind(name) == "number" else table.coded(name) for name in table.columns
+    ]
 
 
 def tables(scale: int, folder: Path) -> Iterator[Call]:
@@ -40,7 +42,9 @@ def tables(scale: int, folder: Path) -> Iterator[Call]:
     frame.to_parquet(parquet := folder / "visits.parquet")
     frame[: 300 * scale].to_excel(book := folder / "visits.xlsx", index=False)
     yield Call("read_table, CSV", partial(_every_column, text), "pandas", partial(pd.read_csv, text))
-    yield Call("read_table, Parquet", partial(_every_column, parquet), "pandas", partial(pd.read_parquet, parquet))
+    yield Call(
+        "read_table, Parquet", partial(_every_column, parquet), "pandas", partial(pd.read_parquet, parquet)
+    )
     yield Call("read_table, Excel", partial(_every_column, book), "pandas", partial(pd.read_excel, book))
 
 
@@ -68,7 +72,9 @@ def experiments(scale: int, _: Path) -> Iterator[Call]:
     frame = visits(10_000 * scale)
     for outcome in ("bought", "revenue"):
         test = partial(cj.ab, frame, by="variant", outcome=outcome)
-        yield Call(f"ab, {outcome}", lambda t=test: repr(t()), "pandas, NumPy", partial(_simulated_test, frame))
+        yield Call(
+            f"ab, {outcome}", lambda t=test: repr(t()), "pandas, NumPy", partial(_simulated_test, frame)
+        )
     shrink = partial(cj.rates, frame, events="bought", by="page", seed=1)
     yield Call("rates", lambda: shrink().to_frame(), "SciPy", partial(_rates_by_scipy, frame))
 

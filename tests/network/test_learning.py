@@ -8,7 +8,8 @@ import pytest
 from scipy import optimize, special, stats
 
 from conjugo.errors import ConjugoError
-from conjugo.network import Network, learning
+from conjugo.network import Network, expectation
+from conjugo.network.cells import TableCells
 
 ARC = {"B": ["A"]}
 COMPLETE = {"A": [0, 0, 0, 0, 1, 1, 1, 1], "B": [0, 0, 0, 1, 0, 1, 1, 1]}
@@ -55,11 +56,20 @@ def test_em_keeps_incomplete_rows(container):
     assert estimate.objective == estimate.log_likelihood == pytest.approx(-12.136851176488, abs=1e-11)
 
 
-@pytest.mark.parametrize("limits", [{}, {"ROW_ENTRIES": 10, "BATCH_ENTRIES": 40}])
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {},
+        {"LISTED_PER_ENTRY": 0},
+        {"LISTED_PER_ENTRY": 0.02},
+        {"LISTED_PER_ENTRY": 0, "ROW_ENTRIES": 10, "BATCH_ENTRIES": 40},
+    ],
+    ids=["listed", "eliminated", "some of each", "small batches"],
+)
 def test_expected_counts_against_the_whole_joint_table(random_network, monkeypatch, limits):
     for name, value in limits.items():
-        monkeypatch.setattr(learning, name, value)
-    rng = np.random.default_rng(2)
+        monkeypatch.setattr(expectation, name, value)
+    rng, left = np.random.default_rng(2), []
     for _ in range(25):
         network, joint = random_network(rng, size=6, zeros=0.2)
         codes = network.sample(30, seed=rng).astype(int).to_numpy(copy=True)
@@ -67,13 +77,29 @@ def test_expected_counts_against_the_whole_joint_table(random_network, monkeypat
         cells = np.moveaxis(np.indices(joint.shape), 0, -1)
         tables = [joint * ((cells == row) | (row < 0)).all(axis=-1) for row in codes]
         families = {name: (*parents, name) for name, parents in network.parents.items()}
-        rows = learning.IncompleteRows(families, dict(zip(families, joint.shape, strict=True)), codes)
-        counts, log_likelihood = rows.expect(network.tables)
+        layout = TableCells(families, dict(zip(families, joint.shape, strict=True)))
+        rows = expectation.IncompleteRows(layout, codes)
+        counts, log_likelihood = rows.expect(layout.joined(network.tables))
+        left += rows.listed.left.tolist()
         assert log_likelihood == pytest.approx(sum(log(table.sum()) for table in tables))
         total = sum(table / table.sum() for table in tables)
         for name, family in families.items():
             expected = np.einsum(total, range(6), [int(member[1:]) for member in family])
-            np.testing.assert_allclose(counts[name], expected, atol=1e-12)
+            np.testing.assert_allclose(layout.split(counts)[name], expected, atol=1e-12)
+    assert any(left) == bool(limits) and not all(left)
+
+
+def test_extrapolation_ends_where_plain_em_does_in_fewer_steps(random_network, monkeypatch):
+    network, _ = random_network(rng := np.random.default_rng(3), size=6, zeros=0)
+    rows = network.sample(300, seed=1)
+    rows = rows.mask(rng.random(rows.shape) < 0.4)
+    quick = Network.em(network, rows, prior=2, starts=1)
+    monkeypatch.setattr("conjugo.numerics.squarem.Squarem.leap", lambda *_: None)
+    plain = Network.em(network, rows, prior=2, starts=1)
+    assert quick.converged and plain.converged and 2 * len(quick.trace) < len(plain.trace)
+    assert quick.objective == pytest.approx(plain.objective, abs=1e-8)
+    for name, table in plain.network.tables.items():
+        np.testing.assert_allclose(quick.network.tables[name], table, atol=1e-4)
 
 
 def test_em_with_a_prior_agrees_with_an_optimiser():

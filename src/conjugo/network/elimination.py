@@ -132,14 +132,29 @@ def contract(factors: Sequence[Factor], keep: Sequence[str], sizes: Mapping[str,
     )
 
 
-def posteriors(steps: Sequence[Elimination], weights: np.ndarray) -> dict[str, tuple[list[str], np.ndarray]]:
-    """For each removed variable, its step's scope and the posterior over it, weighted on the kept axis."""
-    found: dict[str, tuple[list[str], np.ndarray]] = {}
-    for step in reversed(steps):
-        name, *rest = step.scope
-        outer = marginal(*found[rest[0]], rest) if rest[0] in found else weights
-        found[name] = step.scope, step.conditional() * outer
-    return found
+class Conditionals:
+    """Removes variables as `log_sum` does, and keeps the distribution of each given the rest of its table."""
+
+    def __init__(self) -> None:
+        self.tables: list[np.ndarray] = []
+
+    def __call__(self, table: np.ndarray) -> np.ndarray:
+        peak = table.max(axis=0)
+        ratios = _ratios(table, peak)
+        sums = ratios.sum(axis=0)
+        ratios *= table > -np.inf
+        ratios /= sums
+        self.tables.append(ratios)
+        return np.asarray(np.log(sums) + peak)
+
+    def posteriors(self, steps: Sequence[Elimination], weights: np.ndarray) -> dict[str, Factor]:
+        """For each removed variable, the posterior over its step's scope, weighted on the kept axis."""
+        found: dict[str, Factor] = {}
+        for step in reversed(steps):
+            (name, *rest), table = step.scope, self.tables.pop()
+            table *= marginal(*found[rest[0]], rest) if rest[0] in found else weights
+            found[name] = step.scope, table
+        return found
 
 
 def marginal(scope: Sequence[str], table: np.ndarray, wanted: Sequence[str]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Repeating an EM step until it converges, with the extrapolation SQUAREM (Varadhan and Roland 2008)."""
+"""Repeating an EM step until it converges, with the extrapolation SQUAREM."""
 
 import math
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conjugo.ir import Array
+from conjugo.numerics.squarem import Squarem
 
 
 def still_to_come(last: float, before: float) -> float:
@@ -30,7 +31,7 @@ class EMRun:
         self._step, self._objective = step, objective
         self.position, self.trace = start, [objective(start)]
         self.collapsed = False
-        self._longest = 4.0
+        self._squarem = Squarem()
 
     def _advance(self, position: Array) -> bool:
         """Step from a position, and keep the result unless it is lower than the best so far."""
@@ -42,21 +43,15 @@ class EMRun:
             self.trace.append(value)
         return rises
 
-    def _extrapolate(self, first: Array, second: Array) -> None:
-        change, bend = second - first, self.position - 2 * second + first
-        length = min(float(np.linalg.norm(change) / np.linalg.norm(bend)), self._longest)
-        leap = first + 2 * length * change + length**2 * bend
-        if length > 1 and math.isfinite(self._objective(leap)) and self._advance(leap):
-            self._longest *= 4 if length == self._longest else 1
-        elif length > 1:
-            self._longest = max(length / 2, 2)
+    def _advance_from_leap(self, leap: Array) -> bool:
+        return math.isfinite(self._objective(leap)) and self._advance(leap)
 
     @np.errstate(all="ignore")
     def iterate(self, settings: EMSettings, collapsing: Callable[[Array], bool]) -> None:
         path = [self.position]
         while len(self.trace) <= settings.max_iterations:
             if len(path) == 3 and settings.accelerate:
-                self._extrapolate(path[0], path[1])
+                self._squarem.leap(path[0], path[1], self.position, self._advance_from_leap)
                 path = [self.position]
                 continue
             if not self._advance(self.position):
