@@ -14,9 +14,9 @@ from conjugo.network.ordering import elimination_order
 from conjugo.network.states import MISSING
 
 ROW = ""  # the axis over a batch's rows; no variable has this name
-BATCH_ENTRIES = 2_000_000
+BATCH_ENTRIES = 600_000
 ROW_ENTRIES = 20_000  # above this, rows with different gaps are cheaper apart than together
-LISTED_PER_ENTRY = 5  # entries of listed completions that take as long as one of elimination
+LISTED_PER_ENTRY = 8  # entries of listed completions that take as long as one of elimination
 _STEP_ENTRIES = 4000  # the fixed cost of eliminating a variable
 
 
