@@ -136,8 +136,10 @@ def _run_example(example: Example, page: Path, namespace: dict) -> dict[str, str
 def run_page(page: Path, source: str, cache: Path = CACHE) -> str:
     """Run a page and keep its results under the fingerprint `source`. Returns a traceback if it fails."""
     import matplotlib
+    import pandas
 
     matplotlib.use("Agg")
+    pandas.set_option("display.width", 120, "display.max_columns", 20)  # as in a wide terminal
     examples, namespace, start = examples_in(page.read_text("utf-8")), {"__name__": "example"}, time.time()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), matplotlib.rc_context():
         try:
