@@ -67,6 +67,31 @@ nav:
   - Start:
       - index.md
       - coming-from.md
+  - Course:
+      - course/index.md
+      - course/bayes-rule.md
+      - course/conjugate-updating.md
+      - course/priors.md
+      - course/prediction.md
+      - course/model-choice.md
+      - course/monte-carlo.md
+      - course/gibbs.md
+      - course/metropolis-hastings.md
+      - course/hmc.md
+      - course/em-and-probit.md
+      - course/cancer-rates.md
+      - course/five-levels.md
+      - course/graphs.md
+      - course/james-stein.md
+  - Analyses:
+      - analyses/index.md
+      - analyses/radon.md
+      - analyses/sleep.md
+      - analyses/vaccine.md
+      - analyses/leukaemia.md
+      - analyses/coal.md
+      - analyses/influenza.md
+      - analyses/airline.md
   - Guides:
       - Models:
           - models.md
@@ -104,7 +129,6 @@ nav:
           - saving.md
           - command-line.md
       - Tools that need no model:
-          - belief.md
           - ab-tests.md
           - rates.md
           - hypotheses.md
@@ -127,3 +151,7 @@ nav:
           - accuracy.md
   - Contributing:
       - architecture.md
+      - extending.md
+      - reductions.md
+      - search.md
+      - file-format.md
