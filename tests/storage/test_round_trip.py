@@ -146,12 +146,12 @@ def test_draws_too_many_to_store_are_made_again(same_rules, tmp_path, monkeypatc
     assert not np.array_equal(loaded["alpha"].draws, fit["alpha"].draws)
 
 
-@pytest.mark.parametrize("rules", ["ELIMINATIONS", "COORDINATES"])
+@pytest.mark.parametrize(("rules", "other"), [("ELIMINATIONS", ()), ("non_centre", lambda work: None)])
 @pytest.mark.parametrize("case", [saved_fits.groups, saved_fits.formula, saved_fits.slopes, saved_fits.pair])
-def test_a_file_does_not_depend_on_the_planner(case, rules, tmp_path, monkeypatch):
+def test_a_file_does_not_depend_on_the_planner(case, rules, other, tmp_path, monkeypatch):
     fit, new = made(case)
     fit.save(tmp_path / "fit.nc")
-    monkeypatch.setattr(f"conjugo.reduce.planner.{rules}", ())
+    monkeypatch.setattr(f"conjugo.reduce.planner.{rules}", other)
     loaded = cj.load(tmp_path / "fit.nc")
     assert_same(loaded, fit)
     for name, marginal in fit.predict(new, seed=2).items():

@@ -10,6 +10,7 @@ from conjugo.inference.options import Options, entropy_of
 from conjugo.model.text import display_model, model_lines
 from conjugo.progress import showing
 from conjugo.reduce import Plan, make_plan
+from conjugo.reduce.quadrature import CELLS
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -71,7 +72,8 @@ class Model(Estimates):
             >>> m.plan().integrated, m.plan().sampled
             (['rate'], ['shape'])
         """
-        plan = make_plan(self.structure, reduce=Options(0, sampler=sampler, reduce=reduce).rewrites)
+        rewrites = Options(0, sampler=sampler, reduce=reduce).rewrites
+        plan = make_plan(self.structure, reduce=rewrites, cells=CELLS[0])
         if sampler != "gibbs":
             return plan
         from conjugo.inference.gibbs import gibbs_plan

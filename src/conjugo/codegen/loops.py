@@ -1,6 +1,7 @@
 """One fused vector loop: streams computed lane by lane, and the sums, scatters and stores they feed."""
 
 import itertools
+import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -17,10 +18,26 @@ from conjugo.codegen.schedule import Loop
 from conjugo.ir import Expr
 
 _INLINE_FROM = 200  # in a shorter loop, a call costs less than the time to compile an inline function
+_RUNS_FROM, _REGULAR_SHARE = 400, 0.5  # elements and blocks, from which a test for runs repays its branches
 _UNROLLED_COLUMNS = 8
 _CHAINS = 4  # columns in one turn of a loop, each with a running sum, as a multiply-add takes four cycles
 # A matrix that outgrows the cache is fetched this many elements ahead, so that reading overlaps arithmetic.
 _PREFETCH_FROM, _PREFETCH_AHEAD = 1 << 17, {"row_dot": 1024, "column_dot": 2048}
+
+
+def _common_step(index: Expr, width: int) -> tuple[int, np.ndarray] | None:
+    """0 or 1, if most blocks of fixed positions rise by that, as in a broadcast or in sorted groups.
+
+    With it comes each block's first position, or -1 for a block that does not.
+    """
+    if index.op != "constant" or index.size < _RUNS_FROM:
+        return None
+    blocks = index.value[: index.size // width * width].reshape(-1, width)
+    rises = np.diff(blocks)
+    for step in (0, 1):
+        if (regular := (rises == step).all(1)).mean() >= _REGULAR_SHARE:
+            return step, np.append(np.where(regular, blocks[:, 0], -1), -1)
+    return None
 
 
 class LoopEmitter:
@@ -33,6 +50,7 @@ class LoopEmitter:
         self._before = self.builder.mark()
         self._hoisted: dict[Any, Value] = {}
         self._lanes: dict[Expr, Value] = {}
+        self._steps: dict[Expr, tuple[int, np.ndarray] | None] = {}
         self._positions: dict[tuple[Expr, int], list[Value]] = {}
 
     def emit(self) -> None:
@@ -75,20 +93,45 @@ class LoopEmitter:
         key = (index, 0 if index.op == "constant" else size)
         if key not in self._positions:
             if index.op == "constant":
-                table = self._once(("index", index), lambda: self.memory.array(index.value, np.int32))
-                here = table.offset(self.start, "i32")
-                found = [here.offset(lane, "i32").load("i32") for lane in range(self.width)]
+                found = self._fixed_positions(index)
             else:
                 clamped = as_position(self._read(index), self.memory.size(size))
                 found = [clamped.lane(lane) for lane in range(self.width)]
             self._positions[key] = found
         return self._positions[key]
 
+    def _fixed_positions(self, index: Expr) -> list[Value]:
+        here = self._once(("index", index), lambda: self.memory.array(index.value, np.int32)).offset(
+            self.start, "i32"
+        )
+        return [here.offset(lane, "i32").load("i32") for lane in range(self.width)]
+
+    def _runs(self, index: Expr) -> tuple[int, Value] | None:
+        """The step that most blocks of lanes have between positions, and this block's first, or -1."""
+        if index not in self._steps:
+            self._steps[index] = _common_step(index, self.width)
+        if (found := self._steps[index]) is None:
+            return None
+        table = self._once(("runs", index), lambda: self.memory.array(found[1], np.int32))
+        return found[0], table.offset(self.start >> int(math.log2(self.width)), "i32").load("i32")
+
+    def _take(self, value: Expr) -> Value:
+        source, index, builder = self._buffer(value.args[0]), value.args[1], self.builder
+        if (runs := self._runs(index)) is None:
+            return builder.pack(
+                [source.offset(at).load() for at in self._lane_positions(index, value.args[0].size)]
+            )
+        (step, first), lanes = runs, builder.variable(builder.literal(0, "double", self.width))
+        with builder.when(first >= 0):
+            place = source.offset(first)
+            lanes.store(place.load("double", self.width) if step else place.load().splat(self.width))
+        with builder.when(first < 0):
+            lanes.store(builder.pack([source.offset(at).load() for at in self._fixed_positions(index)]))
+        return lanes.load("double", self.width)
+
     def _compute(self, value: Expr) -> Value:
         if value.op == "take":
-            source = self._buffer(value.args[0])
-            positions = self._lane_positions(value.args[1], value.args[0].size)
-            return self.builder.pack([source.offset(position).load() for position in positions])
+            return self._take(value)
         if value.op == "window":
             first = self._buffer(value.args[0]).offset(self.memory.size(value.attr))
             return first.offset(self.start).load("double", self.width)
@@ -169,10 +212,21 @@ class LoopEmitter:
 
     def _scatter_add(self, sink: Expr) -> None:
         target = self._once(("zeroed", sink), lambda: self.frame.zeroed(self.frame.buffer(sink), sink.size))
-        values = self._masked(sink.args[0])
-        for lane, position in enumerate(self._lane_positions(sink.args[1], sink.size)):
-            place = target.offset(position)
-            place.store(place.load() + values.lane(lane))
+        values, index = self._masked(sink.args[0]), sink.args[1]
+
+        def add_lanes(positions: list[Value]) -> None:
+            for lane, position in enumerate(positions):
+                place = target.offset(position)
+                place.store(place.load() + values.lane(lane))
+
+        if (runs := self._runs(index)) is None:
+            return add_lanes(self._lane_positions(index, sink.size))
+        step, first = runs
+        with self.builder.when(first >= 0):
+            place, added = target.offset(first), values if step else values.total()
+            place.store(place.load("double", added.width) + added)
+        with self.builder.when(first < 0):
+            return add_lanes(self._fixed_positions(index))
 
     def _store(self, sink: Expr) -> None:
         self._write(sink, sink.args[0])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from conjugo import ir
+from conjugo.distributions.algebra import is_gathered
 from conjugo.distributions.conditions import TOLERANCE, columns, is_covariance, throughout, unproved
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
@@ -26,6 +27,14 @@ class Domain:
 
     def conditions(self, value: Expr) -> list[Expr]:
         """What must be tested of a parameter that depends on variables, per batch element."""
+        if (
+            self.event_ndim
+            and is_gathered(value)
+            and value.attr + len(value.args) - 1 <= value.args[0].ndim - self.event_ndim
+        ):
+            source, batch = value.args[0], value.args[0].shape[: -self.event_ndim]
+            tests = (ir.broadcast_to(test, batch) for test in self.conditions(source))
+            return [ir.rebuild(value, [test, *value.args[1:]]) for test in tests]
         whole = unproved([self.whole(value)]) if self.whole else []
         return unproved(self.elements(value), self.event_ndim) + whole
 

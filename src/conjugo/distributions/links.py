@@ -139,6 +139,9 @@ def log_complement(p: Expr) -> Expr:
         case "where", (condition, chosen, otherwise):
             return ir.where(condition, log_complement(chosen), log_complement(otherwise))
         case "multiply", (left, right) if _chances(left, right):
+            for switch, chance in ((left, right), (right, left)):
+                if ir.bounds(switch).integer:
+                    return times(switch, log_complement(chance))
             return _unless_small(p, complement(left) + left * complement(right))
         case "square", (base,) if _chances(base):
             return _unless_small(p, complement(base) * (1 + base))

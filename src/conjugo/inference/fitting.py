@@ -4,6 +4,7 @@ Samplers and the compiler are imported where they are used, so that an exact fit
 """
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 from conjugo.inference.options import Options
@@ -14,11 +15,16 @@ from conjugo.numerics import cost
 from conjugo.progress import showing
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole
+from conjugo.reduce.quadrature import CELLS, CoarseRuleError
 from conjugo.results import Posterior, Sample
 
 
 def fit(structure: Structure, options: Options) -> Posterior:
+    """A rule of quadrature that proves too coarse gives way to a finer one, and then to none."""
     with showing("Fitting", wanted=options.progress):
+        for cells in CELLS:
+            with suppress(CoarseRuleError):
+                return fit_plan(make_plan(structure, reduce=options.rewrites, cells=cells), options)
         return fit_plan(make_plan(structure, reduce=options.rewrites), options)
 
 
@@ -36,6 +42,7 @@ def fit_plan(plan: Plan, options: Options) -> Posterior:
 
 
 def _sampled(plan: Plan, options: Options) -> Posterior:
+    from conjugo.inference.quadrature_error import check_at_draws, check_at_mode
     from conjugo.inference.repair import run_and_repair
     from conjugo.inference.strategies import by_latent_sampler, choose
     from conjugo.inference.survey.exploring import explore
@@ -52,8 +59,11 @@ def _sampled(plan: Plan, options: Options) -> Posterior:
             survey = explore(
                 plan, options.seed, rewrites=options.rewrites, draws=options.chains * options.draws
             )
+            check_at_mode(survey)
             strategy = choose(survey, options)
-        return run_and_repair(strategy, options)
+        posterior = run_and_repair(strategy, options)
+        check_at_draws(posterior)
+        return posterior
 
 
 def _expect_kernels(plan: Plan) -> None:

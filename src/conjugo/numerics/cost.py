@@ -47,6 +47,11 @@ def integrating_pays(marginal: float, joint: float) -> bool:
     return marginal <= max(4 * (joint + CALL), 50 * LEAPFROG)
 
 
+def quadrature_budget(joint: float) -> float:
+    """For an integral over group effects, which leaves a few unknowns that need far fewer evaluations."""
+    return 4 * joint
+
+
 def search_budgets(work: float) -> tuple[float, float]:
     """What a search for modes spends to be thorough, and the most that it spends to finish at all."""
     return max(MOMENT, 1000 * work), max(4 * FEW_SECONDS, 200_000 * work)

@@ -186,6 +186,8 @@ class Blocks:
                 total += piece.sum()
             elif piece.size == count and (owners.ravel() == np.arange(count)).all():
                 total += piece.reshape(count)
+            elif piece.shape[:1] == (count,) and (np.arange(count) == owners.T).all():
+                total += piece.sum(tuple(range(1, piece.ndim)))
             else:
                 total += ir.scatter_add(piece, [ir.constant(owners)], (count,))
         return ir.broadcast_to(total, (count,))

@@ -17,6 +17,7 @@ from conjugo.reduce.integration import integrate_normal, integrate_rest
 from conjugo.reduce.objective import resolve_priors, split_pairs
 from conjugo.reduce.objective.priors import PriorFactor
 from conjugo.reduce.plan import Plan, Reduction
+from conjugo.reduce.quadrature import integrate_groups
 from conjugo.reduce.rows import merge_rows
 
 Rule = Callable[[Reduction], None]
@@ -25,8 +26,6 @@ Rule = Callable[[Reduction], None]
 SUMMARIES: tuple[Rule, ...] = (compress_normal_rows, merge_rows)
 # These remove variables.
 ELIMINATIONS: tuple[Rule, ...] = (split_pairs, integrate_normal, integrate_rest, sum_out)
-# These change the coordinates of what is left to sample.
-COORDINATES: tuple[Rule, ...] = (non_centre,)
 
 
 def _keep_blocks(work: Reduction) -> None:
@@ -34,9 +33,9 @@ def _keep_blocks(work: Reduction) -> None:
     work.keep |= {one.name for block in find_blocks(work)[0] for one in block.parameters}
 
 
-def _later_rules(sparse: bool) -> list[Rule]:
+def _eliminations(sparse: bool) -> list[Rule]:
     if not sparse:
-        return [*ELIMINATIONS, *COORDINATES]
+        return list(ELIMINATIONS)
     after = ELIMINATIONS.index(integrate_normal) + 1
     return [*ELIMINATIONS[:after], _keep_blocks, *ELIMINATIONS[after:]]
 
@@ -83,11 +82,12 @@ def make_plan(
     compact: Structure | None = None,
     sparse: bool = False,
     latent: bool = True,
+    cells: int = 0,
 ) -> Plan:
     """The plan for a model. `compact` stands in for it, if its rows have been summarised already.
 
     `sparse` is for a method that uses the sparsity of what is left, whose coordinates then stay as written.
-    Without `latent`, no sparse factor is used.
+    Without `latent`, no sparse factor is used. With `cells`, quadrature may be; the caller checks its error.
     """
     if has_absent_rows(compact or structure) and (compact or not row_source(structure).reduces(structure)):
         return _left_on_workers(structure)
@@ -104,9 +104,13 @@ def make_plan(
     compact = work.structure
     if not reduce:
         split_spikes(work)  # no sampler can move a point mass as it is written
-    for rule in _later_rules(sparse) if reduce else ():
+    for rule in _eliminations(sparse) if reduce else ():
         if work.latent is None:
             rule(work)
+    if reduce and cells:
+        integrate_groups(work, cells)
+    if reduce and not sparse and work.latent is None:
+        non_centre(work)
     for name in model.parameters if not reduce else ():
         work.decline(name, "rewrites are off")
     return Plan(model, compact, work.structure, tuple(work.steps), work.rules, work.reasons, work.latent)

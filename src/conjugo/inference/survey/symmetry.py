@@ -98,7 +98,8 @@ def _all_slots(
         axes = parameter.shape[:-2] if parameter.distribution.event_ndim == 2 else parameter.shape
         slots += [Slots((name,), axis) for axis, length in enumerate(axes) if length == count]
         low, high, _ = ir.bounds(parameter.symbol)
-        if count == 2 and name in weights and math.isinf(low) == math.isinf(high):
+        single = not parameter.distribution.event_ndim  # a simplex is renumbered along its axis
+        if count == 2 and single and name in weights and math.isinf(low) == math.isinf(high):
             slots.append(Slots((name,), mirror=0.0 if math.isinf(low) else low + high))
     for group in (group for group in (*siblings, *branches) if len(group) == count):
         for names in _counterparts(group):

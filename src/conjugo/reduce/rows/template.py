@@ -169,17 +169,22 @@ def describe(distribution: Distribution, columns: set[Expr]) -> tuple[Hashable, 
     return tuple(parts), [expr for expr in numbers if expr in columns]
 
 
-def with_columns(distribution: Distribution, values: Mapping[Expr, Array]) -> Distribution:
-    """The distribution on other rows. Equal columns are shared, and an index that does nothing is dropped."""
+def on_other_rows(outputs: Sequence[Expr], values: Mapping[Expr, Array]) -> list[Expr]:
+    """With these values in the columns. Equal ones are shared, and an index that does nothing is dropped."""
     shared: dict[Hashable, Expr] = {}
     built = {
         column: shared.setdefault((numbers.shape, numbers.tobytes()), ir.constant(numbers))
         for column, numbers in values.items()
     }
-    for expr in ir.walk(distribution.inputs):
+    for expr in ir.walk(outputs):
         if expr not in built:
             args = [built[arg] for arg in expr.args]
             simple = expr.op == "take" and len(args) == 2 and expr.args[1] in values
             whole = simple and np.array_equal(args[1].value, np.arange(len(args[0])))
             built[expr] = args[0] if whole else ir.rebuild(expr, args)
+    return [built[output] for output in outputs]
+
+
+def with_columns(distribution: Distribution, values: Mapping[Expr, Array]) -> Distribution:
+    built = dict(zip(distribution.inputs, on_other_rows(distribution.inputs, values), strict=True))
     return distribution.map(lambda expr, _: built[expr], check=False)
