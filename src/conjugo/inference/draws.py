@@ -1,20 +1,15 @@
-"""Making no more draws than a question needs, and evaluating expressions on them quickly."""
+"""Making no more draws than a question needs."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from conjugo import ir
-from conjugo.ir import Array, Expr
-from conjugo.model.space import split_columns
+from conjugo.ir import Array
 from conjugo.results import Posterior
 
 NUMBERS = 1 << 22  # in the draws of one variable, unless that leaves too few of them
 FEWEST_DRAWS = 400
-_WORTH_COMPILING = 3e7  # operations, which take NumPy about as long as compiling does
-
-Evaluator = Callable[[Mapping[str, Array], int], list[Array]]
 
 
 def evenly_spaced(total: int, count: int) -> np.ndarray:
@@ -64,20 +59,3 @@ class Draws:
     def blocks(self, length: int) -> Iterable["Draws"]:
         length = max(1, length)
         return (self[start : start + length] for start in range(0, self.count, length))
-
-
-def evaluator(outputs: Sequence[Expr], calls: float) -> Evaluator:
-    """As `ir.evaluate_draws`, but compiled if that pays for about `calls` draws in all."""
-    if calls * ir.operations(outputs) < _WORTH_COMPILING:
-        return lambda values, count: ir.evaluate_draws(outputs, values, count)
-    from conjugo.codegen import Program
-
-    inputs = [expr for expr in ir.walk(outputs) if expr.op == "variable"]
-    instance = Program(inputs, ir.constant(0), outputs).instance()
-    places = [ir.variable(None, output.shape) for output in outputs]
-
-    def evaluate(values: Mapping[str, Array], count: int) -> list[Array]:
-        points = np.hstack([np.reshape(values[symbol.attr.name], (count, -1)) for symbol in inputs])
-        return list(split_columns(places, instance.many(points)[1]).values())
-
-    return evaluate

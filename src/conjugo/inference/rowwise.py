@@ -9,11 +9,12 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions.rows import Cells
-from conjugo.inference.draws import Draws, evaluator
+from conjugo.inference.draws import Draws
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation
 from conjugo.model.alignment import arguments
 from conjugo.progress import showing
+from conjugo.model.evaluating import Evaluator
 from conjugo.reduce.rows.cells import find_cells, may_repeat
 
 BLOCK = 1 << 21  # numbers: the draws of some rows
@@ -109,7 +110,7 @@ class Elements:
 
     def evaluate(self, positions: np.ndarray, draws: Draws, blocks: int = 1) -> Array:
         """Shaped (draw, element). So many `blocks` differ only in their data, and share one compilation."""
-        return evaluator([self.at(positions)], blocks * draws.count)(draws.values, draws.count)[0]
+        return Evaluator([self.at(positions)], blocks * draws.count)(draws.values, draws.count)[0]
 
     def in_blocks(self, positions: np.ndarray, draws: Draws, work: Callable[[slice, Array], T]) -> list[T]:
         """`work(places in positions, their draws)` for a few elements at a time, on threads."""

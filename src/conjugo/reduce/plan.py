@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from conjugo.reduce.latent.selection import Analyses
     from conjugo.reduce.latent.system import LatentSystem
 
+USUAL_DRAWS = 4000  # by which a step judges whether to compile, since it is asked for them in blocks
+
 
 class Step(ABC):
     """How removed variables come back: their joint distribution, given the variables left after them.

@@ -7,9 +7,10 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions.zero_sum import ZeroSum
-from conjugo.inference.draws import FEWEST_DRAWS, Draws, evaluator
+from conjugo.inference.draws import FEWEST_DRAWS, Draws
 from conjugo.inference.loo.own_effects import OwnEffect
 from conjugo.ir import Array, Expr
+from conjugo.model.evaluating import Evaluator
 from conjugo.numerics import cost
 from conjugo.numerics.dependence import split_sum
 from conjugo.numerics.hessian import tags_read
@@ -36,7 +37,7 @@ def is_quadratic(expr: Expr, shift: Expr, draws: Draws) -> bool:
 
 
 def curve_of(expr: Expr, shift: Expr, calls: float) -> Callable[[Draws], Curve]:
-    evaluate = evaluator([expr], calls)
+    evaluate = Evaluator([expr], calls)
     return lambda draws: lambda shifts: evaluate({**draws.values, shift.attr.name: shifts}, draws.count)[0]
 
 
@@ -75,7 +76,7 @@ def _keeping_the_sum(effect: OwnEffect, support: ZeroSum, draws: Draws) -> Calla
     share = support.shares / (1 - support.shares + (support.shares == 1))
     slope = share * (others + rows - support.totals(others + rows))
     bend = share**2 * (support.totals(of_others + of_rows) - of_rows) - 2 * share * (1 + share) * of_others
-    evaluate = evaluator([slope[effect.elements], bend[effect.elements]], draws.count)
+    evaluate = Evaluator([slope[effect.elements], bend[effect.elements]], draws.count)
 
     def corrected(some: Draws, slopes: Array, curvatures: Array) -> tuple[Array, Array]:
         more_slope, more_bend = evaluate(some.values, some.count)
@@ -90,7 +91,7 @@ def _normal(effect: OwnEffect, draws: Draws) -> Conditional | None:
     (slope,) = ir.gradient(effect.rest, [shift])
     (product,) = ir.pull_back([(slope, direction)], [shift])
     outputs = ir.replace([slope, product], {shift: ir.zeros(shift.shape)})
-    evaluate, first = evaluator(outputs, 4 * draws.count), draws[:1]
+    evaluate, first = Evaluator(outputs, 4 * draws.count), draws[:1]
 
     def along(some: Draws, vector: Array) -> list[Array]:
         vectors = np.broadcast_to(vector, (some.count, shift.size))

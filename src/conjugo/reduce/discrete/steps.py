@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,6 +15,7 @@ from conjugo.distributions.finite import Averaged, Finite
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model import Factor, Structure
+from conjugo.model.evaluating import Evaluator
 from conjugo.numerics import cost
 from conjugo.reduce.discrete.elimination import (
     MOST_STATES,
@@ -23,7 +25,7 @@ from conjugo.reduce.discrete.elimination import (
     eliminate,
     value_count,
 )
-from conjugo.reduce.plan import Plan, Step
+from conjugo.reduce.plan import USUAL_DRAWS, Plan, Step
 
 _CHUNK_ELEMENTS = 2**21
 _MOST_DRAWN = 2**29  # 4 GB
@@ -104,12 +106,11 @@ class SummedOut(Step):
         self._states = elimination.states.reshape(len(elimination.states), -1)
         self._marginal = elimination.marginal
 
-    def _normalised(self, draws: Mapping[str, Array], count: int) -> Array:
-        """Probabilities shaped (draw, block, state)."""
-        (logs,) = ir.evaluate_draws([self.table], draws, count)
-        with np.errstate(invalid="ignore"):  # a point that is itself impossible has no conditional
-            weights = np.nan_to_num(np.exp(logs - logs.max(1, keepdims=True)), nan=1.0)
-        return np.moveaxis(weights / weights.sum(1, keepdims=True), 1, -1)
+    @cached_property
+    def _chances(self) -> Evaluator:
+        """Shaped (state, block). A point that is itself impossible has no conditional, and gets even ones."""
+        weights = ir.where(self._marginal > -math.inf, ir.exp(self.table - self._marginal), 1.0)
+        return Evaluator([weights], USUAL_DRAWS)
 
     def draw(
         self, draws: Mapping[str, Array], count: int, generator: np.random.Generator
@@ -120,7 +121,7 @@ class SummedOut(Step):
         for start in range(0, count, chunk):
             part = result[start : start + chunk]
             known = {name: draws[name][start : start + chunk] for name in self.given}
-            weights = self._normalised(known, len(part) if self.given else 1)
+            weights = np.moveaxis(self._chances(known, len(part) if self.given else 1)[0], 1, -1)
             weights = weights[0, 0] if weights.size == len(self._states) else weights
             part[:] = self._states[variates.categorical(generator, weights, part.shape[:2]).astype(np.intp)]
         return {self.names[0]: result.reshape(count, *self.symbol.shape)}

@@ -1,0 +1,38 @@
+"""Expressions at many draws, by NumPy or, where there is enough to do, by native code."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.ir import Array, Expr
+from conjugo.model.space import split_columns
+
+if TYPE_CHECKING:
+    from conjugo.codegen import Program
+
+WORTH_COMPILING = 3e7  # operations, which take NumPy about as long as compiling does
+
+
+class Evaluator:
+    """As `ir.evaluate_draws`, for about `calls` draws in all. Several threads may use it at once."""
+
+    def __init__(self, outputs: Sequence[Expr], calls: float) -> None:
+        self.outputs, self._calls = list(outputs), calls
+        self._inputs = [expr for expr in ir.walk(outputs, stop=ir.is_fixed) if expr.op == "variable"]
+        self._native = bool(self._inputs) and calls * ir.operations(outputs) >= WORTH_COMPILING
+
+    @cached_property
+    def _program(self) -> "Program":
+        from conjugo.codegen import Program
+
+        return Program(self._inputs, ir.constant(0), self.outputs, calls=self._calls)
+
+    def __call__(self, values: Mapping[str, Array], count: int) -> list[Array]:
+        if not self._native:
+            return ir.evaluate_draws(self.outputs, values, count)
+        points = np.hstack([np.reshape(values[one.attr.name], (count, -1)) for one in self._inputs])
+        places = [ir.variable(None, output.shape) for output in self.outputs]
+        return list(split_columns(places, self._program.instance().many(points)[1]).values())
