@@ -361,6 +361,8 @@ def choose(survey: Survey, options: Options) -> Strategy:
         return strategy
     if not (several and geometry.curves) and (strategy := _by_grid(survey, options)):
         return strategy
+    if not (several or survey.target.is_costly_marginal) and (strategy := _by_fitted_proposal(survey, options)):
+        return strategy
     few = survey.target.space.dimension <= _FEW_DIMENSIONS
     if several and (few or geometry.curves) and _suits_population(survey):
         return _by_population(survey, options, f"{len(survey.modes)} modes of weight were found")

@@ -47,9 +47,9 @@ def integrating_pays(marginal: float, joint: float) -> bool:
     return marginal <= max(4 * (joint + CALL), 50 * LEAPFROG)
 
 
-def quadrature_budget(joint: float) -> float:
-    """For an integral over group effects, which leaves a few unknowns that need far fewer evaluations."""
-    return 4 * joint
+def quadrature_budget(joint: float, left: int) -> float:
+    """For an integral over group effects. The numbers `left` need fewer gradients, and very few need none."""
+    return (8 if left <= MOST_PROPOSED else 2) * joint
 
 
 def search_budgets(work: float) -> tuple[float, float]:

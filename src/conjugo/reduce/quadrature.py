@@ -121,7 +121,8 @@ def integrate_groups(work: Reduction, cells: int) -> None:
     if blocks.length > 1 or not blocks.pieces:
         return
     joint = ir.add_all(one.sum() for one in (prior.log_density(parameter.symbol), *blocks.pieces))
-    budget, standard = cost.quadrature_budget(ir.operations([joint])), ir.variable(None)
+    left = sum(one.symbol.size for one in work.structure.parameters.values()) - blocks.count
+    budget, standard = cost.quadrature_budget(ir.operations([joint]), left), ir.variable(None)
     mean, sd = prior.terms.values()
     if (equal := equal_groups(blocks, mean + sd * standard, budget / cells)) is None:
         return
