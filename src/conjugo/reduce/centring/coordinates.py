@@ -77,6 +77,7 @@ class CoordinateBuilder:
         self.order = [*variables.given, *deviations, *variables.shared]
         self.dense = np.array([at for symbol in self.order for at in likelihood.places[symbol].flat], np.intp)
         self.moves: dict[Expr, Expr] = {}  # from the rough fit, of each variable placed so far
+        self._apart = False
 
     def _places(self, batch: Sequence[GroupEffects]) -> np.ndarray:
         return np.hstack([self.likelihood.places[self.variables.deviations[effects]] for effects in batch])
@@ -118,8 +119,12 @@ class CoordinateBuilder:
                 pools += map(Pool, places.T) if effects.shape[1] <= WIDEST_GROUP else [Pool(places.ravel())]
         return pools
 
-    def build(self) -> bool:
-        """Fill in the coordinates. False if the model is too tangled, or its likelihood too rough."""
+    def build(self, *, apart: bool) -> bool:
+        """Fill in the coordinates. False if the model is too tangled, or its likelihood too rough.
+
+        With `apart`, each set follows its own scale alone, as if all else stayed at the rough fit.
+        """
+        self._apart = apart
         if len(self.dense) > MOST_DENSE or len(self.dense) * self.likelihood.size > MOST_ELEMENTS:
             return False
         fit = RoughFit(
@@ -130,7 +135,7 @@ class CoordinateBuilder:
         for symbol, value in self.variables.given.items():
             stays = ir.constant(local.point[self.likelihood.places[symbol]])
             self._place(local, symbol, stays if symbol in self.variables.ignored else value)
-        self._place_dense(local, *local.marginal())
+        self._place_dense(local, *((local.dense, local.gradient[self.dense]) if apart else local.marginal()))
         for at in range(len(self.batches)):
             self._place_batch(local, at)
         # Data that add no curvature at all have kinks or jumps, which a quadratic cannot stand for.
@@ -142,7 +147,7 @@ class CoordinateBuilder:
         batch, deviations = self.batches[at], self.variables.deviations
         places = self._places(batch)
         pull = self._pull(local.across[at].reshape(places.size, -1)).reshape(places.shape)
-        tied = [self.batches[earlier] for earlier in range(at) if self._tied(local, earlier, at)]
+        tied = [self.batches[earlier] for earlier in range(at) if not self._apart and self._tied(local, earlier, at)]
         earlier = [deviations[one] for other in tied for one in other]
         if moves := {symbol: self.moves[symbol] for symbol in earlier}:
             pull += _joined([self.likelihood.pull(local.point, moves, deviations[one]) for one in batch], 1)
@@ -168,7 +173,7 @@ class CoordinateBuilder:
     def _pull(self, information: Array) -> Expr:
         """The change in a gradient from the dense elements placed so far, given its information with them."""
         moves = [self.moves[symbol] for symbol in self.order if symbol in self.moves]
-        return ir.constant(-information) @ _joined(moves) if moves else ir.zeros(information.shape[:1])
+        return ir.constant(-information) @ _joined(moves) if moves and not self._apart else ir.zeros(information.shape[:1])
 
     def _place_effects(
         self, local: Quadratic, effects: GroupEffects, standard: Expr, information: Array
@@ -219,7 +224,9 @@ class CoordinateBuilder:
         ]
         for size in reversed(sizes):
             own, stop = slice(stop - size, stop), stop - size
-            rows.append((information[own], gradient[own]))
+            rows.append((information[own, : own.stop], gradient[own]))
+            if self._apart:
+                continue
             response = (
                 positive_inverse(information[own, own] + np.diag(precision[own])) @ information[own, :stop]
             )
@@ -243,7 +250,7 @@ class CoordinateBuilder:
         shift = self._pull(positive_inverse(shared[:, earlier:]) @ shared[:, :earlier])
         for symbol, name in self.variables.shared.items():
             value = self.coordinates.free[name]
-            if self.small:
+            if self.small and not self._apart:
                 value += shift[start : start + symbol.size].reshape(symbol.shape)
                 self.coordinates.shifted[name] = value
             start += symbol.size

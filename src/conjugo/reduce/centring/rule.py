@@ -104,7 +104,7 @@ def _inform(
         )
         # Crossed effects that multiply each other trade off along a curve, which no quadratic follows.
         crossed = any(builder.are_crossed(*pair) for pair in set(multiplied(structure, informed)))
-        return not crossed and builder.build()
+        return builder.build(apart=crossed)
     return False
 
 
