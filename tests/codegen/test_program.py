@@ -82,3 +82,21 @@ def test_products_with_any_remainder_of_columns(columns):
     value, slope = compile_density(ir.sin(matrix @ slopes).sum(), [slopes]).instance()(point)
     assert value == pytest.approx(np.sin(matrix @ point).sum(), abs=1e-11)
     np.testing.assert_allclose(slope, matrix.T @ np.cos(matrix @ point), atol=1e-11)
+
+
+@pytest.mark.parametrize("width", [2, 4, 8])
+@pytest.mark.parametrize("seed", range(4))
+def test_runs_of_positions_are_read_and_added_as_vectors(seed, width, monkeypatch):
+    monkeypatch.setattr(native, "vector_width", lambda: width)
+    random = np.random.default_rng(seed)
+    rows, columns = random.integers(7, 12), random.integers(70, 90)
+    down, across = ir.variable("down", (rows,)), ir.variable("across", (columns,))
+    groups = np.sort(random.integers(rows, size=rows * columns)).reshape(rows, columns)
+    total = (ir.softplus(down[:, None] * across + down[groups]) * random.normal(size=groups.shape)).sum()
+    values = {"down": random.normal(size=rows), "across": random.normal(size=columns)}
+    value, *slopes = ir.evaluate([total, *ir.gradient(total, [down, across])], values)
+    program = compile_density(total, [down, across])
+    found, gradient = program.instance()(flatten(values.values()))
+    assert "icmp sge i32" in program.source
+    assert found == pytest.approx(value, rel=1e-12)
+    np.testing.assert_allclose(gradient, flatten(slopes), rtol=1e-10, atol=1e-12)

@@ -13,8 +13,8 @@ from conjugo.inference.draws import Draws
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation
 from conjugo.model.alignment import arguments
-from conjugo.progress import showing
 from conjugo.model.evaluating import Evaluator
+from conjugo.progress import showing
 from conjugo.reduce.rows.cells import find_cells, may_repeat
 
 BLOCK = 1 << 21  # numbers: the draws of some rows

@@ -361,7 +361,9 @@ def choose(survey: Survey, options: Options) -> Strategy:
         return strategy
     if not (several and geometry.curves) and (strategy := _by_grid(survey, options)):
         return strategy
-    if not (several or survey.target.is_costly_marginal) and (strategy := _by_fitted_proposal(survey, options)):
+    if not (several or survey.target.is_costly_marginal) and (
+        strategy := _by_fitted_proposal(survey, options)
+    ):
         return strategy
     few = survey.target.space.dimension <= _FEW_DIMENSIONS
     if several and (few or geometry.curves) and _suits_population(survey):

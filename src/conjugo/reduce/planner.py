@@ -19,11 +19,12 @@ from conjugo.reduce.objective.priors import PriorFactor
 from conjugo.reduce.plan import Plan, Reduction
 from conjugo.reduce.quadrature import integrate_groups
 from conjugo.reduce.rows import merge_rows
+from conjugo.reduce.zeros import drop_zero_products
 
 Rule = Callable[[Reduction], None]
 
 # These shrink the data and keep the likelihood equal at every value of the parameters.
-SUMMARIES: tuple[Rule, ...] = (compress_normal_rows, merge_rows)
+SUMMARIES: tuple[Rule, ...] = (drop_zero_products, compress_normal_rows, merge_rows)
 # These remove variables.
 ELIMINATIONS: tuple[Rule, ...] = (split_pairs, integrate_normal, integrate_rest, sum_out)
 

@@ -147,7 +147,11 @@ class CoordinateBuilder:
         batch, deviations = self.batches[at], self.variables.deviations
         places = self._places(batch)
         pull = self._pull(local.across[at].reshape(places.size, -1)).reshape(places.shape)
-        tied = [self.batches[earlier] for earlier in range(at) if not self._apart and self._tied(local, earlier, at)]
+        tied = [
+            self.batches[earlier]
+            for earlier in range(at)
+            if not self._apart and self._tied(local, earlier, at)
+        ]
         earlier = [deviations[one] for other in tied for one in other]
         if moves := {symbol: self.moves[symbol] for symbol in earlier}:
             pull += _joined([self.likelihood.pull(local.point, moves, deviations[one]) for one in batch], 1)
@@ -173,7 +177,11 @@ class CoordinateBuilder:
     def _pull(self, information: Array) -> Expr:
         """The change in a gradient from the dense elements placed so far, given its information with them."""
         moves = [self.moves[symbol] for symbol in self.order if symbol in self.moves]
-        return ir.constant(-information) @ _joined(moves) if moves and not self._apart else ir.zeros(information.shape[:1])
+        return (
+            ir.constant(-information) @ _joined(moves)
+            if moves and not self._apart
+            else ir.zeros(information.shape[:1])
+        )
 
     def _place_effects(
         self, local: Quadratic, effects: GroupEffects, standard: Expr, information: Array

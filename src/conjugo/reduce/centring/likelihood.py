@@ -1,15 +1,20 @@
 """The log likelihood over one flat vector, with its gradient and its curvature in any direction.
 
-It is evaluated by NumPy. Compiling it for `numerics.hessian` would take longer than most plans do.
+NumPy evaluates it, as compiling would take longer than most plans do. Only a large curvature is compiled.
 """
 
+import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from conjugo import ir
 from conjugo.ir import Array, Expr
+from conjugo.model.evaluating import WORTH_COMPILING, Evaluator
 from conjugo.model.space import split_columns
+
+_USUAL_STEPS = 3  # of a rough fit, counted low since NumPy shares the work at the point among the directions
 
 
 def _flat(parts: Sequence[Array]) -> Array:
@@ -32,8 +37,13 @@ class Likelihood:
         self._gradient = ir.gradient(self._value, symbols)
         self._directions = [ir.variable(None, symbol.shape) for symbol in symbols]
         self._bends = ir.pull_back(list(zip(self._gradient, self._directions, strict=True)), symbols)
+        self._work = ir.operations(self._bends)
         starts = np.outer([0, 1, 0.5], np.arange(self.size) >= stops[len(deviations) - 1])
         self.start = starts[np.isfinite(self.value(starts)).argmax()]
+
+    @cached_property
+    def _compiled(self) -> Evaluator:
+        return Evaluator(self._bends, math.inf)
 
     def _named(self, point: Array) -> dict[str, Array]:
         return {symbol.attr.name: point[places] for symbol, places in self.places.items()}
@@ -50,6 +60,11 @@ class Likelihood:
 
     def information(self, point: Array, directions: Array) -> Array:
         """Minus the Hessian times each row of `directions`."""
+        if len(directions) * self._work > WORTH_COMPILING / _USUAL_STEPS:
+            points = split_columns(self.symbols, np.broadcast_to(point, directions.shape))
+            return -_flat(
+                self._compiled(points | split_columns(self._directions, directions), len(directions))
+            )
         bends = ir.substitute(self._bends, self._named(point))
         parts = ir.evaluate_draws(bends, split_columns(self._directions, directions), len(directions))
         return -_flat(parts)

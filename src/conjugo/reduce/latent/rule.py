@@ -186,6 +186,11 @@ def _has_signed_loading(structure: Structure, system: LatentSystem) -> bool:
     return any(is_signed(one) and not is_latent(one) and ir.is_affine(one, is_signed) for one in factors)
 
 
+def _without_factors(outputs: list[Expr]) -> list[Expr]:
+    factors = (one for one in ir.walk(outputs, stop=ir.is_fixed) if one.op == "cholesky" and one.variables)
+    return ir.replace(outputs, {one: ir.variable(None, one.shape) for one in factors})
+
+
 def _has_one_mode(structure: Structure, system: LatentSystem) -> bool:
     """Whether the structure gives no reason to expect several, given the hyperparameters."""
     priors = heavy_tailed_priors(system)
@@ -195,8 +200,8 @@ def _has_one_mode(structure: Structure, system: LatentSystem) -> bool:
     unknown = any(isinstance(part.term, Factor) for part in system.approximated)
     if unknown or any(map(_may_split, parts)) or _has_signed_loading(structure, system):
         return False
-    # A smooth curve in a prior is a covariance function.
-    rows = geometry_of(Structure(observations=structure.observations))
+    # A smooth curve in a prior, or under a Cholesky factor, is a covariance function.
+    rows = geometry_of(Structure(observations=structure.observations).rewritten(_without_factors))
     return not (rows.curves or geometry_of(replace(structure, factors=())).narrow_parameters)
 
 

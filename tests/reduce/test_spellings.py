@@ -1,0 +1,64 @@
+"""Spellings that hide a structure from the planner."""
+
+import numpy as np
+import pytest
+
+import conjugo as cj
+from conjugo import ir
+from conjugo.reduce import make_plan
+from support.plans import assert_identity
+
+
+def test_a_product_that_is_switched_off_leaves_a_linear_model():
+    random, m = np.random.default_rng(0), cj.Model()
+    x, beta, level = (
+        random.normal(size=(20, 3)),
+        m.param("beta", cj.Normal(0, 1), shape=3),
+        m.param("level", cj.Normal(0, 1)),
+    )
+    m.observe("y", cj.Normal(level * (1 + x @ (beta * np.zeros(3))) + x @ beta, 1), random.normal(size=20))
+    assert m.plan().exact == ["beta", "level"]
+    assert_identity(m.plan())
+
+
+def test_a_process_written_by_its_cholesky_factor_is_latent():
+    x, m = np.linspace(0, 9, 20), cj.Model()
+    kernel = cj.exp(-((x[:, None] - x) ** 2) / m.param("length", cj.Gamma(9, rate=3)) ** 2) + 1e-6 * np.eye(
+        20
+    )
+    m.observe(
+        "y",
+        cj.Poisson(log_rate=cj.cholesky(kernel) @ m.param("z", cj.Normal(0, 1), shape=20)),
+        np.arange(20) % 4,
+    )
+    assert m.plan().latent is not None
+
+
+def topics(words, vocabulary):
+    m = cj.Model()
+    shares = m.param("shares", cj.Dirichlet(np.ones(2)), shape=(6, 2))
+    chances = m.param("chances", cj.Dirichlet(np.ones(vocabulary)), shape=(2, vocabulary))
+    z = m.param("z", cj.Categorical(shares[np.arange(len(words)) % 6]), shape=len(words))
+    m.observe("w", cj.Categorical(chances[z]), words)
+    return m
+
+
+def test_picking_rows_of_chances_costs_no_more_for_a_larger_vocabulary():
+    plans = [make_plan(topics(np.arange(3000) % size, size).structure) for size in (5, 100)]
+    small, large = (ir.operations([plan.reduced.log_joint]) for plan in plans)
+    assert large < 1.2 * small
+    assert_identity(plans[1])
+
+
+def test_two_topics_are_numbered_alike_in_every_chain():
+    fit = topics(np.arange(240) % 2 * 3 + np.arange(240) // 6 % 3, 6).fit(seed=3)
+    assert fit.diagnostics.ok
+    assert np.sort(fit["chances"].mean()[:, :3].sum(1)) == pytest.approx([0, 1], abs=0.1)
+
+
+@pytest.mark.parametrize("seen", [0, 1])
+def test_a_chance_that_is_switched_off_keeps_its_digits(seen):
+    switch, eta = ir.variable("switch", (), 0, 1, True), ir.variable("eta")
+    density = cj.Bernoulli(switch * cj.expit(eta)).log_density(seen)
+    found = [ir.evaluate([density], {"switch": on, "eta": 800.0 * (1 - 2 * seen)})[0] for on in (0, 1)]
+    assert found == [-np.inf if seen else 0, -800]
