@@ -7,7 +7,7 @@ from pathlib import Path
 
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.files import write_file
-from conjugo.graphs import markup, svg
+from conjugo.graphs import markup
 from conjugo.graphs.nodes import Node
 
 Names = str | Iterable[str]
@@ -118,6 +118,8 @@ class Graph:
 
     def to_svg(self) -> str:
         """A drawing with plates, and a key to the roles."""
+        from conjugo.graphs import svg  # every model has a graph, and few are drawn
+
         return svg.draw(self.nodes, self.edges)
 
     def to_dot(self) -> str:

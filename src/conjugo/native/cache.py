@@ -23,7 +23,7 @@ def version(sources: list[Path]) -> str:
     """A hash that changes with the processor, LLVM, `sources` and the modules that they import."""
     digest = hashlib.sha256(repr((host(), llvmlite.__version__)).encode())
     for _, text in sorted(_with_imports(sources).items()):
-        digest.update(text.encode())
+        digest.update(text)
     return digest.hexdigest()[:24]
 
 
@@ -98,19 +98,27 @@ def _warn(message: str) -> None:
     print(f"conjugo: {message}", file=sys.stderr)
 
 
-def _with_imports(sources: list[Path]) -> dict[Path, str]:
+def _with_imports(sources: list[Path]) -> dict[str, bytes]:
     """The text of these files, and of every module of the package that they import, directly or not."""
-    texts: dict[Path, str] = {}
-    waiting = list(sources)
+    texts: dict[str, bytes] = {}
+    waiting = list(map(str, sources))
     while waiting:
         if (source := waiting.pop()) not in texts:
-            texts[source] = source.read_text(encoding="utf-8")
-            for dotted, names in set(_IMPORT.findall("\n" + texts[source])):
-                origin = _PACKAGE.joinpath(*dotted.split("."))
-                if not origin.is_dir():
-                    waiting.append(origin.with_suffix(".py"))
-                    continue
-                for name in re.findall(r"(\w+)(?: as \w+)?", names):
-                    choices = origin / f"{name}.py", origin / name / "__init__.py", origin / "__init__.py"
-                    waiting.append(next(choice for choice in choices if choice.exists()))
+            with open(source, "rb") as file:
+                texts[source] = file.read()
+            waiting += _imported_files(texts[source], _PACKAGE)
     return texts
+
+
+@cache
+def _imported_files(text: bytes, package: Path) -> list[str]:
+    files = []
+    for dotted, names in set(_IMPORT.findall("\n" + text.decode())):
+        origin = os.path.join(package, *dotted.split(".")[1:])
+        if not os.path.isdir(origin):
+            files.append(f"{origin}.py")
+            continue
+        for name in re.findall(r"(\w+)(?: as \w+)?", names):
+            choices = [f"{name}.py"], [name, "__init__.py"], ["__init__.py"]
+            files.append(next(filter(os.path.exists, (os.path.join(origin, *parts) for parts in choices))))
+    return files

@@ -1,7 +1,6 @@
 """Drawing removed variables in blocks that stay in the cache, on threads."""
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -20,6 +19,8 @@ def draw_in_blocks(
     length = max(_FEWEST_DRAWS, _BLOCK_ELEMENTS // max(size, 1))
     if length >= count:
         return step.draw(given, count, np.random.default_rng(stream))
+    from concurrent.futures import ThreadPoolExecutor
+
     from conjugo.engines.threads import available_cores  # a small exact fit never loads the engines
 
     starts = range(0, count, length)

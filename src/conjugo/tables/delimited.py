@@ -102,6 +102,8 @@ def _sample(lines: list[str]) -> list[str]:
 
 def _dialect(sample: list[str], separator: str | None, name: str) -> tuple[str, bool]:
     """The separator, and whether a backslash escapes a quotation mark, as in R's write.table."""
+    if (plain := _plain_separator(sample)) and separator in (None, plain):
+        return plain, False
     from clevercsv import Detector
 
     # Decimal commas, under names such as "mass, kg", split the rows as evenly as the true separator does.
@@ -113,6 +115,17 @@ def _dialect(sample: list[str], separator: str | None, name: str) -> tuple[str, 
     if separator is None:
         raise ConjugoError(f"It is not clear what separates the values in {name}. {_ADVICE}")
     return separator, False
+
+
+def _plain_separator(sample: list[str]) -> str | None:
+    """The only mark that could be one, if it splits all lines evenly. CleverCSV takes 0.3 s to import."""
+    if len(sample) < 2 or any("\\" in line for line in sample):
+        return None
+    unquoted = [re.sub('".*?"', "", line) for line in sample]
+    marks = [mark for mark in "\t;|," if any(mark in line for line in unquoted)]
+    if len(marks) != 1 or " " in unquoted[0] or any('"' in line for line in unquoted):
+        return None
+    return marks[0] if len({line.count(marks[0]) for line in unquoted}) == 1 else None
 
 
 def _is_one_column(sample: list[str], separator: str) -> bool:

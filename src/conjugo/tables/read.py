@@ -1,4 +1,4 @@
-"""The way in for any table."""
+"""The way in for any table. Each reader of files is imported where it is used, as most fits need none."""
 
 import os
 import re
@@ -8,12 +8,9 @@ from typing import Any
 
 from conjugo.errors import ConjugoError
 from conjugo.progress import showing
-from conjugo.tables.delimited import read_delimited
-from conjugo.tables.folder import read_folder
 from conjugo.tables.frames import read_frame
 from conjugo.tables.options import FileOptions, Markers, as_markers, as_separator
 from conjugo.tables.table import Table
-from conjugo.tables.workbook import read_workbook
 
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # zip (xlsx, xlsb, ods) and compound file (xls)
 _MARKUP_SIGNATURE = re.compile(
@@ -62,12 +59,16 @@ def read_table(
         return source if isinstance(source, Table) else read_frame(source)
     if source != "-" and os.path.isdir(os.path.expanduser(source)):
         options.refuse(f"{os.fspath(source)} is a folder of Parquet files")
+        from conjugo.tables.folder import read_folder
+
         return read_folder(source)
     data, name = _standard_input() if source == "-" else _file(os.fsdecode(source))
     if not data:
         raise ConjugoError(f"{name} is empty. It needs a row of column names and rows of data.")
     if data.startswith(_WORKBOOK_SIGNATURES):
         options.refuse(f"{name} is a workbook", "separator")
+        from conjugo.tables.workbook import read_workbook
+
         return read_workbook(data, name, options)
     options.refuse(f"{name} is not a workbook", "sheet")
     if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or b"\0" in data[:1000]):  # PAR1 is also a gene
@@ -75,6 +76,8 @@ def read_table(
         return _read_parquet(data, name)
     if _MARKUP_SIGNATURE.match(data):
         raise ConjugoError(f"{name} holds JSON, HTML or XML, not a table. Save it as CSV, Excel or Parquet.")
+    from conjugo.tables.delimited import read_delimited
+
     return read_delimited(data, name, options)
 
 
