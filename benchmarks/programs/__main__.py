@@ -1,4 +1,4 @@
-"""Stan programs against stanli, or BUGS against JAGS: python -m benchmarks.programs FOLDER [--fit [--speed]]"""
+"""Stan against stanli, or BUGS against JAGS: python -m benchmarks.programs FOLDER [--fit [--speed]]"""
 
 import argparse
 import re

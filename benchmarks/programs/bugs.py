@@ -2,6 +2,7 @@
 
 import re
 import time
+from functools import partial
 
 import numpy as np
 
@@ -13,8 +14,13 @@ from conjugo.results.convergence import convergence
 COLUMNS = ("Program", "Verdict", "Method", "Published", "Largest z", "Seconds", "Per 1,000", "JAGS", "Ratio")
 CLOSE = 0.15  # sds between two means, which is the test that JAGS's own examples apply
 _ENOUGH_DRAWS = 400  # effective ones, for a run of JAGS to serve as a reference
-_LONGEST_RUN = 20  # seconds, for a run that is lengthened to reach them
+_LONGEST_RUN = 10  # seconds; a longer run is cut short, burn-in and all
+_PILOT = 200  # iterations, to judge that
 _LARGEST_WATCHED = 20
+_FIRST = """model {
+  for (i in 1:30) { y[i] ~ dpois(exp(a + b[i])); b[i] ~ dnorm(0, t) }
+  a ~ dt(0, 1, 3); t ~ dexp(1)
+}"""
 
 
 def _watched(model):
@@ -27,18 +33,23 @@ def _varying(run):
     return {name: draws for name, draws in run.draws.items() if np.ptp(draws) > 0}
 
 
+def _stacked(run):
+    return np.stack(list(_varying(run).values()), -1)
+
+
 def _jags_runs(example, data, monitors, cache):
     """The script's own run, which is timed, and one that is long enough to compare with."""
-
-    def run(iterations):
-        settings = {"inits": example.inits(), "modules": example.modules, "burn_in": example.burn_in}
-        text = example.program.read_text()
-        return run_jags(text, data, monitors, iterations=iterations, cache=cache, **settings)
-
-    timed = run(example.iterations)
-    effective = np.nanmin(convergence(np.stack(list(_varying(timed).values()), -1)).ess_bulk)
-    times = int(min(2 * _ENOUGH_DRAWS / effective, _LONGEST_RUN / timed.seconds, 40))
-    return timed, run(example.iterations * times) if effective < _ENOUGH_DRAWS and times > 1 else timed
+    settings = {"inits": example.inits(), "modules": example.modules, "cache": cache}
+    run = partial(run_jags, example.program.read_text(), data, monitors, **settings)
+    pilot = run(burn_in=_PILOT, iterations=_PILOT).seconds / (2 * _PILOT)
+    share = min(1, _LONGEST_RUN / (pilot * (example.burn_in + example.iterations)))
+    burn_in, iterations = int(share * example.burn_in), int(share * example.iterations)
+    timed = run(burn_in=burn_in, iterations=iterations)
+    effective = np.nanmin(convergence(_stacked(timed)).ess_bulk)
+    times = int(min(2 * _ENOUGH_DRAWS / effective, _LONGEST_RUN / timed.seconds))
+    if effective >= _ENOUGH_DRAWS or times < 2:
+        return timed, timed
+    return timed, run(burn_in=burn_in * times, iterations=iterations * times)
 
 
 def _draws_of(fit, name):
@@ -71,7 +82,7 @@ def compare(example, options):
     verdict = ("ok" if matches else "wrong and ok") if ok else "matches, not ok" if matches else "not ok"
     ours, theirs = (
         fits.cost(seconds, draws),
-        fits.cost(timed.seconds, np.stack(list(_varying(timed).values()), -1)),
+        fits.cost(timed.seconds, _stacked(timed)),
     )
     numbers = [
         f"{max(gaps):.2f}" if gaps else "",
@@ -84,11 +95,10 @@ def compare(example, options):
 
 
 def rows(examples, options):
-    """The first is fitted once beforehand, which loads the library."""
+    """Another program is fitted first, which loads the library."""
     examples = [one for one in examples if re.search(options.only, one.name)]
-    program = "model { for (i in 1:30) { y[i] ~ dpois(exp(a + b[i])); b[i] ~ dnorm(0, t) } a ~ dt(0, 1, 3); t ~ dexp(1) }"
     for y in (np.arange(30) % 7, np.arange(30) % 3):
-        cj.from_bugs(program, {"y": y}).fit(seed=1, progress=False).summary()
+        cj.from_bugs(_FIRST, {"y": y}).fit(seed=1, progress=False).summary()
     for example in examples:
         cells, ratio = compare(example, options)
         yield [example.name, *cells, *[""] * (len(COLUMNS) - len(cells) - 1)], ratio
