@@ -37,9 +37,9 @@ def _stacked(run):
     return np.stack(list(_varying(run).values()), -1)
 
 
-def _jags_runs(example, data, monitors, cache):
+def _jags_runs(example, data, monitors, inits, cache):
     """The script's own run, which is timed, and one that is long enough to compare with."""
-    settings = {"inits": example.inits(), "modules": example.modules, "cache": cache}
+    settings = {"inits": inits, "modules": example.modules, "cache": cache}
     run = partial(run_jags, example.program.read_text(), data, monitors, **settings)
     pilot = run(burn_in=_PILOT, iterations=_PILOT).seconds / (2 * _PILOT)
     share = min(1, _LONGEST_RUN / (pilot * (example.burn_in + example.iterations)))
@@ -58,28 +58,39 @@ def _draws_of(fit, name):
     return draws.reshape(draws.shape[:2]) if draws[0, 0].size == 1 else draws
 
 
+def _fit(example, data, seed):
+    """With the draws of the variables that are watched, and the seconds that all this took."""
+    started = time.process_time()
+    model = cj.from_bugs(example.program, data)
+    fit, monitors = model.fit(seed=seed, progress=False), example.monitors or _watched(model)
+    draws = {name: _draws_of(fit, name) for name in {one.partition("[")[0] for one in monitors}}
+    return fit, fit.diagnostics.ok, monitors, draws, time.process_time() - started
+
+
 def compare(example, options):
     """The cells of the example's row after its name, and how many times JAGS's speed the fit has."""
     data = example.data()
     try:
-        monitors = example.monitors or _watched(cj.from_bugs(example.program, data))
-        timed, long = _jags_runs(example, data, monitors, options.cache)
-        elements = list(_varying(timed))
         with fits.within(options.seconds):
-            started = time.process_time()
-            fit = cj.from_bugs(example.program, data).fit(seed=options.seed, progress=False)
-            ok, draws = fit.diagnostics.ok, fits.columns(lambda name: _draws_of(fit, name), elements)
-            seconds = time.process_time() - started
+            fit, ok, monitors, whole, seconds = _fit(example, data, options.seed)
+        try:
+            timed, long = _jags_runs(example, data, monitors, example.inits(), options.cache)
+        except JagsError:  # it may only need a start that the data allow
+            names = [name for name in fit.plan.model.parameters if not name.startswith("_")]
+            inits = {name: fit[name].draws[0, 0] for name in names}
+            timed, long = _jags_runs(example, data, monitors, inits, options.cache)
     except (cj.ConjugoError, JagsError) as error:
         return ["JAGS failed" if isinstance(error, JagsError) else "refused", str(error)[:150]], None
     except fits.OutOfTime:
         return ["out of time"], None
+    elements = list(_varying(timed))
+    draws = fits.columns(whole.__getitem__, elements)
     reference = np.stack([long.draws[name] for name in elements], -1)
     score = np.fmax(*(fits.largest_score(sign * draws, sign * reference) for sign in (1, -1)))  # for ties
     means, published = dict(zip(elements, draws.mean((0, 1)), strict=True)), example.published()
     gaps = [abs(means[name] - mean) / sd for name, (mean, sd) in published.items() if name in means and sd]
     matches = score <= fits.WRONG or (gaps and max(gaps) <= CLOSE)
-    verdict = ("ok" if matches else "wrong and ok") if ok else "matches, not ok" if matches else "not ok"
+    verdict = ("ok" if matches else "wrong and ok") if ok else "not ok"
     ours, theirs = (
         fits.cost(seconds, draws),
         fits.cost(timed.seconds, _stacked(timed)),
@@ -91,7 +102,7 @@ def compare(example, options):
         f"{ours:.3f}",
         f"{theirs:.3f}",
     ]
-    return [verdict, fit.posterior.sample.method, *numbers, f"{theirs / ours:.2g}"], theirs / ours
+    return [verdict, fit.posterior.sample.method, *numbers, f"{theirs / ours:.1f}"], theirs / ours
 
 
 def rows(examples, options):

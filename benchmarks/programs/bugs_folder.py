@@ -67,7 +67,9 @@ def _scripted(example, script):
 def _example(program):
     beside = [program.with_name(program.stem + end) for end in (".json", ".data.R", "-data.R", ".R")]
     data = next((path for path in [*beside, *sorted(program.parent.glob("*-data.R"))] if path.exists()), None)
-    example = Example(f"{program.parent.name}/{program.stem}", program, data, program.with_name(f"{program.stem}-inits.R"))
+    example = Example(
+        f"{program.parent.name}/{program.stem}", program, data, program.with_name(f"{program.stem}-inits.R")
+    )
     scripts = sorted(program.parent.glob("*.cmd"), key=lambda path: (not path.stem.startswith("test"), path))
     return next(filter(None, (_scripted(example, script) for script in scripts)), example)
 

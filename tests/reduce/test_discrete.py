@@ -122,6 +122,13 @@ def test_labels_that_touch_their_neighbours_are_linked():
 
     assert_sums_every_state(labelled(smoothed, 6))
     plan = summed(labelled(smoothed, 30))
+    assert "forward algorithm" in plan.explain("z")
+    assert_identity(plan)
+
+    def wider(mu, z, *_):
+        return smoothed(mu, z) + cj.concatenate([0, 0, z[:-2]])
+
+    plan = summed(labelled(wider, 30))
     assert "z" in plan.sampled
     assert "30 of its elements are linked" in plan.explain("z")
 

@@ -23,13 +23,22 @@ from conjugo.programs import moves
 from conjugo.programs.densities import Density, Part, compact
 from conjugo.programs.interpreter import Interpreter, located
 from conjugo.programs.recurrences import settle
-from conjugo.programs.tree import Call
+from conjugo.programs.tree import Place
 from conjugo.programs.values import Value
 
 
 def part_of(density: Density) -> Part:
     node = density.distribution.log_probability(density.value)
     return Part(density.place, node, np.ones(node.shape), density)
+
+
+def in_lanes(piece: Piece, value: Value) -> Expr:
+    return ir.broadcast_to(moves.as_expr(settle(value.data)), (len(piece.numbers), *value.shape))
+
+
+def constraint(place: Place, holds: Expr) -> Part:
+    node = ir.where(holds, 0, -math.inf)
+    return Part(place, node, np.ones(node.shape), None)
 
 
 class Record(NamedTuple):
@@ -41,12 +50,9 @@ class Record(NamedTuple):
     quantity: Value
     scale: Value
 
-    def _in_lanes(self, value: Value) -> Expr:
-        return ir.broadcast_to(moves.as_expr(settle(value.data)), (len(self.piece.numbers), *value.shape))
-
     def _ends(self) -> tuple[Expr, Expr]:
         """The quantity is above the first and at most the second."""
-        seen, scale = self.nodes.at(self.piece.addresses.reshape(-1)), self._in_lanes(self.scale)
+        seen, scale = self.nodes.at(self.piece.addresses.reshape(-1)), in_lanes(self.piece, self.scale)
         if self.is_rounded:
             if scale.variables:
                 raise ConjugoError("The number of decimal places must be data.")
@@ -77,7 +83,7 @@ class Record(NamedTuple):
 
     def limits(self, symbols: Collection[Expr], parts: list[Part]) -> Iterator[tuple[Expr, Expr, Expr]]:
         """Each parameter that it censors, with limits that are included. Other constraints join `parts`."""
-        quantity, ends = self._in_lanes(self.quantity), self._ends()
+        quantity, ends = in_lanes(self.piece, self.quantity), self._ends()
         for source, positions, rows in moves.origins(quantity, np.arange(quantity.size)):
             low, high = (ir.fold(moves.take(end, rows)) for end in ends)
             is_free = source in symbols and not source.variables & (low.variables | high.variables)
@@ -93,8 +99,7 @@ class Record(NamedTuple):
             value = moves.take(source, positions)
             holds = (low < value) * (value <= high)
             if holds.variables:
-                node = ir.where(holds, 0, -math.inf)
-                parts.append(Part(self.piece.relation.place, node, np.ones(node.shape), None))
+                parts.append(constraint(self.piece.relation.place, holds))
             else:
                 self._refuse(holds.value == 0, "the data put its first argument elsewhere", rows)
 
@@ -109,13 +114,9 @@ def _spread(limit: Expr, positions: np.ndarray, symbol: Expr, infinity: float) -
 
 
 def read_record(run: Interpreter, piece: Piece, nodes: Nodes) -> Record:
-    assert isinstance(call := piece.relation.value, Call)
+    call = piece.relation.call
     with located(call):
-        if call.name not in ("dinterval", "dround"):
-            raise ConjugoError(
-                "An observed sum is not supported. Define one term as the sum less the others."
-            )
-        if len(call.arguments) != 2 or piece.relation.cut or any(piece.relation.keywords):
+        if len(call.arguments) != 2 or piece.relation.cut or any(call.keywords):
             raise ConjugoError("It takes 2 arguments without names, and no limits.")
         is_rounded = call.name == "dround"
         quantity = with_rank(run.evaluate(call.arguments[0]), 0, "Its first argument")
@@ -139,16 +140,15 @@ def censored(prior: Density, low: Any, high: Any) -> tuple[Density, list[Part]]:
         return truncated, []
     if not (low.variables or high.variables):
         return truncated, _censored_rows(prior, low.value, high.value)
-    mass = log_between(distribution._log_tail, low - int(distribution.discrete), high)
+    mass = log_between(distribution, low - int(distribution.discrete), high)
     node = ir.broadcast_to(mass, prior.value.shape)
     return truncated, [Part(prior.place, node, np.ones(node.shape), None)]
 
 
 def _censored_rows(prior: Density, low: np.ndarray, high: np.ndarray) -> list[Part]:
     shape = prior.value.shape
-    first, last = (
-        np.broadcast_to(end.value, shape).reshape(-1) for end in prior.distribution.support.fixed().limits
-    )  # type: ignore[attr-defined]
+    support: Any = prior.distribution.support.fixed()
+    first, last = (np.broadcast_to(end.value, shape).reshape(-1) for end in support.limits)
     low, high = (np.broadcast_to(end, shape).reshape(-1) for end in (low, high))
     has_low, has_high = low > first, high < last
     rows = np.flatnonzero(has_low | has_high)

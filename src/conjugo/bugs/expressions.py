@@ -7,8 +7,10 @@ import numpy as np
 from conjugo.bugs import families
 from conjugo.bugs.functions import FUNCTIONS, OPERATORS, sequence, whole_numbers
 from conjugo.bugs.nodes import Nodes
-from conjugo.bugs.shapes import dropped, of_rank, plain, with_rank
+from conjugo.bugs.shapes import dropped, of_rank, plain, with_rank, with_shape
+from conjugo.bugs.syntax import NamedCall
 from conjugo.errors import ConjugoError, unknown_name
+from conjugo.ir import Expr
 from conjugo.programs import indexing
 from conjugo.programs.indexing import Span, Subscript
 from conjugo.programs.interpreter import Interpreter, Language, located
@@ -17,16 +19,7 @@ from conjugo.programs.values import Value, number
 from conjugo.programs.variables import Variable
 
 _MEASURES = ("length", "dim")
-_UNSUPPORTED = (
-    "cut",
-    "eigen.vals",
-    "ode",
-    "integral",
-    "solution",
-    "post.p.value",
-    "deviance",
-    "replicate.post",
-)
+_UNSUPPORTED = ("cut", "eigen", "eigen.vals", "ode", "integral", "solution", "post.p.value", "replicate.post")
 
 
 def _measure(run: Interpreter, node: Call) -> Value:
@@ -42,17 +35,26 @@ def _measure(run: Interpreter, node: Call) -> Value:
 
 
 def _call(run: Interpreter, node: Call) -> Value:
+    if isinstance(node, NamedCall) and (keyword := next(filter(None, node.keywords), None)):
+        raise ConjugoError(f"Only the arguments of a distribution may have names, but one here is {keyword}.")
     if node.name in _MEASURES:
         return _measure(run, node)
     counts, function = FUNCTIONS.get(node.name, (None, families.function_named(node.name)))
     if function is None:
         if node.name in _UNSUPPORTED:
-            raise ConjugoError("This function of WinBUGS is not supported.")
+            raise ConjugoError("This function is not supported.")
         raise unknown_name("function", node.name, [*FUNCTIONS, *_MEASURES])
+    if not node.arguments:
+        raise ConjugoError("It is given no arguments.")
     if counts is not None and len(node.arguments) not in counts:
         expected = " or ".join(map(str, counts))
         raise ConjugoError(f"It is given {len(node.arguments)} arguments, but takes {expected}.")
-    return function(*map(run.evaluate, node.arguments))
+    values = [run.evaluate(argument) for argument in node.arguments]
+    result = function(*values)
+    if node.name == "sort" and isinstance(values[0].data, Expr):
+        assert isinstance(run, Evaluator)
+        run.sorted[result.data] = values[0].data
+    return result
 
 
 BUGS = Language(_call, OPERATORS, _MEASURES, lambda _: False, lambda *_: False)
@@ -69,6 +71,7 @@ class Evaluator(Interpreter):
         super().__init__(BUGS)
         self._find = find
         self.counters: dict[str, Variable] = {}
+        self.sorted: dict[Expr, Expr] = {}  # each result of sort, with its argument
 
     def _evaluate(self, node: Expression) -> Value:
         if isinstance(node, Range):
@@ -82,7 +85,11 @@ class Evaluator(Interpreter):
 
     def _selected(self, node: Name | Index) -> tuple[Variable, list[Subscript]]:
         name = node if isinstance(node, Name) else node.base
-        assert isinstance(name, Name)
+        if not isinstance(name, Name):
+            assert isinstance(node, Index)
+            value = self.evaluate(name)
+            value = with_shape(value, value.shape + (1,) * (len(node.indices) - value.type.rank))
+            return Variable.holding("the value", value, self.lanes), [*map(self.subscript, node.indices)]
         if name.name in self.counters:
             if isinstance(node, Index):
                 raise ConjugoError(f"{name.name} is the counter of a loop, so it has no indices.")

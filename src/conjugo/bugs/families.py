@@ -1,13 +1,14 @@
 """The distributions of BUGS as conjugo's families, and the functions that are named after them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from conjugo import distributions as cj
 from conjugo import ir
+from conjugo.bugs.ordinal import as_ordinal
 from conjugo.bugs.shapes import dropped, of_rank, with_rank
 from conjugo.distributions import Distribution, uncommon
 from conjugo.distributions.adjacency import read_graph
@@ -16,25 +17,20 @@ from conjugo.errors import ConjugoError, listed, unknown_name
 from conjugo.ir import Expr
 from conjugo.programs import limits, moves
 from conjugo.programs.types import REAL
-from conjugo.programs.values import Value, apply_together, elementwise
+from conjugo.programs.values import Value, apply_together, elementwise, size_text
 
 _MOST_COMPONENTS = 100
 
-Alternatives = Mapping[str, tuple[str, Callable[[Expr], Expr]]]
-
 
 class Family(NamedTuple):
-    """`parameters` has their names, with [] after a vector and [,] after a matrix.
-
-    `alternatives` are NIMBLE's other keywords, each with the parameter that it gives and how.
-    """
+    """`parameters` has their names, with [] after a vector and [,] after a matrix."""
 
     parameters: str
     build: Callable[..., Distribution]
     rank: int = 0  # of a value
     first: int = 0  # the number of the first category
-    alternatives: Alternatives = {}
     weights: int | None = None  # the parameter that is divided by its sum
+    zeros: int | None = None  # the parameter whose zeros fix those elements of a value at 0
 
     @property
     def names(self) -> list[str]:
@@ -44,25 +40,26 @@ class Family(NamedTuple):
     def ranks(self) -> list[int]:
         return [word.count("[") + word.count(",") for word in self.parameters.split()]
 
+    def event_shape(self, arguments: Sequence[Value]) -> ir.Shape:
+        """That of a value, which the last vector or matrix tells."""
+        return [one.shape for one in arguments if one.type.rank][-1][: self.rank] if self.rank else ()
+
     def distribution(self, arguments: Sequence[Expr], simplexes: set[Expr]) -> Distribution:
         """`simplexes` are the parameters whose rows sum to 1."""
+        if self.build is cj.Categorical and (ordinal := as_ordinal(arguments[0])) is not None:
+            return ordinal
         pairs = enumerate(arguments)
         return self.build(*(_shares(one, simplexes) if at == self.weights else one for at, one in pairs))
 
     def arranged(self, values: Sequence[Value], keywords: Sequence[str | None] = ()) -> list[Value]:
         """The arguments in the order of the parameters, each with its parameter's rank."""
-        names, named = self.names, {}
-        keywords = keywords or [None] * len(values)
-        for keyword, value in zip(keywords, values, strict=True):
-            if keyword in self.alternatives:
-                keyword, convert = self.alternatives[keyword]
-                value = elementwise(convert, value.type, value)
-            if keyword is not None and (
-                keyword not in names or named.setdefault(keyword, value) is not value
-            ):
-                raise ConjugoError(f"{keyword} is given twice, or is not one of {listed(names)}.")
+        names, keywords = self.names, keywords or [None] * len(values)
         if len(values) != len(names):
             raise ConjugoError(f"It takes ({', '.join(names)}), but is given {len(values)} arguments.")
+        named = dict(zip(keywords, values, strict=True))
+        for keyword in filter(None, keywords):
+            if keyword not in names or keywords.count(keyword) > 1:
+                raise ConjugoError(f"{keyword} is given twice, or is not one of {listed(names)}.")
         unnamed = (value for keyword, value in zip(keywords, values, strict=True) if keyword is None)
         pairs = zip(names, self.ranks, strict=True)
         return [with_rank(named.get(name) or next(unnamed), rank, f"Its {name}") for name, rank in pairs]
@@ -115,15 +112,31 @@ def _inverse(matrix: Expr) -> Expr:
     return ir.fold(ir.inv(matrix)) if found is None else found
 
 
-def _multivariate_normal(mean: Expr, precision: Expr) -> Distribution:
-    if mean.shape[-1] != precision.shape[-1]:
+def _check_square(mean: Expr, matrix: Expr) -> None:
+    if matrix.shape[-2:] != mean.shape[-1:] * 2:
         raise ConjugoError(
-            f"The mean has size {mean.shape[-1]}, but the matrix has {precision.shape[-1]} columns."
+            f"The mean has size {mean.shape[-1]}, but the matrix has {size_text(matrix.shape[-2:])}."
         )
+
+
+def _multivariate_normal(mean: Expr, precision: Expr) -> Distribution:
+    _check_square(mean, precision)
     cov = _uninverted(precision)
     return (
         cj.MultivariateNormal(mean, precision=precision) if cov is None else cj.MultivariateNormal(mean, cov)
     )
+
+
+def _by_covariance(mean: Expr, cov: Expr) -> Distribution:
+    _check_square(mean, cov)
+    return cj.MultivariateNormal(mean, cov)
+
+
+def _nonzero(weights: Expr) -> Expr:
+    """Without the columns of zeros."""
+    if weights.variables:
+        return weights
+    return ir.constant(weights.value[..., weights.value.reshape(-1, weights.shape[-1]).any(0)])
 
 
 def _weibull(shape: Expr, rate: Expr) -> Distribution:
@@ -146,92 +159,151 @@ def _normal_mixture(means: Expr, precisions: Expr, weights: Expr) -> Distributio
 
 
 def _intrinsic(neighbours: Expr, weights: Expr, counts: Expr, precision: Expr) -> Distribution:
-    """The car.normal of GeoBUGS, whose effects sum to zero."""
+    """The car.normal of GeoBUGS, over the areas that have neighbours. Their effects sum to zero."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
     if any(one.variables or one.ndim > 1 for one in (neighbours, weights, counts)):
         raise ConjugoError("Its first three arguments must be data that no loop changes.")
-    size, areas = counts.size, neighbours.value - 1
-    counted = (counts.value >= 0).all() and not (counts.value % 1).any() and counts.value.sum() == areas.size
-    if not counted or weights.shape != areas.shape or not np.isin(areas, np.arange(size)).all():
-        raise ConjugoError(f"adj and weights need sum(num) elements each, and adj must be from 1 to {size}.")
-    owners = np.repeat(np.arange(size), counts.value.astype(np.intp))
-    graph = coo_array((weights.value, (owners, areas.astype(np.intp))), (size, size))
+    numbers, linked = counts.value, np.flatnonzero(counts.value) + 1
+    counted = (numbers >= 0).all() and not (numbers % 1).any() and numbers.sum() == neighbours.size
+    if not counted or weights.shape != neighbours.shape or not np.isin(neighbours.value, linked).all():
+        raise ConjugoError("adj and weights need sum(num) elements each, and adj areas that have neighbours.")
+    size = len(linked)
+    owners = np.repeat(np.arange(size), numbers[linked - 1].astype(np.intp))
+    graph = coo_array((weights.value, (owners, np.searchsorted(linked, neighbours.value))), (size, size))
     if (graph.data <= 0).any() or connected_components(graph, directed=False)[0] > 1:
-        raise ConjugoError("Only a connected map with positive weights is supported.")
+        raise ConjugoError("Apart from islands, the map must be connected, and its weights positive.")
     first, second, own = read_graph(graph).arranged(range(size), "adj", size).edges(range(size))
     return ICAR.from_arguments(
         {"sd": _sd(precision), "scaled": 0, "first": first, "second": second, "weights": own, "areas": size}
     )
 
 
+def _intrinsic_of_nimble(
+    neighbours: Expr, weights: Expr, counts: Expr, tau: Expr, centred: Expr
+) -> Distribution:
+    if centred.literal != 1:
+        raise ConjugoError("Only zero_mean = 1 is supported. Use that, and add an intercept.")
+    return _intrinsic(neighbours, weights, counts, tau)
+
+
+def _powered_exponential(mean: Expr, x: Expr, y: Expr, tau: Expr, decay: Expr, power: Expr) -> Distribution:
+    """The spatial.exp of GeoBUGS, whose correlation at a distance d is exp(-(decay d)^power)."""
+    if x.variables or y.variables or not x.shape == y.shape == mean.shape[-1:]:
+        raise ConjugoError("Its x and y must be data that no loop changes, each as long as its mean.")
+    limits.check_size(x.shape * 2)
+    distances = np.hypot(*(np.subtract.outer(one.value, one.value) for one in (x, y)))
+    tau, decay, power = (one[..., None, None] if one.shape else one for one in (tau, decay, power))
+    exponents = ir.where(distances > 0, (decay * np.where(distances > 0, distances, 1)) ** power, 0)
+    return cj.MultivariateNormal(mean, ir.exp(-exponents) / tau)
+
+
 def _reciprocal(x: Expr) -> Expr:
     return ir.fold(1 / x)
 
 
-_SPREADS: Alternatives = {"sd": ("tau", lambda sd: sd**-2), "var": ("tau", _reciprocal)}
-_SCALE: Alternatives = {"scale": ("rate", _reciprocal)}
+def _beta_of_moments(mean: Expr, sd: Expr) -> Distribution:
+    total = mean * (1 - mean) / sd**2 - 1
+    return cj.Beta(ir.fold(mean * total), ir.fold((1 - mean) * total))
 
-_FAMILIES = {
-    "dnorm": Family("mean tau", _normal, alternatives=_SPREADS),
-    "dlnorm": Family(
-        "meanlog taulog",
-        lambda mean, tau: cj.LogNormal(mean, _sd(tau)),
-        alternatives={f"{name}log": ("taulog", how) for name, (_, how) in _SPREADS.items()},
-    ),
-    "dt": Family(
-        "mu tau df",
-        lambda mu, tau, df: cj.StudentT(df, mu, _sd(tau)),
-        alternatives={"sigma": _SPREADS["sd"], "sigma2": _SPREADS["var"]},
-    ),
-    "ddexp": Family("location rate", lambda at, rate: cj.Laplace(at, _reciprocal(rate)), alternatives=_SCALE),
-    "dlogis": Family(
-        "location rate", lambda at, rate: cj.Logistic(at, _reciprocal(rate)), alternatives=_SCALE
-    ),
-    "dunif": Family("min max", cj.Uniform),
-    "dflat": Family("", cj.Flat),
-    "dhalfflat": Family("", cj.HalfFlat),
-    "dbeta": Family("shape1 shape2", cj.Beta),
-    "dgamma": Family("shape rate", lambda a, rate: cj.Gamma(a, rate=rate), alternatives=_SCALE),
-    "dexp": Family("rate", lambda rate: cj.Exponential(rate=rate), alternatives=_SCALE),
-    "dchisqr dchisq": Family("df", lambda df: cj.Gamma(ir.fold(df / 2), rate=0.5)),
-    "df": Family("n m", lambda n, m: cj.BetaPrime(n / 2, m / 2, m / n)),
-    "dweib dweibull": Family("shape lambda", _weibull),
-    "dgen.gamma dggamma": Family(
-        "r lambda b", lambda r, rate, b: uncommon.GeneralisedGamma(shape=r, scale=_reciprocal(rate), power=b)
-    ),
-    "dpar": Family("alpha c", lambda shape, low: cj.Pareto(low, shape)),
+
+def _with_spreads(parameters: str, spreads: str, build: Callable[..., Distribution]) -> list[Family]:
+    """With a precision, an sd or a variance for the second parameter. `build` takes an sd there."""
+
+    def form(spread: str, to_sd: Callable[[Expr], Expr]) -> Family:
+        return Family(parameters.format(spread), lambda centre, own, *rest: build(centre, to_sd(own), *rest))
+
+    return list(map(form, spreads.split(), (_sd, ir.fold, lambda variance: ir.fold(ir.sqrt(variance)))))
+
+
+def _with_rate_or_scale(first: str, build: Callable[..., Distribution]) -> list[Family]:
+    """`build` takes a scale last."""
+    by_rate = Family(f"{first} rate", lambda *given: build(*given[:-1], _reciprocal(given[-1])))
+    return [by_rate, Family(f"{first} scale", build)]
+
+
+# The first form is that of JAGS and WinBUGS, and NIMBLE's keywords choose another.
+_FORMS = {
+    "dnorm": [
+        Family("mean tau", _normal),
+        Family("mean sd", cj.Normal),
+        Family("mean var", lambda mean, variance: cj.Normal(mean, var=variance)),
+    ],
+    "dlnorm": _with_spreads("meanlog {}", "taulog sdlog varlog", cj.LogNormal),
+    "dt": _with_spreads("mu {} df", "tau sigma sigma2", lambda mu, sd, df: cj.StudentT(df, mu, sd)),
+    "ddexp": _with_rate_or_scale("location", cj.Laplace),
+    "dlogis": _with_rate_or_scale("location", cj.Logistic),
+    "dunif": [Family("min max", cj.Uniform)],
+    "dflat": [Family("", cj.Flat)],
+    "dhalfflat": [Family("", cj.HalfFlat)],
+    "dbeta": [Family("shape1 shape2", cj.Beta), Family("mean sd", _beta_of_moments)],
+    "dgamma": [
+        Family("shape rate", lambda a, rate: cj.Gamma(a, rate=rate)),
+        Family("shape scale", lambda a, scale: cj.Gamma(a, scale=scale)),
+        Family("mean sd", lambda mean, sd: cj.Gamma(ir.fold((mean / sd) ** 2), rate=ir.fold(mean / sd**2))),
+    ],
+    "dinvgamma": _with_rate_or_scale("shape", lambda a, scale: cj.InverseGamma(a, scale=scale))[::-1],
+    "dexp": [
+        Family("rate", lambda rate: cj.Exponential(rate=rate)),
+        Family("scale", lambda scale: cj.Exponential(scale=scale)),
+    ],
+    "dchisqr dchisq": [Family("df", lambda df: cj.Gamma(ir.fold(df / 2), rate=0.5))],
+    "df": [Family("n m", lambda n, m: cj.BetaPrime(n / 2, m / 2, scale=m / n))],
+    "dweib dweibull": [
+        Family("shape lambda", _weibull),
+        *_with_rate_or_scale("shape", lambda shape, scale: cj.Weibull(shape, scale=scale)),
+    ],
+    "dgen.gamma dggamma gen.gamma": [
+        Family(
+            "r lambda b",
+            lambda r, rate, b: uncommon.GeneralisedGamma(shape=r, scale=_reciprocal(rate), power=b),
+        )
+    ],
+    "dpar": [Family("alpha c", lambda shape, low: cj.Pareto(low, shape))],
     # The precision of a normal whose sd is s times a half t.
-    "dscaled.gamma": Family("s df", lambda s, df: cj.BetaPrime(df / 2, 0.5, 1 / (df * s * s))),
-    "dnormmix": Family("mu[] tau[] prob[]", _normal_mixture, weights=2),
-    "dbern": Family("prob", cj.Bernoulli),
-    "dbin dbinom": Family("prob size", lambda p, n: cj.Binomial(n, p)),
-    "dbetabin": Family("a b size", lambda a, b, n: cj.BetaBinomial(n, a, b)),
-    "dpois": Family("lambda", cj.Poisson),
-    "dnegbin dnbinom": Family("prob size", lambda p, r: cj.NegativeBinomial(r, p)),
-    "dhyper": Family("n1 n2 m1 psi", _hypergeometric),
-    "dcat": Family("prob[]", cj.Categorical, first=1, weights=0),
-    "dordered.logit": Family("mu c[]", cj.OrderedLogistic, first=1),
-    "dordered.probit": Family("mu c[]", cj.OrderedProbit, first=1),
-    "dmulti": Family("prob[] size", lambda p, n: cj.Multinomial(n, p), 1, weights=0),
-    "ddirch ddirich": Family("alpha[]", cj.Dirichlet, 1),
-    "dmnorm": Family("mean[] prec[,]", _multivariate_normal, 1),
-    "dmnorm.vcov": Family("mean[] cov[,]", lambda mean, cov: _multivariate_normal(mean, ir.inv(cov)), 1),
-    "dmt": Family("mu[] prec[,] df", lambda mu, q, df: cj.MultivariateStudentT(df, mu, _inverse(q)), 1),
-    "dwish": Family("R[,] df", lambda rate, df: cj.Wishart(df, _inverse(rate)), 2),
-    "car.normal": Family("adj[] weights[] num[] tau", _intrinsic, 1),
+    "dscaled.gamma": [Family("s df", lambda s, df: cj.BetaPrime(df / 2, 0.5, scale=1 / (df * s * s)))],
+    "dnormmix": [Family("mu[] tau[] prob[]", _normal_mixture, weights=2)],
+    "dbern": [Family("prob", cj.Bernoulli)],
+    "dbin dbinom": [Family("prob size", lambda p, n: cj.Binomial(n, p))],
+    "dbetabin": [Family("a b size", lambda a, b, n: cj.BetaBinomial(n, a, b))],
+    "dpois": [Family("lambda", cj.Poisson)],
+    "dnegbin dnbinom": [Family("prob size", lambda p, r: cj.NegativeBinomial(r, p))],
+    "dhyper": [Family("n1 n2 m1 psi", _hypergeometric)],
+    "dcat": [Family("prob[]", cj.Categorical, first=1, weights=0)],
+    "dordered.logit": [Family("mu c[]", cj.OrderedLogistic, first=1)],
+    "dordered.probit": [Family("mu c[]", cj.OrderedProbit, first=1)],
+    "dmulti dmultinom": [Family("prob[] size", lambda p, n: cj.Multinomial(n, p), 1, weights=0)],
+    "ddirch ddirich": [Family("alpha[]", lambda alpha: cj.Dirichlet(_nonzero(alpha)), 1, zeros=0)],
+    "dmnorm": [Family("mean[] prec[,]", _multivariate_normal, 1), Family("mean[] cov[,]", _by_covariance, 1)],
+    "dmnorm.vcov": [Family("mean[] cov[,]", _by_covariance, 1)],
+    "dmt dmvt": [
+        Family("mu[] prec[,] df", lambda mu, q, df: cj.MultivariateStudentT(df, mu, _inverse(q)), 1),
+        Family("mu[] scale[,] df", lambda mu, scale, df: cj.MultivariateStudentT(df, mu, scale), 1),
+    ],
+    "dwish dwishart": [
+        Family("R[,] df", lambda rate, df: cj.Wishart(df, _inverse(rate)), 2),
+        Family("S[,] df", lambda scale, df: cj.Wishart(df, scale), 2),
+    ],
+    "dinvwish": [
+        Family("S[,] df", lambda scale, df: cj.InverseWishart(df, scale), 2),
+        Family("R[,] df", lambda rate, df: cj.InverseWishart(df, _inverse(rate)), 2),
+    ],
+    "car.normal": [Family("adj[] weights[] num[] tau", _intrinsic, 1, zeros=2)],
+    "dcar_normal": [Family("adj[] weights[] num[] tau zero_mean", _intrinsic_of_nimble, 1)],
+    "spatial.exp": [Family("mu[] x[] y[] tau phi kappa", _powered_exponential, 1)],
 }
-FAMILIES = {name: family for names, family in _FAMILIES.items() for name in names.split()}
-_UNSUPPORTED = ("dnchisqr", "dnt", "dsample", "dscaled.wishart", "dmstate", "dloglik")
+FORMS = {name: forms for names, forms in _FORMS.items() for name in names.split()}
+_UNSUPPORTED = ("dnchisqr", "dnt", "dsample", "dscaled.wishart", "dmstate", "dlkj_corr_cholesky", "dCRP")
 
 
-def family_named(name: str) -> Family:
-    if name in FAMILIES:
-        return FAMILIES[name]
-    if name in _UNSUPPORTED or name.startswith(("car.", "mv.car", "spatial.")):
+def family_named(name: str, keywords: Sequence[str | None] = ()) -> Family:
+    if name in FORMS:
+        fitting = (form for form in FORMS[name] if {None, *form.names} >= set(keywords))
+        return next(fitting, FORMS[name][0])
+    if name in _UNSUPPORTED or name.startswith(("car.", "dcar_", "mv.car", "spatial.")):
         raise ConjugoError("This distribution is not supported.")
-    raise unknown_name("distribution", name, FAMILIES)
+    raise unknown_name("distribution", name, FORMS)
 
 
 def _log_density(family: Family, distribution: Distribution, x: Expr) -> Expr:
@@ -260,21 +332,22 @@ _QUESTIONS: dict[str, Callable[[Family, Distribution, Expr], Expr]] = {
 def function_named(name: str) -> Callable[..., Value] | None:
     """Such as dnorm, pnorm, qnorm and logdensity.norm, whose first argument is a value or a probability."""
     start = next((start for start in _QUESTIONS if name.startswith(start)), None)
-    family = None if start is None else FAMILIES.get("d" + name.removeprefix(start))
-    if start is None or family is None or (family.rank and start in ("p", "q")):
+    if start is None or (own := "d" + name.removeprefix(start)) not in FORMS:
+        return None
+    family = family_named(own)
+    if family.rank and start in ("p", "q"):
         return None
 
     def answer(x: Expr, *arguments: Expr) -> Expr:
         return _QUESTIONS[start](family, family.distribution(arguments, set()), x)
 
     def function(*values: Value) -> Value:
+        if len(values) != len(family.names) + 1:
+            expected = ", ".join(["x", *family.names])
+            raise ConjugoError(f"It takes ({expected}), but is given {len(values)} arguments.")
         if family.rank or any(family.ranks):
             first = with_rank(values[0], family.rank, "Its first argument")
             return apply_together(answer, REAL, first, *family.arranged(values[1:]))
-        if len(values) != len(family.names) + 1:
-            raise ConjugoError(
-                f"It takes ({', '.join(['x', *family.names])}), but is given {len(values)} arguments."
-            )
         values = tuple(map(dropped, values))
         return elementwise(answer, of_rank(max(value.type.rank for value in values)), *values)
 

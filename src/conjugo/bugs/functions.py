@@ -34,7 +34,8 @@ _AS_IN_STAN = {
     "iprobit": "Phi",
     "probit": "inv_Phi",
     "loggam": "lgamma",
-    "lgamma": "lgamma",
+    "ceiling": "ceil",
+    **{name: name for name in ("lgamma", "log1p", "floor")},
 }
 
 
@@ -132,8 +133,10 @@ def _unknown_whole(role: str, x: Expr) -> Expr:
         return x
     nodes = ir.walk([x], stop=lambda node: node.op == "scan" or ir.bounds(node).integer)
     for name in (node.attr.name for node in nodes if node.op == "variable" and not node.attr.integer):
-        if name is not None:
-            raise ConjugoError(f"{role} must be a whole number, but depends on {name}. Use round or trunc.")
+        if name.lstrip("_")[:1].isalpha():  # the others stand for values that are yet to be computed
+            raise ConjugoError(
+                f"{role} must be a whole number, but depends on {name.lstrip('_')}. Use round or trunc."
+            )
     return ir.where(ir.equal(x, ir.floor(x)), ir.floor(x), math.nan)
 
 
@@ -247,6 +250,8 @@ _BY_ELEMENT: dict[str, Callable[..., Expr]] = {
     "!=": ir.not_equal,
     "&&": ir.logical_and,
     "||": ir.logical_or,
+    "%%": lambda a, b: a - b * ir.floor(a / b),
+    "%/%": lambda a, b: ir.floor(a / b),
 }
 OPERATORS: dict[str, Function] = {sign: partial(_each, one) for sign, one in _BY_ELEMENT.items()}
 OPERATORS["%*%"] = _matrix_product
@@ -261,6 +266,10 @@ FUNCTIONS: dict[str, tuple[tuple[int, ...] | None, Function]] = {
     "equals": ((2,), OPERATORS["=="]),
     "ifelse": ((3,), partial(_each, ir.where)),
     "round": ((1,), partial(_each, lambda x: ir.floor(x + 0.5))),
+    "pmin": ((2,), partial(_each, ir.minimum)),
+    "pmax": ((2,), partial(_each, ir.maximum)),
+    "cube": ((1,), partial(_each, lambda x: x**3)),
+    "lfactorial": ((1,), partial(_each, lambda x: ir.lgamma(x + 1))),
     "logfact": ((1,), partial(_each, lambda x: ir.lgamma(x + 1))),
     "cloglog": ((1,), partial(_each, lambda p: ir.log(-ir.log1p(-p)))),
     "sum": (None, partial(_over_all, "sum", ir.add)),
@@ -275,6 +284,9 @@ FUNCTIONS: dict[str, tuple[tuple[int, ...] | None, Function]] = {
     "rank": ((1, 2), _rank),
     "ranked": ((2,), lambda value, position: _element(_on_vector("sort_asc", value), position)),
     "t": ((1,), _transposed),
+    "asRow": ((1,), lambda value: _transposed(flattened(value))),
+    "asCol": ((1,), lambda value: _transposed(_transposed(flattened(value)))),
+    "chol": ((1,), partial(_on_square, lambda x: ir.matrix_transpose(ir.cholesky(x)), 2)),
     "inverse": ((1,), partial(_on_square, ir.inv, 2)),
     "mexp": ((1,), partial(_on_square, ir.expm, 2)),
     "logdet": ((1,), partial(_on_square, lambda x: 2 * log_diagonal(ir.cholesky(x)), 0)),

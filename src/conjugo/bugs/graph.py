@@ -40,7 +40,7 @@ def check_fits(piece: Piece, shape: tuple[int, ...]) -> None:
 
 
 class Graph:
-    """`stochastic` is handed each piece of a stochastic relation, and gives values to its unobserved nodes."""
+    """`stochastic` is handed each piece of a stochastic relation, and fills its unobserved nodes."""
 
     def __init__(self, layout: Layout, relations: Relations, stochastic: Stochastic) -> None:
         self._layout, self._stochastic = layout, stochastic
@@ -89,8 +89,8 @@ class Graph:
             if len(failures) == len(names) and not self._evaluate_ready():
                 name, error = next(iter(failures.items()))
                 raise self._layout.relations[name][0].error(
-                    f"Its size or its indices depend on {error.name}, which depends on it in turn. If this is "
-                    f"not a cycle, give {name} a range on the left, or a size with var."
+                    f"Its size or its indices depend on {error.name}, which depends on it in turn. If this "
+                    f"is not a cycle, give {name} a range on the left, or a size with var."
                 )
             names = list(failures)
 
@@ -112,8 +112,8 @@ class Graph:
         for piece in logical:
             if (given := nodes.given[piece.addresses]).any():
                 raise piece.relation.error(
-                    f"{nodes.element(piece.addresses.flat[given.argmax()])} is in the data, so it cannot also "
-                    "be computed. Leave it out of the data, or make it NA there."
+                    f"{nodes.element(piece.addresses.flat[given.argmax()])} is in the data, so it cannot "
+                    "also be computed. Leave it out of the data, or make it NA there."
                 )
         transformed = [piece for piece in logical if is_stochastic[piece.addresses].any()]
         for piece in transformed:
@@ -163,10 +163,7 @@ class Graph:
         relation, waiting = whole.relation, [whole]
         nodes = self._layout.arrays[relation.name]
         is_function = not relation.stochastic or (
-            isinstance(relation.value, tree.Call)
-            and relation.value.name in OBSERVABLE
-            and not relation.cut
-            and not nodes.given[whole.addresses].any()
+            relation.call.name in OBSERVABLE and not relation.cut and not nodes.given[whole.addresses].any()
         )
         while waiting:
             piece = waiting.pop()
@@ -204,7 +201,7 @@ class Graph:
             if deferred.is_known(data) and (wrong := np.isnan(moves.take(data, positions[own]))).any():
                 element = nodes.element(piece.addresses.flat[own[wrong.argmax()]])
                 raise piece.relation.error(
-                    f"{element} is not a number, as when the logarithm of a negative number is taken, or 0 / 0."
+                    f"{element} is not a number, as with the logarithm of a negative number, or 0 / 0."
                 )
 
 

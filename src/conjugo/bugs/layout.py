@@ -17,12 +17,13 @@ from conjugo.programs import indexing, limits
 from conjugo.programs.data import ProgramData
 from conjugo.programs.indexing import Span
 from conjugo.programs.interpreter import located
-from conjugo.programs.tree import Call, Index, Name, ProgramError, Range
+from conjugo.programs.tree import Index, Name, ProgramError, Range
 from conjugo.programs.types import REAL
 from conjugo.programs.values import Lanes, Uneven, Value, size_text
 from conjugo.programs.variables import Variable
 
-OBSERVABLE = ("dinterval", "dround", "dsum", "sum")  # functions, which may stand where a distribution does
+OBSERVABLE = ("dinterval", "dround", "dsum", "dloglik")  # functions that may stand as distributions
+_CONSTANTS = {"Inf": np.inf, "TRUE": 1.0, "FALSE": 0.0}  # NIMBLE's, unless the program has its own
 _MOST_AXES = 20
 
 
@@ -98,6 +99,8 @@ class Layout:
         numbers = self._known.get(name)
         if numbers is None and name in self._data.names:
             numbers = self._data[name]
+        elif numbers is None and name in _CONSTANTS and name not in self.relations:
+            numbers = np.array(_CONSTANTS[name])
         if numbers is None and (name not in self.relations or name not in self._declared):
             return False
         shape = self._declared_shape(name) if name in self._declared else np.shape(numbers)
@@ -130,15 +133,18 @@ class Layout:
             self._declaring.remove(name)
 
     def _right_shape(self, relation: Relation) -> ir.Shape:
-        call = relation.value
-        if not relation.stochastic or not isinstance(call, Call) or call.name in OBSERVABLE:
-            return self.run.evaluate(call).shape
+        if not relation.stochastic:
+            return self.run.evaluate(relation.value).shape
+        call = relation.call
+        if call.name in OBSERVABLE:
+            return self.run.evaluate(call).shape if call.name == "dsum" else ()
         with located(call):
-            family = family_named(call.name)
+            family = family_named(call.name, call.keywords)
             if not family.rank:
                 return ()
-            values = family.arranged([self.run.evaluate(one) for one in call.arguments], relation.keywords)
-            return [value.shape for value in values if value.type.rank][-1][: family.rank]
+            return family.event_shape(
+                family.arranged([*map(self.run.evaluate, call.arguments)], call.keywords)
+            )
 
     def _reach(self, relation: Relation) -> list[int | None]:
         """The largest index on each axis, or None for one that is left empty."""
@@ -216,9 +222,7 @@ class Layout:
                 except ProgramError:
                     raise
                 except (ConjugoError, Uneven) as error:
-                    problem = (
-                        "Its values must be a range or a vector." if isinstance(error, Uneven) else str(error)
-                    )
+                    problem = "Its values must be a vector." if isinstance(error, Uneven) else str(error)
                     raise ProgramError(loop.place, f"in the loop over {loop.counter}", problem) from None
             scope = scope and self._scopes[loop]
         return scope

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,7 +28,7 @@ class NotYet(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """A relation in some iterations of its loops. Each is a node, which has a number and a row of addresses."""
+    """A relation in some iterations of its loops. Each is a node, with a number and a row of addresses."""
 
     relation: Relation
     counters: dict[str, Variable]
@@ -121,6 +122,20 @@ class Nodes(Variable):
     def element(self, address: int) -> str:
         indices = (str(at + 1) for at in np.unravel_index(address, self.shape))
         return f"{self.name}[{','.join(indices)}]" if self.shape else self.name
+
+    def box(self, addresses: np.ndarray) -> list[range] | None:
+        """The indices on each axis, if the elements are all their combinations."""
+        indices = np.unravel_index(addresses, self.shape) if self.shape else ()
+        ranges = [range(axis.min() + 1, axis.max() + 2) for axis in indices]
+        return ranges if math.prod(map(len, ranges)) == addresses.size else None
+
+    def region(self, addresses: np.ndarray) -> str | None:
+        """Such as x[2:10,1], if the elements fill a box."""
+        if (box := self.box(addresses)) is None:
+            return None
+        return (
+            f"{self.name}[{','.join(f'{one[0]}:{one[-1]}' if len(one) > 1 else str(one[0]) for one in box)}]"
+        )
 
     def with_indices(self, count: int) -> Nodes:
         """The same elements, with axes of length 1 added or left out to make this many."""

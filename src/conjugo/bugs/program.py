@@ -1,5 +1,7 @@
 """Running a BUGS program's two blocks, and making a model of what they leave."""
 
+import warnings
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -18,22 +20,41 @@ from conjugo.programs.interpreter import located
 from conjugo.programs.recovery import Recovery
 from conjugo.programs.tree import Block
 
+_AS_JAGS = (
+    "a range such as 1:n-1 is read as (1:n)-1, as in JAGS. If 1:(n-1) is meant, as in WinBUGS, write that."
+)
+_AS_WINBUGS = (
+    "a range such as 1:n-1 is read as 1:(n-1), as in WinBUGS, since JAGS's reading is an error here."
+)
+
 
 def from_bugs(program: PathArgument, data: Any = None, *, seed: int = 0) -> Model:
-    """The model of a program in the BUGS language of JAGS or WinBUGS.
+    """The model of a program in the BUGS language of JAGS, WinBUGS or NIMBLE.
 
     Args:
-        program: Its path or its text.
-        data: A dict, or the path of a JSON file, an R dump or a BUGS list.
-        seed: Seeds random draws in a data block.
+        program: The program's path, or its text.
+        data: A dict, or the path of an R dump, a BUGS list or a JSON file. NaN and NA are missing values.
+        seed: For random draws in a data block.
 
     Returns:
         An ordinary model.
     """
     check_count("seed", seed, 0, 2**53)
     parsed, given = parse_program(program), ProgramData(data)
-    with np.errstate(all="ignore"), located(Block(parsed.start, ())):
-        return _model(parsed, given, _run_data_block(parsed, given, seed))
+    if not parsed.unclear:
+        return _read(parsed, given, seed)
+    place = parsed.unclear[0]
+    try:
+        model = _read(parsed, given, seed, f"{place}: {_AS_JAGS}")
+    except ConjugoError:
+        return _read(parse_program(program, as_winbugs=True), given, seed, f"{place}: {_AS_WINBUGS}")
+    warnings.warn(model.encoder.notes[0], stacklevel=2)
+    return model
+
+
+def _read(program: Program, data: ProgramData, seed: int, *notes: str) -> Model:
+    with np.errstate(all="ignore"), located(Block(program.start, ())):
+        return _model(program, data, _run_data_block(program, data, seed), notes)
 
 
 def _run_data_block(program: Program, data: ProgramData, seed: int) -> dict[str, np.ndarray]:
@@ -42,18 +63,20 @@ def _run_data_block(program: Program, data: ProgramData, seed: int) -> dict[str,
     return {name: layout.arrays[name].value.value for name in layout.relations if name in layout.arrays}
 
 
-def _model(program: Program, data: ProgramData, known: dict[str, np.ndarray]) -> Model:
+def _model(program: Program, data: ProgramData, known: dict[str, np.ndarray], notes: Sequence[str]) -> Model:
     layout = Layout(program.model, program.declared, data, known)
     stochastic = Stochastic(layout)
     Graph(layout, program.model, stochastic).compute()
     parts = stochastic.parts()
     if not stochastic.declared:
         raise ConjugoError("Every stochastic node is observed, so the program has no unknowns.")
-    arrays = [layout.arrays[name] for name in layout.relations if name in layout.arrays]
-    quantities = {one.name: one.value for one in arrays if ((one.owners >= 0) & ~one.given).any()}
-    derived = {name: value for name, value in quantities.items() if name not in stochastic.declared}
-    recovery = Recovery(stochastic.declared)
+    values = {name: layout.arrays[name].value for name in layout.relations if name in layout.arrays}
+    values = {name: stochastic.rewritten(value) for name, value in values.items() if value.variables}
+    derived = {name: value for name, value in values.items() if name not in stochastic.declared}
+    recovery = Recovery(stochastic.declared, normalised=True)
     model = Model(recovery.structure(parts, derived))
-    order = sorted(quantities, key=lambda name: quantities[name].size)
-    model.encoder = ProgramEncoder("BUGS", order, recovery.priors(model.structure))
+    ordered = [name for name, one in stochastic.declared.items() if one.ordered]
+    notes = [*notes, *(f"{name} is read only through sort, so its draws are in order." for name in ordered)]
+    order = sorted(values, key=lambda name: values[name].size)
+    model.encoder = ProgramEncoder("BUGS", order, recovery.priors(model.structure), notes)
     return model

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +17,14 @@ from conjugo.programs.parsing import TokenError, check_depth, new_parser, parse,
 from conjugo.programs.tree import Block, Call, Expression, Index, Name, Number, Place, ProgramError, Range
 
 _INVERSE_LINKS = {"log": "exp", "logit": "ilogit", "probit": "phi", "cloglog": "icloglog"}
+BRANCH = "the branch of if"  # a branch is a loop with one iteration or none, and this is its counter
+
+
+@dataclass(frozen=True)
+class NamedCall(Call):
+    """With a keyword or None for each argument."""
+
+    keywords: tuple[str | None, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +36,7 @@ class Loop(tree.Statement):
 
 @dataclass(frozen=True, eq=False)
 class Relation(tree.Statement):
-    """If it is `stochastic`, its value is the call of a distribution, whose arguments may have `keywords`.
+    """If it is `stochastic`, its value is the call of a distribution.
 
     `cut` is the letter before the limits `low` and `high`: T, I or C.
     """
@@ -36,7 +44,6 @@ class Relation(tree.Statement):
     target: Name | Index
     value: Expression
     stochastic: bool = False
-    keywords: tuple[str | None, ...] = ()
     cut: str | None = None
     low: Expression | None = None
     high: Expression | None = None
@@ -50,8 +57,8 @@ class Relation(tree.Statement):
         return self.target.indices if isinstance(self.target, Index) else ()
 
     @property
-    def call(self) -> Call:
-        assert isinstance(self.value, Call)
+    def call(self) -> NamedCall:
+        assert isinstance(self.value, NamedCall)
         return self.value
 
     def error(self, problem: str) -> ProgramError:
@@ -62,17 +69,22 @@ Relations = dict[Relation, tuple[Loop, ...]]
 
 
 class Program(NamedTuple):
+    """`unclear` has the places of ranges such as 1:n-1, which JAGS and WinBUGS read differently."""
+
     start: Place
     declared: dict[str, Name | Index]
     data: Relations
     model: Relations
+    unclear: list[Place]
 
 
 @v_args(inline=True)
 class _Builder(Transformer_NonRecursive):
-    def __init__(self, file: str) -> None:
+    def __init__(self, file: str, as_winbugs: bool) -> None:
         super().__init__(visit_tokens=False)
-        self._file = file
+        self._file, self._as_winbugs = file, as_winbugs
+        self._grouped: dict[int, Expression] = {}  # those in brackets, by identity
+        self.unclear: list[Place] = []
 
     def _at(self, token: Token) -> Place:
         return Place(self._file, token.line or 1, token.column or 1)
@@ -86,7 +98,16 @@ class _Builder(Transformer_NonRecursive):
         return Block(self._at(opening), statements)
 
     def loop(self, token: Token, counter: Token, values: Expression, body: tree.Statement) -> Loop:
-        return Loop(self._at(token), str(counter), values, body)
+        return Loop(self._at(token), str(counter), self.subscript(values) or values, body)
+
+    def choice(self, token: Token, condition: Expression, *bodies: tree.Statement | None) -> Block:
+        place = self._at(token)
+        fails = Call(place, "!", (condition,))
+        pairs = zip((Call(place, "!", (fails,)), fails), bodies, strict=True)
+        once = Number(place, 1.0, False)
+        return Block(
+            place, tuple(Loop(place, BRANCH, Range(place, once, n), body) for n, body in pairs if body)
+        )
 
     def logical(self, target: Name | Index, value: Expression) -> Relation:
         return Relation(target.place, target, value)
@@ -96,15 +117,18 @@ class _Builder(Transformer_NonRecursive):
             raise TokenError(link, f"The link functions are {', '.join(_INVERSE_LINKS)}.")
         return Relation(target.place, target, Call(self._at(link), _INVERSE_LINKS[link], (value,)))
 
-    def stochastic(self, target: Name | Index, family: Token, *rest: Any) -> Relation:
-        arguments = [one for one in rest[:-1] if one is not None]
-        call = Call(self._at(family), str(family), tuple(value for _, value in arguments))
-        keywords = tuple(keyword and str(keyword) for keyword, _ in arguments)
-        relation = Relation(target.place, target, call, True, keywords)
-        if rest[-1] is None:
-            return relation
-        letter, low, high = rest[-1]
-        return relation if low is high is None else replace(relation, cut=letter[0], low=low, high=high)
+    def stochastic(self, target: Name | Index, call: NamedCall, ends: list[Any] | None) -> Relation:
+        if call.name == "T" and not ends:  # NIMBLE's T(dnorm(0, 1), 0, Inf)
+            inner, *given = call.arguments or (None,)
+            if not isinstance(inner, NamedCall) or len(given) != 2 or any(call.keywords):
+                raise ProgramError(call.place, "in T", "It takes a distribution and two limits.")
+            call, ends = inner, ["T", *given]
+        if call.name == "dconstraint":  # a condition is 1 just where it is above 0
+            arguments = (*call.arguments, Number(call.place, 0.0, False))
+            call = NamedCall(call.place, "dinterval", arguments, (*call.keywords, None))
+        if ends is None or ends[1] is ends[2] is None:
+            return Relation(target.place, target, call, True)
+        return Relation(target.place, target, call, True, ends[0][0], *ends[1:])
 
     def _chain(self, *parts: Any) -> Expression:
         return tree.Chain(parts[0].place, parts[::2], tuple(map(str, parts[1::2])))
@@ -122,17 +146,41 @@ class _Builder(Transformer_NonRecursive):
     def number(self, token: Token) -> Expression:
         return Number(self._at(token), float(token), False)
 
-    def call(self, name: Token, *arguments: Expression) -> Expression:
-        return Call(self._at(name), str(name), arguments)
+    def call(self, name: Token, *arguments: Any) -> Expression:
+        given = [one for one in arguments if one is not None]
+        keywords = tuple(keyword and str(keyword) for keyword, _ in given)
+        return NamedCall(self._at(name), str(name), tuple(value for _, value in given), keywords)
+
+    def group(self, value: Expression) -> Expression:
+        self._grouped[id(value)] = value
+        return value
+
+    def _ends(self, value: Expression) -> tuple[Expression, Expression] | None:
+        """What stands before and after a colon that no brackets enclose."""
+        if id(value) in self._grouped:
+            return None
+        if isinstance(value, Range) and value.low and value.high:
+            return value.low, value.high
+        for at, operand in enumerate(value.operands) if isinstance(value, tree.Chain) else ():
+            if ends := self._ends(operand):
+                before = tree.Chain(value.place, (*value.operands[:at], ends[0]), value.operators[:at])
+                after = tree.Chain(ends[1].place, (ends[1], *value.operands[at + 1 :]), value.operators[at:])
+                return before, after
+        return None
 
     def subscript(self, value: Expression | None) -> Expression | None:
-        return value
+        ends = self._ends(value) if isinstance(value, tree.Chain) else None
+        if ends is None:
+            return value
+        self.unclear.append(ends[0].place)
+        return Range(ends[0].place, *ends) if self._as_winbugs else value
+
+    def part(self, base: Expression, *indices: Expression | None) -> Expression:
+        return Index(base.place, base, tuple(one or Range(base.place) for one in indices))
 
     def variable(self, token: Token, *indices: Expression | None) -> Expression:
         name = Name(self._at(token), str(token))
-        return (
-            Index(name.place, name, tuple(one or Range(name.place) for one in indices)) if indices else name
-        )
+        return self.part(name, *indices) if indices else name
 
 
 @cache
@@ -159,13 +207,14 @@ def _text_of(program: PathArgument) -> tuple[str, str]:
     return read_text(program, 4 * limits.MOST_CHARACTERS), os.path.basename(program)
 
 
-def parse_program(program: PathArgument) -> Program:
+def parse_program(program: PathArgument, *, as_winbugs: bool = False) -> Program:
     text, file = _text_of(program)
     start = Place(file, 1, 1)
     if len(text) > limits.MOST_CHARACTERS:
         problem = f"The program has more than {limits.MOST_CHARACTERS:,} characters, which is the limit."
         raise ProgramError(start, "at the start", problem)
-    variables, data, model = parse(_parser(), text, _Builder(file), partial(Place, file))
+    builder = _Builder(file, as_winbugs)
+    variables, data, model = parse(_parser(), text, builder, partial(Place, file))
     declared: dict[str, Name | Index] = {}
     for variable in variables or ():
         check_depth(variable)
@@ -175,4 +224,4 @@ def parse_program(program: PathArgument) -> Program:
     blocks = [data or Block(start, ()), model]
     for block in blocks:
         check_depth(block)
-    return Program(model.place, declared, *(dict(_relations(block)) for block in blocks))
+    return Program(model.place, declared, *(dict(_relations(block)) for block in blocks), builder.unclear)

@@ -99,7 +99,7 @@ def fit(
     conjugo fit model.stan data.json --out draws.csv
     conjugo fit model.bug data.R
     """
-    is_program = programs.is_program(source)
+    is_program = programs.is_program(source, formula)
     is_model = is_program or source.endswith(".py")
     inputs = [source, formula] if formula and is_model else [source]
     files = _object_files(objects or [])

@@ -1,5 +1,6 @@
 """What the `fit` command needs for a program in another language."""
 
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -8,10 +9,13 @@ from conjugo.errors import ConjugoError
 if TYPE_CHECKING:
     from conjugo.api import Model
 
-_BUGS = (".bug", ".bugs", ".jags", ".jag")
+_BUGS = (".bug", ".bugs", ".jags", ".jag", ".txt")
 
 
-def is_program(path: str) -> bool:
+def is_program(path: str, second: str | None) -> bool:
+    """A text file is a table if a formula follows it."""
+    if path.lower().endswith(".txt"):
+        return second is not None and "~" not in second and os.path.isfile(second)
     return path.lower().endswith((".stan", *_BUGS))
 
 

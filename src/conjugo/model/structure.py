@@ -31,13 +31,17 @@ class _Part:
 
 @dataclass(frozen=True, eq=False)
 class Parameter(_Part):
-    """An unknown. `top_level` marks one whose prior involves others only to centre it, as an intercept's."""
+    """An unknown. `top_level` marks one whose prior involves others only to centre it, as an intercept's.
+
+    With `in_factors`, its flat distribution gives only its range, and its prior is in normalised factors.
+    """
 
     symbol: Expr
     distribution: Distribution
     dims: Dims
     ordered: bool = False
     top_level: bool = False
+    in_factors: bool = False
 
     @classmethod
     def declare(

@@ -98,17 +98,19 @@ def _of_operation(expr: Expr, parts: list) -> np.ndarray:
     return _joined([part.reshape(2, -1).max(1) for part in parts if part is not None], expr.shape)
 
 
-def single_tags(outputs: list[Expr], name: str, spans: Mapping[Expr, np.ndarray]) -> list[np.ndarray] | None:
-    """The one tag of each element (0 if it has none), or None if some element has several.
-
-    Every path from the outputs to the variable `name` must meet a node in `spans`.
-    """
+def spans_in(outputs: list[Expr], name: str, spans: Mapping[Expr, np.ndarray]) -> list[np.ndarray]:
+    """Every path from the outputs to the variable `name` must meet a node in `spans`."""
     known = dict(spans)
     for expr in ir.walk(outputs, stop=lambda expr: expr in spans or name not in expr.variables):
         if name in expr.variables and expr not in spans:
             known[expr] = _of_operation(expr, [known.get(arg) for arg in expr.args])
-    found = [known[output] for output in outputs]
-    if any(((span[0] != NO_TAG) & (span[0] != -span[1])).any() for span in found):
+    return [known[output] for output in outputs]
+
+
+def single_tags(outputs: list[Expr], name: str, spans: Mapping[Expr, np.ndarray]) -> list[np.ndarray] | None:
+    """The one tag of each element (0 if it has none), or None if some element has several."""
+    found = spans_in(outputs, name, spans)
+    if any(((span[:1] != NO_TAG) & (span[:1] != -span[1:])).any() for span in found):
         return None
     return [np.maximum(span[0], 0) for span in found]
 

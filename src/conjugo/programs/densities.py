@@ -117,7 +117,16 @@ def compact(argument: Expr, event_ndim: int) -> Expr:
     if ir.is_fixed(argument):
         first = argument.value[(0,) * (argument.ndim - event_ndim)]
         return ir.constant(first) if (argument.value == first).all() else argument
-    return argument
+    return _without_repeats(argument, event_ndim) if argument.ndim - event_ndim > 1 else argument
+
+
+def _without_repeats(argument: Expr, event_ndim: int) -> Expr:
+    """With a length of 1 on each axis along which the same element is repeated."""
+    source, positions = moves.origin(argument)
+    for axis in range(argument.ndim - event_ndim):
+        if (positions == (first := positions.take([0], axis))).all():
+            positions = first
+    return argument if positions.shape == argument.shape else moves.take(source, positions)
 
 
 def _weighted_arguments(node: Expr) -> Sequence[int]:

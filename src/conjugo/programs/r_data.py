@@ -9,8 +9,10 @@ import numpy as np
 from lark import Token, v_args
 from lark.visitors import Transformer_NonRecursive
 
+from conjugo.errors import ConjugoError
 from conjugo.programs import limits
 from conjugo.programs.parsing import TokenError, new_parser, parse
+from conjugo.programs.rectangular import split_tables
 from conjugo.programs.tree import Place
 
 _WORDS = {"TRUE": 1, "T": 1, "FALSE": 0, "F": 0, "NaN": math.nan}
@@ -159,5 +161,9 @@ def _collect(entries: list[Any], found: dict[str, np.ndarray | None], *, in_list
 
 def read_r_data(text: str, file: str) -> dict[str, np.ndarray | None]:
     """The variables by name, with None for any that is not numbers. NA becomes NaN."""
+    text, tables = split_tables(text, file)
     with np.errstate(all="ignore"):
-        return dict(parse(_parser(), text, _Reader(), lambda line, column: Place(file, line, column)))
+        found = parse(_parser(), text, _Reader(), lambda line, column: Place(file, line, column))
+    if twice := sorted(found.keys() & tables.keys()):
+        raise ConjugoError(f"{twice[0]} is given twice in {file}. Keep one.")
+    return {**found, **tables}

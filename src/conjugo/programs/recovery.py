@@ -162,9 +162,13 @@ def _restricted(prior: Distribution, declared: Parameter) -> tuple[Distribution,
 
 @dataclass
 class Recovery:
-    """`declared` has each parameter with a constant density on its support."""
+    """`declared` has each parameter with a constant density on its support.
+
+    If the parts are `normalised`, they keep every constant, and each parameter's whole prior is among them.
+    """
 
     declared: Mapping[str, Parameter]
+    normalised: bool = False
     parameters: dict[str, Parameter] = field(default_factory=dict)
     observations: list[Observation] = field(default_factory=list)
     factors: list[Factor] = field(default_factory=list)
@@ -246,6 +250,7 @@ class Recovery:
             if found[1].variables:
                 self.factors.append(PriorFactor(self._name(None, group[0][0].place), found[1], False))
             return group
+        self.parameters[name] = replace(declared, in_factors=self.normalised)
         return []
 
     def _name(self, name: str | None, place: Place) -> str:
@@ -290,7 +295,7 @@ class Recovery:
         if owner is not None:
             self.unmatched[owner].append(place.line)
         kind = Factor if owner is None else PriorFactor
-        self.factors.append(kind(self._name(None, place), pointwise, False))
+        self.factors.append(kind(self._name(None, place), pointwise, self.normalised))
 
     def _in_order(self) -> list[str]:
         """As they were declared, but each after those that its prior reads."""
@@ -314,7 +319,7 @@ def _with_own_symbols(model: Structure) -> Structure:
         prior = (
             old.map(lambda expr: ir.replace([expr], symbols)[0]).distribution if symbols else old.distribution
         )
-        new = Parameter.declare(name, prior, old.shape, ordered=old.ordered)
+        new = Parameter.declare(name, prior, old.shape, ordered=old.ordered, in_factors=old.in_factors)
         if new.symbol.attr != old.symbol.attr:
             symbols[old.symbol] = new.symbol
         parameters[name] = new if old.symbol in symbols else replace(old, distribution=prior)

@@ -23,6 +23,7 @@ def _write_parameter(parameter: Parameter, graph: GraphWriter) -> Record:
         "dims": parameter.dims,
         "ordered": parameter.ordered,
         "top_level": parameter.top_level,
+        "in_factors": parameter.in_factors,
     }
 
 
@@ -93,6 +94,7 @@ def _read_parameter(record: Record, model: Structure, graph: GraphReader) -> Par
         _dims(record["dims"], shape, model),
         ordered=flag(record["ordered"]),
         top_level=flag(record["top_level"]),
+        in_factors=flag(record.get("in_factors", False)),
     )
     checks.check_parameter(parameter)
     require(parameter.symbol.attr.low <= parameter.symbol.attr.high, f"limits of {name} that are in order")

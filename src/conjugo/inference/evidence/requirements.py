@@ -11,7 +11,8 @@ _INSTEAD = "or compare the models by fit.loo(), which needs no such constant."
 
 def check_normalised(model: Structure) -> None:
     """Refuse a model whose density is known only up to a constant."""
-    improper = [one for one in model.parameters.values() if not one.distribution.proper]
+    with_priors = [one for one in model.parameters.values() if not one.in_factors]
+    improper = [one for one in with_priors if not one.distribution.proper]
     if improper:
         listed = ", ".join(
             one.name if isinstance(one.distribution, Anywhere) else f"{one.name} ~ {one.distribution!r}"
@@ -21,7 +22,7 @@ def check_normalised(model: Structure) -> None:
             f"The evidence is undefined with an improper prior: {listed}. Use a proper prior that says what "
             f"values are plausible, {_INSTEAD}"
         )
-    for parameter in model.parameters.values():
+    for parameter in with_priors:
         if not parameter.normalised:
             raise ConjugoError(
                 f"The evidence is not available: {parameter.name} is ordered and its elements have different "

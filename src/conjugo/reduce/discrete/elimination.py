@@ -1,7 +1,7 @@
 """Summing one finite variable out of a model."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -88,7 +88,8 @@ def _possible(weight: Expr) -> Expr:
     return ir.where(weight > -math.inf, weight, -math.inf)
 
 
-def _weigh(blocks: Blocks, states: Array, tilt: Expr | None) -> tuple[Expr, Expr]:
+def weigh(blocks: Blocks, states: Array, tilt: Expr | None) -> tuple[Expr, Expr]:
+    """The log weight of each state of each block, and its log sum over the states."""
     symbol, totals = blocks.symbol, blocks.totals()
     name = symbol.attr.name
     nodes = [expr for expr in ir.walk([totals], lambda e: name not in e.variables) if name in expr.variables]
@@ -109,11 +110,11 @@ def _weigh(blocks: Blocks, states: Array, tilt: Expr | None) -> tuple[Expr, Expr
     return ir.stack(weights), reduce(ir.logaddexp, weights)
 
 
-def _without_prior(child: Parameter, name: str) -> Parameter:
+def _without_prior(child: Parameter, names: Sequence[str]) -> Parameter:
     """A parameter whose prior has joined the sum, and which keeps only its range."""
     support = child.distribution.support
     limits = [limit for limit in vars(support).values() if isinstance(limit, Expr)]
-    if not is_whole(child) and any(name in limit.variables for limit in limits):
+    if not is_whole(child) and not ir.variables_in(limits).isdisjoint(names):
         raise DeclinedError(f"the range of {child.name} depends on it")
     if is_whole(child) and child.distribution.event_ndim:
         raise DeclinedError(f"the counts in {child.name} depend on it")
@@ -140,19 +141,32 @@ def blocks_in(structure: Structure, name: str) -> tuple[Blocks, list[Term], Expr
     return blocks, terms, sum((rest for _, rest in parts), ir.constant(0))
 
 
+def _children_left(names: Sequence[str], terms: Sequence[Term]) -> list[Parameter]:
+    children = (term for term in terms if isinstance(term, Parameter) and term.name not in names)
+    return [_without_prior(child, names) for child in children]
+
+
+def with_marginal(
+    structure: Structure, names: Sequence[str], terms: Sequence[Term], marginal: Expr, rest: Expr
+) -> Structure:
+    """The model with the sum of `terms` over some variables, and their `rest`, in place of both."""
+    normalised = all(term.normalised for term in terms if isinstance(term, Factor | Parameter))
+    title = f"the sum over {', '.join(names)}"
+    factors = [Factor(title, marginal, normalised)]
+    factors += [] if rest.literal == 0 else [Factor(f"the terms beside {title}", rest)]
+    gone = [term for term in terms if not isinstance(term, Parameter) or term.name in names]
+    return structure.without(gone).adding(*_children_left(names, terms), *factors)
+
+
 def eliminate(structure: Structure, name: str, *, tilted: bool = False) -> Elimination:
     """The model with `name` summed out."""
     if math.isinf(value_count(structure.parameters[name].symbol)):
         raise DeclinedError("its values have no end to sum up to; Truncated can give them one")
     blocks, terms, rest = blocks_in(structure, name)
-    children = [_without_prior(term, name) for term in terms[1:] if isinstance(term, Parameter)]
+    _children_left([name], terms)  # which may decline, before the costly part
     states = _states_of(blocks)
     tilt = ir.variable(None, (len(states), blocks.count)) if tilted else None
-    table, marginal = _weigh(blocks, states, tilt)
-    normalised = all(term.normalised for term in terms if isinstance(term, Factor | Parameter))
-    title = f"the sum over {name}"
-    factors = [Factor(title, marginal, normalised)]
-    factors += [] if rest.literal == 0 else [Factor(f"the terms beside {title}", rest)]
-    gone = [terms[0], *(term for term in terms if not isinstance(term, Parameter))]
-    smaller = structure.without(gone).adding(*children, *factors)
-    return Elimination(blocks, states, table, marginal, smaller, tilt)
+    table, marginal = weigh(blocks, states, tilt)
+    return Elimination(
+        blocks, states, table, marginal, with_marginal(structure, [name], terms, marginal, rest), tilt
+    )

@@ -8,6 +8,7 @@ from conjugo import ir
 from conjugo.model import Parameter, Structure
 from conjugo.model.draft import Draft
 from conjugo.numerics import cost
+from conjugo.reduce.discrete.chains import sum_chains
 from conjugo.reduce.discrete.elimination import (
     DeclinedError,
     Elimination,
@@ -130,6 +131,8 @@ def sum_out(work: Reduction) -> None:
         if not reasons:
             _record(work, smaller, done)
             return
+    sum_chains(work, names)
+    names = [name for name in names if name in work.structure.parameters]
     budget = cost.sum_budget(ir.operations([work.structure.log_joint]), thorough=work.thorough)
     smaller, done, reasons = _eliminate_all(work.structure, names, budget)
     _record(work, smaller, done)
