@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from conjugo import engines, ir
-from conjugo.codegen import Program, compile_density
+from conjugo.codegen import compile_density
 from conjugo.engines import Run, StartError, grid, population
 from conjugo.engines.discrete.sweeps import TUNING_SWEEPS, Sweep
 from conjugo.engines.distributed_chains import sample_distributed
 from conjugo.inference.options import Options
+from conjugo.inference.row_blocks import chain_target
 from conjugo.inference.runs import engine_settings, sample_of
 from conjugo.inference.start_errors import failed_start, impossible_data
 from conjugo.inference.survey.discrete_starts import InfeasibleError, discrete_starts
@@ -27,6 +28,7 @@ from conjugo.inference.survey.search import unfinished_search
 from conjugo.inference.survey.tied_counts import tied_counts
 from conjugo.ir import Array
 from conjugo.numerics import cost
+from conjugo.numerics.targets import Target
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.steps import SummedOut, check_room
 from conjugo.reduce.latent.rule import LatentStep
@@ -101,9 +103,9 @@ def _unvisited(survey: Survey, draws: Array, known: Jumps) -> tuple[Finding, ...
     return unvisited_mode(target.space, unreached(target.density.values, modes, rows), written)
 
 
-def _run_chains(program: Program, options: Options, **settings: Any) -> Run:
+def _run_chains(density: Target, options: Options, **settings: Any) -> Run:
     sample = engines.sample if options.mapper is None else partial(sample_distributed, options.mapper)
-    return sample(program, **engine_settings(options) | settings)
+    return sample(density, **engine_settings(options) | settings)
 
 
 def _by_grid(survey: Survey, options: Options) -> Strategy | None:
@@ -244,9 +246,11 @@ def _by_chains(survey: Survey, options: Options) -> Strategy:
         "independent": options.rewrites and cost.normal_proposals_pay(program.work) and len(survey.modes) < 2,
     }
 
+    density = chain_target(target.unknowns, program, options)
+
     def run(**settings: Any) -> Run:
         try:
-            return _run_chains(program, options, **usual | settings)
+            return _run_chains(density, options, **usual | settings)
         except StartError as error:
             cause = failed_start(plan, target.space.constrain(error.point[None]))
             summed = [name for step in plan.steps if isinstance(step, SummedOut) for name in step.names]

@@ -42,6 +42,16 @@ def normal_proposals_pay(work: float) -> bool:
     return work >= 20 * LEAPFROG
 
 
+def row_blocks(work: float) -> int:
+    """A power of two, which threads share evenly. A gradient in blocks passes through Python."""
+    return 1 if work < 8 * PYTHON_STEP else min(16, 2 ** int(math.log2(work / (2 * PYTHON_STEP))))
+
+
+def blocks_pay(each: list[int], whole: float) -> bool:
+    """They must cost little more than the whole on one core, and no one of them most of it."""
+    return sum(each) <= 1.1 * whole and max(each) <= 0.7 * whole
+
+
 def integrating_pays(marginal: float, joint: float) -> bool:
     """For a few unknowns, given the work in an evaluation with them integrated out and without."""
     return marginal <= max(4 * (joint + CALL), 50 * LEAPFROG)
