@@ -19,6 +19,26 @@ def client(workers):
         yield workers
 
 
+@pytest.fixture
+def in_process(monkeypatch):
+    """The same tasks, sent through pickle but run here, for tests of many passes."""
+    dask = pytest.importorskip("dask")
+    import cloudpickle
+
+    from conjugo.cluster import passes
+    from conjugo.errors import ConjugoError
+
+    def results(tasks):
+        found = list(dask.compute(*tasks, scheduler="sync"))
+        for error in (one for one in found if isinstance(one, ConjugoError)):
+            raise error
+        return found
+
+    shared = passes.shared
+    monkeypatch.setattr(passes, "results", results)
+    monkeypatch.setattr(passes, "shared", lambda value: shared(cloudpickle.loads(cloudpickle.dumps(value))))
+
+
 @pytest.fixture(scope="session")
 def frame():
     """Sorted by region, so that partitions lack levels. Groups are everywhere; `year` is far from zero."""

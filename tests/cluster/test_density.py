@@ -218,7 +218,7 @@ def test_a_fit_saves_and_predicts_but_refuses_what_needs_the_rows(plain, fitted,
     for one in (fitted, loaded):
         chance = one.predict({"x": [1.0], "y": [1.0]}, seed=1).expected("won").mean()
         assert chance == pytest.approx((1 / (1 + np.exp(-logits))).mean(), rel=1e-9)
-        for refused in (one.loo, one.predict, one.evidence, lambda one=one: one.update(frame[:5])):
+        for refused in (one.kfold, one.predict, one.evidence, lambda one=one: one.update(frame[:5])):
             with pytest.raises(AbsentRowsError, match="never gathered"):
                 refused()
     model = plain[0]

@@ -234,7 +234,7 @@ def test_a_fit_saves_predicts_and_updates_without_its_rows(frame, cut, tmp_path)
     assert f"in partitions: {len(old):,}" in (tmp_path / "fit.html").read_text("utf-8")
     for one in (fit, loaded, updated):
         assert "observed_data" not in one.to_arviz()
-        for refused in (one.loo, one.predict):
+        for refused in (one.predict, one.kfold if one is fit else one.loo):
             with pytest.raises(AbsentRowsError, match="never gathered"):
                 refused()
 

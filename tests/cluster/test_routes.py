@@ -203,15 +203,6 @@ def test_a_formula_for_sigma_is_learnt_from_partitions(table, formula):
 
 
 @pytest.mark.parametrize(
-    ("formula", "nonlinear"),
-    [("y ~ a * x; a ~ 1", True), ("y ~ (1 | mm(g, f))", False), ("y ~ 1; x ~ 1", False)],
-)
-def test_a_formula_that_needs_its_rows_in_memory_says_so(table, formula, nonlinear):
-    with pytest.raises(cj.ConjugoError, match="needs all the rows in memory"):
-        cj.regress(formula, from_parts([table]), nonlinear=nonlinear)
-
-
-@pytest.mark.parametrize(
     "inferred",
     [
         lambda parts: parts.astype({"out": "category"}),

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,11 +15,12 @@ from conjugo.inference.averaging import average
 from conjugo.inference.evidence import Evidence
 from conjugo.inference.loo import sum_error
 from conjugo.inference.loo.linked import element_rows
+from conjugo.inference.loo.partitions import PartitionedScores
 from conjugo.inference.options import entropy_of
-from conjugo.inference.responses import pair
+from conjugo.inference.responses import Pairing, pair
 from conjugo.ir import Array
-from conjugo.model import Observation
-from conjugo.model.partitioned import require_rows
+from conjugo.model import Observation, Structure
+from conjugo.model.partitioned import absent_inputs
 from conjugo.model.responses import is_measurement
 from conjugo.progress import showing
 from conjugo.results.prediction import Prediction
@@ -100,6 +100,13 @@ def _evidence(measured: Iterable[list[Observation]], fit: Fit) -> Evidence:
     return fit.evidence()
 
 
+def _partitioned_scores(fits: Mapping[str, Fit]) -> PartitionedScores | None:
+    if not any(absent_inputs(fit.posterior.model) for fit in fits.values()):
+        return None
+    posteriors = {name: fit.posterior for name, fit in fits.items()}
+    return PartitionedScores(posteriors, {name: fit.encoder for name, fit in fits.items()})
+
+
 class Comparison:
     """`evidence`, `loo` and `kfold` hold the results that there are. `problems` says what to beware of."""
 
@@ -107,8 +114,6 @@ class Comparison:
         _check_fits(given)
         self.kfold = _folded(given)
         fits = {name: one.fit if isinstance(one, KFold) else one for name, one in given.items()}
-        for fit in fits.values():
-            require_rows(fit.posterior.model, "A comparison")
         self._fits, self.names = dict(fits), list(fits)
         self.prior = dict(zip(self.names, _prior_weights(self.names, prior).tolist(), strict=True))
         first, models = self.names[0], {name: fit.posterior.model for name, fit in fits.items()}
@@ -117,16 +122,14 @@ class Comparison:
             for name, model in models.items()
         }
         models = {name: model.without(measured[name]) for name, model in models.items()}
-        if not self.kfold:
-            models = {name: element_rows(model) for name, model in models.items()}
-        self._pairings = {
-            name: pair((first, name), (models[first], models[name]), (fits[first].encoder, fit.encoder))
-            for name, fit in fits.items()
-        }
+        self._partitioned = _partitioned_scores(fits)
+        self._pairings = self._pair(models)
         self._check_folds()
         self.problems = [f"{n}, k-fold: {text}" for n, one in self.kfold.items() for text in one.problems]
-        self.evidence, self._refusals = self._gather("evidence", partial(_evidence, measured.values()))
-        self.loo = {} if self.kfold else self._gather("leave-one-out", lambda fit: fit.loo())[0]
+        self.evidence, self._refusals = self._gather(
+            "evidence", lambda name: _evidence(measured.values(), fits[name])
+        )
+        self.loo = {} if self.kfold else self._gather("leave-one-out", self._loo)[0]
         self._scores: dict[str, Loo | KFold] = {**self.loo, **self.kfold}
         pairings = self._pairings.values()
         if not all(pairing.same_rows for pairing in pairings):
@@ -141,6 +144,20 @@ class Comparison:
         if any(model.factors for model in models.values()) and not models[first].observations:
             self.problems.append("Data in add_logp terms cannot be checked to be the same in every model.")
 
+    def _pair(self, models: Mapping[str, Structure]) -> dict[str, Pairing]:
+        if self._partitioned:
+            return {name: self._partitioned.pairing(name) for name in models}
+        first, fits = self.names[0], self._fits
+        if not self.kfold:
+            models = {name: element_rows(model) for name, model in models.items()}
+        return {
+            name: pair((first, name), (models[first], models[name]), (fits[first].encoder, fit.encoder))
+            for name, fit in fits.items()
+        }
+
+    def _loo(self, name: str) -> Loo:
+        return Loo(**vars(self._partitioned.loo(name))) if self._partitioned else self._fits[name].loo()
+
     def _check_folds(self) -> None:
         for name, other in self.kfold.items():
             folds, order = self.kfold[self.names[0]].folds, self._pairings[name].order
@@ -151,12 +168,12 @@ class Comparison:
                 )
 
     def _gather(
-        self, title: str, method: Callable[[Fit], Result]
+        self, title: str, method: Callable[[str], Result]
     ) -> tuple[dict[str, Result], dict[str, str]]:
         results, refusals = {}, {}
-        for name, fit in self._fits.items():
+        for name in self.names:
             try:
-                results[name] = method(fit)
+                results[name] = method(name)
             except ConjugoError as error:
                 refusals[name] = str(error)
                 self.problems.append(f"{name}: {error}")
@@ -209,6 +226,8 @@ class Comparison:
         ours, theirs = self._pairings[name].order, self._pairings[best].order
         if name == best or ours is None or theirs is None:
             return own.elpd - other.elpd, 0.0 if name == best else math.nan
+        if self._partitioned:
+            return own.elpd - other.elpd, self._partitioned.difference_error(name, best)
         with np.errstate(invalid="ignore"):
             differences = own.pointwise[ours] - other.pointwise[theirs]
         groups = own.groups[ours] if isinstance(own, KFold) and own.groups is not None else None

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from conjugo.graphs import Graph
 from conjugo.inference.options import Options, entropy_of
 from conjugo.model.encoding import Encoder
+from conjugo.model.partitioned import absent_inputs
 from conjugo.progress import showing
 from conjugo.reduce import Plan
 from conjugo.results import Diagnostics, Marginal, Posterior
@@ -240,10 +241,16 @@ class Fit:
         from conjugo.api.scores import Loo
         from conjugo.inference.loo import loo
 
+        if absent_inputs(self.posterior.model):
+            from conjugo.inference.loo.partitions import partitioned_loo
+
+            return Loo(**vars(partitioned_loo(self.posterior, refits, thin=thin)))
         return Loo(**vars(loo(self.posterior, self.options, refits, thin=thin)))
 
     @showing("Cross-validating")
-    def kfold(self, k: int = 10, by: Any = None, data: Any = None, *, seed: int = 0) -> "KFold":
+    def kfold(
+        self, k: int = 10, by: Any = None, data: Any = None, *, seed: int = 0, mapper: Any = map
+    ) -> "KFold":
         """Cross-validate by refitting.
 
         Args:
@@ -251,6 +258,7 @@ class Fit:
             by: A column's name or values. Its groups are held out whole.
             data: The table that was fitted, if the model does not use the column `by`.
             seed: Seeds the choice of folds.
+            mapper: Runs the refits, as `map` or `conjugo.cluster.mapper` would.
 
         Returns:
             The expected log predictive density, with its standard error.
@@ -258,7 +266,8 @@ class Fit:
         from conjugo.api.scores import KFold
         from conjugo.inference.kfold import kfold
 
-        return KFold(**vars(kfold(self.posterior, self.options, self.encoder, k, by, data, seed)), fit=self)
+        found = kfold(self.posterior, self.options, self.encoder, k, by, data, seed, mapper)
+        return KFold(**vars(found), fit=self)
 
     @showing("Finding R²")
     def r2(self, response: str | None = None) -> Marginal:

@@ -10,6 +10,7 @@ from conjugo.cluster.connection import connect, current_client, local_client
 from conjugo.cluster.density import RowObjective, sample_rows
 from conjugo.cluster.many import fit_each
 from conjugo.cluster.parallel import fit_all, mapper
+from conjugo.cluster.parts import fold_parts
 from conjugo.cluster.rates import total_partitions
 from conjugo.cluster.regression import learn_model
 from conjugo.cluster.summaries import IrreducibleRowsError

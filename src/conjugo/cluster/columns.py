@@ -8,8 +8,8 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.cluster import passes
-from conjugo.cluster.binding import row_terms
-from conjugo.cluster.connection import current_client, explained_losses
+from conjugo.cluster.binding import partition_model, row_terms
+from conjugo.cluster.formula_summaries import describing_rows
 from conjugo.cluster.partitions import Partition, frame_tasks, simplified
 from conjugo.cluster.rows import PartitionedRows, Reader, group_codes, naming_partition
 from conjugo.cluster.summaries import RowSummary, summary_of_scatter
@@ -18,7 +18,8 @@ from conjugo.distributions import Normal
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Structure
-from conjugo.model.partitioned import absent_inputs, row_source
+from conjugo.model.partitioned import Part, absent_inputs, row_source, without_absent_rows
+from conjugo.model.structure import Term
 from conjugo.numerics.scatter import Coding, Scatter, merge_scatters, scatter_by_group
 from conjugo.reduce.gaussian.linear import linear_arguments
 from conjugo.tables import Label, as_numbers, factorize
@@ -118,12 +119,30 @@ def _merge_scatters(*parts: list[Scatter]) -> list[Scatter]:
     return [merge_scatters(*found)] if found else []
 
 
+def _few_rows(structure: Structure, *parts: dict[str, Array]) -> dict[str, Array]:
+    """Of all these rows, those that describe each input."""
+    values = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    chosen = [np.empty(0, int)]
+    for name, own in values.items():
+        if structure.inputs[name].attr.dimension is not None:
+            chosen.append(np.unique(own, return_index=True)[1])
+        elif len(own):
+            chosen += map(describing_rows, own.reshape(len(own), -1).T)
+    rows = np.unique(np.concatenate(chosen))
+    return {name: own[rows] for name, own in values.items()}
+
+
+def _examples(structure: Structure, partition: Partition) -> dict[str, Array]:
+    with naming_partition(partition):
+        return _few_rows(structure, _read(structure, partition))
+
+
 class ColumnRows(PartitionedRows):
     def __init__(self, first: Any) -> None:
-        with explained_losses():
-            super().__init__(int(current_client().compute(simplified(first).shape[0]).result()))
+        super().__init__(int(passes.results([simplified(first).shape[0]])[0]))
         self._partitions = first.npartitions
         self._columns: dict[Expr, Any] = {}
+        self._examples: dict[tuple[Term, ...], dict[str, Array]] = {}
         if not self.count:
             raise ConjugoError("The Dask data frame has no rows.")
 
@@ -144,6 +163,12 @@ class ColumnRows(PartitionedRows):
         }
         rows = zip(range(self._partitions), *map(frame_tasks, used.values()), strict=True)
         return [passes.Deferred(passes.Shared(partial(_joined, list(used))), parts) for parts in rows], _read
+
+    def examples(self, structure: Structure) -> Part:
+        if (terms := tuple(row_terms(structure))) not in self._examples:
+            tasks, merge = self._reading_terms(structure)[0], partial(_few_rows, structure)
+            self._examples[terms] = passes.fold(partial(_examples, structure), tasks, merge)
+        return Part(without_absent_rows(partition_model(structure, self._examples[terms])), "a few rows")
 
     def _summarise(self, structure: Structure) -> RowSummary:
         if not reduces_to_scatter(structure):

@@ -89,12 +89,19 @@ def explained_losses() -> Iterator[None]:
     try:
         yield
     except KilledWorker as error:
-        raise ConjugoError(
-            "Every worker that tried one piece of the work died, perhaps for lack of memory. Give the "
-            "workers more, or make the partitions or the Parquet row groups smaller."
+        raise memory_error(
+            "Every worker that tried one piece of the work died, perhaps for lack of memory."
         ) from error
+    except MemoryError as error:
+        raise memory_error("One piece of the work ran out of memory.") from error
     except (CancelledError, CommClosedError) as error:
         raise scheduler_error() from error
+
+
+def memory_error(sign: str) -> ConjugoError:
+    return ConjugoError(
+        f"{sign} Give the workers more memory, or make the partitions or the Parquet row groups smaller."
+    )
 
 
 def scheduler_error() -> ConjugoError:

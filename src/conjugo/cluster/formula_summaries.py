@@ -17,8 +17,10 @@ from conjugo.formula.learning import FEW_VALUES, Losses, find_losses
 from conjugo.formula.predictor import Predictor
 from conjugo.formula.response import Response
 from conjugo.formula.syntax import Node
+from conjugo.formula.terms.curve import Curve
+from conjugo.formula.terms.fixed import Fixed
 from conjugo.formula.terms.groups import Group
-from conjugo.formula.terms.offset import OFFSET
+from conjugo.formula.terms.offset import OFFSET, Offset
 from conjugo.formula.variables import compared_text, is_factor, is_logical, unwrapped
 from conjugo.ir import Array
 from conjugo.numerics.scatter import Coding, Scatter, merge_scatters, scatter_by_group
@@ -28,7 +30,7 @@ _SAMPLE_ROWS = 500
 _MOST_LEVELS = 2 * MOST_COLUMNS  # enough to show that a factor has too many
 
 
-def _describing_rows(numbers: Array) -> np.ndarray:
+def describing_rows(numbers: Array) -> np.ndarray:
     """The extremes, a fraction if there is one, and each value unless there are too many to list."""
     import pandas as pd
 
@@ -62,10 +64,9 @@ class FormulaReader:
         return [term for term in self.encoder.parsed.terms if isinstance(term, Group)]
 
     @property
-    def indices(self) -> dict[str, tuple[Product, str]]:
-        """For each input of labels, its variables and its dimension."""
-        terms = self.group_terms
-        return {name: (member, term.dimension) for term in terms for name, member in term.indices.items()}
+    def indices(self) -> dict[str, Product]:
+        """For each input that holds a group term's labels, its variables."""
+        return {name: member for term in self.group_terms for name, member in term.indices.items()}
 
     def table(self, frame: Any) -> PartitionTable:
         """Of rows that a worker has read and checked already."""
@@ -96,15 +97,22 @@ class FormulaReader:
 
     def factors(self, table: PartitionTable) -> list[Node]:
         """The variables whose levels must be known before any row can be encoded."""
-        parsed, response = self.encoder.parsed, self.response
-        found = [node for node in (response.node, *parsed.variables) if is_factor(node, table)]
-        found += [node for node in parsed.variables if is_logical(node, table)]
-        return [response.node, *found] if response.family.has_categories else found
+        parsed = self.encoder.parsed
+        responses = [one for one in parsed.responses if not one.family.has_columns]
+        found = [one.node for one in responses if one.family.has_categories or is_factor(one.node, table)]
+        return found + [
+            node for node in parsed.variables if is_factor(node, table) or is_logical(node, table)
+        ]
+
+    def can_encode(self, table: PartitionTable) -> bool:
+        """Whether rows can be encoded before anything but the transforms is learnt."""
+        is_plain = all(isinstance(term, Fixed | Group | Offset | Curve) for term in self.encoder.parsed.terms)
+        return is_plain and not self.factors(table)
 
     def _representative_rows(self, table: PartitionTable) -> Iterator[Sequence[int] | np.ndarray]:
         parsed, texts = self.encoder.parsed, text_columns(table.frame)
         compared = [pair[0] for root in parsed.roots for node in root.walk() if (pair := compared_text(node))]
-        yield from (self.coding(term.grouping.members[0], table).examples for term in self.group_terms)
+        yield from (self.coding(one, table).examples for term in parsed.terms for one in term.combinations)
         yield from (
             self.coding((node,), table).examples[:_MOST_LEVELS] for node in self.factors(table) + compared
         )
@@ -114,7 +122,7 @@ class FormulaReader:
             if name in texts:
                 yield table.coding(name).examples[:_MOST_LEVELS]
             if name in map(table.find, measured) and table.kind(name) in ("number", "boolean"):
-                yield _describing_rows(table.numbers(name))
+                yield describing_rows(table.numbers(name))
 
     def representatives(self, table: PartitionTable) -> Any:
         """A few rows that between them have every label and level, and the extremes of every predictor."""
@@ -122,10 +130,12 @@ class FormulaReader:
 
     @property
     def reduces_to_scatter(self) -> bool:
-        intercepts = [term.products for term in self.group_terms] in ([], [[()]])
-        family = self.response.family
-        is_normal = (family.name, family.link) == ("normal", "identity") and len(self.predictors) == 1
-        return is_normal and intercepts and self.response.additions.keys() <= {"weights"}
+        parsed, family, groups = self.encoder.parsed, self.response.family, self.group_terms
+        is_normal = (family.name, family.link) == ("normal", "identity") and len(parsed.predictors) == 1
+        is_plain = all(isinstance(term, Fixed | Group | Offset) for term in parsed.terms)
+        shapes = [(term.products, len(term.grouping.members), term.grouping.cov) for term in groups]
+        intercepts = shapes in ([], [([()], 1, None)]) and not self.predictors[0].fixed.state.get("shrunk")
+        return is_normal and is_plain and intercepts and self.response.additions.keys() <= {"weights"}
 
     def scatter_inputs(self, scatter: Scatter) -> tuple[dict[str, Array], np.ndarray, Array]:
         """The numeric inputs, the group and the weight of rows that stand for all those in `scatter`."""
@@ -150,13 +160,19 @@ class FormulaReader:
         coding, labels = self.groups(groups[0].grouping.members[0], table)
         return scatter_by_group(labels.tolist(), coding, columns, weights)
 
-    def measured(self, table: PartitionTable) -> tuple[Measures, Scatter | None]:
+    def measured(self, table: PartitionTable) -> tuple[list[Measures], Scatter | None]:
+        """With the measures of each response."""
+        if self.reduces_to_scatter:
+            found, scatter = self._with_scatter(table)
+            return [found], scatter
+        parsed, inputs = self.encoder.parsed, self.encoder.encode_numbers(table)
+        return [measure(parsed.of(one), inputs, one.row_weights(inputs)) for one in parsed.responses], None
+
+    def _with_scatter(self, table: PartitionTable) -> tuple[Measures, Scatter]:
         encoder, predictors, mean = self.encoder, self.predictors, self.predictors[0]
-        if not self.reduces_to_scatter or (columns := self._as_stored(table)) is None:
+        if (columns := self._as_stored(table)) is None:
             inputs = encoder.encode_numbers(table)
             weights = self.response.row_weights(inputs)
-            if not self.reduces_to_scatter:
-                return measure(predictors, inputs, weights), None
             shifted = inputs[self.response.name] - inputs.get(mean.input_name(OFFSET), 0)
             columns = [*inputs[mean.fixed.matrix_name].T, np.nan_to_num(shifted)]
             if (weights != 1).any():
@@ -176,7 +192,7 @@ class FormulaSummary:
     losses: Losses
     representatives: Any = None
     sample: Any = None
-    measures: Measures | None = None
+    measures: Sequence[Measures] = ()
     scatter: Scatter | None = None
 
     @property
@@ -210,6 +226,6 @@ def merge_summaries(reader: FormulaReader, *summaries: FormulaSummary) -> Formul
         losses,
         reader.representatives(reader.table(stack_frames([part.representatives for part in parts]))),
         stack_frames([_evenly(part.sample, -(-_SAMPLE_ROWS * part.rows // rows)) for part in parts]),
-        reduce(Measures.merged, measures) if measures else None,
+        [reduce(Measures.merged, own) for own in zip(*measures, strict=True)],
         merge_scatters(*scatters) if scatters else None,
     )

@@ -3,8 +3,6 @@
 import hashlib
 import json
 import math
-import sys
-import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,10 +13,11 @@ import numpy as np
 
 from conjugo.api import Model
 from conjugo.cluster import passes
-from conjugo.cluster.connection import current_client, explained_losses
+from conjugo.cluster.connection import current_client
 from conjugo.cluster.partitions import open_table
 from conjugo.cluster.segments import Key, Segment, from_memory, from_partitions, sendable
 from conjugo.cluster.tables import PartitionTable
+from conjugo.cluster.waiting import awaited
 from conjugo.errors import ConjugoError
 from conjugo.formula import DataWarning
 from conjugo.formula.learning import Request, start_encoder
@@ -35,7 +34,6 @@ if TYPE_CHECKING:
 
 _NO_ESTIMATE = Summary([""], np.full((1, len(COLUMNS)), np.nan))
 _TAKEN = {"parameter", *COLUMNS}
-_sending = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,26 +136,26 @@ def _by_formula(request: Request, by: list[str], table: PartitionTable) -> Model
 
 def _outcomes(job: _Job, tasks: list[Any], known: list[list[Segment]] | None) -> list[SegmentOutcome]:
     """A batch that kills every worker which runs it goes again singly, to find the segment that does so."""
-    import dask
     from distributed import KilledWorker
 
-    # The rows are here and have to go. Changes to Dask's settings that overlap would restore each other's.
-    with _sending, dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
-        futures = current_client().compute(passes.each(job, [(task,) for task in tasks]))
     outcomes = []
-    for at, future in enumerate(futures):
-        try:
-            outcomes += future.result()
-        except KilledWorker:
-            if known is None:
-                raise
-            if len(known[at]) > 1:
-                singles = [[segment] for segment in known[at]]
-                outcomes += _outcomes(job, list(map(sendable, singles)), singles)
-            else:
-                error = "Every worker that tried this segment died, perhaps for lack of memory."
-                outcomes.append(SegmentOutcome(known[at][0].key, rows=len(known[at][0].rows), error=error))
+    with passes.running(passes.each(job, [(task,) for task in tasks])) as futures:
+        for at, future in enumerate(futures):
+            try:
+                outcomes += awaited(future)
+            except KilledWorker:
+                if known is None:
+                    raise
+                outcomes += _after_deaths(job, known[at])
     return outcomes
+
+
+def _after_deaths(job: _Job, batch: list[Segment]) -> list[SegmentOutcome]:
+    if len(batch) > 1:
+        singles = [[segment] for segment in batch]
+        return _outcomes(job, list(map(sendable, singles)), singles)
+    error = "Every worker that tried this segment died, perhaps for lack of memory."
+    return [SegmentOutcome(batch[0].key, rows=len(batch[0].rows), error=error)]
 
 
 def _ranks(labels: Sequence[Any]) -> np.ndarray:
@@ -244,8 +242,7 @@ def fit_each(
         else from_partitions(source, columns, by, threads)
     )
     job = _Job(build, batches.where, batches.labelled, seed, options)
-    with explained_losses():
-        outcomes = _outcomes(job, batches.tasks, batches.known)
+    outcomes = _outcomes(job, batches.tasks, batches.known)
     if not outcomes:
         raise ConjugoError("The data have no rows.")
     _warn_of_failures(outcomes)

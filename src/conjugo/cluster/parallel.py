@@ -1,4 +1,4 @@
-"""Independent pieces of work on the workers: chains, calibration runs and the candidates of a comparison."""
+"""Independent pieces of work on the workers: chains, folds, calibration runs and candidate models."""
 
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from conjugo.api import Fit, Model
 from conjugo.cluster import passes
-from conjugo.cluster.connection import current_client, explained_losses
+from conjugo.cluster.connection import require_dask
 from conjugo.errors import ConjugoError
 from conjugo.inference.options import entropy_of
 from conjugo.model.partitioned import absent_inputs
@@ -22,20 +22,14 @@ def _apply(function: Callable[[Any], Result], item: passes.Shared) -> Result:
 
 
 def mapper(function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
-    """As `map`, on the cluster. It suits the `mapper=` of `Model.fit` and `Model.calibrate`.
+    """As `map`, on the cluster. It suits the `mapper=` of `Model.fit`, `Model.calibrate` and `Fit.kfold`.
 
     Args:
         function: What to call on a worker.
         items: Its argument in each call.
     """
-    client = current_client()
-    tasks = passes.each(partial(_apply, function), [(passes.shared(item),) for item in items])
-    with explained_losses():
-        results: list[Result] = client.gather(client.compute(tasks))
-    for result in results:
-        if isinstance(result, ConjugoError):
-            raise result
-    return results
+    require_dask()
+    return passes.results(passes.each(partial(_apply, function), [(passes.shared(item),) for item in items]))
 
 
 def _saved_fit(options: Mapping[str, Any], named: tuple[str, Model]) -> bytes:

@@ -1,15 +1,21 @@
 """One pass over the partitions: a function of each, and the results merged in a fixed tree."""
 
-from collections.abc import Callable, Sequence
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from conjugo.cluster.connection import current_client, explained_losses
+from conjugo.cluster.waiting import awaited
 from conjugo.errors import ConjugoError
+from conjugo.progress import showing
 
 Result = TypeVar("Result")
 
 _FAN_IN = 8
+_sending = threading.Lock()
 
 
 class Shared:
@@ -54,14 +60,43 @@ def each(function: Callable[..., Any], arguments: Sequence[Sequence[Any]]) -> li
     return [task(sent, *own) for own in arguments]
 
 
+@contextmanager
+def running(tasks: Sequence[Any]) -> Iterator[list[Any]]:
+    """A future for each task. Those that are unfinished at the end are given up."""
+    import dask
+
+    client = current_client()
+    with explained_losses():
+        # Rows or draws that are here have to go. Changes to Dask's settings that overlap would clash.
+        with _sending, dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
+            futures = client.compute(list(tasks))
+        try:
+            yield futures
+        finally:
+            for future in futures:
+                future.release()
+
+
+def results(tasks: Sequence[Any]) -> list[Any]:
+    """In order. The first bad input is raised."""
+    found = []
+    with (
+        running(tasks) as futures,
+        showing("Waiting for the workers", len(tasks) if tasks[1:] else 0) as task,
+    ):
+        for future in futures:
+            found.append(awaited(future))
+            task.advance()
+            if isinstance(found[-1], ConjugoError):
+                raise found[-1]
+    return found
+
+
 def merged(tasks: Sequence[Any], merge: Callable[..., Result]) -> Result:
     """The tree depends only on the number of tasks, so the result is the same whichever worker runs what."""
     while len(tasks) > 1:
         tasks = each(merge, [tasks[start : start + _FAN_IN] for start in range(0, len(tasks), _FAN_IN)])
-    with explained_losses():
-        result: Result = current_client().compute(tasks[0]).result()
-    if isinstance(result, ConjugoError):
-        raise result
+    result: Result = results(tasks)[0]
     return result
 
 

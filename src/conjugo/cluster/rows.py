@@ -16,10 +16,13 @@ from conjugo.cluster.summaries import RowSummary
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model import Structure
+from conjugo.model.partitioned import Part, without_absent_rows
 from conjugo.model.structure import Term
 from conjugo.tables import Label, factorize
+from conjugo.tables.coded import CodedRows
 
 Reader = Callable[[Structure, Partition], dict[str, Array]]
+SourceReader = Callable[[Partition], CodedRows]
 
 
 @contextmanager
@@ -58,6 +61,12 @@ def _model(read: Reader, structure: Structure, partition: Partition) -> Structur
     return _bound(read, structure, partition)[0]
 
 
+def _part(read: Reader, structure: Structure, sources: SourceReader | None, partition: Partition) -> Part:
+    model, count = _bound(read, structure, partition)
+    columns = sources(partition) if sources and count else None
+    return Part(without_absent_rows(model), partition.name, count, columns)
+
+
 def _summary(read: Reader, structure: Structure, partition: Partition) -> RowSummary:
     return summaries.summarise(*_bound(read, structure, partition))
 
@@ -70,6 +79,8 @@ def _statistics(read: Reader, held: Structure, partition: Partition) -> list[Arr
 class PartitionedRows(ABC):
     """The source of a model's absent inputs, which all have `count` rows."""
 
+    read_sources: SourceReader | None = None
+
     def __init__(self, count: int) -> None:
         self.count = count
         self._statistics: dict[Expr, Expr] = {}
@@ -78,6 +89,10 @@ class PartitionedRows(ABC):
     @abstractmethod
     def reading(self, outputs: Sequence[Expr]) -> tuple[list[Any], Reader]:
         """Each partition, for `passes.each`, and what turns one into the inputs that the outputs need."""
+
+    @abstractmethod
+    def examples(self, structure: Structure) -> Part:
+        """As in `RowSource`."""
 
     def _reading_terms(self, structure: Structure) -> tuple[list[Any], Reader]:
         check_separable(structure)
@@ -90,6 +105,11 @@ class PartitionedRows(ABC):
         """
         tasks, read = self._reading_terms(structure)
         return passes.each(partial(_model, read, structure), [(task,) for task in tasks])
+
+    def parts(self, structure: Structure, sources: bool) -> tuple[list[Any], Callable[[Partition], Part]]:
+        """Each partition, for `passes.each`, and what turns one into a `Part`."""
+        tasks, read = self._reading_terms(structure)
+        return tasks, partial(_part, read, structure, self.read_sources if sources else None)
 
     def settle(self, structure: Structure, expr: Expr) -> Expr:
         while found := statistics.innermost(structure, expr):

@@ -10,6 +10,7 @@ from conjugo.cluster import passes
 from conjugo.cluster.formula_summaries import FormulaReader
 from conjugo.cluster.partitions import Partition
 from conjugo.errors import ConjugoError
+from conjugo.formula.all_rows import Result
 from conjugo.formula.syntax import Node
 from conjugo.formula.transforms import Values
 from conjugo.ir import Array
@@ -47,7 +48,7 @@ class PartitionedValues(Values):
     def __init__(self, tasks: list[Any], reader: FormulaReader, node: Node) -> None:
         self._tasks, self._reader, self._node = tasks, reader, node
 
-    def fold(self, function: Callable[[Array], Any], merge: Callable[..., Any]) -> Any:
+    def fold(self, function: Callable[[Array], Result], merge: Callable[..., Result]) -> Result:
         return passes.fold(partial(_apply, self._reader, self._node, function), self._tasks, merge)
 
     def _order_statistics(self, ranks: list[int]) -> Array:

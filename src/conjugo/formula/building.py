@@ -12,6 +12,7 @@ from conjugo.distributions.horseshoe import Shrinkage
 from conjugo.distributions.objective import ObjectivePrior
 from conjugo.distributions.recorded import recorded
 from conjugo.errors import ConjugoError
+from conjugo.formula.all_rows import AllRows, Arrays
 from conjugo.formula.defaults.measures import Measures
 from conjugo.formula.defaults.scales import Scales
 from conjugo.formula.encoder import FormulaEncoder
@@ -32,7 +33,7 @@ class Builder:
     """What terms and families declare their parameters through. `scales` are by the predictor's prefix.
 
     Results list what is `described`, which has each prior in words, and then the `effects`. Terms that are
-    declared together leave their parts in `shared`.
+    declared together leave their parts in `shared`. Where `rows` are in partitions, `inputs` has only a few.
     """
 
     def __init__(
@@ -41,8 +42,10 @@ class Builder:
         inputs: dict[str, Any],
         priors: Priors,
         objects: Mapping[str, Any] | None = None,
+        rows: AllRows[Arrays] | None = None,
     ) -> None:
         self.scales, self.inputs, self.priors, self.objects = scales, inputs, priors, objects or {}
+        self.rows = rows or AllRows(inputs)
         self.model = Model()
         self.described: dict[str, str] = {}
         self.effects: list[str] = []
@@ -70,9 +73,7 @@ class Builder:
     ) -> Expr:
         """A parameter that is reported with its prior, which must suit one number within `limits`."""
         if isinstance(prior, Shrinkage):
-            raise ConjugoError(
-                f"{name} cannot have the prior {prior!r}, which is for coefficients, with the rows in memory."
-            )
+            raise ConjugoError(f"{name} cannot have the prior {prior!r}, which is for coefficients.")
         low, high, *_ = prior.support.bounds()
         if prior.batch_shape or prior.event_shape or prior.discrete:
             raise ConjugoError(f"{name} takes a prior for one continuous number, which {prior!r} is not.")

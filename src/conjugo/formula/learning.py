@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from conjugo.errors import ConjugoError, listed
+from conjugo.formula.all_rows import AllRows
 from conjugo.formula.encoder import FormulaEncoder
 from conjugo.formula.priors import Priors
 from conjugo.formula.specification import Formula
@@ -142,9 +143,16 @@ def note_losses(encoder: FormulaEncoder, losses: Losses) -> None:
 
 
 def learn_variables(
-    encoder: FormulaEncoder, table: Table, objects: Mapping[str, Any], priors: Priors | None = None
+    encoder: FormulaEncoder,
+    table: Table,
+    objects: Mapping[str, Any],
+    priors: Priors | None = None,
+    rows: AllRows[Table] | None = None,
 ) -> None:
-    """Fill in the transforms, the levels, the state of each term and the description of the columns."""
+    """Fill in the transforms, the levels, the state of each term and the description of the columns.
+
+    If `rows` are given, `table` need have only a few of them, with every label and each column's extremes.
+    """
     parsed, variables = encoder.parsed, encoder.variables
     for node in parsed.roots:
         variables.learn_transforms(node, table)
@@ -163,6 +171,7 @@ def learn_variables(
                 )
     for term in parsed.terms:
         term.learn(table, objects)
+        term.learn_from_all(rows or AllRows(table))
     for predictor in parsed.predictors.values():
         predictor.fixed.choose_shrunk(priors or Priors(None))
     _describe_predictors(encoder, table)

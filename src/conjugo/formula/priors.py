@@ -9,7 +9,7 @@ from typing import Any
 from conjugo import distributions
 from conjugo.distributions import Distribution
 from conjugo.distributions.base import FAMILIES
-from conjugo.distributions.horseshoe import R2D2, Horseshoe
+from conjugo.distributions.horseshoe import R2D2, Horseshoe, Shrinkage
 from conjugo.distributions.objective import Jeffreys, Reference
 from conjugo.errors import ConjugoError, unknown_name
 
@@ -129,6 +129,10 @@ class Priors:
     def is_proper(self, *names: str) -> bool:
         prior = self.find(*names)
         return prior is not None and prior.proper
+
+    @property
+    def has_shrinkage(self) -> bool:
+        return any(isinstance(read_prior(key, prior), Shrinkage) for key, prior in self._given.items())
 
     def check_all_used(self) -> None:
         for key in self._given:

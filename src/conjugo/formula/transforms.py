@@ -8,24 +8,15 @@ from typing import Any
 import numpy as np
 
 from conjugo.errors import ConjugoError
+from conjugo.formula.all_rows import AllRows
 from conjugo.ir import Array
 
 _MOST_FUNCTIONS = 200
 _MOST_CHECKED = 2000  # values at which a basis is checked for full rank
 
 
-class Values:
-    """The numbers that a transform learns from, read only in ways that also suit partitioned rows."""
-
-    def __init__(self, array: Array) -> None:
-        self._array = array
-
-    def fold(self, function: Callable[[Array], Any], merge: Callable[..., Any]) -> Any:
-        """`function` of all the numbers, which `merge` can make from its values for parts of them."""
-        return function(self._array)
-
-    def total(self, function: Callable[[Array], Any]) -> Any:
-        return self.fold(function, lambda *parts: np.sum(parts, axis=0))
+class Values(AllRows[Array]):
+    """The numbers that a transform learns from."""
 
     def smallest(self, count: int) -> Array:
         """The lowest distinct values, at most `count` of them."""
@@ -42,10 +33,10 @@ class Values:
         return float(low), float(high)
 
     def quantiles(self, levels: Array) -> Array:
-        return np.asarray(np.quantile(self._array, levels))
+        return np.asarray(np.quantile(self._whole, levels))
 
     def distinct(self) -> Array:
-        return np.unique(self._array)
+        return np.unique(self._whole)
 
 
 @dataclass(frozen=True)

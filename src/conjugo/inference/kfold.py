@@ -1,8 +1,10 @@
 """K-fold cross-validation: each part of the data is predicted by a fit to the other parts."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -102,27 +104,54 @@ def _fitted(posterior: Posterior, term: Observation) -> float:
     return float(counts @ importance_scores(density, positions, counts, draws, 1, thin=True).fitted)
 
 
-def _held_out_scores(
-    posterior: Posterior, options: Options, terms: list[Observation], held_out: list[Array]
-) -> tuple[Array, list[str]]:
-    """Each row's total over the folds, and the problems. `held_out` has how much of it each fold takes."""
-    present = [np.flatnonzero(term.counts) for term in terms]
+class _Fold(NamedTuple):
+    """The places of its `rows` among them all, their scores, and the names of any that are `noisy`."""
+
+    rows: np.ndarray
+    scores: Array
+    noisy: list[str]
+    ok: bool
+
+
+def _scored_fold(
+    posterior: Posterior,
+    options: Options,
+    terms: list[Observation],
+    held_out: Callable[[int], Array],
+    fold: int,
+) -> _Fold:
+    """It depends on nothing but its arguments, so any process may run it."""
+    present, weights = [np.flatnonzero(term.counts) for term in terms], held_out(fold)
     stops = np.cumsum([len(positions) for positions in present])
-    pointwise, failed, noisy = np.zeros(stops[-1]), [], []
-    for fold, weights in enumerate(held_out):
-        parts = list(zip(terms, present, np.split(weights, stops[:-1]), strict=True))
-        taken = {term: np.bincount(at, part, term.counts.size).astype(float) for term, at, part in parts}
-        try:
-            without = refit(posterior, options, taken, fold)
-        except ConjugoError as error:
-            raise ConjugoError(f"The model cannot be fitted without fold {fold}. {error}") from None
-        failed += [] if without.diagnostics.ok else [str(fold)]
-        without = affordable(without)
-        for (term, positions, part), stop in zip(parts, stops, strict=True):
-            if len(rows := np.flatnonzero(part)):
-                logs, sizes = _predictive(without, term, positions[rows])
-                pointwise[stop - len(part) + rows] += part[rows] * logs
-                noisy += [row_name(term, at) for at in positions[rows][~(sizes >= _FEWEST_EFFECTIVE)]]
+    parts = list(zip(terms, present, np.split(weights, stops[:-1]), strict=True))
+    taken = {term: np.bincount(at, part, term.counts.size).astype(float) for term, at, part in parts}
+    try:
+        without = refit(posterior, options, taken, fold)
+    except ConjugoError as error:
+        raise ConjugoError(f"The model cannot be fitted without fold {fold}. {error}") from None
+    used, scores, noisy = affordable(without), [np.empty(0)], list[str]()
+    for term, positions, part in parts:
+        if len(rows := np.flatnonzero(part)):
+            logs, sizes = _predictive(used, term, positions[rows])
+            scores.append(part[rows] * logs)
+            noisy += [row_name(term, at) for at in positions[rows][~(sizes >= _FEWEST_EFFECTIVE)]]
+    return _Fold(np.flatnonzero(weights), np.concatenate(scores), noisy, without.diagnostics.ok)
+
+
+def _held_out(counts: Array, folds: np.ndarray, k: int, is_whole: bool, fold: int) -> Array:
+    """How much of each row a fold takes."""
+    if is_whole:
+        return np.asarray(counts * (folds == fold))
+    return np.asarray(counts // k + np.clip(counts % k - (fold - folds) % k, 0, 1))
+
+
+def _totals(folds: Iterable[_Fold], count: int) -> tuple[Array, list[str]]:
+    """Each row's total over the folds, and the problems."""
+    pointwise, failed, noisy = np.zeros(count), list[str](), list[str]()
+    for number, fold in enumerate(folds):
+        pointwise[fold.rows] += fold.scores
+        failed += [] if fold.ok else [str(number)]
+        noisy += fold.noisy
     problems = [f"The refit failed its diagnostics without fold {listed(failed)}."] if failed else []
     if noisy:
         problems.append(
@@ -133,7 +162,14 @@ def _held_out_scores(
 
 
 def kfold(
-    posterior: Posterior, options: Options, encoder: Encoder, k: int, by: Any, data: Any, seed: int
+    posterior: Posterior,
+    options: Options,
+    encoder: Encoder,
+    k: int,
+    by: Any,
+    data: Any,
+    seed: int,
+    mapper: Callable[..., Iterable[_Fold]] = map,
 ) -> KFold:
     """The folds depend on the rows and the seed alone, so that fits to the same data share them."""
     check_count("k", k, 2)
@@ -150,11 +186,12 @@ def kfold(
         raise ConjugoError(f"K-fold cross-validation needs at least {advice}.")
     if groups is None:
         folds = np.concatenate([_row_folds(own, k, seed) for own in sizes])
-        held_out = [counts // k + np.clip(counts % k - (fold - folds) % k, 0, 1) for fold in range(k)]
     else:
         folds = _group_folds(groups, counts, k, seed)
-        held_out = [counts * (folds == fold) for fold in range(k)]
-    pointwise, problems = _held_out_scores(posterior, options, terms, held_out)
+    held_out = partial(_held_out, counts, folds, k, groups is not None)
+    options = options if mapper is map else replace(options, mapper=None)  # a fold's chains stay with it
+    scored = mapper(partial(_scored_fold, posterior, options, terms, held_out), range(k))
+    pointwise, problems = _totals(scored, len(counts))
     elpd, se, used = float(pointwise.sum()), sum_error(pointwise, counts, groups), affordable(posterior)
     parameters = sum(_fitted(used, term) for term in terms) - elpd
     method, problems = f"{k}-fold cross-validation{method}", problems + caveats(used.model)

@@ -48,8 +48,10 @@ class Encoder:
 
     def keep_sources(self, table: Table) -> None:
         """Keep the predictors of rows that join the model. An effect changes them, and encodes them again."""
-        labelled = {name: "levels" in facts for name, facts in self.predictors.items()}
-        self.sources = (*self.sources, CodedRows.read(table, labelled))
+        self.sources = (*self.sources, self.coded_sources(table))
+
+    def coded_sources(self, table: Table) -> CodedRows:
+        return CodedRows.read(table, {name: "levels" in facts for name, facts in self.predictors.items()})
 
     @property
     def has_gaps(self) -> bool:

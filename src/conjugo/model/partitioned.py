@@ -1,8 +1,9 @@
 """What a model knows of rows that stay on a cluster. Its inputs for them have a shape but no values."""
 
 import os
-from collections.abc import Mapping
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, TypeVar
 
 from conjugo import backends, ir
 from conjugo.errors import AbsentRowsError
@@ -10,6 +11,19 @@ from conjugo.ir import Expr
 from conjugo.ir.expr import Absent
 from conjugo.model.structure import Structure
 from conjugo.tables import Label
+from conjugo.tables.coded import CodedRows
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A model of `count` of the rows, which are in memory. `sources` are a formula's columns in them."""
+
+    model: Structure
+    name: str
+    count: int = 0
+    sources: CodedRows | None = None
 
 
 class RowSource(Protocol):
@@ -23,6 +37,9 @@ class RowSource(Protocol):
 
     def summary(self, structure: Structure) -> tuple[Structure, Mapping[str, str]]:
         """The model with a few rows that have the same likelihood, and what was done to each response."""
+
+    def examples(self, structure: Structure) -> Part:
+        """A few rows that have every label, and each column's extremes or, if they are few, its values."""
 
 
 class Backend(Protocol):
@@ -43,6 +60,16 @@ class Backend(Protocol):
         self, data: Any, events: str, trials: str | None, exposure: str | None, by: str | None
     ) -> Any:
         """Events and trials, summed by group."""
+
+    def fold_parts(
+        self,
+        models: Sequence[Structure],
+        function: Callable[..., Result],
+        merge: Callable[..., Result],
+        *,
+        sources: bool = False,
+    ) -> Result:
+        """`merge` of `function(*parts)` over the partitions, with a `Part` of each model."""
 
     def row_objective(self, structure: Structure, space: Any, *, jacobian: bool) -> Any:
         """The log density of rows that do not reduce, to be maximised."""
@@ -77,12 +104,23 @@ def has_absent_rows(structure: Structure) -> bool:
     return bool(absent_inputs(structure)) and any(ir.is_absent(*term.inputs) for term in structure.terms)
 
 
+def without_absent_rows(structure: Structure) -> Structure:
+    """The terms and inputs that are here."""
+    absent = absent_inputs(structure)
+    here = structure.without(term for term in structure.terms if ir.is_absent(*term.inputs))
+    return replace(
+        here,
+        inputs={name: expr for name, expr in here.inputs.items() if name not in absent},
+        input_dims={name: dims for name, dims in here.input_dims.items() if name not in absent},
+    )
+
+
 def row_source(structure: Structure) -> RowSource:
     source: RowSource | None = next(iter(absent_inputs(structure).values())).attr.source
     if source is None:
         raise AbsentRowsError(
-            "This needs the model's partitioned rows, and a fit that was saved or updated has at most their "
-            "summary. Build the model again from the table."
+            "This needs the model's partitioned rows, which are never gathered, and a fit that was saved or "
+            "updated has at most their summary. Build the model again from the table."
         )
     return source
 

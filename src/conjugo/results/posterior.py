@@ -12,7 +12,7 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.ir import Array, Expr
-from conjugo.model import element_names
+from conjugo.model import Structure, element_names
 from conjugo.reduce import Plan
 from conjugo.reduce.discrete.elimination import is_discrete
 from conjugo.results.basis_error import basis_findings
@@ -75,6 +75,14 @@ class Posterior:
     def __getstate__(self) -> dict[str, Any]:
         """Marginals are made again on demand."""
         return vars(self) | {"_marginals": {}}
+
+    def with_model(self, model: Structure) -> "Posterior":
+        """The same draws, for another form of the model or other rows of it."""
+        if model is self.model:
+            return self
+        twin = copy.copy(self)
+        twin.model = model
+        return twin
 
     def values(self, names: Iterable[str]) -> dict[str, Array]:
         """Joint draws of variables, shaped (chain * draw, ...)."""

@@ -19,12 +19,12 @@ from conjugo.cluster.connection import current_client, explained_losses, schedul
 from conjugo.cluster.density.share import Recipe, Share
 from conjugo.cluster.density.sums import grand_total
 from conjugo.cluster.rows import PartitionedRows, changed_error
+from conjugo.cluster.waiting import POLL_SECONDS, Watch
 from conjugo.errors import ConjugoError
 from conjugo.model import Space, Structure
 from conjugo.model.partitioned import absent_inputs, row_source
 from conjugo.numerics.targets import StoppedError
 
-_POLL_SECONDS = 0.5
 _RECOUNT_SECONDS = 5.0  # between looks for workers that have joined
 _RESTART_SECONDS = 15.0  # the time allowed for a dead worker's replacement to start
 _ATTEMPTS = 4
@@ -75,19 +75,23 @@ class WorkerTeam:
 
     def _workers(self, wanted: int) -> dict[str, int]:
         """The threads of each worker, once there are as many as wanted or, after a while, any at all."""
-        deadline = time.monotonic() + _RESTART_SECONDS
+        deadline, watch = time.monotonic() + _RESTART_SECONDS, Watch(self._client)
         while len(found := self._threads()) < (wanted if time.monotonic() < deadline else 1):
             self._check()
+            watch.check()
             time.sleep(0.1)
         return dict(sorted(found.items())[: len(self._partitions)])
 
-    def _awaited(self, pending: Any) -> Any:
+    def _awaited(self, pending: Any, watch: Watch | None = None) -> Any:
+        """A call to an actor needs no `watch`, since a paused worker still answers it."""
         while True:
             with suppress(TimeoutError):
-                return pending.result(timeout=_POLL_SECONDS)
+                return pending.result(timeout=POLL_SECONDS)
             self._check()
             if self._is_short():
                 raise _LostError
+            if watch is not None:
+                watch.check()
 
     def _is_short(self) -> bool:
         """Left to itself, Dask would pile an unbuilt share on a worker that has its own."""
@@ -111,7 +115,8 @@ class WorkerTeam:
         from distributed import KilledWorker
 
         try:
-            return copy.copy(self._awaited(future))  # a copy is bound to this client, not the default one
+            # A copy is bound to this client, not the default one.
+            return copy.copy(self._awaited(future, Watch(self._client)))
         except (KilledWorker, RuntimeError, OSError) as error:
             raise _LostError from error
 

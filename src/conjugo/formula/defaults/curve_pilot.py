@@ -7,12 +7,14 @@ the data suggest. Where that does not settle a parameter, no default prior is sa
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Distribution
 from conjugo.errors import ConjugoError
+from conjugo.formula.all_rows import AllRows, Arrays, taken
 from conjugo.formula.defaults.latent import latent_rows
 from conjugo.formula.families.base import Scale
 from conjugo.formula.geometry import unexplained
@@ -24,6 +26,7 @@ from conjugo.ir import Array, special
 from conjugo.tables import factorize
 
 _ROUNDS = ((1000, 100, 20), (200, 100, 30), (40, 2000, 150))  # the starts kept, the rows read and the steps
+_MOST_ROWS = 20_000  # that suggest the starts
 _TIE = 3.0  # in the log likelihood
 _DISTINCT = 4.0  # standard errors
 _MOST_RIVALS = 6
@@ -269,11 +272,17 @@ def _scales(problem: _Problem, unknowns: list[_Unknown], best: Array) -> list[Sc
     ]
 
 
+def _informative(curve: Curve, inputs: Arrays) -> Arrays:
+    weights = curve.predictor.response.row_weights(inputs)
+    return taken(inputs, np.flatnonzero(latent_rows(curve.predictor, inputs, weights, split=0.0).weight))
+
+
 @np.errstate(all="ignore")
 def locate_curve(
-    curve: Curve, inputs: dict[str, Array], priors: Priors, spread: float
+    curve: Curve, fitted: AllRows[Arrays], priors: Priors, spread: float
 ) -> dict[Predictor, Scale]:
     """The scale of each parameter's predictor. `spread` is the response's, on the link's scale."""
+    inputs = fitted.sample(partial(_informative, curve), _MOST_ROWS)
     unknowns = [_unknown(predictor, inputs, priors) for predictor in curve.predictors]
     latent = latent_rows(curve.predictor, inputs, curve.predictor.response.row_weights(inputs), split=0.0)
     random = np.random.default_rng(0)

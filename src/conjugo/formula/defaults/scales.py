@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from conjugo.errors import ConjugoError
+from conjugo.formula.all_rows import AllRows, Arrays
 from conjugo.formula.defaults.curve_pilot import locate_curve
 from conjugo.formula.defaults.latent import is_shown
 from conjugo.formula.defaults.measures import Measures, Moments
-from conjugo.formula.defaults.pilot import Pilot, Total, fit_pilot
+from conjugo.formula.defaults.pilot import Pilot, fit_pilot
 from conjugo.formula.defaults.redundancy import check_beside_wide, learn_columns
 from conjugo.formula.families.base import TIMES, Family, Scale
 from conjugo.formula.geometry import Centring, inflations
@@ -23,7 +24,7 @@ from conjugo.ir import Array
 _WITHIN_GROUPS = 2.5  # an effect within groups can be several times the one seen across all rows
 _TRUNCATED = 3.0  # the top 2% of a normal have a third of its sd
 
-Rows = dict[str, Array] | Total  # all the inputs, or a way to sum over their partitions
+Rows = Arrays | AllRows[Arrays]  # inputs that were encoded before any column was dropped, or as they are now
 
 
 @dataclass(frozen=True)
@@ -98,8 +99,8 @@ class _Columns:
         basis = np.eye(sloped.sum() + 1)
         basis[1:, 1:] = self.to_unit[np.ix_(sloped, sloped)]
         basis[0, 1:] = self.to_unit[np.ix_(~sloped, sloped)].sum(axis=0)
-        total: Total = rows if callable(rows) else lambda sums: sums(fixed.without_dropped(rows))
-        pilot = fit_pilot(self.predictor, self.measures, basis, total)
+        current = rows if isinstance(rows, AllRows) else AllRows(fixed.without_dropped(rows))
+        pilot = fit_pilot(self.predictor, self.measures, basis, current.total)
         # Cells that stand for the intercept repeat the pilot's own. roots**2 is their share of the rows.
         roots = (self.centring.spreads * self.intercepts)[sloped]
         mean = float(roots @ pilot.slopes)
@@ -168,8 +169,10 @@ def learn_scales(
     hidden = [one for one in predictors if one.role is Role.OWN and one.prefix not in found]
     scales = {one: family.parameters[one.parameter].scale(of_mean.of_noise(family)) for one in hidden}
     for term in mean.terms:
-        if isinstance(term, Curve) and not callable(rows):
-            scales |= locate_curve(term, rows, priors, of_mean.spread)
+        if isinstance(term, Curve):
+            scales |= locate_curve(
+                term, rows if isinstance(rows, AllRows) else AllRows(rows), priors, of_mean.spread
+            )
     for predictor, (centre, spread) in scales.items():
         scale = Scale(centre - _offset(predictor, measures), spread)
         found[predictor.prefix] = _Columns(predictor, measures, priors).scales(scale, spread)

@@ -5,6 +5,7 @@ the root of the number of events, which leaves the coefficients very near to his
 """
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from conjugo import ir
 from conjugo.distributions import Distribution, Normal
 from conjugo.distributions.hazards import PiecewiseExponential, StratifiedHazards
 from conjugo.errors import ConjugoError
+from conjugo.formula.all_rows import Arrays, count_of, taken
 from conjugo.formula.families.base import TIMES, WIDTH, Baseline, Family
 from conjugo.ir import Array, Expr
 
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 STRATUM = "stratum"  # the input that strata() gives
 _FEW_EVENTS, _MOST_PERIODS = 10, 100
+_MOST_EVENTS = 1_000_000  # that place the periods
 
 
 class _Hazard(NamedTuple):
@@ -33,9 +36,9 @@ class _Hazard(NamedTuple):
     stratum: Expr | None
 
 
-def _period_starts(times: Array, events: Array) -> Array:
+def _period_starts(event_times: Array) -> Array:
     """Each period ends at an event. They are shortest at both ends, where a hazard changes fastest."""
-    seen = np.sort(times[events > 0])
+    seen = np.sort(event_times)
     count = min(max(math.ceil(2 * math.sqrt(len(seen))), _FEW_EVENTS), _MOST_PERIODS)
     if len(np.unique(seen)) > count:
         places = np.round(len(seen) * (1 - np.cos(np.pi * np.arange(1, count + 1) / count)) / 2).astype(int)
@@ -43,14 +46,13 @@ def _period_starts(times: Array, events: Array) -> Array:
     return np.unique(np.append(0, np.unique(seen)[:-1]))
 
 
-def _crude_log_rates(starts: Array, times: Array, events: Array, weights: Array) -> Array:
-    """Events over the time at risk in each period."""
+def _events_and_exposure(starts: Array, times: Array, events: Array, weights: Array) -> Array:
+    """In each period, the events and the time at risk."""
     period, count = np.searchsorted(starts[1:], times), len(starts)
     beyond = np.cumsum(np.bincount(period, weights, count)[::-1])[::-1][1:]
     exposure = np.bincount(period, weights * (times - starts[period]), count)
     exposure = exposure + np.append(beyond * np.diff(starts), 0)
-    seen = np.bincount(period, events, count)
-    return np.asarray(np.log(np.where(seen > 0, seen, 0.5) / np.where(exposure > 0, exposure, 1)))
+    return np.stack([np.bincount(period, events, count), exposure])
 
 
 def _check_events(name: str, events: int, strata: int) -> None:
@@ -64,22 +66,44 @@ def _check_events(name: str, events: int, strata: int) -> None:
         )
 
 
-def _learn_periods(builder: "Builder", predictor: "Predictor") -> list[tuple[Array, Array]]:
-    """For each stratum, the starts of its periods and their crude log rates."""
-    inputs, response = builder.inputs, predictor.response
+def _follow_up(predictor: "Predictor", inputs: Arrays) -> Arrays:
+    """Of the rows that have any weight."""
+    response = predictor.response
     times, weights = inputs[response.name], response.row_weights(inputs)
     events = weights * (inputs.get(response.input_name("cens"), 0) != 1)
     if (upper := inputs.get(response.input_name("upper"))) is not None:  # the event is by the interval's end
         closed = np.isfinite(upper)
         times, events = np.where(closed, upper, times), np.where(closed, weights, events)
-    codes = inputs.get(predictor.input_name(STRATUM), np.zeros(len(times))).astype(int)
-    _check_events(response.name, int(np.count_nonzero(events)), int(codes.max()) + 1)
-    found = []
-    for rows in np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1]):
-        rows = rows[weights[rows] > 0]
-        starts = _period_starts(times[rows], events[rows])
-        found.append((starts, _crude_log_rates(starts, times[rows], events[rows], weights[rows])))
-    return found
+    strata = inputs.get(predictor.input_name(STRATUM), np.zeros(len(times)))
+    return taken({"times": times, "events": events, "weights": weights, "strata": strata}, weights > 0)
+
+
+def _events(predictor: "Predictor", inputs: Arrays) -> Arrays:
+    rows = _follow_up(predictor, inputs)
+    return taken({name: rows[name] for name in ("times", "strata")}, rows["events"] > 0)
+
+
+def _by_stratum(rows: Arrays, count: int) -> list[Arrays]:
+    codes = rows["strata"].astype(int)
+    places = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes, minlength=count))[:-1])
+    return [taken(rows, own) for own in places]
+
+
+def _period_totals(predictor: "Predictor", starts: list[Array], inputs: Arrays) -> Array:
+    pairs = zip(starts, _by_stratum(_follow_up(predictor, inputs), len(starts)), strict=True)
+    return np.hstack(
+        [_events_and_exposure(one, own["times"], own["events"], own["weights"]) for one, own in pairs]
+    )
+
+
+def _learn_periods(builder: "Builder", predictor: "Predictor") -> tuple[list[Array], Array]:
+    """The starts of each stratum's periods, and the crude log rates of them all."""
+    strata = int(np.max(builder.inputs.get(predictor.input_name(STRATUM), 0))) + 1
+    events = builder.rows.sample(partial(_events, predictor), _MOST_EVENTS)
+    _check_events(predictor.response.name, count_of(events), strata)
+    starts = [_period_starts(own["times"]) for own in _by_stratum(events, strata)]
+    seen, exposure = builder.rows.total(partial(_period_totals, predictor, starts))
+    return starts, np.log(np.where(seen > 0, seen, 0.5) / np.where(exposure > 0, exposure, 1))
 
 
 def _tables(starts: list[Array]) -> tuple[np.ndarray, Array]:
@@ -92,18 +116,19 @@ def _tables(starts: list[Array]) -> tuple[np.ndarray, Array]:
 
 
 def _baseline(builder: "Builder", predictor: "Predictor", shift: Expr | None) -> _Hazard:
-    starts, crude = zip(*_learn_periods(builder, predictor), strict=True)
+    starts, crude = _learn_periods(builder, predictor)
     name, scales = f"{predictor.prefix}baseline", builder.scales[predictor.prefix]
-    offset = builder.inputs.get(predictor.input_name("offset"), 0.0)
-    width = 2 * WIDTH * max(scales.sizes[0], float(np.std(offset)))
-    given, centres = builder.priors.find(name), np.concatenate(crude) - np.mean(offset)
+    offset = scales.measures.moments.get(predictor.input_name("offset"))
+    usual, spread = (offset.mean, offset.sd) if offset else (0.0, 0.0)
+    width = 2 * WIDTH * max(scales.sizes[0], spread)
+    given, centres = builder.priors.find(name), crude - usual
     logs = builder.model.param(f"_{name}", given or Normal(centres, width), shape=len(centres))
     prior = repr(given) if given else f"Normal(its crude value, {width:.3g})"
     builder.described[name] = f"{prior} for the log hazard in each of {len(centres):,} periods"
     level, stratum = 0.0 if shift is None else shift, predictor.input_name(STRATUM)
     if stratum not in builder.inputs:
         return _Hazard(ir.exp(logs), starts[0], level, None)
-    positions, table = _tables(list(starts))
+    positions, table = _tables(starts)
     return _Hazard(ir.exp(logs[positions]), table, level, builder.data(stratum))
 
 
@@ -121,7 +146,6 @@ FAMILIES = {
         _cox,
         aliases=("coxph", "proportional_hazards"),
         baseline=Baseline("baseline", _baseline),
-        in_partitions=False,
         note="Coefficients are log hazard ratios. After the last event the hazard is taken to stay the same, "
         "and a mean time rests on that: survival at a time does not.",
     )

@@ -55,6 +55,8 @@ def _graph(name: str, objects: Mapping[str, Any]) -> Adjacency:
 class Areas(Indexed):
     """`state` has the "labels" of all the graph's areas, with rows or without, in its order."""
 
+    in_partitions = True
+
     def __init__(self, predictor: "Predictor", call: Node) -> None:
         super().__init__(predictor, call)
         as_in_brms = any(part.kind == "keyword" and part.value == "gr" for part in call.parts)

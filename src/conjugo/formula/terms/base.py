@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from conjugo.formula.all_rows import AllRows
 from conjugo.formula.expansion import Product
 from conjugo.formula.syntax import Node
 from conjugo.ir import Array, Expr
@@ -36,7 +37,7 @@ class Term:
     times: Sequence[Node] = ()  # those of them that can take only the values of a series
     objects: Sequence[str] = ()  # the names of the matrices or graphs that it needs
     may_lack: Sequence[str] = ()  # columns whose missing values it models, so that their rows are kept
-    in_partitions = False  # whether it can be learnt and declared from a few rows that have every label
+    in_partitions = False  # whether rows enter it one by one, and it reads them all only through `AllRows`
     varies_by_group = False  # if so, the other terms' effects are given its own, and may be larger
 
     def __init__(self, predictor: "Predictor", text: str) -> None:
@@ -59,7 +60,15 @@ class Term:
         return []
 
     def learn(self, table: Table, objects: Mapping[str, Any]) -> None:
-        """Fill `state` from the rows that are fitted."""
+        """Fill `state` from the fitted rows or, if they are in partitions, a few that have every label."""
+
+    def learn_from_all(self, rows: AllRows[Table]) -> None:
+        """Add to `state` what depends on every row."""
+
+    @property
+    def combinations(self) -> Sequence[Product]:
+        """`learn` and `declare` meet every combination of the labels in each of these."""
+        return [(node,) for node in self.groupings]
 
     def encode(self, table: Table) -> dict[str, Array]:
         """Its numeric inputs for any rows, from `state` alone. Name them with `predictor.input_name`."""

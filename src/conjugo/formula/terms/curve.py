@@ -54,6 +54,8 @@ def _is_group_term(node: Node) -> bool:
 class Curve(Term):
     """Each largest part that reads only columns is one input, computed as any variable is."""
 
+    in_partitions = True
+
     def __init__(self, predictor: "Predictor", node: Node, parameters: list[str]) -> None:
         super().__init__(predictor, node.text)
         self.node, self.parameters = node, parameters

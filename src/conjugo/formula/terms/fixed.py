@@ -108,6 +108,11 @@ class Fixed(Term):
     def wide(self) -> list[WideTerm]:
         return [WideTerm(self, coding) for coding, wide in self._codings if wide]
 
+    def wider_than(self, most: int) -> list[str]:
+        """The names of the products whose factors have more than so many coefficients."""
+        variables = self.predictor.variables
+        return [term_name(coding.term) for coding, _ in self._codings if is_wide(coding, variables, most)]
+
     @property
     def dropped(self) -> list[int]:
         return list(self.state["dropped"])

@@ -1,9 +1,12 @@
 """What smooths and Gaussian processes share: an unknown function of numbers, perhaps for each level."""
 
+import math
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from conjugo.formula.all_rows import AllRows
+from conjugo.formula.points import MOST_DISTINCT, Points
 from conjugo.formula.syntax import Node
 from conjugo.formula.terms.base import Term
 from conjugo.formula.terms.options import Options, plain_name
@@ -73,13 +76,20 @@ class Function(Term):
         codes = variables.codes(self.by, table)
         return {name: 1.0 * (codes == code) for name, code in self.copies.items()}
 
-    def unit(self, table: Table) -> float:
+    def _squared_multipliers(self, table: Table) -> Array:
+        return np.array([np.square(self.multipliers(table)[self.stem]).sum(), len(table)])
+
+    def unit(self, rows: AllRows[Table]) -> float:
         """The usual size of a multiplier."""
         if self.by is None or self.is_by_factor:
             return 1.0
-        return float(np.sqrt(np.square(self.multipliers(table)[self.stem]).mean())) or 1.0
+        squares, count = rows.total(self._squared_multipliers)
+        return math.sqrt(squares / count) or 1.0
 
-    def check_varies(self, points: Array) -> None:
-        for node, x in zip(self.numbers, points.T, strict=True):
-            if x.min() == x.max():
-                raise self.options.error(f"{node.label} is {x[0]:g} in every row used. Remove the term.")
+    def described(self, rows: AllRows[Table], sets: list[list[int]], most: float = MOST_DISTINCT) -> Points:
+        """Its inputs, which must all vary."""
+        points = rows.fold(lambda table: Points.of(self.points(table), sets, most), Points.merged)
+        for node, low, high in zip(self.numbers, points.low, points.high, strict=True):
+            if low == high:
+                raise self.options.error(f"{node.label} is {low:g} in every row used. Remove the term.")
+        return points

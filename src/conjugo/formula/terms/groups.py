@@ -1,6 +1,6 @@
 """(1 + x | g): effects that vary between groups and are drawn from one population."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class Group(Term):
     """With a known covariance, `state` has the "labels" of its rows."""
 
-    varies_by_group = True
+    in_partitions = varies_by_group = True
 
     def __init__(
         self, predictor: "Predictor", text: str, products: list[Product], grouping: Grouping
@@ -37,7 +37,6 @@ class Group(Term):
         self.variables = distinct_variables(node for product in products for node in product)
         self.groupings = distinct_variables(node for member in grouping.members for node in member)
         self.numbers, self.objects = grouping.weights, [grouping.cov] if grouping.cov else []
-        self.in_partitions = len(grouping.members) == 1 and grouping.cov is None
 
     @classmethod
     def read(cls, predictor: "Predictor", nodes: list[Node]) -> list[Term]:
@@ -98,6 +97,10 @@ class Group(Term):
         return [self.predictor.input_name(f"weight({at}|{self.text})") for at in range(1, len(weights) + 1)]
 
     # Rows
+
+    @property
+    def combinations(self) -> Sequence[Product]:
+        return self.grouping.members
 
     def learn(self, table: Table, objects: Mapping[str, Any]) -> None:
         if (cov := self.grouping.cov) is not None:

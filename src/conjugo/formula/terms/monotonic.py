@@ -38,7 +38,7 @@ class Monotonic(Term):
     term adds the difference that unequal steps make, with a simplex of them for each such column.
     """
 
-    varies_by_group = True
+    in_partitions = varies_by_group = True
 
     @classmethod
     def as_variable(cls, node: Node) -> Node:

@@ -1,8 +1,7 @@
 """gp(x): a Gaussian process, with the kernels and names of brms."""
 
 import math
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,7 +11,9 @@ from conjugo.distributions.bases import spectral_density
 from conjugo.distributions.covariances import Exponential, Matern32, Matern52, SquaredExponential
 from conjugo.distributions.processes import GaussianProcess
 from conjugo.errors import ConjugoError
+from conjugo.formula.all_rows import AllRows
 from conjugo.formula.families.base import scale_prior
+from conjugo.formula.points import MOST_DISTINCT
 from conjugo.formula.syntax import Node
 from conjugo.formula.terms.function import Function
 from conjugo.formula.terms.options import plain_name
@@ -74,16 +75,17 @@ class Process(Function):
             raise options.error("c must be a number above 0.5, and at most 10.")
         self.is_isotropic = bool(options.value("iso", True)) or len(self.numbers) == 1
         self.has_waves = len(self.numbers) == 1 and self.kernel is not Exponential
+        self.in_partitions = self.has_waves
 
-    def learn(self, table: Table, objects: Mapping[str, Any]) -> None:
-        points = self.points(table)
-        self.check_varies(points)
-        spans = np.ptp(points, axis=0)
+    def learn_from_all(self, rows: AllRows[Table]) -> None:
+        every = list(range(len(self.numbers)))
+        points = self.described(rows, [every], MOST_DISTINCT if self.has_waves else math.inf)
+        spans = points.high - points.low
         scales = np.full(len(spans), math.hypot(*spans)) if self.is_isotropic else spans
-        self.state |= {"unit": self.unit(table), "scales": scales.tolist()}
-        self.state["middles"] = (points.min(0) + spans / 2).tolist()
+        self.state |= {"unit": self.unit(rows), "scales": scales.tolist()}
+        self.state["middles"] = (points.low + spans / 2).tolist()
         # Below the usual gap between inputs a process cannot be told from noise.
-        self.state["gap"] = len(np.unique(points, axis=0)) ** (-1 / len(spans))
+        self.state["gap"] = len(points.distinct[0]) ** (-1 / len(spans))
         if self.has_waves:
             nodes, weights = frequencies(math.pi * (self.size or _HALF_WAVES), 2 * self.reach)
             self.state |= {"frequencies": nodes.tolist(), "weights": weights.tolist()}

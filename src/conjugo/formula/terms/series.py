@@ -28,6 +28,7 @@ _START = 4 * WIDTH  # in spreads: one time may lie much further out than an aver
 class Drifting(Indexed):
     """With `by`, each group has its own series, and they share an sd."""
 
+    in_partitions = True
     setting: ClassVar[str]
 
     def __init__(self, predictor: "Predictor", call: Node) -> None:

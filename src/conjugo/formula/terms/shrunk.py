@@ -75,10 +75,10 @@ def declare_shrunk(
 
 def _moments(builder: "Builder", fixed: "Fixed") -> tuple[Array, Array]:
     """The mean and sd of each column. One that is constant has nothing to scale by."""
-    matrix, weights = builder.inputs[fixed.shrunk_name], fixed.predictor.response.row_weights(builder.inputs)
-    shares = weights / weights.sum()
-    means = shares @ matrix
-    sds = np.sqrt(shares @ np.square(matrix - means))
+    name, weights = fixed.shrunk_name, fixed.predictor.response.row_weights
+    weight = builder.scales[fixed.predictor.prefix].measures.weight
+    means = builder.rows.total(lambda rows: weights(rows) @ rows[name]) / weight
+    sds = np.sqrt(builder.rows.total(lambda rows: weights(rows) @ np.square(rows[name] - means)) / weight)
     return means, np.where(sds > 1e-12 * np.abs(means), sds, np.where(means == 0, 1, np.abs(means)))
 
 

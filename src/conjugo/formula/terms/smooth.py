@@ -12,8 +12,10 @@ from conjugo import ir
 from conjugo.distributions import Normal
 from conjugo.errors import ConjugoError
 from conjugo.formula import splines
+from conjugo.formula.all_rows import AllRows
 from conjugo.formula.expansion import MOST_COLUMNS, Product
 from conjugo.formula.families.base import WIDTH, scale_prior
+from conjugo.formula.points import Points, Projection, distinct_points
 from conjugo.formula.syntax import Node, branch
 from conjugo.formula.terms.function import Function
 from conjugo.formula.variables import asks_for_order, rows_text
@@ -55,13 +57,8 @@ def _row_products(left: Array, right: Array) -> Array:
     return (left[:, :, None] * right[:, None, :]).reshape(len(left), left.shape[1] * right.shape[1])
 
 
-def _projection(polynomials: Array, columns: Array) -> Array:
-    return np.asarray(np.linalg.lstsq(polynomials, columns)[0])
-
-
-def _size(columns: Array) -> float:
-    """The root mean square of their sum with standard normal weights."""
-    return math.sqrt(np.square(columns).sum() / len(columns))
+def _merged_blocks(*parts: list[Projection]) -> list[Projection]:
+    return [Projection.merged(*block) for block in zip(*parts, strict=True)]
 
 
 class Smooth(Function):
@@ -72,6 +69,7 @@ class Smooth(Function):
     fitted rows a block is orthogonal to the polynomials, and its prior root mean square is that sd.
     """
 
+    in_partitions = True
     option_names = ("k", "bs", "knots")
 
     def __init__(self, predictor: "Predictor", call: Node) -> None:
@@ -122,16 +120,22 @@ class Smooth(Function):
     # Learning
 
     def learn(self, table: Table, objects: Mapping[str, Any]) -> None:
-        points = self.points(table)
-        self.check_varies(points)
-        self.state |= {"unit": self.unit(table), "differences": int(self._gives_differences(table))}
-        self.state["ends"] = [points.min(0).tolist(), points.max(0).tolist()]
-        self.state["margins"] = [self._learn_margin(margin, points) for margin in self.margins]
+        self.state["differences"] = int(self._gives_differences(table))
+
+    def learn_from_all(self, rows: AllRows[Table]) -> None:
+        points = self.described(rows, [margin.places for margin in self.margins])
+        self.state |= {"unit": self.unit(rows), "ends": [points.low.tolist(), points.high.tolist()]}
+        pairs = zip(self.margins, points.distinct, strict=True)
+        self.state["margins"] = [self._learn_margin(*pair, points, rows) for pair in pairs]
         self._check_size()
-        polynomials, blocks = self._products(points)
-        shares = [_projection(polynomials, block) for block in blocks]
-        sizes = [_size(block - polynomials @ own) for block, own in zip(blocks, shares, strict=True)]
-        self.state |= {"shares": [own.tolist() for own in shares], "sizes": sizes}
+        blocks = rows.fold(self._projections, _merged_blocks)
+        self.state["shares"] = [block.shares.tolist() for block in blocks]
+        # The root mean square of a block's sum with standard normal weights.
+        self.state["sizes"] = [math.sqrt(block.squares.sum() / points.count) for block in blocks]
+
+    def _projections(self, table: Table) -> list[Projection]:
+        polynomials, blocks = self._products(self.points(table))
+        return [Projection.of(polynomials, block) for block in blocks]
 
     def _gives_differences(self, table: Table) -> bool:
         if (by := self.by) is None or not self.is_by_factor:
@@ -157,34 +161,37 @@ class Smooth(Function):
             )
         return size
 
-    def _learn_margin(self, margin: _Margin, points: Array) -> dict[str, Any]:
+    def _learn_margin(
+        self, margin: _Margin, distinct: Array, points: Points, rows: AllRows[Table]
+    ) -> dict[str, Any]:
         """Its inputs share one scale, so that a thin plate stays isotropic."""
-        x = points[:, margin.places]
-        centre, scale = x.mean(0), float(np.ptp(x, axis=0).max())
-        x = (x - centre) / scale
-        distinct = np.unique(x.round(9))[:, None] if x.shape[1] == 1 else np.unique(x.round(9), axis=0)
+        places = margin.places
+        low, scale = points.low[places], float((points.high - points.low)[places].max())
+        # Rounded, since the order in which a mean was summed must not flip the sign of an eigenvector.
+        centre = low + scale * ((points.mean[places] - low) / scale).round(9)
+        distinct = distinct_points(((distinct - centre) / scale).round(9))
         knots = None if margin.knots is None else (margin.knots - centre) / scale
         size = self._function_count(margin, len(distinct))
         try:
             basis = splines.whitened(splines.SPLINES[margin.kind](distinct, size, knots))
         except ConjugoError as error:
             raise ConjugoError(f"In {self.text}, {error}") from None
-        if margin.kind == "cc" and knots is None:
-            self._note_ends(points[:, margin.places[0]])
-        learnt = {"centre": centre.tolist(), "scale": scale, "sds": x.std(0).tolist(), "basis": basis}
+        if margin.kind == "cc" and knots is None and points.whole[places[0]]:
+            self._note_ends(points.low[places[0]], points.high[places[0]])
+        sds = np.sqrt(points.variance[places]) / scale
+        learnt = {"centre": centre.tolist(), "scale": scale, "sds": sds.tolist(), "basis": basis}
         if len(self.margins) == 1:
             return learnt
-        polynomials, functions = self._parts(margin, learnt, points)
-        shares = _projection(polynomials, functions)
-        return learnt | {"shares": shares.tolist()}
+        projection = rows.fold(
+            lambda table: Projection.of(*self._parts(margin, learnt, self.points(table))), Projection.merged
+        )
+        return learnt | {"shares": projection.shares.tolist()}
 
-    def _note_ends(self, x: Array) -> None:
-        if not (x % 1).any():
-            low, high = x.min(), x.max()
-            self.predictor.formula.notes.append(
-                f"{self.text} takes {low:g} and {high:g} for the same point of the cycle. If they are a step "
-                f"apart, give its ends, as in knots=c({low - 0.5:g}, {high + 0.5:g})."
-            )
+    def _note_ends(self, low: float, high: float) -> None:
+        self.predictor.formula.notes.append(
+            f"{self.text} takes {low:g} and {high:g} for the same point of the cycle. If they are a step "
+            f"apart, give its ends, as in knots=c({low - 0.5:g}, {high + 0.5:g})."
+        )
 
     # Rows
 

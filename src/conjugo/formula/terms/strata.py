@@ -1,12 +1,13 @@
 """strata(g): a baseline hazard for each level, or for each combination of the levels of several columns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from conjugo import ir
 from conjugo.errors import ConjugoError
+from conjugo.formula.expansion import Product
 from conjugo.formula.families.base import TIMES
 from conjugo.formula.families.cox import STRATUM
 from conjugo.formula.syntax import Node, branch, plain_arguments
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 class Strata(Term):
     """All the strata() of a predictor. `state` has the "cells" that occur, as their levels' positions."""
 
+    in_partitions = True
+
     @classmethod
     def read(cls, predictor: "Predictor", nodes: list[Node]) -> list[Term]:
         term = cls(predictor, " + ".join(node.text for node in nodes))
@@ -33,6 +36,10 @@ class Strata(Term):
         parts = [part for node in nodes for part in plain_arguments(node, len(node.parts) or 1)]
         term.variables = [branch("call", f"factor({part.text})", "factor", part) for part in parts]
         return [term]
+
+    @property
+    def combinations(self) -> Sequence[Product]:
+        return [tuple(self.variables)]
 
     def _cells(self, table: Table) -> tuple[list[list[int]], np.ndarray]:
         codes = np.column_stack([self.predictor.variables.codes(node, table) for node in self.variables])

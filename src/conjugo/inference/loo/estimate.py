@@ -62,7 +62,7 @@ class Loo:
         return "\n".join(map(printable, lines))
 
 
-class _Response:
+class ScoredResponse:
     """The scores of one response's rows, as they are improved."""
 
     def __init__(self, posterior: Posterior, term: Observation, thin: bool) -> None:
@@ -125,7 +125,7 @@ class _Response:
         return row_name(self.term, self.positions[row])
 
 
-def _worst_first(responses: list[_Response]) -> list[tuple[_Response, int]]:
+def _worst_first(responses: list[ScoredResponse]) -> list[tuple[ScoredResponse, int]]:
     rows = [(response, int(row)) for response in responses for row in response.unreliable]
     return sorted(rows, key=lambda pair: -pair[0].scores.pareto_k[pair[1]])
 
@@ -134,7 +134,7 @@ def _rows(count: int) -> str:
     return "1 row" if count == 1 else f"{count:,} rows"
 
 
-def _notes(responses: list[_Response], error: float) -> list[str]:
+def _notes(responses: list[ScoredResponse], error: float) -> list[str]:
     notes = []
     if count := sum(int(one.integrated.sum()) for one in responses):
         names = listed(dict.fromkeys(name for one in responses for name in one.effects))
@@ -143,14 +143,28 @@ def _notes(responses: list[_Response], error: float) -> list[str]:
         notes.append(f"Each element of {listed(linked)} is predicted from all the others.")
     if names_refitted := [one.name(int(row)) for one in responses for row in np.flatnonzero(one.refitted)]:
         notes.append(f"The model was fitted again without each of {listed(names_refitted)}, counting from 0.")
-    if error:
-        notes.append(
-            f"Rows of little influence were scored from fewer draws, which adds an error of {error:.2g}."
-        )
-    return notes
+    return notes + thinning_notes(error)
 
 
-def _unreliable(responses: list[_Response], tried: int) -> list[str]:
+def thinning_notes(error: float) -> list[str]:
+    note = f"Rows of little influence were scored from fewer draws, which adds an error of {error:.2g}."
+    return [note] if error else []
+
+
+def unreliable_rows(count: int, total: int, worst: str, shape: float, remedy: str) -> str:
+    return (
+        f"For {count:,} of {_rows(total)} the estimate is unreliable, as Pareto k is high. The worst is "
+        f"{worst}, counting from 0, at {shape:.2f}. Such a row sways the fit, and elpd is likely too high. "
+        f"{remedy}"
+    )
+
+
+def failed_diagnostics(posterior: Posterior) -> list[str]:
+    problem = "The fit failed its diagnostics, so its draws may mislead. See fit.diagnostics."
+    return [] if posterior.diagnostics.ok else [problem]
+
+
+def _unreliable(responses: list[ScoredResponse], tried: int) -> list[str]:
     if not (rows := _worst_first(responses)):
         return []
     (worst, row), total = rows[0], sum(len(one.counts) for one in responses)
@@ -160,11 +174,7 @@ def _unreliable(responses: list[_Response], tried: int) -> list[str]:
         if needed > tried
         else "A refit could not score it either. Compare by fit.evidence(), or use a model that fits the row."
     )
-    return [
-        f"For {len(rows):,} of {_rows(total)} the estimate is unreliable, "
-        f"as Pareto k is high. The worst is {worst.name(row)}, counting from 0, at "
-        f"{worst.scores.pareto_k[row]:.2f}. Such a row sways the fit, and elpd is likely too high. {remedy}"
-    ]
+    return [unreliable_rows(len(rows), total, worst.name(row), worst.scores.pareto_k[row], remedy)]
 
 
 def caveats(model: Structure) -> list[str]:
@@ -180,7 +190,7 @@ def caveats(model: Structure) -> list[str]:
     return problems
 
 
-def _result(posterior: Posterior, responses: list[_Response], tried: int) -> Loo:
+def _result(posterior: Posterior, responses: list[ScoredResponse], tried: int) -> Loo:
     columns = [
         (
             one.counts,
@@ -194,16 +204,15 @@ def _result(posterior: Posterior, responses: list[_Response], tried: int) -> Loo
     ]
     counts, left_out, fitted, shapes, *methods = map(np.concatenate, zip(*columns, strict=True))
     pointwise, error = counts * left_out, sum(math.sqrt(one.scores.variance) for one in responses)
-    elpd, problems = float(pointwise.sum()), [*_unreliable(responses, tried), *caveats(posterior.model)]
-    if not posterior.diagnostics.ok:
-        problems.insert(0, "The fit failed its diagnostics, so its draws may mislead. See fit.diagnostics.")
+    elpd = float(pointwise.sum())
+    problems = [*failed_diagnostics(posterior), *_unreliable(responses, tried), *caveats(posterior.model)]
     se, parameters = sum_error(pointwise, counts), float(counts @ fitted) - elpd
     return Loo(
         elpd, se, parameters, pointwise, shapes, counts, problems, _notes(responses, error), error, *methods
     )
 
 
-def _refit(posterior: Posterior, options: Options, responses: list[_Response], most: int | None) -> int:
+def _refit(posterior: Posterior, options: Options, responses: list[ScoredResponse], most: int | None) -> int:
     """How many it tried. Unasked, it starts only if it can finish, and stops at two failures."""
     rows, patience = _worst_first(responses), math.inf
     if most is None:
@@ -217,20 +226,24 @@ def _refit(posterior: Posterior, options: Options, responses: list[_Response], m
     return most
 
 
-def loo(posterior: Posterior, options: Options, refits: int | None = None, *, thin: bool = True) -> Loo:
-    """On the rows as the user declared them, whatever the plan made of them."""
-    terms = observed_terms(posterior.model, "Leave-one-out")
-    if refits is not None:
-        check_count("refits", refits, 0)
+def check_draws(posterior: Posterior) -> None:
     if posterior.sample.count < _LEAST_DRAWS:
         raise ConjugoError(
             f"Leave-one-out needs at least {_LEAST_DRAWS} draws, but the fit has {posterior.sample.count}. "
             "Fit again with m.fit(draws=1000)."
         )
+
+
+def loo(posterior: Posterior, options: Options, refits: int | None = None, *, thin: bool = True) -> Loo:
+    """On the rows as the user declared them, whatever the plan made of them."""
+    terms = observed_terms(posterior.model, "Leave-one-out")
+    if refits is not None:
+        check_count("refits", refits, 0)
+    check_draws(posterior)
     used = affordable(posterior) if thin else posterior
     if thin and (work := ir.operations(term.pointwise for term in terms if is_linked(term))):
         used = with_draws(used, min(used.sample.count, max(FEWEST_DRAWS, int(cost.MOMENT / work))))
-    responses = [_Response(used, term, thin) for term in terms]
+    responses = [ScoredResponse(used, term, thin) for term in terms]
     for response in responses:
         response.integrate(thin)
     return _result(posterior, responses, _refit(posterior, options, responses, refits))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.inference.questions.groups import Groups
+from conjugo.inference.questions.partitions import predictor_facts, question_of
 from conjugo.inference.questions.predictors import Facts, as_rows, chosen_response, has_column, require_facts
 from conjugo.inference.questions.question import Question, Request, all_values, checked_values
 from conjugo.inference.questions.rows import balanced_table
@@ -53,6 +55,10 @@ def _resolved(posterior: Posterior, encoder: Encoder, request: Request) -> Reque
     return replace(request, over=as_rows(table, encoder), weights=None, groups=groups)
 
 
+def _mean_sums(question: Question) -> Array:
+    return question.sums(question.totals())
+
+
 def means(posterior: Posterior, encoder: Encoder, request: Request) -> Answer:
     """A column in `by` divides the table in `over`, if that has it. Else all rows are set to each value."""
     posterior = for_questions(posterior)
@@ -60,18 +66,18 @@ def means(posterior: Posterior, encoder: Encoder, request: Request) -> Answer:
     names, held = request.subgroups, request.held
     within = [n for n in names if request.over is not None and has_column(request.over, n) and n not in held]
     for name in (name for name in names if name not in within and name not in held):
-        held[name] = all_values(name, require_facts(posterior.model, encoder, name))
+        held[name] = all_values(name, predictor_facts(posterior, encoder, name))
     at = {name: held[name] for name in [*names, *held] if name in held}
-    question = Question(posterior, encoder, replace(request, by=within, at=at), {})
+    question = question_of(posterior, encoder, replace(request, by=within, at=at), {})
     bounds = ir.Bounds(0, 1) if question.population.outcome.is_chance else None
     response = chosen_response(posterior.model, request.response).name
-    sums = question.sums(question.totals())
+    sums = question.averaged(_mean_sums)
     heading = question.population.outcome.subject
     return question.answer(f"mean({response})", heading, sums, bounds=bounds).ordered(names)
 
 
-def _contrasts(question: Question, name: str, levels: Sequence[Any], scale: str) -> Array:
-    """Shaped (draw, level, total, outcome)."""
+def _contrast_sums(name: str, levels: Sequence[Any], is_relative: bool, question: Question) -> Array:
+    """Each level less the first, after the first itself if the scale `is_relative`."""
     totals = question.totals([name])
     first, *others = (question.setting({name: level}) for level in levels)
     question.check_size(question.axes, len(levels))
@@ -80,29 +86,40 @@ def _contrasts(question: Question, name: str, levels: Sequence[Any], scale: str)
         for other in others
         for total in totals
     ]
-    is_relative = scale in _RELATIVE
     bases = [total and replace(total, setting={**total.setting, **first}) for total in totals if is_relative]
-    sums = question.sums([*bases, *differences])
-    sums = sums.reshape(len(sums), -1, len(totals), sums.shape[-1])
+    return question.sums([*bases, *differences])
+
+
+def _contrasts(question: Question, name: str, levels: Sequence[Any], scale: str) -> Array:
+    """Shaped (draw, level, total, outcome)."""
+    is_relative = scale in _RELATIVE
+    sums = question.averaged(partial(_contrast_sums, name, levels, is_relative))
+    sums = sums.reshape(len(sums), len(levels) - 1 + is_relative, -1, sums.shape[-1])
     if is_relative:
         return compared(sums[:, :1] + sums[:, 1:], sums[:, :1], scale, question.title)
     return sums if scale == "difference" else np.exp(sums)
 
 
-def _slopes(question: Question, name: str, facts: Facts, scale: str) -> Array:
-    """A ratio is that for one unit, at the slope that the logarithm has here."""
+def _slope_sums(name: str, facts: Facts, is_relative: bool, question: Question) -> Array:
+    """The slopes, and then the means if the scale `is_relative`."""
     question.setting({name: facts["high"]})  # which checks that it can be changed
     summation, totals = question.summation, map(question.determined, question.totals())
     bases = [one if one and is_determined(summation, one, name, facts) else None for one in totals]
     found = slopes(summation, [base for base in bases if base], name, facts)
-    sums = question.sums([*(base and next(found) for base in bases), *(bases if scale in _RELATIVE else ())])
-    changes, levels = np.split(sums, [len(bases)], axis=1)
-    if any(bases) and not np.nan_to_num(changes).any():
+    return question.sums([*(base and next(found) for base in bases), *(bases if is_relative else ())])
+
+
+def _slopes(question: Question, name: str, facts: Facts, scale: str) -> Array:
+    """A ratio is that for one unit, at the slope that the logarithm has here."""
+    is_relative = scale in _RELATIVE
+    sums = question.averaged(partial(_slope_sums, name, facts, is_relative))
+    changes, levels = np.split(sums, [sums.shape[1] // (1 + is_relative)], axis=1)
+    if not np.isnan(changes).all() and not np.nan_to_num(changes).any():
         raise ConjugoError(
             f"{name} changes {question.title} only in steps or not at all, so its slope says nothing. "
             f"Compare two values, as in fit.means(at={{{name!r}: [1, 2]}}).pairs()."
         )
-    if scale not in _RELATIVE:
+    if not is_relative:
         return changes if scale == "difference" else np.exp(changes)
     check_scale(levels, scale, question.title)
     return np.exp(changes / (levels if scale == "ratio" else levels * (1 - levels)))
@@ -110,7 +127,7 @@ def _slopes(question: Question, name: str, facts: Facts, scale: str) -> Array:
 
 def effect(posterior: Posterior, encoder: Encoder, name: str, scale: str, request: Request) -> Answer:
     """For a factor, `at` chooses the levels and their order. For a number, it says where the slope is."""
-    facts, scale, held = require_facts(posterior.model, encoder, name), scale_named(scale), request.held
+    facts, scale, held = predictor_facts(posterior, encoder, name), scale_named(scale), request.held
     posterior = for_questions(posterior)
     request = _resolved(posterior, encoder, request)
     is_binary = facts.get("values") == [0, 1] and name not in held
@@ -126,7 +143,7 @@ def effect(posterior: Posterior, encoder: Encoder, name: str, scale: str, reques
     ):
         raise ConjugoError(f"The slope of {name} depends on where it is taken. Give it in over, or in at.")
     varied = {name: levels[0] if levels else facts["typical"]}
-    question = Question(
+    question = question_of(
         posterior,
         encoder,
         replace(request, at=held),

@@ -1,7 +1,7 @@
 """The rows that a question averages over, and the outcome in any of them once some columns are changed."""
 
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -18,6 +18,7 @@ from conjugo.model import Observation, Structure
 from conjugo.model.alignment import Alignment, AxisUse
 from conjugo.model.encoding import Encoder
 from conjugo.model.growth import Rebuilder
+from conjugo.numerics.hashing import row_hashes
 from conjugo.tables import Label, Table
 from conjugo.tables.coded import CodedRows
 from conjugo.tables.labels import label_of
@@ -26,18 +27,7 @@ Setting = Mapping[str, Any]  # for some columns, a number or a label's code: one
 
 BLOCK_ROWS = 1 << 16
 _SAMPLED = 4096  # rows in which to look for repeats
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 _SUBJECT = "a row with the values asked about"
-
-
-def _hashed(columns: Sequence[np.ndarray], rows: np.ndarray) -> np.ndarray:
-    """64 bits for each row, so that among a million two that differ match once in 30 million tables."""
-    keys = np.zeros(len(rows), np.uint64)
-    for column in columns:
-        bits = (column[rows] + 0.0).view(np.uint64)
-        keys = (keys ^ bits ^ (bits >> np.uint64(32))) * _MIXER
-        keys ^= keys >> np.uint64(29)
-    return keys
 
 
 def _first_column(expr: Expr) -> Expr:
@@ -220,9 +210,9 @@ class Population:
         if len(rows) > 4 * _SAMPLED:
             sample = rows[np.random.default_rng(0).choice(len(rows), _SAMPLED, replace=False)]
             # If every row had a twin, this many pairs would be expected in the sample.
-            if _SAMPLED - len(np.unique(_hashed(columns, sample))) < _SAMPLED**2 / (2 * len(rows)):
+            if _SAMPLED - len(np.unique(row_hashes(columns, sample))) < _SAMPLED**2 / (2 * len(rows)):
                 return rows, np.arange(len(rows))
-        keys = _hashed(columns, rows)
+        keys = row_hashes(columns, rows)
         sets = np.searchsorted(distinct := np.unique(keys), keys)
         chosen = np.empty(len(distinct), np.intp)
         chosen[sets] = rows

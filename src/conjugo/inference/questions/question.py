@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -191,6 +191,25 @@ class Question:
             cells = cells * len(axis.labels) + codes
         return axes, cells
 
+    def use_subgroups(self, axes: list[Axis]) -> None:
+        """Those of more rows than these, which may have further labels."""
+        own = np.unravel_index(self._cells, [len(axis.labels) for axis in self._subgroups]) if axes else ()
+        self._cells = np.zeros_like(self._cells)
+        for codes, ours, axis in zip(own, self._subgroups, axes, strict=True):
+            places = {label: at for at, label in enumerate(axis.labels)}
+            moved = np.array([places[label] for label in ours.labels])
+            self._cells = self._cells * len(axis.labels) + moved[codes]
+        self._subgroups = axes
+
+    @property
+    def subgroup_weights(self) -> Array:
+        count = math.prod(len(axis.labels) for axis in self._subgroups)
+        return np.asarray(np.bincount(self._cells, self.rows.weights, count), float)
+
+    def averaged(self, average: Callable[["Question"], Array]) -> Array:
+        """`average` gives `sums` of whole lists of `totals`. Partitioned rows are averaged where they are."""
+        return average(self)
+
     @property
     def axes(self) -> list[Axis]:
         return [
@@ -213,8 +232,8 @@ class Question:
     def _cell_totals(self, ignored: Sequence[str]) -> list[Total | None]:
         """For each subgroup its distinct rows, with weights that sum to 1."""
         population, weights, cells = self.population, self.rows.weights, self._cells
-        count = math.prod(len(axis.labels) for axis in self._subgroups)
-        sums = np.bincount(cells, weights, count)
+        sums = self.subgroup_weights
+        count = len(sums)
         if not population.separate:
             every = np.arange(population.count)
             return [

@@ -36,6 +36,11 @@ _MOST_VALUES = 200  # of a number that defines subgroups
 _MOST_COMBINATIONS = 1_000_000
 
 
+class NoWeightError(ConjugoError):
+    def __init__(self, message: str = "Every weight is 0, so there are no rows to average over.") -> None:
+        super().__init__(message)
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """A response at some rows, with the `model` and the draws that go with them.
@@ -86,7 +91,7 @@ def _checked_weights(given: Any, count: int) -> Array:
             "must be a number of at least 0."
         )
     if not weights.any():
-        raise ConjugoError("Every weight is 0, so there are no rows to average over.")
+        raise NoWeightError
     return weights
 
 
@@ -127,6 +132,10 @@ def fitted_columns(model: Structure, encoder: Encoder, term: Observation) -> Cod
     return found
 
 
+def describe_fitted(count: int) -> str:
+    return f"the {count:,} fitted rows"
+
+
 def fitted_rows(
     posterior: Posterior, original: Structure, encoder: Encoder, response: str, weights: Any
 ) -> Rows:
@@ -154,7 +163,7 @@ def fitted_rows(
     weights = _checked_weights(
         columns(weights).columns[weights] if isinstance(weights, str) else weights, count
     )
-    description = f"the {np.count_nonzero(weights):,} fitted rows"
+    description = describe_fitted(int(np.count_nonzero(weights)))
     return Rows(posterior.model, term, posterior.values, weights, sources, subgroups, description)
 
 
@@ -198,7 +207,7 @@ def _encoded(encoder: Encoder, table: Table) -> tuple[CodedRows, Any]:
     for name, facts in encoder.predictors.items():
         table = _with_fitted_labels(table, name, facts)
     known = np.broadcast_to(encoder.estimable(table), len(table))
-    sources = CodedRows.read(table, {name: "levels" in facts for name, facts in encoder.predictors.items()})
+    sources = encoder.coded_sources(table)
     rows = np.where(known, np.arange(len(table)), known.argmax())
     with warnings.catch_warnings(action="ignore"):  # they are in the notes
         return sources, encoder(table.take(rows) if encoder.predictors else table)
