@@ -1,13 +1,13 @@
 """Default priors leave the answer to the data, however awkward those are.
 
-Each of about 100 true values must lie in a 99.99% interval, so a false alarm has a chance of about 1%.
+Each of about 150 true values must lie in a 99.99% interval, so a false alarm has a chance under 2%.
 """
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from scipy.special import expit, ndtr
+from scipy.special import expit, ndtr, softmax
 
 import conjugo as cj
 from conjugo import ir
@@ -20,6 +20,7 @@ ROWS = 400
 random = np.random.default_rng(11)
 x = random.normal(size=ROWS)
 eta, few, LINE = 10 + 0.7 * x, x[:12], {"Intercept": 10, "x": 0.7}
+SCALES = ("sigma", "shape", "concentration", "kappa", "beta")  # whose Wald intervals suit their logarithms
 CASES = {}
 
 
@@ -125,6 +126,62 @@ case(
 )
 
 
+def shares(*predictors):
+    return softmax(np.column_stack([0 * predictors[0], *predictors]), axis=1)
+
+
+y = random.multinomial(1, shares(10 * x, 3 + 0 * x)).argmax(1)
+case("steep categories", "y ~ x", "categorical", {"mu1_x": 10, "mu2_Intercept": 3}, y=y)
+y = random.multinomial(1, shares(3.5 + 0 * x, 3.5 + x)).argmax(1)
+case("rare reference category", "y ~ x", "categorical", {"mu1_Intercept": 3.5, "mu2_x": 1}, y=y)
+y = dict(zip("abc", random.multinomial(10**5, shares(x - 14, x / 5)).T, strict=True))
+case("rare counts", "cbind(a, b, c) ~ x", "multinomial", {"mub_Intercept": -14, "mub_x": 1}, **y)
+y = dict(
+    zip("abc", np.array([random.dirichlet(1e8 * row) for row in shares(few - 12, 4 * few)]).T, strict=True)
+)
+truth = {"mub_Intercept": -12, "muc_x": 4, "concentration": 1e8}
+case("tiny shares", "cbind(a, b, c) ~ x", "dirichlet", truth, x=few, **y)
+
+passed = happens(0.08)
+y = passed * random.poisson(np.exp(eta))
+case("high hurdle", "y ~ x; hu ~ 1", "hurdle_poisson", LINE | {"hu_Intercept": 2.44}, y=y)
+y = cj.Truncated(cj.Poisson(log_rate=-3.5 + x), low=1).sample(seed=random) * happens(0.8)
+case("nearly all ones", "y ~ x", "hurdle_poisson", {"Intercept": -3.5, "x": 1}, y=y)
+y = happens(expit(-3 - 20 * x)) * random.lognormal(eta, 1.5)
+case("steep hurdle", "y ~ x; hu ~ x", "hurdle_lognormal", LINE | {"hu_x": 20, "sigma": 1.5}, y=y)
+y = passed * random.gamma(3, np.exp(eta + offset) / 3)
+case("hurdle with offsets", "y ~ x + offset(o)", "hurdle_gamma", LINE | {"shape": 3}, y=y, o=offset)
+y = np.where(happens(0.85), happens(expit(8 * x)), random.beta(1e6 * expit(x - 9), 1e6))
+truth = {"Intercept": -9, "coi_x": 8, "concentration": 1e6}
+case("mostly ends", "y ~ x; coi ~ x", "zero_one_inflated_beta", truth, y=y)
+
+steps = 15 * x[:, None] - [-15, 5, 0, 20]
+y = cj.ContinuationRatio(logit=steps).sample(seed=random)
+case("steep steps", "y ~ x", "cratio", {"x": 15}, y=y)
+y = cj.AdjacentCategory(logit=10 * x[:, None] - [-8, 0, 9]).sample(seed=random)
+case("steep neighbours", "y ~ x", "acat", {"x": 10}, y=y)
+
+y = 1e6 * (random.exponential(size=ROWS) * np.exp(-1.5 * x)) ** 0.2
+low = np.quantile(y, 0.05)
+case("few events", "y | event(e) ~ x", "cox", {"x": 1.5}, y=np.minimum(y, low), e=y < low)
+case("steep hazards", "y ~ x", "cox", {"x": 6}, y=(random.exponential(size=ROWS) * np.exp(-6 * x)) ** 0.1)
+y = (random.exponential(size=ROWS) * np.exp(-x - 50 - offset / 20)) ** 2
+case("hazards with offsets", "y ~ x + offset(o)", "cox", {"x": 1}, y=y, o=50 + offset / 20)
+
+y = cj.SkewNormal(mean=eta, sd=1.5, alpha=-7).sample(seed=random)
+case("very skewed", "y ~ x", "skew_normal", LINE | {"sigma": 1.5}, y=y)
+y = 1e4 * (random.normal(eta - 3, 0.3) + random.exponential(3, ROWS))
+case("long tail", "y ~ x", "exgaussian", {"x": 7e3, "sigma": 3e3, "beta": 3e4}, y=y)
+y = random.vonmises(2 * np.arctan(12 + 3 * x), 200)
+case("angles near pi", "y ~ x", "von_mises", {"Intercept": 12, "x": 3, "kappa": 200}, y=y)
+y = random.normal(1e6 * np.exp(-dose / 2), 2e4)
+case("decay into noise", "y ~ x", "normal(log)", {"x": -0.5, "sigma": 2e4}, x=dose, y=y)
+y = random.binomial(10_000, np.exp(-12 + x))
+case("rare risks", "y/n ~ x", "binomial(log)", {"Intercept": -12, "x": 1}, y=y, n=10_000)
+y = happens(np.exp(-0.1 - dose / 100))
+case("common risks", "y ~ x", "bernoulli(log)", {"Intercept": -0.1, "x": -0.01}, x=dose, y=y)
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_the_posterior_follows_the_likelihood_and_holds_the_truth(name):
     formula, family, truth, data = CASES[name]
@@ -134,7 +191,7 @@ def test_the_posterior_follows_the_likelihood_and_holds_the_truth(name):
     for parameter, value in truth.items():
         low, high = fit[parameter].interval(0.9)
         assert low < best[parameter] < high, parameter
-        is_scale = parameter in ("sigma", "shape", "concentration")  # whose Wald interval suits its logarithm
+        is_scale = parameter in SCALES
         width = best[parameter] * np.log(high / low) if is_scale else high - low
         assert width > 0.8 * 3.29 * best.se[parameter], parameter
         low, high = fit[parameter].interval(0.9999)

@@ -114,14 +114,16 @@ class PiecewiseExponential(Univariate, stored_as="PiecewiseExponential"):
             length = self._at(starts, ir.constant(at + 1)) - start if at < last else None
             yield start, ir.exp(ratio * -before), ratio * rate, length
 
-    def mean_expression(self, *_: Expr) -> Expr:
+    def _whole_mean(self, *_: Expr) -> Expr:
         return ir.add_all(
             reached / rate * (1 if length is None else -ir.expm1(rate * -length))
             for _, reached, rate, length in self._periods()
         )
 
+    mean_expression = _whole_mean
+
     def _mean(self, *_: Array) -> Array:
-        return self.mean_expression().value
+        return self._whole_mean().value
 
     def _var(self, *_: Array) -> Array:
         from scipy.special import gammainc
@@ -141,20 +143,32 @@ class PiecewiseExponential(Univariate, stored_as="PiecewiseExponential"):
         return best
 
 
-class StratifiedHazards(PiecewiseExponential, stored_as="StratifiedHazards"):
-    """`rates` and `starts` have a row for each stratum, and `stratum` says which applies."""
+class Cox(PiecewiseExponential, stored_as="Cox"):
+    """`rates` and `starts` have a row for each stratum, and `stratum` says which applies.
+
+    No row says what happens after the `horizon`, so what is expected is the mean of the time up to there: the
+    restricted mean.
+    """
 
     domains: ClassVar = {
         "rates": Domain(POSITIVE.expected, POSITIVE.remedy, POSITIVE.elements, 2, square=False),
         "starts": _starts_domain(2),
         "log_ratio": REAL,
         "stratum": COUNT,
+        "horizon": REAL,
     }
 
-    mean_expression = PiecewiseExponential.mean_expression
+    def __init__(self, rates: Any, starts: Any, log_ratio: Any, stratum: Any, horizon: Any) -> None:
+        Univariate.__init__(
+            self, rates=rates, starts=starts, log_ratio=log_ratio, stratum=stratum, horizon=horizon
+        )
 
-    def __init__(self, rates: Any, starts: Any, log_ratio: Any, stratum: Any) -> None:
-        Univariate.__init__(self, rates=rates, starts=starts, log_ratio=log_ratio, stratum=stratum)
+    def mean_expression(self, *_: Expr) -> Expr:
+        total = ir.constant(0)
+        for start, reached, rate, length in self._periods():
+            left = ir.maximum(self.terms["horizon"] - start, 0)
+            total -= reached / rate * ir.expm1(rate * -(left if length is None else ir.minimum(length, left)))
+        return total
 
     def _at(self, table: Expr, period: Expr) -> Expr:
         *batch, strata, periods = table.shape

@@ -201,6 +201,9 @@ class DirichletMultinomial(Tally, stored_as="DirichletMultinomial"):
     def _log_density(self, x: Expr, n: Expr, alpha: Expr) -> Expr:
         return ir.log_rising(alpha, x).sum(-1) - ir.log_rising(alpha.sum(-1), n) + self._log_orderings(x, n)
 
+    def mean_expression(self, n: Expr, alpha: Expr) -> Expr:
+        return n[..., None] * alpha / alpha.sum(-1, keepdims=True)
+
     def _logpdf(self, x: Array, n: Array, alpha: Array) -> Array:
         p = (alpha + x) / (alpha + x).sum(-1, keepdims=True)  # likelihood times prior over posterior, at p
         posterior = saddle.log_dirichlet_kernel(alpha + x, p)

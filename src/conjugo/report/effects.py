@@ -6,11 +6,14 @@ from dataclasses import replace
 from functools import partial
 
 from conjugo import ir
+from conjugo.distributions import VonMises
+from conjugo.distributions.hazards import Cox
+from conjugo.distributions.skewed import QuantileLoss
 from conjugo.distributions.univariate import Wrapper
 from conjugo.errors import ConjugoError
 from conjugo.inference.columns import reads
 from conjugo.inference.questions import asking
-from conjugo.inference.questions.predictors import counts_trials, predictors_of
+from conjugo.inference.questions.predictors import chosen_response, counts_trials, predictors_of
 from conjugo.inference.r2 import r2
 from conjugo.inference.studies import studies_of
 from conjugo.model import Observation, Structure
@@ -19,6 +22,7 @@ from conjugo.plots.effects import effect
 from conjugo.plots.series import series_names, series_plot
 from conjugo.plots.studies import meta_analyses, studies_plot
 from conjugo.plots.survival import survival_curves
+from conjugo.reduce.geometry import distributions_within
 from conjugo.report.blocks import Block, Section, Table, Text, images
 from conjugo.results import Posterior
 
@@ -48,9 +52,15 @@ def add_overviews(section: Section, posterior: Posterior, encoder: Encoder) -> N
         section.attempt(f"plot of {name} against time", partial(series_blocks, posterior, encoder, name))
 
 
+def _has_hazard_ratios(term: Observation) -> bool:
+    return any(isinstance(part, Cox) for part in distributions_within(term.distribution))
+
+
 def explained(posterior: Posterior, encoder: Encoder) -> Iterator[Block]:
     for term in posterior.model.responses[:_MOST_RESPONSES]:
-        if studies_of(posterior.model, term) or isinstance(term.distribution, Wrapper):
+        if studies_of(posterior.model, term) or isinstance(
+            term.distribution, Wrapper | Cox | QuantileLoss | VonMises
+        ):
             continue  # R² would mean little, or take a quadrature for each row and draw
         with suppress(ConjugoError):
             if (share := r2(posterior, encoder, term.name)).mean():
@@ -74,8 +84,10 @@ def _predictors(model: Structure, encoder: Encoder, term: Observation) -> list[s
     ]
 
 
-def _effect_rows(posterior: Posterior, encoder: Encoder, response: str, name: str) -> list[list[str]]:
-    answer = asking.effect(posterior, encoder, name, "difference", asking.Request(response=response))
+def _effect_rows(
+    posterior: Posterior, encoder: Encoder, response: str, name: str, scale: str
+) -> list[list[str]]:
+    answer = asking.effect(posterior, encoder, name, scale, asking.Request(response=response))
     header, *rows = answer.cells()
     start = header.index(_FIGURES[0])
 
@@ -88,20 +100,22 @@ def _effect_rows(posterior: Posterior, encoder: Encoder, response: str, name: st
 
 
 def _curve(posterior: Posterior, encoder: Encoder, response: str, name: str) -> Iterator[Block]:
-    drawing = replace(effect(posterior, encoder, [name], response=response), size=(5.0, 3.2))
+    draw = survival_curves if _has_hazard_ratios(chosen_response(posterior.model, response)) else effect
+    drawing = replace(draw(posterior, encoder, [name], response=response), size=(5.0, 3.2))
     yield replace(images(drawing, f"What the model predicts against {name}."), size="half")
 
 
 def _effects_on(posterior: Posterior, encoder: Encoder, term: Observation) -> Iterator[Block]:
     """A model written by hand may not allow its inputs to vary, which needs no excuse."""
     names, rows = _predictors(posterior.model, encoder, term), []
+    scale, null = ("hazard ratio", 1) if _has_hazard_ratios(term) else ("difference", 0)
     for name in names[:_MOST_TABLES]:
         try:
-            rows += _effect_rows(posterior, encoder, term.name, name)
+            rows += _effect_rows(posterior, encoder, term.name, name, scale)
         except ConjugoError as error:
             rows += [[f"No average effect of {name}. {error}"]] if encoder.formula else []
     if rows:
-        yield Table([["predictor", *_FIGURES, "P(>0)"], *rows], range(1, 7), is_wide=True)
+        yield Table([["predictor", *_FIGURES, f"P(>{null})"], *rows], range(1, 7), is_wide=True)
     for name in names[:_MOST_CURVES]:
         part, curve = Section("", ""), partial(_curve, posterior, encoder, term.name, name)
         made = part.attempt(f"plot of the effect of {name}", curve)

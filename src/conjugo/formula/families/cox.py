@@ -5,14 +5,15 @@ the root of the number of events, which leaves the coefficients very near to his
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Distribution, Normal
-from conjugo.distributions.hazards import PiecewiseExponential, StratifiedHazards
+from conjugo.distributions.hazards import Cox
 from conjugo.errors import ConjugoError
 from conjugo.formula.all_rows import Arrays, count_of, taken
 from conjugo.formula.families.base import TIMES, WIDTH, Baseline, Family
@@ -26,14 +27,7 @@ STRATUM = "stratum"  # the input that strata() gives
 _FEW_EVENTS, _MOST_PERIODS = 10, 100
 _MOST_EVENTS = 1_000_000  # that place the periods
 
-
-class _Hazard(NamedTuple):
-    """`rates` hold where the fixed terms add up to `shift`. Tables have a row for each `stratum`."""
-
-    rates: Expr
-    starts: Array
-    shift: Expr | float
-    stratum: Expr | None
+_Hazard = Callable[[Expr], Distribution]  # the distribution at a predictor
 
 
 def _period_starts(event_times: Array) -> Array:
@@ -41,8 +35,10 @@ def _period_starts(event_times: Array) -> Array:
     seen = np.sort(event_times)
     count = min(max(math.ceil(2 * math.sqrt(len(seen))), _FEW_EVENTS), _MOST_PERIODS)
     if len(np.unique(seen)) > count:
-        places = np.round(len(seen) * (1 - np.cos(np.pi * np.arange(1, count + 1) / count)) / 2).astype(int)
-        seen = seen[np.maximum(places, 1) - 1]
+        shares = (1 - np.cos(np.pi * np.arange(1, count) / count)) / 2
+        # With one event in a period, leaving that row out would need a new fit.
+        pairs = np.clip(np.round(shares * len(seen) / 2), 1, len(seen) // 2 - 1).astype(int)
+        seen = seen[np.append(2 * pairs, len(seen)) - 1]
     return np.unique(np.append(0, np.unique(seen)[:-1]))
 
 
@@ -106,6 +102,10 @@ def _learn_periods(builder: "Builder", predictor: "Predictor") -> tuple[list[Arr
     return starts, np.log(np.where(seen > 0, seen, 0.5) / np.where(exposure > 0, exposure, 1))
 
 
+def _longest(name: str, inputs: Arrays) -> float:
+    return float(np.nanmax(inputs[name], initial=0))
+
+
 def _tables(starts: list[Array]) -> tuple[np.ndarray, Array]:
     """The position of each rate among them all, and its start. A short row repeats its last rate."""
     places, lengths = np.arange(max(map(len, starts))), np.array([len(one) for one in starts])[:, None]
@@ -116,6 +116,7 @@ def _tables(starts: list[Array]) -> tuple[np.ndarray, Array]:
 
 
 def _baseline(builder: "Builder", predictor: "Predictor", shift: Expr | None) -> _Hazard:
+    """Its log rates are those at the mean of the predictors."""
     starts, crude = _learn_periods(builder, predictor)
     name, scales = f"{predictor.prefix}baseline", builder.scales[predictor.prefix]
     offset = scales.measures.moments.get(predictor.input_name("offset"))
@@ -125,18 +126,15 @@ def _baseline(builder: "Builder", predictor: "Predictor", shift: Expr | None) ->
     logs = builder.model.param(f"_{name}", given or Normal(centres, width), shape=len(centres))
     prior = repr(given) if given else f"Normal(its crude value, {width:.3g})"
     builder.described[name] = f"{prior} for the log hazard in each of {len(centres):,} periods"
-    level, stratum = 0.0 if shift is None else shift, predictor.input_name(STRATUM)
-    if stratum not in builder.inputs:
-        return _Hazard(ir.exp(logs), starts[0], level, None)
-    positions, table = _tables(starts)
-    return _Hazard(ir.exp(logs[positions]), table, level, builder.data(stratum))
+    (positions, table), strata = _tables(starts), predictor.input_name(STRATUM)
+    stratum = builder.data(strata) if strata in builder.inputs else 0
+    longest = builder.rows.fold(partial(_longest, predictor.response.name), lambda *parts: max(parts))
+    horizon, level = max(longest, *(one[-1] for one in starts)), 0 if shift is None else shift
+    return lambda log_ratio: Cox(ir.exp(logs[positions]), table, log_ratio - level, stratum, horizon)
 
 
 def _cox(predictor: Expr, link: str, baseline: _Hazard) -> Distribution:
-    rates, starts, shift, stratum = baseline
-    if stratum is None:
-        return PiecewiseExponential(rates, starts, predictor - shift)
-    return StratifiedHazards(rates, starts, predictor - shift, stratum)
+    return baseline(predictor)
 
 
 FAMILIES = {
@@ -146,7 +144,7 @@ FAMILIES = {
         _cox,
         aliases=("coxph", "proportional_hazards"),
         baseline=Baseline("baseline", _baseline),
-        note="Coefficients are log hazard ratios. After the last event the hazard is taken to stay the same, "
-        "and a mean time rests on that: survival at a time does not.",
+        note="Coefficients are log hazard ratios. Expected values, effects and means are of the time up to the "
+        "longest one that was first fitted: the restricted mean.",
     )
 }
