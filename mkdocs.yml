@@ -105,6 +105,7 @@ nav:
           - graphs.md
       - Regression:
           - formulas.md
+          - families.md
           - multilevel.md
           - smooths.md
           - incomplete-data.md

@@ -144,7 +144,7 @@ FAMILIES = {
         _cox,
         aliases=("coxph", "proportional_hazards"),
         baseline=Baseline("baseline", _baseline),
-        note="Coefficients are log hazard ratios. Expected values, effects and means are of the time up to the "
-        "longest one that was first fitted: the restricted mean.",
+        note="Coefficients are log hazard ratios. Expected values, effects and means are of the time up to "
+        "the longest one that was first fitted: the restricted mean.",
     )
 }
