@@ -30,6 +30,10 @@ def rasch(spelling, y):
     u = m.param("u", cj.Normal(0, sd), shape=PEOPLE)
     if spelling == "wide":
         m.observe("y", cj.Bernoulli(logit=u[:, None] + ease), y)
+    elif spelling == "sliced":
+        logits = u[:, None] + ease
+        m.observe("first", cj.Bernoulli(logit=logits[:150]), y[:150])
+        m.observe("rest", cj.Bernoulli(logit=logits[150:]), y[150:])
     elif spelling == "long":
         person, item = np.divmod(np.random.default_rng(0).permutation(y.size), ITEMS)
         m.observe("y", cj.Bernoulli(cj.expit(u[person] + ease[item])), y[person, item])
@@ -47,11 +51,14 @@ def quadrature(plan):
     return next((step for step in plan.steps if isinstance(step, QuadratureStep)), None)
 
 
-@pytest.mark.parametrize("spelling", ["wide", "long", "non-centred", "by item"])
+@pytest.mark.parametrize("spelling", ["wide", "long", "non-centred", "by item", "sliced"])
 def test_the_marginal_is_that_of_adaptive_quadrature(spelling):
     y, ease, sd = answers(), np.array([-0.7, 0.2, 1.1]), 1.6
     plan = make_plan(rasch(spelling, y).structure, cells=64)
-    assert plan.sampled == ["ease", "sd"] and "each of 8 distinct groups" in str(plan)
+    assert plan.sampled == [
+        "ease",
+        "sd",
+    ] and f"each of {16 if spelling == 'sliced' else 8} distinct groups" in str(plan)
     rows, counts = np.unique(y, axis=0, return_counts=True)
     masses = [integrate.quad(integrand(row, ease, sd), -np.inf, np.inf, epsabs=0)[0] for row in rows]
     expected = counts @ np.log(masses) + stats.norm.logpdf(ease, 0, 2).sum() + stats.halfnorm.logpdf(sd, 0, 2)

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import conjugo as cj
 from conjugo import ir
 from conjugo.reduce import make_plan
+from conjugo.reduce.gaussian.wide import WideStep
 from support.plans import assert_identity
 
 
@@ -62,3 +64,25 @@ def test_a_chance_that_is_switched_off_keeps_its_digits(seen):
     density = cj.Bernoulli(switch * cj.expit(eta)).log_density(seen)
     found = [ir.evaluate([density], {"switch": on, "eta": 800.0 * (1 - 2 * seen)})[0] for on in (0, 1)]
     assert found == [-np.inf if seen else 0, -800]
+
+
+def test_more_coefficients_than_rows_are_integrated_out_by_the_covariance_of_the_rows():
+    random, m = np.random.default_rng(0), cj.Model()
+    x, y, local = random.normal(size=(6, 15)), random.normal(size=6), random.gamma(2, size=15)
+    beta = m.param("beta", cj.Normal(0.2, m.param("local", cj.HalfCauchy(1), shape=15)))
+    m.observe("y", cj.Normal(m.param("level", cj.Normal(beta.sum(), 3)) + x @ beta, 0.5), y)
+    (step,), design = m.plan().steps, x + 1
+    assert isinstance(step, WideStep)
+    assert_identity(m.plan())
+    covariance = (design * local**2) @ design.T + 9 + 0.25 * np.eye(6)
+    expected = stats.multivariate_normal.logpdf(y, 0.2 * design.sum(1), covariance)
+    assert ir.evaluate([step.log_marginal], {"local": local})[0] == pytest.approx(expected)
+    # The draw is linear in its noise, so its mean and covariance can be read off exactly.
+    noises = np.vstack([np.zeros(step.noise.size), np.eye(step.noise.size)])
+    values = {"local": np.tile(local, (len(noises), 1)), step.noise.attr.name: noises}
+    mean, *moved = ir.evaluate_draws([step.values["beta"]], values, len(noises))[0]
+    gain = np.linalg.solve(covariance, design * local**2).T
+    np.testing.assert_allclose(mean, 0.2 + gain @ (y - 0.2 * design.sum(1)), atol=1e-10)
+    np.testing.assert_allclose(
+        (moved - mean).T @ (moved - mean), (np.eye(15) - gain @ design) * local**2, atol=1e-9
+    )

@@ -10,6 +10,7 @@ from conjugo.model import Factor, Observation, Parameter
 from conjugo.model.draft import Draft
 from conjugo.model.structure import variables_of
 from conjugo.numerics import cost
+from conjugo.reduce.discrete.vectorising import NotVectorisedError
 from conjugo.reduce.gaussian.design import rows_of, scale_of
 from conjugo.reduce.gaussian.latents import Latents
 from conjugo.reduce.gaussian.linear import Linearisation, TooLarge
@@ -18,6 +19,7 @@ from conjugo.reduce.gaussian.recasting import recast
 from conjugo.reduce.gaussian.selection import GaussianBlock, find_blocks, is_candidate
 from conjugo.reduce.gaussian.steps import CommonScale, Solution
 from conjugo.reduce.gaussian.system import MOST_GROUPED_SDS, System
+from conjugo.reduce.gaussian.wide import WideStep, is_wide
 from conjugo.reduce.latent.rule import apply_marginal, marginalised
 from conjugo.reduce.plan import Reduction
 from conjugo.reduce.scales import at_one, degree, is_positive_scalar
@@ -142,6 +144,17 @@ def _by_sparse_factor(work: Reduction, block: GaussianBlock, operations: float) 
     return True
 
 
+def _by_covariance_of_rows(work: Reduction, block: GaussianBlock, latents: Latents, mean: ir.Expr) -> bool:
+    try:
+        step = WideStep(block, latents, mean)
+    except NotVectorisedError:
+        return False
+    marginal = Factor(block.observations[0].name, step.log_marginal)
+    rules = {one.name: _rule(one, block) for one in block.parameters}
+    work.exchange([*block.parameters, *block.observations], [marginal], [step], rules)
+    return True
+
+
 def _integrate(work: Reduction, block: GaussianBlock) -> None:
     if not work.thorough:
         _check_cost_of_scalars(block)
@@ -151,6 +164,8 @@ def _integrate(work: Reduction, block: GaussianBlock) -> None:
     )
     if not (work.keep or work.thorough):  # a point estimate or a conditional needs no proper posterior
         check_group_scales(block, latents, means, work.draft)
+    if is_wide(block) and _by_covariance_of_rows(work, block, latents, means[0]):
+        return
     common = _common_scale(block, latents, means, work.draft)
     system = _system(block, latents, means, common)
     unknowns = any(expr.variables - latents.names for expr in (*system.effects.starts, *system.by_scale))

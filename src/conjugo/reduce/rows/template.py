@@ -103,6 +103,15 @@ class Lifter:
             return self._within_rows(expr, places, depth)
         if op == "expand_dims":
             return self._pick(expr.args[0], places[:axis] + places[axis + 1 :], depth)
+        if op == "slice" and self.deep:
+            found = self._read(
+                np.arange(expr.args[0].shape[axis])[slice(*expr.attr[1])], places[axis : axis + 1]
+            )
+            return self._pick(
+                expr.args[0],
+                (*places[:axis], found if np.ndim(found) else int(found), *places[axis + 1 :]),
+                depth,
+            )
         return self._gathered(expr, places, depth) if op == "take" else None
 
     def _gathered(self, expr: Expr, places: Places, depth: int) -> Expr | None:
