@@ -98,3 +98,13 @@ def test_twin_predictors_share_a_horseshoe_equally():
     first = (draws[:, :, :1] > draws[:, :, 1:2]).astype(float)
     error = convergence(first).mcse_mean[0]
     assert abs(first.mean() - 0.5) < 5 * error < 0.15
+
+
+def test_a_season_that_never_changes_has_an_sd_of_zero():
+    random, t = np.random.default_rng(1), np.arange(96)
+    y = np.cumsum(random.normal(0, 0.3, 96)) + np.sin(t * np.pi / 6) + random.normal(0, 0.3, 96)
+    model, name = cj.regress("y ~ rw(t) + season(t, 12)", {"t": t, "y": y}), "sd(season(t, 12))"
+    found, held = model.empirical_bayes(), model.empirical_bayes(fixed={name: 1e-4})
+    assert found[name] == 0 and "on an edge" in str(found)
+    assert found.objective == pytest.approx(held.objective, abs=1e-3)
+    assert found["sigma"] == pytest.approx(held["sigma"], rel=1e-3)

@@ -112,3 +112,11 @@ def test_a_series_too_smooth_for_doubles_is_found_out():
     rough, smooth = (np.log(sd) + generator.normal(0, 0.3, (100, 1)) for sd in (1e-7, 1e-4))
     assert [one.kind for one in lost_digits(target.values, rough)] == [Kind.ROUNDING]
     assert not lost_digits(target.values, smooth)
+
+
+@pytest.mark.parametrize("kind", ["icar", "bym2", "escar"])
+def test_a_map_of_five_areas_has_no_funnel(kind):
+    table = {"area": np.arange(5), "y": [14, 17, 21, 18, 26]}
+    borders = {"W": [(0, 1), (1, 2), (2, 3), (3, 4)]}
+    fit = cj.regress(f"y ~ car(area, W, type='{kind}')", table, "poisson", objects=borders).fit(seed=1)
+    assert fit.plan.latent and fit.diagnostics.ok

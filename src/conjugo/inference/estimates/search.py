@@ -15,6 +15,7 @@ from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.singular import CollapseError, Covariances
 from conjugo.inference.estimates.smoothing import climb_softened, constraints, kinks
 from conjugo.inference.start_errors import start_error
+from conjugo.inference.survey.rounding import vanished_scales
 from conjugo.inference.survey.search import Search, find_modes
 from conjugo.inference.survey.starts import Starts
 from conjugo.ir import Array, Expr
@@ -32,6 +33,7 @@ _MOST_DENSE = 300
 _TRIES = 200  # for a point where the density is finite
 _MIXTURE_STARTS, _OTHER_STARTS = 20, 8
 _LOOSE, _FAR = 0.15, 5.0  # in the logarithm of a spread: a standard error, and a step
+_TO_LIMIT = 10.0  # in the logarithm of a scale
 _MOST_POLISHED, _MOST_SPIKES = 4, 2
 _SAME_HEIGHT, _SAME_PLACE = 1e-3, 0.3  # the latter in standard errors
 
@@ -124,7 +126,19 @@ class Objective:
             maximum = Maximum.of(maximise(function, start, self.space.logs, self.hessian))
         if self.density is not None and not maximum.converged and (barriers := constraints(self.density)):
             return self._softened(self.density, start, barriers)
+        if self.density is not None and not maximum.converged and ir.holds_sparse_factor(self.density):
+            return self._at_limit(maximum)
         return maximum
+
+    def _at_limit(self, stopped: Maximum) -> Maximum:
+        """A sparse factor loses its digits as a scale vanishes, so that is held where it still has them."""
+        start, sides = vanished_scales(self.values, stopped.position, self.space.logs)
+        if not sides.any():
+            return stopped
+        held = sides != 0
+        rest = self.climb_at_corner(start, held)
+        spread = Spread.dense(rest.spread.shared, np.vstack([rest.spread.flat, np.eye(len(start))[held]]))
+        return replace(rest, spread=spread, ray=rest.ray + _TO_LIMIT * sides, sharp=np.False_)
 
     def _softened(self, density: Expr, start: Array, barriers: list[Expr]) -> Maximum:
         found, sharp = climb_softened(density, self.space, start, barriers)

@@ -11,6 +11,7 @@ from conjugo.results.findings import Finding, Kind
 
 _DISTANCES = np.array([20.0, 30.0, 40.0])  # in standard deviations, or in units if those are larger
 _FURTHER = 1000.0  # a decay such as exp(-k * x) may level off only far beyond those
+_CONFIRMED = 4.0  # times as far out, where a steady fall clears a ray
 _MOST_AXES, _MOST_PAIRED = 40, 5
 _LEVEL = 1e-6  # a smaller fall in the log density is rounding
 _DEEPEST = 1e6  # further below the draws, rounding could hide a fall
@@ -39,6 +40,12 @@ def _finding(names: list[str], model: Structure) -> Finding:
     return Finding(Kind.IMPROPER, text, tuple(names))
 
 
+def _along(density: LogDensity, centre: Array, chosen: np.ndarray, rays: Array) -> Array:
+    points = np.tile(centre, (len(rays), len(_DISTANCES), 1))
+    points[:, :, chosen] += _DISTANCES[:, None] * rays[:, None]
+    return density(points.reshape(-1, len(centre))).reshape(len(rays), -1)
+
+
 def improper_ray(
     model: Structure, space: Space, density: LogDensity, positions: Array
 ) -> tuple[Finding, ...]:
@@ -54,10 +61,11 @@ def improper_ray(
         rays = np.vstack([rays, _FURTHER * rays[~rays[:, ~flat[owners[chosen]]].any(1)]])
         floor = density(centre[None])[0] - _DEEPEST
         for block in np.array_split(rays, 1 + rays.size * len(centre) // (len(chosen) << 18)):
-            points = np.tile(centre, (len(block), len(_DISTANCES), 1))
-            points[:, :, chosen] += _DISTANCES[:, None] * block[:, None]
-            heights = density(points.reshape(-1, len(centre))).reshape(len(block), -1)
+            heights = _along(density, centre, chosen, block)
             for ray in block[(np.diff(heights) > -_LEVEL).all(1) & (heights > floor).all(1)]:
+                beyond = _along(density, centre, chosen, _CONFIRMED * ray[None])
+                if (np.diff(beyond) < -1).all() and (beyond > floor).all():  # it was a passing rise
+                    continue
                 moved = {space.parameters[owner].name for owner in owners[chosen][ray != 0]}
                 suspects = improper or list(model.parameters)
                 return (_finding([name for name in suspects if name in moved] or suspects, model),)

@@ -11,6 +11,8 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import Distribution, Normal
 from conjugo.distributions.algebra import HALF_LOG_TWO_PI
+from conjugo.distributions.areas import OnMap
+from conjugo.distributions.markov_fields import MarkovField
 from conjugo.ir import Expr
 from conjugo.model import Factor, Observation, Parameter, Structure
 from conjugo.numerics import cost
@@ -39,8 +41,16 @@ def _candidates(work: Reduction, keep: Collection[str], *, exact: bool) -> dict[
     }
 
 
+def _is_long(parameter: Parameter) -> bool:
+    """A series or a map counts however short it is, since no other rule takes away its funnel."""
+    prior = parameter.distribution
+    return parameter.symbol.size > FEW_LATENTS or (
+        isinstance(prior, MarkovField | OnMap) and bool(prior.variables)
+    )
+
+
 def long_vectors(work: Reduction) -> set[str]:
-    return {name for name, one in _candidates(work, (), exact=False).items() if one.symbol.size > FEW_LATENTS}
+    return {name for name, one in _candidates(work, (), exact=False).items() if _is_long(one)}
 
 
 def latent_system(work: Reduction, keep: Collection[str] = (), *, exact: bool) -> LatentSystem | None:
@@ -227,9 +237,7 @@ def latent_route(work: Reduction) -> LatentRoute | None:
     """For a model whose latent unknowns are many and whose hyperparameters are few."""
     structure = work.structure
     parameters = structure.parameters.values()
-    if any(one.symbol.attr.integer for one in parameters) or not any(
-        one.symbol.size > FEW_LATENTS for one in parameters
-    ):
+    if any(one.symbol.attr.integer for one in parameters) or not any(map(_is_long, parameters)):
         return None
     candidates = _candidates(work, (), exact=False)
     scales = [one for name, one in structure.parameters.items() if name not in candidates]
@@ -240,7 +248,7 @@ def latent_route(work: Reduction) -> LatentRoute | None:
     if (
         not limits.isdisjoint(system.values)
         or _count(others) > cost.MOST_PROPOSED
-        or system.size <= FEW_LATENTS
+        or (system.size <= FEW_LATENTS and not any(map(_is_long, system.parameters)))
     ):
         return None
     if (not others and system.size < cost.WIDE_REGRESSION) or not _has_one_mode(structure, system):
