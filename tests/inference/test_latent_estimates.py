@@ -102,7 +102,8 @@ def test_twin_predictors_share_a_horseshoe_equally():
 
 def test_a_season_that_never_changes_has_an_sd_of_zero():
     random, t = np.random.default_rng(1), np.arange(96)
-    y = np.cumsum(random.normal(0, 0.3, 96)) + np.sin(t * np.pi / 6) + random.normal(0, 0.3, 96)
+    noise = np.tile(random.normal(0, 0.3, 12), 8) * (-1) ** (t // 12)  # the opposite of a drifting season
+    y = np.cumsum(random.normal(0, 0.3, 96)) + np.sin(t * np.pi / 6) + noise
     model, name = cj.regress("y ~ rw(t) + season(t, 12)", {"t": t, "y": y}), "sd(season(t, 12))"
     found, held = model.empirical_bayes(), model.empirical_bayes(fixed={name: 1e-4})
     assert found[name] == 0 and "on an edge" in str(found)
