@@ -16,6 +16,10 @@ class UnknownNameError(ConjugoError, KeyError):
     __str__ = ValueError.__str__  # KeyError would quote the whole message
 
 
+class ArgumentError(ConjugoError, TypeError):
+    """A call whose arguments do not fit the signature."""
+
+
 class AbsentRowsError(ConjugoError):
     """Something asked for rows that stay on a cluster."""
 

@@ -8,6 +8,8 @@ import numpy as np
 from scipy import special, stats
 
 from conjugo import distributions as cj
+from conjugo.distributions.geometric import BetaGeometric
+from conjugo.distributions.uncommon import Burr, FlatPareto
 
 
 class Case(NamedTuple):
@@ -59,6 +61,12 @@ class Blend:
 
     def sf(self, x):
         return sum(weight * law.sf(x) for weight, law in self.parts)
+
+
+class Mirrored:
+    def __init__(self, law):
+        self.logpdf = lambda x: law.logpdf(-x)
+        self.cdf, self.sf = lambda x: law.sf(-x), lambda x: law.cdf(-x)
 
 
 class BetaNegativeBinomial:
@@ -156,6 +164,18 @@ SCALARS = [
     Case(cj.Exponential(rate=3), stats.expon(0, 1 / 3)),
     Case(cj.Exponential(scale=3), stats.expon(0, 3)),
     Case(cj.InverseGamma(14.5, scale=3), stats.invgamma(14.5, 0, 3)),
+    Case(cj.ChiSquared(3.5), stats.chi2(3.5)),
+    Case(cj.Geometric(0.3), stats.geom(0.3, -1)),
+    Case(cj.Geometric(0.02, minimum=1), stats.geom(0.02)),
+    Case(BetaGeometric(24, 30), BetaNegativeBinomial(1, 24, 30)),
+    Case(
+        FlatPareto(shape=4, loc=0, scale=2),
+        Blend(
+            [0.8, 0.1, 0.1],
+            [stats.uniform(-2, 4), stats.pareto(4, 0, 2), Mirrored(stats.pareto(4, 0, 2))],
+        ),
+    ),
+    Case(Burr(shape=2.5, a=4, scale=3), stats.burr12(2.5, 4, 0, 3)),
     Case(cj.ScaledInverseChi2(9, var=2), stats.invgamma(4.5, 0, 9)),
     Case(cj.Pareto(2, 4.5), stats.pareto(4.5, 0, 2)),
     Case(cj.Weibull(1.7, scale=2), stats.weibull_min(1.7, 0, 2)),

@@ -37,7 +37,9 @@ def symbolic(law):
     for part in (law, *law._nested):
         if part.discrete:
             fixed |= {
-                value for name, value in part.arguments.items() if name in ("n", "low", "high", "value")
+                value
+                for name, value in part.arguments.items()
+                if name in ("n", "low", "high", "value", "minimum")
             }
 
     def unknown(expr, _):

@@ -4,6 +4,7 @@ from conjugo.distributions import (  # they register their families
     areas,
     finite,
     hidden_markov,
+    improper,
     objective,
     processes,
     recorded,
@@ -21,6 +22,7 @@ from conjugo.distributions.categories import (
 )
 from conjugo.distributions.circular import VonMises
 from conjugo.distributions.counts import Bernoulli, Binomial, NegativeBinomial, Poisson
+from conjugo.distributions.geometric import Geometric
 from conjugo.distributions.halves import HalfCauchy, HalfFlat, HalfNormal, HalfStudentT
 from conjugo.distributions.hazards import PiecewiseExponential
 from conjugo.distributions.matrices import LKJ, InverseWishart, Wishart
@@ -28,6 +30,7 @@ from conjugo.distributions.mixture import Mixture
 from conjugo.distributions.overdispersed import BetaBinomial, BetaNegativeBinomial
 from conjugo.distributions.positive import (
     BetaPrime,
+    ChiSquared,
     Exponential,
     Gamma,
     InverseGamma,

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from conjugo import ir
+from conjugo.distributions.argument_names import explaining_misuse
 from conjugo.distributions.conditions import guarded
 from conjugo.distributions.domains import Domain
 from conjugo.distributions.supports import Support
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from conjugo.distributions.sufficient import Pooling
 
 FAMILIES: dict[str, type[Distribution]] = {}  # by stored name: all that a saved fit can refer to
+# From a family's arguments, the improper prior that they stand for, or None. `improper.py` fills it.
+IMPROPER_LIMITS: dict[type[Distribution], Callable[..., Distribution | None]] = {}
 
 
 class Distribution:
@@ -63,6 +66,8 @@ class Distribution:
 
     def __init_subclass__(cls, stored_as: str | None = None) -> None:
         cls.stored_as = stored_as
+        if "__init__" in vars(cls):
+            cls.__init__ = explaining_misuse(cls.__init__)  # type: ignore[method-assign]
         for name in ("pooling", "information", "mean_expression"):
             setattr(cls, name, vars(cls).get(name))
         if stored_as is not None:
@@ -72,6 +77,13 @@ class Distribution:
                     f"{holder.__module__} already stores a family as {stored_as!r}. Choose another."
                 )
             FAMILIES[stored_as] = cls
+
+    def __new__(cls, /, *args: Any, **named: Any) -> Self:
+        limit: Any = None
+        if cls in IMPROPER_LIMITS:
+            with suppress(TypeError):  # another form, or a call that `__init__` will explain
+                limit = IMPROPER_LIMITS[cls](*args, **named)
+        return super().__new__(cls) if limit is None else limit
 
     def __init__(self, **arguments: Any) -> None:
         given = {name: self._convert(name, value) for name, value in arguments.items()}
@@ -90,7 +102,8 @@ class Distribution:
         try:
             return ir.as_expr(value)
         except ConjugoError as error:
-            raise ConjugoError(f"{self.family}'s {name} cannot be read: {error}") from None
+            remedy = " A variable's name goes in m.param(name, prior)." if isinstance(value, str) else ""
+            raise ConjugoError(f"{self.family}'s {name} cannot be read: {error}{remedy}") from None
 
     def _assemble(self, arguments: dict[str, Any], *, check: bool) -> None:
         vars(self)["arguments"] = MappingProxyType(arguments)

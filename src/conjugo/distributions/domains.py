@@ -154,6 +154,7 @@ COUNT = Domain(
 REAL_VECTOR = Domain("finite", _RESCALE, _finite, 1)
 POINTS = Domain("finite", _RESCALE, _finite, 2, square=False)
 POSITIVE_VECTOR = Domain("positive and finite", _ON_LOG_SCALE, _positive, 1)
+NON_NEGATIVE_VECTOR = Domain("finite and at least 0", _ON_LOG_SCALE, _non_negative, 1)
 LOGITS = Domain(
     "below infinity, and finite for at least one category",
     _RESCALE,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.random import Generator
@@ -97,7 +97,7 @@ class Gamma(Positive, stored_as="Gamma"):
         super().__init__(shape=shape, **self._one_form({"rate": rate}, {"scale": scale}, unnamed=unnamed))
 
     @classmethod
-    def from_moments(cls, mean: Any, variance: Any) -> Self:
+    def from_moments(cls, mean: Any, variance: Any) -> "Gamma":
         """The gamma distribution with this mean and variance.
 
         Args:
@@ -108,10 +108,10 @@ class Gamma(Positive, stored_as="Gamma"):
         for name, value in {"mean": mean, "variance": variance}.items():
             if ir.is_fixed(value):
                 POSITIVE.check("Gamma", name, value)
-        return cls(ir.fold(mean**2 / variance), rate=ir.fold(mean / variance))
+        return Gamma(ir.fold(mean**2 / variance), rate=ir.fold(mean / variance))
 
     @classmethod
-    def from_quantiles(cls, quantiles: Mapping[float, float]) -> Self:
+    def from_quantiles(cls, quantiles: Mapping[float, float]) -> "Gamma":
         """The gamma distribution with two given quantiles, as in {0.05: 10, 0.95: 30}.
 
         Args:
@@ -120,11 +120,11 @@ class Gamma(Positive, stored_as="Gamma"):
         levels, (low, high) = eliciting.two_quantiles("Gamma", quantiles, 0, math.inf)
 
         def excess(shape: float) -> float:
-            unit = cls(shape, rate=1)
+            unit = Gamma(shape, rate=1)
             return levels[0] - unit.cdf(unit.quantile(levels[1]) * (low / high))
 
         shape = eliciting.positive_root(excess, "Gamma")
-        return cls(shape, rate=cls(shape, rate=1).quantile(levels[1]) / high)
+        return Gamma(shape, rate=Gamma(shape, rate=1).quantile(levels[1]) / high)
 
     def _canonical(self, shape: Expr, rate: Any = None, scale: Any = None) -> dict[str, Expr]:
         return {"shape": shape, "rate": 1 / scale if rate is None else rate}
@@ -166,6 +166,24 @@ class Gamma(Positive, stored_as="Gamma"):
 
     def information(self, shape: Expr, rate: Expr) -> list[fisher.Entry]:
         return fisher.pair(shape, ir.log(rate), (ir.trigamma(shape), shape), -1)
+
+
+class ChiSquared(Gamma, stored_as="ChiSquared"):
+    """The sum of `df` squared standard normal variables, which is Gamma(df / 2, rate=1 / 2).
+
+    Args:
+        df: The degrees of freedom, which need not be whole.
+    """
+
+    information = Gamma.information
+
+    def __init__(self, df: Any) -> None:
+        Positive.__init__(self, df=df)
+
+    def _canonical(self, df: Expr) -> dict[str, Expr]:  # type: ignore[override]
+        return {"shape": 0.5 * df, "rate": ir.constant(0.5)}
+
+    mean_expression = Gamma._mean
 
 
 class Exponential(Positive, stored_as="Exponential"):

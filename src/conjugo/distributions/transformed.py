@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,53 @@ class Scale(NamedTuple):
     low: float = -math.inf
     high: float = math.inf
     increasing: bool = True
+
+
+@dataclass(frozen=True)
+class Power:
+    exponent: float
+
+    def __call__(self, x: Expr) -> Expr:
+        return x**self.exponent
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """(a x + b) / (c x + d). Scalings, shifts, reciprocals and odds are such, and so is a run of them."""
+
+    a: float
+    b: float
+    c: float = 0.0
+    d: float = 1.0
+
+    def __call__(self, x: Expr) -> Expr:
+        top, bottom = (
+            shift + slope * x if slope else ir.constant(shift)
+            for slope, shift in ((self.a, self.b), (self.c, self.d))
+        )
+        return top / bottom
+
+    @property
+    def __name__(self) -> str:
+        return repr(self(ir.variable("x")))
+
+    @property
+    def determinant(self) -> float:
+        return self.a * self.d - self.b * self.c
+
+    @property
+    def inverse(self) -> Ratio:
+        return Ratio(self.d, -self.b, -self.c, self.a).after(Ratio(1, 0))
+
+    def log_slope_of_inverse(self, y: Expr) -> Expr:
+        bottom = ir.square(self.a - self.c * y) if self.c else ir.constant(self.a**2)
+        return math.log(abs(self.determinant)) - ir.log(bottom)
+
+    def after(self, inner: Ratio) -> Ratio:
+        """The composition, scaled so that equal functions are equal."""
+        a, b = self.a * inner.a + self.b * inner.c, self.a * inner.b + self.b * inner.d
+        c, d = self.c * inner.a + self.d * inner.c, self.c * inner.b + self.d * inner.d
+        return Ratio(*(part / (d or c or 1) + 0.0 for part in (a, b, c, d)))
 
 
 _SCALES = {
@@ -126,6 +174,9 @@ class Transformed(Wrapper, stored_as="Transformed"):
     @functools.cached_property
     def _scale(self) -> Scale:
         _, function, inverse = self.arguments.values()
+        if isinstance(function, Ratio):
+            rises = function.determinant > 0
+            return Scale(function, function.inverse, function.log_slope_of_inverse, increasing=rises)
         if callable(function) and callable(inverse):
             return _custom_scale(self._base, function, inverse)
         if callable(function):
@@ -143,7 +194,11 @@ class Transformed(Wrapper, stored_as="Transformed"):
     @functools.cached_property
     def support(self) -> Interval:
         first, last = map(self._image, self._base.support.limits)
-        return Interval(first, last) if self._scale.increasing else Interval(last, first)
+        low, high = self._oriented(first, last)
+        if isinstance(self.arguments["function"], Ratio):  # at its pole, the sign of infinity is arbitrary
+            low = plain(ir.where(low < math.inf, low, -math.inf))
+            high = plain(ir.where(high > -math.inf, high, math.inf))
+        return Interval(low, high)
 
     def _log_density(self, y: Expr) -> Expr:
         x = self._scale.inverse(y)

@@ -11,10 +11,11 @@ from conjugo.distributions import variates
 from conjugo.distributions.algebra import log, log_choose, times
 from conjugo.distributions.domains import COUNT, POSITIVE, REAL
 from conjugo.distributions.positive import Gamma, Lomax, Positive, hazard
+from conjugo.distributions.real import Symmetric
 from conjugo.distributions.supports import Interval
 from conjugo.distributions.univariate import Discrete, Univariate
 from conjugo.errors import ConjugoError
-from conjugo.ir import Array, Expr, Shape
+from conjugo.ir import Array, Expr, Shape, special
 
 _MOST_TERMS = 50_000_000  # in the normalising sums of a batch
 
@@ -53,6 +54,38 @@ class Frechet(Positive, stored_as="Frechet"):
         return scale / generator.weibull(shape, size)
 
 
+class Burr(Positive, stored_as="Burr"):
+    """With survival function (1 + (x / scale)^shape)^-a: a Weibull whose rate is gamma with shape a."""
+
+    def _log_density(self, x: Expr, shape: Expr, a: Expr, scale: Expr) -> Expr:
+        odds = shape * ir.log(x / scale)
+        return ir.log(a * shape / scale) + times(shape - 1, ir.log(x / scale)) - (a + 1) * ir.softplus(odds)
+
+    def _log_survival(self, x: Expr, shape: Expr, a: Expr, scale: Expr) -> Expr:
+        return -a * ir.softplus(shape * ir.log(x / scale))
+
+    def _quantile(self, below: Array, above: Array, shape: Array, a: Array, scale: Array) -> Array:
+        return scale * np.expm1(hazard(below, above) / a) ** (1 / shape)
+
+    @staticmethod
+    def _log_moment(power: Array, a: Array) -> Array:
+        """log E[Z^power] for Z ~ Lomax(a, 1)."""
+        return np.where(a > power, special.lgamma(1 + power) - special.log_rising(a - power, power), np.inf)
+
+    def _mean(self, shape: Array, a: Array, scale: Array) -> Array:
+        return scale * np.exp(self._log_moment(1 / shape, a))
+
+    def _var(self, shape: Array, a: Array, scale: Array) -> Array:
+        first, second = self._log_moment(1 / shape, a), self._log_moment(2 / shape, a)
+        return np.where(np.isinf(second), np.inf, (scale * np.exp(first)) ** 2 * np.expm1(second - 2 * first))
+
+    def _mode(self, shape: Array, a: Array, scale: Array) -> Array:
+        return scale * (np.maximum(shape - 1, 0) / (shape * a + 1)) ** (1 / shape)
+
+    def _draw(self, generator: Generator, size: Shape, shape: Array, a: Array, scale: Array) -> Array:
+        return scale * generator.pareto(a, size) ** (1 / shape)
+
+
 class LogLogistic(Positive, stored_as="LogLogistic"):
     """With odds (x / scale)^shape of being at most x."""
 
@@ -68,6 +101,34 @@ class LogLogistic(Positive, stored_as="LogLogistic"):
 
     def _draw(self, generator: Generator, size: Shape, scale: Array, shape: Array) -> Array:
         return scale * np.exp(generator.logistic(size=size) / shape)
+
+
+class FlatPareto(Symmetric, stored_as="FlatPareto"):
+    """Uniform(loc - x, loc + x) where x ~ Pareto(scale, shape): flat in the middle, with Pareto tails."""
+
+    domains: ClassVar = {"shape": POSITIVE, "loc": REAL, "scale": POSITIVE}
+
+    def _log_density(self, x: Expr, shape: Expr, loc: Expr, scale: Expr) -> Expr:
+        beyond = ir.log(ir.maximum(abs(x - loc) / scale, 1))
+        return ir.log(shape / (2 * (shape + 1) * scale)) - (shape + 1) * beyond
+
+    def _standard_log_cdf(self, z: Expr, shape: Expr) -> Expr:
+        inner, outer = ir.minimum(abs(z), 1), ir.maximum(abs(z), 1)
+        tail = ir.log1p(shape * (1 - inner)) - shape * ir.log(outer) - ir.log(2 * (shape + 1))
+        return ir.where(z < 0, tail, ir.log1mexp(tail))
+
+    def _standard_quantile(self, tail: Array, shape: Array) -> Array:
+        share = 2 * (shape + 1) * tail
+        return np.where(share < 1, -(share ** (-1 / shape)), (share - 1) / shape - 1)
+
+    def _mean(self, shape: Array, loc: Array, scale: Array) -> Array:
+        return np.where(shape > 1, loc, np.nan)
+
+    def _var(self, shape: Array, loc: Array, scale: Array) -> Array:
+        return np.where(shape > 2, scale**2 * shape / (3 * (shape - 2)), np.inf)
+
+    def _draw(self, generator: Generator, size: Shape, shape: Array, loc: Array, scale: Array) -> Array:
+        return loc + scale * (1 + generator.pareto(shape, size)) * generator.uniform(-1, 1, size)
 
 
 class ShiftedLomax(Univariate, stored_as="ShiftedLomax"):
