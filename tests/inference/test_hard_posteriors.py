@@ -132,6 +132,10 @@ def no_successes(m):
     m.observe("y", cj.Binomial(20, logit=m.param("a", cj.Flat())), 0)
 
 
+def no_probit_successes(m):
+    m.observe("y", cj.Binomial(20, probit=m.param("a", cj.Flat())), 0)
+
+
 def unused(m, prior=None):
     m.param("idle", prior or cj.Flat())
     m.observe("y", cj.Normal(m.param("mu", cj.Normal(0, 1)), 1), [0.3, 0.5])
@@ -153,7 +157,9 @@ def assert_improper(model, *variables):
         assert findings(fit).get(Kind.IMPROPER) == variables
 
 
-@pytest.mark.parametrize("build", [unidentified_normal, unused, unused_scale, log_uniform_group_scale])
+@pytest.mark.parametrize(
+    "build", [unidentified_normal, unused, unused_scale, log_uniform_group_scale, no_successes]
+)
 def test_a_posterior_that_algebra_shows_to_be_improper_is_refused(build):
     build(m := cj.Model())
     with pytest.raises(cj.ConjugoError, match="improper"):
@@ -161,7 +167,7 @@ def test_a_posterior_that_algebra_shows_to_be_improper_is_refused(build):
 
 
 @pytest.mark.parametrize(
-    ("build", "variables"), [(unidentified, "ab"), (separated, "ab"), (no_successes, "a")]
+    ("build", "variables"), [(unidentified, "ab"), (separated, "ab"), (no_probit_successes, "a")]
 )
 def test_any_other_improper_posterior_is_reported(build, variables):
     build(m := cj.Model())

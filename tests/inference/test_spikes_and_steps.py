@@ -86,14 +86,15 @@ def test_a_point_mass_runs_under_a_named_sampler_and_has_a_leave_one_out_score()
 def test_many_narrow_spikes():
     y, m = np.array([0.1, 2, -1.5, 3, 0.4]), cj.Model()
     b = m.param("b", cj.Mixture(HALF, [cj.Normal(0, 1e-4), cj.Normal(0, 2)]), shape=5)
-    m.observe("y", cj.Normal(b, 1), y)
+    m.observe("y", cj.Normal(b, m.param("sd", cj.PointMass(1))), y)  # a known sd would make it conjugate
     included = special.expit(stats.norm.logpdf(y, 0, 5**0.5) - stats.norm.logpdf(y))
     assert_mean(m.fit(seed=1), "b", included * 0.8 * y)
 
 
 def test_a_prior_with_a_gap():
     m = cj.Model()
-    m.observe("y", cj.Bernoulli(m.param("p", cj.Mixture(HALF, [cj.Uniform(0, 0.2), cj.Uniform(0.6, 1)]))), 1)
+    p = m.param("p", cj.Mixture(HALF, [cj.Uniform(0, 0.2), cj.Uniform(0.6, 1)]))
+    m.add_logp("one success", cj.log(p))  # which, as a response, would be conjugate
     assert_mean(m.fit(seed=1), "p", (0.2**2 / 3 + (1 - 0.6**3) / 1.2) / (0.1 + 0.8))
 
 

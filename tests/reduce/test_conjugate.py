@@ -79,6 +79,14 @@ PAIRS = {
     "complement": (d.Beta(mean=0.3, concentration=4), lambda p: d.Binomial(12, 1 - p), COUNTS),
     "either side": (d.Beta(2, 3), lambda p: d.Bernoulli(ir.where(T < 5, p, 1 - p)), FLAGS),
     "negative binomial": (d.Beta(2, 3), lambda p: d.NegativeBinomial(X, p), COUNTS),
+    "geometric": (d.Beta(2, 3), lambda p: d.Geometric(p, minimum=1), COUNTS + 1),
+    "genotypes": (
+        d.Beta(2, 3),
+        lambda p: d.Categorical(ir.stack([p**2, 2 * p * (1 - p), (1 - p) ** 2], -1)),
+        COUNTS % 3,
+    ),
+    "weibull": (d.ChiSquared(3), lambda rate: d.Weibull(1.5, scale=X * rate ** (-1 / 1.5)), TIMES),
+    "symmetric limits": (d.Pareto(2, 3), lambda limit: d.Uniform(1 - limit * X, 1 + limit * X), REALS),
     "poisson": (d.Gamma(2, rate=3), d.Poisson, COUNTS),
     "exposure": (d.Exponential(scale=2), lambda rate: d.Poisson(X * rate / 3), COUNTS),
     "offset": (d.Gamma(2, scale=3), lambda rate: d.Poisson(log_rate=ir.log(rate) + np.log(X)), COUNTS),
@@ -140,7 +148,7 @@ ROUTES = {
 def paired(pair, route, **options):
     (prior, child, values), (shape, pick) = PAIRS[pair], ROUTES[route]
     m = cj.Model()
-    x = m.param("limit" if pair == "limit" else "x", prior, shape=shape + prior.event_shape)
+    x = m.param("limit" if "limit" in pair else "x", prior, shape=shape + prior.event_shape)
     values = np.array(values, dtype=float)
     if options:
         values[[1, 6]] = np.nan
@@ -394,7 +402,7 @@ near_miss("only p or 1 - p", d.Beta(2, 2), lambda x: d.Bernoulli(x**2), FLAGS)
 near_miss("InverseGamma prior on the variance", GAMMA, lambda x: d.Normal(0, x), REALS)
 near_miss("an InverseGamma prior", GAMMA, lambda x: d.Exponential(scale=x), TIMES)
 near_miss("a Gamma prior would be", d.HalfNormal(3), d.Poisson, COUNTS)
-near_miss("a Beta prior would be", d.Uniform(0, 0.9), d.Bernoulli, FLAGS)
+near_miss("a Beta prior would be", d.Truncated(d.Normal(0.5, 1), 0, 1), d.Bernoulli, FLAGS)
 near_miss("not conjugate to the StudentT y", NORMAL, lambda x: d.StudentT(4, x, 1), REALS)
 near_miss("ordered=True", GAMMA, lambda x: d.Poisson(x[G]), COUNTS, (4,))
 near_miss("separates its elements", d.Dirichlet([1, 2, 3]), lambda x: d.Categorical(x[::-1]), G, (3,))

@@ -191,7 +191,7 @@ def test_powers_and_picks_of_a_gamma_variable(power):
     assert (law.mean()[0], law.var()[0]) == pytest.approx(
         (moments[0], moments[1] - moments[0] ** 2), rel=1e-6
     )
-    assert m.plan().closed_form(rate + 1) is None
+    assert m.plan().closed_form(rate * (rate + 1)) is None
     assert m.plan().closed_form(rate[0] / rate[1]) is None
 
 

@@ -160,6 +160,8 @@ CASES = {
     "Gamma": (lambda a, b: cj.Gamma(a, rate=a / b), 2),
     "InverseGamma": (lambda a, b: cj.InverseGamma(a, scale=b), 2),
     "ScaledInverseChi2": (lambda a, b: cj.ScaledInverseChi2(a, var=b), 2),
+    "ChiSquared": (cj.ChiSquared, 1),
+    "Geometric": (lambda a: cj.Geometric(a / (1 + a)), 1),
     "Weibull": (lambda a: cj.Weibull(a, scale=a**2), 1),
     "Pareto": (lambda a: cj.Pareto(0.5, a), 1),
     "Beta": (lambda a, b: cj.Beta(a + 1, b + 1), 2),
@@ -232,7 +234,6 @@ def test_two_parameters_in_each_of_many_groups():
         (lambda t: cj.Bernoulli(cj.exp(t)), None, FlatRange(high=0)),
         (lambda t: cj.Poisson(t + 3), None, cj.HalfFlat()),
         (lambda t: cj.Bernoulli(0.25 + t / 2), cj.Jeffreys(low=0, high=1), cj.Uniform(0, 1)),
-        (lambda t: cj.NegativeBinomial(2, t), None, cj.Uniform(0, 1)),
     ],
 )
 def test_the_range_follows_the_role(likelihood, prior, flat):

@@ -38,13 +38,24 @@ def _argument(elements: Elements, position: int) -> Elements:
     return moves.origin(ir.broadcast_to(node.args[position], node.shape), positions)
 
 
+def _is_plain_prior(density: Density) -> bool:
+    """Whether it is a known density of one scalar parameter."""
+    return density.value.op == "variable" and not density.value.shape and not density.distribution.variables
+
+
+def _same(value: Expr, other: Expr) -> bool:
+    if value.variables or other.variables:
+        return value is other
+    return np.array_equal(value.value, other.value)
+
+
 def _split(densities: Densities, column: Elements) -> tuple[Elements, Density] | None:
     """The log weight and the density."""
     total = moves.origin(*column)
     for side in (0, 1) if total[0].op == "add" else ():
         elements = _argument(total, side)
         density = densities.known.get(elements[0])
-        if density is not None and ir.is_fixed(density.value):
+        if density is not None and (ir.is_fixed(density.value) or _is_plain_prior(density)):
             return _argument(total, 1 - side), density.at(elements[0].shape, elements[1])
     return None
 
@@ -96,7 +107,7 @@ def _mixture(densities: Densities, columns: Sequence[Elements]) -> Density | Non
             or not same_support
         ):
             return None
-        if not np.array_equal(value.value, first.value.value):
+        if not _same(value, first.value):
             return None
     weights = _weights(densities, logs)
     if weights is None:

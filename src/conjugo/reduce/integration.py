@@ -1,7 +1,5 @@
 """The choices among the ways to integrate out normal and conjugate unknowns."""
 
-from copy import copy
-
 from conjugo.reduce.conjugate import integrate_conjugate
 from conjugo.reduce.gaussian.rule import integrate_gaussian, integrate_recast
 from conjugo.reduce.gaussian.selection import find_blocks, is_candidate
@@ -23,9 +21,31 @@ def _leave_to_latent_sampler(work: Reduction) -> None:
         work.apply(work.structure, [], dict.fromkeys(route.system.values, rule))
 
 
+def _solved_group_by_group(work: Reduction) -> bool:
+    """Whether the table removed every unknown, as it does if each group has a mean and a variance.
+
+    A sparse factor would take the means alone, and leave the variances to be sampled.
+    """
+    parameters = work.structure.parameters.values()
+    means = [one for one in parameters if is_candidate(one, work)]
+    spreads = [one for one in parameters if not is_candidate(one, work)]
+    if not spreads or not all(one.symbol.size > 1 and not one.distribution.variables for one in spreads):
+        return False
+    if not all(one.distribution.flat or one.distribution.variables for one in means):
+        return False
+    if {one.shape for one in spreads} != {one.shape for one in means}:
+        return False
+    trial = work.branch()
+    integrate_conjugate(trial)
+    if not trial.structure.parameters:
+        work.adopt(trial)
+    return not trial.structure.parameters
+
+
 def integrate_normal(work: Reduction) -> None:
     """By dense algebra, which gives closed forms, unless that would take only a part of a sparse system."""
-    vectors = long_vectors(work)
+    if (vectors := long_vectors(work)) and _solved_group_by_group(work):
+        return
     dense = {one.name for block in find_blocks(work)[0] for one in block.parameters} if vectors else set()
     if vectors - dense:
         solved = marginalised(work)
@@ -45,8 +65,7 @@ def integrate_normal(work: Reduction) -> None:
 
 def integrate_rest(work: Reduction) -> None:
     """By the conjugate table, unless recasting responses as a linear-Gaussian block first removes more."""
-    other = copy(work)
-    other.steps, other.rules, other.reasons = list(work.steps), dict(work.rules), dict(work.reasons)
+    other = work.branch()
     integrate_conjugate(work)
     if not any(is_candidate(parameter, work) for parameter in work.structure.parameters.values()):
         return
@@ -55,7 +74,6 @@ def integrate_rest(work: Reduction) -> None:
     if len(other.steps) > before:
         integrate_conjugate(other)
         if _unknowns(other) < _unknowns(work):
-            work.structure, work.steps = other.structure, other.steps
-            work.rules, work.reasons = other.rules, other.reasons
+            work.adopt(other)
     else:
         work.reasons |= other.reasons

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -19,6 +20,7 @@ from conjugo.model import Parameter, Structure, notebook
 from conjugo.model.draft import Draft, Editor
 from conjugo.model.graph import model_graph
 from conjugo.model.structure import Term
+from conjugo.reduce.monotone import through_monotone
 
 if TYPE_CHECKING:
     from conjugo.reduce.latent.rule import LatentRoute
@@ -147,6 +149,17 @@ class Reduction(Editor):
         for name, rule in rules.items():
             self.rules[name] = f"{self.rules[name]}; {rule}" if name in self.rules else rule
 
+    def branch(self) -> Reduction:
+        """A copy on which to try some rules."""
+        other = copy(self)
+        other.steps, other.rules, other.reasons = list(self.steps), dict(self.rules), dict(self.reasons)
+        return other
+
+    def adopt(self, other: Reduction) -> None:
+        """Go on from where a branch ended."""
+        self.structure, self.steps = other.structure, other.steps
+        self.rules, self.reasons = other.rules, other.reasons
+
     def decline(self, name: str, reason: str) -> None:
         """Say why a variable stays, and what change would allow its removal. The first reason stands."""
         self.reasons.setdefault(name, reason)
@@ -249,7 +262,7 @@ class Plan:
         if (step := self._exact_step(expr.variables)) is None:
             return None
         if expr.op != "variable":
-            return step.closed_form(expr, self)
+            return step.closed_form(expr, self) or through_monotone(expr, self.closed_form)
         if expr not in self._closed_forms:
             self._closed_forms[expr] = step.closed_form(expr, self)
         return self._closed_forms[expr]

@@ -1,6 +1,7 @@
 """The order in which the rules are tried."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from conjugo import ir
 from conjugo.distributions.objective import ObjectivePrior
@@ -8,6 +9,7 @@ from conjugo.errors import AbsentRowsError
 from conjugo.model import Structure
 from conjugo.model.partitioned import has_absent_rows, row_source
 from conjugo.reduce.centring import non_centre
+from conjugo.reduce.changes import change_variables
 from conjugo.reduce.discrete import sum_out
 from conjugo.reduce.discrete.positions import as_written
 from conjugo.reduce.discrete.spikes import split_spikes
@@ -26,7 +28,13 @@ Rule = Callable[[Reduction], None]
 # These shrink the data and keep the likelihood equal at every value of the parameters.
 SUMMARIES: tuple[Rule, ...] = (drop_zero_products, compress_normal_rows, merge_rows)
 # These remove variables.
-ELIMINATIONS: tuple[Rule, ...] = (split_pairs, integrate_normal, integrate_rest, sum_out)
+INTEGRATIONS: tuple[Rule, ...] = (integrate_normal, integrate_rest)
+ELIMINATIONS: tuple[Rule, ...] = (
+    split_pairs,
+    partial(change_variables, integrations=INTEGRATIONS),
+    *INTEGRATIONS,
+    sum_out,
+)
 
 
 def _keep_blocks(work: Reduction) -> None:

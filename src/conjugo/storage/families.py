@@ -1,5 +1,6 @@
 """Distributions as a family's name and its arguments, in the form that was used."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,10 +8,11 @@ from conjugo import ir
 from conjugo.distributions import Distribution, ZeroSum, finite, supports
 from conjugo.distributions.base import FAMILIES
 from conjugo.distributions.points import Points
+from conjugo.distributions.transformed import Power, Ratio
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.ir.recurrence import loop_variable
-from conjugo.reduce.conjugate import powers
+from conjugo.reduce.conjugate import powers  # noqa: F401 - it registers a family
 from conjugo.storage.expressions import GraphReader, GraphWriter
 from conjugo.storage.fields import Record, require, text, whole
 
@@ -32,8 +34,10 @@ class Traced:
 
 
 def _write_function(function: Callable[[Expr], Any], graph: GraphWriter) -> Record:
-    if isinstance(function, powers.Power):
+    if isinstance(function, Power):
         return {"power": float(function.exponent)}
+    if isinstance(function, Ratio):
+        return {"ratio": [float(part) for part in (function.a, function.b, function.c, function.d)]}
     argument = loop_variable("x", ())
     return {
         "function": getattr(function, "__name__", type(function).__name__),
@@ -96,7 +100,10 @@ def _read_argument(value: Any, graph: GraphReader, check: bool) -> Any:
         case {"support": kind, "parts": parts}:
             return _read_support(kind, _read_argument(parts, graph, check))
         case {"power": float(exponent)}:
-            return powers.Power(exponent)
+            return Power(exponent)
+        case {"ratio": [float(a), float(b), float(c), float(d)]}:
+            require(0 < abs(a * d - b * c) < math.inf, "a ratio that has an inverse")
+            return Ratio(a, b, c, d)
         case {"function": name, "argument": position, "body": body}:
             argument = graph.argument(position)
             return Traced(text(name), argument, graph.expression(body, argument))

@@ -105,6 +105,8 @@ class ReducedDensity:
             return None
         names = self._as_written(np.zeros((1, self.space.dimension))).keys()
         parameters = [one for name, one in self.plan.model.parameters.items() if name in names]
+        if any(one.distribution.has_atoms for one in parameters):  # a point mass has no coordinate
+            return None
         if not all(one.support.unconstrain(one.symbol).variables <= names for one in parameters):
             return None
         space = Space(parameters)

@@ -11,11 +11,13 @@ from conjugo import ir
 from conjugo.distributions import Distribution, InverseGamma, InverseWishart
 from conjugo.ir import Expr, Shape
 from conjugo.model import Factor, Observation, Parameter
+from conjugo.model.structure import Term
 from conjugo.reduce.conjugate import matching
 from conjugo.reduce.conjugate.links import ZERO, NotConjugateError
+from conjugo.reduce.conjugate.pieces import Piecewise
 from conjugo.reduce.conjugate.rows import Remnant, Rows
 from conjugo.reduce.conjugate.step import Conjugate, Restored
-from conjugo.reduce.conjugate.table import Kernel, Match, add_up
+from conjugo.reduce.conjugate.table import ImproperError, Kernel, Match, add_up
 from conjugo.reduce.plan import Reduction, Step
 
 _LONGEST_TEXT = 80  # characters of a distribution that the plan will print
@@ -36,6 +38,11 @@ def _described(distribution: Distribution) -> str:
     return f"{distribution.family}(...){given}"
 
 
+def _rule(prior: Distribution, step: Restored, children: Sequence[Rows]) -> str:
+    sources = " and ".join(dict.fromkeys(rows.label for rows in children))
+    return f"{_described(prior)} to {_described(step.distribution)}, conjugate to {sources}"
+
+
 def _evidence_at_mean(kernel: Kernel, matches: Sequence[Match]) -> float:
     """Likelihood times prior over posterior at one point, from densities that stay exact for huge counts."""
     parameter = kernel.parameter
@@ -46,10 +53,7 @@ def _evidence_at_mean(kernel: Kernel, matches: Sequence[Match]) -> float:
     for match in matches:
         if match.rows.variables != {parameter.name}:
             return math.nan
-        rows = match.rows.distribution.map(
-            lambda expr, _: ir.replace([expr], {parameter.symbol: point})[0], False
-        )
-        total += float(match.groups.grand_total(ir.constant(rows.logpdf(match.rows.response))))
+        total += match.log_likelihood(parameter.symbol, point).value.sum()
     return float(total)
 
 
@@ -109,10 +113,10 @@ class _ConjugatePass:
                 self.steps_given[name].append(step)
 
     def _remove(
-        self, parameter: Parameter, observations: list[Observation], terms: list[Expr], step: Step, rule: str
+        self, parameter: Parameter, used: Sequence[Term], terms: list[Expr], step: Step, rule: str
     ) -> None:
         self.work.exchange(
-            [parameter, *observations], _factors(parameter.name, terms), [step], {parameter.name: rule}
+            [parameter, *used], _factors(parameter.name, terms), [step], {parameter.name: rule}
         )
         self._index([step])
 
@@ -181,12 +185,36 @@ class _ConjugatePass:
             self.pending.remove(rows)
         for rows in [*remnants, *filter(None, left)]:
             self.pending.add(rows)
-        step, sources = Conjugate(kernel), " and ".join(dict.fromkeys(rows.label for rows in children))
-        rule = (
-            f"{_described(parameter.distribution)} to {_described(step.distribution)}, conjugate to {sources}"
-        )
-        self._remove(parameter, observations, terms, step, rule)
+        step = Conjugate(kernel)
+        self._remove(parameter, observations, terms, step, _rule(parameter.distribution, step, children))
         self._explain_hyperparameters(parameter)
+
+    def integrate_in_pieces(self, parameter: Parameter) -> None:
+        """Where the prior is not in the table as it is written. Added terms count as a part of it."""
+        name, prior, terms = parameter.name, parameter.distribution, self.work.draft.children(parameter.name)
+        observations = [term for term in terms if isinstance(term, Observation)]
+        factors = [term for term in terms if isinstance(term, Factor)]
+        pending = list(self.pending.reading[name])
+        is_free = not (name in self.work.keep or parameter.ordered or prior.variables)
+        if not (is_free and (observations or pending)) or len(observations + factors) < len(terms):
+            return
+        children = [*map(self._rows, observations), *pending]
+        try:
+            pieces = Piecewise(parameter, children, factors)
+        except NotConjugateError:
+            return
+        except ImproperError as error:
+            written = replace(parameter, distribution=error.prior or prior)
+            raise matching.improper(written, self.work.draft, error.wrong, str(error)) from None
+        for rows in pending:
+            self.pending.remove(rows)
+        for match in pieces.matches:
+            if rest := matching.leftover(pieces.kind, parameter.symbol, match):
+                self.pending.add(rest)
+        step = pieces if (kernel := pieces.only_kernel) is None else Conjugate(kernel)
+        rule = _rule(kernel.parameter.distribution if kernel else pieces.prior, step, children)
+        evidence = ir.constant(pieces.log_evidence.sum())
+        self._remove(parameter, [*observations, *factors], [evidence], step, rule)
 
     def _explain_hyperparameters(self, parameter: Parameter) -> None:
         for name in parameter.distribution.variables:
@@ -233,6 +261,7 @@ def integrate_conjugate(work: Reduction) -> None:
             state.integrate(parameter)
         except NotConjugateError as error:
             state.reasons.setdefault(parameter.name, str(error))
+            state.integrate_in_pieces(parameter)
     work.draft.add(*(rows.as_term() for rows in state.pending.rows))
     for parameter in continuous:
         if parameter.name in work.structure.parameters:

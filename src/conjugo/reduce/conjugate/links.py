@@ -117,6 +117,8 @@ class _Tracer:
             return self._joined(node, args)
         if node.op == "where":
             return self._chosen(node, *args)
+        if node.op == "matmul":
+            return self._selected(node, *args)
         if not node.operation.elementwise:
             raise self._mixed(node)
         return self._elementwise(node, args)
@@ -184,6 +186,23 @@ class _Tracer:
             return ir.concatenate(whole, node.attr)
 
         return self._merged(node, args, join)
+
+    def _selected(self, node: Expr, matrix: Link | Expr, vector: Link | Expr) -> Link:
+        """A matrix of data with at most one number in each row, as dummies and summarised rows have."""
+        is_data = isinstance(matrix, Expr) and ir.is_fixed(matrix) and matrix.ndim == 2
+        if not is_data or node.args[1].ndim != 1 or self.event_ndim:
+            raise self._mixed(node)
+        values = node.args[0].value
+        if (
+            np.count_nonzero(values[:8], axis=1).max(initial=0) > 1
+            or (np.count_nonzero(values, axis=1) > 1).any()
+        ):
+            raise self._mixed(node)
+        columns = ir.constant((values != 0).argmax(1))
+        picked = self._rearranged(ir.node("take", [node.args[1], columns], 0, node.shape), [vector, columns])
+        if picked.used is not ONE:
+            raise self._mixed(node)
+        return self._scaled(node, picked, ir.constant(values.sum(1)))
 
     def _chosen(self, node: Expr, *args: Link | Expr) -> Link:
         condition = args[0]

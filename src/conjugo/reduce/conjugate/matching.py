@@ -44,7 +44,8 @@ def _check_censoring(rows: Rows, child: Child, live: np.ndarray) -> None:
         return
     if child.survival is None or not everywhere(rows.censored.value >= 0, live):
         raise NotConjugateError(
-            f"{rows.label} is censored, and only exponential times censored on the right stay conjugate"
+            f"{rows.label} is censored, and only exponential, Weibull and geometric times censored "
+            "on the right stay conjugate"
         )
 
 

@@ -82,7 +82,8 @@ class NormalKernel(Kernel):
 
     @classmethod
     def check(cls, match: Match) -> None:
-        """Tracing has refused every power of a variable that may be negative, so the link is linear."""
+        if match.link.power != 1:
+            raise match.refusal("it is raised to a power; only a linear function of it is conjugate")
 
     def samples(self, matches: Sequence[Match]) -> tuple[Expr, list[_NormalSample]]:
         samples = []

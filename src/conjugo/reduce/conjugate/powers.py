@@ -1,11 +1,11 @@
 """The distribution of a power of a gamma variable, such as an sd whose precision is gamma."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from conjugo.distributions import Distribution, Gamma, InverseGamma, Transformed
+from conjugo.distributions.transformed import Power
 from conjugo.ir import Array, Expr
 from conjugo.ir.special import log_rising
 from conjugo.reduce.conjugate.links import raised
@@ -13,14 +13,6 @@ from conjugo.reduce.conjugate.table import built
 
 _NAMED = {0.5: "sqrt", 2.0: "square"}
 _EXPONENTS = {name: exponent for exponent, name in _NAMED.items()}
-
-
-@dataclass(frozen=True)
-class Power:
-    exponent: float
-
-    def __call__(self, x: Expr) -> Expr:
-        return x**self.exponent
 
 
 class GammaPower(Transformed, stored_as="GammaPower"):

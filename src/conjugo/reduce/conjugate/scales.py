@@ -5,9 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
+import numpy as np
+
 from conjugo import ir
 from conjugo.distributions import (
+    Beta,
     BetaPrime,
+    ChiSquared,
     Distribution,
     Exponential,
     Gamma,
@@ -27,13 +31,15 @@ from conjugo.distributions import (
     StudentT,
     Transformed,
     Uniform,
+    Weibull,
 )
 from conjugo.distributions.algebra import HALF_LOG_TWO_PI, LOG_TWO, log, times
 from conjugo.distributions.conditions import unproved
 from conjugo.distributions.domains import REAL
 from conjugo.distributions.objective import PowerLaw
+from conjugo.distributions.uncommon import Burr, FlatPareto
 from conjugo.ir import Expr
-from conjugo.reduce.conjugate.links import ONE, ZERO, Link, everywhere, raised
+from conjugo.reduce.conjugate.links import ONE, ZERO, Link, NotConjugateError, everywhere, raised, trace
 from conjugo.reduce.conjugate.powers import power_of_gamma
 from conjugo.reduce.conjugate.rows import Remnant, Rows
 from conjugo.reduce.conjugate.sums import merged
@@ -101,6 +107,7 @@ class GammaKernel(_Multiplied):
 
     priors: ClassVar = {
         Gamma: lambda terms: (ONE, terms["shape"], terms["rate"]),
+        ChiSquared: lambda terms: (ONE, terms["shape"], terms["rate"]),
         Exponential: lambda terms: (ONE, ONE, terms["rate"]),
         InverseGamma: lambda terms: (-ONE, terms["shape"], terms["scale"]),
         ScaledInverseChi2: lambda terms: (-ONE, terms["shape"], terms["scale"]),
@@ -153,8 +160,33 @@ class GammaKernel(_Multiplied):
             "shape",
             lambda y, terms: (ONE, _log_ratio(y, terms), -ir.log(y)),
         ),
+        Weibull: Child(
+            "rate",
+            lambda y, terms: (
+                ONE,
+                y ** terms["shape"],
+                ir.log(terms["shape"]) + times(terms["shape"] - 1, ir.log(y)),
+            ),
+            lambda terms, shape, rate: built(
+                Burr, shape=terms["shape"], a=shape, scale=rate ** (1 / terms["shape"])
+            ),
+            survival=lambda y, terms: (ZERO, y ** terms["shape"], ZERO),
+        ),
+        Beta: Child("a", lambda y, _: (ONE, -ir.log(y), -ir.log(y))),
         PrecisionRemnant: Child("precision", lambda _, terms: (terms["count"], terms["total"], ZERO)),
     }
+
+    @classmethod
+    def terms_of(cls, distribution: Distribution) -> Terms:
+        """A Weibull is read by the rate in its survival function exp(-rate y^shape)."""
+        if type(distribution) is Beta and distribution.terms["b"].literal != 1:
+            raise NotConjugateError("a Beta response is conjugate only in its a, and only if its b is 1")
+        if type(distribution) is not Weibull:
+            return distribution.terms
+        shape, scale = distribution.terms.values()
+        if shape.variables or len(values := np.unique(shape.value)) != 1:
+            raise NotConjugateError("a Weibull is conjugate only if its shape is one known number")
+        return {"shape": ir.constant(values[0]), "rate": scale ** -float(values[0])}
 
     @classmethod
     def suggestion(cls, match: Match) -> str:
@@ -234,12 +266,33 @@ class GammaKernel(_Multiplied):
         return match.child.predictive(match.terms, shape, rate / link.scale)
 
 
-def _uniform_predictive(_: Terms, minimum: Expr, shape: Expr) -> Distribution:
+def _uniform_predictive(terms: Terms, minimum: Expr, shape: Expr) -> Distribution:
     """Flat up to the least possible limit, and a Pareto tail past it."""
+    if "centre" in terms:
+        return built(FlatPareto, shape=shape, loc=terms["centre"], scale=minimum)
     weights = ir.fold(ir.stack([shape / (shape + 1), 1 / (shape + 1)], -1))
     below = minimum * (1 - 2.0**-53)  # the float before, so that the two parts share no point
     parts = [built(Uniform, low=ZERO, high=below), built(Pareto, minimum=minimum, shape=shape)]
     return Mixture(weights, parts)
+
+
+def _reach(y: Expr, terms: Terms) -> tuple[Expr, ...]:
+    return (abs(y - terms["centre"]), -ONE * LOG_TWO) if "centre" in terms else (y, ZERO)
+
+
+def _about_centre(low: Expr, high: Expr) -> Terms | None:
+    """Uniform(centre - reach, centre + reach) for a known centre, with the reach as its term `high`."""
+    if len(low.variables) != 1 or low.variables != high.variables:
+        return None
+    symbol = ir.leaves([low])[next(iter(low.variables))]
+    below, above = trace(low, symbol), trace(high, symbol)
+    if not (below.fixed and above.fixed and below.power == above.power):
+        return None
+    pairs = [(below.index, above.index), (below.shift, above.shift), (-below.scale, above.scale)]
+    pairs += [(below.used, ONE), (above.used, ONE)]
+    if not all((one.value == other.value).all() for one, other in pairs):
+        return None
+    return {"centre": above.shift, "high": above.scale * above.pick(symbol) ** above.power}
 
 
 class ParetoKernel(_Multiplied):
@@ -251,14 +304,20 @@ class ParetoKernel(_Multiplied):
         HalfFlat: lambda _: (ZERO, -ONE),
         PowerLaw: lambda terms: (ZERO, -1 - terms["exponent"]),
     }
-    children: ClassVar = {Uniform: Child("high", lambda y, _: (y,), _uniform_predictive)}
+    children: ClassVar = {Uniform: Child("high", _reach, _uniform_predictive)}
+
+    @classmethod
+    def terms_of(cls, distribution: Distribution) -> Terms:
+        return _about_centre(*distribution.terms.values()) or distribution.terms
 
     @classmethod
     def check(cls, match: Match) -> None:
         match.require_multiple()
-        low = match.terms["low"]
+        low = match.terms.get("low", ZERO)
         if match.link.power != 1 or low.variables or not everywhere(low.value == 0, match.groups.live):
-            raise match.refusal("only a multiple of it is conjugate, with 0 for the lower limit")
+            raise match.refusal(
+                "only a multiple of it is conjugate, with 0 or its negative for the lower limit"
+            )
 
     def update(self, matches: Sequence[Match]) -> Distribution:
         minimum, shape = self.prior
@@ -276,7 +335,7 @@ class ParetoKernel(_Multiplied):
         before = log_integral(*self.prior) if self.parameter.distribution.proper else ZERO
         return [
             merged(log_integral(*self.posterior.terms.values()) - before, self.shape),
-            *(-match.groups.grand_total(log(match.link.scale)) for match in matches),
+            *(match.groups.grand_total(match.statistics()[1] - log(match.link.scale)) for match in matches),
         ]
 
     def _picked(self, link: Link) -> tuple[Expr, Expr]:

@@ -14,6 +14,7 @@ from conjugo.distributions import Distribution
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.model import Parameter
+from conjugo.model.likelihood import log_likelihood
 from conjugo.reduce.conjugate.links import ZERO, Link, NotConjugateError, everywhere, leading, may_be_nonzero
 from conjugo.reduce.conjugate.rows import Remnant, Rows
 from conjugo.reduce.conjugate.sums import Groups
@@ -57,6 +58,22 @@ class Match:
         pairs = zip(seen, self.child.survival(value, self.terms), strict=True)
         return tuple(one if one is other else ir.where(censored, other, one) for one, other in pairs)
 
+    def log_likelihood(self, symbol: Expr, value: Expr) -> Expr:
+        """Of each element's rows at a value, from densities that stay exact for huge counts.
+
+        Any other variable must be read only by rows that do not count.
+        """
+        rows = self.rows
+        others = {
+            leaf: ir.broadcast_to(0.5, leaf.shape)
+            for leaf in ir.leaves(rows.distribution.inputs).values()
+            if leaf.variables
+        }
+        known = rows.distribution.map(lambda expr, _: ir.replace([expr], others | {symbol: value})[0], False)
+        if isinstance(known, Remnant) or rows.censored is not None:
+            return self.groups.total(ir.fold(log_likelihood(known, rows.value, rows.censored)))
+        return self.groups.total(ir.constant(known.logpdf(rows.response)))
+
     def refusal(self, problem: str) -> NotConjugateError:
         return NotConjugateError(f"in the {self.child.role} of {self.rows.label}, {problem}")
 
@@ -71,6 +88,8 @@ class Match:
 
 class ImproperError(ConjugoError):
     """A posterior with no finite integral. `wrong` flags the elements at fault."""
+
+    prior: Distribution | None = None  # as it was read, if not as it was written
 
     def __init__(self, wrong: np.ndarray, problem: str) -> None:
         super().__init__(problem)

@@ -97,7 +97,7 @@ def _family(support: Support, shape: ir.Shape, powers: list[float]) -> Distribut
     if isinstance(support, Simplex):
         return Dirichlet(np.full(shape[-1], powers[0] + 1)) if powers[0] > -1 else None
     if len(powers) == 2:
-        return Beta(powers[0] + 1, powers[1] + 1) if min(powers) > -1 else None
+        return Beta(powers[0] + 1, powers[1] + 1) if min(powers) >= -1 else None
     if powers:
         return PowerLaw(powers[0]) if powers[0] else HalfFlat()
     return Flat() if support.bounds()[:2] == (-math.inf, math.inf) else None

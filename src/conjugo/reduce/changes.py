@@ -1,0 +1,252 @@
+"""A change of variable that makes a prior conjugate, as exp does for a flat prior on the logarithm of a rate.
+
+The same step keeps a `Flat` rate or probability to the values that the likelihood allows. A change stands
+only if the new variable is then integrated out, so it never alters what a sampler sees.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.distributions import (
+    Beta,
+    BetaPrime,
+    Distribution,
+    Flat,
+    HalfFlat,
+    Logistic,
+    Lomax,
+    Transformed,
+    Truncated,
+    Uniform,
+)
+from conjugo.distributions.objective import FlatRange, PowerLaw
+from conjugo.distributions.transformed import Power, Ratio
+from conjugo.ir import Expr
+from conjugo.model import Factor, Observation, Parameter, Structure
+from conjugo.model.structure import Term, variables_of
+from conjugo.reduce.conjugate.links import ZERO, NotConjugateError, trace
+from conjugo.reduce.conjugate.probabilities import BetaKernel
+from conjugo.reduce.conjugate.scales import GammaKernel, ParetoKernel
+from conjugo.reduce.conjugate.sums import Groups
+from conjugo.reduce.monotone import Chain, Stage, chains
+from conjugo.reduce.plan import Plan, Reduction, Substitution
+from conjugo.reduce.scales import split_product
+
+# The priors whose density, on some other scale, is that of a kernel.
+_PRIORS = (Flat, HalfFlat, FlatRange, Uniform, PowerLaw, Logistic, BetaPrime, Lomax, Transformed, Truncated)
+_FAMILIES = {*BetaKernel.children, *GammaKernel.children, *ParetoKernel.children}
+_LINKS = {"logit", "cloglog", "log_rate", "dispersion"}
+_LOCATIONS = {"mean", "mu", "loc"}
+
+
+def _may_change(prior: Distribution) -> bool:
+    if type(prior) is Beta:
+        return all(term.literal == 1 for term in prior.terms.values())
+    return type(prior) in _PRIORS
+
+
+def _without_link(distribution: Distribution) -> Distribution:
+    """Bernoulli(logit=x) as Bernoulli(expit(x)), and so on."""
+    if _LINKS.isdisjoint(distribution.arguments) or distribution.terms.keys() - distribution.domains.keys():
+        return distribution
+    return distribution.from_arguments(distribution.terms, check=False)
+
+
+def _holding(distribution: Distribution, name: str) -> dict[str, Expr]:
+    return {key: value for key, value in distribution.arguments.items() if name in value.variables}
+
+
+def _is_alone(expr: Expr, name: str) -> bool:
+    """Whether no entry reads both the variable and another."""
+    shared = ir.walk([expr], stop=lambda node: name not in node.variables or len(node.variables) == 1)
+    mixed = (node for node in shared if name in node.variables and len(node.variables) > 1)
+    joining = (node for node in mixed if sum(bool(arg.variables) for arg in node.args) > 1)
+    return all(node.op in ("where", "concatenate") or node.operation.rearranges for node in joining)
+
+
+def _children(parameter: Parameter, work: Reduction) -> list[Observation]:
+    """The responses that read a variable, if nothing else about them rules out an exact answer."""
+    name, model, found = parameter.name, work.structure, []
+    for term in model.children(name):
+        others = [model.parameters[other].distribution for other in variables_of(term) - {name}]
+        if not all(_may_change(prior) or name in prior.variables for prior in others):
+            return []
+        if isinstance(term, Observation):
+            if type(term.distribution) not in _FAMILIES:
+                return []
+            distribution = _without_link(term.distribution)
+            arguments = _holding(distribution, name)
+            if _LOCATIONS & arguments.keys() or not all(_is_alone(expr, name) for expr in arguments.values()):
+                return []
+            found.append(replace(term, distribution=distribution))
+    return found
+
+
+def _is_whole_variable(chain: Chain, symbol: Expr) -> bool:
+    """Whether a chain starts from the variable, however that is rearranged."""
+    source = chain.source
+    while source.operation.rearranges:
+        source = source.args[0]
+    return source is symbol
+
+
+def _function_read(symbol: Expr, children: Sequence[Observation]) -> Chain | None:
+    """The function of a variable to take as the new one, or None if it needs no change."""
+    name, start = symbol.attr.name, Chain.start(symbol)
+    arguments = [expr for term in children for expr in _holding(term.distribution, name).values()]
+    nodes = ir.walk(arguments, stop=lambda node: name not in node.variables)
+    if start.low >= 0 and all(node.operation.rearranges for node in nodes if node.args and node.variables):
+        return None
+    own = {node: chain for node, chain in chains(*arguments).items() if _is_whole_variable(chain, symbol)}
+    outermost = [*arguments, *(arg for node in nodes if node not in own for arg in node.args)]
+    distinct = {own[node].stages for node in outermost if node in own}
+    read = start.then(*distinct.pop()) if len(distinct) == 1 else None
+    read = read or start
+    if type(children[0].distribution) in BetaKernel.children:
+        is_plain = not read.stages or read.is_complement
+    else:
+        if "exp" not in read.stages and any(node.op == "exp" and name in node.variables for node in nodes):
+            return start.then("exp")
+        is_plain = all(map(_is_scaling, read.stages))
+    if is_plain:
+        return start if start.low < 0 else None
+    return read
+
+
+def _is_scaling(stage: Stage) -> bool:
+    """Whether it is a multiple of a power, which the table follows by itself."""
+    if isinstance(stage, Ratio):
+        return not (stage.b or stage.c) or not (stage.a or stage.d)
+    return isinstance(stage, Power)
+
+
+def _signed_parts(term: Observation, name: str) -> Iterator[Expr]:
+    """Expressions that leave a row no density where they are negative."""
+    distribution = term.distribution
+    for key, expr in _holding(distribution, name).items():
+        is_width = key == "high" and type(distribution) is Uniform
+        if is_width:
+            expr = expr - distribution.terms["low"]
+        elif all(distribution.domains[key].elements(-1.0)):
+            continue
+        while True:
+            yield expr
+            data, rest = split_product(expr)
+            is_reciprocal = rest.op == "divide" and rest.args[0].literal == 1
+            if not ((rest.op == "sqrt" or is_reciprocal) and (data.value > 0).all()):
+                break
+            expr = rest.args[-1]
+
+
+def _must_be_positive(symbol: Expr, children: Sequence[Observation]) -> bool:
+    """Whether each element, if it were negative, would make some row impossible."""
+    limited = np.zeros(symbol.shape, bool)
+    for term in children:
+        for expr in _signed_parts(term, symbol.attr.name) if not term.distribution.event_ndim else ():
+            try:
+                link = trace(expr, symbol)
+            except NotConjugateError:
+                continue
+            if link.fixed:
+                binding = ir.constant(term.counts) * link.used * (link.scale > 0) * (link.shift <= ZERO)
+                limited |= Groups(link.index, ir.fold(binding), term.shape, link.batch).touched
+    return bool(limited.all())
+
+
+class Change(Substitution):
+    """A variable that is a monotone function of the `new` one, which is `chain` of it."""
+
+    def __init__(self, symbol: Expr, chain: Chain, new: Expr) -> None:
+        self.symbol, self.chain, self.new = symbol, chain, new
+        super().__init__(
+            {symbol.attr.name: chain.undone(new)}, ir.broadcast_to(chain.log_slope(new), new.shape).sum()
+        )
+
+    def rewrite(self, expr: Expr) -> Expr:
+        """The expression in the new variable, which is read directly wherever that is possible."""
+        if self.names[0] not in expr.variables:
+            return expr
+        direct = {self.symbol: self.values[self.names[0]]}
+        for node, chain in chains(expr).items():
+            if chain.stages == self.chain.stages and _is_whole_variable(chain, self.symbol):
+                direct[node] = ir.replace([chain.source], {self.symbol: self.new})[0]
+        return ir.replace([expr], direct)[0]
+
+    def rewrite_distribution(self, distribution: Distribution) -> Distribution:
+        if self.names[0] not in distribution.variables:
+            return distribution
+        return _without_link(distribution).map(lambda expr, _: self.rewrite(expr), check=False)
+
+    def rewrite_term(self, term: Term) -> Term:
+        if self.names[0] not in variables_of(term):
+            return term
+        if isinstance(term, Factor):
+            return term.map(self.rewrite)
+        return replace(term, distribution=self.rewrite_distribution(term.distribution))
+
+    def closed_form(self, expr: Expr, plan: Plan) -> Distribution | None:
+        return plan.closed_form(self.rewrite(expr))
+
+    def predictive(self, distribution: Distribution, plan: Plan) -> Distribution | None:
+        return plan.predictive(self.rewrite_distribution(distribution))
+
+
+def _change(parameter: Parameter, work: Reduction) -> tuple[Change, Parameter] | None:
+    prior, symbol = parameter.distribution, parameter.symbol
+    if not _may_change(prior) or prior.variables or prior.has_atoms or parameter.ordered:
+        return None
+    children = [] if parameter.name in work.keep else _children(parameter, work)
+    if not children or (chain := _function_read(symbol, children)) is None:
+        return None
+    if any(len(np.unique(limit.value)) > 1 for limit in prior.support.limits):  # type: ignore[attr-defined]
+        return None
+    name = _name(symbol, chain, work.structure)
+    if chain.low < 0:
+        signed = Change(symbol, chain, ir.variable(name, symbol.shape))
+        rows = [
+            replace(term, distribution=signed.rewrite_distribution(term.distribution)) for term in children
+        ]
+        if chain.high <= 0 or not _must_be_positive(signed.new, rows):
+            return None
+    flat = FlatRange(low=max(chain.low, 0), high=chain.high if chain.high < np.inf else None)
+    new = Parameter.declare(name, flat, symbol.shape, parameter.dims)
+    return Change(symbol, chain, new.symbol), new
+
+
+def _name(symbol: Expr, chain: Chain, model: Structure) -> str:
+    name = repr(chain.applied(symbol)) if chain.stages else f"positive {symbol!r}"
+    while name in model.quantities:
+        name += "'"
+    return name
+
+
+def _apply(work: Reduction, parameter: Parameter, change: Change, new: Parameter) -> None:
+    old = change.values[parameter.name]
+    density = parameter.distribution.log_density(old) + change.chain.log_slope(new.symbol)
+    terms = [new if term is parameter else change.rewrite_term(term) for term in work.structure.terms]
+    prior = Factor(f"prior of {parameter.name}", ir.broadcast_to(density, parameter.shape))
+    emptied = replace(work.structure, parameters={}, observations=(), factors=())
+    work.apply(emptied.adding(*terms, *([prior] if prior.pointwise.literal != 0 else [])), [change], {})
+
+
+def change_variables(work: Reduction, integrations: Sequence[Callable[[Reduction], None]]) -> None:
+    trial, changed = work, {}
+    for name in list(work.structure.parameters):
+        parameter = trial.structure.parameters[name]
+        if (found := _change(parameter, trial)) is not None:
+            trial = work.branch() if trial is work else trial
+            _apply(trial, parameter, *found)
+            changed[name] = found[1].name
+    if not changed:
+        return
+    for integrate in integrations:
+        integrate(trial)
+    if trial.latent is None and trial.structure.parameters.keys().isdisjoint(changed.values()):
+        for name, new in changed.items():
+            rule = f"written in {new}, {trial.rules.pop(new)}"
+            trial.rules[name] = "; ".join(filter(None, [trial.rules.get(name), rule]))
+            trial.reasons.pop(name, None)
+        work.adopt(trial)
