@@ -15,7 +15,7 @@ from conjugo.distributions.univariate import Discrete
 from conjugo.ir import Array, Expr, Shape
 
 
-class _Wait(Discrete):
+class Waiting(Discrete):
     """Failures before a success, plus `minimum`, which is the last term."""
 
     domains: ClassVar = {"p": POSITIVE_PROBABILITY, "a": POSITIVE, "b": POSITIVE, "minimum": WHOLE}
@@ -33,7 +33,7 @@ def _failures(generator: Generator, size: Shape, hazard: Array) -> Array:
     return np.floor(generator.standard_exponential(size) / hazard)
 
 
-class Geometric(_Wait, stored_as="Geometric"):
+class Geometric(Waiting, stored_as="Geometric"):
     """The number of failures before the first success, as in R; or of trials up to it, as in SciPy and PyMC.
 
     Args:
@@ -67,7 +67,7 @@ class Geometric(_Wait, stored_as="Geometric"):
         return fisher.diagonal(p, 1 / (p**2 * (1 - p)))
 
 
-class BetaGeometric(_Wait, stored_as="BetaGeometric"):
+class BetaGeometric(Waiting, stored_as="BetaGeometric"):
     """A Geometric whose probability is drawn from Beta(a, b)."""
 
     def __init__(self, a: Any, b: Any, *, minimum: Any = 0) -> None:
