@@ -121,7 +121,7 @@ def test_every_family_can_be_stored():
     abstract = (
         "Univariate Discrete Positive Half Symmetric Tabulated BetaMixed Vector Tally Elliptical "
         "WishartFamily ObjectivePrior Ranged Cumulative Wrapper Structured AnyLength MarkovField ListedField "
-        "Series Started OnMap LogConcave Stepwise Sequential Serial"
+        "Series Started OnMap LogConcave Stepwise Sequential Waiting Serial"
     )
     families = {
         kind.__name__
