@@ -137,7 +137,8 @@ def run(problem, chains, draws, seed, sampler="auto", from_stan=False):
     def fitted():
         model = _model(problem, from_stan and bool(problem.program))
         fit = model.fit(chains=chains, draws=draws, seed=seed, sampler=sampler, progress=False)
-        return {name: fit[name].draws for name in fit.plan.model.parameters}, fit.diagnostics
+        continuous = (name for name, one in fit.plan.model.parameters.items() if not one.symbol.attr.integer)
+        return {name: fit[name].draws for name in continuous}, fit.diagnostics
 
     (values, verdict), seconds = timed(fitted)
     return Result(values, seconds, divergences=verdict.divergences, ok=verdict.ok)

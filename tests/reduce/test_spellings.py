@@ -47,7 +47,7 @@ def topics(words, vocabulary):
 
 def test_picking_rows_of_chances_costs_no_more_for_a_larger_vocabulary():
     plans = [make_plan(topics(np.arange(3000) % size, size).structure) for size in (5, 100)]
-    small, large = (ir.operations([plan.reduced.log_joint]) for plan in plans)
+    small, large = (ir.operations([plan.steps[0].table]) for plan in plans)
     assert large < 1.2 * small
     assert_identity(plans[1])
 
@@ -86,3 +86,15 @@ def test_more_coefficients_than_rows_are_integrated_out_by_the_covariance_of_the
     np.testing.assert_allclose(
         (moved - mean).T @ (moved - mean), (np.eye(15) - gain @ design) * local**2, atol=1e-9
     )
+
+
+def test_latent_classes_cost_no_more_for_more_people_with_the_same_answers():
+    def plan(people):
+        m, answers = cj.Model(), np.arange(people)[:, None] >> np.arange(4) & 1
+        z = m.param("z", cj.Categorical(m.param("shares", cj.Dirichlet(np.ones(3)))), shape=people)
+        m.observe("y", cj.Bernoulli(m.param("p", cj.Beta(1, 1), shape=(3, 4))[z]), answers)
+        return make_plan(m.structure)
+
+    few, many = plan(64), plan(1600)
+    assert ir.operations([many.reduced.log_joint]) == ir.operations([few.reduced.log_joint])
+    assert_identity(many)

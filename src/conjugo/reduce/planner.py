@@ -20,7 +20,7 @@ from conjugo.reduce.objective import resolve_priors, split_pairs
 from conjugo.reduce.objective.priors import PriorFactor
 from conjugo.reduce.plan import Plan, Reduction
 from conjugo.reduce.quadrature import integrate_groups
-from conjugo.reduce.rows import merge_rows
+from conjugo.reduce.rows import merge_rows, merge_sums
 from conjugo.reduce.zeros import drop_zero_products
 
 Rule = Callable[[Reduction], None]
@@ -119,6 +119,7 @@ def make_plan(
     if reduce and cells:
         integrate_groups(work, cells)
     if reduce and not sparse and work.latent is None:
+        merge_sums(work)
         non_centre(work)
     for name in model.parameters if not reduce else ():
         work.decline(name, "rewrites are off")

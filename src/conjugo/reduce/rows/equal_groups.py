@@ -9,8 +9,7 @@ from conjugo import ir
 from conjugo.distributions.rows import Cells
 from conjugo.ir import Array, Expr
 from conjugo.numerics.dependence import Blocks
-from conjugo.reduce.rows.cells import find_cells
-from conjugo.reduce.rows.template import Lifter, on_other_rows
+from conjugo.reduce.rows.template import distinct_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,18 +47,9 @@ def _with_value(outputs: Sequence[Expr], symbol: Expr, value: Expr) -> list[Expr
     return [built[output] for output in outputs]
 
 
-def _distinct_rows(piece: Expr) -> tuple[Expr, Cells]:
-    lifter = Lifter(piece.shape or (1,), deep=True)
-    rows = lifter.lift(piece, 0)
-    columns = [one for one in ir.walk([rows]) if one in lifter.columns]
-    cells = find_cells([one.value for one in columns], lifter.count)
-    (distinct,) = on_other_rows([rows], {one: one.value[cells.examples] for one in columns})
-    return ir.broadcast_to(distinct, (cells.count,)), cells
-
-
 def equal_groups(blocks: Blocks, value: Expr, most: float) -> EqualGroups | None:
     """With every effect at `value`. None if `counts` would have over `most` entries."""
-    found = [_distinct_rows(piece) for piece in _with_value(blocks.pieces, blocks.symbol, value)]
+    found = [distinct_rows(piece, deep=True) for piece in _with_value(blocks.pieces, blocks.symbol, value)]
     starts = np.cumsum([0, *(cells.count for _, cells in found)])
     codes = np.concatenate([start + cells.codes for start, (_, cells) in zip(starts, found, strict=False)])
     owners = np.concatenate([one.ravel() for one in blocks.owners]).astype(np.intp)

@@ -18,7 +18,7 @@ from conjugo.model.draft import Draft
 from conjugo.model.structure import Term
 from conjugo.reduce.plan import Reduction
 from conjugo.reduce.rows.cells import find_cells, may_repeat
-from conjugo.reduce.rows.template import Lifter, describe, with_columns
+from conjugo.reduce.rows.template import Lifter, describe, distinct_rows, with_columns
 
 FEWEST_ROWS = 32  # below this, a pass over the rows costs less than the rest of a gradient
 LARGEST_SHARE = 0.75  # of the rows, that may be left by a merge worth making
@@ -142,3 +142,15 @@ def merge_rows(work: Reduction) -> None:
             if len(observations) > 1 or observations[0].counts.size >= FEWEST_ROWS:
                 _merge_response(work, name, observations)
     work.structure = _add_constants(work.structure)
+
+
+def merge_sums(work: Reduction) -> None:
+    """Count equal rows once in the terms that sums over discrete unknowns leave, and in added terms."""
+    if any(one.symbol.attr.integer for one in work.structure.parameters.values()):
+        return
+    for factor in work.structure.factors:
+        if factor.pointwise.size >= FEWEST_ROWS and factor.pointwise.variables:
+            rows, cells = distinct_rows(factor.pointwise, deep=False)
+            merged = rows * np.bincount(cells.codes)
+            if ir.operations([merged]) < LARGEST_SHARE * ir.operations([factor.pointwise]):
+                work.exchange([factor], [Factor(factor.name, merged, factor.normalised)], [], {})

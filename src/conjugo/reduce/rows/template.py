@@ -7,8 +7,9 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Distribution
-from conjugo.distributions.rows import DEEPEST
+from conjugo.distributions.rows import DEEPEST, Cells
 from conjugo.ir import Array, Expr, Shape
+from conjugo.reduce.rows.cells import find_cells
 
 _ALONG_AXES = frozenset({"sum", "max", "cumsum", "slice", "concatenate", "expand_dims", "take"})
 
@@ -192,6 +193,16 @@ def on_other_rows(outputs: Sequence[Expr], values: Mapping[Expr, Array]) -> list
             whole = simple and np.array_equal(args[1].value, np.arange(len(args[0])))
             built[expr] = args[0] if whole else ir.rebuild(expr, args)
     return [built[output] for output in outputs]
+
+
+def distinct_rows(expr: Expr, *, deep: bool) -> tuple[Expr, Cells]:
+    """One of each set of elements that are the same function of the same data."""
+    lifter = Lifter(expr.shape or (1,), deep=deep)
+    rows = lifter.lift(expr, 0)
+    columns = [one for one in ir.walk([rows]) if one in lifter.columns]
+    cells = find_cells([one.value for one in columns], lifter.count)
+    (distinct,) = on_other_rows([rows], {one: one.value[cells.examples] for one in columns})
+    return ir.broadcast_to(distinct, (cells.count,)), cells
 
 
 def with_columns(distribution: Distribution, values: Mapping[Expr, Array]) -> Distribution:
