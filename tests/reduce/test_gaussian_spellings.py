@@ -142,10 +142,10 @@ def test_finite_mass_there_is_allowed(prior):
     assert hierarchy(prior, lambda x: x).plan().sampled == ["tau"]
 
 
-def test_a_long_random_walk_is_not_called_nonlinear():
+def test_a_long_random_walk_is_exact():
     m = cj.Model()
     m.observe("y", cj.Normal(cj.cumsum(m.param("a", cj.Normal(0, 1), shape=2001)), 1), np.zeros(2001))
-    assert "running sum of more than 2,000" in m.plan().explain("a")
+    assert m.plan().exact == ["a"]
 
 
 def test_the_moments_of_an_exact_covariance_are_exact():
