@@ -19,7 +19,7 @@ def questions(subject: Subject, fit: cj.Fit, folder: Path) -> Iterator[Call]:
     """Results are lazy, so each call goes on to the numbers or the pixels that a user would look at."""
     yield Call("summary", fit.summary)
     yield Call("predict, means", lambda: fit.predict(seed=1).expected("y").mean())
-    yield Call("predict, new rows' table", lambda: fit.predict(subject.later, seed=1).summary())
+    yield Call("predict, intervals", lambda: fit.predict(subject.later, seed=1)["y"].interval())
     yield Call("update", lambda: repr(fit.update(subject.later)))
     yield Call("loo", fit.loo)
     yield Call("kfold", partial(fit.kfold, 5))

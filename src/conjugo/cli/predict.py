@@ -62,7 +62,7 @@ def predict(
     fit, table = load(path), read_table(data, **reading)
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # they are in the notes
         prediction = fit.predict(table, fit.options.seed if seed is None else seed, groups=groups)
-    rows = list(_predicted_rows(prediction, expected, len(table), time or []))
+    rows = list(_predicted_rows(prediction, expected, len(table), time or [], as_json))
     notes = [*table.notes, *prediction.notes]
     for note in notes:
         output.note(f"Note: {note}")
@@ -81,7 +81,7 @@ def predict(
 
 
 def _predicted_rows(
-    prediction: "Prediction", expected: bool, count: int, times: list[float]
+    prediction: "Prediction", expected: bool, count: int, times: list[float], mixing: bool
 ) -> Iterator[_Row]:
     """A response with no mean has only chances, and a plain 0 or 1 needs none beside its mean."""
     from conjugo.model import element_names
@@ -92,7 +92,7 @@ def _predicted_rows(
         names = element_names(name, marginal.shape, marginal.labels)
         figures: dict[str, dict[str, float]] = {element: {} for element in names}
         if chances is None or chances.categories.has_mean:
-            summary = summarise([prediction.expected(name) if expected else marginal])
+            summary = summarise([prediction.expected(name) if expected else marginal], mixing=mixing)
             pairs = zip(summary.names, summary.rows.tolist(), strict=True)
             figures = {element: dict(zip(COLUMNS, row, strict=True)) for element, row in pairs}
         if chances is not None and not (chances.categories.has_mean and chances.categories.labels == (0, 1)):

@@ -28,13 +28,17 @@ def as_predicted(model: Structure, new: Any) -> Structure:
 
 
 def family_mean(term: Observation, values: dict[str, Array], count: int) -> Array:
-    means = np.asarray(term.distribution.at_draws(values, count, term.shape).mean())
+    return numeric_mean(term, term.distribution.at_draws(values, count, term.shape))
+
+
+def numeric_mean(term: Observation, numeric: Distribution) -> Array:
+    means = np.asarray(numeric.mean())
     if np.isnan(means).any():
         raise ConjugoError(
             f"{term.name} has no expected value, since {term.distribution!r} has no mean at some or all "
             "draws. Use the median of the prediction."
         )
-    return np.broadcast_to(means, (count, *term.shape))
+    return np.broadcast_to(means, numeric.batch_shape + numeric.event_shape)
 
 
 def category_mean(term: Observation, numbers: Array, values: dict[str, Array], count: int) -> Array:

@@ -1,25 +1,22 @@
 """The posterior predictive at old or new rows, and the prior predictive."""
 
-import itertools
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions import Categorical, Distribution, Truncated
-from conjugo.distributions.means import mean_of
+from conjugo.distributions import Distribution
 from conjugo.errors import ConjugoError
 from conjugo.inference import forecasting
 from conjugo.inference.imputation import complete, has_missing_parts
 from conjugo.inference.options import check_count
-from conjugo.inference.predicted import as_predicted, category_mean, chance_table, family_mean, on_values
-from conjugo.inference.simulation import draw, draw_parameters, generative
+from conjugo.inference.predicted import as_predicted
+from conjugo.inference.predictor import BLOCK, MISSING_STREAM, PRIOR_STREAM, Ask, Predictor
+from conjugo.inference.simulation import draw_parameters, generative
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Parameter, Structure
 from conjugo.model.encoding import Encoder
@@ -31,196 +28,16 @@ from conjugo.model.structure import variables_of
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_discrete
 from conjugo.results import Marginal, Posterior
-from conjugo.results.categories import Categories, CategoryMarginal, categories_of, no_mean
+from conjugo.results.categories import Categories, categories_of
 from conjugo.results.marginal import Labels
-from conjugo.results.prediction import Chances, Conditional, Predicted, Prediction
+from conjugo.results.prediction import Chances, Conditional, Prediction
 from conjugo.tables import Label
 
-_BLOCK = 1 << 21  # numbers in a block of draws
-# A fit with the same seed must not share its random numbers.
-_PREDICTION_STREAM, _PRIOR_STREAM, _MISSING_STREAM = 2, 3, 4
 
-
-Ask = Callable[[Plan], Distribution | None]
-
-
-class _Predictor(ABC):
-    """Marginals of responses and expressions, made a block of draws at a time."""
-
-    def __init__(
-        self, model: Structure, layout: tuple[int, int], entropy: int, widths: Iterable[int]
-    ) -> None:
-        self._model, self._layout, self._entropy, self._origin = model, layout, entropy, uuid4()
-        self._block = max(1, _BLOCK // max([1, *widths]))
-        self._streams = {term.name: at for at, term in enumerate(model.terms)}
-
-    def _generator(self, name: str, rows: range) -> np.random.Generator:
-        """A stream for each variable and block, so that draws do not depend on the order of asking."""
-        return np.random.default_rng([self._entropy, _PREDICTION_STREAM, self._streams[name], rows.start])
-
-    def _draw(
-        self, name: str, distribution: Distribution, shape: ir.Shape, rows: range, known: dict[str, Array]
-    ) -> Array:
-        generator = self._generator(name, rows)
-        return draw(
-            name, distribution, shape, self._values(distribution.variables, rows, known), len(rows), generator
-        )
-
-    def _values(self, names: Iterable[str], rows: range, known: dict[str, Array]) -> dict[str, Array]:
-        for name in names:
-            if name not in known:
-                known[name] = self._value(name, rows, known)
-        return known
-
-    @abstractmethod
-    def _value(self, name: str, rows: range, known: dict[str, Array]) -> Array:
-        """A variable's draws in one block, given those that are known already."""
-
-    def _exact(self, ask: Ask, names: frozenset[str]) -> Distribution | None:
-        return None
-
-    def _blocks(self, names: frozenset[str]) -> Iterator[tuple[dict[str, Array], range]]:
-        count = math.prod(self._layout)
-        for start in range(0, count, self._block):
-            rows = range(start, min(start + self._block, count))
-            yield self._values(names, rows, {}), rows
-
-    def _marginal(
-        self,
-        name: str,
-        shape: ir.Shape,
-        names: frozenset[str],
-        compute: Callable[[dict[str, Array], range], Array],
-        ask: Ask,
-        **options: Any,
-    ) -> Marginal:
-        def blocks() -> Iterator[Array]:
-            return itertools.starmap(compute, self._blocks(names))
-
-        exact = partial(self._exact, ask, names)
-        return Predicted(name, shape, self._layout, blocks, exact=exact, origin=self._origin, **options)
-
-    def model(self) -> Structure:
-        """With the parameters and labels that the predicted rows have."""
-        return self._model
-
-    def joint_values(self, names: Iterable[str]) -> dict[str, Array]:
-        names = frozenset(names)
-        blocks = [values for values, _ in self._blocks(names)]
-        return {name: np.concatenate([values[name] for values in blocks]) for name in names}
-
-    def _response_draws(self, term: Observation, values: dict[str, Array], rows: range) -> Array:
-        return self._draw(term.name, term.distribution, term.shape, rows, values)
-
-    def response(self, term: Observation, labels: Labels, categories: Categories | None = None) -> Marginal:
-        distribution, draws = term.distribution, partial(self._response_draws, term)
-        make = partial(
-            self._marginal,
-            term.name,
-            term.shape,
-            distribution.variables,
-            labels=labels,
-            discrete=distribution.discrete,
-        )
-        if categories is not None and categories.has_mean and not categories.are_codes:
-            return make(
-                lambda values, rows: categories.decode(draws(values, rows)),
-                lambda plan: on_values(plan.predictive(distribution), categories),
-                bounds=ir.bounds(ir.constant(categories.array)),
-            )
-        coded = make(
-            draws,
-            lambda plan: None if has_missing_parts(term) else plan.predictive(distribution),
-            bounds=distribution.support.bounds(),
-        )
-        return coded if categories is None or categories.has_mean else CategoryMarginal(coded, categories)
-
-    def column(self, joint: Observation, at: int, name: str, labels: Labels) -> Marginal:
-        """One of several responses, whose draws go with those of the others."""
-        return self._marginal(
-            name,
-            joint.shape[:-1],
-            joint.distribution.variables,
-            lambda values, rows: self._response_draws(joint, values, rows)[..., at],
-            lambda plan: None,
-            labels=labels,
-        )
-
-    def probabilities(self, term: Observation, count: int) -> Array:
-        """The chance of each of `count` codes, on a last axis: exact, or else averaged over the draws."""
-        distribution = term.distribution
-        exact = self._exact(lambda plan: plan.predictive(distribution), distribution.variables)
-        if exact is not None:
-            return np.broadcast_to(chance_table(exact, count), (*term.shape, count)).copy()
-        total = np.zeros((*term.shape, count))
-        for values, rows in self._blocks(distribution.variables):
-            numeric = distribution.at_draws(values, len(rows), term.shape)
-            for code in range(count):
-                total[..., code] += numeric.pdf(code).sum(0)
-        return total / math.prod(self._layout)
-
-    def probability(self, term: Observation, labels: Labels, categories: Categories, code: int) -> Marginal:
-        distribution = term.distribution
-        chance = (
-            distribution.terms["p"][..., code]
-            if isinstance(distribution, Categorical)
-            else ir.exp(distribution.log_probability(code))
-        )
-        marginal = self.expression(f"P({term.name}={categories.labels[code]})", chance, labels, term.shape)
-        marginal.bounds = ir.Bounds(0, 1)
-        return marginal
-
-    def expression(
-        self, name: str, expr: Expr, labels: Labels, shape: ir.Shape | None = None, *, discrete: bool = False
-    ) -> Marginal:
-        spread = expr if shape is None else ir.broadcast_to(expr, shape)
-        return self._marginal(
-            name,
-            spread.shape,
-            expr.variables,
-            lambda values, rows: ir.evaluate_draws([spread], values, len(rows))[0],
-            lambda plan: plan.closed_form(expr),
-            labels=labels,
-            bounds=ir.bounds(expr),
-            discrete=discrete,
-        )
-
-    def expected(self, term: Observation, labels: Labels, categories: Categories | None = None) -> Marginal:
-        name, distribution = f"mean({term.name})", term.distribution
-        if categories is not None and not categories.has_mean:
-            raise no_mean(term.name, categories)
-        if categories is not None and not categories.are_codes:
-            return self._marginal(
-                name,
-                term.shape,
-                distribution.variables,
-                lambda values, rows: category_mean(term, categories.array, values, len(rows)),
-                lambda plan: None,
-                labels=labels,
-                bounds=ir.Bounds(categories.array.min(), categories.array.max()),
-            )
-        if distribution.mean_expression is not None:
-            mean = distribution.mean_expression(*distribution.terms.values())
-            return self.expression(name, mean, labels, term.shape)
-        if isinstance(distribution, Truncated) and (closed := mean_of(distribution)) is not None:
-            return self.expression(name, closed, labels, term.shape)
-        # A family that has no mean says so at once.
-        family_mean(term, self._values(distribution.variables, range(1), {}), 1)
-        return self._marginal(
-            name,
-            term.shape,
-            distribution.variables,
-            lambda values, rows: family_mean(term, values, len(rows)),
-            lambda plan: None,
-            labels=labels,
-            bounds=distribution.support.bounds()._replace(integer=False),
-        )
-
-
-class _FromPrior(_Predictor):
+class _FromPrior(Predictor):
     def __init__(self, model: Structure, count: int, entropy: int) -> None:
         self._responses = {term.name: term for term in model.observations}
-        self._parameters = draw_parameters(model, count, np.random.default_rng([entropy, _PRIOR_STREAM]))
+        self._parameters = draw_parameters(model, count, np.random.default_rng([entropy, PRIOR_STREAM]))
         super().__init__(model, (1, count), entropy, [term.value.size for term in model.observations])
 
     def _value(self, name: str, rows: range, known: dict[str, Array]) -> Array:
@@ -230,7 +47,7 @@ class _FromPrior(_Predictor):
         return self._draw(name, term.distribution, term.shape, rows, known)
 
 
-class _AtFittedRows(_Predictor):
+class _AtFittedRows(Predictor):
     def __init__(self, posterior: Posterior, entropy: int, widths: Iterable[int]) -> None:
         self.posterior = posterior
         super().__init__(posterior.model, (posterior.sample.chains, posterior.sample.length), entropy, widths)
@@ -242,11 +59,23 @@ class _AtFittedRows(_Predictor):
     def _exact(self, ask: Ask, names: frozenset[str]) -> Distribution | None:
         return ask(self.posterior.plan)
 
+    def _drawn_afresh(self, names: frozenset[str]) -> list[Parameter]:
+        return []
+
+    def _can_hold(self, names: frozenset[str]) -> bool:
+        is_fitted = names <= self.model().parameters.keys()
+        return is_fitted and 8 * self._block * sum(p.symbol.size for p in self._drawn_afresh(names)) <= BLOCK
+
+    def joint_values(self, names: Iterable[str]) -> dict[str, Array]:
+        names = frozenset(names)
+        is_fitted = names <= self._model.parameters.keys() and not self._drawn_afresh(names)
+        return self.posterior.values(names) if is_fitted else super().joint_values(names)
+
     def _response_draws(self, term: Observation, values: dict[str, Array], rows: range) -> Array:
         drawn = super()._response_draws(term, values, rows)
         if not has_missing_parts(term):
             return drawn
-        stream = [self._entropy, _MISSING_STREAM, self._streams[term.name], rows.start]
+        stream = [self._entropy, MISSING_STREAM, self._streams[term.name], rows.start]
         return complete(term, values, drawn, np.random.default_rng(stream))
 
 
@@ -268,6 +97,12 @@ class _AtNewRows(_AtFittedRows):
     @property
     def _new_parameters(self) -> list[Parameter]:
         return [*self.growth.parameters.values(), *self.growth.fresh.values()]
+
+    def _drawn_afresh(self, names: frozenset[str]) -> list[Parameter]:
+        return [parameter for parameter in self._new_parameters if parameter.name in names]
+
+    def _goes_by_rows(self, term: Observation) -> bool:
+        return not self._paths.names and super()._goes_by_rows(term)
 
     def model(self) -> Structure:
         return replace(self.rows.structure, dimensions=self.growth.dimensions).adding(*self._new_parameters)
@@ -376,7 +211,7 @@ Response = tuple[Observation, Labels, Categories | None]
 
 
 def _one_by_one(
-    predictor: _Predictor, model: Structure, responses: Iterable[Response]
+    predictor: Predictor, model: Structure, responses: Iterable[Response]
 ) -> Iterator[tuple[Response, Callable[[], Marginal]]]:
     """Each of `Structure.responses`, with what makes its marginal."""
     joined = {term.name: joined_names(term) for term in model.observations}
@@ -389,7 +224,7 @@ def _one_by_one(
 
 
 def _assembled(
-    predictor: _Predictor,
+    predictor: Predictor,
     model: Structure,
     responses: Iterable[Response],
     quantities: Mapping[str, Callable[[], Marginal]],

@@ -1,6 +1,6 @@
 """Expressions and responses at some of their rows, without computing the others."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import TypeVar
@@ -86,6 +86,40 @@ class Rowwise:
         return Cells(np.arange(len(rows)), np.arange(len(rows)))
 
 
+def narrowed(outputs: Sequence[Expr]) -> tuple[list[Expr], Callable[[Mapping[str, Array]], dict[str, Array]]]:
+    """With a new variable for a few elements of a long one, and a function that picks the draws of those.
+
+    Otherwise each block of rows would read the effect of every group, and the work would be quadratic.
+    """
+
+    def few_of_many(exprs: Sequence[Expr]) -> list[Expr]:
+        takes = (node for node in ir.walk(exprs, stop=ir.is_fixed) if node.op == "take" and node.attr == 0)
+        return [
+            node
+            for node in takes
+            if node.variables and not ir.variables_in(node.args[1:]) and node.args[0].size > 2 * node.size
+        ]
+
+    pushed = {
+        node: Rowwise([node.args[0]]).at(node.args[1].value.astype(np.intp) % len(node.args[0]))[0]
+        for node in few_of_many(outputs)
+        if node.args[0].args and len(node.args) == 2 and node.args[1].ndim == 1
+    }
+    outputs = ir.replace(outputs, pushed) if pushed else list(outputs)
+    takes = [node for node in few_of_many(outputs) if node.args[0].op == "variable"]
+    symbols = {node: ir.variable(None, node.shape, *ir.bounds(node)) for node in takes}
+
+    def picks(values: Mapping[str, Array]) -> dict[str, Array]:
+        return {
+            symbol.attr.name: ir.apply_operation(
+                node, [values[node.args[0].attr.name], *(index.value[None] for index in node.args[1:])]
+            )
+            for node, symbol in symbols.items()
+        }
+
+    return ir.replace(outputs, symbols) if symbols else outputs, picks
+
+
 class Elements:
     """An array expression, read by the flat positions of its elements."""
 
@@ -110,7 +144,9 @@ class Elements:
 
     def evaluate(self, positions: np.ndarray, draws: Draws, blocks: int = 1) -> Array:
         """Shaped (draw, element). So many `blocks` differ only in their data, and share one compilation."""
-        return Evaluator([self.at(positions)], blocks * draws.count)(draws.values, draws.count)[0]
+        outputs, picks = narrowed([self.at(positions)])
+        values = {**draws.values, **picks(draws.values)}
+        return Evaluator(outputs, blocks * draws.count)(values, draws.count)[0]
 
     def in_blocks(self, positions: np.ndarray, draws: Draws, work: Callable[[slice, Array], T]) -> list[T]:
         """`work(places in positions, their draws)` for a few elements at a time, on threads."""
@@ -141,11 +177,16 @@ def log_likelihoods(term: Observation) -> Elements:
     return Elements(unweighted.pointwise)
 
 
-def at_rows(term: Observation, rows: np.ndarray) -> Observation:
-    """A response at some positions of its first axis."""
+def row_inputs(term: Observation) -> list[Expr]:
+    """The expressions of a response that run along its first axis."""
     batch = term.counts.shape
     parts = [(term.value, term.distribution.event_ndim), *arguments(term.distribution)]
     parts += [(expr, 0) for expr in (term.weights, term.censored) if expr is not None]
-    along = [expr for expr, events in parts if expr.ndim - events == len(batch) and len(expr) == batch[0]]
+    return [expr for expr, events in parts if expr.ndim - events == len(batch) and len(expr) == batch[0]]
+
+
+def at_rows(term: Observation, rows: np.ndarray) -> Observation:
+    """A response at some positions of its first axis."""
+    along = row_inputs(term)
     cut = dict(zip(along, Rowwise(along).at(rows), strict=True))
     return term.map(lambda expr: cut.get(expr, expr))

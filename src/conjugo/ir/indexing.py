@@ -55,6 +55,8 @@ def _positions(shape: Shape, axis: int, indices: Sequence[Array]) -> Any:
 
 
 def _take_value(expr: Expr, value: Array, *indices: Array) -> Array:
+    if len(indices) == len(indices[0]) == 1 and value.flags.c_contiguous:  # it reads one draw at a time
+        return value.take(indices[0][0].astype(np.intp), expr.attr + 1)
     if all(len(index) == 1 for index in indices):
         return value[(slice(None),) * (expr.attr + 1) + tuple(index[0].astype(np.intp) for index in indices)]
     positions = _positions(expr.args[0].shape, expr.attr, indices)

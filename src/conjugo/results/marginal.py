@@ -19,6 +19,7 @@ from conjugo.model import notebook
 from conjugo.results import density
 from conjugo.results.arithmetic import LOGICAL, Call
 from conjugo.results.arithmetic import Labels as Labels
+from conjugo.results.quantiles import quantiles
 from conjugo.results.summary import format_table, summarise, table_cells
 from conjugo.tables import label_key
 from conjugo.tables.matching import match_label
@@ -190,12 +191,14 @@ class Marginal(NDArrayOperatorsMixin):
             raise ConjugoError(f"A quantile of {self.name} needs a probability from 0 to 1, not {q!r}.")
         if self.elementwise is not None:
             return self.elementwise.quantile(levels.reshape(levels.shape + (1,) * len(self.shape)))
-        with np.errstate(invalid="ignore"):
-            return _plain(
-                np.quantile(
-                    self._pooled(), levels, axis=0, method="inverted_cdf" if self.discrete else "linear"
-                )
-            )
+        return _plain(self._quantiles_of_draws(levels))
+
+    def _quantiles_of_draws(self, levels: np.ndarray) -> np.ndarray:
+        return quantiles(self._pooled(), levels, discrete=self.discrete)
+
+    def _by_parts(self, work: Callable[[Marginal], np.ndarray]) -> np.ndarray:
+        """A summary with a last axis of elements. A marginal too large to hold gives it a part at a time."""
+        return work(self)
 
     def interval(self, p: float = 0.95) -> tuple[Any, Any]:
         """The central interval, as (low, high).

@@ -4,8 +4,8 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, lru_cache, partial
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from conjugo import ir
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.graphs.nodes import printable
 from conjugo.model import Observation, Structure, element_names
+from conjugo.progress import showing
 from conjugo.results.arithmetic import Call, Labels
 from conjugo.results.categories import Categories, CategoryMarginal, as_numbers
 from conjugo.results.marginal import Marginal
@@ -30,7 +31,10 @@ _MOST_KEPT = 1 << 30
 
 
 class Predicted(Marginal):
-    """A marginal whose draws come in blocks. `blocks` gives the same ones each time it is called."""
+    """A marginal whose draws come in blocks. `blocks` gives the same ones each time it is called.
+
+    `linear_mean`, if there is one, gives the mean of those draws without making them.
+    """
 
     def __init__(
         self,
@@ -38,9 +42,11 @@ class Predicted(Marginal):
         shape: ir.Shape,
         layout: tuple[int, int],
         blocks: Callable[[], Iterator[np.ndarray]],
+        linear_mean: Callable[[], np.ndarray] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(name, shape, self._gather, **options)
+        self._linear_mean = linear_mean
         self._layout, self._blocks = layout, blocks
         self._size = math.prod(layout + shape)
 
@@ -54,9 +60,10 @@ class Predicted(Marginal):
 
     def _joined(self, picks: tuple[int | slice, ...], shape: ir.Shape) -> np.ndarray:
         draws, start = np.empty((math.prod(self._layout), *shape)), 0
-        for block in self._blocks():
-            draws[start : start + len(block)] = block[(slice(None), *picks)]
-            start += len(block)
+        with showing("Predicting", len(draws)) as task:
+            for block in self._blocks():
+                draws[start : start + len(block)] = block[(slice(None), *picks)]
+                task.done = start = start + len(block)
         return draws.reshape(self._layout + shape)
 
     def _draws_at(self, picks: tuple[int | slice, ...]) -> np.ndarray:
@@ -80,24 +87,90 @@ class Predicted(Marginal):
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and sd, by the pairwise update of Chan, Golub and LeVeque."""
         count, mean, squares = 0, np.zeros(self.shape), np.zeros(self.shape)
-        with np.errstate(invalid="ignore", over="ignore"):
+        with (
+            np.errstate(invalid="ignore", over="ignore"),
+            showing("Predicting", math.prod(self._layout)) as task,
+        ):
             for block in self._blocks():
                 centre, total = block.mean(axis=0), count + len(block)
                 squares += ((block - centre) ** 2).sum(0) + (centre - mean) ** 2 * (
                     count * len(block) / total
                 )
                 mean += (centre - mean) * (len(block) / total)
-                count = total
+                task.done = count = total
         return mean, np.sqrt(squares / max(count - 1, 1))
 
     def _is_streamed(self) -> bool:
         return bool(self.shape) and self._size > _MOST_KEPT_UNASKED
 
+    def _streamed_mean(self) -> np.ndarray:
+        return self._moments[0]
+
+    def _streamed_sd(self) -> np.ndarray:
+        return self._moments[1]
+
+    @cached_property
+    def _mean(self) -> np.ndarray:
+        return self._streamed_mean() if self._linear_mean is None else self._linear_mean()
+
+    @cached_property
+    def _sd(self) -> np.ndarray:
+        return self._streamed_sd()
+
     def mean(self) -> Any:
-        return self._moments[0].copy() if self._is_streamed() and self.elementwise is None else super().mean()
+        is_quicker = self._is_streamed() or self._linear_mean is not None
+        return self._mean.copy() if is_quicker and self.elementwise is None else super().mean()
 
     def sd(self) -> Any:
-        return self._moments[1].copy() if self._is_streamed() and self.elementwise is None else super().sd()
+        return self._sd.copy() if self._is_streamed() and self.elementwise is None else super().sd()
+
+
+class Rows(Protocol):
+    """The draws of a long vector, in `blocks` of `width` elements."""
+
+    width: int
+    blocks: list[slice]
+
+    def at(self, rows: slice) -> np.ndarray: ...
+
+    def map(self, work: Callable[[slice], np.ndarray]) -> list[np.ndarray]: ...
+
+
+class PredictedByRows(Predicted):
+    """One whose `rows` give the same draws as its `blocks`, so that it is summarised a few rows at a time."""
+
+    def __init__(self, *arguments: Any, rows: Rows, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._rows = rows
+        self._block_at = lru_cache(1)(lambda at: rows.at(rows.blocks[at]))
+
+    def _part(self, draws: np.ndarray) -> Marginal:
+        laid_out = partial(np.reshape, draws, self._layout + draws.shape[1:])
+        return Marginal(self.name, draws.shape[1:], laid_out, bounds=self.bounds, discrete=self.discrete)
+
+    def _by_parts(self, work: Callable[[Marginal], np.ndarray]) -> np.ndarray:
+        if self.elementwise is not None:
+            return work(self)
+        with showing("Predicting"):
+            return np.concatenate(self._rows.map(lambda rows: work(self._part(self._rows.at(rows)))), -1)
+
+    def _quantiles_of_draws(self, levels: np.ndarray) -> np.ndarray:
+        return self._by_parts(lambda part: part.quantile(levels))
+
+    def _streamed_mean(self) -> np.ndarray:
+        return self._by_parts(Marginal.mean)
+
+    def _streamed_sd(self) -> np.ndarray:
+        return self._by_parts(Marginal.sd)
+
+    def _is_streamed(self) -> bool:
+        return True
+
+    def _draws_at(self, picks: tuple[int | slice, ...]) -> np.ndarray:
+        if isinstance(picks[0], slice) or "draws" in vars(self):
+            return super()._draws_at(picks)
+        block, place = divmod(picks[0] % len(self), self._rows.width)
+        return self._block_at(block)[:, place].reshape(self._layout).copy()
 
 
 class Repeated(Predicted):

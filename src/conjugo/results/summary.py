@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -48,9 +49,11 @@ class Summary:
         }
 
 
-def _rows(marginal: Marginal) -> np.ndarray:
+def _columns(marginal: Marginal, mixing: bool) -> np.ndarray:
     size = math.prod(marginal.shape)
-    if marginal.elementwise is None:
+    if marginal.elementwise is None and not mixing:
+        errors = list(np.full((4, size), np.nan))
+    elif marginal.elementwise is None:
         found = convergence(marginal.draws.reshape(*marginal.draws.shape[:2], size))
         errors = [found.mcse_mean, found.ess_bulk, found.ess_tail, found.rhat]
     else:
@@ -61,14 +64,16 @@ def _rows(marginal: Marginal) -> np.ndarray:
         draws = marginal.draws.reshape(-1, size)
         still = (draws == draws[0]).all(axis=0)  # rounding in a sum must not give a constant an sd
         rows[still, 0], rows[still, 1] = draws[0, still], 0
-    return rows
+    return rows.T
 
 
 @showing("Summarising")
-def summarise(marginals: Iterable[Marginal]) -> Summary:
+def summarise(marginals: Iterable[Marginal], *, mixing: bool = True) -> Summary:
+    """Without `mixing`, the Monte Carlo errors, ESS and R-hat are left as NaN, which is quicker."""
     marginals = list(marginals)
     names = [name for m in marginals for name in element_names(m.name, m.shape, m.labels)]
-    return Summary(names, np.vstack([np.empty((0, len(COLUMNS))), *map(_rows, marginals)]))
+    parts = (one._by_parts(partial(_columns, mixing=mixing)).T for one in marginals)
+    return Summary(names, np.vstack([np.empty((0, len(COLUMNS))), *parts]))
 
 
 def format_number(value: float, scale: float) -> str:
