@@ -10,10 +10,10 @@ from uuid import uuid4
 
 import numpy as np
 
-from conjugo.distributions.real import Symmetric
 from conjugo import ir
 from conjugo.distributions import Categorical, Distribution, Truncated
 from conjugo.distributions.means import location_of, mean_of
+from conjugo.distributions.real import Symmetric
 from conjugo.inference.imputation import has_missing_parts
 from conjugo.inference.predicted import category_mean, chance_table, family_mean, on_values
 from conjugo.inference.predicted_rows import ExpressionBlocks, MeanBlocks, ResponseBlocks, RowBlocks, is_long

@@ -12,6 +12,7 @@ from conjugo.network.cells import TableCells, Tables
 from conjugo.network.states import MISSING, States, concentrations, draw_rows, states_in
 from conjugo.network.variable import table_shape
 from conjugo.progress import showing
+from conjugo.tables.labels import library_of
 
 if TYPE_CHECKING:
     from conjugo.network.maximisation import FittedTables
@@ -23,6 +24,8 @@ def columns_of(data: Any) -> Mapping[str, Any]:
     """The columns of a dict or of any data frame."""
     if isinstance(data, Mapping):
         return data
+    if library_of(data) == "pandas" and hasattr(data, "columns") and data.columns.is_unique:
+        return dict(data.items())
     import narwhals as nw
 
     try:
@@ -126,6 +129,7 @@ class Problem:
         counts = {}
         for name, shape in self.shapes.items():
             codes = np.array([self.codes[member] for member in self.families[name]])
-            cells = np.ravel_multi_index(tuple(codes[:, (codes != MISSING).all(axis=0)]), shape)
+            whole = codes if codes.min(initial=0) != MISSING else codes[:, (codes != MISSING).all(axis=0)]
+            cells = np.ravel_multi_index(tuple(whole), shape)
             counts[name] = np.bincount(cells, minlength=prod(shape)).reshape(shape).astype(float)
         return counts

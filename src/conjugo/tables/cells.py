@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -38,6 +39,16 @@ class Reading:
         return replace(self, numbers=self.numbers[rows], missing=self.missing[rows])
 
 
+class TextCells(ABC):
+    """A file's column that stays in an Arrow `array`."""
+
+    array: Any
+
+    @abstractmethod
+    def plain_numbers(self, decimal: str | None) -> Reading | None:
+        """As `read_plain_numbers`."""
+
+
 @dataclass(frozen=True)
 class Sheet:
     """The file or worksheet that a column of cells was typed in."""
@@ -52,12 +63,13 @@ class Sheet:
         cells = (cell for column in self.columns for cell in column[:_SAMPLE_ROWS].tolist())
         return set(spellings.decimal_marks(cell for cell in cells if isinstance(cell, str)))
 
-    def plain_numbers(self, cells: np.ndarray) -> Reading | None:
+    def plain_numbers(self, cells: np.ndarray | TextCells) -> Reading | None:
         """The reading of a column by `read_plain_numbers`, where that applies."""
-        if (
-            not self.separator
-            or (reading := read_plain_numbers(cells.tolist(), self.options.decimal)) is None
-        ):
+        if isinstance(cells, TextCells):
+            reading = cells.plain_numbers(self.options.decimal)
+        else:
+            reading = read_plain_numbers(cells.tolist(), self.options.decimal) if self.separator else None
+        if reading is None:
             return None
         declared = self.is_declared_missing(reading.numbers, reading.mark)
         reading.numbers[declared], reading.missing[declared] = np.nan, True

@@ -12,7 +12,7 @@ import numpy as np
 from conjugo.errors import ConjugoError
 from conjugo.tables import spellings
 from conjugo.tables.arrays import NUMBER_TYPES, as_numbers
-from conjugo.tables.cells import Reading, Sheet, read_cells
+from conjugo.tables.cells import Reading, Sheet, TextCells, read_cells
 from conjugo.tables.labels import Label, distinct_values, is_arrow_backed, label_key, label_of, library_of
 from conjugo.tables.matching import (
     are_formatted_numbers,
@@ -58,7 +58,8 @@ class Column:
 
     @cached_property
     def _distinct(self) -> tuple[np.ndarray, list[Any]]:
-        return distinct_values(self.name, self._values)
+        values = self._values
+        return distinct_values(self.name, values.array if isinstance(values, TextCells) else values)
 
     @cached_property
     def _written(self) -> list[Label]:
@@ -193,11 +194,15 @@ def _stores_numbers(values: Any) -> bool:
         return values.ndim == 1 and values.dtype.kind in "iuf"
     if isinstance(values, list):
         return set(map(type, values)) <= {int, float, np.float64, type(None)}
+    if library_of(values) == "pandas" and hasattr(values, "iloc") and values.ndim == 1:
+        return values.dtype.kind in "iuf"  # with no need to import narwhals
     dtype = _series_type(values)
     return dtype is not None and dtype.is_numeric()
 
 
 def _is_categorical(values: Any) -> bool:
+    if library_of(values) == "pandas":
+        return type(getattr(values, "dtype", None)).__name__ == "CategoricalDtype"
     return type(_series_type(values)).__name__ in ("Categorical", "Enum")
 
 

@@ -30,6 +30,7 @@ _SEPARATORS = "\t;|, "
 _NO_SEPARATOR = "\N{INFORMATION SEPARATOR ONE}"  # for a file of one column
 _DECLARATION = re.compile(r'"?sep=([^"\n])"?\W*', re.IGNORECASE)
 _SAMPLE_CHARACTERS = 20_000
+_LONG_FILE = 1 << 21  # bytes, which take as long to split as Arrow takes to import
 _TEXT = np.dtypes.StringDType()
 _ADVICE = 'read_table(path, separator=";") sets the separator, and read_table(path, skip=2) skips two lines.'
 _detecting = threading.Lock()  # CleverCSV changes a global limit while it works
@@ -59,6 +60,17 @@ def read_delimited(data: bytes, name: str, options: FileOptions) -> Table:
     if has_row_names:
         header = ["", *header]
         notes.append(f"Took the first value in each row of {name} for a row name, as R writes them.")
+    if (
+        len(data) > _LONG_FILE
+        and len(head) > top + 1
+        and separator not in (" ", _NO_SEPARATOR)
+        and not escaped
+    ):
+        from conjugo.tables.long_files import regular_rows
+
+        start = int(lines[top + 1])
+        if (grid := regular_rows(data, _encoding(data, name), separator, start - 1, len(header))) is not None:
+            return build_table(header, grid, start + np.arange(len(grid)), origin, notes, options, separator)
     body = chain([(head[top + 1 :], lines[top + 1 :])], blocks)
     grids, numbers = zip(*((_grid(block, header, origin), block[1]) for block in body), strict=True)
     cells = np.concatenate(grids)

@@ -113,14 +113,17 @@ def is_footnote(row: Sequence[Any], after_gap: bool) -> bool:
 
 def build_table(
     header: Sequence[Any],
-    cells: np.ndarray,
+    cells: Any,
     numbers: np.ndarray,
     origin: Origin,
     notes: list[str],
     options: FileOptions,
     separator: str = "",
 ) -> Table:
-    """A table from column names, a grid of cells with "" where empty, and each row's line or row number."""
+    """A table from column names, a grid of cells with "" where empty, and each row's line or row number.
+
+    The grid is a NumPy array or an `ArrowGrid`.
+    """
     names = [
         unicodedata.normalize("NFC", cell.strip()) if isinstance(cell, str) else label_key(cell)
         for cell in header

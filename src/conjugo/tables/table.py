@@ -153,8 +153,9 @@ class Table:
         Args:
             name: The column.
         """
-        alike = defaultdict(list)
-        for label in sorted(label for label in set(self.labels(name)) if isinstance(label, str)):
+        alike, (codes, labels) = defaultdict(list), self.coded(name)
+        present = {labels[code] for code in np.flatnonzero(np.bincount(codes))}
+        for label in sorted(label for label in present if isinstance(label, str)):
             alike[value_of(_fold(label).rstrip("."))].append(label)
         return [tuple(labels) for labels in alike.values() if len(labels) > 1]
 

@@ -12,6 +12,18 @@ _LARGEST = 1e15  # counts above this are not exact as floats
 _LARGEST_AMOUNT = 1e100
 
 
+def _groups(
+    table: Table, by: str | None, rows: np.ndarray, name: str
+) -> tuple[np.ndarray, tuple[Label, ...]]:
+    """Codes and sorted labels, with no Python object made for each row."""
+    if by is None:
+        return factorize(name, np.arange(1, len(table) + 1))
+    codes, labels = table.coded(by)
+    used, places = np.flatnonzero(np.bincount(codes[rows])), np.zeros(len(labels), np.int64)
+    places[used], found = factorize(name, [labels[code] for code in used])
+    return places[codes[rows]], found
+
+
 class GroupedTable:
     """The complete rows of some columns, which `columns` names by their roles.
 
@@ -31,8 +43,7 @@ class GroupedTable:
         if not kept.any():
             wanted = ", ".join(self.names.values() if by is None else [self.name, *self.names.values()])
             raise ConjugoError(f"No row has a value for all of {wanted}. Check the column names.")
-        labels = np.arange(1, len(table) + 1) if by is None else table.labels(by)
-        codes, found = factorize(self.name, labels[labelled])
+        codes, found = _groups(table, by, labelled, self.name)
         self.labels: tuple[Label, ...] = found
         self.codes, self._table = codes[kept[labelled]], table.take(kept)
         self._numbers = {role: values[kept] for role, values in numbers.items()}

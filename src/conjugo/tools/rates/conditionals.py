@@ -49,7 +49,11 @@ class RateConditionals:
         return np.asarray(special.gammaincc(self.a, self.b * rate)).mean(1)
 
     def draw(self, generator: np.random.Generator) -> Array:
-        """Log odds or logarithms, since the rates themselves can underflow and tie."""
+        """Numbers in the order of the rates: odds or rates, or their logarithms if those could underflow."""
+        if min(self.a.min(), self.b.min()) >= 1:
+            return generator.standard_gamma(self.a) / (
+                generator.standard_gamma(self.b) if self.binomial else self.b
+            )
         logs = variates.log_gamma(generator, self.a, self.a.shape)
         return logs - (
             variates.log_gamma(generator, self.b, self.b.shape) if self.binomial else np.log(self.b)

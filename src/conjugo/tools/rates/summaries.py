@@ -4,8 +4,11 @@ Means, intervals and chances average the exact conditionals over draws of the po
 the same totals get the same answer. Ranks need joint draws.
 """
 
+import math
+
 import numpy as np
 
+from conjugo.inference.rowwise import on_threads
 from conjugo.ir import Array
 from conjugo.tools.rates.conditionals import RateConditionals
 from conjugo.tools.rates.hierarchy import population
@@ -48,13 +51,16 @@ def rate_columns(
     mean, spread = _representatives(
         mean, spread, max(_MOST_CONDITIONALS // len(distinct), _FEWEST_POPULATIONS)
     )
-    blocks = []
-    for rows in np.array_split(distinct, min(len(distinct) * len(mean) // _BLOCK + 1, len(distinct))):
-        conditionals = _given(totals.binomial, rows[:, 0], rows[:, 1], mean, spread)
+    step = max(1, _BLOCK // 4 // len(mean))
+
+    def summarised(rows: slice) -> list[Array]:
+        conditionals = _given(totals.binomial, distinct[rows, 0], distinct[rows, 1], mean, spread)
         centre, variance = conditionals.moments()
         ends = [conditionals.quantile((1 - level) / 2), conditionals.quantile((1 + level) / 2)]
         above = [] if threshold is None else [conditionals.above(threshold)]
-        blocks.append([centre, np.sqrt(variance), *ends, *above])
+        return [centre, np.sqrt(variance), *ends, *above]
+
+    blocks = on_threads(summarised, [slice(start, start + step) for start in range(0, len(distinct), step)])
     columns = np.concatenate(blocks, axis=1)[:, which]
     return dict(zip(("rate", "sd", "low", "high", "p_above"), columns, strict=False))
 
@@ -65,15 +71,19 @@ def rank_columns(
     """The median and the central interval of each rank, from 1 for the lowest rate."""
     groups = len(totals.labels)
     count = min(len(mean), max(_RANKS // groups, _FEWEST_RANKINGS))
-    ranks = np.empty((groups, count), dtype=np.int32)
-    picks = np.linspace(0, len(mean) - 1, count).astype(int)
-    for block in np.array_split(np.arange(count), min(groups * count // _BLOCK + 1, count)):
-        conditionals = _given(
-            totals.binomial, totals.events, totals.sizes, mean[picks[block]], spread[picks[block]]
-        )
-        ranks[np.argsort(conditionals.draw(generator), axis=0), block] = np.arange(1, groups + 1)[:, None]
-    ranks.sort(axis=1)
+    ranks = np.empty((count, groups), dtype=np.int32)
+    picks, step = np.linspace(0, len(mean) - 1, count).astype(int), max(1, _BLOCK // groups)
+    generators = generator.spawn(math.ceil(count / step))
+
+    def rank(block: slice) -> None:
+        given = _given(totals.binomial, totals.events, totals.sizes, mean[picks[block]], spread[picks[block]])
+        order = np.argsort(given.draw(generators[block.start // step]).T.copy())
+        np.put_along_axis(ranks[block], order, np.arange(1, groups + 1), axis=1)
+
+    on_threads(rank, [slice(start, start + step) for start in range(0, count, step)])
     outside = max(int((1 - level) / 2 * (count + 1)) - 1, 0)
     _, first, which = _distinct(totals)
+    ordered = ranks.T[first]
+    ordered.sort()
     places = {"rank": count // 2, "rank_low": outside, "rank_high": -1 - outside}
-    return {name: ranks[first[which], place].astype(np.int64) for name, place in places.items()}
+    return {name: ordered[which, place].astype(np.int64) for name, place in places.items()}
