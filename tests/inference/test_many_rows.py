@@ -6,7 +6,7 @@ from scipy import stats
 
 import conjugo as cj
 from conjugo import ir
-from conjugo.inference import predictor, predicted_rows, rowwise
+from conjugo.inference import kfold, predicted_rows, predictor, rowwise
 from conjugo.inference.draws import Draws
 from conjugo.results.prediction import PredictedByRows
 from conjugo.results.quantiles import quantiles
@@ -107,6 +107,19 @@ def test_rows_that_depend_on_each_other_are_not_cut(rows, monkeypatch):
     m.observe("y", cj.Normal(level, 50), rows["y"])
     in_small_blocks(monkeypatch)
     assert not isinstance(m.fit(100, 2, seed=1).predict()["y"], PredictedByRows)
+
+
+def test_held_out_rows_scored_from_few_draws_agree_with_all_the_draws(monkeypatch):
+    random = np.random.default_rng(4)
+    x = random.normal(size=8000)
+    fit = cj.regress("y ~ x", {"x": x, "y": np.r_[20, random.normal(x[1:])]}).fit(seed=1)
+    quick = fit.kfold(2)
+    monkeypatch.setattr(kfold, "slight_scores", lambda *_: None)
+    plain = fit.kfold(2)
+    # Each fold's total has a variance of about 2 p / draws, with 3 parameters and over 500 draws.
+    assert 0 < abs(quick.elpd - plain.elpd) < 5 * np.sqrt(2 * 2 * 3 / 500)
+    assert quick.pointwise[0] == pytest.approx(plain.pointwise[0], abs=1e-9)  # an outlier gets every draw
+    np.testing.assert_allclose(quick.pointwise, plain.pointwise, atol=0.05)
 
 
 def test_a_block_reads_only_its_own_groups():

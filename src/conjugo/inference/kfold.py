@@ -13,13 +13,14 @@ from conjugo.graphs.nodes import printable
 from conjugo.inference.columns import Column, chosen_columns
 from conjugo.inference.draws import Draws
 from conjugo.inference.loo.estimate import caveats
-from conjugo.inference.loo.importance import importance_scores, sum_error
+from conjugo.inference.loo.importance import importance_scores, slight_scores, sum_error
 from conjugo.inference.options import Options
 from conjugo.inference.refitting import affordable, observed_terms, refit, row_name
 from conjugo.inference.rowwise import log_likelihoods
 from conjugo.ir import Array
 from conjugo.model import Observation, Structure
 from conjugo.model.encoding import Encoder
+from conjugo.progress import showing
 from conjugo.results import Posterior
 
 _FEWEST_EFFECTIVE = 5  # draws that carry a row's predictive density
@@ -82,19 +83,27 @@ def _row_folds(counts: Array, k: int, seed: int) -> np.ndarray:
     return folds
 
 
-def _predictive(posterior: Posterior, term: Observation, positions: np.ndarray) -> tuple[Array, Array]:
-    """The log of each row's mean likelihood, and the effective number of draws in that mean."""
+def _mean_likelihoods(_: slice, logs: Array) -> Array:
+    top = logs.max(0)
+    logs -= np.where(np.isfinite(top), top, 0)
+    ratios = np.exp(logs, out=logs)
+    total = ratios.sum(0)
+    return np.stack([top + np.log(total / len(logs)), total**2 / np.einsum("ij,ij->j", ratios, ratios)])
+
+
+def _predictive(posterior: Posterior, term: Observation, positions: np.ndarray, counts: Array) -> Array:
+    """The log of each row's mean likelihood, and the effective number of draws in that mean.
+
+    As in leave-one-out, few draws score those of many rows whose likelihood hardly varies.
+    """
     density = log_likelihoods(term)
     draws, cells = Draws.of(posterior, density.expr.variables), density.cells(positions)
-
-    def score(_: slice, logs: Array) -> Array:
-        top = logs.max(0)
-        ratios = np.exp(logs - np.where(np.isfinite(top), top, 0))
-        total = ratios.sum(0)
-        return np.stack([top + np.log(total / len(logs)), total**2 / np.einsum("ij,ij->j", ratios, ratios)])
-
-    logs, sizes = np.hstack(density.in_blocks(positions[cells.examples], draws, score))[:, cells.codes]
-    return logs, sizes
+    positions, found, rest = positions[cells.examples], np.empty((2, cells.count)), np.arange(cells.count)
+    if slight := slight_scores(density, positions, cells.sum(counts), np.zeros(cells.count), draws):
+        found[:], rest = (slight[0].fitted, slight[0].draws), slight[1]
+    if len(rest):
+        found[:, rest] = np.hstack(density.in_blocks(positions[rest], draws, _mean_likelihoods))
+    return found[:, cells.codes]
 
 
 def _fitted(posterior: Posterior, term: Observation) -> float:
@@ -132,7 +141,7 @@ def _scored_fold(
     used, scores, noisy = affordable(without), [np.empty(0)], list[str]()
     for term, positions, part in parts:
         if len(rows := np.flatnonzero(part)):
-            logs, sizes = _predictive(used, term, positions[rows])
+            logs, sizes = _predictive(used, term, positions[rows], part[rows])
             scores.append(part[rows] * logs)
             noisy += [row_name(term, at) for at in positions[rows][~(sizes >= _FEWEST_EFFECTIVE)]]
     return _Fold(np.flatnonzero(weights), np.concatenate(scores), noisy, without.diagnostics.ok)
@@ -190,8 +199,9 @@ def kfold(
         folds = _group_folds(groups, counts, k, seed)
     held_out = partial(_held_out, counts, folds, k, groups is not None)
     options = options if mapper is map else replace(options, mapper=None)  # a fold's chains stay with it
-    scored = mapper(partial(_scored_fold, posterior, options, terms, held_out), range(k))
-    pointwise, problems = _totals(scored, len(counts))
+    with showing("Cross-validating", k) as task:
+        scored = mapper(partial(_scored_fold, posterior, options, terms, held_out), range(k))
+        pointwise, problems = _totals(task.counting(scored), len(counts))
     elpd, se, used = float(pointwise.sum()), sum_error(pointwise, counts, groups), affordable(posterior)
     parameters = sum(_fitted(used, term) for term in terms) - elpd
     method, problems = f"{k}-fold cross-validation{method}", problems + caveats(used.model)

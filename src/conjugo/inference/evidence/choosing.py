@@ -24,7 +24,7 @@ from conjugo.reduce.geometry import Geometry, geometry_of
 from conjugo.results import Posterior
 
 _STREAM = 5  # a fit with the same seed must not share its random numbers
-_MOST_OPERATIONS = 2e6  # in one evaluation; past this, quadrature in two dimensions takes minutes
+_MOST_OPERATIONS = 2e5  # in one evaluation; quadrature in two dimensions takes some 30,000 of them
 
 
 def _plans(own: Plan, geometry: Geometry, latent: bool) -> Iterator[Plan]:

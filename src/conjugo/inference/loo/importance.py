@@ -136,6 +136,19 @@ def _by_cumulants(
 
 
 @np.errstate(all="ignore")
+def slight_scores(
+    density: Elements, positions: np.ndarray, counts: Array, shares: Array, draws: Draws
+) -> tuple[Scores, np.ndarray] | None:
+    """Scores from few draws, and the places of the rows that need more. None if that would save little."""
+    if len(positions) <= _ALWAYS_SMOOTHED:
+        return None
+    if 2 * (size := _draws_needed(density, positions, counts, draws)) > draws.count:
+        return None
+    scores, influential = _by_cumulants(density, positions, counts, shares, draws, size)
+    return scores, np.flatnonzero(influential)
+
+
+@np.errstate(all="ignore")
 def importance_scores(
     density: Elements, positions: np.ndarray, counts: Array, draws: Draws, efficiency: float, *, thin: bool
 ) -> Scores:
@@ -144,12 +157,9 @@ def importance_scores(
     cells = density.cells(positions, shares)
     positions, shares, counts = positions[cells.examples], shares[cells.examples], cells.sum(counts)
     scores, rest = Scores.empty(cells.count), np.arange(cells.count)
-    if thin and cells.count > _ALWAYS_SMOOTHED:
-        size = _draws_needed(density, positions, counts, draws)
-        if 2 * size <= draws.count:
-            scores, influential = _by_cumulants(density, positions, counts, shares, draws, size)
-            rest = rest[influential]
-            draws = draws.at_most(max(FEWEST_DRAWS, _MOST_THINNED // max(1, len(rest))))
+    if thin and (found := slight_scores(density, positions, counts, shares, draws)):
+        scores, rest = found
+        draws = draws.at_most(max(FEWEST_DRAWS, _MOST_THINNED // max(1, len(rest))))
 
     def score(rows: slice, logs: Array) -> None:
         scores[rest[rows]] = smoothed(logs, shares[rest[rows]], efficiency)
