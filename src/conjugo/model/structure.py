@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -130,6 +130,18 @@ class Observation(_Part):
         return Observation(self.name, distribution, change(self.value), self.dims, weights, censored)
 
 
+class Outline(NamedTuple):
+    """What an added term is summed from. It guides the search for modes, and is not saved.
+
+    `densities` are distributions with their values, which may be data, and `others` are the remaining terms.
+    If it `mixes`, some are summed as probabilities, as a mixture's components are.
+    """
+
+    densities: tuple[tuple[Distribution, Expr], ...]
+    others: tuple[Expr, ...]
+    mixes: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Factor:
     """A term added to the log density. Unless it is `normalised`, the model has no evidence."""
@@ -137,13 +149,15 @@ class Factor:
     name: str
     pointwise: Expr
     normalised: bool = True
+    outline: Outline | None = None
 
     @property
     def inputs(self) -> tuple[Expr, ...]:
         return (self.pointwise,)
 
     def map(self, change: Change) -> Factor:
-        return replace(self, pointwise=change(self.pointwise))
+        pointwise = change(self.pointwise)
+        return self if pointwise is self.pointwise else replace(self, pointwise=pointwise, outline=None)
 
 
 Term = Parameter | Observation | Factor

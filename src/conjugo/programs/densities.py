@@ -14,6 +14,7 @@ from conjugo import ir
 from conjugo.distributions import Distribution
 from conjugo.ir import Array, Expr
 from conjugo.ir.operation import Linear
+from conjugo.model.structure import Outline
 from conjugo.programs import deferred, moves
 from conjugo.programs.recurrences import settle
 from conjugo.programs.tree import Place, ProgramError
@@ -58,11 +59,13 @@ class Part(NamedTuple):
     node: Expr
     weights: Array
     density: Density | None
+    outline: Outline | None = None
 
 
 class Densities:
     def __init__(self) -> None:
         self.known: dict[Expr, Density | None] = {}
+        self.mixed: dict[Expr, Sequence[Expr]] = {}  # each log of a sum of exponentials, with its terms
         self.simplexes: set[Expr] = set()  # the parameters whose rows sum to 1
 
     def log_probability(self, density: Density) -> Expr:
@@ -97,7 +100,30 @@ class Densities:
                 for argument, share in _shares(node, weights.pop(node)):
                     add(argument, share, places[node])
         found = [node for node in order if node in weights and weights[node].any()]
-        return [Part(places[node], node, weights[node], self.known.get(node)) for node in found]
+        parts = [Part(places[node], node, weights[node], self.known.get(node)) for node in found]
+        return [part._replace(outline=self._outline(part)) for part in parts]
+
+    def _outline(self, part: Part) -> Outline | None:
+        """None for a density that is subtracted, whose modes are not those of a distribution."""
+        if (part.weights < 0).any():
+            return None
+        if part.density is not None:
+            return Outline(((part.density.distribution, part.density.value),), (), False)
+        densities, others, mixes = [], [], False
+        found, seen = [part.node], {part.node}
+        for node in found:  # the list grows
+            mixes = mixes or node in self.mixed or node.op == "markov_likelihood"
+            terms = self.mixed.get(node) or [node.args[at] for at in _weighted_arguments(node)]
+            if mixes and node.op in ("scan_output", "scan", "markov_likelihood"):
+                terms = node.args
+            if (density := self.known.get(node)) is not None:
+                densities.append((density.distribution, density.value))
+            elif terms:
+                found += [term for term in dict.fromkeys(terms) if term.variables and term not in seen]
+                seen.update(terms)
+            else:
+                others.append(node)
+        return Outline(tuple(densities), tuple(others), mixes) if densities or mixes else None
 
     def _sums(self, order: Sequence[Expr]) -> set[Expr]:
         """The nodes that are weighted sums, with a known node among their terms."""

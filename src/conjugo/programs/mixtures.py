@@ -29,7 +29,25 @@ def log_sum_exp(densities: Densities, *terms: Expr) -> Expr:
     found = _mixture(densities, columns) if is_possible else None
     if found is not None:
         return densities.log_probability(found)
-    return ir.logaddexp(*terms) if len(terms) == 2 else ir.logsumexp(terms[0], -1)
+    total = ir.logaddexp(*terms) if len(terms) == 2 else _log_total(terms[0])
+    densities.mixed[total] = terms
+    return total
+
+
+def _log_total(logs: Expr) -> Expr:
+    """Sums of two logarithms, as in a topic model, need no exponentials."""
+    source, positions = moves.origin(logs)
+    if source.op == "add" and logs.size:
+        terms = [_argument((source, positions), side) for side in (0, 1)]
+        if all(node.op == "log" and _is_probability(node.args[0]) for node, _ in terms):
+            left, right = (moves.take(node.args[0], places) for node, places in terms)
+            return ir.log((moves.as_expr(left) * right).sum(-1))
+    return ir.logsumexp(logs, -1)
+
+
+def _is_probability(expr: Expr) -> bool:
+    low, high, _ = ir.bounds(expr)
+    return low >= 0 and high <= 1
 
 
 def _argument(elements: Elements, position: int) -> Elements:

@@ -19,6 +19,7 @@ from conjugo.distributions.zero_sum import SumToZeroNormal
 from conjugo.errors import ConjugoError, listed
 from conjugo.ir import Expr
 from conjugo.model import Factor, Observation, Parameter, Structure, checks
+from conjugo.model.structure import Outline
 from conjugo.programs import moves
 from conjugo.programs.densities import Density, Part, compact
 from conjugo.programs.tree import Place, ProgramError
@@ -295,7 +296,7 @@ class Recovery:
         if owner is not None:
             self.unmatched[owner].append(place.line)
         kind = Factor if owner is None else PriorFactor
-        self.factors.append(kind(self._name(None, place), pointwise, self.normalised))
+        self.factors.append(kind(self._name(None, place), pointwise, self.normalised, part.outline))
 
     def _in_order(self) -> list[str]:
         """As they were declared, but each after those that its prior reads."""
@@ -323,5 +324,19 @@ def _with_own_symbols(model: Structure) -> Structure:
         if new.symbol.attr != old.symbol.attr:
             symbols[old.symbol] = new.symbol
         parameters[name] = new if old.symbol in symbols else replace(old, distribution=prior)
-    rest = replace(model, parameters={}).rewritten(lambda old: ir.replace(old, symbols)) if symbols else model
-    return replace(rest, parameters=parameters)
+    if not symbols:
+        return replace(model, parameters=parameters)
+    rest = replace(model, parameters={}).rewritten(lambda old: ir.replace(old, symbols))
+    factors = [
+        replace(new, outline=old.outline and _rewritten_outline(old.outline, symbols))
+        for old, new in zip(model.factors, rest.factors, strict=True)
+    ]
+    return replace(rest, parameters=parameters, factors=tuple(factors))
+
+
+def _rewritten_outline(outline: Outline, symbols: dict[Expr, Expr]) -> Outline:
+    def changed(expr: Expr, _: int = 0) -> Expr:
+        return ir.replace([expr], symbols)[0]
+
+    densities = tuple((one.map(changed, check=False), changed(value)) for one, value in outline.densities)
+    return Outline(densities, tuple(map(changed, outline.others)), outline.mixes)

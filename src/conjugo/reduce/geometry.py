@@ -17,7 +17,7 @@ from conjugo.distributions.halves import Half
 from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.ir import Expr
 from conjugo.ir.operation import Linear
-from conjugo.model import Factor, Structure
+from conjugo.model import Factor, Observation, Structure
 from conjugo.model.serial import as_single_rows, serial_responses
 from conjugo.reduce.discrete.elimination import is_whole
 
@@ -50,7 +50,16 @@ def distributions_within(distribution: Distribution) -> Iterator[Distribution]:
             yield from distributions_within(part) if isinstance(part, Distribution) else ()
 
 
+def all_observations(model: Structure) -> list[Observation]:
+    """The model's own, and the densities of data within its added terms."""
+    densities = (pair for term in model.factors if term.outline for pair in term.outline.densities)
+    inner = [Observation("", distribution, value) for distribution, value in densities if not value.variables]
+    return [*model.observations, *inner]
+
+
 def is_mixture(model: Structure) -> bool:
+    if any(term.outline and term.outline.mixes for term in model.factors):
+        return True
     parts = (part for term in model.observations for part in distributions_within(term.distribution))
     return any(isinstance(part, Mixture | HiddenMarkov) for part in parts) or any(
         map(is_whole, model.parameters.values())
@@ -222,8 +231,11 @@ def _is_trajectory(node: Expr, model: Structure) -> bool:
 def geometry_of(model: Structure) -> Geometry:
     if serial_responses(model):  # the earlier residuals in a row's mean make no curve
         return replace(geometry_of(as_single_rows(model)), regular=False)
-    terms = (term for term in model.terms if not isinstance(term, Factor))
-    parts = [part for term in terms for part in distributions_within(term.distribution)]
+    outlines = [factor.outline for factor in model.factors if factor.outline]
+    densities = [pair for outline in outlines for pair in outline.densities]
+    whole = [term.distribution for term in model.terms if not isinstance(term, Factor)]
+    whole += [distribution for distribution, _ in densities]
+    parts = [part for distribution in whole for part in distributions_within(distribution)]
     arguments = [
         (one, part.domains[role] in (REAL, EXTENDED, LOG_RATE))
         for part in parts
@@ -231,15 +243,18 @@ def geometry_of(model: Structure) -> Geometry:
         if isinstance(one, Expr)
     ]
     arguments += [(curve, True) for part in parts for curve in part.curves()]
+    arguments += [(value, True) for _, value in densities if value.variables]
     means = _reached([one for one, real in arguments if real])
-    arguments += [(one, True) for factor in model.factors for one in factor.inputs]
+    others = [(one, False) for outline in outlines for one in outline.others]
+    others += [(factor.pointwise, True) for factor in model.factors if not factor.outline]
+    arguments += others
     nodes = [node for node in ir.walk([one for one, _ in arguments], stop=ir.is_fixed) if node.variables]
     found, shapes = _curves(arguments, means, 2)
     singles, stacked = _single_rows(arguments, means)
     found += singles
     trajectories = [node for node in nodes if node in means and _is_trajectory(node, model)]
     trajectories += [node for node in nodes if node.op == "ode"]
-    unusual = model.factors or any(map(_splits_conflicts, parts))
+    unusual = others or any(map(_splits_conflicts, parts))
     mixture = is_mixture(model)
     return Geometry(
         regular=not (unusual or mixture or found) and all(map(_is_regular, nodes)),

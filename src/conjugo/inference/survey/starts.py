@@ -13,7 +13,7 @@ from conjugo.inference.survey.typical import typical_points
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Space, Structure
 from conjugo.numerics.density import Density
-from conjugo.reduce.geometry import distributions_within, is_mixture
+from conjugo.reduce.geometry import all_observations, distributions_within, is_mixture
 
 _MOST_ROWS = 2000  # of the data, when spreading guesses over it
 _MOST_NOISES = 2
@@ -83,7 +83,7 @@ class Starts:
     @cached_property
     def _roles(self) -> list[tuple[str, Expr, Array]]:
         """Each parameter that is an argument of a response's distribution, with its role and the rows."""
-        terms = (term for term in self.model.observations if not ir.is_absent(term.value))
+        terms = (term for term in all_observations(self.model) if not ir.is_absent(term.value))
         return [
             (role, symbol, rows)
             for term in terms
