@@ -88,6 +88,7 @@ def in_stan_coordinates(reading, dimension):
             value, change = _constrained(take, parameter.shape, declared)
             value, change = ir.substitute([value, ir.as_expr(change)], values)
             values[parameter.name], log_jacobian = value, log_jacobian + change
+    values |= dict(zip(reading.joined, ir.substitute(list(reading.joined.values()), values), strict=True))
     if used != dimension:
         raise ValueError(f"Stan has {dimension} coordinates, and the model has {used}")
     return position, ir.substitute([reading.model.structure.log_joint], values)[0] + log_jacobian, values

@@ -1,6 +1,7 @@
 """Default fits of Stan programs, against reference draws and beside stanli. Reading is counted."""
 
 import gc
+import sys
 import time
 
 import numpy as np
@@ -14,6 +15,7 @@ from conjugo.stan.program import Reading
 
 COLUMNS = ("Program", "Verdict", "Method", "Largest z", "Seconds", "Per 1,000", "stanli", "Chains", "Ratio")
 _MOST_WATCHED = 40  # elements of one parameter, evenly spaced
+_QUICK = 3  # seconds
 _FIRST_PROGRAM = """
     data { array[30] int y; } parameters { real a; real<lower=0> s; vector[30] b; }
     model { a ~ cauchy(0, 1); s ~ exponential(1); b ~ normal(0, s); y ~ poisson_log(a + b); }"""
@@ -35,12 +37,17 @@ def _varying(draws):
 
 
 def _fit(case, data, elements, seed):
+    """It is timed again if it was quick and had to import something."""
+    modules = len(sys.modules)
     program._compiled.cache_clear()  # programs with the same code must each pay for it
     gc.collect()
     started = time.process_time()
     fit = cj.from_stan(case.program, data).fit(seed=seed, progress=False)
     ok, draws = fit.diagnostics.ok, fits.columns(lambda name: fit[name].draws, elements)
-    return fit.posterior.sample.method, ok, draws, time.process_time() - started
+    seconds = time.process_time() - started
+    if len(sys.modules) > modules and seconds < _QUICK:
+        return _fit(case, data, elements, seed)
+    return fit.posterior.sample.method, ok, draws, seconds
 
 
 def _can_judge(run):

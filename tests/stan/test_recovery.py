@@ -6,6 +6,7 @@ from scipy import stats
 
 import conjugo as cj
 from benchmarks.programs import densities
+from conjugo.reduce.geometry import geometry_of
 from conjugo.stan.program import Reading
 from support.checks import assert_moments
 from support.stan_programs import log_density
@@ -166,6 +167,59 @@ def test_sums_over_components_become_a_mixture(statement):
     assert [one.distribution.family for one in model.structure.observations] == ["Mixture"]
     expected = np.log(0.3 * stats.norm.pdf(y, -1) + 0.7 * stats.norm.pdf(y, 2)).sum()
     assert log_density(model, w=[0.3, 0.7], mu=[-1, 2]) == pytest.approx(expected)
+
+
+JOINED = {
+    "x[i, 1] = a[i]; x[i, 2] = b[4 - i];": ["s", "_a_b", "c"],
+    "x[i, 1] = a[i]; x[i, 2] = b[1];": ["a", "b", "s", "c"],
+    "x[i, 1] = a[i]; x[i, 2] = 2 * b[i];": ["a", "b", "s", "c"],
+    "x[i, 1] = a[i]; x[i, 2] = i > 1 ? b[i] : 3;": ["a", "b", "s", "c"],
+}
+
+
+@pytest.mark.parametrize("filling", JOINED)
+def test_parameters_that_share_a_multivariate_prior_become_one(filling):
+    pytest.importorskip("stanli")
+    text = f"""parameters {{ vector[3] a; vector[3] b; real<lower=0> s; real c; }}
+        transformed parameters {{ array[3] vector[2] x; for (i in 1:3) {{ {filling} }} }}
+        model {{ x ~ multi_normal([0, 1]', [[1 + s, 1], [1, 2]]); c ~ normal(b[1], 1); s ~ gamma(2, 1);
+          target += log_sum_exp(normal_lpdf(1 | a[2], s), c); }}"""
+    reading = Reading(text, {})
+    assert list(reading.model.structure.parameters) == JOINED[filling]
+    density, gradient, quantities = densities.errors(reading, densities.stanli_values(text, {}))
+    assert max(density, gradient, *quantities.values()) < 1e-8
+
+
+SUMMED = """
+    data { vector[40] x; array[40] int y; } parameters { real a; real b; real<lower=0, upper=1> w; }
+    model {
+      for (n in 1:40) {
+        real present = log(w) + poisson_log_lpmf(y[n] | a + %s);
+        target += y[n] ? present : log_sum_exp(present, log1m(w));
+      }
+    }"""
+
+
+@pytest.mark.parametrize(("effect", "curved"), [("b * x[n]", False), ("(y[n] ? 0 : sin(b * x[n]))", True)])
+def test_only_the_arguments_of_densities_within_a_term_are_searched_as_curves(effect, curved):
+    model = cj.from_stan(SUMMED % effect, {"x": np.arange(40) / 9, "y": np.arange(40) % 3})
+    geometry = geometry_of(model.structure)
+    assert geometry.mixture and not geometry.regular and bool(geometry.curves) == curved
+
+
+def test_a_topic_model_and_a_table_of_sums_keep_their_density():
+    pytest.importorskip("stanli")
+    text = """data { array[5] int w; }
+        parameters { simplex[2] t; array[2] simplex[3] p; vector[3] a; vector[5] b; }
+        model {
+          matrix[5, 3] m; for (j in 1:3) m[:, j] = a[j] - b;
+          for (n in 1:5) {
+            vector[2] s; for (k in 1:2) s[k] = log(t[k]) + log(p[k, w[n]]);
+            target += log_sum_exp(s); w[n] ~ categorical_logit(m[6 - n]');
+          }
+        }"""
+    data = {"w": [3, 1, 1, 2, 3]}
+    assert max(densities.errors(Reading(text, data), densities.stanli_values(text, data))[:2]) < 1e-8
 
 
 def test_a_bound_does_not_normalise_a_prior_that_has_unknowns():

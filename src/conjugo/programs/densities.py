@@ -149,9 +149,7 @@ def compact(argument: Expr, event_ndim: int) -> Expr:
 def _without_repeats(argument: Expr, event_ndim: int) -> Expr:
     """With a length of 1 on each axis along which the same element is repeated."""
     source, positions = moves.origin(argument)
-    for axis in range(argument.ndim - event_ndim):
-        if (positions == (first := positions.take([0], axis))).all():
-            positions = first
+    positions = moves.without_repeats(positions, argument.ndim - event_ndim)
     return argument if positions.shape == argument.shape else moves.take(source, positions)
 
 

@@ -111,7 +111,20 @@ def take(source: Any, positions: np.ndarray) -> Any:
                 return ir.broadcast_to(source.reshape(last), positions.shape)
             rows = np.asarray(positions.reshape((*positions.shape[:-axes], size))[..., 0] // size)
             return _rows(source.reshape((source.size // size, *last)), rows)
+    if source.op in ("add", "subtract") and all(part.size < source.size for part in source.args):
+        # A table of sums that is filled by columns and read by rows stays a sum of its two margins.
+        margins = (origin(ir.broadcast_to(part, source.shape), positions) for part in source.args)
+        parts = (as_expr(take(part, without_repeats(places, places.ndim))) for part, places in margins)
+        return ir.broadcast_to(ir.apply(source.op, *parts), positions.shape)
     return _rows(source.reshape(source.size), positions)
+
+
+def without_repeats(positions: np.ndarray, axes: int) -> np.ndarray:
+    """With a length of 1 on each of the first axes along which they do not change."""
+    for axis in range(axes):
+        if (positions == (first := positions.take([0], axis))).all():
+            positions = first
+    return positions
 
 
 def assemble(pieces: Sequence[Any], which: np.ndarray, positions: np.ndarray) -> Any:

@@ -161,6 +161,23 @@ def _restricted(prior: Distribution, declared: Parameter) -> tuple[Distribution,
     return (prior, nothing) if type(prior.support) is type(support) else None
 
 
+def _arrangement(value: Expr, members: Sequence[Parameter]) -> list[np.ndarray] | None:
+    """Where each parameter's elements are in a value, if that holds each of them once and nothing else."""
+    for node in ir.walk([value], stop=ir.is_fixed):
+        joins = node.op == "concatenate" and all(part.variables for part in node.args)
+        if node.variables and not (joins or node.operation.rearranges or node.op == "variable"):
+            return None
+    ends = np.cumsum([one.symbol.size for one in members])
+    numbers = {
+        one.name: end - one.symbol.size + moves.positions_in(one.shape)
+        for one, end in zip(members, ends, strict=True)
+    }
+    found = ir.evaluate([value], numbers)[0].reshape(-1)
+    order = np.argsort(found)
+    is_whole = np.array_equal(found[order], np.arange(ends[-1]))
+    return [order[one] for one in numbers.values()] if is_whole else None
+
+
 @dataclass
 class Recovery:
     """`declared` has each parameter with a constant density on its support.
@@ -175,6 +192,8 @@ class Recovery:
     factors: list[Factor] = field(default_factory=list)
     unmatched: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))  # lines, by parameter
     taken: set[str] = field(default_factory=set)
+    joined: dict[str, Expr] = field(default_factory=dict)  # parameters made here, in terms of declared ones
+    pieces: dict[Expr, Expr] = field(default_factory=dict)  # and those declared ones, in terms of these
 
     def structure(self, parts: Sequence[Part], derived: Mapping[str, Expr]) -> Structure:
         self.parameters = dict(self.declared)
@@ -182,6 +201,8 @@ class Recovery:
         parts = [piece for part in parts for piece in _by_parameter(part)]
         claims = self._claims(parts)
         used = {part.node for name in self.declared for part, _ in self._choose_prior(name, claims[name])}
+        unclaimed = {name for name in self.declared if not claims[name]}
+        used |= {part.node for part in parts if self._join_parameters(part, unclaimed)}
         owners = {part.node: name for name, own in claims.items() for part, _ in own}
         for part in sorted(parts, key=lambda part: (part.density or part).place[1:]):
             if part.node not in used and not self._observe(part):
@@ -194,9 +215,9 @@ class Recovery:
             {name: self.parameters[name] for name in self._in_order()},
             tuple(self.observations),
             tuple(self.factors),
-            dict(derived),
+            {**{symbol.attr.name: symbol for symbol in self.pieces}, **derived},
         )
-        return _with_own_symbols(model)
+        return _with_own_symbols(model, dict(self.pieces))
 
     def priors(self, model: Structure) -> dict[str, str]:
         """Each in words, with the lines that add to it."""
@@ -253,6 +274,34 @@ class Recovery:
             return group
         self.parameters[name] = replace(declared, in_factors=self.normalised)
         return []
+
+    def _join_parameters(self, part: Part, unclaimed: set[str]) -> bool:
+        """Make one parameter of several that fill the vectors of a multivariate normal between them."""
+        density = part.density
+        if density is None or type(density.distribution) is not families.MultivariateNormal:
+            return False
+        prior, value = density.distribution, density.value
+        members = [one for name, one in self.parameters.items() if name in value.variables & unclaimed]
+        is_free = all(type(one.distribution) is families.Flat and not one.ordered for one in members)
+        if not (is_free and len(members) == len(value.variables) > 1 and (part.weights == 1).all()):
+            return False
+        if not prior.variables <= self.parameters.keys() or value.variables & self._ancestors(
+            prior.variables
+        ):
+            return False
+        if value.shape[:-1] != part.node.shape or (places := _arrangement(value, members)) is None:
+            return False
+        name = self._name("_" + "_".join(one.name for one in members), part.place)
+        whole = Parameter.declare(name, prior, value.shape)
+        self.joined[whole.name] = value
+        for member, positions in zip(members, places, strict=True):
+            self.pieces[member.symbol] = moves.take(whole.symbol, positions)
+            del self.parameters[member.name]
+        self.parameters = {
+            name: one.map(lambda expr: ir.replace([expr], self.pieces)[0])
+            for name, one in (self.parameters | {whole.name: whole}).items()
+        }
+        return True
 
     def _name(self, name: str | None, place: Place) -> str:
         wanted = [f"line {place.line}"] if name is None else [name, f"{name} on line {place.line}"]
@@ -312,9 +361,8 @@ class Recovery:
         return list(order)
 
 
-def _with_own_symbols(model: Structure) -> Structure:
-    """With symbols that carry the bounds of their priors, where those are not the declared ones."""
-    symbols: dict[Expr, Expr] = {}
+def _with_own_symbols(model: Structure, symbols: dict[Expr, Expr]) -> Structure:
+    """With these `symbols` replaced, and with others that carry the bounds of their priors."""
     parameters = {}
     for name, old in model.parameters.items():
         prior = (

@@ -210,6 +210,7 @@ class Reading:
                 raise ConjugoError("The program has no parameters and generates nothing.")
             recovery = Recovery(declared)
             model = Model(recovery.structure(parts, derived))
+        self.joined = recovery.joined
         priors = {name: prior for name, prior in recovery.priors(model.structure).items() if name != KEY}
         model.encoder = ProgramEncoder("Stan", list(self._quantities), priors, list(self._run.notes))
         return model
