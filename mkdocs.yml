@@ -154,5 +154,6 @@ nav:
       - architecture.md
       - extending.md
       - reductions.md
+      - engines.md
       - search.md
       - file-format.md

@@ -26,7 +26,7 @@ def test_examples_share_names_and_show_text_views_and_figures(page):
         "- A list:\n\n    ```python\n    cj.Graph({'y': ['x']})\n    ```\n"
         "```python\npyplot.plot([1, 2])\n```\n"
     )
-    printed, graph, figure = map(examples.as_html, shown(page))
+    printed, graph, figure = map(hooks.as_html, shown(page))
     assert "&lt;b&gt;" in printed and "<img" not in printed
     assert "image/svg+xml" in graph and "image/png" in figure
 
@@ -86,3 +86,9 @@ def test_mathematics_becomes_mathml_and_a_misspelt_command_is_an_error():
     assert "<mfrac>" in hooks.typeset(r'<span class="arithmatex">\(\frac{a}{b} &lt; 1\)</span>')
     with pytest.raises(PluginError, match="thetta"):
         hooks.typeset(r'<div class="arithmatex">\[\thetta\]</div>')
+
+
+def test_only_a_wide_table_gets_labels_for_a_phone():
+    table = "<table><tr><th>a</th><th>b &quot;</th></tr><tr><td>1</td><td>{}</td></tr></table>"
+    assert hooks.fit_table(table.format(2)) == table.format(2)
+    assert '<td data-label="b &quot;">' in hooks.fit_table(table.format("long " * 20))

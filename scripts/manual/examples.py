@@ -13,7 +13,6 @@ import ast
 import base64
 import contextlib
 import hashlib
-import html
 import io
 import json
 import multiprocessing
@@ -179,12 +178,6 @@ def run_pages(pages: list[Path], *, draft: bool = False, jobs: int = 1, cache: P
 def outputs_of(text: str, cache: Path = CACHE) -> list[dict[str, str]]:
     examples = examples_in(text)
     return json.loads(entry_path(examples, cache).read_text("utf-8"))["outputs"] if examples else []
-
-
-def as_html(output: dict[str, str]) -> str:
-    printed = f"<pre><code>{html.escape(output['text'])}</code></pre>" if output["text"] else ""
-    shown = printed + output["html"]
-    return f'<div class="output" data-search-exclude>{shown}</div>' if shown else ""
 
 
 def main() -> None:

@@ -17,7 +17,9 @@ from scripts.manual import examples
 
 FORMULA = re.compile(r'<(span|div) class="arithmatex">\\[(\[](.*?)\\[)\]]</\1>', re.S)
 TABLE = re.compile(r"<table>.*?</table>", re.S)
-PHONE_COLUMNS = 44  # about as many letters as fit across a phone
+ROW = re.compile(r"<tr\b.*?</tr>", re.S)
+CELL = re.compile(r"<t[hd]\b[^>]*>(.*?)</t[hd]>", re.S)
+PHONE_COLUMNS, PAGE_COLUMNS = 40, 115  # about as many letters as fit across each
 
 
 def on_pre_build(**_):
@@ -38,41 +40,68 @@ def on_page_markdown(markdown, **_):
 
 def on_page_content(content, page, **_):
     outputs = examples.outputs_of(page.file.content_string)
-    content = label_tables(typeset(content))
-    return re.sub(r"<!-- output (\d+) -->", lambda mark: examples.as_html(outputs[int(mark[1])]), content)
+    content = re.sub(r"<!-- output (\d+) -->", lambda mark: as_html(outputs[int(mark[1])]), typeset(content))
+    return TABLE.sub(lambda table: fit_table(table[0]), content)
+
+
+def as_html(output):
+    """Lines in columns keep their alignment. Sentences wrap, and so do lines too long for any screen."""
+    lines = [
+        html.escape(line)
+        if "  " in line and len(line) <= PAGE_COLUMNS
+        else f"<span>{html.escape(line)}</span>"
+        for line in output["text"].splitlines()
+    ]
+    printed = "<pre><code>{}</code></pre>".format("\n".join(lines)) if lines else ""
+    shown = printed + output["html"]
+    return f'<div class="output" data-search-exclude>{shown}</div>' if shown else ""
+
+
+def mathml(latex, display):
+    # The converter sets one upright letter in italics, and leaves no space around these operators.
+    converted = convert(re.sub(r"\\mathrm\{(\w)\}", r"\\text{\1}", latex), display=display)
+    converted = converted.replace("<mi>&#x0007E;</mi>", "<mo>&#x0223C;</mo>")
+    converted = re.sub(
+        r"<m[io]>(log|exp|min|max)</m[io]>", r'<mo lspace="0.1em" rspace="0.15em">\1</mo>', converted
+    )
+    try:
+        text = "".join(ElementTree.fromstring(converted).itertext())
+    except ElementTree.ParseError as error:
+        raise PluginError(f"Cannot typeset {latex}") from error
+    if "\\" in text:  # the converter passes on a command that it does not know
+        raise PluginError(f"Unknown command in {latex}")
+    return converted
 
 
 def typeset(content):
-    """Browsers draw MathML themselves, so the site needs no script or font for it."""
+    """Browsers draw MathML themselves. They do not break its lines, so a display is split at each \\quad."""
 
-    def mathml(formula):
-        latex, is_block = html.unescape(formula[2]).strip(), formula[1] == "div"
-        converted = convert(latex, display="block" if is_block else "inline")
-        try:
-            text = "".join(ElementTree.fromstring(converted).itertext())
-        except ElementTree.ParseError as error:
-            raise PluginError(f"Cannot typeset {latex}") from error
-        if "\\" in text:  # the converter passes on a command that it does not know
-            raise PluginError(f"Unknown command in {latex}")
-        return f'<div class="formula">{converted}</div>' if is_block else converted
+    def replaced(formula):
+        latex = html.unescape(formula[2]).strip()
+        if formula[1] == "span":
+            return mathml(latex, "inline")
+        parts = [mathml(part, "block") for part in latex.split(r"\quad")]
+        return f'<div class="formula">{"".join(parts)}</div>'
 
-    return FORMULA.sub(mathml, content)
+    return FORMULA.sub(replaced, content)
 
 
-def label_tables(content):
+def fit_table(table):
     """A table too wide for a phone is shown there one row at a time, each cell under its column's name."""
+    rows = [
+        [html.unescape(re.sub(r"<[^>]*>", "", cell)) for cell in CELL.findall(row)]
+        for row in ROW.findall(table)
+    ]
+    columns = itertools.zip_longest(*rows, fillvalue="")
+    if "<th" not in table or sum(max(map(len, column)) + 3 for column in columns) <= PHONE_COLUMNS:
+        return table
 
-    def plain(cell):
-        return html.unescape(re.sub(r"<[^>]*>", "", cell))
+    def labelled(row):
+        names = map(html.escape, rows[0])
+        return re.sub(r"<td\b", lambda _: f'<td data-label="{next(names, "")}"', row[0])
 
-    def labelled(table):
-        names = [plain(cell) for cell in re.findall(r"<th\b[^>]*>(.*?)</th>", table[0], re.S)]
-        cells = names + [plain(cell) for cell in re.findall(r"<td\b[^>]*>(.*?)</td>", table[0], re.S)]
-        width = sum(max(map(len, cells[at :: len(names)])) + 3 for at in range(len(names)))
-        if width <= PHONE_COLUMNS:
-            return table[0]
-        labels = itertools.cycle(map(html.escape, names))
-        marked = re.sub(r"<td\b", lambda _: f'<td data-label="{next(labels)}"', table[0])
-        return f'<div class="wide">{marked}</div>'
+    def breakable(name):
+        return re.sub(r"([._])", r"\1<wbr>", name[0])
 
-    return TABLE.sub(labelled, content)
+    table = re.sub(r"(?<=<code>)[\w.]{24,}", breakable, table)
+    return f'<div class="wide">{ROW.sub(labelled, table)}</div>'
