@@ -117,7 +117,8 @@ class Model(Estimates):
             target_accept: The acceptance rate that the step size is tuned to. Nearer 1 gives smaller steps.
             max_depth: The most doublings of a NUTS trajectory.
             steps: Leapfrog steps, Metropolis proposals or Gibbs sweeps for each draw.
-            threads: The threads that the chains share. By default, one for each core.
+            threads: The threads that the chains share. By default, one for each core. Spare ones split the
+                rows of a large model.
             repair: False stops a fit that fails its diagnostics from trying again.
             proposal: For "metropolis": a function from the current values to distributions, or a pair of
                 functions `draw(current, generator)` and `log_density(proposed, current)`.
