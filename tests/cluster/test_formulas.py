@@ -9,6 +9,7 @@ import pytest
 
 import conjugo as cj
 from conjugo import ir
+from conjugo.cluster import partitions, passes
 from conjugo.formula import DataWarning, points
 from conjugo.formula.additions import ADDITIONS
 from conjugo.formula.all_rows import AllRows
@@ -17,10 +18,31 @@ from conjugo.formula.families import FAMILIES, base, cox
 from conjugo.formula.terms import TERMS
 from conjugo.model.partitioned import backend, without_absent_rows
 
-pytestmark = pytest.mark.usefixtures("in_process")
+dask = pytest.importorskip("dask")
 
 ROWS = 240
 OBJECTS = {"A": 0.5 + np.eye(8), "ring": [(at, (at + 1) % 8) for at in range(8)]}
+
+
+@pytest.fixture(autouse=True)
+def at_once(monkeypatch):
+    """Each task is sent through pickle and run at once, as Dask's graphs would take most of the time."""
+    import cloudpickle
+
+    def each(function, arguments):
+        sent = passes.Shared(cloudpickle.loads(cloudpickle.dumps(function)))
+        return [passes._attempt(sent, *own) for own in arguments]
+
+    def results(found):
+        assert not any(isinstance(one, Exception) for one in found), found
+        return found
+
+    tasks = partitions.frame_tasks
+    monkeypatch.setattr(passes, "each", each)
+    monkeypatch.setattr(passes, "results", results)
+    monkeypatch.setattr(
+        partitions, "frame_tasks", lambda frame: dask.compute(*tasks(frame), scheduler="sync")
+    )
 
 
 @pytest.fixture(scope="module")

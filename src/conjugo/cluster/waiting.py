@@ -1,7 +1,9 @@
 """Waiting for the workers, and giving up where Dask would wait for ever."""
 
+import asyncio
 import math
 import time
+from concurrent.futures import Future, wait
 from typing import Any
 
 from conjugo.cluster.connection import memory_error, scheduler_error
@@ -9,6 +11,7 @@ from conjugo.errors import ConjugoError
 
 POLL_SECONDS = 0.5
 _SETTING, _STALL_SECONDS = "conjugo.stall-seconds", 60
+_LOOKS = 20  # at the workers in that time, since the scheduler's answer grows with their number
 
 
 class Watch:
@@ -19,6 +22,7 @@ class Watch:
 
         self._client, self._patience = client, float(dask.config.get(_SETTING, _STALL_SECONDS))
         self._since, self._counts = math.inf, dict[str, Any]()
+        self._looked = time.monotonic()
 
     def _workers(self) -> dict[str, Any]:
         if self._client.status != "running":
@@ -30,7 +34,9 @@ class Watch:
 
     def check(self) -> None:
         """Raise once no task has run for too long, and there is a reason to think that none will."""
-        workers, before = self._workers(), self._counts
+        if time.monotonic() < self._looked + self._patience / _LOOKS:
+            return
+        workers, before, self._looked = self._workers(), self._counts, time.monotonic()
         self._counts = {address: one["metrics"].get("task_counts", {}) for address, one in workers.items()}
         paused = [one for one in workers.values() if one["status"] == "paused"]
         is_running = any(counts.get("executing") for counts in self._counts.values())
@@ -52,14 +58,20 @@ class Watch:
         )
 
 
+def fetching(future: Any) -> Future[Any]:
+    """Dask's own `result(timeout=)` cancels a transfer that is under way, and others that share it."""
+
+    async def fetched() -> Any:
+        return await future.client.gather(future, asynchronous=True)
+
+    if future.client.status != "running":
+        raise scheduler_error()
+    return asyncio.run_coroutine_threadsafe(fetched(), future.client.loop.asyncio_loop)
+
+
 def awaited(future: Any) -> Any:
     """The result of a task."""
-    watch, seconds = Watch(future.client), POLL_SECONDS
-    while True:
-        try:
-            return future.result(timeout=seconds)
-        except TimeoutError:
-            if future.status == "error":  # the task's own
-                return future.result()
+    watch, pending = Watch(future.client), fetching(future)
+    while not wait([pending], POLL_SECONDS).done:
         watch.check()
-        seconds = 4 * seconds if future.done() else POLL_SECONDS  # a large result takes time to arrive
+    return pending.result()

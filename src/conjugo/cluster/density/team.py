@@ -19,7 +19,7 @@ from conjugo.cluster.connection import current_client, explained_losses, schedul
 from conjugo.cluster.density.share import Recipe, Share
 from conjugo.cluster.density.sums import grand_total
 from conjugo.cluster.rows import PartitionedRows, changed_error
-from conjugo.cluster.waiting import POLL_SECONDS, Watch
+from conjugo.cluster.waiting import POLL_SECONDS, Watch, fetching
 from conjugo.errors import ConjugoError
 from conjugo.model import Space, Structure
 from conjugo.model.partitioned import absent_inputs, row_source
@@ -116,7 +116,7 @@ class WorkerTeam:
 
         try:
             # A copy is bound to this client, not the default one.
-            return copy.copy(self._awaited(future, Watch(self._client)))
+            return copy.copy(self._awaited(fetching(future), Watch(self._client)))
         except (KilledWorker, RuntimeError, OSError) as error:
             raise _LostError from error
 
