@@ -113,6 +113,7 @@ nav:
           - stan.md
       - Fitting:
           - plan.md
+          - explain.md
           - conjugacy.md
           - latent-gaussian.md
           - samplers.md

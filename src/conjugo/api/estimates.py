@@ -15,11 +15,18 @@ from conjugo.model.responses import is_latent
 from conjugo.progress import showing
 
 if TYPE_CHECKING:
+    from conjugo.explanation.document import Explanation
     from conjugo.inference.estimates.estimate import Estimate
     from conjugo.inference.estimates.ladder import Ladder
 
 Fixed = Mapping[str, Any] | None
 Names = str | Iterable[str] | None
+
+
+def _explain(estimate: "Estimate") -> "Explanation":
+    from conjugo.explanation.estimates import explain_estimate
+
+    return explain_estimate(estimate)
 
 
 class Estimates(ModelBuilder):
@@ -33,6 +40,7 @@ class Estimates(ModelBuilder):
 
     def _presented(self, estimate: "Estimate") -> "Estimate":
         estimate.present, estimate.order = partial(Fit, encoder=self.encoder), self.encoder.order
+        estimate.explainer = _explain
         return estimate
 
     def _latent_values(self) -> list[str]:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
     from conjugo.api.checks import Checks
     from conjugo.api.scores import KFold, Loo
+    from conjugo.explanation.document import Explanation
     from conjugo.inference.evidence import Evidence
     from conjugo.results.answers import Answer
     from conjugo.results.prediction import Prediction
@@ -80,6 +81,15 @@ class Fit:
         """
         chosen = [names] if isinstance(names, str) else self if names is None else names
         return summarise(self[name] for name in chosen).to_frame()
+
+    def explain(self) -> "Explanation":
+        """The algebra behind this fit, step by step, in symbols and then in numbers.
+
+        It prints as plain text and a notebook typesets it. Its `latex()` and `html()` serve other documents.
+        """
+        from conjugo.explanation.fits import explain_fit
+
+        return explain_fit(self.posterior)
 
     def predict(self, new: Any = None, seed: int | None = None, *, groups: str | None = None) -> "Prediction":
         """The posterior predictive distribution of each response.

@@ -9,7 +9,7 @@ import typer
 
 from conjugo.cli import output, programs
 from conjugo.cli.levels import Fixed, Hyper, Method, checked_method, fit_level, held_values
-from conjugo.cli.posterior import Report, finish
+from conjugo.cli.posterior import Explain, Report, finish
 from conjugo.cli.questions import check_predictors
 from conjugo.cli.reading import TableOptions, reads_table
 from conjugo.cli.segments import Scheduler, fit_segments, mapper_for, open_data, scheduled
@@ -72,6 +72,7 @@ def fit(
         str | None, typer.Option(metavar="FILE", help="Save the fit, for show, predict and compare.")
     ] = None,
     report: Report = None,
+    explain: Explain = False,
     effect: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Print a predictor's average effect. Repeatable.")
     ] = None,
@@ -126,9 +127,10 @@ def fit(
     held = held_values(fixed or [])
     with scheduled(scheduler):
         if by:
-            if formula is None or checkpoint is not None or report is not None or effect or means:
+            if formula is None or checkpoint is not None or report is not None or effect or means or explain:
                 raise ConjugoError(
-                    "--by needs a data file, and takes no --checkpoint, --report, --effect or --means."
+                    "--by needs a data file, and takes no --checkpoint, --report, --explain, --effect"
+                    " or --means."
                 )
             what, data = (Path(source), formula) if settings is None else (formula, source)
             fit_segments(what, data, reading, by, out, as_json, **options, **settings or {})
@@ -143,7 +145,16 @@ def fit(
             output.note(f"Note: {note}")
         if method != "full":
             fit_level(
-                model, method, hyper, held, draws=draws, seed=seed, out=out, report=report, as_json=as_json
+                model,
+                method,
+                hyper,
+                held,
+                draws=draws,
+                seed=seed,
+                out=out,
+                report=report,
+                as_json=as_json,
+                explain=explain,
             )
             return
         check_predictors(model, [*(effect or []), *(means or [])])
@@ -151,7 +162,8 @@ def fit(
             **options, checkpoint=checkpoint, mapper=None if checkpoint else mapper_for(scheduler)
         )
     questions = [partial(result.effect, name) for name in effect or []]
-    finish(result, as_json, report, out, questions + [partial(result.means, name) for name in means or []])
+    questions += [partial(result.means, name) for name in means or []]
+    finish(result, as_json, report, out, questions, explain)
 
 
 def _formula_settings(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from conjugo.cli import output
-from conjugo.cli.posterior import fit_object, write_files
+from conjugo.cli.posterior import explanation_object, fit_object, show_explanation, write_files
 from conjugo.errors import ConjugoError, unknown_name
 
 if TYPE_CHECKING:
@@ -111,6 +111,7 @@ def fit_level(
     out: str | None,
     report: str | None,
     as_json: bool,
+    explain: bool,
 ) -> None:
     """Print the answer, write its posterior's files, and exit with the status that it deserves."""
     result: Any
@@ -121,15 +122,19 @@ def fit_level(
         options = {"hyper": hyper or None} if method in _MARGINAL else {}
         result = getattr(model, method.replace("-", "_"))(**options, fixed=fixed, seed=seed or 0)
         ok, as_object = result.ok, _estimate_object  # type: ignore[assignment]
+    explained = result["full"] if method == "ladder" else result
     try:
         if as_json:
             answer = {"formula": model.encoder.formula, "method": method, **as_object(result)}
+            answer |= explanation_object(explained) if explain else {}
             output.show_json(
                 answer | {"notes": list(dict.fromkeys([*model.encoder.notes, *answer["notes"]]))}
             )
         else:
             heading = [f"Model: {model.encoder.heading}", ""] if model.encoder.formula else []
             output.show(*heading, *map(output.in_shell_terms, repr(result).split("\n")))
+            if explain:
+                show_explanation(explained)
     finally:
         if out is not None or report is not None:
             _write(result, method, out, report)

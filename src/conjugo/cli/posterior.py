@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from conjugo.results.answers import Answer
 
 Report = Annotated[str | None, typer.Option(metavar="FILE", help="Write a report as one HTML page.")]
+Explain = Annotated[bool, typer.Option("--explain", help="Print the algebra, in symbols and numbers.")]
 
 
 def _diagnostics(fit: "Fit") -> "Diagnostics":
@@ -57,6 +58,15 @@ def fit_object(fit: "Fit") -> dict[str, Any]:
     }
 
 
+def explanation_object(result: Any) -> dict[str, Any]:
+    found = result.explain()
+    return {"explanation": {"text": str(found), "latex": found.latex()}}
+
+
+def show_explanation(result: Any) -> None:
+    output.show("", *str(result.explain()).split("\n"))
+
+
 def write_files(fit: "Fit", out: str | None, report: str | None) -> None:
     try:
         if out is not None and wants_draws(out):
@@ -76,16 +86,19 @@ def finish(
     report: str | None = None,
     out: str | None = None,
     questions: Sequence[Callable[[], "Answer"]] = (),
+    explain: bool = False,
 ) -> None:
     """Print the fit, write its files even if that fails, and exit with the status that it deserves."""
     try:
         if as_json:
             answers = {"answers": [ask().to_dict() for ask in questions]} if questions else {}
-            output.show_json(fit_object(fit) | answers)
+            output.show_json(fit_object(fit) | answers | (explanation_object(fit) if explain else {}))
         else:
             output.show(*fit_lines(fit))
             for ask in questions:
                 output.show("", *ask().lines())
+            if explain:
+                show_explanation(fit)
     finally:
         write_files(fit, out, report)
     if not fit.diagnostics.ok:

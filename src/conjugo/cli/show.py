@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from conjugo.cli import output
-from conjugo.cli.posterior import Report, finish
+from conjugo.cli.posterior import Explain, Report, finish
 from conjugo.cli.spreadsheet import check_not_table
 from conjugo.files import check_outputs
 
@@ -13,7 +13,7 @@ SavedFit = Annotated[str, typer.Argument(metavar="FIT", help="A file from conjug
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
-def show(path: SavedFit, report: Report = None, as_json: Json = False) -> None:
+def show(path: SavedFit, report: Report = None, explain: Explain = False, as_json: Json = False) -> None:
     """Print a saved fit."""
     from conjugo.tools.loading import load
 
@@ -22,4 +22,4 @@ def show(path: SavedFit, report: Report = None, as_json: Json = False) -> None:
     fit = load(path)
     for note in fit.encoder.notes:
         output.note(f"Note: {note}")
-    finish(fit, as_json, report)
+    finish(fit, as_json, report, explain=explain)

@@ -59,7 +59,15 @@ class Images:
     size: str = "wide"
 
 
-Block = Text | Table | Images
+@dataclass(frozen=True)
+class Algebra:
+    """An explanation's own HTML, in which it has escaped all text."""
+
+    kind: ClassVar = "algebra"
+    html: str
+
+
+Block = Text | Table | Images | Algebra
 
 
 @dataclass

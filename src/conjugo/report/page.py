@@ -11,7 +11,7 @@ from conjugo.model.encoding import Encoder
 from conjugo.report.blocks import Section, Text, words
 from conjugo.report.checks import checks, prior_sensitivity
 from conjugo.report.estimates import estimates
-from conjugo.report.provenance import model_section, plan_section, reproduction
+from conjugo.report.provenance import algebra_section, model_section, plan_section, reproduction
 from conjugo.results import Posterior
 from conjugo.results.posterior import POINT_ESTIMATE
 
@@ -80,6 +80,7 @@ def write_report(posterior: Posterior, options: Options, encoder: Encoder, path:
             *judged,
             model_section(model, encoder),
             plan_section(posterior),
+            algebra_section(posterior),
             reproduction(posterior, options, encoder),
         ],
     )

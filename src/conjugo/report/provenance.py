@@ -9,12 +9,13 @@ from numbers import Number
 import numpy as np
 
 from conjugo import __version__, ir
+from conjugo.explanation.fits import explain_fit
 from conjugo.inference.options import Options
 from conjugo.model import Parameter, Structure
 from conjugo.model.encoding import Encoder
 from conjugo.model.text import model_lines
 from conjugo.plots.selection import has_model
-from conjugo.report.blocks import Images, Section, Table, Text, more_rows, svg_source
+from conjugo.report.blocks import Algebra, Images, Section, Table, Text, more_rows, svg_source
 from conjugo.report.checks import NO_MODEL
 from conjugo.results import Posterior
 from conjugo.results.text import account, priors
@@ -66,6 +67,10 @@ def plan_section(posterior: Posterior) -> Section:
         section.blocks.append(Table([["variable", "treatment", "how, or why"], *_cut([*map(list, rows)])]))
     section.blocks += [Text(line) for line in account(posterior)[1:] if not line.startswith(" ")]
     return section
+
+
+def algebra_section(posterior: Posterior) -> Section:
+    return Section("algebra", "The algebra", [Algebra(explain_fit(posterior).html())])
 
 
 def data_digest(model: Structure) -> str:

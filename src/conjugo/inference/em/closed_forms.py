@@ -111,8 +111,8 @@ def _mode(kernel: Kernel) -> Expr:
     return _shares(terms["alpha"] - 1)
 
 
-def conjugate_mode(work: Completion, parameter: Parameter) -> Expr | None:
-    """The maximum of Q in one parameter given the others, if the conjugacy table has it."""
+def conjugate_update(work: Completion, parameter: Parameter) -> Kernel | None:
+    """Q in one parameter given the others, as an update in the conjugacy table, if that has it."""
     symbol = parameter.symbol
     children = [rows for rows in work.rows if parameter.name in rows.distribution.variables]
     if not children or any(parameter.name in term.variables for term in work.terms):
@@ -120,8 +120,13 @@ def conjugate_mode(work: Completion, parameter: Parameter) -> Expr | None:
     for kernel, prior, distribution in _prior_kernels(parameter):
         try:
             matches = [match(kernel, symbol, rows) for rows in children]
-            update = kernel(replace(parameter, distribution=distribution), prior, matches)
+            return kernel(replace(parameter, distribution=distribution), prior, matches)
         except NotConjugateError:
             continue
-        return ir.broadcast_to(_mode(update), symbol.shape)
     return None
+
+
+def conjugate_mode(work: Completion, parameter: Parameter) -> Expr | None:
+    """The maximum of Q in one parameter given the others, if it has a conjugate update."""
+    update = conjugate_update(work, parameter)
+    return None if update is None else ir.broadcast_to(_mode(update), parameter.shape)

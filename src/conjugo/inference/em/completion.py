@@ -48,6 +48,7 @@ class Completion:
     expectations: dict[Expr, Expr] = field(default_factory=dict)
     hidden: list[str] = field(default_factory=list)
     unfilled: list[str] = field(default_factory=list)
+    split: list[Rows] = field(default_factory=list)  # the rows in which something was filled in
 
     def expect(self, expr: Expr) -> Expr:
         """A variable that the E step sets to `expr`, and that the M step holds."""
@@ -68,6 +69,7 @@ class Completion:
         split, what = rule
         if what:
             self.hidden.append(what.format(rows.name))
+            self.split.append(rows)
         for part in split(self, rows):
             self.add(part, parameters)
 

@@ -48,6 +48,7 @@ class EMEstimate(Estimate):
     trace: Array
     hidden: list[str]
     methods: dict[str, list[str]]  # of the M step, each with the parameters that it updates
+    completion: Completion | None = None
 
 
 def _first_start(guide: Structure, objective: EMObjective, start: Any, seed: int) -> Array | None:
@@ -163,4 +164,5 @@ def em(
     estimate = EMEstimate(model, delta, level, seed)
     estimate.trace = np.array([*trace, height] if trace[-1] + 1e-9 < height < math.inf else trace)
     estimate.hidden, estimate.methods = list(dict.fromkeys(work.hidden)), objective.step.methods
+    estimate.completion = work
     return estimate

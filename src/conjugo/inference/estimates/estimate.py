@@ -144,6 +144,7 @@ class Estimate:
         self.se: Mapping[str, Any] = _Errors(self)
         self.order: Sequence[str] = ()  # names to report first
         self.present: Callable[[Posterior, Options], Any] | None = None
+        self.explainer: Callable[[Estimate], Any] = repr
 
     @property
     def ok(self) -> bool:
@@ -168,6 +169,10 @@ class Estimate:
                 "Remove or fix a redundant parameter, or use fit()."
             )
         return self.present(self._posterior, self.options) if self.present else self._posterior
+
+    def explain(self) -> Any:
+        """What was maximised and, for EM, its E and M steps: in symbols, and in numbers at the estimate."""
+        return self.explainer(self)
 
     def _is_direct(self, expr: Expr) -> bool:
         return expr.variables <= self.delta.space.values.keys()

@@ -191,7 +191,7 @@ def _integrate(work: Reduction, block: GaussianBlock) -> None:
     work.exchange(
         [*block.parameters, *block.observations],
         marginal,
-        Solution(system, common, marginal).steps(),
+        Solution(system, common, block.observations, marginal).steps(),
         {p.name: _rule(p, block) for p in block.parameters},
     )
 

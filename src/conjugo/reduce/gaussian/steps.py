@@ -18,7 +18,7 @@ from conjugo.distributions import (
     StudentT,
 )
 from conjugo.ir import Array, Expr
-from conjugo.model import Parameter
+from conjugo.model import Observation, Parameter
 from conjugo.model.structure import Term
 from conjugo.numerics.scatter import triangular_factor
 from conjugo.reduce.gaussian.linear import ONE, Linearisation, TooLarge, effects_form, entries
@@ -49,9 +49,15 @@ class CommonScale:
 class Solution:
     """A solved block as a linear function of standard normal noise."""
 
-    def __init__(self, system: System, common: CommonScale | None, left: Sequence[Term] = ()) -> None:
+    def __init__(
+        self,
+        system: System,
+        common: CommonScale | None,
+        rows: Sequence[Observation] = (),
+        left: Sequence[Term] = (),
+    ) -> None:
         self.system, self.latents, self.common = system, system.latents, common
-        self.left = left  # the terms of its marginal likelihood
+        self.rows, self.left = rows, left  # the terms that it replaced, and those of its marginal likelihood
         self.unit = common.unit if common else ONE
         self.coordinates = ir.variable(None, (system.dense.size,))
         self.dense_noise = ir.variable(None, (system.dense.size,))

@@ -33,7 +33,7 @@ class WideStep(NoiseStep):
     """`mean` is the response's, in the `latents`."""
 
     def __init__(self, block: GaussianBlock, latents: Latents, mean: Expr) -> None:
-        (response,), self._block = block.observations, block
+        (response,), self.block = block.observations, block
         mean, sd = (ir.broadcast_to(one, response.shape).reshape(-1) for one in (mean, scale_of(response)))
         rows, weights = mean.size, ir.variable(None, mean.shape)
         slopes = ir.gradient((weights * mean).sum(), latents.symbols)
@@ -54,5 +54,5 @@ class WideStep(NoiseStep):
 
     @property
     def log_density(self) -> Expr:
-        terms = (*self._block.parameters, *self._block.observations)
+        terms = (*self.block.parameters, *self.block.observations)
         return ir.add_all(term.pointwise.sum() for term in terms) - self.log_marginal
