@@ -10,6 +10,7 @@ from conjugo import backends
 __version__ = "0.2.0"
 
 backends.loaders["compiler"] = lambda: import_module("conjugo.codegen")
+backends.loaders["plots"] = lambda: import_module("conjugo.plots.distributions")
 backends.loaders["partitioned"] = lambda: import_module("conjugo.cluster")
 
 # The public names are listed in __init__.pyi.

@@ -19,12 +19,12 @@ from conjugo.inference.loo.partitions import PartitionedScores
 from conjugo.inference.options import entropy_of
 from conjugo.inference.responses import Pairing, pair
 from conjugo.ir import Array
-from conjugo.model import Observation, Structure
+from conjugo.model import Observation, Structure, notebook
 from conjugo.model.partitioned import absent_inputs
 from conjugo.model.responses import is_measurement
 from conjugo.progress import showing
 from conjugo.results.prediction import Prediction
-from conjugo.results.summary import format_table
+from conjugo.results.summary import text_lines
 
 if TYPE_CHECKING:
     import pandas
@@ -284,7 +284,7 @@ class Comparison:
         names = [self._pairings[name].names for name in weights]
         return average(predictions, names, np.array(list(weights.values())), entropy)
 
-    def __repr__(self) -> str:
+    def _parts(self) -> list[str | list[list[str]]]:
         lines = [["", *_FORMATS]] + [
             [
                 str(name),
@@ -295,7 +295,13 @@ class Comparison:
         notes = [f"{name}, leave-one-out: {note}" for name, one in self.loo.items() for note in one.notes]
         notes += dict.fromkeys(f"elpd is by {one.method}." for one in self.kfold.values())
         notes += [f"- {problem}" for problem in self.problems]
-        return "\n".join([format_table(lines), *map(printable, notes)])
+        return [lines, *map(printable, notes)]
+
+    def __repr__(self) -> str:
+        return "\n".join(text_lines(self._parts()))
+
+    def _repr_html_(self) -> str:
+        return notebook.view(*self._parts())
 
     def plot(self) -> Any:
         """A Matplotlib figure of each model's elpd against the best, with its standard error."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from conjugo import ir
+from conjugo import backends, ir
 from conjugo.distributions.argument_names import explaining_misuse
 from conjugo.distributions.conditions import guarded
 from conjugo.distributions.domains import Domain
@@ -493,6 +493,15 @@ class Distribution:
         if self.support.bounds().integer and (np.abs(draws) < 2.0**63).all():
             draws = draws.astype(np.int64)
         return draws if draws.ndim else draws.item()
+
+    def plot(self, *others: Distribution, p: float = 0.95) -> Any:
+        """A Matplotlib figure of the density or the masses, with a panel for each element.
+
+        Args:
+            *others: More distributions, which are then drawn with this one on the same axes.
+            p: The probability of the highest-density region that is shaded, if it is drawn alone.
+        """
+        return backends.loaders["plots"]().plot_distributions([self, *others], p)
 
     # Being a value
 

@@ -18,7 +18,7 @@ from conjugo.inference.options import Options
 from conjugo.inference.refitting import affordable, observed_terms, refit, row_name
 from conjugo.inference.rowwise import log_likelihoods
 from conjugo.ir import Array
-from conjugo.model import Observation, Structure
+from conjugo.model import Observation, Structure, notebook
 from conjugo.model.encoding import Encoder
 from conjugo.progress import showing
 from conjugo.results import Posterior
@@ -49,6 +49,11 @@ class KFold:
             f"by {self.method}."
         )
         return "\n".join(map(printable, [headline, *(f"- {problem}" for problem in self.problems)]))
+
+    def _repr_html_(self) -> str:
+        figures = [f"{self.elpd:.2f}", f"{self.se:.2f}", f"{self.counts.sum():,.0f}"]
+        table = [["", "elpd", "standard error", "rows"], [self.method, *figures]]
+        return notebook.view(table, *(f"- {problem}" for problem in self.problems))
 
 
 def _grouping(model: Structure, encoder: Encoder, terms: list[Observation], by: Any, data: Any) -> Column:

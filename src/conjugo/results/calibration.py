@@ -10,6 +10,7 @@ import numpy as np
 
 from conjugo.errors import unknown_name
 from conjugo.ir import Array
+from conjugo.model import notebook
 
 LOG_LIKELIHOOD = "log likelihood"
 FALSE_ALARMS = 0.01
@@ -100,6 +101,9 @@ class Calibration:
         if self.errors:
             lines.append(f"{len(self.errors)} more could not be fitted. The first error: {self.errors[0]}")
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return notebook.view(*str(self).split("\n"))
 
     def plot(self, *names: str) -> Any:
         """A Matplotlib figure of rank histograms: each variable's worst element, the worst variables first.

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from conjugo.model import notebook
 from conjugo.results.convergence import APART, Convergence
 from conjugo.results.findings import Finding, Kind
 from conjugo.results.label_switching import follow_labels
@@ -84,6 +85,9 @@ class Diagnostics:
         figures.append(_counted(self.divergences, "divergence"))
         headline = f"Diagnostics {'ok' if self.ok else 'failed'}: {', '.join(figures)}."
         return "\n".join([headline, *(f"- {problem}" for problem in self.problems)])
+
+    def _repr_html_(self) -> str:
+        return notebook.view(*str(self).split("\n"))
 
 
 def diagnose(

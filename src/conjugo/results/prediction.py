@@ -12,12 +12,12 @@ import numpy as np
 from conjugo import ir
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.graphs.nodes import printable
-from conjugo.model import Observation, Structure, element_names
+from conjugo.model import Observation, Structure, element_names, notebook
 from conjugo.progress import showing
 from conjugo.results.arithmetic import Call, Labels
 from conjugo.results.categories import Categories, CategoryMarginal, as_numbers
 from conjugo.results.marginal import Marginal
-from conjugo.results.summary import format_table, summarise, table_cells
+from conjugo.results.summary import summarise, table_cells, text_lines
 from conjugo.tables import Label
 from conjugo.tables import as_numbers as read_numbers
 from conjugo.tables.labels import label_of
@@ -403,5 +403,11 @@ class Prediction(Mapping[str, Marginal]):
         chosen = [names] if isinstance(names, str) else self if names is None else names
         return summarise(self._summarised(chosen)).to_frame()
 
+    def _parts(self) -> list[str | list[list[str]]]:
+        return [table_cells(self._summarised(self)), *map(printable, self.notes)]
+
     def __repr__(self) -> str:
-        return "\n".join([format_table(table_cells(self._summarised(self))), *map(printable, self.notes)])
+        return "\n".join(text_lines(self._parts()))
+
+    def _repr_html_(self) -> str:
+        return notebook.view(*self._parts())

@@ -10,13 +10,14 @@ from conjugo.distributions import Mixture
 from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.ir import Array, Expr, markov
-from conjugo.model import Observation
+from conjugo.model import Observation, notebook
 from conjugo.model.likelihood import log_likelihood
 from conjugo.results.marginal import Marginal
 from conjugo.results.posterior import Posterior
 
 _CHUNK_ELEMENTS = 1 << 20
 _STREAM = 11  # a fit or prediction with the same seed must not share its random numbers
+_ROWS_SHOWN = 10
 _CANDIDATES = 16  # how many draws put their best path forward
 
 
@@ -132,6 +133,13 @@ class States:
 
     def __repr__(self) -> str:
         return f"<States of {self.name}: {self.count} states, shape {self.shape}>"
+
+    def _repr_html_(self) -> str:
+        chances = self.probabilities.reshape(-1, self.count)
+        header = ["row", *(f"P(state {state})" for state in range(self.count))]
+        rows = [[str(at), *(f"{one:.3f}" for one in row)] for at, row in enumerate(chances[:_ROWS_SHOWN])]
+        more = [[f"({len(chances) - len(rows):,} more rows)"]] if len(chances) > len(rows) else []
+        return notebook.view(f"The states of {self.name}, of shape {self.shape}.", [header, *rows, *more])
 
 
 def _mixture_factors(observation: Observation, mixture: Mixture) -> list[Expr]:

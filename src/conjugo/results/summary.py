@@ -122,3 +122,12 @@ def format_table(lines: Sequence[Sequence[str]]) -> str:
         return "  ".join([line[0].ljust(widths[0]), *cells]).rstrip()
 
     return "\n".join(map(aligned, lines))
+
+
+def text_lines(parts: Iterable[str | Sequence[Sequence[str]]]) -> list[str]:
+    """For a terminal, the same lines and tables that `notebook.view` takes."""
+    return [
+        line
+        for part in parts
+        for line in ([part] if isinstance(part, str) else format_table(part).split("\n"))
+    ]

@@ -12,6 +12,7 @@ import numpy as np
 from conjugo.errors import ConjugoError
 from conjugo.inference.options import check_count
 from conjugo.ir import Array
+from conjugo.model import notebook
 from conjugo.tables import as_numbers
 
 _ROUNDING = 16 * float(np.finfo(float).eps)
@@ -38,6 +39,9 @@ class EMResult:
         ending = "converged after" if self.converged else "had not converged after"
         height = "" if self.objective is None else f", with the objective at {self.objective:.10g}"
         return f"EM {ending} {self.iterations:,} steps{height}: {self.estimate!r}"
+
+    def _repr_html_(self) -> str:
+        return notebook.view(*str(self).split("\n"))
 
 
 def _flat(parameters: Any) -> Array:

@@ -11,6 +11,7 @@ from conjugo.distributions import Distribution
 from conjugo.distributions.base import exponential
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.ir import Array
+from conjugo.model import notebook
 from conjugo.tables import as_numbers
 
 _MOST_PRINTED = 40
@@ -174,14 +175,22 @@ class Hypotheses(Mapping[Any, float]):
         one, other = (float(self._log_likelihood[self._position(key)]) for key in (name, against))
         return exponential(one - other)
 
-    def __repr__(self) -> str:
+    def _parts(self) -> tuple[list[tuple[str, str, str]], list[str]]:
+        """The table, and the lines below it."""
         names, shown = list(self), np.sort(np.argsort(-self._logs, kind="stable")[:_MOST_PRINTED])
         rows = [("hypothesis", "prior", "posterior")] + [
             (str(names[at]), f"{math.exp(self._log_prior[at]):.4g}", f"{math.exp(self._logs[at]):.4g}")
             for at in shown
         ]
+        more = [f"and {len(self) - len(shown):,} less probable"] if len(shown) < len(self) else []
+        return rows, [*more, f"log evidence {self._log_evidence:.6g}"]
+
+    def __repr__(self) -> str:
+        rows, rest = self._parts()
         width = max(len(row[0]) for row in rows)
         lines = [f"{name:<{width}}  {prior:>10}  {posterior:>10}" for name, prior, posterior in rows]
-        if len(shown) < len(self):
-            lines.append(f"and {len(self) - len(shown):,} less probable")
-        return "\n".join([*lines, f"log evidence {self._log_evidence:.6g}"])
+        return "\n".join([*lines, *rest])
+
+    def _repr_html_(self) -> str:
+        rows, rest = self._parts()
+        return notebook.view(rows, *rest)

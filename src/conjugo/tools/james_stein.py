@@ -7,8 +7,11 @@ import numpy as np
 
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.ir import Array
+from conjugo.model import notebook
 from conjugo.tables import as_numbers
 from conjugo.tables.labels import library_of
+
+_ROWS_SHOWN = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,16 @@ class Shrinkage:
 
     def __repr__(self) -> str:
         return f"James-Stein estimates, with shrinkage factor {self.factor:.4g}:\n{self.estimates}"
+
+    def _repr_html_(self) -> str:
+        values = np.ravel(np.asarray(self))
+        labels = self.estimates.keys() if hasattr(self.estimates, "keys") else range(len(values))
+        rows = [
+            [str(label), f"{value:.6g}"] for label, value in zip(labels, values[:_ROWS_SHOWN], strict=False)
+        ]
+        more = [[f"({len(values) - len(rows):,} more)"]] if len(values) > len(rows) else []
+        heading = f"James-Stein estimates, with shrinkage factor {self.factor:.4g}:"
+        return notebook.view(heading, [["", "estimate"], *rows, *more])
 
 
 def _require(name: str, numbers: Array, valid: Any, expected: str) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from conjugo.distributions import Distribution, Normal
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, describe_numbers
+from conjugo.model import notebook
 from conjugo.numerics.importance import effective_size, fit_pareto
 from conjugo.tables import as_numbers
 
@@ -57,6 +58,12 @@ class MonteCarlo:
     def __repr__(self) -> str:
         sizes = f"{self.draws:,} draws, effective sample size {self.ess:,.0f}"
         return "\n".join([f"{self.value:.6g} with standard error {self.error:.2g} ({sizes})", *self.problems])
+
+    def _repr_html_(self) -> str:
+        figures = [f"{self.value:.6g}", f"{self.error:.2g}", f"{self.draws:,}", f"{self.ess:,.0f}"]
+        return notebook.view(
+            [["estimate", "standard error", "draws", "effective sample size"], figures], *self.problems
+        )
 
 
 def _tail_shape(terms: Array) -> float:

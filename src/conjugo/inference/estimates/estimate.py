@@ -18,7 +18,7 @@ from conjugo.inference.estimates.rewriting import hold
 from conjugo.inference.estimates.support import element_limits, wald_interval
 from conjugo.inference.options import Options
 from conjugo.ir import Array, Expr
-from conjugo.model import Structure
+from conjugo.model import Structure, notebook
 from conjugo.reduce import make_plan
 from conjugo.reduce.discrete.elimination import is_discrete
 from conjugo.reduce.discrete.steps import most_probable
@@ -26,7 +26,7 @@ from conjugo.results import Marginal, Posterior
 from conjugo.results.findings import Finding, Kind
 from conjugo.results.marginal import Labels
 from conjugo.results.posterior import POINT_ESTIMATE
-from conjugo.results.summary import format_number, format_table
+from conjugo.results.summary import format_number, text_lines
 
 if TYPE_CHECKING:
     import pandas
@@ -288,8 +288,8 @@ class Estimate:
             lines = ([label, f"{row[0]:.6g}", "fixed", "", ""] for label, row in pairs)
         return abridged(lines, expr.size, name)
 
-    def __repr__(self) -> str:
-        table = format_table([["", *COLUMNS], *(line for name in self for line in self._cells(name))])
+    def _parts(self) -> list[str | list[list[str]]]:
+        table = [["", *COLUMNS], *(line for name in self for line in self._cells(name))]
         groups = {"Maximised": self.maximised, "Integrated out": self.integrated, "Fixed": self.fixed}
         groups["Left out, as only priors involve them"] = self.left_out
         lines = [f"{self.level.title}: log {self.level.height} {self.objective:.10g}."]
@@ -297,4 +297,10 @@ class Estimate:
         lines += [*self.level.account, *self.notes]
         if self.problems:
             lines += ["Not an ordinary maximum:", *(f"- {problem}" for problem in self.problems)]
-        return "\n".join([table, "", *lines])
+        return [table, "", *lines]
+
+    def __repr__(self) -> str:
+        return "\n".join(text_lines(self._parts()))
+
+    def _repr_html_(self) -> str:
+        return notebook.view(*self._parts())

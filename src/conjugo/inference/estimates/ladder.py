@@ -16,9 +16,9 @@ from conjugo.inference.estimates.marginal import METHODS
 from conjugo.inference.estimates.rewriting import fixed_values, resolved
 from conjugo.inference.estimates.shrinkage import shrinkage_figure
 from conjugo.ir import Array
-from conjugo.model import Structure
+from conjugo.model import Structure, notebook
 from conjugo.reduce.discrete.elimination import is_whole
-from conjugo.results.summary import format_number, format_table
+from conjugo.results.summary import format_number, text_lines
 
 if TYPE_CHECKING:
     import pandas
@@ -153,16 +153,26 @@ class Ladder:
             remarks += [f"{TITLES[level]}: {problem}" for problem in problems]
         return remarks
 
-    def __repr__(self) -> str:
+    def _parts(self) -> tuple[list[list[str]], list[str | list[list[str]]]]:
+        """The main table, and what follows it."""
         header = ["", *TITLES.values()]
-        lines = [format_table([header, *(line for name in self.names for line in self._lines(name))])]
+        rest: list[str | list[list[str]]] = []
         if "full" in self.results:
             widths = [[name, *map(_share, list(self.narrower(name).values())[:-1])] for name in self.names]
             heading = (
                 f"Width of the {100 * self.p:g}% intervals against full Bayes (the median over an array):"
             )
-            lines += ["", heading, format_table([header[:-1], *widths])]
-        return "\n".join([*lines, "", *self._remarks()]).rstrip()
+            rest += ["", heading, [header[:-1], *widths]]
+        table = [header, *(line for name in self.names for line in self._lines(name))]
+        return table, [*rest, "", *self._remarks()]
+
+    def __repr__(self) -> str:
+        table, rest = self._parts()
+        return "\n".join(text_lines([table, *rest])).rstrip()
+
+    def _repr_html_(self) -> str:
+        table, rest = self._parts()
+        return notebook.view([[line[0], *map(_stacked, line[1:])] for line in table], *rest)
 
 
 def _cell(cell: Array, row: Array) -> str:
@@ -170,6 +180,11 @@ def _cell(cell: Array, row: Array) -> str:
     scale = 2.5 * np.median(widths) if len(widths) else np.nan
     value, low, high = (format_number(number, scale) for number in cell[:3])
     return f"{value} ({low}, {high})" if low else value
+
+
+def _stacked(cell: str) -> notebook.Cell:
+    value, _, interval = cell.partition(" (")
+    return (value, f"({interval}") if interval else cell
 
 
 def _share(share: float) -> str:

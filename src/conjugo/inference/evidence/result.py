@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from conjugo.graphs.nodes import printable
+from conjugo.model import notebook
 
 METHOD_NAMES = {
     "exact": "exact",
@@ -37,3 +38,17 @@ class Evidence:
             headline = f"Log evidence {self.log:.{digits}f} by {METHOD_NAMES[self.method]}, {error}."
         verdict = " Do not rely on it:" if self.problems else ""
         return "\n".join([headline + verdict, *(f"- {printable(problem)}" for problem in self.problems)])
+
+    def _repr_html_(self) -> str:
+        error = (
+            "" if self.method == "exact" else f"{self.error:.2g}" if math.isfinite(self.error) else "unknown"
+        )
+        table = [
+            ["method", "log evidence", "error"],
+            [METHOD_NAMES[self.method], f"{self.log:.{6 if self.error < 1e-4 else 3}f}", error],
+        ]
+        return notebook.view(
+            table,
+            "Do not rely on it:" if self.problems else "",
+            *(f"- {problem}" for problem in self.problems),
+        )

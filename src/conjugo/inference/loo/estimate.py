@@ -19,7 +19,7 @@ from conjugo.inference.options import Options
 from conjugo.inference.refitting import affordable, observed_terms, row_name
 from conjugo.inference.rowwise import log_likelihoods
 from conjugo.ir import Array
-from conjugo.model import Observation, Structure
+from conjugo.model import Observation, Structure, notebook
 from conjugo.numerics import cost
 from conjugo.numerics.importance import PARETO_LIMIT
 from conjugo.reduce.objective.priors import PriorFactor
@@ -60,6 +60,11 @@ class Loo:
         )
         lines = [headline, *self.notes, *(f"- {problem}" for problem in self.problems)]
         return "\n".join(map(printable, lines))
+
+    def _repr_html_(self) -> str:
+        figures = [f"{self.elpd:.2f}", f"{self.se:.2f}", f"{self.p:.1f}", f"{self.counts.sum():,.0f}"]
+        table = [["", "elpd", "standard error", "effective parameters", "rows"], ["leave-one-out", *figures]]
+        return notebook.view(table, *self.notes, *(f"- {problem}" for problem in self.problems))
 
 
 class ScoredResponse:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from conjugo.errors import ConjugoError, unknown_name
+from conjugo.model import notebook
 from conjugo.progress import showing
-from conjugo.results.summary import format_number, format_table
+from conjugo.results.summary import format_number, text_lines
 from conjugo.tables import Label, label_key, read_table
 from conjugo.tools.ab.arms import TYPED, Arms, check_kind, table_arms, typed_arms
 from conjugo.tools.ab.integrals import Contrast, compare_arms, quantiles
@@ -117,8 +118,7 @@ class Experiment(Listing):
         relative = [f"{lifts[0]}%", f"{lifts[1]}% to {lifts[2]}%"] if lifts[0] else ["", ""]
         return [str(label), format_chance(row["p_beats_control"]), gap, f"{low} to {high}", *relative]
 
-    def lines(self) -> list[str]:
-        """The model, the arms, their lifts and the arm to ship."""
+    def _parts(self) -> list[str | list[list[str]]]:
         interval, best = f"{100 * self.level:.6g}% interval", self[self.best]
         quantity = "mean" if self.kind == "continuous" else "rate"
         arms = [[self.by, *self._data_columns, quantity, interval, "P(best)", "expected loss"]]
@@ -128,16 +128,23 @@ class Experiment(Listing):
         return [
             f"Model: {self.model}. {'Lower' if self.lower_is_better else 'Higher'} is better.",
             "",
-            *format_table(arms).split("\n"),
+            arms,
             "",
-            *format_table(lifts).split("\n"),
+            lifts,
             "",
             f"Shipping {self.best} has the least expected loss. The chance that it is best is "
             f"{format_chance(best['p_best'])}.",
         ]
 
+    def lines(self) -> list[str]:
+        """The model, the arms, their lifts and the arm to ship."""
+        return text_lines(self._parts())
+
     def __repr__(self) -> str:
         return "\n".join([*self.lines(), *self.notes])
+
+    def _repr_html_(self) -> str:
+        return notebook.view(*self._parts(), *self.notes)
 
 
 @showing("Comparing the arms")

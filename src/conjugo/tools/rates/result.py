@@ -7,7 +7,8 @@ import numpy as np
 
 from conjugo.api import Fit
 from conjugo.distributions import Distribution
-from conjugo.results.summary import format_number, format_table
+from conjugo.model import notebook
+from conjugo.results.summary import format_number, text_lines
 from conjugo.tools.listing import Listing, format_chance
 from conjugo.tools.rates.totals import Totals
 
@@ -70,7 +71,7 @@ class Rates(Listing):
             format_chance(row["p_above"]) if "p_above" in row else "",
         ]
 
-    def _table(self) -> list[str]:
+    def _table(self) -> list[list[str]]:
         order, hidden = np.argsort(self.columns["rate"], kind="stable"), len(self) - 2 * _FROM_EACH_END
         shown = order if len(self) <= _ROWS_SHOWN else np.r_[order[:_FROM_EACH_END], order[-_FROM_EACH_END:]]
         scale = float(np.median(self.columns["sd"][shown]))
@@ -79,10 +80,9 @@ class Rates(Listing):
             rows.insert(_FROM_EACH_END, [f"({hidden:,} more groups)"])
         ends = [f"{50 * (1 + sign * self.level):.6g}%" for sign in (-1, 1)]
         header = [self.by, "events", self.totals.size_name, "raw", "rate", *ends, "rank", "rank interval"]
-        return format_table([[*header, f"P(rate > {self.threshold or 0:g})"], *rows]).split("\n")
+        return [[*header, f"P(rate > {self.threshold or 0:g})"], *rows]
 
-    def lines(self) -> list[str]:
-        """The model, the population and the table, from the lowest rate to the highest."""
+    def _parts(self) -> list[str | list[list[str]]]:
         meanings = {
             "mean": "the average rate of a group",
             "spread": "about the sd of groups' log odds"
@@ -102,11 +102,18 @@ class Rates(Listing):
             f"Population (median and {100 * self.level:.6g}% interval):",
             *population,
             "",
-            *self._table(),
+            self._table(),
             "",
             "Rank 1 is the lowest rate.",
             *str(self.fit.diagnostics).split("\n"),
         ]
 
+    def lines(self) -> list[str]:
+        """The model, the population and the table, from the lowest rate to the highest."""
+        return text_lines(self._parts())
+
     def __repr__(self) -> str:
         return "\n".join([*self.lines(), *self.notes])
+
+    def _repr_html_(self) -> str:
+        return notebook.view(*self._parts(), *self.notes)
