@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from matplotlib.mathtext import MathTextParser
-from scipy import stats
+from scipy import special, stats
 
 import conjugo as cj
 from conjugo.explanation.document import Equation
@@ -160,6 +160,31 @@ def test_independent_parts_add_up_to_the_evidence():
     assert f"= {math.log(1 / 8):.6g} + ({math.log(1 / 2):.6g}) = {math.log(1 / 16):.6g}" in str(
         m.fit().explain()
     )
+
+
+@pytest.mark.parametrize("rows", [10, 60])
+def test_a_mixture_prior_with_a_point_mass(rows):
+    m, y = cj.Model(), np.arange(rows) % 5 < 3
+    m.observe(
+        "y", cj.Bernoulli(m.param("theta", cj.Mixture([0.3, 0.7], [cj.PointMass(0.5), cj.Beta(2, 3)]))), y
+    )
+    text = str(m.fit().explain())
+    assert f"= Beta({2 + y.sum()}, {3 + rows - y.sum()})" in text
+    logs = [rows * math.log(0.5), special.betaln(2 + y.sum(), 3 + rows - y.sum()) - special.betaln(2, 3)]
+    expected = [[1, 2], [0.3, 0.7], logs, special.softmax(np.log([0.3, 0.7]) + logs)]
+    lines = [line.split() for line in text.split("\n") if re.match(r"    \d ", line)]
+    np.testing.assert_allclose(np.array(lines, dtype=float).T, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("prior", "expected"), [(cj.Flat(), "Beta(8, 4)"), (cj.Truncated(cj.Beta(2, 2), low=0.5), "Beta(9, 5)")]
+)
+def test_priors_that_are_conjugate_but_for_a_constant_show_no_constant(prior, expected):
+    m = cj.Model()
+    m.observe("y", cj.Binomial(10, m.param("theta", prior)), 7)
+    text = str(m.fit().explain())
+    assert f"= {expected}" in text
+    assert "lbeta" not in text
 
 
 def test_bayes_table():

@@ -131,3 +131,15 @@ def test_a_finite_prior_is_drawn_as_a_bar_at_each_value():
     weights = stats.binom.pmf(4, 13, [0.01, 0.2, 0.7])
     assert [bar.get_center()[0] for bar in bars] == pytest.approx([0.01, 0.2, 0.7])
     assert [bar.get_height() for bar in bars] == pytest.approx(weights / weights.sum())
+
+
+def test_each_response_that_a_predictor_bears_on_has_a_panel():
+    m, x = cj.Model(), np.linspace(0, 1, 20)
+    shared, other = m.data("x", x), m.data("w", x[::-1])
+    for name, column, slope in (("up", shared, 5), ("down", shared, -5), ("apart", other, 1)):
+        m.observe(name, cj.Normal(m.param(f"b_{name}", cj.Normal(0, 10)) * column, 0.1), slope * column.value)
+    fit = m.fit(seed=1)
+    panels = fit.plot("effect", "x").axes
+    assert [axes.get_ylabel() for axes in panels] == ["up", "down"]
+    assert [round(axes.lines[-1].get_ydata()[-1]) for axes in panels] == [5, -5]
+    assert [axes.get_ylabel() for axes in fit.plot("effect", "x", response="down").axes] == ["down"]

@@ -6,6 +6,8 @@ Only the printed characters are read. Each symbol gets its value from the line t
 import ast
 import keyword
 import re
+from functools import partial
+from inspect import signature
 
 import numpy as np
 from scipy import special
@@ -39,6 +41,12 @@ FUNCTIONS = {
 }
 
 
+def _built(family, *values):
+    """A family that is not public takes its arguments in the order of its density's."""
+    names = list(signature(family._log_density).parameters)[2:]
+    return family.from_arguments(dict(zip(names, values, strict=True)))
+
+
 class _Arrays(ast.NodeTransformer):
     """Lists of numbers are arrays."""
 
@@ -68,7 +76,7 @@ class Reader:
         self.strict = strict  # otherwise a line whose symbols have no values is passed over
         self.names = {
             **FUNCTIONS,
-            **FAMILIES,
+            **{name: partial(_built, family) for name, family in FAMILIES.items()},
             **{name: getattr(cj, name) for name in cj.__all__ if name[0].isupper()},
         }
         self.names["_array"] = lambda items: (

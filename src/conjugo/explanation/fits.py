@@ -18,6 +18,7 @@ from conjugo.explanation.workings import Context, Workings
 from conjugo.inference.evidence.requirements import check_normalised
 from conjugo.inference.gibbs.scheme import GibbsPlan
 from conjugo.ir import Array
+from conjugo.reduce.conjugate.pieces import Piecewise
 from conjugo.reduce.conjugate.step import Conjugate
 from conjugo.reduce.discrete.chains import SummedChains
 from conjugo.reduce.discrete.elimination import is_whole
@@ -101,6 +102,8 @@ def _section(step: Step, integrals: Integrals) -> Section:
         match step:
             case Conjugate():
                 return integrals.conjugate(step)
+            case Piecewise():
+                return integrals.piecewise(step)
             case NormalStep():
                 return integrals.gaussian(step.solution)
             case LatentStep():

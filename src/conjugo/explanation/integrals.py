@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from conjugo.explanation import formula as f
 from conjugo.explanation.document import Equation, Item, Section
 from conjugo.explanation.formula import Formula
 from conjugo.explanation.kernels import Leftover
+from conjugo.explanation.pieces import piece_items
 from conjugo.explanation.reading import names
 from conjugo.explanation.regression import Regression, matrices
 from conjugo.explanation.updates import NOT_DERIVED, Derivation, derive
@@ -21,8 +22,10 @@ from conjugo.explanation.workings import Context, NoDerivationError
 from conjugo.ir import Array
 from conjugo.model import Factor, Observation, Parameter
 from conjugo.reduce import Plan
+from conjugo.reduce.changes import Change
 from conjugo.reduce.conjugate.matching import kernels_of, match
 from conjugo.reduce.conjugate.means import NormalKernel
+from conjugo.reduce.conjugate.pieces import Piecewise
 from conjugo.reduce.conjugate.rows import Remnant, Rows
 from conjugo.reduce.conjugate.step import Conjugate
 from conjugo.reduce.conjugate.table import Kernel
@@ -72,7 +75,12 @@ class Integrals:
         if any(ir.is_absent(*term.inputs) for term in found):
             return []
         for step in self.plan.steps:
-            found = [term.map(step.rewrite) for term in found] if isinstance(step, Pair) else found
+            if isinstance(step, Pair):
+                found = [term.map(step.rewrite) for term in found]
+            elif isinstance(step, Change):
+                found = [
+                    replace(term, distribution=step.rewrite_distribution(term.distribution)) for term in found
+                ]
         return [Rows.of(term) for term in found if term.distribution.variables & unknowns]
 
     def _note(self, marginal: Formula | None) -> None:
@@ -115,6 +123,14 @@ class Integrals:
         for one in waiting.values():
             items += self._students(one, found)
         return Section(f"{name}: a conjugate update", items)
+
+    def piecewise(self, step: Piecewise) -> Section:
+        name, used = step.names[0], [one.rows for one in step.matches]
+        written = self._as_written([rows.name for rows in used], {name})
+        children = written if self._reads_the_same(written, used) else used
+        items = list(piece_items(step, children, self.context))
+        self.solved.add(name)
+        return Section(f"{name}: conjugate piece by piece", items)
 
     @staticmethod
     def _reads_the_same(written: Sequence[Rows], used: Sequence[Rows]) -> bool:

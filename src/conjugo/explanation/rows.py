@@ -166,7 +166,7 @@ class SymbolicRows:
     def _statistics(self, function: Statistics) -> list[Formula]:
         terms, back = self._stand_ins({**self.terms, "\0": self.response})
         y = terms.pop("\0")
-        for term in terms.values() if not y.shape else ():
+        for term in (term for term in terms.values() if not (y.shape or term.shape)):
             back[log_choose(term, y)] = f.call("log_choose", log_choose, back[term], self.response)
         found = []
         for at, statistic in enumerate(function(y, terms)):

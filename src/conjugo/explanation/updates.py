@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from conjugo import ir
+from conjugo.distributions import Distribution
 from conjugo.errors import ConjugoError
 from conjugo.explanation import formula as f
 from conjugo.explanation.document import Equation, Item
@@ -15,6 +16,7 @@ from conjugo.explanation.reading import names, read_distribution
 from conjugo.explanation.rows import SymbolicRows
 from conjugo.explanation.workings import Context, NoDerivationError, Workings, expanded
 from conjugo.model import element_names
+from conjugo.model.structure import variables_of
 from conjugo.reduce.conjugate.links import ONE, NotConjugateError
 from conjugo.reduce.conjugate.matching import match
 from conjugo.reduce.conjugate.rows import Remnant, Rows
@@ -79,13 +81,41 @@ class Derivation:
             )
             yield f"Each element is updated by its own rows. The numbers are those of {first[0]}."
 
-    def statement(self) -> Iterator[Item]:
+    @property
+    def _declared(self) -> Distribution | None:
+        """The user's own prior, if the kernel was given another that is proportional to it."""
+        parameter, model = self.kernel.parameter, self.work.context.model
+        own = model.parameters.get(parameter.name)
+        if own is None or own.distribution.variables or parameter.distribution.variables:
+            return None
+        is_same = own.distribution == parameter.distribution and parameter.name not in variables_of(
+            *model.factors
+        )
+        return None if is_same else own.distribution
+
+    @property
+    def _has_constant(self) -> bool:
+        """Whether the kernel's prior has the constant of the user's, and is not just proportional to it."""
+        parameter, model = self.kernel.parameter, self.work.context.model
+        if parameter.name in model.parameters:
+            return parameter.distribution.proper and self._declared is None
+        declared = [one.distribution for one in model.parameters.values()]
+        return not model.factors and all(one.proper for one in (parameter.distribution, *declared))
+
+    def statement(self, as_written: bool = True) -> Iterator[Item]:
         """The prior and the likelihood."""
         update, parameter, work = self.update, self.kernel.parameter, self.work
         yield from self.scope()
-        as_written = read_distribution(parameter.distribution)
+        if as_written and (declared := self._declared) is not None:
+            yield Equation(f.named(parameter.name), [read_distribution(declared)], "~")
+            added = (
+                ", with the terms added to it,"
+                if parameter.name in variables_of(*work.context.model.factors)
+                else ""
+            )
+            yield f"Where the likelihood is defined, that prior{added} is proportional to this one:"
         if update.prior is None:
-            yield Equation(f.named(parameter.name), [as_written], "~")
+            yield Equation(f.named(parameter.name), [read_distribution(parameter.distribution)], "~")
         else:
             yield work.equation(update.subject, update.prior, relation="~")
             work.shown(update.prior)
@@ -121,7 +151,7 @@ class Derivation:
         whole = f.summed(one, shape) if shape else one
         if self.update.leftover is not None:
             return whole if self.update.leftover.constant is not None else None
-        if not self.kernel.parameter.distribution.proper:
+        if not self._has_constant:
             return None
         if carried:
             return whole

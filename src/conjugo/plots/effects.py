@@ -1,5 +1,6 @@
 """How the response moves with one predictor, with bands."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from conjugo import ir
 from conjugo.errors import ConjugoError, unknown_name
+from conjugo.inference.columns import reads
 from conjugo.inference.questions.predictors import Predictors, counts_trials, describe_numbers, predictors_of
 from conjugo.inference.questions.rows import fitted_sources
 from conjugo.ir import Array
@@ -27,7 +29,7 @@ _POINTS = 60
 _MOST_LEVELS = 40
 _MOST_DOTS = 1500
 _MOST_CURVES = 4  # of a second predictor that is a number
-_MOST_TICKS = 7
+_MOST_TICKS, _MOST_RESPONSES = 7, 6
 _MOST_BINS, _ROWS_IN_A_BIN = 20, 25
 _NEW_ROW = "a new {}"
 
@@ -253,11 +255,52 @@ def effect(
     at: Mapping[str, Any] | None = None,
     response: str | None = None,
 ) -> Plot:
-    """The first name runs along the axis, and a second gives a curve for each of its values."""
+    """The first name runs along the axis, and a second gives a curve for each of its values.
+
+    With no `response`, each one that the predictors bear on has a panel.
+    """
     percent(p)
     if not isinstance(at, Mapping | None):
         raise ConjugoError(f'at must map predictors to values, as in at={{"age": 40}}, not {at!r}.')
-    term, at = selection.response(posterior.model, response), dict(at or {})
+    terms = _responses(posterior.model, encoder, names, response)
+    plots = [
+        _effect_on(posterior, encoder, term, names, p, dict(at or {})) for term in terms[:_MOST_RESPONSES]
+    ]
+    if len(plots) == 1:
+        return plots[0]
+    notes = [sentence for one in plots for sentence in re.split(r"(?<=\.) (?=[A-Z])", one.note)]
+    if len(terms) > len(plots):
+        notes.append(f"{len(plots)} of the {len(terms):,} responses are shown; response= picks another.")
+    return Plot(
+        [panel for one in plots for panel in one.panels], (4.0, 3.0), 2, " ".join(dict.fromkeys(notes))
+    )
+
+
+def _responses(
+    model: Structure, encoder: Encoder, names: Sequence[str], response: str | None
+) -> list[Observation]:
+    last = selection.response(model, response)
+    outcomes = {term.name: term for term in model.outcomes} if response is None else {}
+    if len(outcomes) < 2:
+        return [last]
+
+    def has_them(term: Observation) -> bool:
+        if term.value.ndim != 1 or term.distribution.event_ndim:
+            return False
+        known = predictors_of(model, encoder, term)
+        return bool(known) and all(name in known and reads(encoder, term, name) for name in names)
+
+    return [term for term in outcomes.values() if has_them(term)] or [last]
+
+
+def _effect_on(
+    posterior: Posterior,
+    encoder: Encoder,
+    term: Observation,
+    names: Sequence[str],
+    p: float,
+    at: Mapping[str, Any],
+) -> Plot:
     predictors = predictors_of(posterior.model, encoder, term)
     names = _checked_names(term, predictors, names, at)
     found = [_described(posterior, encoder, term, name, predictors[name]) for name in names]

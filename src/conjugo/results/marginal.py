@@ -388,9 +388,10 @@ class Marginal(NDArrayOperatorsMixin):
         )
 
     def _repr_html_(self) -> str | None:
-        return (
-            notebook.display(notebook.table(table_cells([self]), numbers=True)) if self._is_computed else None
-        )
+        """None for an array that has yet to be drawn, which showing it must not set off."""
+        if self.shape and self.exact is None and not self._is_computed:
+            return None
+        return notebook.view("" if self.exact is None else repr(self), table_cells([self]))
 
 
 def _computed(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Marginal:
