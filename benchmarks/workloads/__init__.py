@@ -26,10 +26,12 @@ _GROUPS = {
     "spelling": {name: partial(field.load, name) for name in field.names() if "__" in name},
 }
 _DRAWS_OF_ONE_CHAIN = {
-    1000: "radon wells mixture verbagg wheeze epilepsy melanoma van-deaths lotka pilots mth gp_pois",
-    500: "election grouseticks immunisation scottish-schools brambles lsat mh glmm_poisson irt_2pl stochvol",
-    300: "poisgamma tree-rings volatility occupancy grsm hier_2pl lda accel_splines state_space",
-    200: "logit100k insteval star horseshoe hier_gp mixture_k bym2 prophet",
+    1000: "radon wells mixture verbagg grouseticks immunisation wheeze epilepsy melanoma scottish-schools "
+    "van-deaths brambles tree-rings volatility lotka mth gp_pois lsat occupancy grsm hier_2pl lda "
+    "accel_splines state_space horseshoe hier_gp mixture_k bym2 prophet",
+    500: "election",
+    300: "poisgamma",
+    200: "logit100k insteval star",
 }
 _SHORTER = {name: (1, draws) for draws, names in _DRAWS_OF_ONE_CHAIN.items() for name in names.split()}
 WORKLOADS = {
