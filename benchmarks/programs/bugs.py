@@ -8,7 +8,7 @@ import numpy as np
 
 import conjugo as cj
 from benchmarks.programs import fits
-from benchmarks.programs.jags import JagsError, run_jags
+from benchmarks.programs.jags import JagsError, TooSlowError, run_jags
 from conjugo.results.convergence import convergence
 
 COLUMNS = ("Program", "Verdict", "Method", "Published", "Largest z", "Seconds", "Per 1,000", "JAGS", "Ratio")
@@ -44,7 +44,11 @@ def _jags_runs(example, data, monitors, inits, cache):
     pilot = run(burn_in=_PILOT, iterations=_PILOT).seconds / (2 * _PILOT)
     share = min(1, _LONGEST_RUN / (pilot * (example.burn_in + example.iterations)))
     burn_in, iterations = int(share * example.burn_in), int(share * example.iterations)
-    timed = run(burn_in=burn_in, iterations=iterations)
+    try:
+        timed = run(burn_in=burn_in, iterations=iterations)
+    except TooSlowError:  # a sampler may slow down as it adapts
+        timed = run(burn_in=burn_in // 10, iterations=iterations // 10)
+        return timed, timed
     effective = np.nanmin(convergence(_stacked(timed)).ess_bulk)
     times = int(min(2 * _ENOUGH_DRAWS / effective, _LONGEST_RUN / timed.seconds))
     if effective >= _ENOUGH_DRAWS or times < 2:
@@ -75,7 +79,7 @@ def compare(example, options):
             fit, ok, monitors, whole, seconds = _fit(example, data, options.seed)
         try:
             timed, long = _jags_runs(example, data, monitors, example.inits(), options.cache)
-        except JagsError:  # it may only need a start that the data allow
+        except JagsError:  # it may need a start that the data allow
             names = [name for name in fit.plan.model.parameters if not name.startswith("_")]
             inits = {name: fit[name].draws[0, 0] for name in names}
             timed, long = _jags_runs(example, data, monitors, inits, options.cache)

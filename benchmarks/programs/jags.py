@@ -2,17 +2,24 @@
 
 import hashlib
 import resource
+import signal
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 CHAINS, MOST_KEPT = 2, 20_000  # in a chain
+_MOST_SECONDS = 20
 
 
 class JagsError(Exception):
+    pass
+
+
+class TooSlowError(JagsError):
     pass
 
 
@@ -37,9 +44,17 @@ def _seconds_of(script, folder):
     (folder / "run.cmd").write_text("\n".join([*script, "exit", ""]))
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     done = subprocess.run(
-        ["jags", "run.cmd"], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
+        ["jags", "run.cmd"],
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        check=False,
+        preexec_fn=partial(resource.setrlimit, resource.RLIMIT_CPU, (_MOST_SECONDS, _MOST_SECONDS)),
     )
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    if done.returncode == -signal.SIGKILL:
+        raise TooSlowError(f"It ran for over {_MOST_SECONDS} seconds.")
     if done.returncode:
         raise JagsError(" ".join((done.stderr or done.stdout).split())[:200])
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
@@ -65,6 +80,10 @@ def run_jags(text, data, monitors, *, inits=None, modules=(), burn_in=1000, iter
     script.append(f"update {iterations}")
     key = hashlib.sha256(repr((script, files)).encode()).hexdigest()[:32]
     kept = cache and Path(cache) / f"jags-{key}.npz"
+    if kept:
+        kept.parent.mkdir(parents=True, exist_ok=True)
+    if kept and kept.with_suffix(".slow").exists():
+        raise TooSlowError(kept.with_suffix(".slow").read_text())
     if kept and kept.exists():
         saved = dict(np.load(kept))
         seconds = float(saved.pop(" seconds"))
@@ -73,10 +92,14 @@ def run_jags(text, data, monitors, *, inits=None, modules=(), burn_in=1000, iter
         folder = Path(name)
         for file, content in files.items():
             (folder / file).write_text(content)
-        seconds, draws = _seconds_of([*script, "coda *"], folder), _read_coda(folder)
+        try:
+            seconds, draws = _seconds_of([*script, "coda *"], folder), _read_coda(folder)
+        except TooSlowError as error:
+            if kept:
+                kept.with_suffix(".slow").write_text(str(error))
+            raise
         if kept and seconds < 1e-5 * sum(one.size for one in draws.values()):  # writing took a tenth or more
             seconds = _seconds_of(script, folder)
     if kept:
-        kept.parent.mkdir(parents=True, exist_ok=True)
         np.savez(kept, **draws, **{" seconds": seconds})
     return Run(draws, seconds)

@@ -119,11 +119,12 @@ def test_intervals_and_rounding():
     "body",
     [
         "a ~ dnorm(0, 1) I(, b); b ~ dnorm(0, 1) I(a, )",
+        "a ~ dflat() T(, b); b ~ dflat() T(a, ); y ~ dnorm(a, 1); z ~ dnorm(b, 1)",
         "a ~ dnorm(0, 1); b ~ dnorm(0, 1); one ~ dconstraint(a < b)",
     ],
 )
 def test_an_order_is_a_constraint(body):
-    model = cj.from_bugs(f"model {{ {body} }}", {"one": 1})
+    model = cj.from_bugs(f"model {{ {body} }}", {"one": 1, "y": 0, "z": 0})
     assert log_density(model, a=-0.5, b=1.0) == pytest.approx(stats.norm.logpdf([-0.5, 1]).sum())
     assert log_density(model, a=1.5, b=1.0) == -np.inf
 
@@ -161,6 +162,12 @@ def test_differences_of_links_are_an_ordinal_response(link, last, family, from_a
         np.log(weights / weights.sum(0))[y - 1, range(4)].sum()
     )
     assert not log_density(model, b=0.4, c=c[::-1]) > -np.inf
+
+
+def test_a_response_counts_though_its_density_is_that_of_the_prior():
+    for body in ["x ~ dnorm(0, 1); y ~ dnorm(x, 1)", "x ~ dnorm(0, 1); y ~ dnorm(-x, 1)"]:
+        model = cj.from_bugs(f"model {{ {body} }}", {"y": 0})
+        assert log_density(model, x=0.7) == pytest.approx(2 * stats.norm.logpdf(0.7))
 
 
 def test_an_observed_sum():
@@ -245,15 +252,34 @@ def test_a_map_with_an_island():
     )
 
 
-def test_ranges_without_brackets():
-    program = "model { a ~ dnorm(0, 1); for (k in 2:3) { s[k - 1] <- a + sum(v[%s]) } }"
-    data = {"v": [1, 10, 100]}
-    model = cj.from_bugs(program % "1:k-1", data)
-    assert quantity(model, "s", a=0.0) == pytest.approx([1, 11]) and "as in WinBUGS" in model.encoder.notes[0]
-    with pytest.warns(UserWarning, match="line 1.* as in JAGS"):
-        model = cj.from_bugs(program % "2:k-1", data)
-    assert quantity(model, "s", a=0.0) == pytest.approx([1, 11])
-    assert not cj.from_bugs(program % "(2:k)-1", data).encoder.notes
+def test_ranges_without_brackets(tmp_path):
+    def sums(index, data=None):
+        program = f"model {{ a ~ dnorm(0, 1); for (k in 2:3) {{ s[k - 1] <- a + sum(v[{index}]) }} }}"
+        model = cj.from_bugs(program, data or {"v": [1, 10, 100]})
+        return quantity(model, "s", a=0.0).tolist(), "".join(model.encoder.notes)[-8:]
+
+    assert sums("1:k-1") == ([1, 11], "WinBUGS.")
+    assert sums("-k+4:5") == ([110, 11], "in JAGS.")
+    assert sums("(2:k)-1") == ([1, 11], "")
+    with pytest.raises(cj.ConjugoError, match=r"line 1.* Add brackets"):
+        sums("2:k-1")
+    (tmp_path / "data.txt").write_text("list(v = c(1, 10, 100))")
+    assert sums("2:k-1", tmp_path / "data.txt") == ([0, 10], "WinBUGS.")
+
+
+def test_a_response_may_be_read_by_its_own_parents_as_in_winbugs():
+    model = cj.from_bugs("model { y ~ dbin(p, n); n <- y + x; p ~ dunif(0, 1) }", {"y": 2, "x": 5})
+    assert model.fit()["p"].mean() == pytest.approx(3 / 9)
+
+
+def test_a_proper_map():
+    data = {"adj": [2, 1, 3, 2], "C": [1, 0.5, 0.5, 1], "num": [1, 2, 1], "M": [1, 0.5, 1], "m": [0, 1, 2]}
+    program = """model { s[1:3] ~ car.proper(m[], C[], adj[], num[], M[], 4, gamma)
+        gamma ~ dunif(min.bound(C[], adj[], num[], M[]), max.bound(C[], adj[], num[], M[])) }"""
+    links, s = np.array([[0, 1, 0], [0.5, 0, 0.5], [0, 1, 0]]), np.array([0.3, 0.2, 2])
+    cov = np.linalg.inv(np.eye(3) - 0.6 * links) @ np.diag(data["M"]) / 4
+    expected = stats.multivariate_normal(data["m"], cov).logpdf(s) - np.log(2)
+    assert log_density(cj.from_bugs(program, data), s=s, gamma=0.6) == pytest.approx(expected)
 
 
 def test_a_branch_on_data():
@@ -303,6 +329,16 @@ def test_states_that_read_two_before_them_are_not_a_chain():
     program = """model { z[1] ~ dbern(p); z[2] ~ dbern(p); p ~ dunif(0, 1)
         for (t in 3:30) { z[t] ~ dbern((p + z[t - 1] + z[t - 2]) / 3); y[t] ~ dnorm(z[t], 1) } }"""
     assert "forward" not in str(cj.from_bugs(program, {"y": np.arange(30) % 2}).plan())
+
+
+def test_replicates_do_not_change_the_rest_of_a_plan():
+    program = """model { for (i in 1:600) { y[i] ~ dpois(exp(a[g[i]])); %s }
+        for (j in 1:200) { a[j] ~ dnorm(m, tau) } m ~ dnorm(0, 1); tau ~ dexp(1) }"""
+    data = {"y": np.arange(600) % 7, "g": np.arange(600) % 200 + 1}
+    plain, both = (
+        cj.from_bugs(program % line, data).plan() for line in ("", "again[i] ~ dpois(exp(a[g[i]]))")
+    )
+    assert both.explain("a") == plain.explain("a") and "again" in both.integrated
 
 
 def test_the_graph_does_not_grow_with_the_rows():

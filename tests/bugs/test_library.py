@@ -108,7 +108,7 @@ def test_a_density_is_scipys(call, value, expected):
 
 def test_every_distribution_is_tested():
     tested = [FORMS.get(call.partition("(")[0]) for call, *_ in IN_JAGS + ELSEWHERE]
-    with_the_language = {"car.normal", "dcar_normal", "dflat", "dhalfflat"}
+    with_the_language = {"car.normal", "car.proper", "dcar_normal", "dflat", "dhalfflat"}
     assert {name for name, forms in FORMS.items() if forms not in tested} == with_the_language
 
 

@@ -106,7 +106,6 @@ def read_mutant(seed, examples=STYLES):
     return True
 
 
-@pytest.mark.filterwarnings("ignore:.*a range such as")
 def test_mutated_programs_load_or_are_refused(monkeypatch):
     monkeypatch.setattr(limits, "MOST_ELEMENTS", 1_000_000)
     assert cj.from_bugs(STYLES[0].program, STYLES[0].data())

@@ -146,7 +146,7 @@ def test_every_operation_is_in_a_saved_file():
     ("kind", "stored"),
     [
         (model.Structure, "dimensions inputs input_dims parameters observations factors derived"),
-        (model.Parameter, "symbol distribution dims ordered top_level"),
+        (model.Parameter, "symbol distribution dims ordered top_level in_factors"),
         (model.Observation, "name distribution value dims weights censored"),
         (model.Factor, "name pointwise normalised"),
         (

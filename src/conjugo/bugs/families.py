@@ -2,17 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from conjugo import distributions as cj
 from conjugo import ir
+from conjugo.bugs import spatial
 from conjugo.bugs.ordinal import as_ordinal
 from conjugo.bugs.shapes import dropped, of_rank, with_rank
 from conjugo.distributions import Distribution, uncommon
-from conjugo.distributions.adjacency import read_graph
-from conjugo.distributions.areas import ICAR
 from conjugo.errors import ConjugoError, listed, unknown_name
 from conjugo.ir import Expr
 from conjugo.programs import limits, moves
@@ -158,45 +155,10 @@ def _normal_mixture(means: Expr, precisions: Expr, weights: Expr) -> Distributio
     return cj.Mixture(weights, [_normal(column(means, at), column(precisions, at)) for at in range(count)])
 
 
-def _intrinsic(neighbours: Expr, weights: Expr, counts: Expr, precision: Expr) -> Distribution:
-    """The car.normal of GeoBUGS, over the areas that have neighbours. Their effects sum to zero."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    if any(one.variables or one.ndim > 1 for one in (neighbours, weights, counts)):
-        raise ConjugoError("Its first three arguments must be data that no loop changes.")
-    numbers, linked = counts.value, np.flatnonzero(counts.value) + 1
-    counted = (numbers >= 0).all() and not (numbers % 1).any() and numbers.sum() == neighbours.size
-    if not counted or weights.shape != neighbours.shape or not np.isin(neighbours.value, linked).all():
-        raise ConjugoError("adj and weights need sum(num) elements each, and adj areas that have neighbours.")
-    size = len(linked)
-    owners = np.repeat(np.arange(size), numbers[linked - 1].astype(np.intp))
-    graph = coo_array((weights.value, (owners, np.searchsorted(linked, neighbours.value))), (size, size))
-    if (graph.data <= 0).any() or connected_components(graph, directed=False)[0] > 1:
-        raise ConjugoError("Apart from islands, the map must be connected, and its weights positive.")
-    first, second, own = read_graph(graph).arranged(range(size), "adj", size).edges(range(size))
-    return ICAR.from_arguments(
-        {"sd": _sd(precision), "scaled": 0, "first": first, "second": second, "weights": own, "areas": size}
-    )
-
-
-def _intrinsic_of_nimble(
-    neighbours: Expr, weights: Expr, counts: Expr, tau: Expr, centred: Expr
-) -> Distribution:
-    if centred.literal != 1:
+def _car_normal(neighbours: Expr, weights: Expr, counts: Expr, tau: Expr, centred: Any = 1) -> Distribution:
+    if ir.as_expr(centred).literal != 1:
         raise ConjugoError("Only zero_mean = 1 is supported. Use that, and add an intercept.")
-    return _intrinsic(neighbours, weights, counts, tau)
-
-
-def _powered_exponential(mean: Expr, x: Expr, y: Expr, tau: Expr, decay: Expr, power: Expr) -> Distribution:
-    """The spatial.exp of GeoBUGS, whose correlation at a distance d is exp(-(decay d)^power)."""
-    if x.variables or y.variables or not x.shape == y.shape == mean.shape[-1:]:
-        raise ConjugoError("Its x and y must be data that no loop changes, each as long as its mean.")
-    limits.check_size(x.shape * 2)
-    distances = np.hypot(*(np.subtract.outer(one.value, one.value) for one in (x, y)))
-    tau, decay, power = (one[..., None, None] if one.shape else one for one in (tau, decay, power))
-    exponents = ir.where(distances > 0, (decay * np.where(distances > 0, distances, 1)) ** power, 0)
-    return cj.MultivariateNormal(mean, ir.exp(-exponents) / tau)
+    return spatial.intrinsic(neighbours, weights, counts, _sd(tau))
 
 
 def _reciprocal(x: Expr) -> Expr:
@@ -289,9 +251,10 @@ _FORMS = {
         Family("S[,] df", lambda scale, df: cj.InverseWishart(df, scale), 2),
         Family("R[,] df", lambda rate, df: cj.InverseWishart(df, _inverse(rate)), 2),
     ],
-    "car.normal": [Family("adj[] weights[] num[] tau", _intrinsic, 1, zeros=2)],
-    "dcar_normal": [Family("adj[] weights[] num[] tau zero_mean", _intrinsic_of_nimble, 1)],
-    "spatial.exp": [Family("mu[] x[] y[] tau phi kappa", _powered_exponential, 1)],
+    "car.normal": [Family("adj[] weights[] num[] tau", _car_normal, 1, zeros=2)],
+    "dcar_normal": [Family("adj[] weights[] num[] tau zero_mean", _car_normal, 1)],
+    "car.proper": [Family("mu[] C[] adj[] num[] M[] tau gamma", spatial.proper, 1)],
+    "spatial.exp": [Family("mu[] x[] y[] tau phi kappa", spatial.powered_exponential, 1)],
 }
 FORMS = {name: forms for names, forms in _FORMS.items() for name in names.split()}
 _UNSUPPORTED = ("dnchisqr", "dnt", "dsample", "dscaled.wishart", "dmstate", "dlkj_corr_cholesky", "dCRP")

@@ -7,6 +7,7 @@ from functools import partial, reduce
 import numpy as np
 
 from conjugo import ir
+from conjugo.bugs import spatial
 from conjugo.bugs.shapes import dropped, flattened, of_rank, plain, with_rank, with_shape, without_ones
 from conjugo.distributions.vectors import log_diagonal
 from conjugo.errors import ConjugoError
@@ -290,6 +291,8 @@ FUNCTIONS: dict[str, tuple[tuple[int, ...] | None, Function]] = {
     "inverse": ((1,), partial(_on_square, ir.inv, 2)),
     "mexp": ((1,), partial(_on_square, ir.expm, 2)),
     "logdet": ((1,), partial(_on_square, lambda x: 2 * log_diagonal(ir.cholesky(x)), 0)),
+    "min.bound": ((4,), partial(apply, partial(spatial.bound, 0), REAL)),
+    "max.bound": ((4,), partial(apply, partial(spatial.bound, -1), REAL)),
     "interp.lin": ((3,), _interpolated),
     "dinterval": ((2,), _interval),
     "dround": ((2,), partial(_each, _to_places)),

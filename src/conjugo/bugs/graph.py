@@ -189,8 +189,8 @@ class Graph:
         (piece, own), others = found[0], dict.fromkeys(one.relation.name for one, _ in found[:9])
         element = self._layout.arrays[piece.relation.name].element(piece.addresses[own.argmax()].flat[0])
         raise piece.relation.error(
-            f"{element} depends on itself, in a cycle through {', '.join(others)}. No node may be its own "
-            "ancestor. To use a summary of a response, compute it in a data block."
+            f"{element} depends on itself, in a cycle through {', '.join(others)}. No unknown may be its own "
+            "ancestor."
         )
 
     def _check_numbers(self, piece: Piece) -> None:

@@ -87,7 +87,13 @@ class Links:
 
     def in_cycles(self) -> np.ndarray:
         """The nodes that depend on themselves. The record then starts again."""
-        pairs = [(nodes.owners[offsets], readers) for nodes, offsets, readers in self._reads] + self._shared
+        pairs = self._shared + [
+            (
+                np.where(nodes.given[offsets], -1, nodes.owners[offsets]),
+                readers,
+            )  # as in WinBUGS, data end a path
+            for nodes, offsets, readers in self._reads
+        ]
         self._reads, self._shared = [], []
         if not pairs:
             return np.zeros(0, np.intp)

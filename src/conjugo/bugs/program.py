@@ -1,6 +1,5 @@
 """Running a BUGS program's two blocks, and making a model of what they leave."""
 
-import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -18,14 +17,9 @@ from conjugo.programs.data import ProgramData
 from conjugo.programs.encoder import ProgramEncoder
 from conjugo.programs.interpreter import located
 from conjugo.programs.recovery import Recovery
-from conjugo.programs.tree import Block
+from conjugo.programs.tree import Block, Place, ProgramError
 
-_AS_JAGS = (
-    "a range such as 1:n-1 is read as (1:n)-1, as in JAGS. If 1:(n-1) is meant, as in WinBUGS, write that."
-)
-_AS_WINBUGS = (
-    "a range such as 1:n-1 is read as 1:(n-1), as in WinBUGS, since JAGS's reading is an error here."
-)
+_READINGS = {False: "(1:n)-1, as in JAGS", True: "1:(n-1), as in WinBUGS"}
 
 
 def from_bugs(program: PathArgument, data: Any = None, *, seed: int = 0) -> Model:
@@ -41,15 +35,30 @@ def from_bugs(program: PathArgument, data: Any = None, *, seed: int = 0) -> Mode
     """
     check_count("seed", seed, 0, 2**53)
     parsed, given = parse_program(program), ProgramData(data)
-    if not parsed.unclear:
-        return _read(parsed, given, seed)
-    place = parsed.unclear[0]
-    try:
-        model = _read(parsed, given, seed, f"{place}: {_AS_JAGS}")
-    except ConjugoError:
-        return _read(parse_program(program, as_winbugs=True), given, seed, f"{place}: {_AS_WINBUGS}")
-    warnings.warn(model.encoder.notes[0], stacklevel=2)
-    return model
+    return (
+        _read_unclear(program, parsed.unclear[0], given, seed)
+        if parsed.unclear
+        else _read(parsed, given, seed)
+    )
+
+
+def _read_unclear(program: PathArgument, place: Place, data: ProgramData, seed: int) -> Model:
+    """A range such as 1:n-1 has the one meaning that is not an error, or else that of the data's dialect."""
+    models, errors = [], []
+    for as_winbugs in (True, False):
+        note = f"{place}: a range such as 1:n-1 is read as {_READINGS[as_winbugs]}."
+        try:
+            models.append(_read(parse_program(program, as_winbugs=as_winbugs), data, seed, note))
+        except ConjugoError as error:
+            errors.append(error)
+        if models and data.is_bugs_list:
+            break
+    if len(models) > 1:
+        problem = f"One such as 1:n-1 may mean {' or '.join(_READINGS.values())}. Add brackets to say which."
+        raise ProgramError(place, "in a range", problem)
+    if not models:
+        raise errors[0]
+    return models[0]
 
 
 def _read(program: Program, data: ProgramData, seed: int, *notes: str) -> Model:

@@ -128,7 +128,8 @@ class _Builder(Transformer_NonRecursive):
             call = NamedCall(call.place, "dinterval", arguments, (*call.keywords, None))
         if ends is None or ends[1] is ends[2] is None:
             return Relation(target.place, target, call, True)
-        return Relation(target.place, target, call, True, ends[0][0], *ends[1:])
+        cut = "I" if call.name == "dflat" else ends[0][0]  # which has no mass to divide by
+        return Relation(target.place, target, call, True, cut, *ends[1:])
 
     def _chain(self, *parts: Any) -> Expression:
         return tree.Chain(parts[0].place, parts[::2], tuple(map(str, parts[1::2])))

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -23,10 +24,12 @@ class ProgramData:
     """A variable is converted when it is asked for, so one that is not used may hold anything."""
 
     def __init__(self, data: Any) -> None:
-        self.source = "the data"
+        self.source, self.is_bugs_list = "the data", False
         if isinstance(data, str | os.PathLike):
             self.source = os.path.basename(data)
-            data = parse_data(read_text(data, limits.MOST_DATA_BYTES), self.source)
+            text = read_text(data, limits.MOST_DATA_BYTES)
+            self.is_bugs_list = bool(re.search(r"(?m)^[ \t]*(list\s*\(|END\b)", text))
+            data = parse_data(text, self.source)
         elif data is not None and not hasattr(data, "keys"):
             raise ConjugoError(
                 f"The data must be a dict, or the path of a file, but are a {type(data).__name__}."

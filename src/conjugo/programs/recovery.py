@@ -200,13 +200,14 @@ class Recovery:
         self.taken = {*self.declared, *derived}
         parts = [piece for part in parts for piece in _by_parameter(part)]
         claims = self._claims(parts)
-        used = {part.node for name in self.declared for part, _ in self._choose_prior(name, claims[name])}
+        # By identity, since the densities of two statements may be one node.
+        used = {id(part) for name in self.declared for part, _ in self._choose_prior(name, claims[name])}
         unclaimed = {name for name in self.declared if not claims[name]}
-        used |= {part.node for part in parts if self._join_parameters(part, unclaimed)}
-        owners = {part.node: name for name, own in claims.items() for part, _ in own}
+        used |= {id(part) for part in parts if self._join_parameters(part, unclaimed)}
+        owners = {id(part): name for name, own in claims.items() for part, _ in own}
         for part in sorted(parts, key=lambda part: (part.density or part).place[1:]):
-            if part.node not in used and not self._observe(part):
-                self._add_factor(part, owners.get(part.node))
+            if id(part) not in used and not self._observe(part):
+                self._add_factor(part, owners.get(id(part)))
         inputs = {term.name: term.value for term in self.observations}
         model = Structure(
             {},

@@ -1,6 +1,6 @@
 """The choices among the ways to integrate out normal and conjugate unknowns."""
 
-from conjugo.reduce.conjugate import integrate_conjugate
+from conjugo.reduce.conjugate import integrate_conjugate, remove_replicates
 from conjugo.reduce.gaussian.rule import integrate_gaussian, integrate_recast
 from conjugo.reduce.gaussian.selection import find_blocks, is_candidate
 from conjugo.reduce.latent.rule import apply_marginal, latent_route, long_vectors, marginalised
@@ -44,6 +44,8 @@ def _solved_group_by_group(work: Reduction) -> bool:
 
 def integrate_normal(work: Reduction) -> None:
     """By dense algebra, which gives closed forms, unless that would take only a part of a sparse system."""
+    if long_vectors(work) and work.structure.observations:
+        remove_replicates(work)  # which would enlarge the system, or if discrete, rule it out
     if (vectors := long_vectors(work)) and _solved_group_by_group(work):
         return
     dense = {one.name for block in find_blocks(work)[0] for one in block.parameters} if vectors else set()

@@ -250,6 +250,14 @@ def _priority(parameter: Parameter) -> tuple[bool, int]:
     return not any(kernel.is_location for kernel, _ in matching.kernels_of(parameter)), -parameter.symbol.size
 
 
+def remove_replicates(work: Reduction) -> None:
+    """Variables that nothing reads, such as replicated responses, keep their priors."""
+    state = _ConjugatePass(work)
+    for parameter in reversed(list(work.structure.parameters.values())):
+        if parameter.distribution.variables and not work.draft.children(parameter.name):
+            state.remove_if_childless(parameter)
+
+
 def integrate_conjugate(work: Reduction) -> None:
     """Replace each conjugate variable, its prior and its observed children by their exact marginal."""
     state = _ConjugatePass(work)
