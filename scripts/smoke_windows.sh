@@ -16,7 +16,7 @@ if [ ! -e "$work/python/python.exe" ]; then
 fi
 uv pip install --quiet --target "$work/python/Lib/site-packages" --python-version 3.11 \
     --python-platform x86_64-pc-windows-msvc --constraint constraints.txt --reinstall-package conjugo \
-    . pytest mpmath
+    . mpmath psutil pytest
 
 export WINEPREFIX="$work/wine" WINEDEBUG=-all WINEPATH="Z:$work/python/Library/bin"
 # Microsoft's own C runtime, which comes with that Python, in place of Wine's; and no offer of Mono or Gecko.
