@@ -158,13 +158,26 @@ def horseshoe(m):
     m.observe("y", cj.Bernoulli(logit=np.random.default_rng(0).normal(size=(12, 20)) @ beta), BLANK)
 
 
+def wide_regression(m):
+    beta = m.param("beta", cj.Horseshoe(m.param("scale", cj.HalfNormal(0.1)), slab=2), shape=20)
+    mean = np.random.default_rng(0).normal(size=(12, 20)) @ beta
+    m.observe("y", cj.Normal(mean, m.param("sigma", cj.LogNormal(0, 0.5))), BLANK)
+
+
+def equal_groups(m):
+    ability = m.param("ability", cj.Normal(0, m.param("sd", cj.HalfNormal(1))), shape=(300, 1))
+    m.observe(
+        "y", cj.Bernoulli(logit=ability + m.param("ease", cj.Normal(0, 1), shape=2)), np.zeros((300, 2))
+    )
+
+
 # For each kind: the model, what it exercises, and the options of its fits.
 KINDS = {
     "conjugate-pairs": (conjugate_pairs, "beta, gamma and Dirichlet pairs", {}),
     "normal-inverse-gamma": (normal_inverse_gamma, "a conjugate mean and variance", {}),
     "group-rates": (group_rates, "rates integrated out; grid", {}),
     "regression": (regression, "a Gaussian block; grid", {}),
-    "varying-slopes": (varying_slopes, "grouped Gaussian blocks; NUTS", {}),
+    "varying-slopes": (varying_slopes, "grouped Gaussian blocks; a fitted proposal", {}),
     "merged-rows": (merged_rows, "row merging; NUTS", {}),
     "many-rows": (many_rows, "proposals from a normal fit", {}),
     "poisson-groups": (poisson_groups, "non-centring; NUTS", {}),
@@ -182,6 +195,8 @@ KINDS = {
     "disease-map": (disease_map, "the same, with a constraint", {}),
     "local-level": (local_level, "a sparse marginal; a fitted proposal", {}),
     "horseshoe": (horseshoe, "local scales; NUTS with exchanges", {}),
+    "wide-regression": (wide_regression, "local scales; the covariance of the rows", {}),
+    "equal-groups": (equal_groups, "quadrature; a fitted proposal", {}),
     "nuts": (change_point, "NUTS with discrete steps, as written", {"sampler": "nuts"}),
     "hmc": (merged_rows, "HMC", {"sampler": "hmc"}),
     "metropolis": (regression, "Metropolis", {"sampler": "metropolis"}),

@@ -97,11 +97,11 @@ def beta(p, q, y):
 def chances(name, link, eta, y):
     if name.startswith("zero_inflated_"):
         return inflated(chances(name.removeprefix("zero_inflated_"), link, eta, y), y)
-    if link == "log":
+    if link == "log" and name not in ("bernoulli", "binomial"):
         laws = {"exponential": lambda eta, y: gamma(eta, y, 1)}
         laws |= {law.__name__: law for law in (poisson, negative_binomial, gamma, weibull, lognormal)}
         return laws[name](eta, y)
-    p, q = LINKS[link](eta)
+    p, q = (mp.exp(eta), -mp.expm1(eta)) if link == "log" else LINKS[link](eta)
     if name == "beta":
         return beta(p, q, y)
     if name == "ordinal":
@@ -148,6 +148,7 @@ def test_every_family_and_link(name, link):
         lambda eta: family.distribution(eta, link, **own),
         VALUES[name],
         lambda eta, y: chances(name, link, eta, y),
+        predictors=[one for one in PREDICTORS if one < 0 or not (link == "log" and "logit" in family.links)],
     )
 
 
