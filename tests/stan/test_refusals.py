@@ -50,6 +50,7 @@ FAULTS = {
     "@break;": "not in a loop",
     '@reject("N is ", N);': "N is 3",
     "@tuple(real, real) t;": "not supported",
+    "real s; real t; (@s, t) = (1, 2);": "Tuples are not supported",
     "target += @bessel_first_kind(1, a);": "not supported",
     "target += @target();": "not supported",
     '@#include "other.stan"': "cannot read files",

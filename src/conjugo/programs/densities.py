@@ -66,6 +66,7 @@ class Densities:
     def __init__(self) -> None:
         self.known: dict[Expr, Density | None] = {}
         self.mixed: dict[Expr, Sequence[Expr]] = {}  # each log of a sum of exponentials, with its terms
+        self.unnamed: dict[Expr, Sequence[Expr]] = {}  # each density that has no family, with its arguments
         self.simplexes: set[Expr] = set()  # the parameters whose rows sum to 1
 
     def log_probability(self, density: Density) -> Expr:
@@ -116,14 +117,17 @@ class Densities:
             terms = self.mixed.get(node) or [node.args[at] for at in _weighted_arguments(node)]
             if mixes and node.op in ("scan_output", "scan", "markov_likelihood"):
                 terms = node.args
-            if (density := self.known.get(node)) is not None:
+            if node in self.unnamed:
+                others += [argument for argument in self.unnamed[node] if argument.variables]
+            elif (density := self.known.get(node)) is not None:
                 densities.append((density.distribution, density.value))
             elif terms:
                 found += [term for term in dict.fromkeys(terms) if term.variables and term not in seen]
                 seen.update(terms)
             else:
                 others.append(node)
-        return Outline(tuple(densities), tuple(others), mixes) if densities or mixes else None
+        is_known = densities or mixes or not seen.isdisjoint(self.unnamed)
+        return Outline(tuple(densities), tuple(others), mixes) if is_known else None
 
     def _sums(self, order: Sequence[Expr]) -> set[Expr]:
         """The nodes that are weighted sums, with a known node among their terms."""

@@ -11,8 +11,8 @@ from conjugo.programs.interpreter import Interpreter, Language
 from conjugo.programs.mixtures import log_sum_exp
 from conjugo.programs.tree import Call, Expression, Number, Range
 from conjugo.programs.types import INT, MATRIX, REAL, ROW_VECTOR, VECTOR
-from conjugo.programs.values import Value, an, apply, number
-from conjugo.stan import arrays, matrices, probability, scalars, series, solvers  # noqa: F401  (they fill the table)
+from conjugo.programs.values import Value, an, apply, elementwise, number
+from conjugo.stan import arrays, diffusion, matrices, probability, scalars, series, solvers  # noqa: F401
 from conjugo.stan.families import FAMILIES
 from conjugo.stan.signatures import FUNCTIONS, call_function
 
@@ -43,6 +43,7 @@ _ALWAYS_WHOLE = {
 _ALWAYS_WHOLE |= {"is true", "sort_indices_asc", "sort_indices_desc", "csr_extract_u", "csr_extract_v"}
 _ALWAYS_WHOLE |= {f"{start}_int_array" for start in ("zeros", "ones", "linspaced", "one_hot")}
 _ALWAYS_WHOLE |= {f"{name}_rng" for name, family in FAMILIES.items() if family.signature[0] in "ic"}
+_ALWAYS_WHOLE.add("hmm_latent_rng")
 _KEEPING_WHOLE = {
     *[
         "+",
@@ -66,13 +67,12 @@ _KEEPING_WHOLE = {
     *["to_array_1d", "cumulative_sum", "sort_asc", "sort_desc"],
 }
 _UNSUPPORTED = (
-    *("algebra_solver", "solve_newton", "solve_powell", "dae", "integrate_1d", "wiener"),
+    *("dae", "integrate_1d_", "wiener", "lkj_cov"),
     *("bessel", "modified_bessel", "log_modified_bessel", "owens_t", "lambert_w", "inv_inc_beta", "svd"),
     *(
         "fft",
         "inv_fft",
         "laplace_",
-        "hmm_latent",
         "target",
         "get_lp",
         "hypergeometric_",
@@ -147,6 +147,23 @@ def _log_mix(run: Interpreter, node: Call) -> Value:
     return apply(mixed, REAL, weights, logs)
 
 
+def _wiener(run: Interpreter, node: Call) -> Value:
+    if len(node.arguments) > 5:
+        raise ConjugoError("The forms with variation between trials are not supported.")
+    values = [run.evaluate(argument) for argument in _arguments(node, 5)]
+    if max(value.type.rank for value in values) > 1:
+        raise ConjugoError("Each argument must be a real, or a vector or an array of them.")
+
+    def log_density(*arguments: Expr) -> Expr:
+        total = diffusion.log_density(*arguments)
+        run.densities.unnamed[total] = arguments
+        return total
+
+    if any(value.type.rank for value in values):
+        return arrays.total(elementwise(log_density, VECTOR, *values))
+    return elementwise(log_density, REAL, *values)
+
+
 _FORMS: dict[str, Form] = {
     **dict.fromkeys(_MEASURES, _measure),
     **solvers.FORMS,
@@ -165,6 +182,8 @@ _FORMS: dict[str, Form] = {
     "T[,]": probability.truncated,
     "log_sum_exp": _log_sum_exp,
     "log_mix": _log_mix,
+    "hmm_latent_rng": series.draw_states,
+    **dict.fromkeys(("~ wiener", "wiener_lpdf", "wiener_lupdf", "wiener_log"), _wiener),
 }
 
 

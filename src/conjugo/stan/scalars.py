@@ -177,6 +177,7 @@ _OF_TWO: dict[str, Callable[..., Expr]] = {
     "lmultiply multiply_log": lambda a, b: ir.where(ir.equal(a, 0) & ir.equal(b, 0), 0, a * ir.log(b)),
     "log_diff_exp": _log_difference,
     "log_inv_logit_diff": lambda a, b: ir.log1mexp(b - a) - ir.softplus(-a) - ir.softplus(b),
+    "binary_log_loss": lambda y, p: -ir.log(ir.where(y, p, 1 - p)),
     "lbeta": log_beta,
     "beta": lambda a, b: ir.exp(log_beta(a, b)),
     "lchoose binomial_coefficient_log": _lchoose,

@@ -2,13 +2,17 @@
 
 from functools import partial
 
+import numpy as np
+
 from conjugo import ir
 from conjugo.distributions import MultivariateNormal
 from conjugo.ir import Expr, markov
 from conjugo.ir.scan import scan
-from conjugo.programs.types import MATRIX, REAL
+from conjugo.programs.interpreter import Interpreter
+from conjugo.programs.tree import Call
+from conjugo.programs.types import MATRIX, REAL, Type
 from conjugo.programs.values import Value, apply_to_each
-from conjugo.stan.signatures import define, procedure
+from conjugo.stan.signatures import call_function, define, procedure
 
 
 def _markov(operation: str, emissions: Expr, transition: Expr, initial: Expr) -> Expr:
@@ -23,6 +27,31 @@ define(
     MATRIX,
     lambda *logs: ir.matrix_transpose(_markov("markov_states", *logs)),
 )
+
+
+def _states(emissions: Expr, transition: Expr, initial: Expr, noise: Expr) -> Expr:
+    """By filtering forwards and drawing backwards."""
+
+    def forward(predicted: Expr, logs: Expr) -> tuple[Expr, Expr]:
+        filtered = ir.softmax(ir.log(predicted) + logs)
+        return filtered @ transition, filtered
+
+    def backward(onward: Expr, row: tuple[Expr, Expr]) -> tuple[Expr, Expr]:
+        totals = ir.cumsum(row[0] * onward, -1)
+        state = (totals[:-1] < row[1] * totals[-1]).sum()
+        return transition @ ir.equal(state, np.arange(initial.size)), state + 1
+
+    filtered = scan(forward, initial, emissions.T)[1]
+    return scan(backward, np.ones(initial.size), (filtered, noise), reverse=True)[1]
+
+
+procedure("hmm-states", f"{_CHAIN} list[n]")(partial(apply_to_each, _states, Type("int", 1)))
+
+
+def draw_states(run: Interpreter, node: Call) -> Value:
+    values = [run.evaluate(argument) for argument in node.arguments]
+    call_function("hmm_marginal", *values)  # which checks the arguments
+    return call_function("hmm-states", *values, run.uniform(values[0].shape[1:]).typed(Type("real", 1)))
 
 
 def _kalman(

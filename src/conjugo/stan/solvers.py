@@ -1,6 +1,6 @@
-"""Stan's functions that take a function: differential equations, and sums that Stan would share out."""
+"""Stan's functions that take a function: equations, integrals, and sums that Stan would share out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,12 +11,14 @@ from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.programs import moves
 from conjugo.programs.interpreter import Interpreter
+from conjugo.programs.recurrences import settle
 from conjugo.programs.tree import Call, Name
 from conjugo.programs.types import INT, REAL, VECTOR, Type
-from conjugo.programs.values import Lanes, Value, an, apply, apply_to_each, number
-from conjugo.stan import probability
+from conjugo.programs.values import Lanes, Uneven, Value, an, apply, apply_to_each, number
+from conjugo.stan import numerical, probability
 
 _REALS = Type("real", 1)
+_MAY_FAIL = "Where {} on line {} does not converge, the density counts as 0 and generated values are NaN."
 
 
 def _function(run: Interpreter, node: Call, fewest: int) -> str:
@@ -67,20 +69,30 @@ def _map_rect(run: Interpreter, node: Call) -> Value:
     )
 
 
+def _on_expressions(run: Interpreter, name: str, kind: Type, values: list[Value], lanes: Lanes) -> Value:
+    """One of the program's functions, which gives NaN where it rejects."""
+    mark = len(run.terms)
+    with run.on(lanes):
+        result = _result(run.call(name, values), kind)
+    rejections = ir.add_all(moves.as_expr(settle(term.data)).sum() for term in run.terms[mark:])
+    del run.terms[mark:]
+    found = moves.as_expr(settle(result.data))
+    return Value(found + 0 * rejections if rejections.variables else found, kind, result.laned)
+
+
+def _like(expressions: Sequence[Expr], values: Sequence[Value]) -> list[Value]:
+    pairs = zip(expressions, values, strict=True)
+    return [Value(one if one.variables else one.value, value.type) for one, value in pairs]
+
+
 def _derivative(run: Interpreter, name: str, kind: Type, others: list[Value]) -> Callable[[Expr, Expr], Expr]:
     def derivative(time: Expr, state: Expr) -> Expr:
-        mark = len(run.terms)
-        with run.on(Lanes()):
-            slope = _result(run.call(name, [Value(time, REAL), Value(state, kind), *others]), kind)
+        slope = _on_expressions(run, name, kind, [Value(time, REAL), Value(state, kind), *others], Lanes())
         if slope.shape != state.shape:
             raise ConjugoError(
                 f"The state has size {state.size}, but {name} returns {slope.shape[0]} slopes."
             )
-        rejections = ir.add_all(moves.as_expr(term.data).sum() for term in run.terms[mark:])
-        del run.terms[mark:]
-        return (
-            moves.as_expr(slope.data) + 0 * rejections if rejections.variables else moves.as_expr(slope.data)
-        )
+        return moves.as_expr(slope.data)
 
     return derivative
 
@@ -99,19 +111,69 @@ def _ode(kind: Type, tolerances: slice, run: Interpreter, node: Call) -> Value:
     values = [initial, start, times, *others]
 
     def solve(first: Expr, begin: Expr, at: Expr, *rest: Expr) -> Expr:
-        given = [
-            Value(one if one.variables else one.value, value.type)
-            for one, value in zip(rest, others, strict=True)
-        ]
-        return ir.ode(_derivative(run, name, kind, given), first, at, start=begin, **options)
+        return ir.ode(_derivative(run, name, kind, _like(rest, others)), first, at, start=begin, **options)
 
     return apply_to_each(solve, Type(kind.element, kind.arrays + 1), *values)
+
+
+def _root(tolerances: slice, run: Interpreter, node: Call) -> Value:
+    name = _function(run, node, 2 + (tolerances.stop or 0))
+    guess, *others = map(run.evaluate, node.arguments[1:])
+    del others[tolerances]
+    if guess.type != VECTOR or not 0 < guess.shape[0] <= numerical.MOST_EQUATIONS:
+        raise ConjugoError(f"The first guess must be a vector of 1 to {numerical.MOST_EQUATIONS} numbers.")
+    run.notes[_MAY_FAIL.format(node.name, node.place.line)] = None
+
+    def residuals(given: list[Value], point: Expr) -> Expr:
+        found = _on_expressions(run, name, VECTOR, [Value(point, VECTOR), *given], Lanes())
+        if found.shape != point.shape:
+            raise ConjugoError(
+                f"There are {point.size} unknowns, but {name} returns {found.shape[0]} values."
+            )
+        return moves.as_expr(found.data)
+
+    def solve(start: Expr, *rest: Expr) -> Expr:
+        return numerical.root(partial(residuals, _like(rest, others)), start)
+
+    return apply_to_each(solve, VECTOR, guess, *others)
+
+
+def _is_infinite(limit: Value, sign: int) -> bool:
+    numbers = limit.known()
+    found = np.asarray(numbers is not None and numbers == sign * np.inf)
+    if found.any() and not found.all():
+        raise Uneven(found.astype(np.intp))
+    return bool(found.all())
+
+
+def _integral(run: Interpreter, node: Call) -> Value:
+    name = _function(run, node, 6)
+    low, high, *others = map(run.evaluate, node.arguments[1:6])
+    if not (REAL.accepts(low.type) and REAL.accepts(high.type)):
+        raise ConjugoError("The limits must be real numbers.")
+    infinite = _is_infinite(low, -1), _is_infinite(high, 1)
+    run.notes[_MAY_FAIL.format(node.name, node.place.line)] = None
+
+    def integrand(given: list[Value], *points: Expr) -> Expr:
+        lanes = Lanes(Lanes(), np.zeros(points[0].size, np.intp), loop=True)
+        laned = [Value(one if one.variables else one.value, REAL, True) for one in points]
+        return moves.as_expr(_on_expressions(run, name, REAL, [*laned, *given], lanes).data)
+
+    def integrate(start: Expr, end: Expr, *rest: Expr) -> Expr:
+        limits = (None if flag else limit for flag, limit in zip(infinite, (start, end), strict=True))
+        return numerical.integral(partial(integrand, _like(rest, others)), *limits)
+
+    return apply_to_each(integrate, REAL, low, high, *others)
 
 
 FORMS: dict[str, Callable[[Interpreter, Call], Value]] = {
     "reduce_sum": _reduce_sum,
     "reduce_sum_static": _reduce_sum,
     "map_rect": _map_rect,
+    "integrate_1d": _integral,
+    **dict.fromkeys(("algebra_solver", "algebra_solver_newton"), partial(_root, slice(3, None))),
+    **dict.fromkeys(("solve_newton", "solve_powell"), partial(_root, slice(0))),
+    **dict.fromkeys(("solve_newton_tol", "solve_powell_tol"), partial(_root, slice(3))),
     "integrate_ode": partial(_ode, _REALS, slice(3, None)),
 }
 for _method in ("rk45", "bdf", "adams", "ckrk"):

@@ -263,6 +263,9 @@ class _Builder(Transformer_NonRecursive):
     def conditional_call(self, name: Token, value: Expression, arguments: list[Expression]) -> Expression:
         return Call(self._at(name), str(name), (value, *arguments))
 
+    def tuple_literal(self, first: Expression, _: list[Expression]) -> Expression:
+        raise tree.ProgramError(first.place, "in a tuple", "Tuples are not supported.")
+
     def array_literal(self, opening: Token, *parts: Any) -> Expression:
         return Call(self._at(opening), "{...}", parts)
 

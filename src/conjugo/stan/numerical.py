@@ -1,0 +1,83 @@
+"""Roots and integrals of a function, as expressions of a fixed size. Each is NaN where it fails its check."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from conjugo import ir
+from conjugo.ir import Expr
+from conjugo.ir.scan import scan
+
+MOST_EQUATIONS = 50
+NEWTON_STEPS = 60
+_GROWTH = 4  # of a step, beside the last that was taken
+_RESIDUAL = 1e-6  # Stan's default, for the norm of the equations at a root
+
+_STEP = 1 / 64
+_NODES = np.arange(-288, 289) * _STEP
+_AGREEMENT = 1e-3  # with every other node. Halving the step doubles the correct digits.
+_FAR = 2.0  # nodes beyond this are hundreds of units out on an infinite range
+
+
+def _length(vector: Expr) -> Expr:
+    return ir.sqrt(ir.square(vector).sum())
+
+
+def root(function: Callable[[Expr], Expr], guess: Expr) -> Expr:
+    """By Newton's method, halving a step until it lowers the residuals."""
+    point = ir.variable(None, guess.shape)
+    residuals = function(point)
+    slopes = ir.stack([ir.gradient(residuals[at], [point])[0] for at in range(guess.size)])
+
+    def step(state: tuple[Expr, ...], _: None) -> tuple[tuple[Expr, ...], None]:
+        best, move, least = state
+        trial = best - move
+        gaps, jacobian = ir.replace([residuals, slopes], {point: trial})
+        size = _length(gaps)
+        whole = ir.solve(jacobian, gaps)
+        share = ir.where(least < math.inf, _GROWTH * _length(move) / _length(whole), 1)
+        taken, halved = (trial, whole * ir.where(share < 1, share, 1), size), (best, move / 2, least)
+        return tuple(ir.where(size < least, *pair) for pair in zip(taken, halved, strict=True)), None
+
+    (found, _, least), _ = scan(step, (guess, ir.zeros(guess.shape), math.inf), length=NEWTON_STEPS)
+    found = ir.stop_gradient(found)
+    jacobian = ir.stop_gradient(ir.replace([slopes], {point: found})[0])
+    # Each further step from the root makes one more order of its derivatives exact.
+    for _ in range(2):
+        found -= ir.solve(jacobian, ir.replace([residuals], {point: found})[0])
+    return ir.where(least <= _RESIDUAL, found, math.nan)
+
+
+def _nodes(low: Expr | None, high: Expr | None) -> tuple[Expr, Expr, Expr]:
+    """The points, their distances to the nearer limit, and the weights."""
+    inner = math.pi / 2 * np.sinh(_NODES)
+    weights, unknown = _STEP * math.pi / 2 * np.cosh(_NODES), ir.constant(np.full(len(_NODES), math.nan))
+    if low is not None and high is not None:
+        shares = 1 / (1 + np.exp(2 * np.abs(inner)))
+        gaps = (high - low) * np.where(_NODES < 0, -shares, shares)
+        return (
+            ir.where(_NODES < 0, low, high) - gaps,
+            gaps,
+            (high - low) * (weights / 2 / np.cosh(inner) ** 2),
+        )
+    if low is not None:
+        return low + np.exp(inner), unknown, ir.constant(weights * np.exp(inner))
+    if high is not None:
+        return high - np.exp(inner), unknown, ir.constant(weights * np.exp(inner))
+    return ir.constant(np.sinh(inner)), unknown, ir.constant(weights * np.cosh(inner))
+
+
+def integral(function: Callable[[Expr, Expr], Expr], low: Expr | None, high: Expr | None) -> Expr:
+    """By the double exponential rules (Takahasi and Mori, 1974). A limit of None is infinite.
+
+    The function is given all the points, and their distances to the nearer limit.
+    """
+    points, gaps, weights = _nodes(low, high)
+    # Far out, a point may round to a singular limit, or a vanishing product may overflow.
+    usable = ir.logical_or(abs(function(points, gaps)) < math.inf, np.abs(_NODES) < _FAR)
+    points, gaps = (ir.where(usable, one, one[len(_NODES) // 2]) for one in (points, gaps))
+    terms = usable * weights * function(points, gaps)
+    total = terms.sum()
+    error = abs(total - 2 * terms[::2].sum()) + (abs(terms[0]) + abs(terms[-1])) / _STEP**2
+    return ir.where(error <= _AGREEMENT * abs(terms).sum(), total, math.nan)
