@@ -116,6 +116,9 @@ def test_programs_past_a_limit_are_refused(monkeypatch):
     assert "characters" in refusal("model { }" + " " * limits.MOST_CHARACTERS)
     endless = "functions { real f(real x) { return f(x) + f(x); } } transformed data { real x = f(1); }"
     assert "more than 50 deep" in refusal(endless)
+    with monkeypatch.context() as patch:
+        patch.setattr(limits, "MOST_REPEATS", 100)
+        assert "not ended after 100" in refusal("transformed data { while (1) { } }")
     monkeypatch.setattr(limits, "MOST_STEPS", 3000)
     assert "one at a time" in refusal("transformed data { while (1) { } }")
     assert "one at a time" in refusal("parameters { real a; } model { while (1) target += a; }")

@@ -11,6 +11,7 @@ DEEPEST = 120  # statements and expressions inside one another
 DEEPEST_CALLS = 50
 MOST_ELEMENTS = 50_000_000  # in one value, over all the iterations of the loops around it
 MOST_ITERATIONS = 20_000_000  # of one nest of loops
+MOST_REPEATS = 50_000  # of a while loop on data
 MOST_TRIES = 100  # of a while loop that waits for a random draw
 MOST_LINKS = 10_000_000  # between the values of one recurrence
 MOST_STEPS = 2_000_000  # statements and expressions run. A vectorised loop runs each only once.

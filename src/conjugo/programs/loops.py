@@ -191,6 +191,11 @@ class Loop:
                 running[running] = condition != 0
             if not running.any():
                 return
+            if not is_for and step >= limits.MOST_REPEATS:
+                raise ConjugoError(
+                    f"It has not ended after {limits.MOST_REPEATS:,} iterations, which is the limit. "
+                    "Check its condition, or write a for loop."
+                )
             lanes = self.outer.where(running)
             self.run.budget.spend(work=self.outer.count)
             with self.run.on(lanes), self.run.frame.scope():

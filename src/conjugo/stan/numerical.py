@@ -74,8 +74,9 @@ def integral(function: Callable[[Expr, Expr], Expr], low: Expr | None, high: Exp
     The function is given all the points, and their distances to the nearer limit.
     """
     points, gaps, weights = _nodes(low, high)
-    # Far out, a point may round to a singular limit, or a vanishing product may overflow.
-    usable = ir.logical_or(abs(function(points, gaps)) < math.inf, np.abs(_NODES) < _FAR)
+    # Far out, a point may round to a singular limit, or a vanishing product or its slope overflow.
+    sizes = abs(function(points, gaps))
+    usable = ir.logical_or((sizes > 0) * (sizes < math.inf), np.abs(_NODES) < _FAR)
     points, gaps = (ir.where(usable, one, one[len(_NODES) // 2]) for one in (points, gaps))
     terms = usable * weights * function(points, gaps)
     total = terms.sum()
