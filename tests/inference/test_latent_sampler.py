@@ -62,12 +62,14 @@ def _pairs(groups, seed):
     return m, sd[:, 0], special.softmax(logs).sum(1), special.logsumexp(logs)
 
 
-@pytest.mark.parametrize("groups", [12, 300])
-def test_binary_pairs_have_the_tails_and_the_evidence_of_quadrature(groups):
+@pytest.mark.parametrize(("groups", "method"), [(12, "latent"), (300, "latent"), (300, "grid")])
+def test_binary_pairs_have_the_tails_and_the_evidence_of_quadrature(groups, method, monkeypatch):
     """The Laplace approximation is at its worst here."""
     m, sds, masses, evidence = _pairs(groups, groups)
+    if method == "latent":
+        monkeypatch.setattr("conjugo.inference.fitting.CELLS", ())
     fit = m.fit(seed=1, draws=2500)
-    assert fit.posterior.sample.method == "latent"
+    assert fit.posterior.sample.method == method
     for at in np.searchsorted(np.cumsum(masses), [0.01, 0.1, 0.5, 0.9, 0.99]):
         below, chance = (fit["sd"].draws < sds[at] + 0.025).astype(float), masses[: at + 1].sum()
         error = convergence(below[:, :, None]).mcse_mean[0]

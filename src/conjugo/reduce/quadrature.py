@@ -128,7 +128,7 @@ def integrate_groups(work: Reduction, cells: int) -> None:
         return
     rule = _Rule(equal, standard, cells)
     try:
-        if ir.operations([rule.log_marginal]) > budget:
+        if not rule.log_marginal.variables or ir.operations([rule.log_marginal]) > budget:
             return
     except NotVectorisedError:
         return
