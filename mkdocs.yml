@@ -138,7 +138,7 @@ nav:
           - markov-chains.md
           - monte-carlo.md
   - Reference:
-      - reference.md
+      - Overview: reference.md
       - Names:
           - reference/models.md
           - reference/fits.md
