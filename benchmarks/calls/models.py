@@ -21,7 +21,6 @@ class Subject:
     later: pd.DataFrame
     plots: tuple[str, ...] = ()
     formula: str = ""
-    family: str = "normal"
 
 
 def _split(columns: dict[str, np.ndarray], count: int) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -31,7 +30,7 @@ def _split(columns: dict[str, np.ndarray], count: int) -> tuple[pd.DataFrame, pd
 
 def _regression(formula, columns, count, plots=(), family="normal") -> Subject:
     rows, later = _split(columns, count)
-    return Subject(lambda: cj.regress(formula, rows, family), rows, later, plots, formula, family)
+    return Subject(lambda: cj.regress(formula, rows, family), rows, later, plots, formula)
 
 
 def _predictors(count: int) -> tuple[np.random.Generator, np.ndarray]:

@@ -1,6 +1,6 @@
 """Discrete networks, beside pgmpy. The network is random: 30 variables, each with up to 3 parents."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -10,14 +10,14 @@ import pandas as pd
 import conjugo as cj
 from benchmarks.calls.timing import Call
 
-_VARIABLES, _MISSING = 30, 0.1
+_MISSING = 0.1
 _OBSERVED = (0, 1, 3, 5, 10)
 
 Query = tuple[str, dict[str, str]]
 
 
-def random_network() -> cj.Network:
-    random, names = np.random.default_rng(1), [f"v{at}" for at in range(_VARIABLES)]
+def random_network(size: int = 30) -> cj.Network:
+    random, names = np.random.default_rng(1), [f"v{at}" for at in range(size)]
     states = {name: list("abcd"[: random.integers(2, 5)]) for name in names}
     parents = {
         name: random.permutation(names[max(0, at - 8) : at])[: random.integers(1, 4)].tolist()
@@ -37,10 +37,10 @@ def _queries(network: cj.Network, count: int) -> Iterator[Query]:
         yield target, {name: row[name] for name in observed[: _OBSERVED[number % len(_OBSERVED)]]}
 
 
-def _for_pgmpy(network: cj.Network, *, latent: tuple[str, ...] = ()):
+def _for_pgmpy(network: cj.Network):
     from pgmpy.models import DiscreteBayesianNetwork
 
-    return DiscreteBayesianNetwork(list(network.graph.edges), latents=set(latent))
+    return DiscreteBayesianNetwork(list(network.graph.edges))
 
 
 def _queries_by_pgmpy(network: cj.Network, asked: list[Query]) -> object:
@@ -60,11 +60,6 @@ def _learn_by_pgmpy(network: cj.Network, rows: pd.DataFrame) -> object:
     return _for_pgmpy(network).fit(rows)
 
 
-def _times(count: int, work: Callable[[], object]) -> None:
-    for _ in range(count):
-        work()
-
-
 def networks(scale: int, _: Path) -> Iterator[Call]:
     network = random_network()
     asked, rows = list(_queries(network, 5 * scale)), network.sample(1000 * scale, seed=1)
@@ -79,4 +74,4 @@ def networks(scale: int, _: Path) -> Iterator[Call]:
     some = rows[: 200 * scale]
     gaps = some.mask(np.random.default_rng(1).random(some.shape) < _MISSING)
     em = partial(cj.Network.em, network.parents, gaps)
-    yield Call("Network.em", em, "pgmpy, complete rows", partial(_learn_by_pgmpy, network, some))
+    yield Call("Network.em", em, "pgmpy with no gaps", partial(_learn_by_pgmpy, network, some))

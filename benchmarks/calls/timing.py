@@ -1,15 +1,17 @@
 """Timing one call in a forked process, so that no call finds another's results cached."""
 
 import json
+import math
 import os
 import resource
 import signal
 import subprocess
 import sys
-import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+
+from benchmarks.meters import peak_megabytes, timed
 
 Work = Callable[[], object]
 
@@ -24,53 +26,42 @@ class Call:
     peer: Work | None = None
 
 
-@dataclass(frozen=True)
-class Timing:
-    seconds: float
-    megabytes: float = 0.0  # the rise in peak memory
-    stopped: bool = False  # at the limit, so `seconds` is a lower bound
+def _measured(work: Work) -> dict[str, float]:
+    before = peak_megabytes()
+    result, seconds = timed(work)
+    is_process = isinstance(result, subprocess.CompletedProcess)  # whose peak would count this one's memory
+    return {"seconds": seconds, "megabytes": math.nan if is_process else peak_megabytes() - before}
 
 
-def _usage() -> tuple[float, float]:
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    peak = max(children.ru_maxrss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-    unit = 2**20 if sys.platform == "darwin" else 2**10
-    return time.process_time() + children.ru_utime + children.ru_stime, peak / unit
-
-
-def here(work: Work) -> tuple[Timing, object]:
-    before, result, after = _usage(), work(), _usage()
-    return Timing(after[0] - before[0], after[1] - before[1]), result
-
-
-def apart(work: Work, limit: int) -> Timing:
+def apart(work: Work, limit: int) -> dict[str, float]:
+    """The seconds, which are infinite past the limit and NaN for an error, and the rise in peak memory."""
     reading, writing = os.pipe()
     sys.stdout.flush()
     if not (child := os.fork()):
         try:
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            resource.setrlimit(resource.RLIMIT_CPU, (limit, limit + 1))
-            os.write(writing, json.dumps(vars(here(work)[0])).encode())
-        except Exception:
-            traceback.print_exc()
+            resource.setrlimit(resource.RLIMIT_CPU, (limit, limit + 5))
+            os.write(writing, json.dumps(_measured(work)).encode())
+        except Exception as error:
+            traceback.print_exception(error, limit=-1)
         finally:
             os._exit(0)
     os.close(writing)
     with os.fdopen(reading) as pipe:
         answer = pipe.read()
-    if os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGXCPU:
-        return Timing(limit, stopped=True)
-    return Timing(**json.loads(answer)) if answer else Timing(float("nan"))
+    stopped = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGXCPU
+    return (
+        json.loads(answer)
+        if answer
+        else {"seconds": math.inf if stopped else math.nan, "megabytes": math.nan}
+    )
 
 
-def python(*arguments: object, statuses: Sequence[int] = (0,)) -> None:
+def python(*arguments: object) -> object:
+    """A whole process. Status 3 is a command of conjugo's that finished, and found a fault in the model."""
     done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
     if done.returncode == -signal.SIGXCPU:
         signal.raise_signal(signal.SIGXCPU)
-    if done.returncode not in statuses:
+    if done.returncode not in (0, 3):
         raise RuntimeError(done.stderr)
-
-
-def shell(*arguments: object) -> None:
-    """A whole process. Status 3 is a command that finished, and found a fault in the model."""
-    python("-m", "conjugo", *arguments, statuses=(0, 3))
+    return done

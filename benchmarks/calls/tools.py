@@ -79,12 +79,12 @@ def experiments(scale: int, _: Path) -> Iterator[Call]:
     yield Call("rates", lambda: shrink().to_frame(), "SciPy", partial(_rates_by_scipy, frame))
 
 
-def _mixture_by_em(y: np.ndarray) -> object:
+def _mixture_by_em(y: np.ndarray, starts: int | None) -> object:
     m = cj.Model()
     w = m.param("w", cj.Dirichlet([1, 1, 1]))
     mu, sd = m.param("mu", cj.Normal(0, 10), shape=3, ordered=True), m.param("sd", cj.HalfNormal(5), shape=3)
     m.observe("y", cj.Mixture(w, [cj.Normal(mu[k], sd[k]) for k in range(3)]), y)
-    return repr(m.em())
+    return repr(m.em(starts=starts))
 
 
 def _mixture_by_sklearn(y: np.ndarray) -> object:
@@ -121,4 +121,6 @@ def estimates(scale: int, _: Path) -> Iterator[Call]:
     )
     random = np.random.default_rng(scale)
     y = random.normal(random.choice([-3, 0, 4], 1000 * scale, p=[0.3, 0.5, 0.2]))
-    yield Call("em, mixture", partial(_mixture_by_em, y), "scikit-learn", partial(_mixture_by_sklearn, y))
+    peer = "scikit-learn, one start", partial(_mixture_by_sklearn, y)
+    yield Call("em, mixture", partial(_mixture_by_em, y, None), *peer)
+    yield Call("em, one start", partial(_mixture_by_em, y, 1), *peer)
