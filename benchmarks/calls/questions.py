@@ -22,7 +22,7 @@ def questions(subject: Subject, fit: cj.Fit, folder: Path) -> Iterator[Call]:
     yield Call("predict, intervals", lambda: fit.predict(subject.later, seed=1)["y"].interval())
     yield Call("update", lambda: repr(fit.update(subject.later)))
     yield Call("loo", fit.loo)
-    yield Call("kfold(5)", partial(fit.kfold, 5))
+    yield Call("kfold(3)", partial(fit.kfold, 3))
     yield Call("evidence", partial(fit.evidence, seed=1))
     yield Call("effect", lambda: repr(fit.effect("x")))
     yield Call("check", fit.check)

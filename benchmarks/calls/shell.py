@@ -31,7 +31,7 @@ def commands(scale: int, folder: Path) -> Iterator[Call]:
         "effect": _command("effect", saved, "x"),
         "check": _command("check", saved),
         "loo": _command("loo", saved),
-        "loo --kfold 5": _command("loo", saved, "--kfold", 5),
+        "loo --kfold 3": _command("loo", saved, "--kfold", 3),
         "compare": _command("compare", saved, folder / "again.nc"),
     }
     for name, work in asked.items():

@@ -6,14 +6,23 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import matplotlib
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine, TightLayoutEngine
 
 from conjugo.errors import ConjugoError
 from conjugo.plots.layout import SMALL, Plot, lay_out, settings_lock
 
+# Text stays text, for the browser to set in any script; the salt makes the same fit give the same bytes.
+_SETTINGS: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "conjugo",
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
+}
 _LONGEST_UNBROKEN = 34  # letters, which fit on a phone
 
 
@@ -105,16 +114,25 @@ def svg_source(svg: bytes) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
 
 
+def _settle_layout(figure: Figure) -> None:
+    """Left to itself, Matplotlib measures a figure twice, and then draws it twice."""
+    FigureCanvasSVG(figure)
+    figure.set_dpi(72)  # the unit of SVG
+    figure.set_layout_engine(None)
+    is_plain = len(figure.axes) == 1 and not figure.legends
+    (TightLayoutEngine(pad=0.3) if is_plain else ConstrainedLayoutEngine()).execute(figure)
+
+
 def _render(drawing: Plot, legend: bool) -> str:
     figure, file = Figure(), io.BytesIO()
-    # Text stays text, for the browser to set in any script; the salt makes the same fit give the same bytes.
     with (
         settings_lock,
-        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "conjugo"}),
+        matplotlib.rc_context(_SETTINGS),
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         lay_out(drawing, figure, legend=legend)
+        _settle_layout(figure)
         figure.savefig(file, format="svg", dpi=110, metadata={"Date": None, "Creator": None})
     return svg_source(file.getvalue())
 
