@@ -122,6 +122,15 @@ def test_held_out_rows_scored_from_few_draws_agree_with_all_the_draws(monkeypatc
     np.testing.assert_allclose(quick.pointwise, plain.pointwise, atol=0.05)
 
 
+@pytest.mark.parametrize(("name", "idle"), [("x", {"g"}), ("won", set())])
+def test_an_effect_is_the_same_without_reading_the_groups_again(rows, monkeypatch, name, idle):
+    fit = cj.regress("y ~ x * won + (1 + x || g) + (1 | g:won)", rows).fit(50, 1, seed=1, repair=False)
+    assert fit.encoder.idle_columns([name]) == idle
+    quick = fit.effect(name).draws
+    monkeypatch.setattr("conjugo.inference.questions.population._FEW_ROWS", ROWS * 10)
+    np.testing.assert_allclose(fit.effect(name).draws, quick, atol=1e-12)
+
+
 def test_a_block_reads_only_its_own_groups():
     random = np.random.default_rng(2)
     z, sd, groups = ir.variable("z", (500, 2)), ir.variable("sd", (2,)), random.integers(500, size=900)

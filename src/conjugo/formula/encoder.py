@@ -1,6 +1,7 @@
 """Applying what a formula learnt to any table: the rows it was learnt from, new rows, or one partition."""
 
 import warnings
+from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import asdict
 from numbers import Integral
@@ -83,6 +84,20 @@ class FormulaEncoder(Encoder):
             if isinstance(term, Group)
             for name, member in term.indices.items()
         }
+
+    def idle_columns(self, changed: Collection[str]) -> set[str]:
+        parsed, inputs = self.parsed, self.group_inputs().values()
+        nodes = [
+            *parsed.variables,
+            *parsed.numbers,
+            *(node for one in parsed.responses for node in one.known),
+        ]
+        nodes += [node for term in parsed.terms if not isinstance(term, Group) for node in term.groupings]
+        nodes += [node for node in parsed.groupings if node.kind != "name"]
+        busy = {name for node in nodes for name in node.columns}
+        for columns, takes_new in inputs:
+            busy.update(columns if not takes_new or any(name in changed for name in columns) else ())
+        return {name for one in inputs for name in one.columns} - busy
 
     def uncertain_inputs(self) -> dict[str, UncertainInputs]:
         terms = (term for term in self.parsed.terms if isinstance(term, Uncertain))

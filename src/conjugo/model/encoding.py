@@ -1,6 +1,6 @@
 """From the new rows that a user gives to the named inputs of a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -73,6 +73,10 @@ class Encoder:
     def group_inputs(self) -> Mapping[str, GroupInput]:
         """The inputs that index a formula's group effects."""
         return {}
+
+    def idle_columns(self, changed: Collection[str]) -> set[str]:
+        """Those that serve only to label group effects, in inputs that the `changed` columns leave alone."""
+        return set()
 
     def uncertain_inputs(self) -> Mapping[str, UncertainInputs]:
         """By the column of each mi() or me()."""

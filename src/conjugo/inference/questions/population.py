@@ -26,6 +26,7 @@ from conjugo.tables.labels import label_of
 Setting = Mapping[str, Any]  # for some columns, a number or a label's code: one for all rows, or one for each
 
 BLOCK_ROWS = 1 << 16
+_FEW_ROWS = 100  # whose labels are quick to read
 _SAMPLED = 4096  # rows in which to look for repeats
 _SUBJECT = "a row with the values asked about"
 
@@ -121,13 +122,22 @@ class Population:
         tables = map(self._table, parts, settings)
         return np.concatenate([np.broadcast_to(self._encoder.estimable(one), len(one)) for one in tables])
 
+    def _encoded(self, encoder: Encoder, rows: np.ndarray, setting: Setting) -> dict[str, Any]:
+        """Groups that stay as they are get one label, or each block would read the labels of them all."""
+        idle = encoder.idle_columns(setting) & self.sources.labels.keys() if len(rows) > _FEW_ROWS else set()
+        taken = self.sources.take(rows, {**setting, **dict.fromkeys(idle, 0)})
+        labels = {name: [self.sources.labels[name][self.sources.columns[name][rows[0]]]] for name in idle}
+        with warnings.catch_warnings(action="ignore"):  # of extrapolation, which the question notes
+            inputs = dict(encoder(replace(taken, labels={**taken.labels, **labels}).to_table(_SUBJECT)))
+        kept = {name for name, one in encoder.group_inputs().items() if not idle.isdisjoint(one.columns)}
+        return {name: values for name, values in inputs.items() if name not in kept}
+
     def _inputs(self, rows: np.ndarray, setting: Setting) -> Mapping[str, Any]:
         """The inputs that may have changed."""
         if not setting:
             return {}
         if self._encoder is not None:
-            with warnings.catch_warnings(action="ignore"):  # of extrapolation, which the question notes
-                return dict(self._encoder(self._table(rows, setting)))
+            return self._encoded(self._encoder, rows, setting)
         inputs = {}
         for expr in filter(self._is_column, self._leaves):
             if not (columns := columns_of(expr)).keys().isdisjoint(setting):
