@@ -150,6 +150,7 @@ nav:
       - Limits and measurements:
           - limits.md
           - benchmarks.md
+          - call-times.md
           - accuracy.md
   - Contributing:
       - architecture.md
