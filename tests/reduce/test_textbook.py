@@ -329,6 +329,15 @@ def test_each_group_is_updated_by_its_own_rows(name):
     assert fit["x"]["b"].cdf(alone[1]["x"].mean()) == pytest.approx(alone[1]["x"].cdf(alone[1]["x"].mean()))
 
 
+@pytest.mark.parametrize("name", ["uniform rate", "flat log rate", "logistic logit", "uniform mean"])
+def test_many_groups_are_exact_too(name):
+    case, m = CASES[name], cj.Model()
+    m.observe("y", case.response(m.param("x", case.prior, shape=150)), np.tile(case.values, (150, 1)).T)
+    fit = m.fit(seed=1)
+    assert fit.plan.exact == ["x"]
+    assert fit["x"].mean() == pytest.approx(np.full(150, model_of(case).fit(seed=1)["x"].mean()))
+
+
 @pytest.mark.parametrize("groups", [1, 3, 40])
 def test_flat_priors_on_each_mean_and_log_sd_give_students_t(groups):
     y, m = np.random.default_rng(0).normal(size=(8, groups)), cj.Model()

@@ -16,7 +16,7 @@ from conjugo.distributions.positive import at_edge, beta_quantile
 from conjugo.distributions.supports import Interval
 from conjugo.distributions.univariate import Univariate
 from conjugo.errors import ConjugoError
-from conjugo.ir import Array, Expr, Shape
+from conjugo.ir import Array, Expr, Shape, special
 
 
 class Uniform(Univariate, stored_as="Uniform"):
@@ -172,6 +172,12 @@ class Beta(Univariate, stored_as="Beta"):
 
     def _var(self, a: Array, b: Array) -> Array:
         return a / (a + b) * (b / (a + b)) / (a + b + 1)
+
+    def _moments_on(self, scale: Any) -> tuple[Array, Array] | None:
+        if scale != "logit":
+            return None
+        a, b = self._numbers
+        return special.digamma(a) - special.digamma(b), special.trigamma(a) + special.trigamma(b)
 
     def _mode(self, a: Array, b: Array) -> Array:
         edge = np.where((a == 1) & (b == 1), 0.5, a > b)

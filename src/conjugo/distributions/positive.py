@@ -156,6 +156,10 @@ class Gamma(Positive, stored_as="Gamma"):
     def _var(self, shape: Array, rate: Array) -> Array:
         return shape / rate / rate
 
+    def _moments_on(self, scale: Any) -> tuple[Array, Array] | None:
+        shape, rate = self._numbers
+        return (special.digamma(shape) - np.log(rate), special.trigamma(shape)) if scale == "log" else None
+
     def _mode(self, shape: Array, rate: Array) -> Array:
         return np.maximum(shape - 1, 0) / rate
 
@@ -271,6 +275,10 @@ class InverseGamma(Positive, stored_as="InverseGamma"):
 
     def _var(self, shape: Array, scale: Array) -> Array:
         return np.where(shape > 2, (scale / (shape - 1)) ** 2 / (shape - 2), np.inf)
+
+    def _moments_on(self, scale: Any) -> tuple[Array, Array] | None:
+        shape, rate = self._numbers
+        return (np.log(rate) - special.digamma(shape), special.trigamma(shape)) if scale == "log" else None
 
     def _mode(self, shape: Array, scale: Array) -> Array:
         return scale / (shape + 1)

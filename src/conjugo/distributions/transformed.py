@@ -260,6 +260,12 @@ class Transformed(Wrapper, stored_as="Transformed"):
         pieces = self._base._pieces()
         return [(weight, self.unchecked(**dict(self.arguments, dist=piece))) for weight, piece in pieces]
 
+    def _moment(self, centre: Any, power: int) -> Any:
+        if (moments := self._base._moments_on(self.arguments["function"])) is None:
+            return super()._moment(centre, power)
+        mean, variance = moments
+        return mean - centre if power == 1 else variance + (mean - centre) ** 2
+
     def _mode(self) -> Array:
         return self._each(regions.highest_point)
 

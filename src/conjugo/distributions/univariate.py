@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -243,13 +244,21 @@ class Univariate(Distribution):
             for rows in blocks(len(atoms), shape)
         )
 
+    def _moments_on(self, scale: Any) -> tuple[Array, Array] | None:
+        """The mean and variance on a named scale such as "log", where they have a closed form."""
+        return None
+
     def _mixed_moment(self, centre: Any, power: int) -> Any:
         return sum(
             np.where(weight > 0, weight * piece._moment(centre, power), 0) for weight, piece in self._pieces()
         )
 
-    def _mean(self, *numbers: Any, **kwargs: Any) -> Any:
+    @cached_property
+    def _integrated_mean(self) -> Any:
         return self._mixed_moment(0.0, 1)
+
+    def _mean(self, *numbers: Any, **kwargs: Any) -> Any:
+        return np.array(self._integrated_mean)
 
     def _var(self, *numbers: Any, **kwargs: Any) -> Any:
         mean = self._mean(*numbers)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from conjugo.errors import ConjugoError
 from conjugo.inference.fitting import fit_plan
 from conjugo.inference.options import Options
+from conjugo.inference.sequential import with_one_row
 from conjugo.model import Observation, Structure, checks
 from conjugo.model.alignment import expressions
 from conjugo.model.encoding import Encoder
@@ -114,6 +115,17 @@ def _extended(plan: Plan, growth: Growth) -> tuple[Structure, Structure | None]:
 
 def update(posterior: Posterior, encoder: Encoder, new: Any, options: Options) -> tuple[Posterior, Encoder]:
     """The posterior given the old rows and `new` together, and its encoder."""
+
+    def in_full(earlier: Posterior, rows: Any) -> Posterior:
+        return _replanned(earlier, encoder, rows, options)[0]
+
+    quick = with_one_row(posterior, new, in_full) if type(encoder) is Encoder and options.rewrites else None
+    return _replanned(posterior, encoder, new, options) if quick is None else (quick, encoder)
+
+
+def _replanned(
+    posterior: Posterior, encoder: Encoder, new: Any, options: Options
+) -> tuple[Posterior, Encoder]:
     if new is None:
         raise ConjugoError("update needs new rows: a dict, a data frame or a path.")
     if has_absent_rows(posterior.plan.compact):

@@ -22,18 +22,18 @@ def _leave_to_latent_sampler(work: Reduction) -> None:
 
 
 def _solved_group_by_group(work: Reduction) -> bool:
-    """Whether the table removed every unknown, as it does if each group has a mean and a variance.
+    """Whether the table removed every unknown, as it does if each group has a rate, or a mean and a variance.
 
-    A sparse factor would take the means alone, and leave the variances to be sampled.
+    A sparse factor would take the means alone, or leave everything to its sampler.
     """
     parameters = work.structure.parameters.values()
     means = [one for one in parameters if is_candidate(one, work)]
-    spreads = [one for one in parameters if not is_candidate(one, work)]
-    if not spreads or not all(one.symbol.size > 1 and not one.distribution.variables for one in spreads):
+    others = [one for one in parameters if not is_candidate(one, work)]
+    if not others or not all(one.symbol.size > 1 and not one.distribution.variables for one in others):
         return False
     if not all(one.distribution.flat or one.distribution.variables for one in means):
         return False
-    if {one.shape for one in spreads} != {one.shape for one in means}:
+    if len({one.shape for one in parameters}) > 1:
         return False
     trial = work.branch()
     integrate_conjugate(trial)

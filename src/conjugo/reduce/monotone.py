@@ -264,7 +264,9 @@ def _through(base: Distribution, stage: Stage) -> Distribution | None:
         return Mixture.unchecked(weights=base.terms["weights"], components=parts) if known else None
     if (named := _named(base, stage)) is not None:
         return named
-    if base.has_atoms or math.prod(base.batch_shape) > _MOST_BY_QUADRATURE:
+    if base.has_atoms or not isinstance(base, Univariate):
+        return None
+    if math.prod(base.batch_shape) > _MOST_BY_QUADRATURE and base._moments_on(stage) is None:
         return None
     if stage == "exp" and _is_heavy_tailed(base):  # it has no moments, though quadrature may find some
         return None

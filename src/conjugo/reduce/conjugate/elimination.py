@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -100,6 +101,7 @@ class _ConjugatePass:
         self.positions = {name: position for position, name in enumerate(work.model.parameters)}
         self.steps_given: dict[str, list[Step]] = defaultdict(list)
         self._index(work.steps)
+        self.given_factors = work.structure.factors
         self.reasons: dict[str, str] = {}
         self.labels = {
             name
@@ -226,6 +228,17 @@ class _ConjugatePass:
                     "once that is integrated out; a fixed value in its place needs no sampling"
                 )
 
+    @cached_property
+    def _summarised_constant(self) -> float:
+        """What merging the rows took out of the likelihood."""
+        return math.fsum(one.pointwise.literal or 0 for one in self.given_factors)
+
+    def _has_cancelled(self, numbers: Sequence[float]) -> bool:
+        """Whether the terms' rounding matters to the evidence, of which their sum may be a small part."""
+        total = math.fsum(numbers)
+        largest = max(map(abs, numbers)) / _CANCELLATION
+        return largest > max(abs(total), 1) and largest > abs(total + self._summarised_constant)
+
     def _marginal(self, kernel: Kernel, matches: Sequence[Match]) -> tuple[list[Expr], list[Rows]]:
         parts = kernel.marginal(matches)
         terms, remnants = [p for p in parts if isinstance(p, Expr)], [p for p in parts if isinstance(p, Rows)]
@@ -239,7 +252,7 @@ class _ConjugatePass:
             valid = ir.equal(add_up(faults), 0)
             unknown = [ir.where(valid, term, -math.inf) for term in unknown or [ZERO]]
         constant = math.fsum(numbers)
-        if not (unknown or remnants) and max(map(abs, numbers)) > _CANCELLATION * max(abs(constant), 1):
+        if not (unknown or remnants) and self._has_cancelled(numbers):
             precise = _evidence_at_mean(kernel, matches)
             constant = precise if math.isfinite(precise) else constant
         return [*unknown, ir.constant(constant)], remnants

@@ -18,10 +18,18 @@ _EXPONENTS = {name: exponent for exponent, name in _NAMED.items()}
 class GammaPower(Transformed, stored_as="GammaPower"):
     """A positive power of a Gamma or InverseGamma. Quadrature cannot tell where its moments diverge."""
 
+    @property
+    def _exponent(self) -> float:
+        function = self.arguments["function"]
+        return function.exponent if isinstance(function, Power) else _EXPONENTS[function]
+
+    def _moments_on(self, scale: Any) -> tuple[Array, Array] | None:
+        moments = self._base._moments_on(scale) if scale == "log" else None
+        return moments and (self._exponent * moments[0], self._exponent**2 * moments[1])
+
     def _log_moment(self, order: int) -> Array:
         """log E[X^order], without the scale's share."""
-        function, shape = self.arguments["function"], self._base.terms["shape"].value
-        power = order * (function.exponent if isinstance(function, Power) else _EXPONENTS[function])
+        shape, power = self._base.terms["shape"].value, order * self._exponent
         if isinstance(self._base, Gamma):
             return np.asarray(log_rising(shape, power))
         return np.where(shape > power, -log_rising(shape - power, power), np.inf)

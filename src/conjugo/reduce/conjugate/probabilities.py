@@ -216,7 +216,8 @@ class DirichletKernel(Kernel):
         if match.rows.distribution.event_ndim:
             return groups.scattered(value, shape[-1:])
         # A row that does not count may hold any number.
-        category = ir.clip(ir.floor(value), 0, shape[-1] - 1) if groups.weights is not ONE else value
+        is_checked = groups.weights is ONE and (ir.is_fixed(value) or ir.bounds(value).integer)
+        category = value if is_checked else ir.clip(ir.floor(value), 0, shape[-1] - 1)
         return Groups(ir.fold(groups.index * shape[-1] + category), groups.weights, groups.rows, shape).total(
             ONE
         )
