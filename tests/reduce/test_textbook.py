@@ -117,7 +117,7 @@ CASES = {
     "added jeffreys": Case(cj.Uniform(0, 1), cj.Bernoulli, FLIPS, UNIT, lambda x: -cj.log(x * (1 - x)) / 2),
     "added gamma": Case(cj.Flat(), cj.Poisson, COUNTS, POSITIVE, lambda x: cj.log(x**2) - 3 * x),
     "two categories": Case(cj.Beta(2, 3), lambda x: cj.Categorical([1 - x, x]), FLIPS, UNIT),
-    "two categories reversed": Case(cj.Beta(2, 3), lambda x: cj.Categorical([x, 1 - x]), FLIPS, UNIT),
+    "two categories reversed": Case(cj.Flat(), lambda x: cj.Categorical([x, 1 - x]), FLIPS, UNIT),
     "genotypes": Case(
         cj.Beta(2, 3), lambda x: cj.Categorical([x**2, 2 * x * (1 - x), (1 - x) ** 2]), KINDS, UNIT
     ),
@@ -336,6 +336,19 @@ def test_many_groups_are_exact_too(name):
     fit = m.fit(seed=1)
     assert fit.plan.exact == ["x"]
     assert fit["x"].mean() == pytest.approx(np.full(150, model_of(case).fit(seed=1)["x"].mean()))
+
+
+@pytest.mark.parametrize("repeats", [1, 10])
+def test_a_flat_log_rate_beside_exposures_and_another_rate(repeats):
+    y, exposure, early = (np.tile(part, repeats) for part in (COUNTS, TIMES[:6], [1, 1, 0, 0, 0, 0]))
+    m = cj.Model()
+    log_rate, late = m.param("log_rate", cj.Flat()), m.param("late", cj.Flat())
+    m.derive("rate", cj.exp(log_rate))
+    m.observe("y", cj.Poisson(cj.where(early, cj.exp(log_rate + np.log(exposure)), late * exposure)), y)
+    fit = m.fit(seed=1)
+    assert_identity(fit.plan)
+    assert fit["rate"].mean() == pytest.approx(4 / 2.8, rel=1e-12)
+    assert fit["late"].mean() == pytest.approx((14 * repeats + 1) / (6.8 * repeats), rel=1e-12)
 
 
 @pytest.mark.parametrize("groups", [1, 3, 40])

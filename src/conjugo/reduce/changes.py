@@ -4,7 +4,7 @@ The same step keeps a `Flat` rate or probability to the values that the likeliho
 only if the new variable is then integrated out, so it never alters what a sampler sees.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,10 +22,12 @@ from conjugo.distributions import (
     Truncated,
     Uniform,
 )
+from conjugo.distributions.conditions import columns
 from conjugo.distributions.objective import FlatRange, PowerLaw
 from conjugo.distributions.transformed import Power, Ratio
 from conjugo.ir import Expr
 from conjugo.model import Factor, Observation, Parameter, Structure
+from conjugo.model.draft import Draft
 from conjugo.model.structure import Term, variables_of
 from conjugo.reduce.conjugate.links import ZERO, NotConjugateError, trace
 from conjugo.reduce.conjugate.probabilities import BetaKernel
@@ -59,30 +61,40 @@ def _holding(distribution: Distribution, name: str) -> dict[str, Expr]:
     return {key: value for key, value in distribution.arguments.items() if name in value.variables}
 
 
-def _is_alone(expr: Expr, name: str) -> bool:
-    """Whether no entry reads both the variable and another."""
-    shared = ir.walk([expr], stop=lambda node: name not in node.variables or len(node.variables) == 1)
-    mixed = (node for node in shared if name in node.variables and len(node.variables) > 1)
-    joining = (node for node in mixed if sum(bool(arg.variables) for arg in node.args) > 1)
-    return all(node.op in ("where", "concatenate") or node.operation.rearranges for node in joining)
+def _combined(expr: Expr) -> set[str]:
+    """The variables that some entry reads together with another."""
+    found: set[str] = set()
 
+    def joins(node: Expr) -> bool:
+        selects = node.op in ("where", "concatenate") or node.operation.rearranges
+        return not selects and sum(bool(arg.variables) for arg in node.args) > 1
 
-def _children(parameter: Parameter, work: Reduction) -> list[Observation]:
-    """The responses that read a variable, if nothing else about them rules out an exact answer."""
-    name, model, found = parameter.name, work.structure, []
-    for term in model.children(name):
-        others = [model.parameters[other].distribution for other in variables_of(term) - {name}]
-        if not all(_may_change(prior) or name in prior.variables for prior in others):
-            return []
-        if isinstance(term, Observation):
-            if type(term.distribution) not in _FAMILIES:
-                return []
-            distribution = _without_link(term.distribution)
-            arguments = _holding(distribution, name)
-            if _LOCATIONS & arguments.keys() or not all(_is_alone(expr, name) for expr in arguments.values()):
-                return []
-            found.append(replace(term, distribution=distribution))
+    for node in ir.walk([expr], stop=lambda node: len(node.variables) < 2 or joins(node)):
+        if len(node.variables) > 1 and joins(node):
+            found |= node.variables
     return found
+
+
+def _ruled_out(term: Observation, model: Structure) -> frozenset[str]:
+    """The variables that no change would make exact, given this response."""
+    names, distribution = variables_of(term), term.distribution
+    priors = [model.parameters[name].distribution for name in names]
+    if type(distribution) not in _FAMILIES or not all(_may_change(one) or one.variables for one in priors):
+        return names
+    arguments = distribution.arguments.items()
+    means = () if "dispersion" in distribution.arguments else _LOCATIONS
+    return frozenset().union(
+        *(expr.variables if key in means else _combined(expr) for key, expr in arguments)
+    )
+
+
+def _candidates(work: Reduction) -> list[str]:
+    """Most models have none, which is found in one pass."""
+    model = work.structure
+    free = [one for one in model.parameters.values() if not (one.distribution.variables or one.ordered)]
+    names = [one.name for one in free if _may_change(one.distribution) and one.name not in work.keep]
+    ruled_out = set().union(*(_ruled_out(term, model) for term in model.observations)) if names else ()
+    return [name for name in names if name not in ruled_out]
 
 
 def _is_whole_variable(chain: Chain, symbol: Expr) -> bool:
@@ -108,12 +120,27 @@ def _function_read(symbol: Expr, children: Sequence[Observation]) -> Chain | Non
     if type(children[0].distribution) in BetaKernel.children:
         is_plain = not read.stages or read.is_complement
     else:
-        if "exp" not in read.stages and any(node.op == "exp" and name in node.variables for node in nodes):
-            return start.then("exp")
-        is_plain = all(map(_is_scaling, read.stages))
+        exponents = [node.args[0] for node in nodes if node.op == "exp" and name in node.variables]
+        if exponents and "exp" not in read.stages:
+            return start.then("exp") if all(_is_offset(one, own) for one in exponents) else None
+        stages = list(read.stages)
+        while stages and _is_scaling(stages[-1]):
+            stages.pop()
+        read = start.then(*stages) or start
+        is_plain = not stages
     if is_plain:
         return start if start.low < 0 else None
     return read
+
+
+def _is_offset(expr: Expr, own: Container[Expr]) -> bool:
+    """Whether it only adds data to the variable's `own` chains, as the logarithm of an exposure does."""
+    nodes = ir.walk([expr], stop=lambda node: node in own or ir.is_fixed(node))
+    others = (node for node in nodes if node.variables and node not in own)
+    return all(
+        node.op in ("add", "subtract", "negative", "where", "variable") or node.operation.rearranges
+        for node in others
+    )
 
 
 def _is_scaling(stage: Stage) -> bool:
@@ -121,6 +148,15 @@ def _is_scaling(stage: Stage) -> bool:
     if isinstance(stage, Ratio):
         return not (stage.b or stage.c) or not (stage.a or stage.d)
     return isinstance(stage, Power)
+
+
+def _of_same_sign(expr: Expr) -> Iterator[Expr]:
+    """An expression, and what it is a root or a reciprocal of."""
+    yield expr
+    data, rest = split_product(expr)
+    is_reciprocal = rest.op == "divide" and rest.args[0].literal == 1
+    if (rest.op == "sqrt" or is_reciprocal) and (data.value > 0).all():
+        yield from _of_same_sign(rest.args[-1])
 
 
 def _signed_parts(term: Observation, name: str) -> Iterator[Expr]:
@@ -132,27 +168,24 @@ def _signed_parts(term: Observation, name: str) -> Iterator[Expr]:
             expr = expr - distribution.terms["low"]
         elif all(distribution.domains[key].elements(-1.0)):
             continue
-        while True:
-            yield expr
-            data, rest = split_product(expr)
-            is_reciprocal = rest.op == "divide" and rest.args[0].literal == 1
-            if not ((rest.op == "sqrt" or is_reciprocal) and (data.value > 0).all()):
-                break
-            expr = rest.args[-1]
+        if not distribution.domains[key].event_ndim:
+            yield from _of_same_sign(expr)
+        elif expr.op == "concatenate":
+            yield from columns(expr)
 
 
 def _must_be_positive(symbol: Expr, children: Sequence[Observation]) -> bool:
     """Whether each element, if it were negative, would make some row impossible."""
     limited = np.zeros(symbol.shape, bool)
     for term in children:
-        for expr in _signed_parts(term, symbol.attr.name) if not term.distribution.event_ndim else ():
+        for expr in _signed_parts(term, symbol.attr.name):
             try:
                 link = trace(expr, symbol)
             except NotConjugateError:
                 continue
             if link.fixed:
                 binding = ir.constant(term.counts) * link.used * (link.scale > 0) * (link.shift <= ZERO)
-                limited |= Groups(link.index, ir.fold(binding), term.shape, link.batch).touched
+                limited |= Groups(link.index, ir.fold(binding), term.counts.shape, link.batch).touched
     return bool(limited.all())
 
 
@@ -194,16 +227,15 @@ class Change(Substitution):
         return plan.predictive(self.rewrite_distribution(distribution))
 
 
-def _change(parameter: Parameter, work: Reduction) -> tuple[Change, Parameter] | None:
+def _change(parameter: Parameter, model: Draft) -> tuple[Change, Parameter] | None:
     prior, symbol = parameter.distribution, parameter.symbol
-    if not _may_change(prior) or prior.variables or prior.has_atoms or parameter.ordered:
-        return None
-    children = [] if parameter.name in work.keep else _children(parameter, work)
-    if not children or (chain := _function_read(symbol, children)) is None:
+    responses = [term for term in model.children(parameter.name) if isinstance(term, Observation)]
+    children = [replace(term, distribution=_without_link(term.distribution)) for term in responses]
+    if not children or prior.has_atoms or (chain := _function_read(symbol, children)) is None:
         return None
     if any(len(np.unique(limit.value)) > 1 for limit in prior.support.limits):  # type: ignore[attr-defined]
         return None
-    name = _name(symbol, chain, work.structure)
+    name = _name(symbol, chain, model)
     if chain.low < 0:
         signed = Change(symbol, chain, ir.variable(name, symbol.shape))
         rows = [
@@ -216,27 +248,27 @@ def _change(parameter: Parameter, work: Reduction) -> tuple[Change, Parameter] |
     return Change(symbol, chain, new.symbol), new
 
 
-def _name(symbol: Expr, chain: Chain, model: Structure) -> str:
+def _name(symbol: Expr, chain: Chain, model: Draft) -> str:
     name = repr(chain.applied(symbol)) if chain.stages else f"positive {symbol!r}"
-    while name in model.quantities:
+    while model.defines(name):
         name += "'"
     return name
 
 
 def _apply(work: Reduction, parameter: Parameter, change: Change, new: Parameter) -> None:
-    old = change.values[parameter.name]
-    density = parameter.distribution.log_density(old) + change.chain.log_slope(new.symbol)
-    terms = [new if term is parameter else change.rewrite_term(term) for term in work.structure.terms]
-    prior = Factor(f"prior of {parameter.name}", ir.broadcast_to(density, parameter.shape))
-    emptied = replace(work.structure, parameters={}, observations=(), factors=())
-    work.apply(emptied.adding(*terms, *([prior] if prior.pointwise.literal != 0 else [])), [change], {})
+    density = parameter.distribution.log_density(change.values[parameter.name]) + change.chain.log_slope(
+        new.symbol
+    )
+    prior = [Factor(f"prior of {parameter.name}", ir.broadcast_to(density, parameter.shape))]
+    children = work.draft.children(parameter.name)
+    work.exchange([parameter, *children], [new, *map(change.rewrite_term, children), *prior], [change], {})
 
 
 def change_variables(work: Reduction, integrations: Sequence[Callable[[Reduction], None]]) -> None:
     trial, changed = work, {}
-    for name in list(work.structure.parameters):
-        parameter = trial.structure.parameters[name]
-        if (found := _change(parameter, trial)) is not None:
+    for name in _candidates(work):
+        parameter = trial.draft.parameters[name]
+        if (found := _change(parameter, trial.draft)) is not None:
             trial = work.branch() if trial is work else trial
             _apply(trial, parameter, *found)
             changed[name] = found[1].name
