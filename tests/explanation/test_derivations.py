@@ -284,7 +284,7 @@ def test_names_stay_text():
         f"<div>{re.sub(r'&(?!lt|gt|amp|quot|#)[a-z]+;', '?', explanation.html())}</div>"
     )
     assert {one.tag for one in page.iter() if one.tag[0] != "m"} <= {"div", "h3", "p", "span"}
-    assert "</title>$_$" in [one.text for one in page.iter("mtext")]
+    assert "</title>$_$" in [one.text for one in page.iter("mi")]
     latex = explanation.latex()
     assert r"\mathrm{\$\backslash{}mu<script>\$}" in latex
     assert r"\mu<" not in latex

@@ -149,6 +149,9 @@ class _Typeset(Plain):
     def letter(self, name: str) -> str:
         raise NotImplementedError
 
+    def primed(self, base: str) -> str:
+        return base + "'"
+
     def digits(self, text: str) -> str:
         raise NotImplementedError
 
@@ -174,11 +177,8 @@ class _Typeset(Plain):
         base, number, primes = parts.groups() if parts else (formula.text, "", "")
         indexed = formula.per_row and not formula.rank
         below = self.row(*[self.digits(number)] * bool(number), *[self.letter("i")] * indexed)
-        return self.scripts(
-            self.letter(base) if _is_letter(base) else self.words(base),
-            below if number or indexed else "",
-            self.sign("'") if primes else "",
-        )
+        stem = self.letter(base) if _is_letter(base) else self.words(base)
+        return self.scripts(self.primed(stem) if primes else stem, below if number or indexed else "")
 
     def array(self, value: np.ndarray) -> str:
         if value.ndim:
@@ -265,7 +265,6 @@ class MathML(_Typeset):
         "-": "&minus;",
         "*": "&times;",
         "~": "&sim;",
-        "'": "&prime;",
         "<": "&lt;",
         "<=": "&le;",
         "propto": "&prop;",
@@ -279,10 +278,15 @@ class MathML(_Typeset):
         return f"<mrow>{''.join(parts)}</mrow>"
 
     def words(self, text: str) -> str:
-        return f"<mtext>{escape(printable(text))}</mtext>"
+        return f'<mi mathvariant="normal">{escape(printable(text))}</mi>'
 
     def letter(self, name: str) -> str:
-        return f"<mi>{_letter(name)}</mi>"
+        is_capital = name in _GREEK and name[0].isupper()
+        return self.words(_letter(name)) if is_capital else f"<mi>{_letter(name)}</mi>"
+
+    def primed(self, base: str) -> str:
+        """The glyph is raised already, and as a superscript it all but vanishes in a text font."""
+        return self.row(base, self.words("\N{PRIME}"))
 
     def digits(self, text: str) -> str:
         return f"<mn>{text}</mn>"
@@ -313,6 +317,9 @@ class MathML(_Typeset):
         return f"{opening}{above}{below}</mfrac>"
 
     def root(self, body: str) -> str:
+        """Without a mathematical font, the sign cannot grow to hold a fraction."""
+        if "<mfrac" in body:
+            return self.scripts(self.brackets(body), above=self.digits("1/2"))
         return f"<msqrt>{body}</msqrt>"
 
     def grid(self, cells: list[list[str]]) -> str:
@@ -335,7 +342,6 @@ class LaTeX(_Typeset):
         " ": r"\,",
         "*": r"\times",
         "~": r"\sim",
-        "'": r"\prime",
         "|": r"\mid",
         "<=": r"\leq",
         "propto": r"\propto",
@@ -365,7 +371,7 @@ class LaTeX(_Typeset):
         return rf"\left{pair[0]}{text}\right{pair[1]}"
 
     def scripts(self, base: str, below: str = "", above: str = "") -> str:
-        text = f"{{{base}}}" if (below or above) and base.endswith("}") else base
+        text = f"{{{base}}}" if (below or above) and base.endswith(("}", "'")) else base
         return text + (f"_{{{below}}}" if below else "") + (f"^{{{above}}}" if above else "")
 
     def stacked(self, above: str, below: str, line: bool = True) -> str:
