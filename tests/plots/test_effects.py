@@ -143,3 +143,13 @@ def test_each_response_that_a_predictor_bears_on_has_a_panel():
     assert [axes.get_ylabel() for axes in panels] == ["up", "down"]
     assert [round(axes.lines[-1].get_ydata()[-1]) for axes in panels] == [5, -5]
     assert [axes.get_ylabel() for axes in fit.plot("effect", "x", response="down").axes] == ["down"]
+
+
+def test_each_level_has_its_own_rows_under_its_curve():
+    x, g = np.linspace(0, 1, 40), np.array(["low", "high"] * 20)
+    y = x + 10 * (g == "high") + np.random.default_rng(0).normal(0, 0.1, 40)
+    axes = cj.regress("y ~ x + g", {"x": x, "g": g, "y": y}).fit(200, seed=1).plot("effect", "x", "g").axes[0]
+    for curve in (line for line in axes.lines if line.get_label().startswith(" g = ")):
+        (dots,) = (line for line in axes.lines if line is not curve and line.get_color() == curve.get_color())
+        assert sorted(dots.get_ydata()) == sorted(y[g == curve.get_label().split()[-1]])
+    assert len(axes.lines) == 4

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import conjugo as cj
-from conjugo.report.sensitivity import POWER, sensitivities
+from conjugo.report.sensitivity import POWER, _top_priors, sensitivities
 
 
 def by_prior(fit):
@@ -55,3 +55,10 @@ def test_only_top_level_priors_are_scaled_and_those_that_cannot_be_say_why():
     found = by_prior(m.fit(seed=1))
     assert list(found) == ["mu", "p"] and not any(one.matters for one in found.values())
     assert found["mu"].excuse.startswith("flat") and "too few draws" in found["p"].excuse
+
+
+def test_non_centred_effects_are_judged_through_their_hyperpriors():
+    m = cj.Model()
+    tau, z = m.param("tau", cj.HalfNormal(5)), m.param("z", cj.Normal(0, 1), shape=4)
+    m.observe("y", cj.Normal(tau * z + m.param("b", cj.Normal(0, 1), shape=4), 1), [1, -2, 3, 0])
+    assert [one.name for one in _top_priors(m.structure)] == ["tau", "b"]

@@ -11,7 +11,7 @@ from conjugo.explanation.conditionals import conditionals
 from conjugo.explanation.document import Equation, Explanation, Item, Section
 from conjugo.explanation.formula import Formula
 from conjugo.explanation.integrals import Integrals
-from conjugo.explanation.reading import expression, is_short, names, read_distribution
+from conjugo.explanation.reading import data_of, expression, is_short, names, read_distribution
 from conjugo.explanation.sums import summed_chains, summed_out
 from conjugo.explanation.updates import NOT_DERIVED
 from conjugo.explanation.workings import Context, Workings
@@ -41,16 +41,16 @@ def _sentence(text: str) -> str:
 
 
 def _seen(plan: Plan) -> Formula:
-    return f.listing(names(term.name for term in plan.model.responses) or [f.named("data")])
+    return f.listing(data_of(plan.model))
 
 
-def _together(unknowns: Sequence[str], work: Workings, items: list[Item]) -> Formula:
+def _together(unknowns: Sequence[str], work: Workings, items: list[Item], letter: str = "phi") -> Formula:
     """Their names or, if those are long, one letter, whose definition is added to `items`."""
     shown = names(unknowns)
     if shown and sum(len(one.text) + 2 for one in shown) <= _LONGEST_NAMES:
         return f.listing(shown)
-    items.append(Equation(letter := work.name("theta"), [f.written("list", *shown)]))
-    return letter
+    items.append(Equation(whole := work.name(letter), [f.written("list", *shown)]))
+    return whole
 
 
 def _over(body: Formula, theta: Formula, unknowns: Sequence[str], plan: Plan) -> Formula:
@@ -175,7 +175,7 @@ def _predictive(posterior: Posterior, predicted: set[str], context: Context) -> 
     items: list[Item] = []
     for term in list({term.name: term for term in terms}.values())[:3]:
         read, row = sorted(term.distribution.variables), f.new(term.name)
-        theta = _together(read, work, items)
+        theta = _together(read, work, items, "theta")
         average = _over(f.density(row, [theta]) * f.density(theta, [_seen(plan)]), theta, read, plan)
         items.append(Equation(f.density(row, [_seen(plan)]), [average]))
     how = "fit.predict() takes this integral in closed form where there is one, and otherwise over the draws."

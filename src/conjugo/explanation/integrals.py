@@ -104,6 +104,8 @@ class Integrals:
 
     def conjugate(self, step: Conjugate) -> Section:
         kernel, name = step.kernel, step.names[0]
+        if all(rows.empty for rows in kernel.rows):
+            return Section(f"{name}: a conjugate update", ["Every row is missing, so it keeps its prior."])
         waiting: dict[Rows, _Waiting] = {}
         for rows in kernel.rows:
             if one := next((one for one in self._waiting if one.is_in(rows)), None):
@@ -241,7 +243,11 @@ class Integrals:
             yield f"Integrating them out leaves{'' if is_whole else ', up to a constant'}:"
             yield from block.work.where([marginal])
             left = f.log(f.density(f.listing(block.responses), conditions))
-            yield Equation(left, [marginal]) if conditions else block.work.equation(left, marginal)
+            yield (
+                Equation(left, [marginal])
+                if conditions or marginal.expr is None
+                else block.work.equation(left, marginal)
+            )
             self._note(marginal)
 
     def sparse(self, step: LatentStep) -> Section:
@@ -249,7 +255,7 @@ class Integrals:
         terms = [part.term for part in system.terms.parts]
         children = [Rows.of(term) for term in terms if isinstance(term, Observation)]
         block = Regression(list(system.parameters), children, self.context, None)
-        items = list(self.regression(block, block.log_marginal()))
+        items = list(self.regression(block, block.log_marginal_at_mean(names(sorted(step.given)))))
         items.append(
             "The posterior precision is sparse, so a sparse Cholesky factor stands in for its inverse."
         )

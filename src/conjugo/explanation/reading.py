@@ -11,11 +11,12 @@ from conjugo.explanation import formula as f
 from conjugo.explanation.formula import Formula
 from conjugo.ir import Expr
 from conjugo.ir.text import describe
+from conjugo.model import Structure
 
 Lookup = Callable[[Expr], Formula | None]
 
 MOST_NUMBERS = 36  # of a vector or matrix that is printed
-_MOST_NODES, _MOST_NAMES = 40, 5
+_MOST_NODES, _MOST_NAMES, _MOST_RESPONSES = 40, 5, 3
 _CONSTANTS = {HALF_LOG_TWO_PI: f.LOG_TWO_PI / 2, LOG_TWO: f.log(2)}
 _CONSTANTS[HALF_LOG_TWO_PI - LOG_TWO] = f.log(f.PI / 2) / 2
 _OPERATIONS: dict[str, Callable[..., Formula]] = {
@@ -118,3 +119,9 @@ def names(texts: Iterable[str]) -> list[Formula]:
     return [
         f.named(text) for text in (shown if len(shown) <= _MOST_NAMES else [*shown[: _MOST_NAMES - 1], "..."])
     ]
+
+
+def data_of(model: Structure) -> list[Formula]:
+    """The responses by name, if they are few."""
+    responses = names(term.name for term in model.responses)
+    return responses if 0 < len(responses) <= _MOST_RESPONSES else [f.named("data")]

@@ -180,6 +180,12 @@ class Regression:
         constant = self._constant()
         return constant and constant - self._squares() / 2
 
+    def log_marginal_at_mean(self, others: Sequence[Formula]) -> Formula:
+        """Likelihood times prior over posterior at one point, which holds for a singular prior too."""
+        at_mean = f.written("equal", self.subject, self.m1)
+        likelihood = f.density(f.listing(self.responses or [f.named("data")]), [at_mean, *others])
+        return f.log(likelihood) + f.log(f.density(at_mean, others)) + f.logdet(2 * f.PI * self.v1) / 2
+
     def leftover(self, count: float, squares: float, constant: float | None) -> Leftover:
         """With the solved block's own numbers, where the matrices are not formed here."""
 

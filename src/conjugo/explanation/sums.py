@@ -9,7 +9,7 @@ from conjugo.errors import listed
 from conjugo.explanation import formula as f
 from conjugo.explanation.document import Equation, Item, Section, Table
 from conjugo.explanation.formula import Formula
-from conjugo.explanation.reading import names, read_distribution
+from conjugo.explanation.reading import data_of, names, read_distribution
 from conjugo.explanation.workings import Context, Workings
 from conjugo.ir.text import describe_numbers
 from conjugo.reduce import Plan
@@ -62,7 +62,7 @@ def _table(step: SummedOut, plan: Plan) -> Iterator[Item]:
 
 def summed_out(step: SummedOut, plan: Plan, context: Context) -> Section:
     name, model = as_written(step.names[0]), plan.model
-    seen, others = names(term.name for term in model.observations), names(map(as_written, sorted(step.given)))
+    seen, others = data_of(model), names(map(as_written, sorted(step.given)))
     rule, evidence = bayes_rule(name, seen, others, Workings(context))
     items: list[Item] = []
     if step.names[0] in model.parameters:
@@ -71,7 +71,7 @@ def summed_out(step: SummedOut, plan: Plan, context: Context) -> Section:
     items += [f"It is {how}. Bayes' rule gives:", rule, *_table(step, plan)]
     if step.table.shape[1] > 1:
         items.append("That holds for each block of its elements, with the rows that read that block.")
-    elif seen:
+    else:
         items += [
             "The sum below the line is what is left:",
             Equation(f.density(f.listing(seen), others), [evidence]),

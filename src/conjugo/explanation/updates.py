@@ -193,7 +193,7 @@ def derive(
 ) -> Derivation:
     """Raises one of `NOT_DERIVED` unless the formulas, on these rows, give the kernel's posterior."""
     matches = [match(type(kernel), kernel.parameter.symbol, rows) for rows in children]
-    matches = [one for one in matches if one.groups.live.any()] or matches[:1]
+    matches = [one for one in matches if one.groups.live.any()]
     if not 0 < len(matches) <= _MOST_CHILDREN:
         raise NoDerivationError
     work, leftovers, form = Workings(context, kernel.shape), leftovers or {}, form_of(kernel)

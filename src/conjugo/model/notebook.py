@@ -36,7 +36,7 @@ def table(lines: Sequence[Sequence[Cell]], *, numbers: bool = False) -> str:
 
     body = "\n".join(row(line, "td") for line in lines[1:])
     whole = f"<table><thead>{row(lines[0], 'th')}</thead><tbody>\n{body}\n</tbody></table>"
-    return f'<div style="overflow-x:auto">{whole}</div>' if body else ""
+    return f'<div style="overflow-x:auto;margin:.5em 0">{whole}</div>' if body else ""
 
 
 def sentences(lines: Iterable[str], *, code: bool = False) -> str:

@@ -51,6 +51,7 @@ class Effect:
     rows: Array | None = None
     dots: tuple[Array, Array] | None = None
     shares: tuple[Array, Array] | None = None  # of a binary response, in bins of rows
+    dot_curves: Array | None = None  # the curve that each dot belongs to, where there are several
     heading: str = ""
     of_new_rows: bool = False  # in place of a mean that the family lacks
 
@@ -107,16 +108,25 @@ def _shares(x: Array, y: Array, counts: Array) -> tuple[Array, Array]:
 
 
 def _with_data(
-    model: Structure, encoder: Encoder, term: Observation, made: ReferenceGrid, frame: Effect
+    model: Structure,
+    encoder: Encoder,
+    term: Observation,
+    made: ReferenceGrid,
+    frame: Effect,
+    curves: Array | None = None,
 ) -> Effect:
+    """`curves` has each row's curve, if there are several."""
     if term.censored is not None or ir.is_absent(term.value):
         return frame
     if (x := _fitted_places(model, encoder, term, made, frame)) is None or x.shape != term.shape:
         return frame
     generator, rows = np.random.default_rng(0), np.flatnonzero((term.counts > 0) & ~np.isnan(x))
     if term.distribution.support.bounds() == (0, 1, True):
+        if curves is not None:
+            return frame
         return replace(frame, shares=_shares(x[rows], term.value.value[rows], term.counts[rows]))
     rows = generator.permutation(rows)[:_MOST_DOTS]
+    frame = replace(frame, dot_curves=None if curves is None else curves[rows])
     x, y = (
         x[rows] + (0 if frame.is_number else generator.uniform(-0.2, 0.2, len(rows))),
         term.value.value[rows],
@@ -159,9 +169,11 @@ def effect_panel(effect: Effect, p: float, axes: Axes) -> None:
     gap = np.ptp(places) or 1.0 if effect.is_number else 1.0
     if effect.dots is not None:
         alpha, size = (0.8, 6) if len(effect.dots[0]) < 400 else (0.35, 4)
-        axes.plot(
-            *effect.dots, ".", color=GREY, alpha=alpha, markersize=size, mew=0, label="data", rasterized=True
-        )
+        dots = partial(axes.plot, alpha=alpha, markersize=size, mew=0, rasterized=True)
+        if effect.dot_curves is None:
+            dots(*effect.dots, ".", color=GREY, label="data")
+        for at in range(len(effect.curves) if effect.dot_curves is not None else 0):
+            dots(*(one[effect.dot_curves == at] for one in effect.dots), ".", color=COLOURS[at])
     if effect.shares is not None:
         axes.plot(*effect.shares, "x", color=GREY, markersize=5, label="observed share", zorder=3)
     for at, curve in enumerate(effect.curves):
@@ -317,7 +329,12 @@ def _effect_on(
     if chances and not chances.categories.has_mean and len(chances.categories.labels) > 2:
         drawn, notes = _by_category(chances, made, frame, p)
     else:
-        frame = frame if names[1:] else _with_data(posterior.model, encoder, term, made, frame)
+        if not names[1:]:
+            frame = _with_data(posterior.model, encoder, term, made, frame)
+        elif is_number and found[1]["kind"] == "factor" and fitted_sources(encoder, term.shape[0]):
+            levels = replace(frame, name=names[1], values=others, is_number=False)
+            own = _fitted_places(posterior.model, encoder, term, made, levels)
+            frame = _with_data(posterior.model, encoder, term, made, frame, own)
         drawn, notes = [_by_mean(term, made, frame, p)], []
     for name, predictor, kept in zip(names, found, (values, others), strict=False):
         levels = predictor.get("levels", ())

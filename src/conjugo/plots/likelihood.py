@@ -50,8 +50,9 @@ def with_peak(likelihood: LogLikelihood, low: float, high: float, bounds: ir.Bou
     ends = [at for at, limit in ((0, bounds.low), (-1, bounds.high)) if points[at] != limit]
     if not heights.any() or (heights[ends] > 0.9).any():
         return low, high
-    bulk = points[heights > 0.05]
-    return min(low, bulk[0]), max(high, bulk[-1])
+    bulk, peak = points[heights > 0.05], points[heights.argmax()]
+    reach = width / 2  # a long tail must not squeeze the posterior
+    return min(low, max(bulk[0], peak - reach)), max(high, min(bulk[-1], peak + reach))
 
 
 def draw_likelihood(axes: Axes, likelihood: LogLikelihood, points: Array, *, is_density: bool) -> None:

@@ -25,9 +25,12 @@ from conjugo.results import Posterior
 PANEL = (4.0, 2.8)  # inches
 NOTE = (
     "Under a right model, residuals are standard normal everywhere: the lines through their 10%, 50% and 90% "
-    "points follow the dashed ones, and 95% of the other marks lie in their bands."
+    "points follow the dashed ones, and 95% of the other marks lie in their bands. Where nearly every row "
+    "has an effect of its own, as in a series or a map, the fit follows the rows, so residuals are smaller "
+    "and rise with the fitted value."
 )
 _DECILE = 1.2816
+_FEWEST_FOR_LINES = 30  # rows; the 10% point of a handful is noise
 _MOST_DOTS, _MOST_LAGS, _MOST_NAMED, _MOST_COLUMNS = 2000, 24, 25, 5
 _EXPECTED = "95% under the model"
 
@@ -35,17 +38,28 @@ _EXPECTED = "95% under the model"
 def _scatter(scores: Array, column: Column, axes: Axes) -> None:
     x, some = column.values, slice(None, None, 1 + len(scores) // _MOST_DOTS)
     alpha = 0.6 if len(scores) < 300 else 0.3
-    axes.plot(x[some], scores[some], ".", color=GREY, alpha=alpha, markersize=5, mew=0, rasterized=True)
-    codes = bins_of(x)
+    style: Any = {"color": GREY, "alpha": alpha, "markersize": 5}
+    if len(scores) < _FEWEST_FOR_LINES:
+        style = {"color": INK, "markersize": 8}
+    axes.plot(x[some], scores[some], ".", mew=0, rasterized=True, **style)
+    codes, has_lines = bins_of(x), len(scores) >= _FEWEST_FOR_LINES
     bins = [codes == code for code in np.unique(codes)]
     ends = np.array([np.quantile(scores[rows], [0.1, 0.5, 0.9]) for rows in bins]).T
     for level, line in zip((-_DECILE, 0, _DECILE), ends, strict=True):
         axes.axhline(level, color=BLUE, linestyle="--", linewidth=0.8)
-        axes.plot([np.median(x[rows]) for rows in bins], line, ".-", color=INK, linewidth=1)
+        if has_lines:
+            axes.plot([np.median(x[rows]) for rows in bins], line, ".-", color=INK, linewidth=1)
     if column.labels:
         ticks = np.linspace(x.min(), x.max(), 4).round().astype(int)
         axes.set_xticks(ticks, [drawable(column.labels[at], 12) for at in ticks])
     axes.set(xlabel=drawable(column.name), ylabel="quantile residual")
+
+
+def _with_room(axes: Axes, reach: float) -> None:
+    """A band about 0 that filled the panel would look like its background."""
+    if np.isfinite(reach) and reach > 0:
+        low, high = axes.get_ylim()
+        axes.set_ylim(min(low, -1.4 * reach), max(high, 1.4 * reach))
 
 
 def _by_group(scores: Array, column: Column, axes: Axes) -> None:
@@ -58,6 +72,7 @@ def _by_group(scores: Array, column: Column, axes: Axes) -> None:
     axes.stairs(reach, edges, baseline=-reach, fill=True, color=BLUE, alpha=0.25, label=_EXPECTED)
     axes.plot(places, means[order], "o", color=INK, markersize=4 if named else 2, rasterized=not named)
     axes.set(xlabel=drawable(column.name), ylabel="mean quantile residual")
+    _with_room(axes, reach.max())
     if named:
         name_ticks(axes, [(column.labels or ())[at] for at in used], room=50)
     else:
@@ -77,6 +92,7 @@ def _autocorrelation(found: Residuals, name: str, order: np.ndarray, axes: Axes)
     axes.vlines(lags, 0, seen, color=INK, linewidth=1)
     axes.plot(lags, seen, "o", color=INK, markersize=3)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    _with_room(axes, abs(centre) + reach)
     axes.set(xlabel=f"lag, in {drawable(name)}", ylabel="autocorrelation of residuals")
 
 

@@ -34,7 +34,10 @@ def _values(name: str, facts: Facts, columns: CodedRows) -> list[Any]:
     """A factor's levels, a number's values if they are few, or else three of its quantiles."""
     if "levels" in facts or len(facts.get("values", ())) in range(1, _MOST_VALUES + 1):
         return list(facts.get("levels") or facts["values"])[: len(COLOURS)]
-    return list(np.unique(np.nanquantile(columns.columns[name], [0.1, 0.5, 0.9], method="nearest")))
+    values = np.nanquantile(columns.columns[name], [0.1, 0.5, 0.9], method="nearest")
+    if (gap := np.ptp(values)) and not facts.get("values"):
+        values = np.round(values, max(0, 1 - int(np.floor(np.log10(gap)))))  # they are read in a legend
+    return list(np.unique(values))
 
 
 def _observed(term: Observation, rows: np.ndarray) -> Steps:

@@ -27,6 +27,7 @@ from conjugo.report.blocks import Block, Section, Table, Text, images
 from conjugo.results import Posterior
 
 _MOST_TABLES, _MOST_CURVES, _MOST_RESPONSES = 10, 6, 3
+_MOST_LEVELS = 4
 _FIGURES = ("mean", "sd", "2.5%", "50%", "97.5%")
 
 
@@ -93,15 +94,28 @@ def _effect_rows(
 
     def label(row: list[str]) -> str:
         pairs = zip(header[:start], row, strict=False)
-        return ", ".join(f"{axis} = {level}" for axis, level in pairs) if answer.axes else name
+        text = ", ".join(f"{axis} = {level}" for axis, level in pairs) if answer.axes else name
+        return f"{name}, for {text}" if header[:start] == [response] else text
 
     entries = [row if len(row) == 1 else [label(row), *row[start : start + 6]] for row in rows]
     return [[" ".join([answer.heading, *answer.notes])], *entries]
 
 
+def _second(model: Structure, encoder: Encoder, response: str, name: str) -> list[str]:
+    """A number has a curve for each level of the only factor, or it would miss the other levels' rows."""
+    term = chosen_response(model, response)
+    facts = predictors_of(model, encoder, term)
+    factors = [one for one in _predictors(model, encoder, term) if facts[one]["kind"] == "factor"]
+    is_plain = term.censored is None and not term.distribution.categorical
+    if not is_plain or facts[name]["kind"] != "number" or len(factors) != 1:
+        return []
+    return factors if len(facts[factors[0]].get("levels", ())) in range(2, _MOST_LEVELS + 1) else []
+
+
 def _curve(posterior: Posterior, encoder: Encoder, response: str, name: str) -> Iterator[Block]:
     draw = survival_curves if _has_hazard_ratios(chosen_response(posterior.model, response)) else effect
-    drawing = replace(draw(posterior, encoder, [name], response=response), size=(5.0, 3.2))
+    names = [name, *(_second(posterior.model, encoder, response, name) if draw is effect else [])]
+    drawing = replace(draw(posterior, encoder, names, response=response), size=(5.0, 3.2))
     yield replace(images(drawing, f"What the model predicts against {name}."), size="half")
 
 

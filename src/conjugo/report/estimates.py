@@ -35,7 +35,7 @@ def _scalars(posterior: Posterior, names: list[str], fold: str = "") -> Iterator
 def _densities(posterior: Posterior, names: list[str]) -> Iterator[Block]:
     caption = "Each posterior, with its 95% highest-density region shaded."
     if selection.has_model(posterior.model):
-        caption += " The dashed line is the prior, on the same scale."
+        caption += " The dashed line is the prior, on the same scale, and a dotted one is the likelihood."
     yield images(densities(posterior, names), caption)
 
 

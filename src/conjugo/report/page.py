@@ -74,6 +74,7 @@ def write_report(posterior: Posterior, options: Options, encoder: Encoder, path:
     subjects = [term.name for term in model.responses] or model.reported or ["an empty model"]
     page = _render(
         title=encoder.formula or f"A fit of {in_words(subjects)}",
+        subtitle=str(encoder.heading).removeprefix(encoder.formula).strip(", ") if encoder.formula else "",
         verdict=_verdict(posterior, judged),
         sections=[
             estimates(posterior, encoder),

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conjugo import ir
+from conjugo.distributions import Normal
 from conjugo.errors import ConjugoError
 from conjugo.inference.draws import thinned, with_draws
 from conjugo.ir import Array
@@ -50,9 +51,31 @@ class Sensitivity:
         return bool(self.moves.max(initial=0) > NOTABLE + 3 * self.error)
 
 
+def _non_centred(model: Structure) -> set[str]:
+    """Standard normal arrays that are multiplied by another unknown, as z is in mu + tau * z."""
+    standard = {
+        name
+        for name, one in model.parameters.items()
+        if one.symbol.size > 1 and type(one.distribution) is Normal and not one.distribution.variables
+        if not one.distribution.terms["loc"].value.any()
+        and (one.distribution.terms["scale"].value == 1).all()
+    }
+    nodes = (
+        ir.walk([expr for term in model.terms for expr in term.inputs], stop=ir.is_fixed) if standard else ()
+    )
+    found: set[str] = set()
+    for node in (node for node in nodes if node.op == "multiply"):
+        for one, other in (node.args, node.args[::-1]):
+            if len(one.variables) == 1 and other.variables - standard and ir.bounds(other).low >= 0:
+                found |= one.variables & standard
+    return found
+
+
 def _top_priors(model: Structure) -> list[Parameter | Factor]:
     """A population's distribution is part of the model, and is moved through its hyperpriors."""
+    population = _non_centred(model)
     parameters = [p for p in model.parameters.values() if p.top_level or not p.distribution.variables]
+    parameters = [p for p in parameters if p.name not in population]
     return [*parameters, *(factor for factor in model.factors if isinstance(factor, PriorFactor))]
 
 
