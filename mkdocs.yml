@@ -111,6 +111,7 @@ nav:
           - incomplete-data.md
       - Other languages:
           - stan.md
+          - bugs.md
       - Fitting:
           - plan.md
           - explain.md

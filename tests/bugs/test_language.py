@@ -110,9 +110,10 @@ def test_intervals_and_rounding():
     assert marginal(model, m=0.3) == pytest.approx(np.log(chances).sum())
     model = cj.from_bugs("model { y ~ dround(x, 1); x ~ dnorm(m, 1); m ~ dflat() }", {"y": 1.2})
     assert marginal(model, m=0.3) == pytest.approx(np.log(np.diff(stats.norm(0.3).cdf([1.15, 1.25]))[0]))
-    program = "model { k ~ dinterval(x, cut); x ~ dpois(m); m ~ dhalfflat() }"
-    model = cj.from_bugs(program, {"k": 1, "cut": [1, 3]})
-    assert marginal(model, m=2.0) == pytest.approx(np.log(stats.poisson(2).pmf([2, 3]).sum()))
+    program = "model { k ~ dinterval(x, cut); x ~ dpois(m); m ~ dlnorm(0, 1) }"
+    for k, chance in enumerate(np.diff(stats.poisson(2).cdf([-1, 1, 3, np.inf]))):
+        model = cj.from_bugs(program, {"k": k, "cut": [1, 3]})
+        assert marginal(model, m=2.0) == pytest.approx(np.log(chance * stats.lognorm(1).pdf(2)))
 
 
 @pytest.mark.parametrize(

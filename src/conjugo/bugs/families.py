@@ -17,6 +17,7 @@ from conjugo.programs.types import REAL
 from conjugo.programs.values import Value, apply_together, elementwise, size_text
 
 _MOST_COMPONENTS = 100
+_ZERO_MEAN = "It is supported only as (adj, weights, num, tau, zero_mean = 1). Use that, with an intercept."
 
 
 class Family(NamedTuple):
@@ -157,7 +158,7 @@ def _normal_mixture(means: Expr, precisions: Expr, weights: Expr) -> Distributio
 
 def _car_normal(neighbours: Expr, weights: Expr, counts: Expr, tau: Expr, centred: Any = 1) -> Distribution:
     if ir.as_expr(centred).literal != 1:
-        raise ConjugoError("Only zero_mean = 1 is supported. Use that, and add an intercept.")
+        raise ConjugoError(_ZERO_MEAN)
     return spatial.intrinsic(neighbours, weights, counts, _sd(tau))
 
 
@@ -261,6 +262,8 @@ _UNSUPPORTED = ("dnchisqr", "dnt", "dsample", "dscaled.wishart", "dmstate", "dlk
 
 
 def family_named(name: str, keywords: Sequence[str | None] = ()) -> Family:
+    if name == "dcar_normal" and "zero_mean" not in keywords:  # whose fifth argument is otherwise c
+        raise ConjugoError(_ZERO_MEAN)
     if name in FORMS:
         fitting = (form for form in FORMS[name] if {None, *form.names} >= set(keywords))
         return next(fitting, FORMS[name][0])
