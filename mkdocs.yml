@@ -66,6 +66,7 @@ validation:
 nav:
   - Start:
       - index.md
+      - installing.md
       - coming-from.md
   - Course:
       - course/index.md
