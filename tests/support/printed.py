@@ -41,10 +41,12 @@ FUNCTIONS = {
 }
 
 
-def _built(family, *values):
+def _built(family, *values, **named):
     """A family that is not public takes its arguments in the order of its density's."""
     names = list(signature(family._log_density).parameters)[2:]
-    return family.from_arguments(dict(zip(names, values, strict=True)))
+    return family.from_arguments(
+        dict(zip([one for one in names if one not in named], values, strict=True)) | named
+    )
 
 
 class _Arrays(ast.NodeTransformer):

@@ -193,3 +193,14 @@ class Blocks:
             else:
                 total += ir.scatter_add(piece, [ir.constant(owners)], (count,))
         return ir.broadcast_to(total, (count,))
+
+
+def joined(symbols: Sequence[Expr], expressions: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+    """One flat variable in place of several, and the expressions written in it."""
+    stops = np.cumsum([0, *(symbol.size for symbol in symbols)]).tolist()
+    whole = ir.variable(None, (stops[-1],))
+    parts = {
+        symbol: whole[start:stop].reshape(symbol.shape)
+        for symbol, start, stop in zip(symbols, stops, stops[1:], strict=False)
+    }
+    return whole, ir.replace(expressions, parts)

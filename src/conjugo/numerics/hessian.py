@@ -16,7 +16,7 @@ from conjugo import ir
 from conjugo.codegen import Program
 from conjugo.codegen.program import Instance
 from conjugo.ir import Array, Expr
-from conjugo.numerics.dependence import NO_TAG, connected, single_tags, span_of, split_sum
+from conjugo.numerics.dependence import NO_TAG, connected, joined, single_tags, span_of, split_sum
 from conjugo.numerics.optimiser import Hessian, Pattern
 
 LARGEST_BORDER = 5000
@@ -35,17 +35,6 @@ def with_gradient(
     density: Expr, inputs: Sequence[Expr], held: Sequence[Expr] = (), values: Array | None = None
 ) -> Instance:
     return Program(inputs, density, ir.gradient(density, inputs), held, calls=_CALLS).instance(values)
-
-
-def joined(symbols: Sequence[Expr], expressions: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
-    """One flat variable in place of several, and the expressions written in it."""
-    stops = np.cumsum([0, *(symbol.size for symbol in symbols)]).tolist()
-    whole = ir.variable(None, (stops[-1],))
-    parts = {
-        symbol: whole[start:stop].reshape(symbol.shape)
-        for symbol, start, stop in zip(symbols, stops, stops[1:], strict=False)
-    }
-    return whole, ir.replace(expressions, parts)
 
 
 def tags_read(outputs: list[Expr], whole: Expr, tags: np.ndarray) -> np.ndarray | None:

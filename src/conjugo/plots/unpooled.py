@@ -11,7 +11,8 @@ from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Parameter, Structure
 from conjugo.model.space import split_columns
 from conjugo.model.structure import total
-from conjugo.numerics.hessian import Curvature, joined, tags_read, with_gradient
+from conjugo.numerics.dependence import joined
+from conjugo.numerics.hessian import Curvature, tags_read, with_gradient
 from conjugo.numerics.optimiser import ascend
 from conjugo.plots.selection import thinned
 from conjugo.results import Posterior

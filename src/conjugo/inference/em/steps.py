@@ -13,7 +13,7 @@ from conjugo.inference.em.completion import Completion, density
 from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.ir import Array, Expr
 from conjugo.model import Parameter
-from conjugo.numerics.hessian import joined
+from conjugo.numerics.dependence import joined
 from conjugo.numerics.optimiser.ascent import Ascent
 
 _CALLS = 2000

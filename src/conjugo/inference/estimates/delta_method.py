@@ -12,7 +12,8 @@ from conjugo.inference.estimates.coordinates import Coordinates
 from conjugo.inference.estimates.search import Maximum
 from conjugo.inference.estimates.support import element_limits
 from conjugo.ir import Array, Expr
-from conjugo.numerics.hessian import joined, tags_read
+from conjugo.numerics.dependence import joined
+from conjugo.numerics.hessian import tags_read
 from conjugo.numerics.optimiser import Function
 
 _INVOLVED = 0.02  # standard errors

@@ -10,8 +10,7 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.ir import Expr
-from conjugo.numerics.dependence import single_tags, span_of
-from conjugo.numerics.hessian import joined
+from conjugo.numerics.dependence import joined, single_tags, span_of
 from conjugo.reduce.gaussian.linear import linear_arguments, normalised
 
 Names = frozenset[str]
