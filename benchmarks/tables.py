@@ -1,4 +1,4 @@
-"""The results of the sampling benchmark, by workload and tool, as Markdown tables and a chart."""
+"""Markdown tables, and the results of the sampling benchmark by workload and tool."""
 
 import math
 import statistics
@@ -7,12 +7,22 @@ from benchmarks.tools import TOOLS
 from benchmarks.workloads import WORKLOADS
 
 
-def _figure(value):
+def print_row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_header(*cells):
+    print()
+    print_row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def figure(value):
     return f"{float(f'{value:.2g}'):,g}"
 
 
 def _cost(result):
-    return "" if result is None else _figure(result["cost"]) + ("" if result["ok"] else " (!)")
+    return "" if result is None else figure(result["cost"]) + ("" if result["ok"] else " (!)")
 
 
 def _peers(row):
@@ -49,7 +59,7 @@ def _table(rows):
     )
     for name, row in rows.items():
         label = name if next(iter(row.values()))["real"] else f"{name} (simulated)"
-        verdict = [f"{_figure(lead(row))}x", _gap(row)] if name in compared else ["", ""]
+        verdict = [f"{figure(lead(row))}x", _gap(row)] if name in compared else ["", ""]
         lines.append([label, *(_cost(row.get(tool)) for tool in tools), *verdict])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
@@ -60,7 +70,7 @@ def _summary(title, rows):
     leads, sound = list(map(lead, compared.values())), sum(row["conjugo"]["ok"] for row in compared.values())
     return (
         f"{title}: a geometric mean lead of {statistics.geometric_mean(leads):.0f}x, "
-        f"from {_figure(min(leads))}x to {_figure(max(leads))}x. {sound} of {len(leads)} are ok."
+        f"from {figure(min(leads))}x to {figure(max(leads))}x. {sound} of {len(leads)} are ok."
     )
 
 
@@ -83,8 +93,8 @@ def chart(results, path):
     from matplotlib.figure import Figure
 
     groups = _by_group(_compared(results))
-    figure = Figure(figsize=(7.5, 1 + 0.16 * sum(map(len, groups.values()))), layout="constrained")
-    axes = figure.subplots()
+    picture = Figure(figsize=(7.5, 1 + 0.16 * sum(map(len, groups.values()))), layout="constrained")
+    axes = picture.subplots()
     for group, rows in groups.items():
         names = sorted(rows, key=lambda name: -lead(rows[name]))
         axes.scatter([lead(rows[name]) for name in names], names, label=group, s=22)
@@ -95,5 +105,5 @@ def chart(results, path):
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
     axes.set_axisbelow(True)
-    figure.legend(loc="outside upper center", ncols=len(groups), frameon=False)
-    figure.savefig(path, dpi=130)
+    picture.legend(loc="outside upper center", ncols=len(groups), frameon=False)
+    picture.savefig(path, dpi=130)

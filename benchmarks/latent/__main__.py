@@ -10,23 +10,14 @@ import sys
 from benchmarks.latent import with_r
 from benchmarks.latent.large import LARGE
 from benchmarks.meters import timed
+from benchmarks.tables import print_header, print_row
 from benchmarks.workloads.latent import grouseticks, volatility
 
 PARTS = ("r", "large")
 
 
-def _row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def _header(*names):
-    print()
-    _row(*names)
-    print("|---" * len(names) + "|")
-
-
 def beside_r(names, seed):
-    _header(
+    print_header(
         "Data",
         "R's fit",
         "Its log likelihood",
@@ -36,7 +27,7 @@ def beside_r(names, seed):
     )
     for name in (one for one in with_r.FORMULAS if not names or one in names):
         if cells := with_r.beside_point_estimate(name, seed):
-            _row(name, *cells)
+            print_row(name, *cells)
     if (not names or "volatility" in names) and (other := with_r.stochvol(seed)):
         verdict, seconds = timed(lambda: volatility().model().fit(seed=seed).diagnostics)
         own = 1000 * seconds / verdict.min_ess
@@ -44,13 +35,13 @@ def beside_r(names, seed):
 
 
 def at_large_sizes(names, _seed):
-    _header(
+    print_header(
         "Model", "Share of the full size", "Wall seconds", "Processor seconds", "MB", "Smallest ESS", "ok"
     )
     for name in (one for one in LARGE if not names or one in names):
         for share in ("0.1", "1"):
             command = [sys.executable, "-m", "benchmarks.latent.large", name, share]
-            _row(name, share, *subprocess.check_output(command, text=True).split())
+            print_row(name, share, *subprocess.check_output(command, text=True).split())
 
 
 def main():

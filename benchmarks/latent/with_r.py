@@ -1,14 +1,12 @@
 """Formulas beside R's point estimates, and volatility beside stochvol. R and its packages are optional."""
 
-import io
 import os
-import subprocess
 
 import numpy as np
-import pandas as pd
 
 import conjugo as cj
 from benchmarks.meters import timed
+from benchmarks.rscript import r_table, rscript
 from benchmarks.workloads.latent import returns
 from conjugo.results.convergence import convergence
 
@@ -42,30 +40,17 @@ FORMULAS = {
 }
 
 
-def _r(code, text=None, program="Rscript"):
-    """What R prints, or None if it or a package is absent."""
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-    try:
-        done = subprocess.run(
-            [program, "-e", code], input=text, capture_output=True, text=True, env=environment
-        )
-    except FileNotFoundError:
-        return None
-    return None if done.returncode else done.stdout
-
-
 def beside_point_estimate(name, seed):
     """R's seconds and log likelihood, those of `empirical_bayes`, and seconds per 1,000 effective draws."""
     package, formula, family, call = FORMULAS[name]
     setup = f"library({package}); d <- {name}; f <- {formula};"
-    if (text := _r(f"{setup} write.csv(d, stdout(), row.names = FALSE)")) is None:
+    if (table := r_table(package, name)) is None:
         return None
     # The second fit is timed, as the first loads code.
     runs = "1" if name == "InstEval" else "1:2"
-    seconds, likelihood = _r(
+    seconds, likelihood = rscript(
         f"{setup} for (i in {runs}) t <- system.time(m <- {call}); cat(t[1] + t[2], logLik(m))"
     ).split()
-    table = pd.read_csv(io.StringIO(text))
     estimate, own = timed(lambda: cj.regress(formula, table, family=family).empirical_bayes())
     verdict, sampling = timed(lambda: cj.regress(formula, table, family=family).fit(seed=seed).diagnostics)
     cost = f"{1000 * sampling / verdict.min_ess:.2g}{'' if verdict.ok else ' (not ok)'}"
@@ -83,7 +68,7 @@ def stochvol(seed):
     code = f"""library(stochvol); set.seed({seed}); y <- scan("stdin", quiet = TRUE)
         t <- system.time(s <- svsample(y, draws = 20000, burnin = 1000, keeptime = "last", quiet = TRUE))
         cat(t[1] + t[2], t(as.matrix(s$para)[, c("mu", "phi", "sigma")]))"""
-    if (text := _r(code, " ".join(map(str, returns())), os.environ.get("STOCHVOL", "Rscript"))) is None:
+    if (text := rscript(code, " ".join(map(str, returns())), os.environ.get("STOCHVOL", "Rscript"))) is None:
         return None
     seconds, *draws = map(float, text.split())
     return 1000 * seconds / convergence(np.reshape(draws, (1, -1, 3))).ess_bulk.min()

@@ -11,19 +11,11 @@ import numpy as np
 from benchmarks.programs import bugs, densities, stan
 from benchmarks.programs.bugs_folder import examples_in
 from benchmarks.programs.folder import cases_in
+from benchmarks.tables import print_header, print_row
 from conjugo.errors import ConjugoError
 from conjugo.stan.program import Reading
 
 TOLERANCE, SOLVER_TOLERANCE = 1e-8, 1e-3
-
-
-def print_row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def print_header(*cells):
-    print_row(*cells)
-    print("|---" * len(cells) + "|")
 
 
 def check_density(case, cache):

@@ -267,9 +267,9 @@ def item_responses(predictor, items, people):
 
 
 @pytest.mark.parametrize("items, people", [(6, 30), (30, 30)])
-def test_crossed_effects_that_multiply_are_left_as_written(items, people):
+def test_crossed_effects_that_multiply_follow_their_own_scales(items, people):
     product = item_responses(lambda item, person: cj.Bernoulli(logit=cj.exp(item) * person), items, people)
-    assert not planned(product).steps
+    assert all("following its scale" in planned(product).rules[name] for name in ("item", "person"))
     rates = item_responses(lambda item, person: cj.Poisson(cj.exp(item) * cj.exp(person)), items, people)
     assert {"item", "person"} <= planned(rates).rules.keys()
 

@@ -43,10 +43,8 @@ FUNCTIONS = {
 
 def _built(family, *values, **named):
     """A family that is not public takes its arguments in the order of its density's."""
-    names = list(signature(family._log_density).parameters)[2:]
-    return family.from_arguments(
-        dict(zip([one for one in names if one not in named], values, strict=True)) | named
-    )
+    names = [one for one in list(signature(family._log_density).parameters)[2:] if one not in named]
+    return family.from_arguments(dict(zip(names, values, strict=True)) | named)
 
 
 class _Arrays(ast.NodeTransformer):
