@@ -1,11 +1,19 @@
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
 
 # A job started in the background of a shell ignores Ctrl-C, and the tests that press it would wait for ever.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def closed_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 @pytest.fixture(scope="session")

@@ -136,7 +136,6 @@ def test_what_cannot_be_checked_is_said():
 
 
 def test_pictures():
-    from matplotlib import pyplot
 
     fit = cj.regress("Reaction ~ Days", sleep_data()).fit(seed=1)
     titles = [axes.get_title("left") for axes in fit.check(sleep_data(), by="Subject").plot().axes]
@@ -148,7 +147,6 @@ def test_pictures():
     assert fit.plot("autocorrelation").axes[0].lines[0].get_ydata()[0] > 0.5
     assert fit.plot("pit").axes[0].patches[1].get_data().values.sum() == 180
     assert line(1 * (NOISE > X), "bernoulli").plot("calibration").axes[0].get_ylabel() == "share of ones"
-    pyplot.close("all")
 
 
 def test_the_shell(tmp_path, capsys, monkeypatch):

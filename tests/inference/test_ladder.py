@@ -68,10 +68,8 @@ def test_a_formula_with_correlated_effects(shared):
 
 
 def test_the_plot_draws_every_group_and_keeps_labels_as_text(tmp_path):
-    from matplotlib import pyplot
 
     ladder = schools(cj.HalfCauchy(10)).ladder(seed=1)
     figure = ladder.plot()
     figure.savefig(tmp_path / "ladder.png", dpi=40)
     assert sorted(line.get_ydata()[0] for line in figure.axes[0].lines[:8]) == pytest.approx(sorted(EFFECTS))
-    pyplot.close(figure)

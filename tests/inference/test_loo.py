@@ -198,4 +198,3 @@ def test_arviz_reads_the_export_whatever_the_names(names, labels):
     )
     arviz.plot_trace(exported)
     pyplot.gcf().canvas.draw()
-    pyplot.close("all")

@@ -5,5 +5,3 @@ from matplotlib import pyplot
 @pytest.fixture(autouse=True)
 def headless():
     pyplot.switch_backend("Agg")
-    yield
-    pyplot.close("all")

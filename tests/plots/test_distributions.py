@@ -1,15 +1,8 @@
 import numpy as np
 import pytest
-from matplotlib import pyplot
 from scipy import stats
 
 import conjugo as cj
-
-
-@pytest.fixture(autouse=True)
-def closing():
-    yield
-    pyplot.close("all")
 
 
 def line(axes, label):

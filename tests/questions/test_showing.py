@@ -5,16 +5,9 @@ import json
 
 import numpy as np
 import pytest
-from matplotlib import pyplot
 
 import conjugo as cj
 from conjugo.cli import main
-
-
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    pyplot.close("all")
 
 
 def test_an_answer_says_what_it_is_and_keeps_labels_as_text(table):

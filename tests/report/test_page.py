@@ -17,7 +17,7 @@ from conjugo.report.provenance import data_digest
 from conjugo.results import Posterior
 from support.pictured import AWKWARD, awkward, coin, crowd, newcomb, sleep_data
 
-SECTIONS = ["verdict", "estimates", "checks", "sensitivity", "model", "plan", "reproduce"]
+SECTIONS = ["verdict", "estimates", "checks", "sensitivity", "model", "plan", "algebra", "reproduce"]
 
 
 @pytest.fixture(scope="module")

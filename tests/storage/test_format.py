@@ -148,7 +148,7 @@ def test_every_operation_is_in_a_saved_file():
         (model.Structure, "dimensions inputs input_dims parameters observations factors derived"),
         (model.Parameter, "symbol distribution dims ordered top_level in_factors"),
         (model.Observation, "name distribution value dims weights censored"),
-        (model.Factor, "name pointwise normalised"),
+        (model.Factor, "name pointwise normalised outline"),  # an outline only guides the search for modes
         (
             Sample,  # the last three matter only while a fit is being made and judged
             "chains length entropy method values stats complete max_depth notes findings reason "

@@ -64,7 +64,7 @@ class Record(NamedTuple):
         count = scale.shape[1]
         self._refuse(~np.isin(seen, np.arange(count + 1)), f"must be a whole number from 0 to {count}")
         if not scale.variables:
-            self._refuse((np.diff(scale.value) < 0).any(1), "has cut points that are not in order")
+            self._refuse(np.diff(scale.value).min(1, initial=0) < 0, "has cut points that are not in order")
         above, starts = seen.astype(np.intp), np.arange(len(seen)) * count
 
         def end(at: np.ndarray, infinity: float) -> Expr:

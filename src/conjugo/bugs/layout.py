@@ -103,7 +103,7 @@ class Layout:
             numbers = np.array(_CONSTANTS[name])
         if numbers is None and (name not in self.relations or name not in self._declared):
             return False
-        shape = self._declared_shape(name) if name in self._declared else np.shape(numbers)
+        shape = self._declared_shape(name) if numbers is None or name in self._declared else numbers.shape
         if numbers is not None and without_ones(numbers.shape) != without_ones(shape):
             raise ConjugoError(
                 f"{name} is declared with size {size_text(shape)}, but has {size_text(numbers.shape)} in "
@@ -264,7 +264,7 @@ class Layout:
                     self.undefined.add(name)
                     return []
                 self._make(name, self._inferred_shape(scopes))
-        pieces = []
+        pieces: list[Piece] = []
         for relation, scope in scopes.items():
             with defining(relation):
                 pieces += self._pieces(relation, scope)

@@ -162,7 +162,9 @@ class _Builder(Transformer_NonRecursive):
             return None
         if isinstance(value, Range) and value.low and value.high:
             return value.low, value.high
-        for at, operand in enumerate(value.operands) if isinstance(value, tree.Chain) else ():
+        if not isinstance(value, tree.Chain):
+            return None
+        for at, operand in enumerate(value.operands):
             if ends := self._ends(operand):
                 before = tree.Chain(value.place, (*value.operands[:at], ends[0]), value.operators[:at])
                 after = tree.Chain(ends[1].place, (ends[1], *value.operands[at + 1 :]), value.operators[at:])
@@ -225,4 +227,5 @@ def parse_program(program: PathArgument, *, as_winbugs: bool = False) -> Program
     blocks = [data or Block(start, ()), model]
     for block in blocks:
         check_depth(block)
-    return Program(model.place, declared, *(dict(_relations(block)) for block in blocks), builder.unclear)
+    of_data, of_model = (dict(_relations(block)) for block in blocks)
+    return Program(model.place, declared, of_data, of_model, builder.unclear)

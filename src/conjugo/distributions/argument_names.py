@@ -161,5 +161,6 @@ def explaining_misuse(init: Callable[..., None]) -> Callable[..., None]:
                 raise
             raise ArgumentError(message) from None
 
-    checked.__kwdefaults__ = init.__kwdefaults__  # which say what is printed by name
+    # These say what is printed by name.
+    checked.__kwdefaults__ = init.__kwdefaults__  # type: ignore[attr-defined]
     return checked

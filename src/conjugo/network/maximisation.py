@@ -77,4 +77,5 @@ class Maximisation:
             if before is None:
                 before, step = step, self._step(step.updated)
             else:
-                before, step = None, self._step(self._beyond(squarem, before, step))
+                step = self._step(self._beyond(squarem, before, step))
+                before = None

@@ -61,7 +61,7 @@ def _together(marginals: Sequence[Marginal], axes: Axes) -> None:
             )
             axes.xaxis.set_major_locator(MaxNLocator(8, integer=one.bounds.integer))
         else:
-            grid = np.union1d(np.linspace(low, high, 300), np.linspace(*own, 200))
+            grid = np.union1d(np.linspace(low, high, 300), np.linspace(own[0], own[1], 200))
             grid = np.unique(grid.round()) if one.bounds.integer else np.setdiff1d(grid, spikes_of(one))
             axes.plot(grid, curve(one, grid, spikes_of(one)), color=colour, label=label)
     axes.set_ylim(0)

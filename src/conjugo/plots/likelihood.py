@@ -23,7 +23,7 @@ def likelihood_of(
     model = posterior.plan.compact
     if not model.observations or posterior.sample.from_point_estimate:
         return None
-    exact, prior = after.elementwise, before and before.elementwise
+    exact, prior = after.elementwise, None if before is None else before.elementwise
     if exact is not None and prior is not None and exact.discrete == prior.discrete:
         return lambda points: exact.logpdf(points) - prior.logpdf(points)
     if list(model.parameters) != [name] or model.parameters[name].shape or variables_of(*model.factors):

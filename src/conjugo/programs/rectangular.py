@@ -40,7 +40,7 @@ def _read(lines: list[str], place: Place) -> dict[str, np.ndarray]:
             raise error(0, f"It makes more than {limits.MOST_ELEMENTS:,} numbers, which is the limit.")
         found[name] = np.full(shape, np.nan)
         for at, column in own.items():
-            found[name][(slice(None), *(index - 1 for index in at))] = column
+            np.moveaxis(found[name], 0, -1)[tuple(index - 1 for index in at)] = column
     return found
 
 

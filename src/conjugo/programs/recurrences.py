@@ -187,7 +187,8 @@ class _Scan:
     def run(self) -> None:
         for node in self.nodes:
             self.now[node] = self._step(node)
-        carries, following = {}, []
+        carries: dict[Expr, Expr] = {}
+        following = []
         for node, window in self.earlier.items():
             carries |= window.firsts()
             following += window.following(self.now[node].reshape(-1))

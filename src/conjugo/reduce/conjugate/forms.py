@@ -17,7 +17,11 @@ LOG, LOG_COMPLEMENT, CONSTANT = "log(x)", "log(1 - x)", (0.0, 0.0)
 Form = Mapping[Any, Array]  # the coefficient of each logarithm, and of each product by its (a, b)
 
 # For two products in the ratio 1 : sign x^a (1 - x)^b, the exponents of the one product that is their sum.
-_IDENTITIES = {(-1, 1.0, 0.0): (0, 1), (-1, 0.0, 1.0): (1, 0), (1, 1.0, -1.0): (0, -1)}
+_IDENTITIES: dict[tuple[float, float, float], tuple[int, int]] = {
+    (-1, 1.0, 0.0): (0, 1),
+    (-1, 0.0, 1.0): (1, 0),
+    (1, 1.0, -1.0): (0, -1),
+}
 
 
 class NoFormError(Exception):

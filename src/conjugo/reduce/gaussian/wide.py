@@ -10,6 +10,7 @@ from conjugo import ir
 from conjugo.distributions import Normal
 from conjugo.distributions.algebra import HALF_LOG_TWO_PI
 from conjugo.ir import Expr
+from conjugo.model import Observation, Parameter
 from conjugo.reduce.discrete.vectorising import over_states
 from conjugo.reduce.gaussian.design import is_normal, scale_of
 from conjugo.reduce.gaussian.latents import Latents
@@ -54,5 +55,5 @@ class WideStep(NoiseStep):
 
     @property
     def log_density(self) -> Expr:
-        terms = (*self.block.parameters, *self.block.observations)
+        terms: list[Parameter | Observation] = [*self.block.parameters, *self.block.observations]
         return ir.add_all(term.pointwise.sum() for term in terms) - self.log_marginal

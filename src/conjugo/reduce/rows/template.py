@@ -52,7 +52,7 @@ class Lifter:
         own = zip(places[skipped:], lengths[skipped:], expr.shape, strict=False)
         return self._pick(expr, tuple(at if full == length else 0 for at, full, length in own), depth)
 
-    def _read(self, values: Array, places: Places) -> Any:
+    def _read(self, values: np.ndarray, places: Places) -> Any:
         if len(places) == 1 and places[0] is None:
             return values
         key = (np.arange(self.count) if at is None else np.asarray(at, dtype=np.intp) for at in places)
