@@ -70,6 +70,10 @@ class VonMises(Univariate, stored_as="VonMises"):
     """Angles from -pi to pi, with density proportional to exp(kappa cos(x - loc)).
 
     Its `mean` is the mean direction, and its `var` the mean square of the shorter angle from there.
+
+    Args:
+        loc: The mean direction, in radians.
+        kappa: The concentration. Near 0, all directions are equally likely.
     """
 
     domains: ClassVar = {"loc": REAL, "kappa": POSITIVE}

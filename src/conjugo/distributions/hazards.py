@@ -35,7 +35,13 @@ def _accumulated(rates: Expr, starts: Expr) -> Expr:
 
 
 class PiecewiseExponential(Univariate, stored_as="PiecewiseExponential"):
-    """A time whose hazard is rates[k] * exp(log_ratio) after starts[k], up to and at the next start."""
+    """A time whose hazard is rates[k] * exp(log_ratio) after starts[k], up to and at the next start.
+
+    Args:
+        rates: The baseline hazard in each interval.
+        starts: The time at which each interval starts, in order from 0.
+        log_ratio: The logarithm of the hazard ratio.
+    """
 
     domains: ClassVar = {"rates": POSITIVE_VECTOR, "starts": _starts_domain(1), "log_ratio": REAL}
     support = Interval(0)

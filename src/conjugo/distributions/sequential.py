@@ -74,19 +74,35 @@ class Sequential(Stepwise):
 
 
 class StoppingRatio(Sequential, stored_as="StoppingRatio"):
-    """Categories 0, 1, ..., by each P(X = k | X >= k) as `logit=`, `probit=` or `cloglog=`."""
+    """Categories 0, 1, ..., by each P(X = k | X >= k) as `logit=`, `probit=` or `cloglog=`.
+
+    Args:
+        logit: The log odds of each of those probabilities, along the last axis.
+        probit: Their normal quantiles.
+        cloglog: Their complementary log-logs.
+    """
 
     _links_stopping = True
 
 
 class ContinuationRatio(Sequential, stored_as="ContinuationRatio"):
-    """Categories 0, 1, ..., by each P(X > k | X >= k) as `logit=`, `probit=` or `cloglog=`."""
+    """Categories 0, 1, ..., by each P(X > k | X >= k) as `logit=`, `probit=` or `cloglog=`.
+
+    Args:
+        logit: The log odds of each of those probabilities, along the last axis.
+        probit: Their normal quantiles.
+        cloglog: Their complementary log-logs.
+    """
 
     _links_stopping = False
 
 
 class AdjacentCategory(Stepwise, stored_as="AdjacentCategory"):
-    """Categories 0, 1, ..., by the logarithm of each P(X = k + 1) / P(X = k), as `logit=`."""
+    """Categories 0, 1, ..., by the logarithm of each P(X = k + 1) / P(X = k), as `logit=`.
+
+    Args:
+        logit: Those logarithms, along the last axis.
+    """
 
     def __init__(self, *, logit: Any) -> None:
         super().__init__(logit=logit)

@@ -60,7 +60,15 @@ def _standard_mean(alpha: Any) -> Any:
 
 
 class SkewNormal(LogConcave, stored_as="SkewNormal"):
-    """Density 2 phi(z) Phi(alpha z) / scale at z = (x - loc) / scale; or by `mean=`, `sd=` and `alpha=`."""
+    """Density 2 phi(z) Phi(alpha z) / scale at z = (x - loc) / scale; or by `mean=`, `sd=` and `alpha=`.
+
+    Args:
+        loc: The location, which is not the mean unless `alpha` is 0.
+        scale: The scale.
+        alpha: The skew: to the right if positive.
+        mean: The mean, in place of `loc`.
+        sd: The standard deviation, in place of `scale`.
+    """
 
     domains: ClassVar = {"loc": REAL, "scale": POSITIVE, "mean": REAL, "sd": POSITIVE, "alpha": REAL}
 
@@ -117,7 +125,13 @@ def _log_carried(z: Expr, ratio: Expr) -> Expr:
 
 
 class ExGaussian(LogConcave, stored_as="ExGaussian"):
-    """The sum of Normal(loc, sigma) and an exponential whose mean is `beta`."""
+    """The sum of Normal(loc, sigma) and an exponential whose mean is `beta`.
+
+    Args:
+        loc: The mean of the normal part.
+        sigma: The standard deviation of the normal part.
+        beta: The mean of the exponential part.
+    """
 
     domains: ClassVar = {"loc": REAL, "sigma": POSITIVE, "beta": POSITIVE}
 
@@ -152,7 +166,13 @@ class ExGaussian(LogConcave, stored_as="ExGaussian"):
 
 
 class AsymmetricLaplace(Univariate, stored_as="AsymmetricLaplace"):
-    """The density whose logarithm is the loss of quantile regression. P(X <= loc) is `p`."""
+    """The density whose logarithm is the loss of quantile regression. P(X <= loc) is `p`.
+
+    Args:
+        loc: The quantile of order `p`, which is also the mode.
+        scale: The scale.
+        p: The order of the quantile, between 0 and 1.
+    """
 
     domains: ClassVar = {"loc": REAL, "scale": POSITIVE, "p": FRACTION}
 
