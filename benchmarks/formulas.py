@@ -7,12 +7,13 @@ rstanarm runs one chain, and has no compiling to do.
 import statistics
 import sys
 import warnings
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 import conjugo as cj
-from benchmarks.meters import timed
+from benchmarks.meters import timed_fit
 from benchmarks.rscript import r_table, rscript
 from benchmarks.tables import figure, print_header, print_row
 from conjugo.results.convergence import convergence
@@ -107,8 +108,7 @@ def main(names, seed=1):
         case = CASES[name]
         if (table := r_table(*case.data.split("::"))) is None:
             continue
-        _verdict(case, table[: len(table) * 2 // 3], seed)  # other rows load the modules that it needs
-        verdict, seconds = timed(lambda case=case, table=table: _verdict(case, table, seed))
+        verdict, seconds = timed_fit(partial(_verdict, case, table, seed))
         ours, theirs = 1000 * seconds / verdict.min_ess, case.rstanarm and _rstanarm(case, seed)
         leads += [theirs / ours] if theirs else []
         peer = [figure(theirs), f"{figure(leads[-1])}x"] if theirs else ["", ""]

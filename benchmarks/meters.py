@@ -1,8 +1,13 @@
 """Processor time and peak memory, with those of child processes."""
 
+import gc
 import resource
 import time
 from pathlib import Path
+
+from conjugo.codegen import program
+
+_QUICK = 2  # seconds
 
 
 def processor_seconds():
@@ -14,6 +19,17 @@ def timed(call):
     started = processor_seconds()
     result = call()
     return result, processor_seconds() - started
+
+
+def timed_fit(call):
+    """With no model's code at hand. A quick fit is timed on a second run, which has no modules to import."""
+    for _ in range(2):
+        program._compiled.cache_clear()
+        gc.collect()
+        result, seconds = timed(call)
+        if seconds > _QUICK:
+            break
+    return result, seconds
 
 
 def peak_megabytes():

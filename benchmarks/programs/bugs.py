@@ -1,12 +1,12 @@
 """Default fits of BUGS programs, against their published results and beside JAGS. Reading is counted."""
 
 import re
-import time
 from functools import partial
 
 import numpy as np
 
 import conjugo as cj
+from benchmarks.meters import timed_fit
 from benchmarks.programs import fits
 from benchmarks.programs.jags import JagsError, TooSlowError, run_jags
 from conjugo.results.convergence import convergence
@@ -63,12 +63,11 @@ def _draws_of(fit, name):
 
 
 def _fit(example, data, seed):
-    """With the draws of the variables that are watched, and the seconds that all this took."""
-    started = time.process_time()
+    """With the draws of the variables that are watched."""
     model = cj.from_bugs(example.program, data)
     fit, monitors = model.fit(seed=seed, progress=False), example.monitors or _watched(model)
     draws = {name: _draws_of(fit, name) for name in {one.partition("[")[0] for one in monitors}}
-    return fit, fit.diagnostics.ok, monitors, draws, time.process_time() - started
+    return fit, fit.diagnostics.ok, monitors, draws
 
 
 def compare(example, options):
@@ -76,7 +75,7 @@ def compare(example, options):
     data = example.data()
     try:
         with fits.within(options.seconds):
-            fit, ok, monitors, whole, seconds = _fit(example, data, options.seed)
+            (fit, ok, monitors, whole), seconds = timed_fit(lambda: _fit(example, data, options.seed))
         try:
             timed, long = _jags_runs(example, data, monitors, example.inits(), options.cache)
         except JagsError:  # it may need a start that the data allow

@@ -1,21 +1,16 @@
 """Default fits of Stan programs, against reference draws and beside stanli. Reading is counted."""
 
-import gc
-import sys
-import time
-
 import numpy as np
 
 import conjugo as cj
+from benchmarks.meters import timed_fit
 from benchmarks.programs import fits
 from benchmarks.programs.stanli_runs import CHAINS, run_stanli
-from conjugo.codegen import program
 from conjugo.results.convergence import convergence
 from conjugo.stan.program import Reading
 
 COLUMNS = ("Program", "Verdict", "Method", "Largest z", "Seconds", "Per 1,000", "stanli", "Chains", "Ratio")
 _MOST_WATCHED = 40  # elements of one parameter, evenly spaced
-_QUICK = 3  # seconds
 _FIRST_PROGRAM = """
     data { array[30] int y; } parameters { real a; real<lower=0> s; vector[30] b; }
     model { a ~ cauchy(0, 1); s ~ exponential(1); b ~ normal(0, s); y ~ poisson_log(a + b); }"""
@@ -37,17 +32,9 @@ def _varying(draws):
 
 
 def _fit(case, data, elements, seed):
-    """It is timed again if it was quick and had to import something."""
-    modules = len(sys.modules)
-    program._compiled.cache_clear()  # programs with the same code must each pay for it
-    gc.collect()
-    started = time.process_time()
     fit = cj.from_stan(case.program, data).fit(seed=seed, progress=False)
     ok, draws = fit.diagnostics.ok, fits.columns(lambda name: fit[name].draws, elements)
-    seconds = time.process_time() - started
-    if len(sys.modules) > modules and seconds < _QUICK:
-        return _fit(case, data, elements, seed)
-    return fit.posterior.sample.method, ok, draws, seconds
+    return fit.posterior.sample.method, ok, draws
 
 
 def _can_judge(run):
@@ -73,7 +60,7 @@ def compare(case, options):
             run = run_stanli(case.program.read_text(), data, elements, options.stanli_seconds, options.cache)
             run = run if run.draws is None else run._replace(draws=run.draws[..., _varying(run.draws)])
         with fits.within(options.seconds):
-            method, ok, draws, seconds = _fit(case, data, elements, options.seed)
+            (method, ok, draws), seconds = timed_fit(lambda: _fit(case, data, elements, options.seed))
     except (cj.ConjugoError, RuntimeError) as error:
         return ["refused" if isinstance(error, cj.ConjugoError) else "failed", str(error)[:150]], None
     except fits.OutOfTime:

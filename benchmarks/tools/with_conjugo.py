@@ -3,7 +3,7 @@
 import numpy as np
 
 import conjugo as cj
-from benchmarks.meters import timed
+from benchmarks.meters import timed_fit
 from benchmarks.tools import Result
 from benchmarks.workloads.classic import ELECTION_FACTORS
 
@@ -140,5 +140,5 @@ def run(problem, chains, draws, seed, sampler="auto", from_stan=False):
         continuous = (name for name, one in fit.plan.model.parameters.items() if not one.symbol.attr.integer)
         return {name: fit[name].draws for name in continuous}, fit.diagnostics
 
-    (values, verdict), seconds = timed(fitted)
+    (values, verdict), seconds = timed_fit(fitted)
     return Result(values, seconds, divergences=verdict.divergences, ok=verdict.ok)
