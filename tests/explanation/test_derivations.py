@@ -83,6 +83,22 @@ def test_missing_rows_are_left_out_of_the_sums():
     assert_alike(Reader(m.fit().explain(), y=[1, 4]).results["theta | y"], cj.Gamma(7, rate=5))
 
 
+def test_rows_on_either_side_of_a_change_point():
+    m, y = cj.Model(), np.array([1, 0, 4, 2, 7])
+    k = m.param("k", cj.DiscreteUniform(1, 4))
+    early, late = (m.param(name, cj.Gamma(2, rate=3)) for name in ("early", "late"))
+    m.observe("y", cj.Poisson(cj.where(np.arange(5) < k, early, late)), y)
+    first, second = m.fit().explain().sections[:2]
+    for section, name, own in ((first, "early", np.arange(5) < 2), (second, "late", np.arange(5) >= 2)):
+        assert f"rows of y that read {name}" in str(section)
+        results = Reader(re.sub(r"    y ~ .*\n", "", str(section)), y=y, w=1.0 * own).results
+        assert_alike(results[f"{name} | y, k"], cj.Gamma(2 + y[own].sum(), rate=3 + own.sum()))
+        part = stats.gamma(2, scale=1 / 3).expect(
+            lambda rate, own=own: stats.poisson.pmf(y[own], rate).prod()
+        )
+        assert results["log p(y | k)"] == pytest.approx(math.log(part), rel=1e-3)
+
+
 def test_groups_show_their_first_element():
     m = cj.Model()
     city = m.group("city", list("ababb"))
@@ -228,6 +244,19 @@ def test_the_m_step_leaves_the_estimate_where_it_is():
         (section,) = (one for one in sections if one.title.startswith(name.removesuffix("[0]") + ":"))
         found = Reader(section, **known).results[name]
         assert found == pytest.approx(np.ravel(estimate[name.removesuffix("[0]")])[0], rel=SIX_DIGITS)
+
+
+def test_the_m_step_of_censored_rows_is_not_written_on_their_means():
+    m = cj.Model()
+    m.observe(
+        "y", cj.Normal(m.param("mu", cj.Flat()), m.param("s", cj.HalfFlat())), Y, censored=1 * (X > 1.7)
+    )
+    estimate = m.em()
+    mu, s, text = estimate["mu"], estimate["s"], str(estimate.explain())
+    beyond = stats.truncnorm((Y - mu) / s, np.inf, mu, s)
+    squares = np.where(X > 1.7, beyond.var() + (beyond.mean() - mu) ** 2, (Y - mu) ** 2).sum()
+    printed = re.search(r"sum\(w \* \(z - mu\)\*\*2\) / 2 = 0 \+ (\S+) / 2", text)
+    assert float(printed[1]) == pytest.approx(squares, rel=SIX_DIGITS)
 
 
 def test_the_e_step_of_a_probit():

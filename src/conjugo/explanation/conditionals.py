@@ -35,7 +35,7 @@ def _proportional(model: Structure, unknowns: Sequence[str], rule: str) -> Itera
     if children:
         product *= f.density(f.listing(names(children)), [subject, *names(others)])
     yield Equation(f.density(subject, names([*children, *others])), [product], "propto")
-    yield f"It is drawn as follows: {rule}."
+    yield f"Its step: {rule}."
 
 
 def _continuous(plan: GibbsPlan, unknowns: list[str], text: str, context: Context) -> list[Item]:
@@ -73,4 +73,4 @@ def conditionals(plan: GibbsPlan, context: Context) -> Iterator[Section]:
         children = [term.name for term in plan.reduced.children(name)]
         others = names(sorted(plan.reduced.neighbours(name) - set(children)))
         rule, _ = bayes_rule(name, names(children), others, Workings(context))
-        yield Section(f"{name}: the full conditional", [rule, f"It is drawn as follows: {plan.rules[name]}."])
+        yield Section(f"{name}: the full conditional", [rule, f"Its step: {plan.rules[name]}."])

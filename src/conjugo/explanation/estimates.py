@@ -23,6 +23,7 @@ from conjugo.inference.estimates.estimate import Estimate
 from conjugo.model import Parameter
 from conjugo.reduce.conjugate.rows import Rows
 from conjugo.reduce.conjugate.table import Kernel
+from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.reduce.discrete.positions import as_written
 
 _MOST_SECTIONS = 8
@@ -39,7 +40,11 @@ def _objective(estimate: Estimate) -> Section:
     items: list[Item] = []
     if removed := names(estimate.integrated):
         inner = f.listing(removed)
-        integral = f.written("integral", f.density(data, [inner, theta]) * f.density(inner, [theta]), inner)
+        is_sum = all(
+            is_whole(model.parameters[name]) for name in estimate.integrated if name in model.parameters
+        )
+        joint = f.density(data, [inner, theta]) * f.density(inner, [theta])
+        integral = f.written("sum" if is_sum else "integral", joint, inner)
         items += ["The other unknowns are integrated or summed out:", Equation(likelihood, [integral])]
     has_prior = (
         not all(is_flat(one) for one in estimate.delta.space.parameters) and "likelihood" not in level.height
@@ -72,8 +77,8 @@ def _filled_in(rows: Rows, work: Workings) -> Iterator[Item]:
         )
     elif rows.censored is not None and rows.censored.value.any():
         yield (
-            f"Each censored value of {rows.name} is replaced by its expectation beyond its limit, as "
-            "are the statistics of it that the M step reads."
+            f"Each censored value of {rows.name} becomes one or more values z, with weights that add up to "
+            "its own. Sums over them are expectations beyond its limit. Other rows keep their value."
         )
     elif isinstance(distribution, Bernoulli | Binomial):
         z, m = (replace(work.name(letter), per_row=True) for letter in "zm")
@@ -102,14 +107,14 @@ def _e_step(estimate: EMEstimate, completion: Completion, context: Context) -> S
         f.density(f.written("commas", data, f.named("hidden")), [f.listing(names(estimate.maximised))])
     )
     items: list[Item] = [
-        f"What is hidden is {listed(list(map(as_written, estimate.hidden)))}. The expectation is over "
-        "that, given the data and the current estimates.",
+        f"Q is an expectation over {listed(list(map(as_written, estimate.hidden)))}, given the data and "
+        "the current estimates.",
         Equation(work.name("Q"), [f.written("call", complete, text="E")]),
     ]
     for name in [name for name in estimate.hidden if name in model.parameters][:_MOST_SECTIONS]:
         others = names(sorted(model.neighbours(name)))
         items += [
-            f"Each value of {as_written(name)} weights the rows by its probability:",
+            f"The rows are repeated for each value of {as_written(name)}, and weighted by its probability:",
             bayes_rule(as_written(name), [data], others, Workings(context))[0],
         ]
     for rows in completion.split[:_MOST_SECTIONS]:
@@ -191,8 +196,9 @@ def _m_steps(estimate: EMEstimate, completion: Completion, context: Context) -> 
             blocks = [[one] for one in blocks[0]]
         for block in blocks[:_MOST_SECTIONS]:
             items: list[Item] = [f"Q is raised by {method}."]
+            own = replace(context, prior="no prior, or a flat one") if all(map(is_flat, block)) else context
             with suppress(*NOT_DERIVED):
-                items = _maximum(method, block, completion, context) or items
+                items = _maximum(method, block, completion, own) or items
             yield Section(f"{listed([as_written(one.name) for one in block], 4)}: {method}", items)
 
 
@@ -203,9 +209,12 @@ def explain_estimate(estimate: Estimate) -> Explanation:
         expected = ir.evaluate(list(completion.expectations.values()), held)
         held |= {one.attr.name: value for one, value in zip(completion.expectations, expected, strict=True)}
         context = Context(estimate.model, lambda _: held, held, weights="each row's weight, from the E step")
-        hidden = f.named("E(z)")
+        # A censored row's points are not its mean: their squares include its variance.
+        censored = {rows.name for rows in completion.split if rows.censored is not None}
         context.aliases = {
-            rows.value: hidden for rows in completion.rows if rows.value in completion.expectations
+            rows.value: f.named("z" if rows.name in censored else "E(z)")
+            for rows in completion.rows
+            if rows.value in completion.expectations
         }
         chains = {
             rows.name for rows in completion.split if isinstance(rows.distribution, Mixture | HiddenMarkov)

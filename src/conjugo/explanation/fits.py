@@ -18,6 +18,7 @@ from conjugo.explanation.workings import Context, Workings
 from conjugo.inference.evidence.requirements import check_normalised
 from conjugo.inference.gibbs.scheme import GibbsPlan
 from conjugo.ir import Array
+from conjugo.reduce.changes import Change
 from conjugo.reduce.conjugate.pieces import Piecewise
 from conjugo.reduce.conjugate.step import Conjugate
 from conjugo.reduce.discrete.chains import SummedChains
@@ -81,6 +82,19 @@ def _in_words(step: Step, plan: Plan) -> Section:
     return Section(f"{listed(known, 4)}: {'removed' if step.removes else 'rewritten'}", items)
 
 
+def _changed(step: Change, plan: Plan) -> Section:
+    name, new = step.names[0], step.new.attr.name
+    if name not in plan.model.parameters:
+        return _in_words(step, plan)
+    prior = Equation(f.named(name), [read_distribution(plan.model.parameters[name].distribution)], "~")
+    why = (
+        f"The rows read {name} only through {new}. The prior of that includes the Jacobian."
+        if step.chain.stages
+        else f"The likelihood is defined for only some values of {name}. Kept to those, it is called {new}."
+    )
+    return Section(f"{name}: a change of variable", [prior, why])
+
+
 def _by_quadrature(step: QuadratureStep, plan: Plan, context: Context) -> Section:
     name, seen, items = step.names[0], _seen(plan), list[Item]()
     if name in plan.model.parameters:
@@ -104,6 +118,8 @@ def _section(step: Step, integrals: Integrals) -> Section:
                 return integrals.conjugate(step)
             case Piecewise():
                 return integrals.piecewise(step)
+            case Change():
+                return _changed(step, integrals.plan)
             case NormalStep():
                 return integrals.gaussian(step.solution)
             case LatentStep():

@@ -17,6 +17,7 @@ from conjugo.explanation.kernels import Leftover
 from conjugo.explanation.pieces import piece_items
 from conjugo.explanation.reading import names
 from conjugo.explanation.regression import Regression, matrices
+from conjugo.explanation.rows import SymbolicRows
 from conjugo.explanation.updates import NOT_DERIVED, Derivation, derive
 from conjugo.explanation.workings import Context, NoDerivationError
 from conjugo.ir import Array
@@ -114,9 +115,11 @@ class Integrals:
         written = self._as_written([rows.name for rows in kernel.rows if rows not in left], {name})
         leftovers = {rows: one.leftover for rows, one in waiting.items()}
         try:
-            if len(left) < len(kernel.rows) and not self._reads_the_same(written, kernel.rows):
-                raise NoDerivationError
             found, is_whole = derive(kernel, [*written, *left], self.context, leftovers), True
+            if len(left) < len(kernel.rows) and not self._reads_the_same(
+                found.children if written else [], kernel.rows
+            ):
+                raise NoDerivationError
         except NOT_DERIVED:
             found, is_whole = derive(kernel, kernel.rows, self.context, leftovers), False
         items = list(self._items(found, is_whole))
@@ -132,10 +135,11 @@ class Integrals:
         children = written if self._reads_the_same(written, used) else used
         items = list(piece_items(step, children, self.context))
         self.solved.add(name)
-        return Section(f"{name}: conjugate piece by piece", items)
+        kind = "a mixture of conjugate priors" if len(step.pieces) > 1 else "a conjugate update within limits"
+        return Section(f"{name}: {kind}", items)
 
     @staticmethod
-    def _reads_the_same(written: Sequence[Rows], used: Sequence[Rows]) -> bool:
+    def _reads_the_same(written: Sequence[Rows | SymbolicRows], used: Sequence[Rows]) -> bool:
         mine, theirs = (frozenset().union(*(one.variables for one in rows)) for rows in (written, used))
         return bool(written) and mine <= theirs
 

@@ -72,7 +72,7 @@ def hyperparameter(work: Workings, letter: str, expr: Expr, rank: int = 0, meani
     value = f.Formula(shown.op, shown.args, shown.text, expr, rank)
     if ir.is_fixed(expr) and expr.ndim > rank:
         value = f.named(letter, expr, rank)
-    return work.name(letter, value, meaning or "from the prior")
+    return work.name(letter, value, meaning or work.context.prior)
 
 
 def _subject(kernel: Kernel) -> Formula:

@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions import Distribution
+from conjugo.distributions import Distribution, Normal
 from conjugo.distributions.algebra import log_choose
 from conjugo.explanation import formula as f
 from conjugo.explanation.formula import Formula
 from conjugo.explanation.reading import expression, is_short, read, read_distribution, unwrapped
-from conjugo.explanation.workings import NoDerivationError, Workings
+from conjugo.explanation.workings import UNSHOWN, NoDerivationError, Workings
 from conjugo.ir import Expr
 from conjugo.ir.text import describe
 from conjugo.reduce.conjugate.links import leading
@@ -19,6 +19,9 @@ from conjugo.reduce.conjugate.table import Match, Statistics
 
 _LETTERS = {"n": "N", "loc": "mu", "mean": "mu", "scale": "sigma", "shape": "k", "minimum": "x0"}
 _LETTERS |= {"covariance": "Sigma", "low": "l"}
+_WORDS = {"n": "number of trials", "loc": "location", "r": "size", "factor": "constant in each chance"}
+_WORDS |= {"successes": "power of p in each chance", "failures": "power of 1 - p in each chance"}
+_NORMAL_WORDS = {"loc": "mean", "scale": "sd"}
 _INLINE = 6  # parts of a term that is written out, in place of a letter
 
 
@@ -32,11 +35,30 @@ class SymbolicRows:
         self.is_weighted = weights is None or not np.isin(weights, (0, 1)).all()
         self.is_single = not self.is_weighted and bool((groups.total(ir.constant(1)).value == 1).all())
         self.response = self._response(rows.response, rows.distribution.event_ndim)
+        words = _NORMAL_WORDS if isinstance(rows.distribution, Normal) else _WORDS
         self.terms = {
-            key: self.term(value, _LETTERS.get(key, key), f"the {key} of {rows.name}", self._rank(key))
+            key: self.term(
+                value, _LETTERS.get(key, key), f"the {words.get(key, key)} of {rows.name}", self._rank(key)
+            )
             for key, value in match.terms.items()
             if key != match.child.role
         }
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether some rows read another variable, or none, in place of this one."""
+        used = self.match.link.used
+        return not (ir.is_fixed(used) and used.value.all())
+
+    @property
+    def variables(self) -> frozenset[str]:
+        """The unknowns in those rows that read the variable."""
+        match, link = self.match, self.match.link
+        if not self.is_shared:
+            return match.rows.variables
+        others = [term for key, term in match.terms.items() if key != match.child.role]
+        parts = [match.groups.weights, link.index, link.scale, link.shift, match.rows.value]
+        return frozenset(ir.variables_in([*parts, *others]))
 
     def _rank(self, key: str) -> int:
         """A term that is not an argument is taken to be shaped like the one that holds the variable."""
@@ -66,7 +88,7 @@ class SymbolicRows:
         elif is_short(expr, _INLINE) and self._has_names(expr) and not (rank and expr.args):
             return read(expr, atom=lambda part: self.leaf(describe(part), part, rank))
         else:
-            shown = describe(expr, 4) if "..." not in describe(expr, 4) else "<values>"
+            shown = describe(expr, 4) if "..." not in describe(expr, 4) else UNSHOWN
             value = self.leaf(shown, expr, rank)
         self._letters[expr] = self.work.name(letter, value, meaning)
         return self._letters[expr]
@@ -106,8 +128,10 @@ class SymbolicRows:
     def _weight(self) -> Formula:
         if not self.is_weighted:
             return f.number(1)
-        weights = f.named("<values>", self.match.groups.weights, per_row=True)
-        return self.work.name("w", weights, self.work.context.weights)
+        groups, meaning = self.match.groups, self.work.context.weights
+        if self.is_shared or not ir.is_fixed(groups.index):
+            meaning += ", or 0 if it does not read this unknown"
+        return self.work.name("w", f.named(UNSHOWN, groups.weights, per_row=True), meaning)
 
     @cached_property
     def count(self) -> Formula:

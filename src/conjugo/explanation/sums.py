@@ -23,7 +23,7 @@ _MOST_VALUES = 12
 def bayes_rule(
     name: str, seen: Sequence[Formula], others: Sequence[Formula], work: Workings
 ) -> tuple[Equation, Formula]:
-    """The conditional distribution of a discrete unknown, and the sum below its line."""
+    """The conditional distribution of a discrete unknown, and its denominator."""
     k, data = work.name("j" if name == "k" else "k"), f.listing(seen or [f.named("data")])
     state = f.written("equal", f.named(name), k)
     joint = f.density(state, others) * f.density(data, [state, *others])
@@ -73,7 +73,7 @@ def summed_out(step: SummedOut, plan: Plan, context: Context) -> Section:
         items.append("That holds for each block of its elements, with the rows that read that block.")
     else:
         items += [
-            "The sum below the line is what is left:",
+            "The denominator is the marginal likelihood:",
             Equation(f.density(f.listing(seen), others), [evidence]),
         ]
     return Section(f"{name}: summed out", items)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from conjugo import ir
 from conjugo.distributions import Distribution
-from conjugo.errors import ConjugoError
+from conjugo.errors import ConjugoError, listed
 from conjugo.explanation import formula as f
 from conjugo.explanation.document import Equation, Item
 from conjugo.explanation.formula import Formula
@@ -66,9 +66,7 @@ class Derivation:
     def conditions(self) -> list[Formula]:
         """The other unknowns that the result depends on."""
         kernel = self.kernel
-        read = kernel.parameter.distribution.variables.union(
-            *(one.match.rows.variables for one in self.children)
-        )
+        read = kernel.parameter.distribution.variables.union(*(one.variables for one in self.children))
         own = {kernel.parameter.name, *(one.text for one in self.responses)}
         return names(sorted(read - own))
 
@@ -80,6 +78,8 @@ class Derivation:
                 parameter.name, (1,) * len(self.work.shape), tuple(one and one[:1] for one in labels)
             )
             yield f"Each element is updated by its own rows. The numbers are those of {first[0]}."
+        if shared := sorted({one.match.rows.name for one in self.children if one.is_shared}):
+            yield f"Only those rows of {listed(shared)} that read {parameter.name} count here."
 
     @property
     def _declared(self) -> Distribution | None:

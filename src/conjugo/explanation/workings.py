@@ -14,6 +14,7 @@ from conjugo.explanation.reading import MOST_NUMBERS
 from conjugo.ir import Array, Expr, Shape
 from conjugo.model import Structure
 
+UNSHOWN = "<values>"  # of an array that is defined in words alone
 _DISPLAYED = ("distribution", "keyword", "list")
 
 
@@ -33,6 +34,7 @@ class Context:
     held: Mapping[str, Array] = field(default_factory=dict)
     taken: set[str] = field(default_factory=set)
     weights: str = "each row's weight"
+    prior: str = "from the prior"
     aliases: dict[Expr, Formula] = field(default_factory=dict)  # for variables that have no name
 
     def __post_init__(self) -> None:
@@ -124,6 +126,8 @@ class Workings:
         left, (right,) = replace(name, args=()), name.args
         if right.op == "name" and right.expr is not None and ir.is_fixed(right.expr):
             right = self.computed(right)
+        if right.text == UNSHOWN:
+            return Equation(left, [], note=note)
         return self.equation(left, right, note=note)
 
     def shown(self, prior: Formula) -> None:

@@ -249,7 +249,7 @@ def _change(parameter: Parameter, model: Draft) -> tuple[Change, Parameter] | No
 
 
 def _name(symbol: Expr, chain: Chain, model: Draft) -> str:
-    name = repr(chain.applied(symbol)) if chain.stages else f"positive {symbol!r}"
+    name = repr(chain.applied(symbol)) if chain.stages else f"bounded {symbol!r}"
     while model.defines(name):
         name += "'"
     return name
