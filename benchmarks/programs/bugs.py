@@ -1,6 +1,7 @@
 """Default fits of BUGS programs, against their published results and beside JAGS. Reading is counted."""
 
 import re
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,8 @@ import conjugo as cj
 from benchmarks.meters import timed_fit
 from benchmarks.programs import fits
 from benchmarks.programs.jags import JagsError, TooSlowError, run_jags
+from conjugo.bugs.layout import OBSERVABLE
+from conjugo.bugs.syntax import parse_program
 from conjugo.results.convergence import convergence
 
 COLUMNS = ("Program", "Verdict", "Method", "Published", "Largest z", "Seconds", "Per 1,000", "JAGS", "Ratio")
@@ -70,6 +73,18 @@ def _fit(example, data, seed):
     return fit, fit.diagnostics.ok, monitors, draws
 
 
+def _start_from(fit, example, data):
+    """One of the fit's draws, for the variables whose unobserved elements are all stochastic."""
+    relations = parse_program(example.program).model
+    logical = {one.name for one in relations if not one.stochastic or one.call.name in OBSERVABLE}
+    start = {name: _draws_of(fit, name)[0, -1] for name in fit if name not in logical}
+    return {name: np.where(np.isnan(data.get(name, np.nan)), one, np.nan) for name, one in start.items()}
+
+
+def _score(draws, reference):
+    return np.fmax(*(fits.largest_score(sign * draws, sign * reference) for sign in (1, -1)))  # for ties
+
+
 def compare(example, options):
     """The cells of the example's row after its name, and how many times JAGS's speed the fit has."""
     data = example.data()
@@ -79,9 +94,7 @@ def compare(example, options):
         try:
             timed, long = _jags_runs(example, data, monitors, example.inits(), options.cache)
         except JagsError:  # it may need a start that the data allow
-            names = [name for name in fit.plan.model.parameters if not name.startswith("_")]
-            inits = {name: fit[name].draws[0, 0] for name in names}
-            timed, long = _jags_runs(example, data, monitors, inits, options.cache)
+            timed, long = _jags_runs(example, data, monitors, _start_from(fit, example, data), options.cache)
     except (cj.ConjugoError, JagsError) as error:
         return ["JAGS failed" if isinstance(error, JagsError) else "refused", str(error)[:150]], None
     except fits.OutOfTime:
@@ -89,11 +102,16 @@ def compare(example, options):
     elements = list(_varying(timed))
     draws = fits.columns(whole.__getitem__, elements)
     reference = np.stack([long.draws[name] for name in elements], -1)
-    score = np.fmax(*(fits.largest_score(sign * draws, sign * reference) for sign in (1, -1)))  # for ties
+    score = _score(draws, reference)
     means, published = dict(zip(elements, draws.mean((0, 1)), strict=True)), example.published()
     gaps = [abs(means[name] - mean) / sd for name, (mean, sd) in published.items() if name in means and sd]
     matches = score <= fits.WRONG or (gaps and max(gaps) <= CLOSE)
     verdict = ("ok" if matches else "wrong and ok") if ok else "not ok"
+    if verdict == "wrong and ok":  # unless JAGS's answer depends on where it starts
+        with suppress(JagsError):
+            _, other = _jags_runs(example, data, monitors, _start_from(fit, example, data), options.cache)
+            if _score(np.stack([other.draws[name] for name in elements], -1), reference) > fits.WRONG:
+                return ["JAGS does not mix", fit.posterior.sample.method, "", "", f"{seconds:.2f}"], None
     ours, theirs = (
         fits.cost(seconds, draws),
         fits.cost(timed.seconds, _stacked(timed)),

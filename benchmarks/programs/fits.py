@@ -49,6 +49,8 @@ def largest_score(draws, reference):
     scores = []
     for points in np.quantile(reference, [0.1, 0.5, 0.9], axis=(0, 1)):
         below = [(one < points).astype(float) for one in (draws, reference)]
-        error = np.hypot(*(convergence(one).mcse_mean for one in below))
-        scores.append(np.abs(below[0].mean((0, 1)) - below[1].mean((0, 1))) / error)
+        # Draws that all lie on one side have no standard error, and may be the furthest off.
+        error = np.hypot(*(np.nan_to_num(convergence(one).mcse_mean) for one in below))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            scores.append(np.abs(below[0].mean((0, 1)) - below[1].mean((0, 1))) / error)
     return float(np.nanmax(scores))
