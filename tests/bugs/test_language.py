@@ -363,3 +363,60 @@ def test_programs_in_many_styles_have_a_plan(example):
     assert model.structure.observations and plan.reduced.parameters
     if plan.steps and not any(one.distribution.discrete for one in plan.reduced.parameters.values()):
         assert_identity(plan)
+
+
+@pytest.mark.parametrize("size", ["3 * z", "r * z", "ifelse(z, r, 0)"])
+def test_a_negative_binomial_of_size_zero_is_zero(size):
+    fit = cj.from_bugs(
+        f"model {{ z ~ dbern(0.5); r ~ dunif(2.999, 3.001); y ~ dnegbin(0.5, {size}) }}", {"y": 0}
+    ).fit(seed=1)
+    assert_mean(fit, "z", 0.5**3 / (1 + 0.5**3))
+
+
+def test_a_summary_that_a_loop_repeats_is_computed_once():
+    """For each row by itself, these would need 3.2 billion numbers."""
+    generator = np.random.default_rng(0)
+    x, g = generator.normal(size=(40_000, 2)), generator.integers(2, size=40_000)
+    program = """model {
+      a ~ dnorm(0, 1)
+      for (i in 1:N) {
+        for (j in 1:2) { z[i, j] <- a * (x[i, j] - mean(x[, j])) / sd(x[, j]); w[i, j] <- exp(a * x[i, j]) }
+        share[i] <- w[i, g[i]] / sum(w[1:n[g[i]], g[i]])
+      }
+    }"""
+    model = cj.from_bugs(program, {"N": len(x), "x": x, "g": g + 1, "n": [30_000, 35_000]})
+    assert np.allclose(quantity(model, "z", a=0.5), 0.5 * stats.zscore(x, ddof=1))
+    w = np.exp(0.5 * x)
+    totals = np.array([w[:30_000, 0].sum(), w[:35_000, 1].sum()])
+    assert np.allclose(quantity(model, "share", a=0.5), w[np.arange(len(x)), g] / totals[g], atol=0)
+
+
+def test_a_cycle_through_a_repeated_sum_is_found():
+    program = "model { x[1] ~ dnorm(0, 1); for (i in c(3, 2)) { x[i] ~ dnorm(sum(x[1:2]), 1) } }"
+    with pytest.raises(cj.ConjugoError, match=r"x\[2\] depends on itself"):
+        cj.from_bugs(program)
+
+
+def test_sum_is_a_distribution_as_dsum_is():
+    fit = cj.from_bugs("model { a ~ dnorm(0, 1); b ~ dnorm(0, 1 / 3); y ~ sum(a, b) }", {"y": 2}).fit(seed=1)
+    assert_mean(fit, "a", 0.5)
+
+
+def test_a_change_point_whose_modes_trap_a_gibbs_sampler():
+    """The intercept is at the change, so it must move with it."""
+    x = np.linspace(-1, 1, 15)
+    y = 0.5 - 0.4 * x - 0.6 * np.maximum(x, 0) + np.random.default_rng(0).normal(0, 0.04, 15)
+    program = """model {
+      k ~ dcat(p); a ~ dnorm(0, 1); b[1] ~ dnorm(0, 1); b[2] ~ dnorm(0, 1)
+      for (i in 1:15) { y[i] ~ dnorm(a + b[1 + step(i - k - 0.5)] * (x[i] - x[k]), 625) }
+    }"""
+    designs = [np.c_[np.ones(15), np.minimum(x - at, 0), np.maximum(x - at, 0)] for at in x]
+    logs = [stats.multivariate_normal(cov=one @ one.T + np.eye(15) / 625).logpdf(y) for one in designs]
+    fit = cj.from_bugs(program, {"x": x, "y": y, "p": np.ones(15)}).fit(seed=1)
+    assert_mean(fit, "k", special.softmax(logs) @ np.arange(1, 16))
+
+
+@pytest.mark.parametrize("form", ["model {};", "code <- nimbleCode({})", "model = function() {}"])
+def test_what_stands_around_the_braces(form):
+    model = cj.from_bugs(form.format("{ a ~ dnorm(0, 4) }"))
+    assert log_density(model, a=1.0) == pytest.approx(stats.norm(0, 0.5).logpdf(1))

@@ -9,7 +9,7 @@ from scipy import special, stats
 import conjugo as cj
 from benchmarks.programs.jags import run_jags
 from conjugo.bugs.families import FORMS
-from support.stan_programs import log_density, quantity
+from support.stan_programs import compiled, log_density, quantity
 
 P = np.array([[2, 0.6], [0.6, 1]])
 S = np.linalg.inv(P)
@@ -144,6 +144,7 @@ def test_the_functions_are_those_of_jags():
     ("text", "expected"),
     [
         ("rank(v[], 3)", 3),
+        ("(1 & 0) + 2 * (0 | 1 & 3)", 2),
         ("ranked(v[], 2)", 0.25),
         ("-7 %% 3 + 7 %/% 2", 5),
         ("(X %*% m)[2, 1]", -0.1),
@@ -155,3 +156,24 @@ def test_the_functions_are_those_of_jags():
 def test_functions_of_winbugs_and_nimble(text, expected):
     model = cj.from_bugs(f"model {{ e <- zero + ({text})\n zero ~ dnorm(0, 1) }}", DATA)
     assert quantity(model, "e", zero=0.0) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("call", "twin"),
+    [
+        ("qgamma(p, a, 2)", lambda a: stats.gamma(a, scale=0.5)),
+        ("qbeta(p, a, 3)", lambda a: stats.beta(a, 3)),
+        ("qt(p, 1, a, 3)", lambda a: stats.t(3, 1, a**-0.5)),
+        ("qweib(p, a, 1)", stats.weibull_min),
+        ("qunif(p, -1, a)", lambda a: stats.uniform(-1, a + 1)),
+    ],
+)
+def test_quantiles_of_unknowns(call, twin):
+    def model_at(p):
+        text = f"model {{ a ~ dunif(0, 2); q <- {call}; y ~ dloglik(sum(q)) }}"
+        return cj.from_bugs(text, {"p": p, "y": 0})
+
+    p = np.array([0, 1e-9, 0.3, 0.5, 0.999, 1, 1.5])
+    assert quantity(model_at(p), "q", a=0.7) == pytest.approx(twin(0.7).ppf(p), rel=1e-7, abs=0, nan_ok=True)
+    slope = (twin(0.70001).ppf(p[2:5]) - twin(0.69999).ppf(p[2:5])).sum() / 2e-5
+    assert compiled(model_at(p[2:5]), "a", 0.7)[1] == pytest.approx(slope, rel=1e-6)

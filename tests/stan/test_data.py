@@ -9,6 +9,7 @@ import pytest
 
 import conjugo as cj
 from conjugo.cli import main
+from conjugo.programs import r_data
 from conjugo.programs.data import ProgramData, parse_data
 
 DUMP = """# as R writes it
@@ -29,6 +30,13 @@ def test_a_dump_fills_by_columns():
     assert data["N"] == 3 and data["none"].shape == (0,) and list(data["flags"]) == [1, 0, 3, 2, 1]
     assert np.array_equal(data["x"], [1.5, -0.2, np.inf, np.nan], equal_nan=True)
     assert data["m"].tolist() == [[1, 3, 5], [2, 4, 6]] and data["cube"][1, 0, 1] == 6
+
+
+def test_a_vector_with_missing_values_is_one_token():
+    text = "x <- c(" + "NA, 1L, TRUE, -Inf, " * 1000 + "FALSE)"
+    assert len(list(r_data._parser().lex(text))) == 3
+    expected = [*[np.nan, 1, 1, -np.inf] * 1000, 0]
+    assert np.array_equal(parse_data(text, "data.R")["x"], expected, equal_nan=True)
 
 
 def test_a_bugs_list_fills_by_rows_and_one_from_r_by_columns():
@@ -114,3 +122,8 @@ def test_the_shell_writes_draws_as_cmdstan_does(tmp_path, monkeypatch, capsys):
     assert run("data.R", "--out", "fit.nc") == 0 and cj.load("fit.nc")["a"].mean() == pytest.approx(3)
     assert run("data.R", "--by", "g") == run("data.R", "--out", "data.R") == run() == 2
     assert "model.stan, line 1, column 21" in capsys.readouterr().err
+
+
+def test_labels_are_refused_with_a_remedy_that_a_program_has():
+    with pytest.raises(cj.ConjugoError, match="Number them from 1"):
+        ProgramData({"g": np.array(["north", "south"])})["g"]

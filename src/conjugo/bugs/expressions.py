@@ -6,7 +6,7 @@ import numpy as np
 
 from conjugo.bugs import families
 from conjugo.bugs.functions import FUNCTIONS, OPERATORS, sequence, whole_numbers
-from conjugo.bugs.nodes import Nodes
+from conjugo.bugs.nodes import Links, Nodes
 from conjugo.bugs.shapes import dropped, of_rank, plain, with_rank, with_shape
 from conjugo.bugs.syntax import NamedCall
 from conjugo.errors import ConjugoError, unknown_name
@@ -14,11 +14,12 @@ from conjugo.ir import Expr
 from conjugo.programs import indexing
 from conjugo.programs.indexing import Span, Subscript
 from conjugo.programs.interpreter import Interpreter, Language, located
-from conjugo.programs.tree import Call, Expression, Index, Name, Range
-from conjugo.programs.values import Value, number
+from conjugo.programs.tree import Call, Expression, Index, Name, Range, children, descendants
+from conjugo.programs.values import Lanes, Uneven, Value, number
 from conjugo.programs.variables import Variable
 
 _MEASURES = ("length", "dim")
+_COSTLY = ("sum", "prod", "mean", "sd", "min", "max", "inprod", "inverse", "logdet", "chol", "mexp")
 _UNSUPPORTED = ("cut", "eigen", "eigen.vals", "ode", "integral", "solution", "post.p.value", "replicate.post")
 
 
@@ -60,6 +61,10 @@ def _call(run: Interpreter, node: Call) -> Value:
 BUGS = Language(_call, OPERATORS, _MEASURES, lambda _: False, lambda *_: False)
 
 
+def _has_range(node: Index) -> bool:
+    return any(isinstance(index, Range) for index in node.indices)
+
+
 def is_empty(index: Expression) -> bool:
     return isinstance(index, Range) and index.low is None
 
@@ -67,9 +72,9 @@ def is_empty(index: Expression) -> bool:
 class Evaluator(Interpreter):
     """A name is that of one of the `counters`, or else `find` gives its nodes."""
 
-    def __init__(self, find: Callable[[str], Nodes]) -> None:
+    def __init__(self, find: Callable[[str], Nodes], links: Links) -> None:
         super().__init__(BUGS)
-        self._find = find
+        self._find, self._links = find, links
         self.counters: dict[str, Variable] = {}
         self.sorted: dict[Expr, Expr] = {}  # each result of sort, with its argument
 
@@ -81,7 +86,40 @@ class Evaluator(Interpreter):
             return sequence(span.low, span.high)
         if isinstance(node, Name | Index):
             return plain(indexing.read(*self._selected(node), self.lanes))
+        if isinstance(node, Call) and node.name in _COSTLY and self.lanes.count > 1:
+            return self._once_each(node)
         return super()._evaluate(node)
+
+    def _once_each(self, node: Call) -> Value:
+        """Once for all the lanes with the same arguments, or mean(x[, j]) in a loop would be quadratic."""
+        parts = [part for part, _ in descendants(node)]
+        # Cycles are found from what each lane reads, so no lane may skip a read that could be in one.
+        is_watched = any(isinstance(part, Name) and part.name in self._links.watched for part in parts)
+        if is_watched or not any(isinstance(part, Range) for part in parts):
+            return super()._evaluate(node)
+        key = self._lane_key(node)
+        firsts, groups = np.unique(key, return_index=True, return_inverse=True)[1:]
+        if len(firsts) == len(key):
+            return super()._evaluate(node)
+        try:
+            with self.on(Lanes(self.lanes, firsts)):
+                return super()._evaluate(node).at_lanes(groups)
+        except Uneven as uneven:
+            raise Uneven(uneven.key[groups]) from None
+
+    def _lane_key(self, node: Expression, *, is_index: bool = False) -> np.ndarray:
+        """A number for each lane. Lanes with the same number have the same value."""
+        key = np.zeros(self.lanes.count, np.intp)
+        is_counter = isinstance(node, Name) and node.name in self.counters
+        if is_counter or (is_index and isinstance(node, Index) and not _has_range(node)):
+            value = self.evaluate(node)
+            if value.laned and not value.type.rank and value.known() is not None:
+                return np.unique(value.known(), return_inverse=True)[1]
+        for part in children(node):
+            own = self._lane_key(part, is_index=is_index or isinstance(node, Index))
+            if own.any():
+                key = np.unique(key * len(key) + own, return_inverse=True)[1]
+        return key
 
     def _selected(self, node: Name | Index) -> tuple[Variable, list[Subscript]]:
         name = node if isinstance(node, Name) else node.base

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from conjugo import distributions as cj
 from conjugo import ir
 from conjugo.bugs import spatial
+from conjugo.bugs.functions import may_be_zero
 from conjugo.bugs.ordinal import as_ordinal
 from conjugo.bugs.shapes import dropped, of_rank, with_rank
 from conjugo.distributions import Distribution, uncommon
@@ -15,6 +16,7 @@ from conjugo.ir import Expr
 from conjugo.programs import limits, moves
 from conjugo.programs.types import REAL
 from conjugo.programs.values import Value, apply_together, elementwise, size_text
+from conjugo.stan import numerical
 
 _MOST_COMPONENTS = 100
 _ZERO_MEAN = "It is supported only as (adj, weights, num, tau, zero_mean = 1). Use that, with an intercept."
@@ -141,6 +143,13 @@ def _weibull(shape: Expr, rate: Expr) -> Distribution:
     return cj.Weibull(shape, scale=ir.fold(ir.exp(-ir.log(rate) / shape)))
 
 
+def _negative_binomial(p: Expr, size: Expr) -> Distribution:
+    """A size of 0 gives only zeros, as a probability of 1 does. Zero-inflated models count on that."""
+    if may_be_zero(size):
+        size, p = (ir.fold(ir.where(ir.equal(size, 0), 1, one)) for one in (size, p))
+    return cj.NegativeBinomial(size, p)
+
+
 def _hypergeometric(white: Expr, black: Expr, drawn: Expr, odds: Expr) -> Distribution:
     return uncommon.NoncentralHypergeometric(n=drawn, a=white, b=black, odds=odds)
 
@@ -231,7 +240,7 @@ _FORMS = {
     "dbin dbinom": [Family("prob size", lambda p, n: cj.Binomial(n, p))],
     "dbetabin": [Family("a b size", lambda a, b, n: cj.BetaBinomial(n, a, b))],
     "dpois": [Family("lambda", cj.Poisson)],
-    "dnegbin dnbinom": [Family("prob size", lambda p, r: cj.NegativeBinomial(r, p))],
+    "dnegbin dnbinom": [Family("prob size", _negative_binomial)],
     "dhyper": [Family("n1 n2 m1 psi", _hypergeometric)],
     "dcat": [Family("prob[]", cj.Categorical, first=1, weights=0)],
     "dordered.logit": [Family("mu c[]", cj.OrderedLogistic, first=1)],
@@ -281,9 +290,9 @@ def _quantile(family: Family, distribution: Distribution, chance: Expr) -> Expr:
         from conjugo.stan.scalars import normal_quantile
 
         return distribution.terms["loc"] + distribution.terms["scale"] * normal_quantile(chance)
-    if distribution.variables or chance.variables:
-        raise ConjugoError("Apart from qnorm, a quantile is supported only for arguments that are data.")
     limits.check_size((100, chance.size, math.prod(distribution.batch_shape)))  # it may be searched for
+    if distribution.variables or chance.variables:
+        return numerical.quantile(distribution, chance) + family.first
     return ir.constant(distribution.quantile(chance.value) + family.first)
 
 

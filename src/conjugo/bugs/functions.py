@@ -20,6 +20,7 @@ from conjugo.stan.signatures import call_function
 Function = Callable[..., Value]
 
 _VECTOR = of_rank(1)
+_KEEPING_ZEROS = ("concatenate", "where", "multiply", "masked_multiply", "divide")
 _AS_IN_STAN = {
     **{name: name for name in ("abs", "exp", "log", "sqrt", "logit", "step", "trunc")},
     **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
@@ -45,18 +46,29 @@ def _each(function: Callable[..., Expr], *values: Value) -> Value:
     return elementwise(function, of_rank(max(value.type.rank for value in values)), *values)
 
 
-def _may_be_zero(x: Expr) -> bool:
-    if ir.is_fixed(x):
-        return not x.value.all()
-    known = ir.bounds(x)
-    return known.integer and known.low <= 0 <= known.high
+def may_be_zero(x: Expr) -> bool:
+    """Exactly, as a whole number may be, or a product with one."""
+
+    def keeps_zeros(node: Expr) -> bool:
+        return not ir.is_fixed(node) and (node.operation.rearranges or node.op in _KEEPING_ZEROS)
+
+    waiting, seen = [x], {x}
+    for node in waiting:  # the list grows
+        known = ir.bounds(node)
+        if not node.value.all() if ir.is_fixed(node) else known.integer and known.low <= 0 <= known.high:
+            return True
+        if keeps_zeros(node):
+            sources = node.args[:1] if node.operation.rearranges else node.args[node.op == "where" :]
+            waiting += [one for one in sources if one not in seen]
+            seen.update(sources)
+    return False
 
 
 def _may_be_infinite(x: Expr) -> bool:
     def is_risky(node: Expr) -> bool:
         if ir.is_fixed(node):
             return not np.isfinite(node.value).all()
-        return node.op in ("log", "log1p", "lgamma") or (node.op == "divide" and _may_be_zero(node.args[1]))
+        return node.op in ("log", "log1p", "lgamma") or (node.op == "divide" and may_be_zero(node.args[1]))
 
     return any(map(is_risky, ir.walk([x], stop=ir.is_fixed)))
 
@@ -66,7 +78,7 @@ def _times(left: Expr, right: Expr) -> Expr:
     if ir.is_fixed(left) and ir.is_fixed(right):
         return ir.where(ir.equal(right, 0), 0, ir.masked_multiply(left, right))
     for mask, other in ((left, right), (right, left)):
-        if _may_be_zero(mask) and _may_be_infinite(other):
+        if may_be_zero(mask) and _may_be_infinite(other):
             return ir.masked_multiply(mask, other)
     return left * right
 
@@ -251,6 +263,8 @@ _BY_ELEMENT: dict[str, Callable[..., Expr]] = {
     "!=": ir.not_equal,
     "&&": ir.logical_and,
     "||": ir.logical_or,
+    "&": ir.logical_and,
+    "|": ir.logical_or,
     "%%": lambda a, b: a - b * ir.floor(a / b),
     "%/%": lambda a, b: ir.floor(a / b),
 }

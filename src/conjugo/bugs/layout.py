@@ -57,7 +57,8 @@ class Layout:
         self.relations: dict[str, list[Relation]] = {}
         for relation in relations:
             self.relations.setdefault(relation.name, []).append(relation)
-        self.links, self.run = Links(), Evaluator(self.find)
+        self.links = Links()
+        self.run = Evaluator(self.find, self.links)
         self.arrays: dict[str, Nodes] = {}
         self._scopes: dict[Loop, Scope | None] = {}
         self._outermost, self._held = Scope(self.run.lanes, {}), 0

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -123,6 +123,8 @@ class _Builder(Transformer_NonRecursive):
             if not isinstance(inner, NamedCall) or len(given) != 2 or any(call.keywords):
                 raise ProgramError(call.place, "in T", "It takes a distribution and two limits.")
             call, ends = inner, ["T", *given]
+        if call.name == "sum":
+            call = replace(call, name="dsum")
         if call.name == "dconstraint":  # a condition is 1 just where it is above 0
             arguments = (*call.arguments, Number(call.place, 0.0, False))
             call = NamedCall(call.place, "dinterval", arguments, (*call.keywords, None))

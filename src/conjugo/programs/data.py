@@ -44,9 +44,20 @@ class ProgramData:
         try:
             return as_numbers(name, value)
         except ConjugoError:
+            if _has_labels(value):
+                raise ConjugoError(
+                    f"{name} in {self.source} holds labels, and a program takes only numbers. Number them "
+                    "from 1, as with pandas.factorize(labels)[0] + 1."
+                ) from None
             return as_numbers(name, _with_special_numbers(value))
         except (OverflowError, RecursionError, TypeError):
             raise ConjugoError(f"{name} in {self.source} is too large or too deeply nested.") from None
+
+
+def _has_labels(value: Any) -> bool:
+    """Whether the first element is text that is not a number."""
+    first = next(iter(value), None) if isinstance(value, list) or getattr(value, "ndim", 0) == 1 else None
+    return isinstance(first, str) and not re.fullmatch(r"(?i)[-+]?(nan?|inf|infinity|[\d.].*)", first)
 
 
 def _with_special_numbers(value: Any, depth: int = 0) -> Any:

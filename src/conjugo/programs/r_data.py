@@ -1,6 +1,7 @@
 """R's dump format, whose arrays fill by columns, and the list of BUGS, whose arrays fill by rows."""
 
 import math
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from conjugo.programs.tree import Place
 
 _WORDS = {"TRUE": 1, "T": 1, "FALSE": 0, "F": 0, "NaN": math.nan}
 _WORDS |= dict.fromkeys(("NA", "NA_integer_", "NA_real_"), math.nan)
+_SHORT_WORDS = re.compile(r"\b(?:NA|TRUE|FALSE)\b")
 _EMPTY = ("integer", "numeric", "double", "logical")
 _UNCHANGED = ("as.integer", "as.numeric", "as.double")
 _MOST_AXES = 32
@@ -79,6 +81,7 @@ class _Reader(Transformer_NonRecursive):
 
     def numbers(self, token: Token) -> _Numbers:
         inside = token[token.index("(") + 1 : -1]
+        inside = _SHORT_WORDS.sub(lambda word: str(_WORDS[word[0]]), inside)
         items = inside.split(",") if inside.strip() else []
         try:
             return _Numbers(

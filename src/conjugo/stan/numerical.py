@@ -1,4 +1,4 @@
-"""Roots and integrals of a function, as expressions of a fixed size. Each is NaN where it fails its check."""
+"""Roots, quantiles and integrals, as expressions of a fixed size. Each is NaN where it fails its check."""
 
 import math
 from collections.abc import Callable
@@ -6,6 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from conjugo import ir
+from conjugo.distributions import Distribution, Univariate
+from conjugo.distributions.conditions import all_of
+from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.ir.scan import scan
 
@@ -13,6 +16,9 @@ MOST_EQUATIONS = 50
 NEWTON_STEPS = 60
 _GROWTH = 4  # of a step, beside the last that was taken
 _RESIDUAL = 1e-6  # Stan's default, for the norm of the equations at a root
+
+_HALVINGS = 64
+_REACH = 700  # whose sinh is near the largest float
 
 _STEP = 1 / 64
 _NODES = np.arange(-288, 289) * _STEP
@@ -47,6 +53,29 @@ def root(function: Callable[[Expr], Expr], guess: Expr) -> Expr:
     for _ in range(2):
         found -= ir.solve(jacobian, ir.replace([residuals], {point: found})[0])
     return ir.where(least <= _RESIDUAL, found, math.nan)
+
+
+def quantile(distribution: Distribution, chance: Expr) -> Expr:
+    """By bisection, and then Newton's steps, which give the derivatives as they do for a root."""
+    if not isinstance(distribution, Univariate) or distribution.has_atoms:
+        raise ConjugoError("A quantile of a discrete distribution is supported only for data.")
+    shape, support = np.broadcast_shapes(chance.shape, distribution.batch_shape), distribution.support
+    logs = ir.log(chance)
+
+    def at(place: Expr) -> Expr:
+        return support.constrain((ir.exp(place) - ir.exp(-place)) / 2, shape)[0]
+
+    def halved(place: Expr, width: Expr) -> tuple[Expr, None]:
+        return place + ir.where(distribution.log_cdf(at(place)) < logs, width, -width), None
+
+    found = ir.stop_gradient(at(scan(halved, ir.zeros(shape), _REACH / 2.0 ** np.arange(1, _HALVINGS))[0]))
+    slope = ir.stop_gradient(ir.exp(distribution.log_probability(found) - logs))
+    for _ in range(2):
+        move = (distribution.log_cdf(found) - logs) / slope
+        found -= ir.where(abs(move) < math.inf, move, 0)
+    low, high = support.limits
+    found = ir.where(ir.equal(chance, 0), low, ir.where(ir.equal(chance, 1), high, found))
+    return ir.where(all_of([*distribution._conditions(), chance >= 0, chance <= 1]), found, math.nan)
 
 
 def _nodes(low: Expr | None, high: Expr | None) -> tuple[Expr, Expr, Expr]:
