@@ -1,5 +1,6 @@
 """Loops give what running them in order would, in a graph whose size does not depend on the rows."""
 
+import re
 import tracemalloc
 
 import numpy as np
@@ -31,6 +32,15 @@ def test_random_loops_match_plain_python(first):
             assert compiled(model, "p", point)[1] == pytest.approx(np.array(slopes) / 2e-6, abs=1e-5), (
                 case.stan
             )
+
+
+def test_random_loops_on_data_alone_match_plain_python():
+    for seed in range(60):
+        case, point = RandomLoops(seed), np.random.default_rng(seed).normal(size=SIZE)
+        text = case.stan.partition("model {")[0].replace("transformed parameters", "generated quantities")
+        model = cj.from_stan(re.sub(r"}\s*parameters {", "", text), case.data | {"p": point})
+        for name, value in case.expected(point).items():
+            assert quantity(model, name) == pytest.approx(value, abs=1e-9), case.stan
 
 
 HEAD = """data { int N; int G; array[G] int sizes; array[N] int g; array[N] int previous; vector[N] y; }
@@ -188,3 +198,27 @@ def test_equations_and_shared_sums():
     )
     assert quantity(model, "left", a=0.5) == pytest.approx(3 * np.exp([-1, -3]), rel=1e-5)
     assert quantity(model, "total", a=0.5) == 5.5 and list(quantity(model, "joined", a=0.5)) == [0.5, 1.5, 2]
+
+
+def test_conditions_on_what_a_loop_has_found_do_not_take_the_rows_in_turn():
+    """In turn, these rows would pass the limit on steps."""
+    program = """
+        data { int N; array[N, 6] int seen; }
+        transformed data {
+          array[N] int first = rep_array(7, N);
+          for (i in 1:N) for (k in 1:6) if (seen[i, k] && k < first[i]) first[i] = k;
+        }
+        generated quantities { array[N] int found = first; }"""
+    seen = np.random.default_rng(0).random((30_000, 6)) < 0.3
+    model = cj.from_stan(program, {"N": len(seen), "seen": seen})
+    assert np.array_equal(quantity(model, "found"), np.where(seen.any(1), seen.argmax(1) + 1, 7))
+
+
+def test_a_branch_that_would_fail_where_it_is_not_taken():
+    program = """
+        transformed data {
+          vector[4] x = [3, 1, 4, 2]'; real top = 0; real total = 0;
+          for (i in 1:4) if (x[i] > top) { top = x[i]; total += x[i + 1]; }
+        }
+        generated quantities { real found = total + 10 * top; }"""
+    assert quantity(cj.from_stan(program), "found") == 43

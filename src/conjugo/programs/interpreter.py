@@ -20,7 +20,7 @@ from conjugo.programs.jumps import RESULT
 from conjugo.programs.loops import Loop
 from conjugo.programs.tree import Block, Call, Expression, Function, Name, ProgramError, Statement
 from conjugo.programs.types import INT, REAL, Type
-from conjugo.programs.values import Lanes, Uneven, Value, an, elementwise, number, select
+from conjugo.programs.values import Carried, Lanes, Uneven, Value, an, elementwise, number, select
 from conjugo.programs.variables import Variable
 
 
@@ -124,6 +124,7 @@ class Interpreter:
         self.terms: list[Term] = []
         self.densities = Densities()
         self.notes: dict[str, None] = {}  # for the user, each once
+        self.speculating = False  # whether both branches run, of a condition that waits for earlier data
         self.key, self._drawn = number(0), 0
         self._analyses: dict[Any, LoopAnalysis] = {}
 
@@ -221,9 +222,18 @@ class Interpreter:
             raise ProgramError(node.place, "in a condition", f"It must be a number, but is {an(value.type)}.")
         return value
 
+    def _decided(self, condition: Value) -> Any:
+        """Its numbers, or None if both branches must run."""
+        try:
+            return condition.known()
+        except Carried:
+            if self.speculating:
+                return None
+            raise
+
     def _branches(self, condition: Value) -> list[Lanes | None]:
         """The lanes where a condition holds and those where it fails, or None if there are none."""
-        numbers = condition.known()
+        numbers = self._decided(condition)
         if numbers is None:
             guards = condition, elementwise(ir.logical_not, INT, condition)
             return [Lanes(self.lanes, guard=guard) for guard in guards]
@@ -247,7 +257,7 @@ class Interpreter:
         chosen, otherwise = values
         if chosen.type.real != otherwise.type.real:
             raise ConjugoError(f"One branch is {an(chosen.type)}, and the other is {an(otherwise.type)}.")
-        numbers = condition.known()
+        numbers = self._decided(condition)
         if numbers is None:
             return select(condition, chosen, otherwise)
         which = (numbers == 0).astype(np.intp)

@@ -14,9 +14,9 @@ from conjugo.programs import limits, moves
 from conjugo.programs.analysis import RANDOM, LoopAnalysis
 from conjugo.programs.history import History
 from conjugo.programs.jumps import with_fixed_length
-from conjugo.programs.tree import For, Name, While
+from conjugo.programs.tree import AddToTarget, Call, For, Name, Reject, While, descendants
 from conjugo.programs.types import INT
-from conjugo.programs.values import Carried, Lanes, Value, an
+from conjugo.programs.values import Carried, Lanes, Uneven, Value, an
 from conjugo.programs.variables import Variable
 
 if TYPE_CHECKING:
@@ -104,7 +104,8 @@ class Loop:
         if carried and self._are_counters(part):
             starts, finals = self._counted(part)
         elif not self.unknown and not any(variable.history for variable in self.assigned.values()):
-            self._in_order()
+            if not self._speculate():
+                self._in_order()
             return
         elif carried or isinstance(self.node, While):
             starts, finals = self._recorded(part, carried & self.assigned.keys())
@@ -201,6 +202,46 @@ class Loop:
             with self.run.on(lanes), self.run.frame.scope():
                 self._bind(self.low[running] + step if lanes.loops else np.asarray(self.low[0] + step))
                 yield lanes
+
+    def _speculate(self) -> bool:
+        """Try a loop on data as a recurrence that takes both branches of its conditions, and say if it ran.
+
+        Rows that do not depend on one another then run side by side. A branch may fail where its condition
+        does not hold, as with an index out of range, so the attempt is made on copies.
+        """
+        run = self.run
+        if run.speculating or run.frame.repeated or self.outer.loops or not self._only_computes():
+            return False
+        copies = {
+            name: Variable.holding(name, self._in_outer(self._present(name)), self.outer)
+            for name in self.assigned
+        }
+        run.speculating = True
+        try:
+            with run.frame.scope() as scope:
+                scope |= copies
+                self._at_once(self.analysis, {})
+                finals = {name: self._in_outer(self._present(name)) for name in copies}
+        except (ConjugoError, Carried, Uneven):
+            return False
+        finally:
+            run.speculating = False
+        for name, value in finals.items():
+            run.assign(self.assigned[name], [], value)
+        return True
+
+    def _only_computes(self) -> bool:
+        """Whether it has a fixed length, and no effect but on variables that have their sizes."""
+        return (
+            not self._may_end_early()
+            and RANDOM not in self.analysis.reads
+            and all(variable.is_sized for variable in self.assigned.values())
+            and not any(
+                isinstance(part, While | Reject | AddToTarget)
+                or (isinstance(part, Call) and part.name in self.run.functions)
+                for part, _ in descendants(self.node)
+            )
+        )
 
     def _in_order(self) -> None:
         steps = self._iterations(stop_early=self._may_end_early())
