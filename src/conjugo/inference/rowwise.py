@@ -162,11 +162,16 @@ def on_threads(work: Callable[[slice], T], blocks: Sequence[slice]) -> list[T]:
     if len(blocks) < 2:
         return results
     from conjugo.engines.threads import available_cores  # a small exact fit never loads the engines
+    from conjugo.native import one_blas_thread
+
+    def limited(block: slice) -> T:
+        with one_blas_thread():  # or its idle threads spin on the cores that the other blocks need
+            return quiet(block)
 
     pool = ThreadPoolExecutor(min(available_cores(), _MOST_THREADS))
     try:
-        with showing(total=len(blocks) - 1) as task:
-            return [*results, *task.counting(pool.map(quiet, blocks[1:]))]
+        with one_blas_thread(), showing(total=len(blocks) - 1) as task:
+            return [*results, *task.counting(pool.map(limited, blocks[1:]))]
     finally:
         pool.shutdown(cancel_futures=True)
 

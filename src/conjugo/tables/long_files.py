@@ -43,6 +43,9 @@ class ArrowCells(TextCells):
         return list(self.array.to_pylist())
 
     def plain_numbers(self, decimal: str | None) -> Reading | None:
+        # Arrow is slow to refuse a whole column of dates, whose characters could all be those of numbers.
+        if len(self) > _BLOCK_ROWS and not _could_be_numbers(self.array[:_BLOCK_ROWS]):
+            return None
         missing = (self == "") | (self == "NA")
         present = self.array.filter(~missing)
         _, ends, letters = present.buffers()
@@ -60,6 +63,10 @@ class ArrowCells(TextCells):
         except pa.ArrowInvalid:
             return None
         return Reading("number", numbers, missing, marks[0] if marks else decimal or ".")
+
+
+def _could_be_numbers(array: Any) -> bool:
+    return bool(pc.all(pc.match_substring_regex(array, r"^(NA|[-+]?[0-9.,]*([eE][-+]?[0-9]+)?)$")).as_py())
 
 
 def _each(array: Any) -> Iterator[str]:
