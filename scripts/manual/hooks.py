@@ -16,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 from scripts.manual import examples
 
 FORMULA = re.compile(r'<(span|div) class="arithmatex">\\[(\[](.*?)\\[)\]]</\1>', re.S)
-TABLE = re.compile(r"<table>.*?</table>", re.S)
+TABLE = re.compile(r"<table(?: cellpadding[^>]*)?>.*?</table>", re.S)
 ROW = re.compile(r"<tr\b.*?</tr>", re.S)
 CELL = re.compile(r"<t[hd]\b[^>]*>(.*?)</t[hd]>", re.S)
 PHONE_COLUMNS, PAGE_COLUMNS = 40, 115  # about as many letters as fit across each

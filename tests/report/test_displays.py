@@ -110,6 +110,16 @@ def test_every_result_has_a_notebook_view_with_its_figures():
     for result in found:
         html, text = result._repr_html_(), str(result)
         assert "<script" not in html and ("&lt;script&gt;" in html or "<script" not in text), type(result)
-        assert type(result).__name__ in ("Explanation", "Diagnostics", "EMResult") or "<table>" in html
+        assert type(result).__name__ in ("Explanation", "Diagnostics", "EMResult") or "<table" in html
         if type(result).__name__ not in ("Marginal", "Shrinkage"):  # these print other digits
             assert all(number in html for number in re.findall(r"\d+\.\d+", text)), type(result)
+
+
+def test_an_array_shows_its_elements():
+    m = cj.Model()
+    theta = m.param("theta", cj.Normal(0, m.param("tau", cj.HalfNormal(1))), shape=3)
+    m.observe("y", cj.Normal(theta, 1), [4, 0, -4])
+    found = m.fit(seed=1)["theta"]
+    for text in (repr(found), found._repr_html_()):
+        assert "theta[2]" in text
+        assert f"{found.draws[..., 0].mean():.3f}"[:3] in text

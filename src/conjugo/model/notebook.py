@@ -35,7 +35,8 @@ def table(lines: Sequence[Sequence[Cell]], *, numbers: bool = False) -> str:
         return f"<tr>{''.join(cells)}</tr>"
 
     body = "\n".join(row(line, "td") for line in lines[1:])
-    whole = f"<table><thead>{row(lines[0], 'th')}</thead><tbody>\n{body}\n</tbody></table>"
+    # Any style sheet overrides this padding, and some notebooks have none for tables.
+    whole = f'<table cellpadding="5"><thead>{row(lines[0], "th")}</thead><tbody>\n{body}\n</tbody></table>'
     return f'<div style="overflow-x:auto;margin:.5em 0">{whole}</div>' if body else ""
 
 

@@ -378,8 +378,7 @@ class Marginal(NDArrayOperatorsMixin):
         if self.exact is not None:
             return f"{self.name} ~ {self.exact!r}"
         if self.shape:
-            heading = f"{self.name}: a marginal of shape {self.shape}"
-            return f"{heading}\n{format_table(table_cells([self]))}" if self._is_computed else heading
+            return f"{self.name}: a marginal of shape {self.shape}\n{format_table(table_cells([self]))}"
         if self._is_computed and self.bounds == (0, 1, True):
             return f"{self.name}: probability {self.mean():.4g}"
         low, high = self.interval()
@@ -387,10 +386,7 @@ class Marginal(NDArrayOperatorsMixin):
             f"{self.name}: mean {self.mean():.4g}, sd {self.sd():.4g}, 95% interval ({low:.4g}, {high:.4g})"
         )
 
-    def _repr_html_(self) -> str | None:
-        """None for an array that has yet to be drawn, which showing it must not set off."""
-        if self.shape and self.exact is None and not self._is_computed:
-            return None
+    def _repr_html_(self) -> str:
         return notebook.view("" if self.exact is None else repr(self), table_cells([self]))
 
 
