@@ -47,6 +47,23 @@ def test_a_wrong_model_fails_the_check_for_its_fault(make, family, check):
     assert check in failures(line(make(np.random.default_rng(3)), family).check())
 
 
+def test_an_outlier_is_named_with_the_p_value_of_bonferroni():
+    y = X + np.where(np.arange(300) == 41, 5.0, NOISE)
+    found = line(y).check()
+    assert "largest residual" in failures(found) and "The worst is y[41]" in repr(found)
+    left = y - np.polyval(np.polyfit(X, y, 1), X)
+    score = left[41] / left.std(ddof=2)
+    (row,) = (row for row in found.rows() if row["check"] == "largest residual")
+    assert stats.norm.isf(row["p"] / 600) == pytest.approx(score, abs=0.08)
+
+
+def test_a_group_that_the_model_has_is_not_suggested():
+    random, is_mixed = np.random.default_rng(3), GROUPS < 7
+    y = random.poisson(np.where(is_mixed, random.gamma(0.3, 20 / 0.3, 300), 20))  # most are below their mean
+    found = cj.regress("y ~ g", {"y": y, "g": np.where(is_mixed, "a", "b")}, "poisson").fit(seed=1).check()
+    assert "differences by g" in failures(found) and "(1 | g)" not in repr(found)
+
+
 def test_columns_that_the_model_lacks():
     days = np.random.default_rng(3).permutation(300)
     y = (NOISE + np.roll(NOISE, 1) + np.roll(NOISE, 2))[days] + np.sin(GROUPS) * 1.5

@@ -22,7 +22,7 @@ class Evaluator:
     def __init__(self, outputs: Sequence[Expr], calls: float) -> None:
         self.outputs, self._calls = list(outputs), calls
         self._inputs = [expr for expr in ir.walk(outputs, stop=ir.is_fixed) if expr.op == "variable"]
-        self._native = bool(self._inputs) and calls * ir.operations(outputs) >= WORTH_COMPILING
+        self.is_native = bool(self._inputs) and calls * ir.operations(outputs) >= WORTH_COMPILING
 
     @cached_property
     def _program(self) -> "Program":
@@ -31,7 +31,7 @@ class Evaluator:
         return Program(self._inputs, ir.constant(0), self.outputs, calls=self._calls)
 
     def __call__(self, values: Mapping[str, Array], count: int) -> list[Array]:
-        if not self._native:
+        if not self.is_native:
             return ir.evaluate_draws(self.outputs, values, count)
         points = np.hstack([np.reshape(values[one.attr.name], (count, -1)) for one in self._inputs])
         places = [ir.variable(None, output.shape) for output in self.outputs]

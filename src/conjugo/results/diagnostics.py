@@ -305,7 +305,7 @@ def _transient(stats: Mapping[str, np.ndarray]) -> Iterator[Finding]:
 
 def _divergences(names: Sequence[str], draws: np.ndarray, diverging: np.ndarray, context: Context) -> Finding:
     diverging = np.asarray(diverging, dtype=bool)
-    advice = "Try m.fit(target_accept=0.95); if divergences remain, non-centre group effects"
+    advice = "Try m.fit(target_accept=0.95)"
     if context.refined:
         advice = "Much smaller steps did not help. Remove any jump or hard limit from the density"
     place = _divergence_place(names, draws, diverging)
@@ -342,7 +342,7 @@ def _explanations(stats: Mapping[str, np.ndarray], max_depth: int | None) -> lis
         if bfmi < _LOW_BFMI:
             found.append(
                 f"The sampler moves slowly between energy levels (E-BFMI {bfmi:.2f}, below {_LOW_BFMI}), a "
-                "sign of a funnel or heavy tails. Non-centre group effects or use tighter priors on scales."
+                "sign of a funnel or heavy tails. Use tighter priors on scales."
             )
     if max_depth is not None and "tree_depth" in stats:
         saturated = float(np.mean(stats["tree_depth"] >= max_depth))

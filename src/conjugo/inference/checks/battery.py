@@ -11,7 +11,7 @@ from conjugo.inference.checks import patterns
 from conjugo.inference.checks.patterns import ROW_ORDER, Pattern
 from conjugo.inference.checks.replicates import Replicates, Statistic, replicate, statistics
 from conjugo.inference.checks.residuals import Residuals, residuals
-from conjugo.inference.columns import Column, chosen_columns, held_columns
+from conjugo.inference.columns import Column, chosen_columns, held_columns, reads
 from conjugo.model import Observation
 from conjugo.model.encoding import Encoder
 from conjugo.results import Posterior
@@ -53,7 +53,10 @@ def in_words(names: list[str]) -> str:
 
 @dataclass(eq=False)
 class Examination:
-    """The checks of one response, and what their pictures need. `orders` has the rows by each time."""
+    """The checks of one response, and what their pictures need. `orders` has the rows by each time.
+
+    `used` names the factors and groups that the response depends on already.
+    """
 
     term: Observation
     checks: list[Check] = field(default_factory=list)
@@ -62,6 +65,7 @@ class Examination:
     residuals: Residuals | None = None
     columns: list[Column] = field(default_factory=list)
     orders: dict[str, np.ndarray] = field(default_factory=dict)
+    used: frozenset[str] = frozenset()
 
     @property
     def problems(self) -> list[str]:
@@ -153,14 +157,16 @@ def with_residuals(
     if ROW_ORDER in orders and patterns.is_sorted(term.value.value.ravel()[found.rows], columns):
         del orders[ROW_ORDER]
         skipped.append(f"No check of autocorrelation. The rows look sorted by {term.name}, so give time=.")
-    return Examination(term, skipped=skipped, residuals=found, columns=columns, orders=orders)
+    labelled = (one.name for one in own if not one.is_number)
+    used = frozenset(name for name in labelled if reads(encoder, term, name))
+    return Examination(term, skipped=skipped, residuals=found, columns=columns, orders=orders, used=used)
 
 
 def _patterns(found: Residuals, examination: Examination) -> Iterator[Pattern]:
     yield from patterns.against_fitted(found)
     made: set[str] = set()
     for column in examination.columns:
-        for pattern in patterns.against_column(found, column):
+        for pattern in patterns.against_column(found, column, column.name in examination.used):
             if pattern.name not in made:  # a column may serve both as numbers and as groups
                 made.add(pattern.name)
                 yield pattern

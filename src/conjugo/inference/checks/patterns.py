@@ -19,12 +19,14 @@ class Pattern:
     """`values` is shaped (data or replicate, draw). A sum of squares can only be too high.
 
     `advice` is for a value that is too high, and then for one that is too low. `subject` is a column's name.
+    `bound` is a p value from theory, for a statistic whose replicates are far from normal.
     """
 
     name: str
     values: Array
     advice: tuple[str, ...]
     subject: str = ""
+    bound: float | None = None
 
     @property
     def is_sum_of_squares(self) -> bool:
@@ -39,6 +41,8 @@ class Pattern:
         """From a normal curve fitted to the replicates, unless more of them than that are as extreme."""
         from scipy.special import stdtr
 
+        if self.bound is not None:
+            return self.bound
         seen, made = self.observed, self.values[1]
         if self.is_sum_of_squares:
             seen, made = float(np.cbrt(seen)), np.cbrt(made)  # nearly normal (Wilson and Hilferty 1931)
@@ -110,7 +114,8 @@ def against_fitted(found: Residuals) -> Iterator[Pattern]:
     return _against(found, "", _at_two_scales(found.fitted), name, advice)
 
 
-def against_column(found: Residuals, column: Column) -> Iterator[Pattern]:
+def against_column(found: Residuals, column: Column, is_used: bool) -> Iterator[Pattern]:
+    """`is_used` says whether the model has the column already."""
     name, response = column.name, found.term.name
     if column.is_number or column.ordered:
         advice = f"The residuals of {response} follow {name}. Try a curve in {name}, such as a spline."
@@ -118,7 +123,10 @@ def against_column(found: Residuals, column: Column) -> Iterator[Pattern]:
     codes = np.unique(column.values, return_inverse=True)[1]
     if codes.max() + 1 == len(codes):  # groups of one row
         return iter(())
-    advice = f"The residuals of {response} differ by {name}. Give each {name} an effect, as in (1 | {name})."
+    remedy = f"Give each {name} an effect, as in (1 | {name})."
+    if is_used:
+        remedy = f"Let slopes or the spread vary by {name} too, or try another family."
+    advice = f"The residuals of {response} differ by {name}. {remedy}"
     return _against(found, name, [codes], f"differences by {name}", advice)
 
 
@@ -136,6 +144,23 @@ def overall(found: Residuals) -> Iterator[Pattern]:
     squares = (sums**2 / np.maximum((sums[:, 1:] ** 2).mean(-1, keepdims=True), 1e-300)).mean(0)
     shape = f"The residuals of {name} have the wrong skewness or tails. Try another family."
     yield Pattern("shape of the residuals", squares, (shape,))
+    yield _largest(found)
+
+
+def _largest(found: Residuals) -> Pattern:
+    """Bonferroni's test for an outlier, in normal scores. The other statistics bound what one row can add."""
+    from scipy.special import ndtr, ndtri
+
+    tails = np.stack([np.minimum(one.high, 1 - one.low) for one in (found.observed, found.replicated)])
+    scores = -ndtri(np.clip(tails.min(-1), 1e-16, 0.5))
+    name, row = found.term.name, found.rows[np.median(tails[0], axis=0).argmin()]
+    place = ", ".join(map(str, np.unravel_index(row, found.term.shape)))
+    advice = (
+        f"{name} has outliers. The worst is {name}[{place}], counting from 0. Check it for a slip, or use a "
+        "family with heavier tails, such as student or negative_binomial."
+    )
+    bound = min(1.0, 2 * len(found.rows) * float(ndtr(-np.median(scores[0]))))
+    return Pattern("largest residual", scores, (advice,), bound=bound)
 
 
 def autocorrelations(found: Residuals, order: np.ndarray, lags: Sequence[int]) -> Array:

@@ -18,14 +18,16 @@ import numpy as np
 from conjugo import ir
 from conjugo.inference.questions.integration import Evaluate, Values
 from conjugo.inference.questions.population import BLOCK_ROWS, Population, Setting, picked
+from conjugo.inference.rowwise import on_threads
 from conjugo.ir import Array, Expr
+from conjugo.model.evaluating import Evaluator
 
 _ERROR = 0.2  # that sampling rows may add, as a share of the standard error of independent draws
 _FEWEST_SAMPLED = 64
 _FEW_ROWS = 128  # are evaluated at every draw
 _CACHED_ROWS = 1 << 13  # stay in the cache while the draws go by
 _PILOT_DRAWS, _PILOT_STEP = 3, 0.1
-_WORTH_COMPILING = 30_000_000  # operations in all
+_TASKS = 16  # among which compiled code shares out the draws
 _NUMBERS = 1 << 20  # of a mean that has no expression, at a time
 
 
@@ -67,28 +69,19 @@ def stacked(totals: Sequence[Total]) -> Total:
 
 def evaluator(outputs: Sequence[Expr], calls: int) -> Evaluate:
     """A function of so many draws that gives the outputs end to end. It is compiled if that pays."""
-    symbols = [expr for expr in ir.leaves(outputs).values() if expr.op == "variable"]
+    evaluate = Evaluator(outputs, calls)
+    width = sum(expr.size for expr in ir.leaves(outputs).values() if expr.op == "variable")
 
-    def interpreted(values: Mapping[str, Array], count: int) -> Array:
-        return np.hstack([one.reshape(count, -1) for one in ir.evaluate_draws(outputs, values, count)])
-
-    if ir.operations(outputs) * calls < _WORTH_COMPILING:
-        return interpreted
-    from conjugo.codegen import Program  # a small question never loads the compiler
-    from conjugo.engines.threads import available_cores
-
-    program = Program(symbols, ir.constant(0), outputs, calls=calls)
-
-    def compiled(values: Mapping[str, Array], count: int) -> Array:
+    def joined(values: Mapping[str, Array], count: int) -> Array:
         def run(draws: slice) -> Array:
-            parts = [values[symbol.attr.name][draws].reshape(-1, symbol.size) for symbol in symbols]
-            return program.instance().many(np.hstack(parts))[1]
+            length = len(range(count)[draws])
+            found = evaluate({name: own[draws] for name, own in values.items()}, length)
+            return np.hstack([one.reshape(length, -1) for one in found])
 
-        step = max(1, min(math.ceil(count / available_cores()), 4 * _NUMBERS // program.dimension))
-        with ThreadPoolExecutor(available_cores()) as pool:
-            return np.vstack([*pool.map(run, (slice(at, at + step) for at in range(0, count, step)))])
+        step = max(1, min(count // _TASKS, 4 * _NUMBERS // width)) if evaluate.is_native else count
+        return np.vstack(on_threads(run, [slice(at, at + step) for at in range(0, count, step)]))
 
-    return compiled
+    return joined
 
 
 class _Expansion(NamedTuple):
