@@ -13,6 +13,7 @@ from scipy.special import expit
 import conjugo as cj
 from conjugo import ir
 from conjugo.cli import main
+from conjugo.distributions.hazards import Cox
 from conjugo.distributions.means import mean_of
 from conjugo.model.structure import total
 from conjugo.plots.predictive import kaplan_meier
@@ -252,3 +253,14 @@ def test_rows_that_contradict_their_limits_are_named(left, message):
     data = {"y": [1, 2, 3], "u": [2, 3, 2], "c": [0, 2, 1], "gap": [4, None, 4]}
     with pytest.raises(cj.ConjugoError, match=message):
         cj.regress(f"{left} ~ 1", data)
+
+
+@pytest.mark.parametrize(("low", "high"), [(0.7, np.inf), (2.5, np.inf), (6, np.inf), (0, 3), (1.5, 7), (5, 8)])
+def test_a_truncated_cox_time_keeps_its_restricted_mean(low, high):
+    truncated = cj.Truncated(Cox([[0.5, 0.1, 0.3]], [[0, 1, 2]], 0.2, 0, 4), [low], [high])
+    points = np.unique(np.clip([0, 1, 2, 4, 400], low, high))
+    area = sum(
+        integrate.quad(lambda t: min(t, 4) * truncated.pdf(t).item(), *ends)[0]
+        for ends in zip(points, points[1:], strict=False)
+    )
+    assert mean_of(truncated).value == pytest.approx(area)

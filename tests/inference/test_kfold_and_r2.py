@@ -40,9 +40,20 @@ def test_each_row_is_predicted_from_the_other_folds(by):
         assert found.se == pytest.approx(np.linalg.norm(np.bincount(GROUPS, exact - exact.mean())), rel=0.15)
 
 
-def test_the_copies_of_a_row_go_to_different_folds():
-    found = grouped(weights=np.full(24, 2)).kfold(2)
-    np.testing.assert_allclose(found.pointwise, 2 * exact_scores(np.ones(24)), atol=0.3)
+def test_the_copies_of_a_row_go_to_the_folds_at_random():
+    """Each of 39 free chances costs about (k / (k - 1) + 1) / 2, and nothing if the folds are alike."""
+    counts = np.random.default_rng(2).poisson(200, 40)
+    m = cj.Model()
+    m.observe("y", cj.Categorical(m.param("p", cj.Dirichlet(np.ones(40)))), np.arange(40), weights=counts)
+    best = counts @ np.log(counts / counts.sum())
+    assert best - m.fit(seed=1).kfold(10).elpd == pytest.approx(39 * (10 / 9 + 1) / 2, abs=12)
+
+
+def test_as_many_folds_as_copies_leave_one_out():
+    weights = np.where(np.arange(24) % 6, 0, 2.0)
+    found = grouped(weights=weights).kfold(8)
+    exact = [2 * exact_scores(weights - np.eye(24)[row])[row] for row in range(0, 24, 6)]
+    np.testing.assert_allclose(found.pointwise, exact, atol=0.2)
 
 
 def test_folds_are_compared_in_pairs():

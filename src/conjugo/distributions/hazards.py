@@ -111,14 +111,18 @@ class PiecewiseExponential(Univariate, stored_as="PiecewiseExponential"):
     def _draw(self, generator: Generator, size: Shape, *_: Array) -> Array:
         return self._time_at(generator.standard_exponential(size))
 
-    def _periods(self) -> Iterator[tuple[Expr, Expr, Expr, Expr | None]]:
-        """The start, the chance of reaching it, the rate and the length of each. The last has no length."""
+    def _periods(self, spent: Expr | None = None) -> Iterator[tuple[Expr, Expr, Expr, Expr | None]]:
+        """The start, the chance of reaching it, the rate and the length of each. The last has no length.
+
+        The chance is given survival to a time whose cumulative hazard is `spent`.
+        """
         rates, starts, log_ratio, *_ = self.terms.values()
         ratio, reached, last = ir.exp(log_ratio), _accumulated(rates, starts), starts.shape[-1] - 1
         for at in range(last + 1):
             start, before, rate = (self._at(table, ir.constant(at)) for table in (starts, reached, rates))
             length = self._at(starts, ir.constant(at + 1)) - start if at < last else None
-            yield start, ir.exp(ratio * -before), ratio * rate, length
+            log_reached = ratio * -before if spent is None else ir.minimum(spent - ratio * before, 0)
+            yield start, ir.exp(log_reached), ratio * rate, length
 
     def _whole_mean(self, *_: Expr) -> Expr:
         return ir.add_all(
@@ -169,12 +173,18 @@ class Cox(PiecewiseExponential, stored_as="Cox"):
             self, rates=rates, starts=starts, log_ratio=log_ratio, stratum=stratum, horizon=horizon
         )
 
-    def mean_expression(self, *_: Expr) -> Expr:
+    def time_survived(self, low: Expr, high: Expr) -> Expr:
+        """The mean time lived between two times, given survival to the first."""
         total = ir.constant(0)
-        for start, reached, rate, length in self._periods():
-            left = ir.maximum(self.terms["horizon"] - start, 0)
-            total -= reached / rate * ir.expm1(rate * -(left if length is None else ir.minimum(length, left)))
+        spent = None if low.literal == 0 else self._cumulative_hazard(low, *self.terms.values())
+        for start, reached, rate, length in self._periods(spent):
+            skipped = ir.maximum(low - start, 0)
+            end = high - start if length is None else ir.minimum(length, high - start)
+            total -= reached / rate * ir.expm1(rate * -ir.maximum(end - skipped, 0))
         return total
+
+    def mean_expression(self, *_: Expr) -> Expr:
+        return self.time_survived(ir.constant(0), self.terms["horizon"])
 
     def _at(self, table: Expr, period: Expr) -> Expr:
         *batch, strata, periods = table.shape

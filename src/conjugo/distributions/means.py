@@ -8,6 +8,7 @@ from conjugo.distributions.base import Distribution
 from conjugo.distributions.bounded import Beta
 from conjugo.distributions.conditions import columns
 from conjugo.distributions.counts import NegativeBinomial, Poisson
+from conjugo.distributions.hazards import Cox
 from conjugo.distributions.mixture import Mixture
 from conjugo.distributions.positive import Exponential, Gamma, LogNormal, Weibull
 from conjugo.distributions.real import Normal, Symmetric
@@ -52,11 +53,24 @@ def _size_biased(base: Distribution) -> tuple[Univariate, Callable[[Expr], Expr]
     return None
 
 
+def _restricted(base: Cox, low: Expr, high: Expr) -> Expr:
+    """The mean of the time up to the horizon, given that it lies between two limits."""
+    low, horizon = ir.maximum(low, 0), base.terms["horizon"]
+    start, end = ir.minimum(low, horizon), ir.minimum(high, horizon)
+    lived = base.time_survived(low, end)
+    if high.literal == math.inf:
+        return start + lived
+    log_beyond = base.log_survival(high) - base.log_survival(low)
+    return start + (lived - (end - start) * ir.exp(log_beyond)) / -ir.expm1(log_beyond)
+
+
 def _of_truncated(truncated: Truncated) -> Expr | None:
     base, (low, high) = truncated.arguments["dist"], truncated.terms.values()
     ends = [(sign, end) for sign, end in ((1, low), (-1, high)) if end.literal != -sign * math.inf]
     if not ends:
         return None if base.heavy_tailed else mean_of(base)
+    if isinstance(base, Cox):
+        return _restricted(base, low, high)
     if type(base) is Normal:
         mean, sd = base.terms.values()
         return mean + sd**2 * ir.add_all(sign * ir.exp(truncated.log_density(end)) for sign, end in ends)

@@ -24,13 +24,15 @@ from conjugo.progress import showing
 from conjugo.results import Posterior
 
 _FEWEST_EFFECTIVE = 5  # draws that carry a row's predictive density
+_MOST_COPIES = 10**9  # that NumPy draws without replacement
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class KFold:
     """`elpd`, `se`, `p`, `pointwise` and `counts` are as for leave-one-out.
 
-    `folds` has the fold of each row, and `groups` its group if whole groups were held out.
+    `folds` has the fold of each row, or the first of those among which its copies went, and `groups` its
+    group if whole groups were held out.
     """
 
     elpd: float
@@ -54,6 +56,13 @@ class KFold:
         figures = [f"{self.elpd:.2f}", f"{self.se:.2f}", f"{self.counts.sum():,.0f}"]
         table = [["", "elpd", "standard error", "rows"], [self.method, *figures]]
         return notebook.view(table, *(f"- {problem}" for problem in self.problems))
+
+
+class _Share(NamedTuple):
+    """The rows that a fold takes, and the weight that it takes of each."""
+
+    rows: np.ndarray
+    amounts: Array
 
 
 def _grouping(model: Structure, encoder: Encoder, terms: list[Observation], by: Any, data: Any) -> Column:
@@ -80,12 +89,24 @@ def _group_folds(groups: np.ndarray, counts: Array, k: int, seed: int) -> np.nda
     return np.asarray(folds[groups])
 
 
-def _row_folds(counts: Array, k: int, seed: int) -> np.ndarray:
-    """The fold of each row's first copy. The copies of the rows are dealt out in turn, in a random order."""
-    order, folds = np.random.default_rng(seed).permutation(len(counts)), np.empty(len(counts), np.intp)
-    copies = np.ceil(counts[order])
-    folds[order] = (np.cumsum(copies) - copies) % k
-    return folds
+def _whole_shares(counts: Array, folds: np.ndarray, k: int) -> list[_Share]:
+    return [_Share(rows := np.flatnonzero(folds == fold), counts[rows]) for fold in range(k)]
+
+
+def _row_shares(counts: Array, k: int, seed: int) -> list[_Share]:
+    """As if each copy of a row stood alone. An even split would make every fold a likeness of the others."""
+    random, copies = np.random.default_rng(seed), np.ceil(counts).astype(np.int64)
+    if (copies == 1).all():
+        return _whole_shares(counts, np.argsort(random.permutation(len(counts))) % k, k)
+    left, shares = copies.copy(), []
+    for parts in range(k, 0, -1):
+        if (total := int(left.sum())) < _MOST_COPIES:
+            taken = random.multivariate_hypergeometric(left, math.ceil(total / parts))
+        else:
+            taken = random.binomial(left, 1 / parts)
+        left -= taken
+        shares.append(_Share(rows := np.flatnonzero(taken), counts[rows] * (taken[rows] / copies[rows])))
+    return shares
 
 
 def _mean_likelihoods(_: slice, logs: Array) -> Array:
@@ -152,11 +173,10 @@ def _scored_fold(
     return _Fold(np.flatnonzero(weights), np.concatenate(scores), noisy, without.diagnostics.ok)
 
 
-def _held_out(counts: Array, folds: np.ndarray, k: int, is_whole: bool, fold: int) -> Array:
+def _held_out(by_term: list[list[_Share]], sizes: list[int], fold: int) -> Array:
     """How much of each row a fold takes."""
-    if is_whole:
-        return np.asarray(counts * (folds == fold))
-    return np.asarray(counts // k + np.clip(counts % k - (fold - folds) % k, 0, 1))
+    parts = zip(by_term, sizes, strict=True)
+    return np.concatenate([np.bincount(*shares[fold], size) for shares, size in parts])
 
 
 def _totals(folds: Iterable[_Fold], count: int) -> tuple[Array, list[str]]:
@@ -199,10 +219,13 @@ def kfold(
         advice = "two rows. A series or process is one, so use fit.loo()" if by is None else "two groups"
         raise ConjugoError(f"K-fold cross-validation needs at least {advice}.")
     if groups is None:
-        folds = np.concatenate([_row_folds(own, k, seed) for own in sizes])
+        held_out = partial(_held_out, [_row_shares(own, k, seed) for own in sizes], list(map(len, sizes)))
     else:
-        folds = _group_folds(groups, counts, k, seed)
-    held_out = partial(_held_out, counts, folds, k, groups is not None)
+        shares = _whole_shares(counts, _group_folds(groups, counts, k, seed), k)
+        held_out = partial(_held_out, [shares], [len(counts)])
+    folds = np.empty(len(counts), np.intp)
+    for fold in reversed(range(k)):
+        folds[held_out(fold) > 0] = fold
     options = options if mapper is map else replace(options, mapper=None)  # a fold's chains stay with it
     with showing("Cross-validating", k) as task:
         scored = mapper(partial(_scored_fold, posterior, options, terms, held_out), range(k))

@@ -3,15 +3,17 @@
 import numpy as np
 
 from conjugo import ir
+from conjugo.distributions.means import mean_of
 from conjugo.distributions.univariate import Wrapper
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.inference.draws import Draws, with_draws
 from conjugo.inference.refitting import affordable, observed_terms
 from conjugo.inference.rowwise import BLOCK, Elements, at_rows, on_threads
-from conjugo.ir import Array
+from conjugo.ir import Array, Expr
 from conjugo.model import Observation
 from conjugo.model.encoding import Encoder
 from conjugo.model.likelihood import filled
+from conjugo.reduce.geometry import distributions_within
 from conjugo.results import Marginal, Posterior
 from conjugo.results.categories import Categories, categories_of, no_mean
 
@@ -43,12 +45,20 @@ def _by_family(term: Observation, categories: Categories | None, draws: Draws, c
     return sums
 
 
+def _closed_mean(term: Observation, categories: Categories | None) -> Expr | None:
+    """Unless the family's own moments are needed. One with heavy tails has a centre, but may have no mean."""
+    if term.censored is not None or (categories and not categories.are_codes):
+        return None
+    distribution = term.distribution
+    is_heavy = any(part.heavy_tailed for part in distributions_within(distribution))
+    return None if is_heavy and not distribution.mean_expression else mean_of(distribution)
+
+
 def _all_sums(term: Observation, categories: Categories | None, draws: Draws) -> Array:
-    distribution, positions = term.distribution, np.flatnonzero(term.counts)
+    positions = np.flatnonzero(term.counts)
     counts, values = term.counts.ravel()[positions], term.value.value.ravel()[positions]
     centre = float(np.average(values, weights=counts))
-    if distribution.mean_expression and term.censored is None and (not categories or categories.are_codes):
-        mean = distribution.mean_expression(*distribution.terms.values())
+    if (mean := _closed_mean(term, categories)) is not None:
         means = Elements(ir.broadcast_to(mean, term.shape))
         parts = means.in_blocks(positions, draws, lambda at, own: _sums(own, values[at], counts[at], centre))
     else:
@@ -76,7 +86,8 @@ def r2(posterior: Posterior, encoder: Encoder, name: str | None) -> Marginal:
     if (categories := categories_of(posterior.model, term, encoder)) is not None and not categories.has_mean:
         raise no_mean(term.name, categories)
     used = affordable(posterior)
-    most = _MOST_INTEGRALS if isinstance(term.distribution, Wrapper) else _MOST_MEANS
+    is_integral = isinstance(term.distribution, Wrapper) and _closed_mean(term, categories) is None
+    most = _MOST_INTEGRALS if is_integral else _MOST_MEANS
     used = with_draws(used, min(used.sample.count, max(_FEWEST_DRAWS, most // term.counts.size)))
     first, second, third, fourth = _all_sums(term, categories, Draws.of(used, term.distribution.variables))
     if not np.isfinite(second + fourth).all():
