@@ -268,3 +268,14 @@ def test_lkj_normalising_constant(size, eta):
         for m in range(1, size)
     )
     assert cj.LKJ(size, eta).logpdf(np.eye(size)) == pytest.approx(-float(constant), rel=1e-12)
+
+
+@pytest.mark.parametrize(("a", "b"), [(2.5, 40), (0.2, 0.3), (3000, 9000)])
+def test_many_beta_binomial_tails_at_once(a, b):
+    from scipy import special, stats
+
+    counts = np.arange(301)
+    masses, found = stats.betabinom.logpmf(counts, 300, a, b), cj.BetaBinomial(300, a, b)
+    beyond = [special.logsumexp(masses[at + 1 :]) for at in counts[:-1]]
+    np.testing.assert_allclose(found.logcdf(counts), np.logaddexp.accumulate(masses), 1e-9, 1e-9)
+    np.testing.assert_allclose(found.logsurvival(counts), [*beyond, -np.inf], 1e-9, 1e-9)

@@ -43,6 +43,25 @@ def test_a_link_is_no_curve_and_heavy_tails_are_not_regular():
     assert not heavy.regular and not heavy.curves
 
 
+@pytest.mark.parametrize(
+    ("family", "others", "y", "regular"),
+    [
+        ("gamma", "shape", T + 1, True),
+        ("beta", "phi", (T + 1) / 91, True),
+        ("hurdle_negative_binomial", "hu + shape", T % 7, True),
+        ("zero_one_inflated_beta", "zoi + coi + phi", T % 7 / 6, True),
+        ("zero_inflated_poisson", "zi", T % 7, False),
+    ],
+)
+def test_a_link_for_each_parameter_makes_no_curve(family, others, y, regular):
+    found = geometry_of(cj.regress(f"y ~ x; {others} ~ x", {"y": y, "x": np.sin(T)}, family).structure)
+    assert not found.curves and found.regular == regular
+
+
+def test_a_product_of_two_chances_is_a_curve():
+    assert geometry(lambda a, c: cj.exp(-cj.exp(a * T / 90)) * cj.exp(-c * T), cj.Bernoulli, T % 2).curves
+
+
 def cycle(period_prior):
     m = cj.Model()
     angle = 2 * np.pi * T / m.param("period", period_prior)

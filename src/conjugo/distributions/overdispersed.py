@@ -77,6 +77,19 @@ def _log_mixed(successes: Array, failures: Array, a: Array, b: Array) -> Array:
     return saddle.log_binomial(successes, failures, p, q) + saddle.log_beta_kernel(a, b, p, q) - posterior
 
 
+def _log_lower_sum(x: Array, n: Array, a: Array, b: Array) -> Array:
+    """The beta-binomial's log P(X <= x), by Horner's rule. The sum overflows only where that is 0."""
+    order = np.argsort(x)
+    x, n, a, b = (one[order] for one in (x, n, a, b))
+    total, tail = np.ones(len(x)), np.empty(len(x))  # over the mass at the last value
+    with np.errstate(all="ignore"):
+        for k in range(1, int(x.max(initial=0)) + 1):
+            on = slice(np.searchsorted(x, k), None)
+            total[on] = 1 + total[on] * (k * (n[on] - k + b[on]) / ((n[on] - k + 1) * (k - 1 + a[on])))
+        tail[order] = np.minimum(_log_mixed(x, n - x, a, b) + np.log(total), 0)
+    return tail
+
+
 def _log_rising(shape: Expr, count: Expr) -> Expr:
     shape, shortfall = floored(shape)
     rising = ir.log_rising(shape, count)
@@ -120,6 +133,18 @@ class BetaBinomial(BetaMixed, stored_as="BetaBinomial"):
 
     def _thresholds(self, x: Array, n: Array) -> tuple[Array, Array, bool]:
         return x + 1, np.maximum(n - x, 1), True
+
+    def _tail(self, x: Array, upper: bool) -> Array:
+        """Where there are many values, such as rows by draws, summing is far quicker than integrating."""
+        count, n, a, b = np.broadcast_arrays(np.floor(x), *self._numbers)
+        if upper:
+            count, a, b = n - count - 1, b, a
+        inside = (count >= 0) & (count < n)
+        if not (count * inside).max(initial=0) < min(count.size, _MOST_TERMS):
+            return super()._tail(x, upper)
+        tail = np.where(count < 0, -math.inf, 0.0)
+        tail[inside] = _log_lower_sum(*(one[inside] for one in (count, n, a, b)))
+        return tail
 
     def _mean(self, n: Array, a: Array, b: Array) -> Array:
         return n * a / (a + b)

@@ -4,8 +4,8 @@ A *curve* is a node in which rows of data and unknowns meet inside a nonlinear f
 maximum(x - c, 0) or t < start. Its parameters can have many modes, as narrow as the rows allow.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,6 +25,7 @@ _Argument = tuple[Expr, bool]  # of a distribution or an added term, and whether
 
 _OSCILLATING = ("sin", "cos")
 _LOSSES = ("square", "absolute", "power")
+_RESHAPING = ("reshape", "expand_dims", "broadcast_to", "broadcast_like")
 _FEWEST_ROWS = 3  # of a curve that is written one row at a time
 
 
@@ -57,11 +58,27 @@ def all_observations(model: Structure) -> list[Observation]:
     return [*model.observations, *inner]
 
 
+def _is_hurdle(term: Observation) -> bool:
+    """Whether each value shows its component, so that the likelihood is a product of two plain ones."""
+    mixture = term.distribution
+    if not isinstance(mixture, Mixture) or has_rival_components(mixture) or term.censored is not None:
+        return False
+    points = [one for one in mixture.arguments["components"] if isinstance(one, PointMass)]
+    top = max((one.support.bounds().high for one in points), default=np.inf)
+    rests = (one for one in mixture.arguments["components"] if not isinstance(one, PointMass))
+    return not any(one.has_atoms and one.support.bounds().low <= top for one in rests)
+
+
+def _without_hurdles(distributions: Iterable[Distribution], model: Structure) -> list[Distribution]:
+    hurdles = {id(term.distribution) for term in model.observations if _is_hurdle(term)}
+    return [one for one in distributions if id(one) not in hurdles]
+
+
 def is_mixture(model: Structure) -> bool:
     if any(term.outline and term.outline.mixes for term in model.factors):
         return True
     parts = (part for term in model.observations for part in distributions_within(term.distribution))
-    return any(isinstance(part, Mixture | HiddenMarkov) for part in parts) or any(
+    return any(isinstance(part, Mixture | HiddenMarkov) for part in _without_hurdles(parts, model)) or any(
         map(is_whole, model.parameters.values())
     )
 
@@ -228,6 +245,27 @@ def _is_trajectory(node: Expr, model: Structure) -> bool:
     return not any(np.isin(one, response).mean() > 0.5 for one in data for response in responses)
 
 
+def _unstacked(expr: Expr) -> list[Expr]:
+    """The arrays that were put side by side in this one, as the weights of a mixture are."""
+    if expr.op == "concatenate":
+        return [part for arg in expr.args for part in _unstacked(arg)]
+    return _unstacked(expr.args[0]) if expr.op in _RESHAPING else [expr]
+
+
+def _arguments(distribution: Distribution) -> list[_Argument]:
+    """Bounded arguments that share a factor, as in Beta(c * p, c * (1 - p)), only respell those factors."""
+    real, bounded = list[Expr](), list[Expr]()
+    for role, one in distribution.arguments.items():
+        if isinstance(one, Expr) and distribution.domains[role] in (REAL, EXTENDED, LOG_RATE):
+            real.append(one)
+        elif isinstance(one, Expr):
+            bounded += _unstacked(one)
+    factors = {one: one.args if one.op in ("multiply", "divide") else (one,) for one in bounded}
+    uses = Counter(factor for own in factors.values() for factor in set(own) if factor.variables)
+    links = (own if any(uses[factor] > 1 for factor in own) else [one] for one, own in factors.items())
+    return [*((one, True) for one in real), *((link, False) for own in links for link in own)]
+
+
 def geometry_of(model: Structure) -> Geometry:
     if serial_responses(model):  # the earlier residuals in a row's mean make no curve
         return replace(geometry_of(as_single_rows(model)), regular=False)
@@ -236,12 +274,7 @@ def geometry_of(model: Structure) -> Geometry:
     whole = [term.distribution for term in model.terms if not isinstance(term, Factor)]
     whole += [distribution for distribution, _ in densities]
     parts = [part for distribution in whole for part in distributions_within(distribution)]
-    arguments = [
-        (one, part.domains[role] in (REAL, EXTENDED, LOG_RATE))
-        for part in parts
-        for role, one in part.arguments.items()
-        if isinstance(one, Expr)
-    ]
+    arguments = [argument for part in parts for argument in _arguments(part)]
     arguments += [(curve, True) for part in parts for curve in part.curves()]
     arguments += [(value, True) for _, value in densities if value.variables]
     means = _reached([one for one, real in arguments if real])
@@ -254,7 +287,7 @@ def geometry_of(model: Structure) -> Geometry:
     found += singles
     trajectories = [node for node in nodes if node in means and _is_trajectory(node, model)]
     trajectories += [node for node in nodes if node.op == "ode"]
-    unusual = others or any(map(_splits_conflicts, parts))
+    unusual = others or any(map(_splits_conflicts, _without_hurdles(parts, model)))
     mixture = is_mixture(model)
     return Geometry(
         regular=not (unusual or mixture or found) and all(map(_is_regular, nodes)),

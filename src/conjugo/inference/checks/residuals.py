@@ -85,7 +85,8 @@ class Residuals:
 
 
 def _ranges(distribution: Univariate, values: Array) -> Ranges:
-    high = np.exp(distribution.log_cdf(values).value)  # `cdf` would also compute the other tail
+    with np.errstate(all="ignore"):
+        high = np.exp(distribution._tail(values, upper=False))  # `cdf` would also compute the other tail
     if distribution.discrete:
         return Ranges(np.maximum(high - distribution.pdf(values), 0), high)
     return Ranges(distribution.cdf(np.nextafter(values, -np.inf)) if distribution.has_atoms else high, high)
