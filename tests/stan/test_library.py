@@ -9,6 +9,7 @@ import conjugo as cj
 from benchmarks.programs import densities
 from conjugo import ir
 from conjugo.stan.program import Reading
+from support.stan_programs import log_density, quantity
 
 # a and b are real, u is a probability and n an int. v, w and r have size 3, and S is positive definite.
 SCALARS = """
@@ -196,3 +197,50 @@ def test_functions_of_data_alone_are_computed_at_once():
     assert found["back"] == pytest.approx(matrix) and found["corner"] == pytest.approx(26**0.5)
     assert found["product"] == pytest.approx(matrix @ [1, 2]) and found["passed_over"] == 2
     assert found["largest"] == pytest.approx(np.linalg.norm(matrix, 2))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("dims([1, 2, 3]')[2] + 10 * dims([1, 2, 3])[2] + 100 * size(dims({[1]', [2]'}))", 331),
+        ("7 ./ 2 + (7 .* 3) / 2", 13),
+        ("sum(2 / [1, 4]) + sum([[1, 2], [3, 4]] ^ 2)", 32.5),
+        ("falling_factorial(0.2, 2)", 0.2 * -0.8),
+        ("falling_factorial(2, 3) + falling_factorial(5, 2) / 3", 6),
+        ("rising_factorial(-2.5, 4)", -2.5 * -1.5 * -0.5 * 0.5),
+        ("rising_factorial(-3, 3) + rising_factorial(0, 0)", -5),
+        ("inv_inc_beta(2, 3, 0.3)", stats.beta(2, 3).ppf(0.3)),
+        ("student_t_qf(0.01, 3, 1, 2)", stats.t(3, 1, 2).ppf(0.01)),
+        ("std_normal_log_qf(-1000)", special.ndtri_exp(-1000)),
+        ("std_normal_log_qf(-1e-30)", stats.norm.isf(1e-30)),
+        ("logical_gt(2, 1) + logical_and(2, 0) + logical_negation(0)", 2),
+        ("softmax([0, log(3)])[2]", 0.75),
+        (
+            "beta_neg_binomial_cdf(1 | 0.25, 0.3, 0.35)",
+            special.beta(0.55, 0.35) / special.beta(0.3, 0.35) * (1 + 0.25 * 0.35 / 0.9),
+        ),
+    ],
+)
+def test_values_that_are_known_by_hand(text, expected):
+    model = cj.from_stan(f"generated quantities {{ real x = {text}; }}")
+    assert quantity(model, "x") == pytest.approx(expected, rel=1e-9)
+
+
+def test_a_program_may_add_a_signature_to_a_distribution():
+    model = cj.from_stan(
+        """functions { real normal_lpdf(real x, real shift) { return -square(x - shift); } }
+        parameters { real a; } model { a ~ normal(3); target += normal_lpdf(a | 0, 2); }"""
+    )
+    assert log_density(model, a=1.0) == pytest.approx(-4 + stats.norm(0, 2).logpdf(1))
+
+
+def test_the_adjoint_solver_passes_over_its_controls():
+    model = cj.from_stan(
+        """functions { vector decay(real t, vector y, real rate) { return -rate * y; } }
+        parameters { real a; }
+        transformed parameters {
+          real y = ode_adjoint_tol_ctl(
+            decay, [1]', 0, {2.0}, 1e-9, [1e-9]', 1e-6, [1e-6]', 1e-6, 1e-6, 1000, 10, 1, 1, 1, a)[1, 1];
+        }"""
+    )
+    assert quantity(model, "y", a=0.7) == pytest.approx(np.exp(-1.4), rel=1e-7)

@@ -336,8 +336,8 @@ procedure("variance", "list", "matrix")(partial(_summary, _variance, False))
 procedure("sd", "list", "matrix")(partial(_summary, lambda x: ir.sqrt(_variance(x)), False))
 define("norm1", "list", REAL, lambda x: abs(x).sum(-1))
 define("norm2", "list", REAL, lambda x: ir.sqrt(ir.square(x).sum(-1)))
-define("softmax", "vector", VECTOR, ir.softmax)
-define("log_softmax", "vector", VECTOR, lambda x: x - ir.logsumexp(x, -1, keepdims=True))
+define("softmax", "line", 0, ir.softmax)
+define("log_softmax", "line", 0, lambda x: x - ir.logsumexp(x, -1, keepdims=True))
 procedure("cumulative_sum", "list")(lambda value: apply(lambda x: ir.cumsum(x, -1), value.type, value))
 
 

@@ -10,7 +10,7 @@ from conjugo.programs import tree
 from conjugo.programs.interpreter import Interpreter, Language
 from conjugo.programs.mixtures import log_sum_exp
 from conjugo.programs.tree import Call, Expression, Number, Range
-from conjugo.programs.types import INT, MATRIX, REAL, ROW_VECTOR, VECTOR
+from conjugo.programs.types import INT, MATRIX, REAL, ROW_VECTOR, VECTOR, Type
 from conjugo.programs.values import Value, an, apply, elementwise, number
 from conjugo.stan import arrays, diffusion, matrices, probability, scalars, series, solvers  # noqa: F401
 from conjugo.stan.families import FAMILIES
@@ -50,6 +50,8 @@ _KEEPING_WHOLE = {
         "-",
         "*",
         "/",
+        ".*",
+        "./",
         "negative",
         "abs",
         "min",
@@ -64,11 +66,11 @@ _KEEPING_WHOLE = {
         "append_array",
         "reverse",
     ],
-    *["to_array_1d", "cumulative_sum", "sort_asc", "sort_desc"],
+    *["to_array_1d", "cumulative_sum", "sort_asc", "sort_desc", "rising_factorial", "falling_factorial"],
 }
 _UNSUPPORTED = (
     *("dae", "integrate_1d_", "wiener", "lkj_cov"),
-    *("bessel", "modified_bessel", "log_modified_bessel", "owens_t", "lambert_w", "inv_inc_beta", "svd"),
+    *("bessel", "modified_bessel", "log_modified_bessel", "owens_t", "lambert_w", "svd"),
     *(
         "fft",
         "inv_fft",
@@ -78,7 +80,7 @@ _UNSUPPORTED = (
         "hypergeometric_",
         "complex",
     ),
-    *("to_complex", "eigendecompose", "eigenvalues", "eigenvectors", "qr", "csr_extract", "ode_adjoint"),
+    *("to_complex", "eigendecompose", "eigenvalues", "eigenvectors", "qr", "csr_extract"),
 )
 
 
@@ -92,6 +94,8 @@ def _arguments(node: Call, *counts: int) -> tuple[Expression, ...]:
 def _measure(run: Interpreter, node: Call) -> Value:
     kind, sizes = run.extent(*_arguments(node, 1))
     if node.name == "dims":
+        if kind.element in ("vector", "row_vector"):  # as a matrix of one column or one row
+            sizes.insert(len(sizes) - (kind.element == "row_vector"), number(1, INT))
         return arrays.array_literal(*sizes) if sizes else call_function("zeros_int_array", number(0, INT))
     if node.name == "size" and kind.arrays:
         return sizes[0]
@@ -205,11 +209,20 @@ def _built_in(run: Interpreter, node: Call) -> Value:
     raise unknown_name("function", name, [*run.functions, *FUNCTIONS, *_FORMS, *probability.NAMES])
 
 
+def _is_overloaded(run: Interpreter, name: str, node: Call) -> bool:
+    """Whether one of the program's functions of this name takes the call's arguments."""
+    kinds = [run.extent(argument)[0] for argument in node.arguments]
+    signatures = ([kind for kind, _ in one.parameters] for one in run.functions[name])
+    return any(len(own) == len(kinds) and all(map(Type.accepts, own, kinds)) for own in signatures)
+
+
 def _call(run: Interpreter, node: Call) -> Value | None:
     own = probability.user_density(run, node.name)
     if own is None:
         return _built_in(run, node)
     if own not in FUNCTIONS:
+        if probability.split_name(node.name) and not _is_overloaded(run, own, node):
+            return _built_in(run, node)
         return run.call(own, node.arguments)
     # The program adds a signature to one of Stan's functions.
     values = [run.evaluate(argument) for argument in node.arguments]
@@ -223,7 +236,7 @@ def _call(run: Interpreter, node: Call) -> Value | None:
 
 
 def _is_whole(name: str, arguments: Iterable[bool]) -> bool:
-    return name in _ALWAYS_WHOLE or (name in _KEEPING_WHOLE and all(arguments))
+    return name in _ALWAYS_WHOLE or name.startswith("logical_") or (name in _KEEPING_WHOLE and all(arguments))
 
 
 STAN = Language(

@@ -8,12 +8,14 @@ from functools import partial
 import numpy as np
 
 from conjugo import ir
+from conjugo.distributions import Beta, StudentT
 from conjugo.distributions.algebra import log_beta
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.programs import deferred
 from conjugo.programs.types import INT, REAL, Type
 from conjugo.programs.values import Value, an, apply, elementwise, number
+from conjugo.stan import numerical
 from conjugo.stan.signatures import procedure
 
 _ROOT_TWO = math.sqrt(2)
@@ -73,14 +75,19 @@ def _atan2(y: Expr, x: Expr) -> Expr:
 
 
 def normal_quantile(p: Expr) -> Expr:
+    return _normal_quantile_of_tails(ir.log(p), ir.log1p(-p))
+
+
+def _normal_quantile_of_tails(log_below: Expr, log_above: Expr) -> Expr:
     """Newton's method on the log scale, from formula 26.2.23 of Abramowitz and Stegun."""
-    logs = ir.where(p < 0.5, ir.log(p), ir.log1p(-p))
+    is_low = log_below < log_above
+    logs = ir.where(is_low, log_below, log_above)
     t = ir.sqrt(-2 * logs)
     z = (2.515517 + t * (0.802853 + t * 0.010328)) / (1 + t * (1.432788 + t * (0.189269 + t * 0.001308))) - t
     for _ in range(3):
         z -= (ir.log_ndtr(z) - logs) / ir.mills(z)
     z = ir.where(ir.equal(logs, -math.inf), -math.inf, z)
-    return ir.where(p < 0.5, z, -z)
+    return ir.where(is_low, z, -z)
 
 
 def _tgamma(x: Expr) -> Expr:
@@ -89,6 +96,24 @@ def _tgamma(x: Expr) -> Expr:
 
 def _lchoose(n: Expr, k: Expr) -> Expr:
     return ir.lgamma(n + 1) - ir.lgamma(k + 1) - ir.lgamma(n - k + 1)
+
+
+def _rising(x: Expr, count: Expr) -> Expr:
+    """x (x + 1) ... with this many factors, of which the first may be negative."""
+    negatives = ir.clip(-ir.floor(x), 0, count)
+    size = ir.log_rising(ir.where(negatives > 0, 1 - x - negatives, 1), negatives)
+    size += ir.where(negatives < count, ir.log_rising(x + negatives, count - negatives), 0)
+    return ir.where(
+        ir.equal(x + negatives, 0) & (negatives < count), 0, ir.exp(size) * (1 - 2 * (negatives % 2))
+    )
+
+
+def _factorial(is_falling: bool, x: Value, count: Value) -> Value:
+    def product(first: Expr, n: Expr) -> Expr:
+        found = _rising(first - n + 1 if is_falling else first, n)
+        return ir.floor(found + 0.5) if x.type.integer and count.type.integer else found
+
+    return _keeping_whole(product, x, count)
 
 
 def _log_difference(a: Expr, b: Expr) -> Expr:
@@ -155,6 +180,7 @@ _OF_ONE: dict[str, Callable[..., Expr]] = {
     "Phi": ir.ndtr,
     "Phi_approx": lambda x: ir.expit(0.07056 * x**3 + 1.5976 * x),
     "inv_Phi std_normal_qf": normal_quantile,
+    "std_normal_log_qf": lambda logs: _normal_quantile_of_tails(logs, ir.log1mexp(logs)),
     "erf": lambda x: ir.ndtr(_ROOT_TWO * x) - ir.ndtr(-_ROOT_TWO * x),
     "erfc": lambda x: 2 * ir.ndtr(-_ROOT_TWO * x),
     "inv_erfc": lambda x: -normal_quantile(x / 2) / _ROOT_TWO,
@@ -165,8 +191,6 @@ _OF_ONE: dict[str, Callable[..., Expr]] = {
 }
 _OF_TWO: dict[str, Callable[..., Expr]] = {
     "pow .^": ir.power,
-    ".* elt_multiply": ir.multiply,
-    "./ elt_divide": ir.divide,
     "fmin": partial(_not_nan, ir.minimum),
     "fmax": partial(_not_nan, ir.maximum),
     "fdim": lambda a, b: ir.maximum(a - b, 0),
@@ -184,11 +208,15 @@ _OF_TWO: dict[str, Callable[..., Expr]] = {
     "gamma_p": lambda a, x: ir.exp(ir.log_gamma_lower(a, x)),
     "gamma_q": lambda a, x: ir.exp(ir.log_gamma_upper(a, x)),
     "log_rising_factorial": ir.log_rising,
-    "rising_factorial": lambda x, n: ir.exp(ir.log_rising(x, n)),
     "log_falling_factorial": lambda x, n: ir.lgamma(x + 1) - ir.lgamma(x - n + 1),
-    "falling_factorial": lambda x, n: ir.exp(ir.lgamma(x + 1) - ir.lgamma(x - n + 1)),
 }
-_COMPARISONS: dict[str, Callable[..., Expr]] = {"<": ir.less, "<=": ir.less_equal, "==": ir.equal}
+_COMPARISONS: dict[str, Callable[..., Expr]] = {
+    "< logical_lt": ir.less,
+    "<= logical_lte": ir.less_equal,
+    "== logical_eq": ir.equal,
+    "logical_and": ir.logical_and,
+    "logical_or": ir.logical_or,
+}
 _CONSTANTS = {
     "pi": math.pi,
     "e": math.e,
@@ -215,20 +243,28 @@ procedure("- subtract", "any any")(partial(_keeping_whole, ir.subtract))
 procedure("negative minus", "any")(partial(_keeping_whole, ir.negative))
 procedure("abs", "any")(partial(_keeping_whole, ir.absolute))
 procedure("* multiply", "real any", "any real")(partial(_keeping_whole, ir.multiply))
-procedure("/ %/% divide", "int int")(partial(_divide_whole, _quotient))
+procedure(".* elt_multiply", "any any")(partial(_keeping_whole, ir.multiply))
+procedure("/ %/% ./ divide elt_divide", "int int")(partial(_divide_whole, _quotient))
+procedure("./ elt_divide", "any any")(partial(each, ir.divide))
 procedure("% modulus", "int int")(partial(_divide_whole, lambda a, b: a - b * _quotient(a, b)))
-procedure("/ divide", "any real")(partial(each, ir.divide))
-procedure("^", "real real")(partial(each, ir.power))
+procedure("/ divide", "any real", "real any")(partial(each, ir.divide))
+procedure("^", "any real", "real any")(partial(each, ir.power))
 procedure("min", "real real")(partial(_keeping_whole, ir.minimum))
 procedure("max", "real real")(partial(_keeping_whole, ir.maximum))
 procedure("fma", "any any any")(partial(each, lambda a, b, c: a * b + c))
 procedure("inc_beta", "real real real")(
     partial(each, lambda a, b, x: ir.exp(ir.log_beta_lower(a, b, x, 1 - x)))
 )
+procedure("inv_inc_beta", "real real real")(partial(each, lambda a, b, p: numerical.quantile(Beta(a, b), p)))
+procedure("student_t_qf", "any any any any")(
+    partial(each, lambda p, *arguments: numerical.quantile(StudentT(*arguments), p))
+)
+procedure("rising_factorial", "any any")(partial(_factorial, False))
+procedure("falling_factorial", "any any")(partial(_factorial, True))
 procedure("if_else", "real real real")(partial(each, ir.where))
 
-procedure(">", "real real")(lambda left, right: elementwise(ir.less, INT, right, left))
-procedure(">=", "real real")(lambda left, right: elementwise(ir.less_equal, INT, right, left))
+procedure("> logical_gt", "real real")(lambda left, right: elementwise(ir.less, INT, right, left))
+procedure(">= logical_gte", "real real")(lambda left, right: elementwise(ir.less_equal, INT, right, left))
 procedure("int_step", "real")(lambda x: elementwise(ir.less, INT, number(0), x))
 procedure("is_nan", "real")(lambda x: _is_unequal(x, x))
 procedure("is_inf", "real")(partial(_whole, lambda x: ir.equal(abs(x), math.inf)))
@@ -236,12 +272,12 @@ procedure("to_int", "any")(partial(_whole, _trunc))
 procedure("choose", "any any")(partial(_whole, lambda n, k: ir.floor(ir.exp(_lchoose(n, k)) + 0.5)))
 
 
-@procedure("!", "real")
+@procedure("! logical_negation", "real")
 def is_false(x: Value) -> Value:
     return elementwise(ir.equal, INT, x, number(0))
 
 
-@procedure("!=", "real real")
+@procedure("!= logical_neq", "real real")
 def _is_unequal(left: Value, right: Value) -> Value:
     return is_false(elementwise(ir.equal, INT, left, right))
 

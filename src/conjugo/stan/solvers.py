@@ -99,7 +99,7 @@ def _derivative(run: Interpreter, name: str, kind: Type, others: list[Value]) ->
 
 def _ode(kind: Type, tolerances: slice, run: Interpreter, node: Call) -> Value:
     """The solver and its tolerances are conjugo's, but a relative tolerance that is tighter is kept."""
-    name = _function(run, node, 7 if kind == _REALS else 4 + len(range(3)[: tolerances.stop or 0]))
+    name = _function(run, node, 7 if kind == _REALS else 4 + tolerances.stop)
     initial, start, times, *others = map(run.evaluate, node.arguments[1:])
     if not (kind.accepts(initial.type) and REAL.accepts(start.type) and _REALS.accepts(times.type)):
         raise ConjugoError(f"It takes {an(kind)} for the state, a real for the start and an array of times.")
@@ -174,6 +174,7 @@ FORMS: dict[str, Callable[[Interpreter, Call], Value]] = {
     **dict.fromkeys(("algebra_solver", "algebra_solver_newton"), partial(_root, slice(3, None))),
     **dict.fromkeys(("solve_newton", "solve_powell"), partial(_root, slice(0))),
     **dict.fromkeys(("solve_newton_tol", "solve_powell_tol"), partial(_root, slice(3))),
+    "ode_adjoint_tol_ctl": partial(_ode, VECTOR, slice(11)),
     "integrate_ode": partial(_ode, _REALS, slice(3, None)),
 }
 for _method in ("rk45", "bdf", "adams", "ckrk"):
