@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 
 import conjugo as cj
+from conjugo.inference.survey.exploring import explore
 from conjugo.reduce.geometry import geometry_of
 from conjugo.results.findings import Kind
 from support.checks import assert_chances, assert_healthy, findings
@@ -296,3 +297,21 @@ def test_a_period_is_searched_beside_many_group_effects():
     fit = m.fit(seed=1)
     assert_healthy(fit)
     assert abs(fit["period"].mean() - 8.4) < 5 * fit["period"].sd() < 0.1
+
+
+@pytest.mark.parametrize("as_vector", [True, False])
+def test_a_jump_found_for_one_component_serves_them_all(as_vector):
+    m = cj.Model()
+    weights = m.param("weights", cj.Dirichlet(np.ones(3)))
+    if as_vector:
+        means = m.param("mu", cj.Normal(0, 10), shape=3, ordered=True)
+    else:
+        means = [m.param(f"mu{k}", cj.Normal(0, 10)) for k in range(3)]
+    m.observe("y", cj.Mixture(weights, [cj.Normal(means[k], 1) for k in range(3)]), [-5.0, -4, 0, 1, 5, 6])
+    target = explore(m.plan(), 1).target
+    lines, axes = np.flatnonzero(~target.space.of(["weights"])), np.eye(5)
+
+    jumps = target.for_every_component({lines[1]: 2.5 * axes[lines[1:2]]}, np.linspace(-1, 1, 5))
+    assert sorted(jumps) == list(lines)
+    for line in lines:
+        np.testing.assert_allclose(jumps[line], 2.5 * axes[[line]])

@@ -96,6 +96,7 @@ def _unvisited(survey: Survey, draws: Array, known: Jumps) -> tuple[Finding, ...
     ):
         return unvisited_mode(target.space, np.vstack([*jumps.values()]).max(0) > 0, written, jumps)
     if jumps := rival_jumps(lines, draws, known):
+        jumps = target.for_every_component(jumps, draws[0, 0])
         return unvisited_mode(lines.space, np.isin(np.arange(draws.shape[2]), list(jumps)), written, jumps)
     modes, rows = survey.search.reliable if len(survey.modes) > 1 else [], draws.reshape(-1, draws.shape[2])
     if modes and target.symmetry is not None:

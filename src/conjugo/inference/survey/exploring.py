@@ -1,6 +1,7 @@
 """The survey of a plan: the density that is left to sample, and where its mass lies."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -133,6 +134,24 @@ class ReducedDensity:
         for count, slots in [] if self.symmetry else self._exchangeable:
             values = swaps(count, slots, self.space.constrain(position[None]))
             yield from self.space.unconstrain(values, math.comb(count, 2))
+
+    def for_every_component(self, jumps: dict[int, Array], position: Array) -> dict[int, Array]:
+        """Jumps by the line that they lie on, with each component given those that were found for one."""
+        if self.symmetry is None or self.written_space is not None:
+            return jumps
+        slots, shared = self.symmetry.slots, defaultdict[int, list[Array]](list)
+        count = slots[0].stacked(self.space.constrain(position[None])).shape[1]
+
+        def swapped(point: Array) -> Array:
+            values = swaps(count, slots, self.space.constrain(point[None]))
+            return np.vstack([point, self.space.unconstrain(values, math.comb(count, 2))])
+
+        before = swapped(position)
+        for step in (step for steps in jumps.values() for step in steps):
+            images = np.unique((swapped(position + step) - before).round(9), axis=0)
+            for image in images[np.count_nonzero(images, 1) == 1]:  # a simplex's coordinates are mixed
+                shared[int(np.abs(image).argmax())].append(image)
+        return jumps | {line: np.array(steps) for line, steps in shared.items()}
 
     def canonical(self, position: Array) -> Array:
         """The same point with the components in order; the very array if they are already."""
