@@ -255,7 +255,9 @@ def test_rows_that_contradict_their_limits_are_named(left, message):
         cj.regress(f"{left} ~ 1", data)
 
 
-@pytest.mark.parametrize(("low", "high"), [(0.7, np.inf), (2.5, np.inf), (6, np.inf), (0, 3), (1.5, 7), (5, 8)])
+@pytest.mark.parametrize(
+    ("low", "high"), [(0.7, np.inf), (2.5, np.inf), (6, np.inf), (0, 3), (1.5, 7), (5, 8)]
+)
 def test_a_truncated_cox_time_keeps_its_restricted_mean(low, high):
     truncated = cj.Truncated(Cox([[0.5, 0.1, 0.3]], [[0, 1, 2]], 0.2, 0, 4), [low], [high])
     points = np.unique(np.clip([0, 1, 2, 4, 400], low, high))

@@ -222,3 +222,35 @@ def test_a_branch_that_would_fail_where_it_is_not_taken():
         }
         generated quantities { real found = total + 10 * top; }"""
     assert quantity(cj.from_stan(program), "found") == 43
+
+
+@pytest.mark.parametrize("term", ["x[j, m] * w[i - j]", "x[i - j, m] * w[j]", "log(x[j, m]) * r[i - j, 1]"])
+def test_a_renewal_equation_reads_its_past_without_tables_of_indices(term):
+    """Slots beyond the past hold zeros, whose logarithm must not reach the gradient."""
+    program = f"""data {{ vector[30] w; }} parameters {{ matrix[30, 2] r; }}
+        model {{
+          matrix[30, 2] x = r;
+          for (m in 1:2) for (i in 4:30) {{
+            real c = 0;
+            for (j in 1:i - 1) c += {term};
+            x[i, m] = 1 + r[i, m] * square(sin(c / 30));
+          }}
+          target += sum(x);
+        }}"""
+    generator = np.random.default_rng(0)
+    w, r, direction = generator.random(30), 0.5 + generator.random((30, 2)), generator.normal(size=(30, 2))
+
+    def expected(r):
+        x = r.copy()
+        for i in range(3, 30):
+            c = r[:i, 0][::-1] @ np.log(x[:i]) if "log" in term else w[:i][::-1] @ x[:i]
+            x[i] = 1 + r[i] * np.sin(c / 30) ** 2
+        return x.sum()
+
+    model = cj.from_stan(program, {"w": w})
+    value, slopes = compiled(model, "r", r.reshape(-1))
+    slope = (expected(r + 1e-6 * direction) - expected(r - 1e-6 * direction)) / 2e-6
+    assert value == pytest.approx(expected(r)) and slopes @ direction.reshape(-1) == pytest.approx(slope)
+    (scan,) = (node for node in ir.walk([model.structure.log_joint]) if node.op == "scan")
+    steps = ir.walk(scan.attr.results)
+    assert not any(node.op == "take" and node.args[1].variables for node in steps)

@@ -9,8 +9,6 @@ import numpy as np
 from conjugo import ir
 from conjugo.ir import Expr
 
-_MOST_PADDING = 3  # a sum over rows of unlike lengths is padded to a rectangle up to this many times larger
-
 
 def positions_in(shape: ir.Shape) -> np.ndarray:
     return np.arange(math.prod(shape)).reshape(shape)
@@ -152,13 +150,9 @@ def segment_sum(values: Any, segments: np.ndarray, count: int) -> Any:
         return np.bincount(segments, values, count).astype(np.float64)
     sizes = np.bincount(segments, minlength=count)
     widest = int(sizes.max())
-    if widest * count > _MOST_PADDING * len(segments):
+    if sizes.min() < widest:
         return ir.scatter_add(values, [ir.constant(segments)], (count,))
     order = np.argsort(segments, kind="stable")
-    if sizes.min() < widest:
-        table = np.full((count, widest), len(segments))
-        table[segments[order], ordinals(sizes)] = order
-        return take(ir.concatenate([values, ir.constant(0)]), table).sum(1)
     if widest == 1:
         return take(values, order)
     table = order.reshape(count, widest)

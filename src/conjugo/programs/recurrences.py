@@ -96,11 +96,56 @@ class _Layout:
         self.slots = np.empty(len(steps), np.intp)
         self.slots[np.argsort(steps, kind="stable")] = moves.ordinals(self.counts)
 
-    def table(self) -> np.ndarray:
-        """The lanes. A step's first fills its spare slots, so that they hold valid numbers; none is -1."""
+    def _placed(self) -> np.ndarray:
         lanes = np.full((len(self.counts), self.width), -1)
         lanes[self.steps, self.slots] = np.arange(len(self.steps))
+        return lanes
+
+    def table(self) -> np.ndarray:
+        """The lanes. A step's first fills its spare slots, so that they hold valid numbers; none is -1."""
+        lanes = self._placed()
         return np.where(lanes < 0, lanes[:, :1], lanes)
+
+
+class _Aligned(_Layout):
+    """The terms of sums, each in the slot of its `rank` in its sum. Spare slots are -1, and hold anything."""
+
+    def __init__(self, sums: _Layout, segments: np.ndarray, ranks: np.ndarray) -> None:
+        super().__init__(sums.steps[segments], len(sums.counts))
+        self.width, self.slots = (
+            sums.width * (int(ranks.max()) + 1),
+            ranks * sums.width + sums.slots[segments],
+        )
+
+    def table(self) -> np.ndarray:
+        return self._placed()
+
+    def has_one_lag(self, lanes: np.ndarray, steps: np.ndarray) -> bool:
+        """Whether each slot always reads as far back, if these lanes read from these steps."""
+        lags, found = self.steps[lanes] - steps, np.zeros(self.width, np.intp)
+        found[self.slots[lanes]] = lags
+        return bool((found[self.slots[lanes]] == lags).all())
+
+
+def _aligned(node: Summed, links: Links, layouts: dict[Deferred, _Layout]) -> dict[Deferred, _Layout]:
+    """Layouts for the terms of a sum that grows, as a convolution with the whole past does.
+
+    Counted from one end of their sums or the other, they read the same part of the window in every step.
+    """
+    sums, segments = layouts[node], node.segments
+    sizes, steps = np.bincount(segments, minlength=node.count), sums.steps[segments]
+    terms = [
+        one for one in links if not isinstance(one, Summed) and np.array_equal(layouts[one].steps, steps)
+    ]
+    if node.inputs[0] not in terms or sizes.min() == sizes.max():
+        return {}
+    ranks = _Layout(segments, node.count).slots
+    reads = [(own, layouts[source].steps[theirs]) for one in terms for source, own, theirs in links[one]]
+    for layout in (_Aligned(sums, segments, one) for one in (ranks, sizes[segments] - 1 - ranks)):
+        is_narrow = layout.width <= 2 * layouts[node.inputs[0]].width
+        if is_narrow and all(layout.has_one_lag(*read) for read in reads):
+            return dict.fromkeys(terms, layout)
+    return {}
 
 
 class _Schedule:
@@ -108,6 +153,11 @@ class _Schedule:
         steps = _postponed(links, _earliest(links, floors))
         self.length = 1 + max(int(one.max()) for one in steps.values())
         self.layouts = {node: _Layout(steps[node], self.length) for node in links}
+        self.terms: dict[Deferred, _Layout] = {}  # of the sums whose terms are aligned
+        for node in links:
+            if isinstance(node, Summed) and (aligned := _aligned(node, links, self.layouts)):
+                self.layouts |= aligned
+                self.terms[node] = aligned[node.inputs[0]]
         self.lags = dict.fromkeys(links, 0)  # how many steps back each value is read
         for node in links:
             for source, own, theirs in links[node]:
@@ -229,6 +279,10 @@ class _Scan:
 
     def _sum(self, node: Summed) -> Expr:
         own = self.layouts[node]
+        if aligned := self.schedule.terms.get(node):
+            lanes = aligned.table()
+            values = ir.where(self._item(lanes >= 0), self._lanes(node.inputs[0], lanes), 0)
+            return values.reshape((-1, own.width)).sum(0)
         terms = _Layout(own.steps[node.segments], self.schedule.length)
         limits.check_size((self.schedule.length, terms.width))
         values = self._lanes(node.inputs[0], terms.table())
@@ -255,9 +309,12 @@ class _Scan:
                 self._start_window(node, table.max(0) - start, outside, pieces, which, positions)
         if not outside.any():
             return own
+        start = int(outside.reshape(*outside.shape[:2], -1).any((0, 2)).argmax())  # of the slots that need it
+        outside, which, positions = (table[:, start:] for table in (outside, which, positions))
         first = outside.argmax()
         which, positions = (np.where(outside, table, table.flat[first]) for table in (which, positions))
-        return ir.where(self._item(outside), self._item(deferred.gather(pieces, which, positions)), own)
+        rest = self._item(outside), self._item(deferred.gather(pieces, which, positions))
+        return ir.concatenate([own[:start], ir.where(*rest, own[start:])]) if start else ir.where(*rest, own)
 
     def _start_window(self, node: Deferred, slots: np.ndarray, outside: np.ndarray, *sources: Any) -> None:
         """Strike from `outside` what the first steps read there, where later ones read the window."""
