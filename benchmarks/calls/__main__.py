@@ -24,7 +24,15 @@ from benchmarks.meters import timed
 
 OTHERS = {
     one.__name__: one
-    for one in (beside_arviz, tools.estimates, tools.tables, tools.experiments, networks, commands)
+    for one in (
+        beside_arviz,
+        tools.estimates,
+        tools.tables,
+        tools.experiments,
+        tools.updates,
+        networks,
+        commands,
+    )
 }
 _LAYERS = ("api", "formula", "inference", "network", "plots", "report", "storage", "tables", "tools")
 _LIBRARIES = ("h5netcdf", "jinja2", "narwhals", "clevercsv", "pyarrow.parquet", "scipy.stats", "openpyxl")

@@ -79,6 +79,28 @@ def experiments(scale: int, _: Path) -> Iterator[Call]:
     yield Call("rates", lambda: shrink().to_frame(), "SciPy", partial(_rates_by_scipy, frame))
 
 
+def _row_by_row(tosses: list[int]) -> object:
+    m = cj.Model()
+    m.observe("y", cj.Bernoulli(m.param("p", cj.Beta(1, 1))), tosses[:2])
+    fit, means = m.fit(), []
+    for toss in tosses[2:]:
+        fit = fit.update({"y": toss})
+        means.append(fit["p"].mean())
+    return means
+
+
+def _row_by_row_in_scipy(tosses: list[int]) -> object:
+    from scipy import stats
+
+    return [stats.beta(1 + heads, 2 + at - heads).mean() for at, heads in enumerate(np.cumsum(tosses))][2:]
+
+
+def updates(scale: int, _: Path) -> Iterator[Call]:
+    tosses = np.random.default_rng(scale).integers(2, size=2 + 100 * scale).tolist()
+    peer = "SciPy's beta", partial(_row_by_row_in_scipy, tosses)
+    yield Call("update, a row at a time", partial(_row_by_row, tosses), *peer)
+
+
 def _mixture_by_em(y: np.ndarray, starts: int | None) -> object:
     m = cj.Model()
     w = m.param("w", cj.Dirichlet([1, 1, 1]))

@@ -42,7 +42,7 @@ class Equation:
     def html(self) -> str:
         """Each side is a formula of its own, so that a narrow page breaks the line between them."""
         steps = ["<mrow></mrow>" + MATHML.sign(sign) + MATHML.write(side) for sign, side in self._steps()]
-        pieces = [MATHML.write(self.left) + "".join(steps[:1]), *steps[1:]]
+        pieces = [MATHML.write(self.left), *steps]
         body = "".join(f'<math displaystyle="true" style="font-size:1.1em">{one}</math>' for one in pieces)
         if self.note:
             body += f'<span style="opacity:.7;margin-left:1em">{escape(printable(self.note))}</span>'
