@@ -105,8 +105,6 @@ class ArrowGrid:
 
 def _has_regular_quotes(body: bytes, separator: str) -> bool:
     """Whether each pair encloses a whole cell. Arrow and `csv` differ on any other use of them."""
-    if b'"' not in body:
-        return True
     letters = np.frombuffer(b"\n%b\n" % body, np.uint8)
     quotes = np.flatnonzero(letters == _QUOTE)
     outside = np.r_[letters[quotes[::2] - 1], letters[quotes[1::2] + 1]]
@@ -119,19 +117,26 @@ def regular_rows(data: bytes, encoding: str, separator: str, above: int, width: 
         data = data.decode(encoding, "replace").encode()
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    body = data.split(b"\n", above)[-1].rstrip(b"\n")
-    if b"\0" in body or not separator.isascii() or not _has_regular_quotes(body, separator):
+    start, end = 0, len(data)
+    for _ in range(above):
+        start = data.find(b"\n", start) + 1 or start
+    while data.endswith(b"\n", start, end):
+        end -= 1
+    is_quoted = data.find(b'"', start) >= 0
+    if data.find(b"\0", start) >= 0 or not separator.isascii():
+        return None
+    if is_quoted and not _has_regular_quotes(data[start:end], separator):
         return None
     names = list(map(str, range(width)))
     try:
         table = csv.read_csv(
-            pa.py_buffer(body),
+            pa.py_buffer(data)[start:end],
             csv.ReadOptions(column_names=names),
-            csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in body),
+            csv.ParseOptions(delimiter=separator, newlines_in_values=is_quoted),
             csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
         )
     except pa.ArrowInvalid:
         return None
-    if len(table) != body.count(b"\n") + 1:
+    if len(table) != data.count(b"\n", start, end) + 1:
         return None
     return ArrowGrid([pc.utf8_trim_whitespace(column.combine_chunks()) for column in table.columns])

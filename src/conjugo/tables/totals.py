@@ -88,10 +88,11 @@ class _Column:
         present = np.abs(numbers) < _LARGEST
         filled = np.where(present, numbers, 0)
         self.present, self.values = present[rows], filled[rows]
-        tally = np.stack([present, filled != 0, filled])
-        self.own = tally[:, rows]
-        self.above = tally.cumsum(axis=1)[:, rows] - self.own
-        self.below = tally.sum(axis=1, keepdims=True) - self.above - self.own
+        tally = present, filled != 0, filled
+        self.own = np.stack([one[rows] for one in tally])
+        runs = np.stack([np.add.reduceat(one, rows, dtype=float) for one in tally])  # rows start at 0
+        self.above = np.cumsum(np.c_[np.zeros(3), runs[:, :-1]], axis=1)
+        self.below = runs.sum(axis=1, keepdims=True) - self.above - self.own
         # What is constant within a group equals the group's mean.
         same = numbers[1:] == numbers[:-1]
         self.is_repeat = (np.r_[False, same] | np.r_[same, False])[rows]
