@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -46,6 +49,22 @@ def test_users_in_two_threads_leave_in_either_order(here_first):
         assert thread_counts() == {2}
         with threadpool_limits(1, "blas"):
             assert thread_counts() == {1}
+
+
+def test_a_library_that_is_loaded_inside_a_block_is_limited_too():
+    script = """
+from threadpoolctl import threadpool_info
+from conjugo.native import one_blas_thread
+from conjugo.native.routines import routine_address
+def counts():
+    return {one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas"}
+before = counts()
+with one_blas_thread():
+    routine_address("cholesky", 10**6)
+    assert counts() == {1}, counts()
+assert before <= counts() and len(counts()) == 1
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"OPENBLAS_NUM_THREADS": "2"})
 
 
 class PerThreadLibrary(threading.local):

@@ -8,6 +8,7 @@ whole process's, so the first of several overlapping users sets it and the last 
 """
 
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -30,6 +31,7 @@ def one_blas_thread() -> Iterator[None]:
     blocks = getattr(_thread, "blocks", 0)
     if not blocks:
         _thread.limit = _enter()
+    extend_blas_limit()
     _thread.blocks = blocks + 1
     try:
         yield
@@ -41,18 +43,30 @@ def one_blas_thread() -> Iterator[None]:
 
 def _enter() -> ExitStack:
     """Set the limit. Closing the result lifts it."""
-    from threadpoolctl import get_cached_controller
-
     user = object()
     with ExitStack() as stack:
         _depth.set(_depth.get() + 1)
         stack.callback(_leave, user)
         with _lock:
             _users.add(user)
-            for library in get_cached_controller().lib_controllers:
-                if library.user_api == "blas":
-                    _limit(library, stack)
+        _limit_all(stack)
         return stack.pop_all()
+
+
+def _limit_all(stack: ExitStack) -> None:
+    from threadpoolctl import get_cached_controller
+
+    _thread.modules = len(sys.modules)
+    with _lock:
+        for library in get_cached_controller().lib_controllers:
+            if library.user_api == "blas":
+                _limit(library, stack)
+
+
+def extend_blas_limit() -> None:
+    """To a library that was loaded inside a block. SciPy has its own, apart from NumPy's."""
+    if getattr(_thread, "blocks", 0) and _thread.modules != len(sys.modules):
+        _limit_all(_thread.limit)
 
 
 def inherited_blas_limit() -> AbstractContextManager[None]:

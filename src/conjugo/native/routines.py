@@ -4,6 +4,8 @@ import ctypes
 import importlib
 from functools import cache
 
+from conjugo.native.blas import extend_blas_limit
+
 # The module, the routine, and the operation count up to which plain loops lose at most 2 microseconds a call.
 # Over the 100,000 gradients of a typical fit, that is what importing scipy.linalg costs.
 _ROUTINES = {
@@ -29,6 +31,7 @@ def routine_address(kernel_name: str, operations: int) -> int:
 @cache
 def _address(module: str, routine: str) -> int:
     capsule = importlib.import_module(f"scipy.linalg.{module}").__pyx_capi__[routine]
+    extend_blas_limit()
     get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
     get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
         ("PyCapsule_GetPointer", ctypes.pythonapi)
