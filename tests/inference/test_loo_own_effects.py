@@ -104,6 +104,18 @@ def test_named_priors(kind):
     np.testing.assert_allclose(found.pointwise, exact, atol=0.04)
 
 
+def test_an_autoregression_whose_coefficients_may_not_be_stationary():
+    m, y = cj.Model(), np.sin(np.arange(20))
+    phi = m.param("phi", cj.Normal([0.5, 0.2], 1e-4))
+    m.observe("y", cj.Normal(m.param("u", cj.AR(phi, 1), shape=20), 0.2), y)
+    root = np.linalg.inv(np.eye(220) - 0.5 * np.eye(220, k=-1) - 0.2 * np.eye(220, k=-2))[200:]
+    precision = np.linalg.inv(root @ root.T + 0.04 * np.eye(20))
+    exact = stats.norm.logpdf(precision @ y / np.diag(precision), 0, np.diag(precision) ** -0.5)
+    found = m.fit(seed=1).loo(refits=0)
+    assert found.integrated.all()
+    np.testing.assert_allclose(found.pointwise, exact, atol=0.04)
+
+
 def test_an_effect_that_is_held_close_to_a_map_moves_with_it():
     links, m, y = np.eye(20, k=1) + np.eye(20, k=-1), cj.Model(), np.sin(np.arange(20))
     field = m.param("field", cj.ICAR(links, 1), shape=20)

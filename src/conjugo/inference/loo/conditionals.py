@@ -28,8 +28,12 @@ class Conditional:
 
 def is_quadratic(expr: Expr, shift: Expr, draws: Draws) -> bool:
     """Its gradient must be affine, and as a gradient overlooks steps, a third difference must vanish too."""
-    name = shift.attr.name
-    if not ir.is_affine(ir.gradient(expr, [shift])[0], lambda node: name in node.variables):
+    name, slope = shift.attr.name, ir.gradient(expr, [shift])[0]
+    plain = dict[Expr, Expr]()  # a guard on other unknowns masks the products below it, which stay products
+    for node in ir.walk([slope]):
+        args = [plain[arg] for arg in node.args]
+        plain[node] = ir.multiply(*args) if node.op == "masked_multiply" else ir.rebuild(node, args)
+    if not ir.is_affine(plain[slope], lambda node: name in node.variables):
         return False
     shifts = np.outer([-1, 0, 1, 2], np.random.default_rng(0).normal(0, 100, shift.size))
     (values,) = ir.evaluate_draws([expr.sum()], {**draws[np.zeros(4, int)].values, name: shifts}, 4)
