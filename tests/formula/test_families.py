@@ -269,3 +269,9 @@ def test_the_shell_fits_a_quantile(tmp_path, capsys):
             ["fit", str(tmp_path / "rows.csv"), "y ~ x", "--family", "quantile(0.8)", "--seed", "1", "--json"]
         )
     assert json.loads(capsys.readouterr().out)["parameters"].keys() == {"Intercept", "x"}
+
+
+def test_a_few_student_rows_still_have_an_expected_value():
+    fit = cj.regress("y ~ 1", {"y": [0.1, -0.2, 0.05, 0.3, 9.0, -0.1]}, "student").fit(seed=1)
+    assert fit["nu"].draws.min() > 1
+    assert fit.predict(1).expected("y").mean() == pytest.approx(fit["Intercept"].mean())

@@ -1,5 +1,6 @@
 """Truncation, interval censoring and delayed entry, against SciPy and R's survival package."""
 
+import itertools
 import json
 import shutil
 import subprocess
@@ -15,6 +16,7 @@ from conjugo import ir
 from conjugo.cli import main
 from conjugo.distributions.hazards import Cox
 from conjugo.distributions.means import mean_of
+from conjugo.distributions.skewed import QuantileLoss
 from conjugo.model.structure import total
 from conjugo.plots.predictive import kaplan_meier
 from support.checks import assert_healthy
@@ -263,6 +265,12 @@ def test_a_truncated_cox_time_keeps_its_restricted_mean(low, high):
     points = np.unique(np.clip([0, 1, 2, 4, 400], low, high))
     area = sum(
         integrate.quad(lambda t: min(t, 4) * truncated.pdf(t).item(), *ends)[0]
-        for ends in zip(points, points[1:], strict=False)
+        for ends in itertools.pairwise(points)
     )
     assert mean_of(truncated).value == pytest.approx(area)
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, np.inf), (-np.inf, 0), (-3, 4), (30, 31)])
+def test_a_truncated_quantile_regression_expects_its_quantile(low, high):
+    truncated = cj.Truncated(QuantileLoss(1, 0.5, 0.75), low, high)
+    assert truncated.cdf(mean_of(truncated).value) == pytest.approx(0.75)

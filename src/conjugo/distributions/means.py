@@ -12,6 +12,7 @@ from conjugo.distributions.hazards import Cox
 from conjugo.distributions.mixture import Mixture
 from conjugo.distributions.positive import Exponential, Gamma, LogNormal, Weibull
 from conjugo.distributions.real import Normal, Symmetric
+from conjugo.distributions.skewed import QuantileLoss
 from conjugo.distributions.truncated import Truncated, log_between
 from conjugo.distributions.univariate import Univariate
 from conjugo.distributions.vectors import Elliptical
@@ -64,6 +65,17 @@ def _restricted(base: Cox, low: Expr, high: Expr) -> Expr:
     return start + (lived - (end - start) * ir.exp(log_beyond)) / -ir.expm1(log_beyond)
 
 
+def _quantile_between(base: QuantileLoss, low: Expr, high: Expr) -> Expr:
+    """Of the same order. Each of its tails is a weighted mean of those at the limits."""
+    loc, scale, p = base.terms.values()
+    below, above = (
+        ir.logaddexp(ir.log1p(-p) + tail(low), ir.log(p) + tail(high))
+        for tail in (base.log_cdf, base.log_survival)
+    )
+    left, right = (below - ir.log(p)) / (1 - p), (ir.log1p(-p) - above) / p
+    return loc + scale * ir.where(left < 0, left, right)
+
+
 def _of_truncated(truncated: Truncated) -> Expr | None:
     base, (low, high) = truncated.arguments["dist"], truncated.terms.values()
     ends = [(sign, end) for sign, end in ((1, low), (-1, high)) if end.literal != -sign * math.inf]
@@ -71,6 +83,8 @@ def _of_truncated(truncated: Truncated) -> Expr | None:
         return None if base.heavy_tailed else mean_of(base)
     if isinstance(base, Cox):
         return _restricted(base, low, high)
+    if isinstance(base, QuantileLoss):
+        return _quantile_between(base, low, high)
     if type(base) is Normal:
         mean, sd = base.terms.values()
         return mean + sd**2 * ir.add_all(sign * ir.exp(truncated.log_density(end)) for sign, end in ends)

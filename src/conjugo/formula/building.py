@@ -89,7 +89,8 @@ class Builder:
 
     def scalar(self, keys: Sequence[str], default: Distribution) -> Expr:
         """The parameter `keys[0]`, with the user's prior under the first key that has one, or the default."""
-        return self.param(keys[0], self.priors.find(*keys) or default, default.support.bounds()[:2])
+        whole = default.arguments["dist"] if type(default) is Truncated else default  # others may go further
+        return self.param(keys[0], self.priors.find(*keys) or default, whole.support.bounds()[:2])
 
     def own(self, mean: Predictor, name: str) -> Expr:
         """One of a family's own parameters that has no formula. Correlated Student responses share nu."""

@@ -19,8 +19,9 @@ from conjugo.formula.families.base import (
 from conjugo.ir import Expr
 
 SIGMA = Parameter(lambda of: scale_prior(of.spread), "log", lambda of: Scale(math.log(of.spread), 1.0))
-# The prior is from Juarez and Steel (2010).
-_NU = Parameter(lambda _: distributions.Gamma(2, rate=0.1), "logm1", lambda _: Scale(2.5, 0.6))
+# The prior is from Juarez and Steel (2010). At 1 or below, the response would have no mean.
+_NU_PRIOR = distributions.Truncated(distributions.Gamma(2, rate=0.1), low=1)
+_NU = Parameter(lambda _: _NU_PRIOR, "logm1", lambda _: Scale(2.5, 0.6))
 _ALPHA = Parameter(lambda _: distributions.Logistic(0, 4), "identity", lambda _: Scale(0.0, 2.0))
 _OF_MEAN = ("identity", "log")
 
