@@ -6,8 +6,11 @@ from scipy import stats
 
 import conjugo as cj
 from conjugo import ir
+from conjugo.inference.survey.exploring import explore
+from conjugo.inference.survey.local_scales import local_swaps
 from conjugo.reduce import make_plan
 from conjugo.reduce.gaussian.wide import WideStep
+from support.checks import assert_healthy, assert_moments
 from support.plans import assert_identity
 
 
@@ -58,6 +61,27 @@ def test_two_topics_are_numbered_alike_in_every_chain():
     assert np.sort(fit["chances"].mean()[:, :3].sum(1)) == pytest.approx([0, 1], abs=0.1)
 
 
+@pytest.mark.parametrize("by_logs", [False, True])
+def test_topics_that_are_summed_by_hand_are_numbered_alike_too(by_logs):
+    words, documents, m = np.arange(240) % 2 * 3 + np.arange(240) // 6 % 3, np.arange(240) % 6, cj.Model()
+    shares = m.param("shares", cj.Dirichlet(np.ones(2)), shape=(6, 2))
+    chances = m.param("chances", cj.Dirichlet(np.ones(6)), shape=(2, 6))
+    if by_logs:
+        m.add_logp("w", cj.logsumexp(cj.log(shares)[documents] + cj.log(chances).T[words], axis=1))
+    else:
+        m.add_logp("w", cj.log((shares @ chances)[documents, words]))
+    fit = m.fit(seed=3)
+    assert_healthy(fit)
+    assert np.sort(fit["chances"].mean()[:, :3].sum(1)) == pytest.approx([0, 1], abs=0.1)
+
+
+def test_shares_that_are_alike_but_weight_no_components_are_not_sorted():
+    m = cj.Model()
+    shares, scale = m.param("shares", cj.Dirichlet(np.ones(3))), m.param("scale", cj.LogNormal(0, 1))
+    m.add_logp("concentration", cj.log((shares**2 + scale * shares).sum()))
+    assert_moments(m.fit(seed=1)["shares"], np.full(3, 1 / 3))
+
+
 @pytest.mark.parametrize("seen", [0, 1])
 def test_a_chance_that_is_switched_off_keeps_its_digits(seen):
     switch, eta = ir.variable("switch", (), 0, 1, True), ir.variable("eta")
@@ -86,6 +110,53 @@ def test_more_coefficients_than_rows_are_integrated_out_by_the_covariance_of_the
     np.testing.assert_allclose(
         (moved - mean).T @ (moved - mean), (np.eye(15) - gain @ design) * local**2, atol=1e-9
     )
+
+
+def two_sets_of_markers(fixed):
+    random, m = np.random.default_rng(0), cj.Model()
+    markers, y = random.normal(size=(2, len(fixed), 60)), random.normal(size=len(fixed))
+    sd = m.param("sd", cj.HalfNormal(1), shape=3)
+    effects = [m.param(f"u{k}", cj.Normal(0, sd[k]), shape=60) for k in range(2)]
+    mean = fixed @ m.param("b", cj.Flat(), shape=2) + markers[0] @ effects[0] + markers[1] @ effects[1]
+    m.observe("y", cj.Normal(mean, sd[2]), y)
+    return m, np.hstack([fixed, *markers]), y
+
+
+def test_flat_coefficients_are_integrated_out_with_the_many_that_outnumber_the_rows():
+    m, design, y = two_sets_of_markers(np.column_stack([np.ones(12), np.arange(12.0)]))
+    (step,), sd = m.plan().steps, np.array([0.3, 0.1, 0.7])
+    assert isinstance(step, WideStep)
+    assert_identity(m.plan())
+    # The same integral over all 122 coefficients at once.
+    priors = np.repeat([0, sd[0] ** -2, sd[1] ** -2], [2, 60, 60])
+    covariance = np.linalg.inv(design.T @ design / sd[2] ** 2 + np.diag(priors))
+    centre = covariance @ design.T @ y / sd[2] ** 2
+    joint = stats.norm.logpdf(y, design @ centre, sd[2]).sum()
+    joint += stats.norm.logpdf(centre[2:], 0, priors[2:] ** -0.5).sum()
+    expected = joint - stats.multivariate_normal.logpdf(centre, centre, covariance)
+    assert ir.evaluate([step.log_marginal], {"sd": sd})[0] == pytest.approx(expected)
+    noises = np.vstack([np.zeros(step.noise.size), np.eye(step.noise.size)])
+    values = {"sd": np.tile(sd, (len(noises), 1)), step.noise.attr.name: noises}
+    draws = ir.evaluate_draws([step.values[name] for name in ("b", "u0", "u1")], values, len(noises))
+    mean, *moved = np.hstack(draws)
+    np.testing.assert_allclose(mean, centre, atol=1e-10)
+    np.testing.assert_allclose((moved - mean).T @ (moved - mean), covariance, atol=1e-9)
+    assert "fewer rows than unknowns" in str(m.fit(seed=1, draws=50).explain())
+
+
+def test_flat_coefficients_that_the_rows_cannot_tell_apart_are_refused_there_too():
+    with pytest.raises(cj.ConjugoError, match=r"improper.* b\b"):
+        two_sets_of_markers(np.ones((12, 2)))[0].fit()
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_a_horseshoe_gets_exchanges_in_either_spelling(centred):
+    m = cj.Model()
+    local = m.param("local", cj.HalfCauchy(1), shape=30)
+    beta = m.param("beta", cj.Normal(0, local if centred else 1), shape=30) * (1 if centred else local)
+    x = np.random.default_rng(0).normal(size=(10, 30))
+    m.observe("y", cj.Bernoulli(logit=x @ beta), x[:, 0] > 0)
+    assert local_swaps(explore(m.plan(), 1)).table[0] == 30
 
 
 def test_latent_classes_cost_no_more_for_more_people_with_the_same_answers():

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from conjugo import ir
-from conjugo.errors import ConjugoError
+from conjugo.errors import ConjugoError, listed
 from conjugo.model import Factor, Observation, Structure
 from conjugo.model.checks import first_place
 from conjugo.model.space import first_draw
 from conjugo.model.structure import Term
 from conjugo.reduce import Plan
+from conjugo.reduce.latent.rule import LatentStep
 from conjugo.results import Posterior, Sample
 
 
@@ -55,12 +56,30 @@ def start_error(structure: Structure, values: Mapping[str, ir.Array]) -> Conjugo
     )
 
 
+def _undetermined(plan: Plan, point: Mapping[str, ir.Array]) -> list[str]:
+    """The flat variables of a sparse factor that failed though every term is finite, and so is singular."""
+    steps = [one for one in plan.steps if isinstance(one, LatentStep)]
+    failed = [
+        one for step in steps for one in step.solved.system.parameters if np.isnan(point[one.name]).any()
+    ]
+    flat = [one.name for one in failed if not one.distribution.proper]
+    zeros = {one.name: np.zeros(one.shape) for one in failed}
+    return flat if flat and np.isfinite(ir.evaluate([plan.model.log_joint], {**point, **zeros})[0]) else []
+
+
 def failed_start(plan: Plan, values: Mapping[str, ir.Array]) -> ConjugoError:
     """The same, from one draw of a plan's reduced parameters, in terms of the model that the user wrote."""
     posterior = Posterior(plan, Sample(1, 1, 0, values=values))
     with np.errstate(all="ignore"):
         restored = posterior.values(plan.model.parameters)
-    return start_error(plan.model, first_draw(restored))
+    point = first_draw(restored)
+    if flat := _undetermined(plan, point):
+        return ConjugoError(
+            f"The posterior is improper: the data do not determine all of {listed(flat, 5)} under flat "
+            "priors, as when a predictor is a combination of others, or an intercept stands beside a free "
+            "level. Use proper priors, or remove a term."
+        )
+    return start_error(plan.model, point)
 
 
 def impossible_data(names: list[str], cause: ConjugoError) -> ConjugoError:

@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions import Distribution, Mixture, PointMass
+from conjugo.distributions import Distribution, Mixture, PointMass, Simplex
 from conjugo.distributions.domains import EXTENDED, LOG_RATE, REAL
 from conjugo.distributions.halves import Half
 from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.ir import Expr
 from conjugo.ir.operation import Linear
-from conjugo.model import Factor, Observation, Structure
+from conjugo.model import Factor, Observation, Parameter, Structure
 from conjugo.model.serial import as_single_rows, serial_responses
 from conjugo.reduce.discrete.elimination import is_whole
 
@@ -74,8 +74,19 @@ def _without_hurdles(distributions: Iterable[Distribution], model: Structure) ->
     return [one for one in distributions if id(one) not in hurdles]
 
 
+def weights_summed_by_hand(model: Structure) -> list[Parameter]:
+    """The simplexes that weight other unknowns in a sum, of which an added term takes the logarithm."""
+    simplexes = {name for name, one in model.parameters.items() if isinstance(one.support, Simplex)}
+    nodes = ir.walk([term.pointwise for term in model.factors if simplexes], stop=ir.is_fixed)
+    logged = ir.walk([node.args[0] for node in nodes if node.op == "log"], stop=ir.is_fixed)
+    sums = [node for node in logged if node.op in ("matmul", "sum")]
+    sums += [node for node in nodes if node.op == "logsumexp"]
+    read = ir.variables_in(node for node in sums if len(node.variables) > 1)
+    return [model.parameters[name] for name in sorted(simplexes & read)]
+
+
 def is_mixture(model: Structure) -> bool:
-    if any(term.outline and term.outline.mixes for term in model.factors):
+    if any(term.outline and term.outline.mixes for term in model.factors) or weights_summed_by_hand(model):
         return True
     parts = (part for term in model.observations for part in distributions_within(term.distribution))
     return any(isinstance(part, Mixture | HiddenMarkov) for part in _without_hurdles(parts, model)) or any(

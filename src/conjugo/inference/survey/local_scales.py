@@ -4,13 +4,16 @@ Several predictors can then explain the same thing, and each is a mode. A path b
 through having both or neither, so it is rare, but the two can simply change places.
 """
 
+import itertools
+
 import numpy as np
 
 from conjugo.distributions import Interval
 from conjugo.engines.jumps import Swaps
 from conjugo.inference.survey.exploring import Survey
+from conjugo.model.structure import variables_of
 from conjugo.reduce.centring.rule import outnumbers_rows
-from conjugo.reduce.plan import Substitution
+from conjugo.reduce.latent.selection import is_unbounded
 
 _EVEN_SHARE = 0.1
 
@@ -18,28 +21,20 @@ _EVEN_SHARE = 0.1
 def _pair(survey: Survey) -> tuple[str, str] | None:
     """The names of the local scales and of the standardised coefficients."""
     plan = survey.target.plan
-    sampled = plan.reduced.parameters
-    for step in (one for one in plan.steps if isinstance(one, Substitution)):
-        for name, value in step.values.items():
-            alike = [
-                one
-                for one in sorted(value.variables)
-                if one in sampled and sampled[one].symbol.size == value.size
-            ]
-            scales = [
-                one
-                for one in alike
-                if isinstance(sampled[one].support, Interval) and sampled[one].symbol.attr.low == 0
-            ]
-            effects = [one for one in alike if one not in plan.model.parameters]
-            if (
-                name in plan.model.parameters
-                and outnumbers_rows(plan.compact, value.size)
-                and scales
-                and effects
-            ):
-                return scales[0], effects[0]
-    return None
+    read = variables_of(*plan.reduced.observations, *plan.reduced.factors)
+    long = [
+        one
+        for name, one in plan.reduced.parameters.items()
+        if name in read
+        and isinstance(one.support, Interval)
+        and outnumbers_rows(plan.compact, one.symbol.size)
+    ]
+    pairs = (
+        (scale.name, effect.name)
+        for scale, effect in itertools.permutations(long, 2)
+        if scale.symbol.size == effect.symbol.size and scale.symbol.attr.low == 0 and is_unbounded(effect)
+    )
+    return next(pairs, None)
 
 
 def local_swaps(survey: Survey) -> Swaps | None:

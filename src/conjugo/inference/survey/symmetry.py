@@ -14,6 +14,7 @@ from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Parameter, Space, Structure
 from conjugo.model.structure import total
 from conjugo.reduce.discrete.elimination import is_whole, value_count
+from conjugo.reduce.geometry import weights_summed_by_hand
 
 Values = Mapping[str, Array]
 
@@ -73,6 +74,9 @@ def _choices(model: Structure) -> Iterator[tuple[int, frozenset[str], list[Seque
             yield family.state_count, frozenset(), list(zip(*(part.inputs for part in parts), strict=False))
         elif isinstance(term, Parameter) and is_whole(term) and value_count(term.symbol) <= _MOST_COMPONENTS:
             yield int(value_count(term.symbol)), family.variables, []
+    for weights in weights_summed_by_hand(model):
+        if weights.shape[-1] <= _MOST_COMPONENTS:
+            yield weights.shape[-1], frozenset([weights.name]), []
 
 
 def _counterparts(siblings: Sequence[Expr]) -> Iterator[tuple[str, ...]]:
@@ -188,7 +192,7 @@ def exchangeable(model: Structure, reduced: Structure, density: Expr) -> Iterato
         slots = _all_slots(model, reduced, count, weights, siblings) if count > 1 else []
         with np.errstate(all="ignore"):
             found = _invariant(density, slots, values, count) if slots else []
-        if found:
+        if any(not weights.issuperset(one.names) for one in found):  # weights alone are no components
             yield count, found
 
 

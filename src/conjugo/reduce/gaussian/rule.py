@@ -1,6 +1,7 @@
 """The rule that integrates out linear-Gaussian blocks."""
 
 import math
+from contextlib import suppress
 from itertools import chain
 
 from conjugo import ir
@@ -19,7 +20,7 @@ from conjugo.reduce.gaussian.recasting import recast
 from conjugo.reduce.gaussian.selection import GaussianBlock, find_blocks, is_candidate
 from conjugo.reduce.gaussian.steps import CommonScale, Solution
 from conjugo.reduce.gaussian.system import MOST_GROUPED_SDS, System
-from conjugo.reduce.gaussian.wide import WideStep, is_wide
+from conjugo.reduce.gaussian.wide import UndeterminedError, WideStep, has_local_scales, is_wide
 from conjugo.reduce.latent.rule import apply_marginal, marginalised
 from conjugo.reduce.plan import Reduction
 from conjugo.reduce.scales import at_one, degree, is_positive_scalar
@@ -78,12 +79,16 @@ def _check_cost(system: System, repeated: bool, left: int) -> None:
     slots, sds = system.layout.slots, len(system.by_scale)
     if slots * sds > 12 or (repeated and slots and sds > MOST_GROUPED_SDS):
         raise Declined(f"its groups meet {sds} unknown sds, so sampling it is quicker than integrating it")
+    if repeated and not _pays(system, left, system.operations):
+        raise _too_many_linked(system.layout.columns)
+
+
+def _pays(system: System, left: int, operations: float) -> bool:
     terms = [(len(rows.y) * term.width, term) for rows in system.effects.sets for term in rows.terms]
     dense = sum(entries for entries, term in terms if term.columns.shape[1] <= 1)
     gathered = sum(entries for entries, term in terms if term.columns.shape[1] > 1)
     dense += ir.operations(one.pointwise for one in system.latents.parameters)
-    if repeated and not cost.factorising_pays(system.operations, dense, gathered, left):
-        raise _too_many_linked(system.layout.columns)
+    return cost.factorising_pays(operations, dense, gathered, left)
 
 
 def _check_cost_of_scalars(block: GaussianBlock) -> None:
@@ -144,15 +149,17 @@ def _by_sparse_factor(work: Reduction, block: GaussianBlock, operations: float) 
     return True
 
 
-def _by_covariance_of_rows(work: Reduction, block: GaussianBlock, latents: Latents, mean: ir.Expr) -> bool:
-    try:
-        step = WideStep(block, latents, mean)
-    except NotVectorisedError:
-        return False
+def _wide_step(block: GaussianBlock, latents: Latents, mean: ir.Expr) -> WideStep | None:
+    with suppress(NotVectorisedError, UndeterminedError):
+        return WideStep(block, latents, mean) if is_wide(block) else None
+    return None
+
+
+def _apply_wide(work: Reduction, step: WideStep) -> None:
+    block = step.block
     marginal = Factor(block.observations[0].name, step.log_marginal)
     rules = {one.name: _rule(one, block) for one in block.parameters}
     work.exchange([*block.parameters, *block.observations], [marginal], [step], rules)
-    return True
 
 
 def _integrate(work: Reduction, block: GaussianBlock) -> None:
@@ -164,7 +171,8 @@ def _integrate(work: Reduction, block: GaussianBlock) -> None:
     )
     if not (work.keep or work.thorough):  # a point estimate or a conditional needs no proper posterior
         check_group_scales(block, latents, means, work.draft)
-    if is_wide(block) and _by_covariance_of_rows(work, block, latents, means[0]):
+    if has_local_scales(block) and (wide := _wide_step(block, latents, means[0])):
+        _apply_wide(work, wide)
         return
     common = _common_scale(block, latents, means, work.draft)
     system = _system(block, latents, means, common)
@@ -175,7 +183,10 @@ def _integrate(work: Reduction, block: GaussianBlock) -> None:
         if unknowns and len(system.scaled_effects) > 2 * len(system.scaled) + 2
         else system.operations
     )
-    if operations > (_CHEAP if unknowns else cost.MOMENT) and _by_sparse_factor(work, block, operations):
+    costly = operations > (_CHEAP if unknowns else cost.MOMENT)
+    wide = _wide_step(block, latents, means[0]) if costly and unknowns else None
+    by_rows = 3 * ir.operations([wide.log_marginal]) if wide else math.inf
+    if costly and _by_sparse_factor(work, block, min(operations, by_rows)):
         return
     left = (
         sum(
@@ -184,6 +195,9 @@ def _integrate(work: Reduction, block: GaussianBlock) -> None:
         )
         - latents.size
     )
+    if wide and 2 * by_rows < system.operations and _pays(system, left, by_rows):
+        _apply_wide(work, wide)
+        return
     _check_cost(system, unknowns and not work.thorough, left)
     system.solve()
     name = (block.observations or block.parameters)[0].name
