@@ -14,7 +14,7 @@ from conjugo.ir import Expr
 from conjugo.programs import indexing
 from conjugo.programs.indexing import Span, Subscript
 from conjugo.programs.interpreter import Interpreter, Language, located
-from conjugo.programs.tree import Call, Expression, Index, Name, Range, children, descendants
+from conjugo.programs.tree import Call, Expression, Index, Name, Node, Range, children, descendants
 from conjugo.programs.values import Lanes, Uneven, Value, number
 from conjugo.programs.variables import Variable
 
@@ -107,7 +107,7 @@ class Evaluator(Interpreter):
         except Uneven as uneven:
             raise Uneven(uneven.key[groups]) from None
 
-    def _lane_key(self, node: Expression, *, is_index: bool = False) -> np.ndarray:
+    def _lane_key(self, node: Node, *, is_index: bool = False) -> np.ndarray:
         """A number for each lane. Lanes with the same number have the same value."""
         key = np.zeros(self.lanes.count, np.intp)
         is_counter = isinstance(node, Name) and node.name in self.counters
