@@ -112,6 +112,7 @@ class Evaluator(Interpreter):
         key = np.zeros(self.lanes.count, np.intp)
         is_counter = isinstance(node, Name) and node.name in self.counters
         if is_counter or (is_index and isinstance(node, Index) and not _has_range(node)):
+            assert isinstance(node, Name | Index)
             value = self.evaluate(node)
             if value.laned and not value.type.rank and value.known() is not None:
                 return np.unique(value.known(), return_inverse=True)[1]
