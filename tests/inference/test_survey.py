@@ -59,6 +59,11 @@ def test_a_link_for_each_parameter_makes_no_curve(family, others, y, regular):
     assert not found.curves and found.regular == regular
 
 
+def test_a_horseshoe_has_no_curve_to_scan():
+    rows = {"y": T, "a": np.sin(T), "b": 3 * np.cos(T), "c": T % 5}
+    assert not geometry_of(cj.regress("y ~ .", rows, priors={"coefficients": "Horseshoe()"}).structure).curves
+
+
 def test_a_product_of_two_chances_is_a_curve():
     assert geometry(lambda a, c: cj.exp(-cj.exp(a * T / 90)) * cj.exp(-c * T), cj.Bernoulli, T % 2).curves
 

@@ -15,6 +15,7 @@ from conjugo.distributions import Distribution, Mixture, PointMass, Simplex
 from conjugo.distributions.domains import EXTENDED, LOG_RATE, REAL
 from conjugo.distributions.halves import Half
 from conjugo.distributions.hidden_markov import HiddenMarkov
+from conjugo.distributions.horseshoe import has_local_scales
 from conjugo.ir import Expr
 from conjugo.ir.operation import Linear
 from conjugo.model import Factor, Observation, Parameter, Structure
@@ -277,6 +278,12 @@ def _arguments(distribution: Distribution) -> list[_Argument]:
     return [*((one, True) for one in real), *((link, False) for own in links for link in own)]
 
 
+def _is_local(curve: Expr, model: Structure) -> bool:
+    """Whether it only bends the local scales of a prior, as a horseshoe's slab does. No rows share those."""
+    names = [name for name in curve.variables if has_local_scales(name)]
+    return any(model.parameters[name].shape == curve.shape for name in names if name in model.parameters)
+
+
 def geometry_of(model: Structure) -> Geometry:
     if serial_responses(model):  # the earlier residuals in a row's mean make no curve
         return replace(geometry_of(as_single_rows(model)), regular=False)
@@ -303,7 +310,7 @@ def geometry_of(model: Structure) -> Geometry:
     return Geometry(
         regular=not (unusual or mixture or found) and all(map(_is_regular, nodes)),
         mixture=mixture,
-        curves=(*shapes.values(), *stacked, *trajectories),
+        curves=(*(one for one in shapes.values() if not _is_local(one, model)), *stacked, *trajectories),
         discontinuous=frozenset().union(*(node.variables for node in found if _jumps(node))),
         narrow_parameters=frozenset().union(
             *(node.variables for node in found if _jumps(node) or node.op in _OSCILLATING)
