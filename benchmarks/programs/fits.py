@@ -23,7 +23,9 @@ def within(seconds):
         raise OutOfTime
 
     signal.signal(signal.SIGVTALRM, stop)
-    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    signal.setitimer(
+        signal.ITIMER_VIRTUAL, seconds, 0.1
+    )  # repeated, as a finaliser may swallow the exception
     try:
         yield
     finally:

@@ -14,6 +14,7 @@ from conjugo.reduce.discrete import sum_out
 from conjugo.reduce.discrete.positions import as_written
 from conjugo.reduce.discrete.spikes import split_spikes
 from conjugo.reduce.gaussian.compression import compress_normal_rows
+from conjugo.reduce.gaussian.recasting import decorrelate
 from conjugo.reduce.gaussian.selection import find_blocks
 from conjugo.reduce.integration import integrate_normal, integrate_rest
 from conjugo.reduce.objective import resolve_priors, split_pairs
@@ -31,6 +32,7 @@ SUMMARIES: tuple[Rule, ...] = (drop_zero_products, compress_normal_rows, merge_r
 INTEGRATIONS: tuple[Rule, ...] = (integrate_normal, integrate_rest)
 ELIMINATIONS: tuple[Rule, ...] = (
     split_pairs,
+    decorrelate,
     partial(change_variables, integrations=INTEGRATIONS),
     *INTEGRATIONS,
     sum_out,

@@ -14,6 +14,7 @@ from conjugo import ir
 from conjugo.distributions import algebra
 from conjugo.ir import Array, Expr
 from conjugo.model import Parameter
+from conjugo.reduce.gaussian.covariances import as_component
 from conjugo.reduce.gaussian.linear import ONE, Linearisation, entries
 from conjugo.reduce.scales import degree
 
@@ -44,6 +45,8 @@ class Latents:
         sizes = ir.diagonal(scale) if parameter.distribution.event_ndim else scale
         if sizes.variables and scale.op != "cholesky" and ir.bounds(sizes).low < 0:
             self.validity += ir.where(sizes >= 0, 0, -math.inf).sum()
+        if scale.op == "cholesky" and scale.variables and (split := as_component(scale)):  # factorised once
+            return mean + split[0] * algebra.rescaled(symbol, ir.constant(split[1]), 1)
         return mean + algebra.rescaled(symbol, scale, parameter.distribution.event_ndim)
 
     def standardised(self) -> tuple[dict[Expr, Expr], Expr]:

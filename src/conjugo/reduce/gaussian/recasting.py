@@ -10,8 +10,10 @@ from conjugo import ir
 from conjugo.distributions import MultivariateNormal, Normal
 from conjugo.ir import Array, Expr
 from conjugo.model import Factor, Observation
+from conjugo.reduce.gaussian.covariances import Rotated, components_of
 from conjugo.reduce.gaussian.design import is_normal, scale_of
 from conjugo.reduce.gaussian.linear import ONE
+from conjugo.reduce.plan import Reduction
 from conjugo.reduce.scales import exponent_of, split_power, split_scale
 
 MOST_SDS = 24
@@ -114,22 +116,43 @@ def _split(observation: Observation) -> Pieces | None:
 
 def _whitened(observation: Observation) -> Pieces | None:
     """Independent rows, where the covariance is a known matrix times at most one unknown."""
-    mean, factor = observation.distribution.terms.values()
-    counts, values = observation.counts, observation.value.value
-    values = np.where(counts[..., None] > 0, values, 0)
-    if factor.ndim != 2 or np.isnan(values).any() or (split := _split_factor(factor)) is None:
+    _, factor = observation.distribution.terms.values()
+    if factor.ndim != 2 or (split := _split_factor(factor)) is None:
         return None
     scalar, known = split
     inverse = ir.solve_triangular(known, np.eye(len(known))).value
-    mean = ir.broadcast_to(mean, observation.shape) @ ir.constant(inverse.T)
-    distribution = Normal.from_arguments({"mean": mean, "sd": scalar}, check=False)
+    return _rotated(observation, Rotated(inverse, scalar, -math.fsum(np.log(np.diag(known)))))
+
+
+def _rotated(observation: Observation, root: Rotated) -> Pieces | None:
+    mean, _ = observation.distribution.terms.values()
+    counts, rotation = observation.counts, root.rotation.T
+    values = np.where(counts[..., None] > 0, observation.value.value, 0)
+    if np.isnan(values).any():
+        return None
+    mean = ir.broadcast_to(mean, observation.shape) @ ir.constant(rotation)
+    distribution = Normal.from_arguments({"mean": mean, "sd": root.sd}, check=False)
     weights = ir.constant(np.broadcast_to(counts[..., None], values.shape))
     return [
         Observation(
-            observation.name, distribution, ir.constant(values @ inverse.T), observation.dims, weights
+            observation.name, distribution, ir.constant(values @ rotation), observation.dims, weights
         ),
-        Factor(observation.name, ir.constant(-counts.sum() * math.fsum(np.log(np.diag(known))))),
+        Factor(observation.name, ir.constant(counts.sum() * root.log_jacobian)),
     ]
+
+
+def decorrelate(work: Reduction) -> None:
+    """Make independent the elements of a response whose covariance has two components of unknown size."""
+    for term in work.structure.observations:
+        if type(term.distribution) is MultivariateNormal and not ir.is_absent(*term.inputs):
+            _, factor = term.distribution.terms.values()
+            components = (
+                components_of(factor.args[0]) if factor.op == "cholesky" and factor.ndim == 2 else None
+            )
+            root = Rotated.of(components) if components else None
+            if root and (pieces := _rotated(term, root)):
+                rule = "rotated into independent rows, as its covariance has two known components"
+                work.exchange([term], pieces, [], {term.name: rule})
 
 
 def _split_factor(factor: Expr) -> tuple[Expr, Array] | None:

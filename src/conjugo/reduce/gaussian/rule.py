@@ -20,7 +20,7 @@ from conjugo.reduce.gaussian.recasting import recast
 from conjugo.reduce.gaussian.selection import GaussianBlock, find_blocks, is_candidate
 from conjugo.reduce.gaussian.steps import CommonScale, Solution
 from conjugo.reduce.gaussian.system import MOST_GROUPED_SDS, System
-from conjugo.reduce.gaussian.wide import UndeterminedError, WideStep, has_local_scales, is_wide
+from conjugo.reduce.gaussian.wide import UnsuitableError, WideStep, has_local_scales, is_wide
 from conjugo.reduce.latent.rule import apply_marginal, marginalised
 from conjugo.reduce.plan import Reduction
 from conjugo.reduce.scales import at_one, degree, is_positive_scalar
@@ -149,9 +149,16 @@ def _by_sparse_factor(work: Reduction, block: GaussianBlock, operations: float) 
     return True
 
 
-def _wide_step(block: GaussianBlock, latents: Latents, mean: ir.Expr) -> WideStep | None:
-    with suppress(NotVectorisedError, UndeterminedError):
-        return WideStep(block, latents, mean) if is_wide(block) else None
+def _means(block: GaussianBlock, latents: Latents) -> list[ir.Expr]:
+    means = [next(iter(one.distribution.terms.values())) for one in block.observations]
+    return ir.substitute(means, latents.values)
+
+
+def _wide_step(block: GaussianBlock) -> WideStep | None:
+    if is_wide(block):
+        latents = Latents(block.parameters)
+        with suppress(NotVectorisedError, UnsuitableError):
+            return WideStep(block, latents, *_means(block, latents))
     return None
 
 
@@ -166,12 +173,10 @@ def _integrate(work: Reduction, block: GaussianBlock) -> None:
     if not work.thorough:
         _check_cost_of_scalars(block)
     latents = Latents(block.parameters)
-    means = ir.substitute(
-        [next(iter(o.distribution.terms.values())) for o in block.observations], latents.values
-    )
+    means = _means(block, latents)
     if not (work.keep or work.thorough):  # a point estimate or a conditional needs no proper posterior
         check_group_scales(block, latents, means, work.draft)
-    if has_local_scales(block) and (wide := _wide_step(block, latents, means[0])):
+    if has_local_scales(block) and (wide := _wide_step(block)):
         _apply_wide(work, wide)
         return
     common = _common_scale(block, latents, means, work.draft)
@@ -184,9 +189,18 @@ def _integrate(work: Reduction, block: GaussianBlock) -> None:
         else system.operations
     )
     costly = operations > (_CHEAP if unknowns else cost.MOMENT)
-    wide = _wide_step(block, latents, means[0]) if costly and unknowns else None
+    # A row links all its effects, which bounds the work of a sparse factor from below.
+    clique = max((term.width for rows in system.effects.sets for term in rows.terms), default=0)
+
+    def by_sparse_factor(most: float) -> bool:
+        return costly and clique**3 / 6 < most and _by_sparse_factor(work, block, most)
+
+    # The rows' covariance is not formed where a sparse factor takes fewer operations than it has entries.
+    if is_wide(block) and by_sparse_factor(min(operations, system.count**2)):
+        return
+    wide = _wide_step(block) if costly and unknowns else None
     by_rows = 3 * ir.operations([wide.log_marginal]) if wide else math.inf
-    if costly and _by_sparse_factor(work, block, min(operations, by_rows)):
+    if by_sparse_factor(min(operations, by_rows)):
         return
     left = (
         sum(
@@ -217,6 +231,9 @@ def integrate_gaussian(work: Reduction) -> None:
             _integrate(work, block)
         except TooLarge:
             if _by_sparse_factor(work, block, math.inf):
+                continue
+            if wide := _wide_step(block):
+                _apply_wide(work, wide)
                 continue
             reason = (
                 f"more than {LARGEST_DENSE:,} effects are linked, or their matrix would not fit in memory"
