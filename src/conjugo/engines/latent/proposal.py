@@ -14,13 +14,20 @@ from conjugo.numerics.mixture import StudentMixture
 from conjugo.numerics.modes import Mode
 
 _DISTANCES = np.array([1.5, 2.2, 3.0, 4.5, 7.0, 12.0])  # standard deviations
+_FOLLOWING = (0, 0.1, 0.25, 0.5, 1)
 _DROP = 4.5  # in log density, as at three standard deviations of a normal
 _POWERS = np.linspace(-0.7, 0.7, 140)  # none is 0
 
 
-def _reach(density: LogDensity, mode: Mode, direction: np.ndarray) -> float:
-    """How many times this direction away the density has dropped as a normal one has at three."""
-    drops = np.maximum.accumulate(mode.height - density(mode.position + np.outer(_DISTANCES, direction)))
+def _reach(density: LogDensity, mode: Mode, at: int, direction: np.ndarray) -> float:
+    """How many times this direction away the density has dropped as a normal one has at three.
+
+    Coordinates other than `at` may follow only in part, as the ridge of two variances that trade off is bent.
+    """
+    own = direction * (np.arange(len(direction)) == at)
+    points = mode.position + _DISTANCES[:, None, None] * (own + np.outer(_FOLLOWING, direction - own))
+    heights = np.fmax.reduce(density(points.reshape(-1, len(own))).reshape(len(_DISTANCES), -1), 1)
+    drops = np.maximum.accumulate(mode.height - heights)
     return float(np.interp(_DROP**0.5, np.sqrt(np.r_[0, drops.clip(0, 1e6)]), np.r_[0, _DISTANCES]))
 
 
@@ -39,7 +46,9 @@ class Proposal:
         assert mode.normal is not None
         covariance, sd = mode.normal.root @ mode.normal.root.T, mode.normal.sd
         for at in np.flatnonzero(logs) if len(modes) == 1 else ():
-            ends = [side * sd[at] * _reach(density, mode, side * covariance[at] / sd[at]) for side in (-1, 1)]
+            ends = [
+                side * sd[at] * _reach(density, mode, at, side * covariance[at] / sd[at]) for side in (-1, 1)
+            ]
             left, right = np.expm1(np.outer(ends, _POWERS))
             powers[at] = _POWERS[np.abs(np.log(-left / right)).argmin()]
         return cls(StudentMixture.over(modes), mode.position, powers)
