@@ -17,19 +17,19 @@ POINT = {"sd": np.array(0.2), "noise": np.array(0.8), "level": np.array(2.5)}
 COVARIANCE = 0.2**2 * KINSHIP + np.diag((0.8 * ERRORS) ** 2)
 
 
-def model(spelling):
+def model(spelling, y=Y):
     m = cj.Model()
     sd, noise = m.param("sd", cj.HalfNormal(1)), m.param("noise", cj.HalfNormal(1))
     level = m.param("level", cj.Normal(1, 5))
     if spelling == "covariance":
         covariance = sd**2 * KINSHIP + noise**2 * np.diag(ERRORS**2)
-        m.observe("y", cj.MultivariateNormal(level + np.zeros(ROWS), cov=covariance), Y)
+        m.observe("y", cj.MultivariateNormal(level + np.zeros(ROWS), cov=covariance), y)
         return m
     if spelling == "markers":
         effects = MARKERS @ m.param("u", cj.Normal(0, sd), shape=90)
     else:
         effects = m.param("u", cj.MultivariateNormal(np.zeros(ROWS), cov=sd**2 * KINSHIP))
-    m.observe("y", cj.Normal(level + effects, noise * ERRORS), Y)
+    m.observe("y", cj.Normal(level + effects, noise * ERRORS), y)
     return m
 
 
@@ -59,10 +59,12 @@ def test_effects_are_integrated_out_with_no_large_factorisation(spelling):
     np.testing.assert_allclose((moved - mean).T @ (moved - mean), prior - gain @ prior, atol=1e-8)
 
 
-def test_a_response_with_two_components_is_rotated():
-    plan = model("covariance").plan()
+@pytest.mark.parametrize("missing", [[], [3, 4, 59]])
+def test_a_response_with_two_components_is_rotated(missing):
+    seen = ~np.isin(np.arange(ROWS), missing)
+    plan = model("covariance", np.where(seen, Y, np.nan)).plan()
     assert largest_factorised(plan) == 0
-    expected = stats.multivariate_normal.logpdf(Y, np.full(ROWS, 2.5), COVARIANCE)
+    expected = stats.multivariate_normal.logpdf(Y[seen] - 2.5, cov=COVARIANCE[seen][:, seen])
     expected += stats.halfnorm.logpdf([0.2, 0.8]).sum() + stats.norm.logpdf(2.5, 1, 5)
     assert ir.evaluate([plan.reduced.log_joint], POINT)[0] == pytest.approx(expected)
 

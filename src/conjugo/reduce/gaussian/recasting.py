@@ -124,35 +124,48 @@ def _whitened(observation: Observation) -> Pieces | None:
     return _rotated(observation, Rotated(inverse, scalar, -math.fsum(np.log(np.diag(known)))))
 
 
-def _rotated(observation: Observation, root: Rotated) -> Pieces | None:
+def _rotated(
+    observation: Observation, root: Rotated, kept: np.ndarray | slice = slice(None)
+) -> Pieces | None:
     mean, _ = observation.distribution.terms.values()
     counts, rotation = observation.counts, root.rotation.T
-    values = np.where(counts[..., None] > 0, observation.value.value, 0)
+    values = np.where(counts[..., None] > 0, observation.value.value[..., kept], 0)
     if np.isnan(values).any():
         return None
-    mean = ir.broadcast_to(mean, observation.shape) @ ir.constant(rotation)
+    mean = ir.broadcast_to(mean, observation.shape)[..., kept] @ ir.constant(rotation)
     distribution = Normal.from_arguments({"mean": mean, "sd": root.sd}, check=False)
     weights = ir.constant(np.broadcast_to(counts[..., None], values.shape))
     return [
         Observation(
-            observation.name, distribution, ir.constant(values @ rotation), observation.dims, weights
+            observation.name,
+            distribution,
+            ir.constant(values @ rotation),
+            (*observation.dims[:-1], None),
+            weights,
         ),
         Factor(observation.name, ir.constant(counts.sum() * root.log_jacobian)),
     ]
 
 
+def _decorrelated(observation: Observation) -> Pieces | None:
+    """Elements that every row lacks are left out, which gives the marginal density of the others."""
+    _, factor = observation.distribution.terms.values()
+    if factor.op != "cholesky" or factor.ndim != 2 or not (components := components_of(factor.args[0])):
+        return None
+    if not (seen := ~np.isnan(observation.value.value).reshape(-1, len(factor)).all(0)).any():
+        return None
+    if (root := Rotated.of((scalar, matrix[np.ix_(seen, seen)]) for scalar, matrix in components)) is None:
+        return None
+    return _rotated(observation, root, np.flatnonzero(seen))
+
+
 def decorrelate(work: Reduction) -> None:
     """Make independent the elements of a response whose covariance has two components of unknown size."""
+    rule = "rotated into independent rows, as its covariance has two known components"
     for term in work.structure.observations:
-        if type(term.distribution) is MultivariateNormal and not ir.is_absent(*term.inputs):
-            _, factor = term.distribution.terms.values()
-            components = (
-                components_of(factor.args[0]) if factor.op == "cholesky" and factor.ndim == 2 else None
-            )
-            root = Rotated.of(components) if components else None
-            if root and (pieces := _rotated(term, root)):
-                rule = "rotated into independent rows, as its covariance has two known components"
-                work.exchange([term], pieces, [], {term.name: rule})
+        suits = type(term.distribution) is MultivariateNormal and not ir.is_absent(*term.inputs)
+        if suits and (pieces := _decorrelated(term)):
+            work.exchange([term], pieces, [], {term.name: rule})
 
 
 def _split_factor(factor: Expr) -> tuple[Expr, Array] | None:
