@@ -5,7 +5,7 @@ import os
 import numpy as np
 
 import conjugo as cj
-from benchmarks.meters import timed
+from benchmarks.meters import timed_fit
 from benchmarks.rscript import r_table, rscript
 from benchmarks.workloads.latent import returns
 from conjugo.results.convergence import convergence
@@ -51,8 +51,10 @@ def beside_point_estimate(name, seed):
     seconds, likelihood = rscript(
         f"{setup} for (i in {runs}) t <- system.time(m <- {call}); cat(t[1] + t[2], logLik(m))"
     ).split()
-    estimate, own = timed(lambda: cj.regress(formula, table, family=family).empirical_bayes())
-    verdict, sampling = timed(lambda: cj.regress(formula, table, family=family).fit(seed=seed).diagnostics)
+    estimate, own = timed_fit(lambda: cj.regress(formula, table, family=family).empirical_bayes())
+    verdict, sampling = timed_fit(
+        lambda: cj.regress(formula, table, family=family).fit(seed=seed).diagnostics
+    )
     cost = f"{1000 * sampling / verdict.min_ess:.2g}{'' if verdict.ok else ' (not ok)'}"
     return (
         f"{float(seconds):.2g}",

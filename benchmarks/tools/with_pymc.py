@@ -135,12 +135,12 @@ def _by_nutpie(compiled, chains, draws, seed, **mode):
 
 def _by_walnuts(compiled, chains, draws, seed):
     """Its warm-up stops when it sees fit. The draws are left in free coordinates."""
-    from walnutpie import walnuts_pyfunc
+    from walnutpie import _ffi, walnuts_pyfunc
 
+    # nutpie's function takes the same arguments, but ctypes wants walnutpie's own prototype.
+    density = _ffi.logp_cfunc_type(compiled.compiled_logp_func.address), compiled.user_data.ctypes.data
     lengths = {"max_warmup_iter": draws, "min_sampling_iter": draws, "max_sampling_iter": draws}
-    found = walnuts_pyfunc(
-        compiled.compiled_logp_func, num_params=compiled.n_dim, num_chains=chains, seed=seed, **lengths
-    )
+    found = walnuts_pyfunc(density, num_params=compiled.n_dim, num_chains=chains, seed=seed, **lengths)
     return {"free": np.array(found)}, 0
 
 
