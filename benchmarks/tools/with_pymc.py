@@ -151,5 +151,8 @@ def run(problem, chains, draws, seed, walnuts=False, **mode):
         _compiled[problem.name] = timed(lambda: _compile(problem))
     compiled, setup = _compiled[problem.name]
     sample = _by_walnuts if walnuts else _by_nutpie
-    (values, divergences), seconds = timed(lambda: sample(compiled, chains, draws, seed, **mode))
+    try:
+        (values, divergences), seconds = timed(lambda: sample(compiled, chains, draws, seed, **mode))
+    except RuntimeError:  # walnutpie stops where nutpie's function reports a density that is not finite
+        return None
     return Result(values, seconds, setup, divergences)
