@@ -152,6 +152,7 @@ nav:
       - Limits and measurements:
           - limits.md
           - benchmarks.md
+          - benchmark-programs.md
           - call-times.md
           - accuracy.md
   - Contributing:
