@@ -11,6 +11,7 @@ import numpy as np
 import conjugo as cj
 from benchmarks.meters import peak_megabytes
 from benchmarks.tools import with_conjugo
+from benchmarks.workloads.problem import Problem
 from conjugo import ir
 from conjugo.codegen import Program, compile_density
 from conjugo.model import Space
@@ -36,7 +37,7 @@ def _logistic_model(rows, columns):
 
 def logistic(rows, columns=25):
     """Compiling, a gradient against one read of the matrix, and the memory of a whole fit."""
-    with_conjugo.run("trivial", {}, 100, 1)  # a logistic model would leave its compiled code behind
+    with_conjugo.run(Problem({}, name="trivial"), 4, 100, 1)  # a logistic model would leave its code behind
     base = peak_megabytes()
     m, design = _logistic_model(rows, columns)
     started = time.perf_counter()
