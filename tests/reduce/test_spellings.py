@@ -1,5 +1,7 @@
 """Spellings that hide a structure from the planner."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -169,3 +171,17 @@ def test_latent_classes_cost_no_more_for_more_people_with_the_same_answers():
     few, many = plan(64), plan(1600)
     assert ir.operations([many.reduced.log_joint]) == ir.operations([few.reduced.log_joint])
     assert_identity(many)
+
+
+def test_planning_a_plain_regression_makes_no_sparse_copy_of_its_design():
+    def planned(rows):
+        x, m = np.random.default_rng(0).normal(size=(rows, 25)), cj.Model()
+        m.observe("y", cj.Bernoulli(logit=x @ m.param("b", cj.Normal(0, 1), shape=25)), x[:, 0] > 0)
+        tracemalloc.start()
+        m.plan()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak / x.nbytes
+
+    planned(100)  # which imports what planning needs
+    assert planned(40_000) < 3

@@ -53,8 +53,13 @@ def long_vectors(work: Reduction) -> set[str]:
     return {name for name, one in _candidates(work, (), exact=False).items() if _is_long(one)}
 
 
-def latent_system(work: Reduction, keep: Collection[str] = (), *, exact: bool) -> LatentSystem | None:
-    """As many of the unknowns not in `keep` as can be latent. With `exact`, they are jointly normal."""
+def latent_system(
+    work: Reduction, keep: Collection[str] = (), *, exact: bool, fewest_alone: int = 0
+) -> LatentSystem | None:
+    """As many of the unknowns not in `keep` as can be latent. With `exact`, they are jointly normal.
+
+    If they are all the unknowns, and under `fewest_alone`, there is none, and no sparse design is made.
+    """
     structure, candidates = work.structure, list(_candidates(work, keep, exact=exact).values())
     with suppress(TooLarge, ir.TooMuchFill):
         if (found := select(structure, candidates, work.analyses, exact=exact)) is not None:
@@ -62,6 +67,8 @@ def latent_system(work: Reduction, keep: Collection[str] = (), *, exact: bool) -
             if key not in work.systems:
                 work.systems[key] = LatentSystem.of(structure, *found)
             system = work.systems[key]
+            if system.size < fewest_alone and not _others(structure, system):
+                return None
             # An element that no curvature reaches has a flat prior and no data.
             return system if np.bincount(system.pattern[0], minlength=system.size).all() else None
     return None
@@ -241,7 +248,9 @@ def latent_route(work: Reduction) -> LatentRoute | None:
         return None
     candidates = _candidates(work, (), exact=False)
     scales = [one for name, one in structure.parameters.items() if name not in candidates]
-    if _count(scales) > cost.MOST_PROPOSED or (system := latent_system(work, exact=False)) is None:
+    if _count(scales) > cost.MOST_PROPOSED:
+        return None
+    if (system := latent_system(work, exact=False, fewest_alone=cost.WIDE_REGRESSION)) is None:
         return None
     others = _others(structure, system)
     limits = ir.variables_in(one.support.unconstrain(one.symbol) for one in others)
@@ -251,7 +260,7 @@ def latent_route(work: Reduction) -> LatentRoute | None:
         or (system.size <= FEW_LATENTS and not any(map(_is_long, system.parameters)))
     ):
         return None
-    if (not others and system.size < cost.WIDE_REGRESSION) or not _has_one_mode(structure, system):
+    if not _has_one_mode(structure, system):
         return None
     gradient = _gradient_work(system)
     route = LatentRoute(system, crossed_blocks(system, gradient))
