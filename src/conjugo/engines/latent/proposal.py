@@ -45,7 +45,7 @@ class Proposal:
         mode, powers = modes[0], np.full(len(logs), 1e-9)
         assert mode.normal is not None
         covariance, sd = mode.normal.root @ mode.normal.root.T, mode.normal.sd
-        for at in np.flatnonzero(logs) if len(modes) == 1 else ():
+        for at in np.flatnonzero(logs).tolist() if len(modes) == 1 else ():
             ends = [
                 side * sd[at] * _reach(density, mode, at, side * covariance[at] / sd[at]) for side in (-1, 1)
             ]
