@@ -129,11 +129,14 @@ class ReducedDensity:
             list(exchangeable(self.plan.model, structure, likelihood_of(structure))) if self._relabel else []
         )
 
+    def _swapped(self, count: int, slots: list[Slots], position: Array) -> Array:
+        values = swaps(count, slots, self.space.constrain(position[None]))
+        return self.space.unconstrain(values, math.comb(count, 2))
+
     def renumberings(self, position: Array) -> Iterator[Array]:
         """Points with two components swapped, where only the priors tell them apart."""
         for count, slots in [] if self.symmetry else self._exchangeable:
-            values = swaps(count, slots, self.space.constrain(position[None]))
-            yield from self.space.unconstrain(values, math.comb(count, 2))
+            yield from self._swapped(count, slots, position)
 
     def for_every_component(self, jumps: dict[int, Array], position: Array) -> dict[int, Array]:
         """Jumps by the line that they lie on, with each component given those that were found for one."""
@@ -141,14 +144,10 @@ class ReducedDensity:
             return jumps
         slots, shared = self.symmetry.slots, defaultdict[int, list[Array]](list)
         count = slots[0].stacked(self.space.constrain(position[None])).shape[1]
-
-        def swapped(point: Array) -> Array:
-            values = swaps(count, slots, self.space.constrain(point[None]))
-            return np.vstack([point, self.space.unconstrain(values, math.comb(count, 2))])
-
-        before = swapped(position)
+        before = self._swapped(count, slots, position)
         for step in (step for steps in jumps.values() for step in steps):
-            images = np.unique((swapped(position + step) - before).round(9), axis=0)
+            moved = self._swapped(count, slots, position + step) - before
+            images = np.unique(np.vstack([step, moved]).round(9), axis=0)
             for image in images[np.count_nonzero(images, 1) == 1]:  # a simplex's coordinates are mixed
                 shared[int(np.abs(image).argmax())].append(image)
         return jumps | {line: np.array(steps) for line, steps in shared.items()}

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conjugo import ir
+from conjugo.distributions.vectors import log_diagonal
 from conjugo.ir import Array, Expr
 from conjugo.reduce.scales import split_power, split_product
 
@@ -46,7 +47,7 @@ class Triangular:
 
     @property
     def log_determinant(self) -> Expr:
-        return ir.log(ir.diagonal(self.factor)).sum()
+        return log_diagonal(self.factor)
 
     def solve(self, values: Expr, *, transpose: bool = False) -> Expr:
         return ir.solve_triangular(self.factor, values, transpose=transpose)

@@ -154,9 +154,8 @@ def _means(block: GaussianBlock, latents: Latents) -> list[ir.Expr]:
     return ir.substitute(means, latents.values)
 
 
-def _wide_step(block: GaussianBlock) -> WideStep | None:
+def _wide_step(block: GaussianBlock, latents: Latents) -> WideStep | None:
     if is_wide(block):
-        latents = Latents(block.parameters)
         with suppress(NotVectorisedError, UnsuitableError):
             return WideStep(block, latents, *_means(block, latents))
     return None
@@ -176,7 +175,7 @@ def _integrate(work: Reduction, block: GaussianBlock) -> None:
     means = _means(block, latents)
     if not (work.keep or work.thorough):  # a point estimate or a conditional needs no proper posterior
         check_group_scales(block, latents, means, work.draft)
-    if has_local_scales(block) and (wide := _wide_step(block)):
+    if has_local_scales(block) and (wide := _wide_step(block, latents)):
         _apply_wide(work, wide)
         return
     common = _common_scale(block, latents, means, work.draft)
@@ -198,7 +197,7 @@ def _integrate(work: Reduction, block: GaussianBlock) -> None:
     # The rows' covariance is not formed where a sparse factor takes fewer operations than it has entries.
     if is_wide(block) and by_sparse_factor(min(operations, system.count**2)):
         return
-    wide = _wide_step(block) if costly and unknowns else None
+    wide = _wide_step(block, latents) if costly and unknowns else None
     by_rows = 3 * ir.operations([wide.log_marginal]) if wide else math.inf
     if by_sparse_factor(min(operations, by_rows)):
         return
@@ -232,7 +231,7 @@ def integrate_gaussian(work: Reduction) -> None:
         except TooLarge:
             if _by_sparse_factor(work, block, math.inf):
                 continue
-            if wide := _wide_step(block):
+            if is_wide(block) and (wide := _wide_step(block, Latents(block.parameters))):
                 _apply_wide(work, wide)
                 continue
             reason = (
