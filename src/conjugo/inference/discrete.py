@@ -21,6 +21,7 @@ from conjugo.numerics.dependence import Blocks, split_sum
 from conjugo.reduce.discrete.collapsing import collapse
 from conjugo.reduce.discrete.elimination import checked_density, is_whole, value_count
 from conjugo.reduce.discrete.spikes import has_points
+from conjugo.reduce.epochs import AS_WRITTEN, Epochs
 
 _FEW_VALUES = 12  # a slice step takes about half as many evaluations, and moves less freely
 _MOST_REPAIRS = 1000  # evaluations
@@ -34,7 +35,7 @@ class Unknowns:
     coordinates still, so the Jacobian of a range that depends on it is part of its conditional.
     """
 
-    def __init__(self, structure: Structure) -> None:
+    def __init__(self, structure: Structure, epochs: Epochs = AS_WRITTEN) -> None:
         for one in structure.parameters.values():
             if has_points(one) and not is_whole(one):
                 raise ConjugoError(
@@ -44,7 +45,7 @@ class Unknowns:
         self.structure = structure
         self.discrete = [parameter for parameter in structure.parameters.values() if is_whole(parameter)]
         self.symbols = [parameter.symbol for parameter in self.discrete]
-        self.space = Space(one for one in structure.parameters.values() if not is_whole(one))
+        self.space = epochs.centred(Space(one for one in structure.parameters.values() if not is_whole(one)))
         joint = sum((checked_density(term).sum() for term in structure.terms), ir.constant(0))
         self.log_density = self.space.log_density(joint)
 

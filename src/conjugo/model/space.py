@@ -1,8 +1,9 @@
 """The unconstrained coordinates that samplers and optimisers move in."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -42,6 +43,23 @@ class Space:
             self.values[parameter.name] = value
             self.log_jacobian += log_jacobian
         self.dimension = sum(symbol.size for symbol in self.free)
+        self.plain: Space | None = None  # the space that `changed` made this one from
+
+    def changed(self, old: Mapping[str, Expr], new: Mapping[str, Expr], log_jacobian: Expr) -> Self:
+        """The space with other coordinates for some parameters.
+
+        `old` gives their present coordinates from the new ones. `new` gives the new ones from the present
+        ones and the values of other parameters. Both are written in the same free variables.
+        """
+        free = {one.name: symbol.attr.name for one, symbol in zip(self.parameters, self.free, strict=True)}
+        space, inverses = copy(self), dict(zip(free.values(), self._inverses, strict=True))
+        *values, before = ir.substitute(
+            [*self.values.values(), self.log_jacobian], {free[name]: one for name, one in old.items()}
+        )
+        space.values, space.log_jacobian = dict(zip(free, values, strict=True)), before + log_jacobian
+        inverses |= {free[name]: ir.substitute([one], inverses)[0] for name, one in new.items()}
+        space._inverses, space.plain = list(inverses.values()), self
+        return space
 
     @cached_property
     def owners(self) -> np.ndarray:

@@ -7,6 +7,7 @@ maximum(x - c, 0) or t < start. Its parameters can have many modes, as narrow as
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from conjugo.ir.operation import Linear
 from conjugo.model import Factor, Observation, Parameter, Structure
 from conjugo.model.serial import as_single_rows, serial_responses
 from conjugo.reduce.discrete.elimination import is_whole
+from conjugo.reduce.epochs import Epochs, find_epochs
 
 _Argument = tuple[Expr, bool]  # of a distribution or an added term, and whether it may be any real number
 
@@ -30,15 +32,20 @@ _RESHAPING = ("reshape", "expand_dims", "broadcast_to", "broadcast_like")
 _FEWEST_ROWS = 3  # of a curve that is written one row at a time
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Geometry:
     """A `regular` model has linear predictors, links and light tails, and so one mode given its scales."""
 
+    model: Structure
     regular: bool
     mixture: bool
     curves: tuple[Expr, ...]
     discontinuous: frozenset[str]  # the parameters at which a curve jumps
     narrow_parameters: frozenset[str]  # or oscillates, whose modes no climb from afar is likely to find
+
+    @cached_property
+    def epochs(self) -> Epochs:
+        return find_epochs(self.model, [one for one in self.curves if one.op in _OSCILLATING])
 
     @property
     def curve_parameters(self) -> frozenset[str]:
@@ -308,6 +315,7 @@ def geometry_of(model: Structure) -> Geometry:
     unusual = others or any(map(_splits_conflicts, _without_hurdles(parts, model)))
     mixture = is_mixture(model)
     return Geometry(
+        model,
         regular=not (unusual or mixture or found) and all(map(_is_regular, nodes)),
         mixture=mixture,
         curves=(*(one for one in shapes.values() if not _is_local(one, model)), *stacked, *trajectories),

@@ -25,7 +25,7 @@ class EvidenceDensity:
 
     def __init__(self, plan: Plan, geometry: Geometry, generator: np.random.Generator) -> None:
         self.plan, self.geometry = plan, geometry
-        self.structure, self.unknowns = plan.reduced, Unknowns(plan.reduced)
+        self.structure, self.unknowns = plan.reduced, Unknowns(plan.reduced, geometry.epochs)
         self.starts = Starts(plan.model, self.unknowns.space, generator)
         self.space, symbols = self.unknowns.space, self.unknowns.symbols
         self.smooth = not symbols

@@ -169,12 +169,13 @@ class CurveSearch:
         generator: np.random.Generator,
         budget: float,
     ) -> None:
+        space, shapes = geometry.epochs.as_scanned(space, geometry.curves)
         self.space, self.generator, self._budget = space, generator, budget
         self.work, self.unresolved, self.axes = 0.0, set[str](), list[_Axis]()
         known = space.values.keys() & model.parameters.keys()
         curves = [
             curve
-            for curve in _with_whole_numbers_fixed(geometry.curves)
+            for curve in _with_whole_numbers_fixed(shapes)
             if curve.variables and curve.variables <= known and not ir.is_absent(curve)
         ]
         self._read = frozenset().union(*(curve.variables for curve in curves))

@@ -30,6 +30,7 @@ from conjugo.numerics.density import LARGEST_DENSE, Density
 from conjugo.numerics.lattice import lattice_modes
 from conjugo.numerics.modes import Mode, of_weight, spread_over
 from conjugo.reduce import Plan, make_plan
+from conjugo.reduce.epochs import AS_WRITTEN, Epochs
 from conjugo.reduce.geometry import Geometry, geometry_of
 from conjugo.reduce.implied_bounds import with_implied_bounds
 from conjugo.reduce.noise import NoiseStep
@@ -46,11 +47,11 @@ class ReducedDensity:
     Under a `symmetry` the components of a mixture are sampled in any order, and numbered afterwards.
     """
 
-    def __init__(self, plan: Plan, *, relabel: bool, draws: int) -> None:
+    def __init__(self, plan: Plan, *, relabel: bool, draws: int, epochs: Epochs = AS_WRITTEN) -> None:
         self.plan, self._relabel, self._draws = plan, relabel, draws
         structure = with_implied_bounds(plan.reduced, plan.model)
         self.symmetry: Symmetry | None = find_symmetry(plan.model, structure) if relabel else None
-        self.unknowns = Unknowns(self.symmetry.structure if self.symmetry else structure)
+        self.unknowns = Unknowns(self.symmetry.structure if self.symmetry else structure, epochs)
         self.space = self.unknowns.space
 
     @cached_property
@@ -238,7 +239,8 @@ def explore(plan: Plan, seed: int, *, rewrites: bool = True, draws: int = 0) -> 
     """Search as widely as the geometry calls for. `draws` is how many will be wanted, in all."""
     geometry = geometry_of(plan.model)
     plan = suited_to_curves(plan, geometry) if rewrites else plan
-    target = ReducedDensity(plan, relabel=rewrites and geometry.mixture, draws=draws)
+    epochs = geometry.epochs if rewrites else AS_WRITTEN
+    target = ReducedDensity(plan, relabel=rewrites and geometry.mixture, draws=draws, epochs=epochs)
     starts = Starts(plan.model, target.space, np.random.default_rng([seed, 0, 3]))
     size, search = target.space.dimension, Search()
     if target.unknowns.discrete or not size:
