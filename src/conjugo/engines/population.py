@@ -13,7 +13,7 @@ import numpy as np
 
 from conjugo.engines.run import Run
 from conjugo.engines.threads import run_in_turns
-from conjugo.numerics.importance import normalised
+from conjugo.numerics.importance import log_sum
 from conjugo.numerics.lattice import LogDensity
 from conjugo.numerics.mixture import StudentMixture
 from conjugo.numerics.modes import Mode
@@ -26,8 +26,9 @@ _EXPLORING_STEPS = 30  # local ones, before any walker can leave its mode
 _SWEEPS = 6  # between refits of the mixture
 _LEAST_ROUNDS, _MOST_ROUNDS = 6, 24
 _BURN_IN = 16  # draws
-_MOST_FITTED = 3000  # points
+_MOST_FITTED, _MOST_KEPT = 3000, 400  # points, and sweeps
 _STUCK, _FEW_STUCK = 25.0, 0.002  # sweeps that a walker expects to wait, and a share of the walkers
+_MOST_STUCK, _MOST_STUCK_WEIGHT = 0.03, 0.12  # in the end; the proposals' weights give a noisier estimate
 
 
 class _Population:
@@ -36,8 +37,12 @@ class _Population:
     ) -> None:
         self._density, self.generator = density, np.random.default_rng(seed)
         self.evaluations, self.spacing, self.rounds = 0, 1, 0
-        self._visited, self._proposed = list[np.ndarray](), list[np.ndarray]()
-        mixture = StudentMixture.over(modes)
+        self._visited, self._proposed = (
+            list[np.ndarray](),
+            list[np.ndarray](),
+        )  # of each sweep since exploring
+        self._first = mixture = StudentMixture.over(modes)
+        self._swept, self.uncovered = 0, False
         positions = np.array([mode.position for mode in modes])
         self.points = self.generator.choice(positions, count, p=mixture.weights)
         self.heights = self.density(self.points)
@@ -78,16 +83,32 @@ class _Population:
             lambda _, shares: is_shaped * np.log(shares[chosen] / self.shares[chosen]),
         )
 
-    def sweep(self) -> np.ndarray:
-        """Move every walker twice. It gives the independent proposals, each with its log importance ratio."""
-        self._step_locally()
-        proposals = self.mixture.sample(len(self.points), self.generator)
-        return np.column_stack([proposals, self._move(proposals, lambda logs, _: self.logs - logs)])
+    def _sweeps(self, count: int) -> Iterator[None]:
+        """Move every walker twice in each. The latest points and proposals are kept, with their log ratios."""
+        self._swept += count
+        for _ in range(count):
+            self._step_locally()
+            proposals = self.mixture.sample(len(self.points), self.generator)
+            ratios = self._move(proposals, lambda logs, _: self.logs - logs)
+            self._proposed.append(np.column_stack([proposals, ratios]))
+            self._visited.append(np.column_stack([self.points, self.heights - self.logs]))
+            del self._proposed[:-_MOST_KEPT], self._visited[:-_MOST_KEPT]
+            yield
+
+    def _latest(self, sweeps: int) -> tuple[np.ndarray, np.ndarray]:
+        """Rows of points and of proposals, each ending in the sweeps that a walker there expects to wait.
+
+        That is about its importance ratio over the mean ratio of the proposals.
+        """
+        visited, proposed = np.vstack(self._visited[-sweeps:]), np.vstack(self._proposed[-sweeps:])
+        mean = log_sum(proposed[:, -1]) - math.log(len(proposed))
+        for rows in (visited, proposed):
+            rows[:, -1] = np.exp(np.minimum(rows[:, -1] - mean, 50))
+        return visited, proposed
 
     def _refit(self, points: np.ndarray, stuck: np.ndarray) -> None:
-        self._use(
-            self.mixture.grown(self.generator.permutation(points)[:_MOST_FITTED], stuck, self.generator)
-        )
+        points = self.generator.permutation(points)[:_MOST_FITTED]
+        self._use(self.mixture.grown(points, stuck, self.generator, self._first))
 
     def _explore(self) -> Iterator[None]:
         """Let the walkers spread over their modes, and cover what they reach, however little mass it has."""
@@ -99,18 +120,7 @@ class _Population:
         points = np.vstack(visited[_EXPLORING_STEPS // 2 :: 2])
         self._refit(points, points)
 
-    def _round(self) -> Iterator[None]:
-        """Sweep, and keep each walker's points and each proposal, with their log importance ratios."""
-        self.rounds += 1
-        visited, proposed = [], []
-        for _ in range(_SWEEPS):
-            proposed.append(self.sweep())
-            visited.append(np.column_stack([self.points, self.heights - self.logs]))
-            yield
-        self._visited.append(np.vstack(visited))
-        self._proposed.append(np.vstack(proposed))
-
-    def adapt(self) -> Iterator[None]:
+    def _adapt(self) -> Iterator[None]:
         """Refit the mixture until hardly any walker sticks, and set the sweeps between draws.
 
         Walkers reach a region's true share only slowly, so the proposals are fitted too, by their weights.
@@ -119,35 +129,45 @@ class _Population:
             yield from self._explore()
         last = self.rounds + (_LEAST_ROUNDS if self.rounds else _MOST_ROUNDS)
         while True:
-            yield from self._round()
-            visited, proposed = (
-                np.vstack(rows[self.rounds // 2 :]) for rows in (self._visited, self._proposed)
-            )
-            weights = normalised(proposed[:, -1])
-            # A walker waits for about its importance ratio over the mean ratio of the proposals.
-            points, ratios = self._visited[-1][:, :-1], self._visited[-1][:, -1]
-            waits = np.exp(ratios - np.logaddexp.reduce(proposed[:, -1]) + math.log(len(proposed)))
-            self.spacing = math.ceil(np.clip(waits, 1, _STUCK).mean())
+            self.rounds += 1
+            yield from self._sweeps(_SWEEPS)
+            visited, proposed = self._latest(_SWEEPS * math.ceil(self.rounds / 2))
+            points, waits = np.hsplit(visited[-_SWEEPS * len(self.points) :], [-1])
+            self.spacing = math.ceil(waits.clip(1, _STUCK).mean())
             settled = self.rounds >= _LEAST_ROUNDS and np.mean(waits > _STUCK) < _FEW_STUCK
             if settled or self.rounds == last:
-                break
-            weights = np.minimum(weights, 0.02)
+                return
+            weights = np.minimum(proposed[:, -1] / len(proposed), 0.02)
             resampled = self.generator.choice(proposed, len(visited), p=weights / weights.sum())
-            self._refit(np.vstack([visited, resampled])[:, :-1], points[ratios >= np.quantile(ratios, 0.95)])
-        # A mixture that was fitted to the walkers lets them leave its thin parts too readily.
-        for _ in range(_BURN_IN * self.spacing):
-            self.sweep()
-            yield
+            slowest = np.argsort(waits[:, 0])[-len(waits) // 20 :]
+            chances = waits[slowest, 0].clip(1, 10 * _STUCK)
+            stuck = self.generator.choice(points[slowest], len(slowest), p=chances / chances.sum())
+            self._refit(np.vstack([visited, resampled])[:, :-1], stuck)
+
+    def _stuck(self, sweeps: int) -> tuple[float, float]:
+        """The share of the mass where walkers stick, by the walkers and by the proposals' weights."""
+        visited, proposed = self._latest(sweeps)
+        weights = proposed[:, -1]
+        return float(np.mean(visited[:, -1] > _STUCK)), float(np.mean(weights * (weights > _STUCK)))
 
     def fill(self, rows: np.ndarray) -> Iterator[None]:
-        """Write each walker's point and log density in each of the rows."""
+        """Write each walker's point and log density in each of the rows.
+
+        Where walkers stick they also arrive late, and so are too few, which R-hat cannot show when they are
+        pooled. A little of that is mended by a longer burn-in, and more leaves the run `uncovered`.
+        """
         with np.errstate(all="ignore"):
-            yield from self.adapt()
+            yield from self._adapt()
+            burn_in, first = _BURN_IN * self.spacing, self._swept
+            yield from self._sweeps(burn_in)
+            if max(self._stuck(burn_in)) > 3 * _FEW_STUCK:
+                yield from self._sweeps(int(4 * _STUCK))
             for row in rows:
-                for _ in range(self.spacing):
-                    self.sweep()
-                    yield
+                yield from self._sweeps(self.spacing)
                 row[:] = np.column_stack([self.points, self.heights])
+            # Refits draw walkers out of the thin parts, so the late warm-up counts, and so does an earlier run.
+            by_walkers, by_weights = self._stuck(self._swept - first + _SWEEPS * (self.rounds // 2))
+            self.uncovered |= not (by_walkers < _MOST_STUCK and by_weights < _MOST_STUCK_WEIGHT)
 
 
 def sample_population(
@@ -176,6 +196,8 @@ def sample_population(
         stages.append(rows.swapaxes(0, 1).reshape(chains, -1, size + 1)[:, :wanted])
         whole = np.concatenate(stages, 1)
         stats = {"lp": whole[..., -1], "diverging": np.zeros(whole.shape[:2], bool)}
-        return Run(whole[..., :-1], stats, "mixture", population.evaluations, resume)
+        return Run(
+            whole[..., :-1], stats, "mixture", population.evaluations, resume, uncovered=population.uncovered
+        )
 
     return resume(draws)

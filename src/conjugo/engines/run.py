@@ -23,6 +23,7 @@ class Run:
     metric: str | None = None
     warmup: int = 0  # the most warm-up draws that a chain took
     independent: int = 0  # how many chains took their proposals from a normal fit
+    uncovered: bool = False  # whether a fitted mixture proposed too seldom where there is mass
 
     def extend(self, draws: int, *, refine: bool = False) -> "Run":
         """This run with `draws` more per chain. With `refine`, NUTS starts to split unstable steps."""

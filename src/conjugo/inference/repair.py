@@ -96,7 +96,7 @@ class _Attempt:
     @property
     def faults(self) -> tuple[float, ...]:
         """Lower is better, the gravest first."""
-        kinds = (Kind.UNVISITED_MODE, Kind.SEPARATE_CHAINS, Kind.TRANSIENT)
+        kinds = (Kind.UNVISITED_MODE, Kind.UNCOVERED_MASS, Kind.SEPARATE_CHAINS, Kind.TRANSIENT)
         ok = self.posterior.diagnostics.ok
         return not ok, *map(self.has, kinds), self.divergent_share, -np.nan_to_num(self.effective_draws)
 
@@ -211,7 +211,7 @@ class _Repair:
         """Chains that gain nothing by it are in different modes, and more would not help."""
         latest, total = self.latest, self.options.chains * self.options.draws
         diagnostics, swept = latest.posterior.diagnostics, latest.run.held is not None
-        if not swept and diagnostics.divergences:
+        if (not swept and diagnostics.divergences) or latest.has(Kind.UNCOVERED_MASS):
             return
         aim = 2 * _ENOUGH * total if swept else _AIM
         factor = np.clip(aim / latest.effective_draws, 2, 10)

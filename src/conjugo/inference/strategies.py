@@ -18,7 +18,7 @@ from conjugo.inference.row_blocks import chain_target
 from conjugo.inference.runs import engine_settings, sample_of
 from conjugo.inference.start_errors import failed_start, impossible_data
 from conjugo.inference.survey.discrete_starts import InfeasibleError, discrete_starts
-from conjugo.inference.survey.exploring import FEW_MODES, Survey, explore
+from conjugo.inference.survey.exploring import FEW_MODES, Survey, explore, uncovered_mass
 from conjugo.inference.survey.impropriety import improper_ray
 from conjugo.inference.survey.local_scales import local_swaps
 from conjugo.inference.survey.reflections import reflection_jumps
@@ -79,6 +79,8 @@ def _sample(survey: Survey, options: Options, run: Run, known: Jumps | None = No
     findings += lost_digits(target.values, positions) if target.factorises else ()
     if known is not None and not findings:
         findings = _unvisited(survey, run.positions, known)
+    if run.uncovered:
+        findings += (uncovered_mass(survey),)
     if survey.search.unfinished:
         findings += (unfinished_search(survey.search, model),)
     return replace(sample_of(run, values, options), notes=tuple(notes), findings=findings)

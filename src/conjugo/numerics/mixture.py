@@ -74,10 +74,12 @@ class StudentMixture:
         points = self.sample(count, generator)
         return points, self.log_density(points)
 
-    def refitted(self, points: np.ndarray) -> "StudentMixture":
+    def refitted(self, points: np.ndarray, first: "StudentMixture | None" = None) -> "StudentMixture":
         """After one step of EM (Peel and McLachlan 2000).
 
         Each component counts its old self as a few more points, so one that has none stays as it is.
+        Those that the `first` mixture had count that self instead, or many refits would shrink a light
+        component onto the few points that it happened to get.
         """
         size, whitened = self.dimension, self._whitened(points)
         squares = np.einsum("kdn,kdn->kn", whitened, whitened)
@@ -85,8 +87,14 @@ class StudentMixture:
         pulls = shares * (_DEGREES + size) / (_DEGREES + squares)
         prior, counts = 2.0 * (size + 2), shares.sum(1)
         totals = (pulls.sum(1) + prior)[:, None, None]
-        means = whitened @ pulls[:, :, None] / totals
-        scatters = (whitened * pulls[:, None]) @ whitened.swapaxes(1, 2) + prior * np.eye(size)
+        shifts, shapes = np.zeros((len(counts), size, 1)), np.tile(np.eye(size), (len(counts), 1, 1))
+        if first is not None:
+            own = slice(len(first.weights))
+            shifts[own] = self.inverses[own] @ (first.centres - self.centres[own])[:, :, None]
+            shapes[own] = self.inverses[own] @ first.roots
+        means = (whitened @ pulls[:, :, None] + prior * shifts) / totals
+        scatters = (whitened * pulls[:, None]) @ whitened.swapaxes(1, 2)
+        scatters += prior * (shapes @ shapes.swapaxes(1, 2) + shifts * shifts.swapaxes(1, 2))
         scatters -= totals * means * means.swapaxes(1, 2)
         factors = np.linalg.cholesky(scatters / (counts + prior)[:, None, None])
         return StudentMixture(
@@ -98,7 +106,11 @@ class StudentMixture:
         )
 
     def grown(
-        self, points: np.ndarray, uncovered: np.ndarray, generator: np.random.Generator
+        self,
+        points: np.ndarray,
+        uncovered: np.ndarray,
+        generator: np.random.Generator,
+        first: "StudentMixture | None" = None,
     ) -> "StudentMixture":
         """Refitted to `points`, with a few new components among the `uncovered` ones and one over them all.
 
@@ -114,4 +126,4 @@ class StudentMixture:
             np.vstack([self.roots, self.roots[like], [np.diag(sd)]]),
             np.vstack([self.inverses, self.inverses[like], [np.diag(1 / sd)]]),
             np.r_[self.log_volumes, self.log_volumes[like], np.log(sd).sum()],
-        ).refitted(points)
+        ).refitted(points, first)

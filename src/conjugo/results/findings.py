@@ -33,6 +33,7 @@ class Kind(Enum):
     STUCK = auto()
     IMPROPER = auto()
     UNVISITED_MODE = auto()
+    UNCOVERED_MASS = auto()  # a fitted mixture proposes a part of the posterior too seldom
     UNFINISHED_SEARCH = auto()
     APPROXIMATION = auto()
     ROUNDING = auto()  # the density has lost its digits where some draws lie
@@ -47,6 +48,7 @@ _REMEDIES = {
     Kind.LOW_ESS: (Remedy.OTHER_SAMPLER, Remedy.RUN_LONGER),
     Kind.ROUNDING: (Remedy.OTHER_COORDINATES,),
     Kind.TRANSIENT: (Remedy.RUN_LONGER,),
+    Kind.UNCOVERED_MASS: (Remedy.OTHER_SAMPLER,),
     Kind.UNVISITED_MODE: (Remedy.JUMP, Remedy.OTHER_SAMPLER),
 }
 

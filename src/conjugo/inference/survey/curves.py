@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from conjugo.ir import Array, Expr
 from conjugo.model import Space, Structure
 from conjugo.numerics import cost
 from conjugo.numerics.dependence import single_tags, span_of
+from conjugo.numerics.importance import log_sum
 from conjugo.numerics.modes import NEGLIGIBLE, Climber, Mode
 from conjugo.numerics.scans import UNRESOLVED, Cover, cover, peaks
 from conjugo.reduce.geometry import Geometry
@@ -30,6 +32,8 @@ _PRIOR_DRAWS, _FIRST_KNOTS = 2000, 65
 _FEW_ELEMENTS = 8
 _LEAST_LINES, _MOST_LINES = 12, 40  # along one parameter, each at other values of those that it meets
 _PEAKS_OF_EACH, _MOST_CLIMBED = 3, 24
+MOST_PEAKS = 300
+_SLIGHT, _PATIENCE = 8.0, 6  # in log mass, and so many peaks in a row that are that much lighter than all
 _ROUGH = 0.05  # the gain that a first fit of the other parameters may leave
 _AT_ONCE = 1 << 20  # numbers
 
@@ -158,6 +162,22 @@ def _with_whole_numbers_fixed(curves: Sequence[Expr]) -> Sequence[Expr]:
     return ir.replace(curves, fixed) if fixed else curves
 
 
+class _Peak(NamedTuple):
+    """A local maximum along a line, at `position`, where the knots are `gap` apart in each coordinate."""
+
+    score: float
+    position: Array
+    gap: Array
+
+    @property
+    def log_mass(self) -> float:
+        return self.score + math.log(self.gap.max())
+
+    def is_at(self, modes: Array) -> bool:
+        along = self.gap.argmax()
+        return bool((np.abs(modes[:, along] - self.position[along]) < self.gap[along]).any())
+
+
 class CurveSearch:
     """`held` flags the coordinates of the scanned parameters. `unresolved` names those that could not be."""
 
@@ -172,6 +192,7 @@ class CurveSearch:
         space, shapes = geometry.epochs.as_scanned(space, geometry.curves)
         self.space, self.generator, self._budget = space, generator, budget
         self.work, self.unresolved, self.axes = 0.0, set[str](), list[_Axis]()
+        self._peaks: dict[_Axis, list[_Peak]] = {}  # from the last wide scan
         known = space.values.keys() & model.parameters.keys()
         curves = [
             curve
@@ -243,7 +264,7 @@ class CurveSearch:
         positions[:, self.held] = self.space.unconstrain(rows, count)[:, self.held]
         return positions
 
-    def _line(self, climber: Climber, base: Array, values: Values, axis: _Axis) -> list[tuple[float, Array]]:
+    def _line(self, climber: Climber, base: Array, values: Values, axis: _Axis) -> list[_Peak]:
         """The peaks along an axis, highest first. The other parameters start at their best for no signal."""
         knots = self._cover(axis, values).knots
         inner = knots[1:-1] if len(knots) > 2 else knots
@@ -256,11 +277,11 @@ class CurveSearch:
             levels, slopes = climber.density.evaluate(self._positions(null.position, axis.set(values, part)))
             heights.append(levels + ((slopes * null.scale)[:, ~self.held] ** 2).sum(1) / 2)
         scores = np.nan_to_num(np.concatenate(heights), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
-        if not len(tops := peaks(scores)[:_MOST_CLIMBED]):
+        if not len(tops := peaks(scores)[:MOST_PEAKS]):
             return []
-        return list(
-            zip(scores[tops], self._positions(null.position, axis.set(values, knots[tops])), strict=True)
-        )
+        places = np.clip(tops + np.array([[0], [-1], [1]]), 0, len(knots) - 1).ravel()
+        at, before, after = np.split(self._positions(null.position, axis.set(values, knots[places])), 3)
+        return list(map(_Peak, scores[tops], at, np.nan_to_num(np.abs(after - before) / 2) + 1e-300))
 
     def _across_partners(self, axis: _Axis, values: Values, lengths: dict[_Axis, Cover]) -> Iterator[Values]:
         """A Latin hypercube of the partners, if this axis has the finest detail among them."""
@@ -292,14 +313,18 @@ class CurveSearch:
                     self.unresolved |= {axis.name} if widely else set()
                     break
                 lines.append(self._line(climber, base, one, axis))
+            if widely:
+                self._peaks[axis] = [peak for line in lines for peak in line]
             for mode in self._climb_peaks(climber, lines):
                 base, height = (mode.position, mode.height) if mode.height > height else (base, height)
 
-    def _climb_peaks(self, climber: Climber, lines: list[list[tuple[float, Array]]]) -> Iterator[Mode]:
+    def _climb_peaks(self, climber: Climber, lines: list[list[_Peak]]) -> Iterator[Mode]:
         """Fit the other parameters at each line's first peaks and the highest of the rest; climb the best."""
-        rest = sorted((peak for line in lines for peak in line[_PEAKS_OF_EACH:]), key=lambda peak: -peak[0])
+        rest = sorted(
+            (peak for line in lines for peak in line[_PEAKS_OF_EACH:]), key=lambda peak: -peak.score
+        )
         chosen = [peak for line in lines for peak in line[:_PEAKS_OF_EACH]] + rest[:_MOST_CLIMBED]
-        starts = [start for _, start in chosen if climber.height(start) > -np.inf]
+        starts = [peak.position for peak in chosen if climber.height(peak.position) > -np.inf]
         if not starts:
             return
         fitted = np.array([climber.ascend(start, self.held, _ROUGH).position for start in starts])
@@ -308,6 +333,23 @@ class CurveSearch:
             promising = rank < 2 * _PEAKS_OF_EACH or heights[at] > heights.max() - NEGLIGIBLE
             if promising and (mode := climber.climb(fitted[at])):
                 yield mode
+
+    def climb_lesser_peaks(self, climber: Climber) -> None:
+        """Noise gives a weak cycle hundreds of peaks, which can hold much of the mass between them."""
+        for found in self._peaks.values():
+            masses = [mode.log_mass for mode in climber.modes]
+            gains, modes = [], np.array([mode.position for mode in climber.modes])
+            for peak in sorted(found, key=lambda peak: -peak.log_mass):
+                if climber.work + self.work > self._budget:
+                    return
+                if peak.is_at(modes) or climber.height(peak.position) == -np.inf:
+                    continue
+                mode = climber.climb(climber.ascend(peak.position, self.held, _ROUGH).position)
+                modes = np.vstack([modes, peak.position, *([mode.position] if mode else [])])
+                gains.append(mode.log_mass if mode and mode.visits == 1 else -np.inf)
+                slight = max(gains[-_PATIENCE:]) < log_sum(np.r_[masses, gains]) - _SLIGHT
+                if (slight and len(gains) >= _PATIENCE) or len(gains) >= MOST_PEAKS:
+                    break
 
     def sections(self, climber: Climber, base: Array, total: int) -> list[Mode]:
         """Conditional modes at values spread over the priors, with more of them in the tails.

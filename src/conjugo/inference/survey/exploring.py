@@ -11,6 +11,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.codegen import Program, compile_density
 from conjugo.codegen.program import Instance
+from conjugo.errors import listed
 from conjugo.inference.discrete import Unknowns
 from conjugo.inference.survey.rivals import Lines
 from conjugo.inference.survey.search import FEW_DIMENSIONS, MOST_CLIMBED, Search, find_modes
@@ -34,6 +35,7 @@ from conjugo.reduce.epochs import AS_WRITTEN, Epochs
 from conjugo.reduce.geometry import Geometry, geometry_of
 from conjugo.reduce.implied_bounds import with_implied_bounds
 from conjugo.reduce.noise import NoiseStep
+from conjugo.results.findings import Finding, Kind
 
 FEW_MODES = 32  # more arise as combinations, which jumps along each coordinate cover
 _NUDGE = 1e-5
@@ -205,6 +207,14 @@ class Survey:
         if self.modes and (len(self.search.modes) > 1 if self.geometry.regular else climbed):
             return spread_over(self.modes, count)
         return self.starts.typical(count, self.target.density)
+
+
+def uncovered_mass(survey: Survey) -> Finding:
+    names = tuple(sorted(survey.geometry.curve_parameters & survey.target.plan.model.parameters.keys()))
+    text = "Part of the posterior is too thin or too scattered for the sampler to give it its right share."
+    if names:
+        text += f" Narrow the priors of {listed(names)}. If times are far from zero, subtract their middle."
+    return Finding(Kind.UNCOVERED_MASS, text, names)
 
 
 def has_few_unknowns(model: Structure) -> bool:

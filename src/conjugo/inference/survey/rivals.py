@@ -19,7 +19,7 @@ from conjugo.results.findings import Finding, Kind
 _SCREENED, _WITNESSES, _FOR_SCALES = 2, 8, 32  # draws
 _LEAST_SHARE = 0.005
 _BARRIER = 4.0  # a chain crosses a lower one, in log density, often enough for R-hat to judge
-_RIVAL_GAP = 4.0  # in log mass
+_LEAST_MISSED = 0.02  # of the heaviest mode's mass
 _FEW_ELEMENTS = 8
 _FURTHEST_LOG = 15.0  # beyond this, in a log or a logit, rounding can make false peaks
 _MOST_LINES = 500
@@ -145,13 +145,21 @@ def rival_jumps(lines: Lines, draws: Array, known: Collection[int] = ()) -> dict
 
 
 def unreached(density: LogDensity, modes: Sequence[Mode], draws: Array) -> np.ndarray:
-    """Flags for the coordinates that set apart a mode of weight, if a valley parts it from all the draws."""
-    for mode in of_weight(modes, _RIVAL_GAP)[:_MOST_LINES]:
+    """Flags for the coordinates that set apart modes of weight, if valleys part them from all the draws.
+
+    Many light modes count as one of their total mass.
+    """
+    modes, missed = of_weight(modes)[:_MOST_LINES], 0.0
+    masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
+    for mode, mass, rest in zip(modes, masses, np.cumsum(masses[::-1])[::-1], strict=True):
+        if missed + rest < _LEAST_MISSED:
+            break
         gaps = np.abs(draws - mode.position) / np.maximum(mode.scale, 1e-2 * draws.std(0))
         nearest = gaps.sum(1).argmin()
         heights = density(np.linspace(draws[nearest], mode.position, 65))
         rims = np.minimum(np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1])
-        if (heights < rims - _BARRIER).any():
+        missed += mass * (heights < rims - _BARRIER).any()
+        if missed > _LEAST_MISSED:
             return np.asarray(gaps[nearest] >= gaps[nearest].max() / 2)
     return np.zeros(draws.shape[1], bool)
 

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from conjugo.distributions import Simplex
-from conjugo.inference.survey.curves import CurveSearch
+from conjugo.inference.survey.curves import MOST_PEAKS, CurveSearch
 from conjugo.inference.survey.rivals import neighbours
 from conjugo.inference.survey.starts import Starts
 from conjugo.ir import Array
@@ -29,7 +29,6 @@ _RIVAL = 5.0  # how far a mode may lie below the best and still have its neighbo
 _OUTSIDE = 4.0  # standard deviations
 _SECTIONS, _CLIMBED_SECTIONS = 48, 6
 _NEARBY = (-2, -1, -0.5, 0.5, 1, 2)  # standard deviations
-_MOST_MODES = 80
 _SAME_SHARE, _LEAST_SHARE = 0.01, 1e-9  # of an element of a simplex
 _QUIETER = 6.0  # in the logarithm of a scale
 _NOISE_STEPS = np.linspace(-2 * _QUIETER, 2 * _QUIETER, 25)
@@ -44,6 +43,7 @@ class Search:
     climbs: int = 0
     unfinished: tuple[str, ...] = ()
     sections: list[Mode] = field(default_factory=list)  # conditional modes across the priors of curves
+    narrow: bool = False  # whether the modes are the peaks of a cycle or a step, alike in all else
 
     @cached_property
     def ridges(self) -> list[Mode]:
@@ -54,14 +54,14 @@ class Search:
 
     @property
     def reliable(self) -> list[Mode]:
-        """The modes, if they have so few dimensions that Laplace's method says something of their mass."""
-        return [mode for mode in self.modes if len(mode.position) <= FEW_DIMENSIONS]
+        """The modes, if Laplace's method says something of their mass, as it does in few dimensions."""
+        return [mode for mode in self.modes if self.narrow or len(mode.position) <= FEW_DIMENSIONS]
 
     @property
     def regions(self) -> list[Mode]:
         """What a mixture of proposals should cover."""
         return of_weight(
-            [*of_weight(self.modes, 2 * NEGLIGIBLE)[:_MOST_MODES], *self.sections], 2 * NEGLIGIBLE
+            [*of_weight(self.modes, 2 * NEGLIGIBLE)[:MOST_PEAKS], *self.sections], 2 * NEGLIGIBLE
         )
 
 
@@ -245,6 +245,8 @@ def find_modes(
         wanted = np.clip(size, _BATCH, 3 * _BATCH) if geometry.mixture else _BATCH
         batch = int(min(wanted, cost.affordable_climbs(density.work))) if size <= MOST_CLIMBED else 1
         finished = _Rounds(climber, starts, curves, score, renumberings).run(batch)
+    if climber.modes and finished and not by_height:
+        curves.climb_lesser_peaks(climber)
     if curves.axes and climber.modes and size <= FEW_DIMENSIONS:
         sections = _sections(climber, curves, max(climber.modes, key=score).position, by_height)
     if by_height and curves.axes and climber.modes:
@@ -257,5 +259,10 @@ def find_modes(
     unfinished = tuple(sorted(curves.unresolved or (() if finished else starts.space.values)))
     modes = [_off_the_edge(starts.space, mode) for mode in climber.modes] if by_height else climber.modes
     return Search(
-        sorted(modes, key=score, reverse=True), climber.spikes, climber.climbs, unfinished, sections
+        sorted(modes, key=score, reverse=True),
+        climber.spikes,
+        climber.climbs,
+        unfinished,
+        sections,
+        bool(geometry.narrow_parameters),
     )
