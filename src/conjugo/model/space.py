@@ -43,13 +43,21 @@ class Space:
             self.values[parameter.name] = value
             self.log_jacobian += log_jacobian
         self.dimension = sum(symbol.size for symbol in self.free)
-        self.plain: Space | None = None  # the space that `changed` made this one from
+        self.plain: Space | None = None  # see `changed`
+        self.replacements: Mapping[Expr, Expr] = {}
 
-    def changed(self, old: Mapping[str, Expr], new: Mapping[str, Expr], log_jacobian: Expr) -> Self:
+    def changed(
+        self,
+        old: Mapping[str, Expr],
+        new: Mapping[str, Expr],
+        log_jacobian: Expr,
+        replacements: Mapping[Expr, Expr],
+    ) -> Self:
         """The space with other coordinates for some parameters.
 
         `old` gives their present coordinates from the new ones. `new` gives the new ones from the present
         ones and the values of other parameters. Both are written in the same free variables.
+        `replacements` rewrite a curve for the values that this, the `plain` space, gives the new coordinates.
         """
         free = {one.name: symbol.attr.name for one, symbol in zip(self.parameters, self.free, strict=True)}
         space, inverses = copy(self), dict(zip(free.values(), self._inverses, strict=True))
@@ -58,7 +66,7 @@ class Space:
         )
         space.values, space.log_jacobian = dict(zip(free, values, strict=True)), before + log_jacobian
         inverses |= {free[name]: ir.substitute([one], inverses)[0] for name, one in new.items()}
-        space._inverses, space.plain = list(inverses.values()), self
+        space._inverses, space.plain, space.replacements = list(inverses.values()), self, replacements
         return space
 
     @cached_property

@@ -2,12 +2,13 @@
 
 In sin(w * t + phase) with calendar years for t, a change in w that the data hardly notice needs the phase to
 turn many times, so the posterior is a thin helix. So is that of a * sin(w * t) + b * cos(w * t). Moving the
-epoch to the mean time straightens both. It is a change of coordinates, and is exact for any model.
+epoch to the mean time straightens both. The change of coordinates is exact for any model, but it is made
+only where the priors favour no phase: any others would put a ripple on the density at each turn.
 """
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -25,52 +26,50 @@ AnySpace = TypeVar("AnySpace", bound=Space)
 Point = Mapping[str, Array]
 
 _NEARLY_WHOLE = 0.01  # of a turn, which admits a range from 0 to 6.28
+_MOST_SLIP = 0.1  # that shortfall, times the mean time in standard deviations of the times
 
 
 @dataclass(frozen=True, eq=False)
 class _Phase:
-    """A parameter whose range is a whole cycle. At the mean time it is ahead by `shares` of that range."""
+    """A parameter whose range is a whole cycle. At the mean time it is ahead by `shift` of that range."""
 
     parameter: Parameter
-    shares: Expr
+    shift: Expr
 
     @property
     def names(self) -> tuple[str, ...]:
         return (self.parameter.name,)
 
-    @property
-    def at_time_zero(self) -> Expr:
-        """The parameter as written, if its symbol stands for the phase at the mean time."""
-        name, support = self.parameter.name, self.parameter.support
-        moved, _ = self.moved({name: support.unconstrain(self.parameter.symbol)}, 1)
-        return support.constrain(moved[name], self.parameter.shape)[0]
-
     def moved(self, free: Mapping[str, Expr], sign: int) -> tuple[dict[str, Expr], Expr]:
-        name = self.parameter.name
-        share = ir.remainder(ir.expit(free[name]) - sign * self.shares, 1)
-        slopes = -ir.softplus(free[name]) - ir.softplus(-free[name]) - ir.log(share * (1 - share))
-        return {name: ir.logit(share)}, slopes.sum()
+        """The coordinates at time zero from those at the mean time, or back, and the log Jacobian."""
+        logit = free[self.parameter.name]
+        share = ir.remainder(ir.expit(logit) - sign * self.shift, 1)
+        slopes = -ir.softplus(logit) - ir.softplus(-logit) - ir.log(share * (1 - share))
+        return {self.parameter.name: ir.logit(share)}, slopes.sum()
 
     @property
-    def variables(self) -> frozenset[str]:
-        return self.shares.variables
+    def replacements(self) -> dict[Expr, Expr]:
+        symbol, support = self.parameter.symbol, self.parameter.support
+        (free,) = self.moved({self.parameter.name: support.unconstrain(symbol)}, 1)[0].values()
+        return {symbol: support.constrain(free, symbol.shape)[0]}
 
 
 @dataclass(frozen=True, eq=False)
 class _Pair:
-    """The `elements` of two parameters that multiply a sine and a cosine, and the `angles` at the mean time.
+    """The `elements` of two parameters that multiply the sine and the cosine of an `angle`.
 
-    `signs` is -1 where one of the two is subtracted.
+    `shift` is the angle of each two at the mean time, and `signs` is -1 where one of them is subtracted.
     """
 
     names: tuple[str, ...]
     elements: Array
     signs: Array
-    angles: Expr
+    shift: Expr
+    angle: Expr
 
-    def rotated(self, values: Mapping[str, Expr], angles: Expr) -> dict[str, Expr]:
+    def rotated(self, values: Mapping[str, Expr], by: Expr) -> dict[str, Expr]:
         a, b = (values[name].reshape(-1)[at] for name, at in zip(self.names, self.elements, strict=True))
-        sin, cos = self.signs * ir.sin(angles), ir.cos(angles)
+        sin, cos = self.signs * ir.sin(by), ir.cos(by)
         changes = (a * cos + b * sin - a, b * cos - a * sin - b)
         moved = {name: values[name] for name in self.names}
         for name, at, change in zip(self.names, self.elements, changes, strict=True):
@@ -79,56 +78,48 @@ class _Pair:
         return moved
 
     def moved(self, free: Mapping[str, Expr], sign: int) -> tuple[dict[str, Expr], Expr]:
-        return self.rotated(free, sign * self.angles), ir.constant(0)
+        return self.rotated(free, sign * self.shift), ir.constant(0)
+
+    def waves_at(self, angle: Expr) -> dict[Expr, Expr]:
+        return {wave(self.angle): wave(angle) for wave in (ir.sin, ir.cos)}
 
     @property
-    def variables(self) -> frozenset[str]:
-        return self.angles.variables
+    def replacements(self) -> dict[Expr, Expr]:
+        return self.waves_at(self.angle - _at_mean_row(self.angle))
 
 
 @dataclass(frozen=True, eq=False)
 class Epochs:
-    """The `moves` of a model. `waves` maps each sine and cosine of a pair to that from the mean time."""
-
     moves: Sequence[_Phase | _Pair] = ()
-    waves: Mapping[Expr, Expr] = field(default_factory=dict)
 
     def _within(self, space: Space) -> list[_Phase | _Pair]:
-        """The moves whose parameters a space holds. None may change another's angle, or a range."""
+        """The moves whose parameters a space holds. None may change the shift of another, or a range."""
         known = space.values.keys() - space.standardised.keys()
-        moves = [move for move in self.moves if move.variables.union(move.names) <= known]
-        read = {name for move in moves for name in move.variables}
-        read |= ir.variables_in(
-            one.support.unconstrain(ir.zeros(one.shape)) for one in space.parameters if moves
+        moves = [move for move in self.moves if move.shift.variables.union(move.names) <= known]
+        read = ir.variables_in(move.shift for move in moves).union(
+            *(one.support.unconstrain(one.symbol).variables - {one.name} for one in space.parameters)
         )
         return [move for move in moves if read.isdisjoint(move.names)]
 
-    def as_scanned(self, space: Space, curves: Sequence[Expr]) -> tuple[Space, Sequence[Expr]]:
-        """A centred space's coordinates as if they were plain, and the curves in the values that they give."""
-        curves = ir.replace(curves, self.waves) if self.waves else curves
-        if space.plain is None:
-            return space, curves
-        phases = {
-            one.parameter.name: one.at_time_zero for one in self._within(space) if isinstance(one, _Phase)
-        }
-        return space.plain, ir.substitute(curves, phases)
-
     def centred(self, space: AnySpace) -> AnySpace:
         """The space in coordinates at the mean time, as far as it holds the parameters concerned."""
-        if not (moves := self._within(space)):
+        if not self.moves:
             return space
-        plain = dict(zip(space.values, space.free, strict=True))
-        touched = {name for move in moves for name in move.names}
+        moves, plain = self._within(space), dict(zip(space.values, space.free, strict=True))
         forward, backward, log_jacobian = dict(plain), dict(plain), ir.constant(0)
         for move in moves:
             moved, slopes = move.moved(forward, 1)
             forward, log_jacobian = forward | moved, log_jacobian + slopes
         for move in reversed(moves):
             backward |= move.moved(backward, -1)[0]
+        touched = [name for move in moves for name in move.names]
+        # A pair that the plan took away has left no trace of the epoch either.
+        moves += [one for one in self.moves if isinstance(one, _Pair) and plain.keys().isdisjoint(one.names)]
         return space.changed(
             {name: space.express(forward[name])[0] for name in touched},
             {name: backward[name] for name in touched},
             space.express(log_jacobian)[0],
+            {old: new for move in moves for old, new in move.replacements.items()},
         )
 
 
@@ -158,25 +149,28 @@ def _columns(middle: Expr, angle: Expr) -> Array:
 
 
 def _whole(numbers: Array, tolerance: float = 1e-4) -> Array | None:
+    """The numbers as integers, if all are whole and none is zero."""
     rounded = np.round(numbers)
     return rounded.astype(int) if (np.abs(numbers - rounded) < tolerance).all() and rounded.all() else None
 
 
-def _phase_shares(parameter: Parameter, angle: Expr, point: Point) -> Expr | None:
-    """For the elements of a parameter that shift this angle by whole turns over their range."""
+def _phase_shift(parameter: Parameter, angle: Expr, point: Point) -> Expr | None:
+    """For the elements of a parameter whose range moves this angle by whole turns, and zero for the rest.
+
+    With each element at its own number of ranges from the lower limit, the angle shows which it reads.
+    """
     support, symbol = parameter.support, parameter.symbol
     if not isinstance(support, Interval) or support.low is None or support.high is None:
         return None
-    numbers = 1 + np.arange(symbol.size).reshape(symbol.shape)
-    places = (
-        support.low + (support.high - support.low) * at for at in (0 * numbers, 1 + 0 * numbers, numbers)
-    )
-    angles = [ir.replace([angle], {symbol: place})[0] for place in places]
+    numbers, width = 1 + np.arange(symbol.size).reshape(symbol.shape), support.high - support.low
+    places = (np.zeros(symbol.shape), np.ones(symbol.shape), numbers)
+    angles = [ir.replace([angle], {symbol: support.low + width * place})[0] for place in places]
     if (middle := _at_mean_row(angles[0])) is None:
         return None
     low, high, numbered = (values.ravel() for values in ir.evaluate(angles, point))
-    turns, elements = _whole((high - low) / math.tau, _NEARLY_WHOLE), _whole((numbered - low) / (high - low))
-    if turns is None or elements is None or elements.min() < 1 or elements.max() > symbol.size:
+    turns = _whole((high - low) / math.tau, min(_NEARLY_WHOLE, _MOST_SLIP * low.std() / abs(low.mean())))
+    elements = _whole((numbered - low) / (high - low))
+    if turns is None or elements is None or not np.isin(elements, numbers).all():
         return None
     elements, rows = np.unique(elements - 1, return_index=True)
     ahead = ir.remainder(middle / math.tau, 1).reshape(-1)[_columns(middle, angle)[rows]]
@@ -185,23 +179,22 @@ def _phase_shares(parameter: Parameter, angle: Expr, point: Point) -> Expr | Non
 
 def _phases(model: Structure, waves: list[Expr], point: Point) -> Iterator[_Phase]:
     """Of the parameters that matter only within the waves. Each element follows its longest angle."""
-    outside = ir.replace([model.log_joint], {wave: ir.variable(None, wave.shape) for wave in waves})[0]
+    (outside,) = ir.replace([model.log_joint], {wave: ir.variable(None, wave.shape) for wave in waves})
     angles = sorted(dict.fromkeys(wave.args[0] for wave in waves), key=lambda angle: -angle.size)
-    for parameter in (model.parameters[name] for name in sorted(ir.variables_in(angles))):
-        (slope,) = ir.gradient(outside, [parameter.symbol])
-        if not ir.is_fixed(slope) or slope.value.any():
-            continue
-        shares = ir.zeros(parameter.shape)
-        for angle in (angle for angle in angles if parameter.name in angle.variables):
-            if (found := _phase_shares(parameter, angle, point)) is not None:
-                shares += found * (ir.evaluate([shares], point)[0] == 0)
-        if shares.variables:
-            yield _Phase(parameter, shares)
+    for name in sorted(ir.variables_in(angles)):
+        parameter, shift = model.parameters[name], ir.zeros(model.parameters[name].shape)
+        for angle in (angle for angle in angles if name in angle.variables):
+            if (found := _phase_shift(parameter, angle, point)) is not None:
+                shift += found * (ir.evaluate([shift], point)[0] == 0)
+        if shift.variables:
+            (slope,) = ir.gradient(outside, [parameter.symbol])
+            if ir.is_fixed(slope) and not slope.value.any():
+                yield _Phase(parameter, shift)
 
 
 def _multipliers(nodes: list[Expr], angle: Expr) -> list[Expr] | None:
     """What multiplies an angle's sine and its cosine, in the first node that has both and a coefficient."""
-    symbols = {wave: ir.variable(None, angle.shape) for wave in (ir.sin(angle), ir.cos(angle))}
+    symbols = {wave(angle): ir.variable(None, angle.shape) for wave in (ir.sin, ir.cos)}
     below = {wave: {wave} for wave in symbols}
     for node in nodes:
         waves = below.setdefault(node, set().union(*(below.get(arg, ()) for arg in node.args)))
@@ -211,7 +204,7 @@ def _multipliers(nodes: list[Expr], angle: Expr) -> list[Expr] | None:
 
 
 def _pair(model: Structure, nodes: list[Expr], angle: Expr) -> _Pair | None:
-    """Each element of the parameters is set to its own number, so that a multiplier's value names it."""
+    """With each element of the parameters at its own number, a multiplier shows which it is."""
     middle, multipliers = _at_mean_row(angle), _multipliers(nodes, angle)
     if middle is None or multipliers is None:
         return None
@@ -229,24 +222,28 @@ def _pair(model: Structure, nodes: list[Expr], angle: Expr) -> _Pair | None:
     owners = np.searchsorted(starts, found, "right") - 1
     if len(np.unique(found)) < found.size or np.ptp(owners, axis=1).any():
         return None
-    return _Pair(
-        tuple(names[at] for at in owners[:, 0]), found - starts[owners], signs, middle.reshape(-1)[columns]
+    own = tuple(names[at] for at in owners[:, 0])
+    return _Pair(own, found - starts[owners], signs, middle.reshape(-1)[columns], angle)
+
+
+def _is_free_to_rotate(model: Structure, pair: _Pair, point: Point) -> bool:
+    """Whether turning the angle and the pair together, by a radian, changes neither priors nor rows."""
+    own = [model.parameters[name] for name in pair.names]
+    if any(
+        one.ordered or one.distribution.discrete or np.isfinite(one.support.bounds()[:2]).any() for one in own
+    ):
+        return False
+    terms = [term for term in model.terms if not term.pointwise.variables.isdisjoint(pair.names)]
+    rows = total(term for term in terms if pair.angle.variables <= variables_of(term))
+    priors = total(term for term in terms if not pair.angle.variables <= variables_of(term))
+    (ahead,) = ir.replace([rows], pair.waves_at(pair.angle + 1))
+    turned_rows, turned_priors = ir.substitute(
+        [ahead, priors], pair.rotated({one.name: one.symbol for one in own}, ir.constant(1))
     )
-
-
-def _has_no_epoch(model: Structure, pair: _Pair, angle: Expr, point: Point) -> bool:
-    """Whether a quarter turn of the angle and of the pair together leaves the priors and the rows alike."""
-    values = {name: model.parameters[name].symbol for name in pair.names}
-    turned = ir.evaluate(list(pair.rotated(values, ir.constant(math.pi / 2)).values()), point)
-    moved = {**point, **dict(zip(values, turned, strict=True))}
-    terms = [term for term in model.terms if not variables_of(term).isdisjoint(values) or term.name in values]
-    rows = [term for term in terms if angle.variables <= variables_of(term)]
-    likelihood, priors = total(rows), total(term for term in terms if term not in rows)
-    (ahead,) = ir.replace([likelihood], {ir.sin(angle): ir.cos(angle), ir.cos(angle): -ir.sin(angle)})
-    before, angle_alone, priors_before = ir.evaluate([likelihood, ahead, priors], point)
-    after, priors_after = ir.evaluate([ahead, priors], moved)
-    return bool(
-        abs(after - before) < 1e-3 * abs(angle_alone - before) and abs(priors_after - priors_before) < 1e-6
+    both, alone = ir.evaluate([turned_rows - rows, ahead - rows], point)
+    far = {**point, **{name: 1e8 * point[name] for name in pair.names}}  # near zero, any wide prior is round
+    return abs(both) < 1e-3 * abs(alone) and all(
+        math.isclose(*ir.evaluate([priors, turned_priors], at), abs_tol=1e-9) for at in (point, far)
     )
 
 
@@ -262,7 +259,7 @@ def _any_point(model: Structure) -> Point:
 
 @np.errstate(all="ignore")
 def find_epochs(model: Structure, waves: list[Expr]) -> Epochs:
-    """The moves that a model's `waves` call for. They are its sines and cosines of rows and unknowns."""
+    """The moves that a model's `waves` call for. Those are its sines and cosines of rows and unknowns."""
     if not waves or ir.is_absent(model.log_joint):
         return AS_WRITTEN
     try:
@@ -270,10 +267,9 @@ def find_epochs(model: Structure, waves: list[Expr]) -> Epochs:
     except ConjugoError:  # a prior has a point mass
         return AS_WRITTEN
     moves: list[_Phase | _Pair] = [*_phases(model, waves, point)]
-    nodes, centred = ir.walk([model.log_joint], stop=ir.is_fixed), {}
+    nodes = ir.walk([model.log_joint], stop=ir.is_fixed)
     cosines = {wave.args[0] for wave in waves if wave.op == "cos"}
     for angle in (wave.args[0] for wave in waves if wave.op == "sin" and wave.args[0] in cosines):
-        if (pair := _pair(model, nodes, angle)) and _has_no_epoch(model, pair, angle, point):
+        if (pair := _pair(model, nodes, angle)) and _is_free_to_rotate(model, pair, point):
             moves.append(pair)
-            centred |= {wave(angle): wave(angle - _at_mean_row(angle)) for wave in (ir.sin, ir.cos)}
-    return Epochs(moves, centred)
+    return Epochs(moves)

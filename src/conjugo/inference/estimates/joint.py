@@ -28,6 +28,7 @@ from conjugo.numerics.optimiser import unbounded
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.reduce.discrete.positions import by_positions
+from conjugo.reduce.geometry import geometry_of
 from conjugo.results import Posterior, Sample
 
 _DEPTHS = (12.0, 16.0, 20.0)
@@ -131,7 +132,7 @@ def _objective(plan: Plan) -> Objective:
         for name, one in reduced.parameters.items()
         if one.distribution.event_ndim and one.symbol.ndim > 1
     ]
-    space = Coordinates(reduced.parameters.values(), pooled + rows)
+    space = geometry_of(plan.model).epochs.centred(Coordinates(reduced.parameters.values(), pooled + rows))
     objective = joint_objective(reduced, space)
     objective.covariances = Covariances(plan.model, space)
     return objective

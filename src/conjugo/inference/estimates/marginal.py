@@ -30,7 +30,7 @@ from conjugo.native import one_blas_thread
 from conjugo.numerics.optimiser import Function
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole
-from conjugo.reduce.geometry import is_mixture
+from conjugo.reduce.geometry import geometry_of, is_mixture
 from conjugo.reduce.latent.rule import nested_system
 from conjugo.reduce.plan import Substitution
 from conjugo.results import Posterior
@@ -121,7 +121,9 @@ def _maximised(
     seed: int,
 ) -> tuple[DeltaMethod, Nested | None, Approximation | None]:
     """The maximum, the integral that the plan left to do, and how that was approximated."""
-    space = Coordinates(plan.reduced.parameters[name] for name in names)
+    space = geometry_of(plan.model).epochs.centred(
+        Coordinates(plan.reduced.parameters[name] for name in names)
+    )
 
     def objective(function: Function | None) -> Objective:
         found = Objective(space, None if function else space.density(plan.reduced.terms), function)

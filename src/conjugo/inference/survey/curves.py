@@ -189,7 +189,7 @@ class CurveSearch:
         generator: np.random.Generator,
         budget: float,
     ) -> None:
-        space, shapes = geometry.epochs.as_scanned(space, geometry.curves)
+        space, shapes = space.plain or space, ir.replace(geometry.curves, space.replacements)
         self.space, self.generator, self._budget = space, generator, budget
         self.work, self.unresolved, self.axes = 0.0, set[str](), list[_Axis]()
         self._peaks: dict[_Axis, list[_Peak]] = {}  # from the last wide scan
