@@ -57,7 +57,30 @@ def test_the_mixture_has_the_density_and_draws_of_its_components():
 def test_walkers_correct_a_poor_first_mixture():
     run = sample_population(density, misleading_modes(), chains=4, draws=5000, seed=np.random.SeedSequence(1))
     assert_right(run.positions)
+    assert not run.uncovered
     assert run.extend(100).positions.shape == (4, 5100, 2)
+
+
+def test_a_helix_that_the_mixture_cannot_follow_is_reported():
+    def helix(points):
+        x, a, b = points.T
+        return -(x**2 + ((a - np.cos(40 * x)) / 0.1) ** 2 + ((b - np.sin(40 * x)) / 0.1) ** 2) / 2
+
+    top, sd = np.array([0.0, 1, 0]), np.array([0.0025, 0.1, 0.1])
+    modes = [Mode(top, 0.0, sd, NormalFit.diagonal(top, sd))]
+    run = sample_population(helix, modes, chains=4, draws=1000, seed=np.random.SeedSequence(1))
+    assert run.uncovered and run.extend(100).uncovered
+
+
+def test_refits_leave_a_light_component_near_its_first_shape():
+    first = free = anchored = StudentMixture.over(misleading_modes())
+    points = np.vstack([np.random.default_rng(1).normal(size=(500, 2)), np.tile(first.centres[1], (5, 1))])
+    for _ in range(20):
+        free, anchored = free.refitted(points), anchored.refitted(points, first)
+    assert (
+        free.log_volumes[1] < first.log_volumes[1] - 3 and anchored.log_volumes[1] > first.log_volumes[1] - 1
+    )
+    assert anchored.log_volumes[0] == pytest.approx(free.log_volumes[0], abs=0.3)
 
 
 def test_inexact_jumps_keep_the_target():

@@ -41,7 +41,9 @@ def test_the_higher_side_of_a_row_is_found_for_a_break_point():
     assert verdict.outcome == "right", verdict
 
 
-def test_part_of_a_winding_ridge_is_not_taken_for_the_whole():
-    one = case(2185)
-    (verdict,) = examine(one, ("fit",), false_alarms=1e-4)
-    assert verdict.outcome == "right" or (not verdict.ok and "frequency" in " ".join(verdict.problems))
+@pytest.mark.parametrize(
+    "seed", [2185, 3088, 3008], ids=["calendar years", "a rival on a helix", "many peaks"]
+)
+def test_a_weak_cycle_gives_each_peak_its_mass(seed):
+    (verdict,) = examine(case(seed), ("fit",), false_alarms=1e-4)
+    assert verdict.outcome == "right", verdict

@@ -78,6 +78,14 @@ def test_a_longer_run_is_thinned_to_the_shape_asked_for():
     assert np.array_equal(fit["x"].draws, normal().fit(**options, threads=1)["x"].draws)
 
 
+def test_draws_that_were_merely_too_few_are_kept():
+    options = {"seed": 1, "draws": 250, "max_depth": 1}
+    first, fit = normal().fit(**options, repair=False), normal().fit(**options)
+    spacing = fit.posterior.sample.spacing
+    kept = first["x"].draws[:, spacing - 1 :: spacing]
+    assert kept.size and np.array_equal(fit["x"].draws[:, : kept.shape[1]], kept)
+
+
 @pytest.mark.parametrize("options", [{"reduce": False}, {"sampler": "nuts"}, {"draws": 100}])
 def test_no_repair_where_it_is_unwanted_or_useless(options):
     fit = funnel(3).fit(seed=1, **options)

@@ -8,6 +8,8 @@ from scipy import special, stats
 
 import conjugo as cj
 from conjugo.inference.survey.exploring import explore
+from conjugo.inference.survey.rivals import unreached
+from conjugo.numerics.modes import Mode
 from conjugo.reduce.geometry import geometry_of
 from conjugo.results.findings import Kind
 from support.checks import assert_chances, assert_healthy, findings
@@ -149,6 +151,21 @@ def test_a_prior_too_wide_to_scan_is_not_ok():
     m.observe("y", cj.Normal(m.param("a", cj.Normal(0, 1)) * cj.sin(angle), 1), y)
     assert findings(m.fit(seed=1))[Kind.UNFINISHED_SEARCH] == ("frequency",)
     assert not m.mle().ok
+
+
+def test_many_light_modes_that_no_draw_reached_count_together():
+    """Each of 30 modes has under 1% of the mass."""
+    centres, weights = 30.0 * np.arange(31), np.r_[1, np.full(30, 0.008)]
+    modes = [
+        Mode(np.array([at]), np.log(weight), np.ones(1), None)
+        for at, weight in zip(centres, weights, strict=True)
+    ]
+
+    def density(points):
+        return special.logsumexp(stats.norm.logpdf(points, centres), 1, weights)
+
+    assert unreached(density, modes, np.zeros((5, 1))).all()
+    assert not unreached(density, modes, centres[:-1, None]).any()
 
 
 def test_exchangeable_peaks_take_every_order():

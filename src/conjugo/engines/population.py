@@ -84,7 +84,7 @@ class _Population:
         )
 
     def _sweeps(self, count: int) -> Iterator[None]:
-        """Move every walker twice in each. The latest points and proposals are kept, with their log ratios."""
+        """Move every walker twice in each, and keep the latest points and proposals with their log ratios."""
         self._swept += count
         for _ in range(count):
             self._step_locally()
@@ -165,7 +165,7 @@ class _Population:
             for row in rows:
                 yield from self._sweeps(self.spacing)
                 row[:] = np.column_stack([self.points, self.heights])
-            # Refits draw walkers out of the thin parts, so the late warm-up counts, and so does an earlier run.
+            # Refits draw walkers out of the thin parts, so late warm-up and earlier runs count too.
             by_walkers, by_weights = self._stuck(self._swept - first + _SWEEPS * (self.rounds // 2))
             self.uncovered |= not (by_walkers < _MOST_STUCK and by_weights < _MOST_STUCK_WEIGHT)
 

@@ -2,7 +2,8 @@
 
 Trying until a run happens to look clean would hide bias. So each remedy is tried once, and stays in force.
 Only running on is repeated, each time for at least twice as long, and a divergence counts even among the
-draws that thinning drops. The earlier draws become warm-up, so that a poor start is dropped and not diluted.
+draws that thinning drops. Unless the earlier draws were merely too few, they become warm-up, so that a poor
+start is dropped and not diluted.
 """
 
 import math
@@ -79,6 +80,12 @@ class _Attempt:
         return any(finding.kind is kind for finding in self.posterior.diagnostics.findings)
 
     @property
+    def is_merely_short(self) -> bool:
+        """Whether its only fault, if any, is too few effective draws."""
+        kinds = {finding.kind for finding in self.posterior.diagnostics.findings}
+        return kinds <= {Kind.LOW_ESS, Kind.HIGH_RHAT, Kind.EXPLANATION}
+
+    @property
     def divergent_share(self) -> float:
         return float(self.run.stats["diverging"][:, -self.draws * self.spacing :].mean())
 
@@ -151,9 +158,10 @@ class _Repair:
             strategy, self._paid(strategy, run), self.options.draws, 1, notes, bool(strategy.jumps)
         )
 
-    def _continued(self, attempt: _Attempt, spacing: int) -> _Attempt:
+    def _continued(self, attempt: _Attempt, spacing: int, *, pooled: bool = False) -> _Attempt:
         strategy, run = attempt.strategy, attempt.run
-        longer = self._paid(strategy, run.extend(spacing * attempt.draws, refine=True), strategy.work(run))
+        more = (spacing - attempt.spacing if pooled else spacing) * attempt.draws
+        longer = self._paid(strategy, run.extend(more, refine=True), strategy.work(run))
         return replace(attempt, run=longer, spacing=spacing, refined=True)
 
     def _restart(self) -> Iterator[_Attempt]:
@@ -217,7 +225,7 @@ class _Repair:
         factor = np.clip(aim / latest.effective_draws, 2, 10)
         spacing = min(math.ceil(latest.spacing * np.nan_to_num(factor, nan=2)), self._widest_spacing())
         if spacing > latest.spacing:
-            longer = self._continued(latest, spacing)
+            longer = self._continued(latest, spacing, pooled=latest.is_merely_short)
             if longer.effective_draws > min(_LEAST_GAIN * latest.effective_draws, total / 2):
                 self._tried.discard(Remedy.RUN_LONGER)
             yield longer
@@ -229,6 +237,8 @@ class _Repair:
             remedies = {
                 remedy for finding in latest.posterior.diagnostics.findings for remedy in finding.remedies
             }
+        if latest.is_merely_short and latest.effective_draws >= ESS_LIMIT:  # a little more is the surer cure
+            remedies.discard(Remedy.OTHER_SAMPLER)
         # A higher standard holds for a second attempt, which had a second chance to pass by luck, and for
         # chains that update their unknowns in turn, which move slowly.
         swept = latest.run.held is not None and options.draws >= 100

@@ -143,7 +143,7 @@ def _at_mean_row(angle: Expr) -> Expr | None:
     return built[angle] if rows > 1 else None
 
 
-def _columns(middle: Expr, angle: Expr) -> Array:
+def _columns(middle: Expr, angle: Expr) -> np.ndarray:
     """For each element of an angle, the element of its `middle` that it belongs to."""
     return np.broadcast_to(np.arange(middle.size).reshape(middle.shape), angle.shape).ravel()
 
@@ -242,7 +242,7 @@ def _is_free_to_rotate(model: Structure, pair: _Pair, point: Point) -> bool:
     )
     both, alone = ir.evaluate([turned_rows - rows, ahead - rows], point)
     far = {**point, **{name: 1e8 * point[name] for name in pair.names}}  # near zero, any wide prior is round
-    return abs(both) < 1e-3 * abs(alone) and all(
+    return bool(abs(both) < 1e-3 * abs(alone)) and all(
         math.isclose(*ir.evaluate([priors, turned_priors], at), abs_tol=1e-9) for at in (point, far)
     )
 

@@ -14,7 +14,7 @@ from conjugo.codegen.program import Instance
 from conjugo.errors import listed
 from conjugo.inference.discrete import Unknowns
 from conjugo.inference.survey.rivals import Lines
-from conjugo.inference.survey.search import FEW_DIMENSIONS, MOST_CLIMBED, Search, find_modes
+from conjugo.inference.survey.search import DISTANT_TIMES, FEW_DIMENSIONS, MOST_CLIMBED, Search, find_modes
 from conjugo.inference.survey.starts import Starts
 from conjugo.inference.survey.symmetry import (
     Slots,
@@ -213,7 +213,7 @@ def uncovered_mass(survey: Survey) -> Finding:
     names = tuple(sorted(survey.geometry.curve_parameters & survey.target.plan.model.parameters.keys()))
     text = "Part of the posterior is too thin or too scattered for the sampler to give it its right share."
     if names:
-        text += f" Narrow the priors of {listed(names)}. If times are far from zero, subtract their middle."
+        text += f" Narrow the priors of {listed(names)}. {DISTANT_TIMES}"
     return Finding(Kind.UNCOVERED_MASS, text, names)
 
 

@@ -21,6 +21,7 @@ from conjugo.results.findings import Finding, Kind
 
 Renumberings = Callable[[Array], Iterable[Array]]  # points that may be modes if the one given is
 
+DISTANT_TIMES = "If the times of a cycle are far from zero, subtract their middle."
 MOST_CLIMBED = 100  # dimensions in which climbs from scattered starts are worth their cost
 FEW_DIMENSIONS = 20  # in more, a joint mode says too little of the mass for the search to insist on it
 _BATCH = 8  # starts in a round
@@ -69,7 +70,7 @@ def unfinished_search(search: Search, model: Structure) -> Finding:
     names = [name for name in search.unfinished if name in model.parameters]
     text = (
         f"The search for modes in {', '.join(names[:5]) or 'the group effects'} ended unfinished, so one may "
-        "have been missed. Narrow the priors to the values that are plausible."
+        f"have been missed. Narrow the priors to the values that are plausible. {DISTANT_TIMES}"
     )
     return Finding(Kind.UNFINISHED_SEARCH, text, tuple(names))
 
