@@ -15,7 +15,6 @@ import conjugo as cj
 from conjugo import ir
 from conjugo.cli import main
 from conjugo.distributions.hazards import Cox
-from conjugo.distributions.means import mean_of
 from conjugo.distributions.skewed import QuantileLoss
 from conjugo.model.structure import total
 from conjugo.plots.predictive import kaplan_meier
@@ -91,14 +90,16 @@ def test_extra_zeros_do_not_swamp_the_mass_that_truncation_keeps():
 def test_a_truncated_mean_is_its_integral(base, limits):
     truncated = cj.Truncated(base, *limits)
     ends = limits[0] or 0, limits[1] or base.support.bounds().high
-    assert mean_of(truncated).value == pytest.approx(integrate.quad(lambda y: y * truncated.pdf(y), *ends)[0])
+    assert truncated.closed_mean().value == pytest.approx(
+        integrate.quad(lambda y: y * truncated.pdf(y), *ends)[0]
+    )
 
 
 @pytest.mark.parametrize("base", [cj.Poisson(3), cj.NegativeBinomial(mean=3, dispersion=2)])
 @pytest.mark.parametrize("limits", [(2, None), (None, 4), (0, 5), (1.5, 6.5)])
 def test_a_truncated_mean_of_counts_is_its_sum(base, limits):
     truncated, counts = cj.Truncated(base, *limits), np.arange(300)
-    assert mean_of(truncated).value == pytest.approx(counts @ truncated.pdf(counts))
+    assert truncated.closed_mean().value == pytest.approx(counts @ truncated.pdf(counts))
 
 
 def visits(rows, seed):
@@ -267,10 +268,10 @@ def test_a_truncated_cox_time_keeps_its_restricted_mean(low, high):
         integrate.quad(lambda t: min(t, 4) * truncated.pdf(t).item(), *ends)[0]
         for ends in itertools.pairwise(points)
     )
-    assert mean_of(truncated).value == pytest.approx(area)
+    assert truncated.closed_mean().value == pytest.approx(area)
 
 
 @pytest.mark.parametrize(("low", "high"), [(0, np.inf), (-np.inf, 0), (-3, 4), (30, 31)])
 def test_a_truncated_quantile_regression_expects_its_quantile(low, high):
     truncated = cj.Truncated(QuantileLoss(1, 0.5, 0.75), low, high)
-    assert truncated.cdf(mean_of(truncated).value) == pytest.approx(0.75)
+    assert truncated.cdf(truncated.closed_mean().value) == pytest.approx(0.75)

@@ -50,6 +50,9 @@ class Distribution:
     categorical: ClassVar[bool] = False  # it counts outcomes of a few kinds, which predictors can separate
     has_trials: ClassVar[bool] = False  # one count, out of the term n
     has_total: ClassVar[bool] = False  # a vector whose elements have a given sum
+    is_series: ClassVar[bool] = False  # its elements are in order of time
+    has_hazard_ratios: ClassVar[bool] = False  # a report gives its effects on that scale
+    reports_r2: ClassVar[bool] = True  # unless that would mean little, or take a quadrature for each row
     # The arguments with a value for each element of a vector, and on which axis. With these it can grow.
     along: ClassVar[Mapping[str, int]] = {}
     continues: ClassVar[bool] = False  # it can then draw the new elements given the earlier ones
@@ -60,6 +63,10 @@ class Distribution:
     information: ClassVar[Any] = None  # a hook that gives the entries of one row's Fisher information
     information_omits: ClassVar[tuple[str, ...]] = ()  # the terms that those entries take as known
     mean_expression: ClassVar[Any] = None  # a hook that gives the mean from terms that may be unknown
+    # Either hook gives the mean after truncation. One is handed the truncated distribution. The other gives
+    # the distribution with a density proportional to x times this one's, and the map from x to its scale.
+    truncated_mean: ClassVar[Any] = None
+    size_biased: ClassVar[Any] = None
 
     arguments: Mapping[str, Any]
     batch_shape: Shape
@@ -68,7 +75,7 @@ class Distribution:
         cls.stored_as = stored_as
         if "__init__" in vars(cls):
             cls.__init__ = explaining_misuse(cls.__init__)  # type: ignore[method-assign]
-        for name in ("pooling", "information", "mean_expression"):
+        for name in ("pooling", "information", "mean_expression", "truncated_mean", "size_biased"):
             setattr(cls, name, vars(cls).get(name))
         if stored_as is not None:
             holder = FAMILIES.get(stored_as, cls)
@@ -363,6 +370,16 @@ class Distribution:
             f"{self!r} has no distribution function that a model can use, so it cannot be censored or "
             "truncated. Choose another family, or write the term with m.add_logp."
         )
+
+    def location_term(self) -> Expr | None:
+        """The centre of a symmetric family, which only shifts it."""
+        return None
+
+    def closed_mean(self) -> Expr | None:
+        """The mean, if it has a closed form. A symmetric family gives its centre, even if it has no mean."""
+        if self.mean_expression is None:
+            return self.location_term()
+        return ir.as_expr(self.mean_expression(*self.terms.values()))
 
     # Numbers
 

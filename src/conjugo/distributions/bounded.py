@@ -14,7 +14,7 @@ from conjugo.distributions.domains import FRACTION, POSITIVE, REAL, check_order,
 from conjugo.distributions.links import beta_tail, complement, floored
 from conjugo.distributions.positive import at_edge, beta_quantile
 from conjugo.distributions.supports import Interval
-from conjugo.distributions.univariate import Univariate
+from conjugo.distributions.univariate import SizeBiased, Univariate
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr, Shape, special
 
@@ -172,6 +172,9 @@ class Beta(Univariate, stored_as="Beta"):
 
     def _var(self, a: Array, b: Array) -> Array:
         return a / (a + b) * (b / (a + b)) / (a + b + 1)
+
+    def size_biased(self, a: Expr, b: Expr) -> SizeBiased:
+        return Beta.unchecked(a=a + 1, b=b), lambda x: x
 
     def _moments_on(self, scale: Any) -> tuple[Array, Array] | None:
         if scale != "logit":

@@ -77,6 +77,7 @@ class VonMises(Univariate, stored_as="VonMises"):
     """
 
     domains: ClassVar = {"loc": REAL, "kappa": POSITIVE}
+    reports_r2 = False
     support = Interval(-math.pi, math.pi)
     _unimodal = False
 

@@ -31,7 +31,7 @@ from conjugo.distributions.links import (
 from conjugo.distributions.rows import Cells, RowTable
 from conjugo.distributions.sufficient import log_factorial
 from conjugo.distributions.supports import Interval
-from conjugo.distributions.univariate import Discrete
+from conjugo.distributions.univariate import Discrete, SizeBiased
 from conjugo.ir import Array, Expr, Shape, special
 
 _CHANCE = {"p": PROBABILITY, "logit": EXTENDED, "probit": EXTENDED, "cloglog": EXTENDED}
@@ -242,6 +242,9 @@ class Poisson(Discrete, stored_as="Poisson"):
     def _var(self, rate: Array) -> Array:
         return rate
 
+    def size_biased(self, rate: Expr) -> SizeBiased:
+        return self, lambda x: x - 1
+
     def _mode(self, rate: Array) -> Array:
         return np.maximum(np.ceil(rate) - 1, 0)
 
@@ -333,6 +336,9 @@ class NegativeBinomial(Discrete, stored_as="NegativeBinomial"):
 
     def _var(self, r: Array, p: Array) -> Array:
         return self._mean(r, p) / p
+
+    def size_biased(self, r: Expr, p: Expr) -> SizeBiased:
+        return NegativeBinomial.unchecked(r=r + 1, p=p), lambda x: x - 1
 
     def _mode(self, r: Array, p: Array) -> Array:
         return np.maximum(np.ceil(self._mean(r, p) * (r - 1) / r) - 1, 0)

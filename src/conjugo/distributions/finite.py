@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from conjugo import ir
-from conjugo.distributions import regions, variates
+from conjugo.distributions import variates
 from conjugo.distributions.base import Distribution
 from conjugo.distributions.domains import EXTENDED, REAL_VECTOR, SIMPLEX
 from conjugo.distributions.points import Points
@@ -187,9 +187,6 @@ class Averaged(Wrapper, stored_as="Averaged"):
         mean = self._mean(weights)
         spread = (weights * (self._base.var() + (self._base.mean() - mean[..., None]) ** 2)).sum(-1)
         return np.where(np.isinf(mean), math.inf, spread)
-
-    def _mode(self, weights: Array) -> Array:
-        return self._each(regions.highest_point)
 
     def _draw(self, generator: Generator, size: Shape, weights: Array) -> Array:
         chosen = variates.categorical(generator, weights, size).astype(np.intp)

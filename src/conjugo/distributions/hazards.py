@@ -1,5 +1,6 @@
 """Times to an event whose hazard is constant within each of several periods."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
@@ -167,13 +168,15 @@ class Cox(PiecewiseExponential, stored_as="Cox"):
         "stratum": COUNT,
         "horizon": REAL,
     }
+    has_hazard_ratios = True
+    reports_r2 = False
 
     def __init__(self, rates: Any, starts: Any, log_ratio: Any, stratum: Any, horizon: Any) -> None:
         Univariate.__init__(
             self, rates=rates, starts=starts, log_ratio=log_ratio, stratum=stratum, horizon=horizon
         )
 
-    def time_survived(self, low: Expr, high: Expr) -> Expr:
+    def _time_survived(self, low: Expr, high: Expr) -> Expr:
         """The mean time lived between two times, given survival to the first."""
         total = ir.constant(0)
         spent = None if low.literal == 0 else self._cumulative_hazard(low, *self.terms.values())
@@ -184,7 +187,18 @@ class Cox(PiecewiseExponential, stored_as="Cox"):
         return total
 
     def mean_expression(self, *_: Expr) -> Expr:
-        return self.time_survived(ir.constant(0), self.terms["horizon"])
+        return self._time_survived(ir.constant(0), self.terms["horizon"])
+
+    def truncated_mean(self, truncated: Univariate) -> Expr:
+        """The mean of the time up to the horizon, given that it lies between the limits."""
+        low, high = truncated.terms.values()
+        low, horizon = ir.maximum(low, 0), self.terms["horizon"]
+        start, end = ir.minimum(low, horizon), ir.minimum(high, horizon)
+        lived = self._time_survived(low, end)
+        if high.literal == math.inf:
+            return start + lived
+        log_beyond = self.log_survival(high) - self.log_survival(low)
+        return start + (lived - (end - start) * ir.exp(log_beyond)) / -ir.expm1(log_beyond)
 
     def _at(self, table: Expr, period: Expr) -> Expr:
         *batch, strata, periods = table.shape

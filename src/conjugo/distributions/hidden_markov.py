@@ -87,6 +87,7 @@ class HiddenMarkov(Distribution, stored_as="HiddenMarkov"):
         length: The number of steps. Only `sample` needs it.
     """
 
+    is_series = True
     domains: ClassVar = {"initial": SIMPLEX, "transition": _ROWS}
 
     def __init__(

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from conjugo import ir
-from conjugo.distributions import regions, variates
+from conjugo.distributions import variates
 from conjugo.distributions.algebra import log
 from conjugo.distributions.base import Distribution
 from conjugo.distributions.conditions import columns, guarded
@@ -127,6 +127,13 @@ class Mixture(Univariate, stored_as="Mixture"):
     def _log_survival(self, x: Expr, weights: Expr) -> Expr:
         return self._blend(part.log_survival(x) for part in self._nested)
 
+    def closed_mean(self) -> Expr | None:
+        means = [mean for part in self._nested if (mean := part.closed_mean()) is not None]
+        weights = columns(self.terms["weights"])
+        if len(means) < len(weights) or self.event_ndim:
+            return None
+        return ir.add_all(weight * mean for weight, mean in zip(weights, means, strict=True))
+
     def _tail(self, x: Array, upper: bool) -> Array:
         if self.event_ndim:
             raise self._no_cdf()
@@ -196,7 +203,7 @@ class Mixture(Univariate, stored_as="Mixture"):
         return np.where(np.isinf(mean), math.inf, spread)
 
     def _mode(self, weights: Array) -> Array:
-        return self._unknown() if self.event_ndim else self._each(regions.highest_point)
+        return self._unknown() if self.event_ndim else super()._mode()
 
     def marginals(self) -> Any:
         if not self.event_ndim:

@@ -18,7 +18,7 @@ from conjugo.distributions.real import Normal
 from conjugo.distributions.rows import RowTable
 from conjugo.distributions.solving import first_true
 from conjugo.distributions.supports import Interval
-from conjugo.distributions.univariate import Univariate
+from conjugo.distributions.univariate import SizeBiased, Univariate
 from conjugo.ir import Array, Expr, Shape, special
 
 
@@ -156,6 +156,9 @@ class Gamma(Positive, stored_as="Gamma"):
     def _var(self, shape: Array, rate: Array) -> Array:
         return shape / rate / rate
 
+    def size_biased(self, shape: Expr, rate: Expr) -> SizeBiased:
+        return Gamma.unchecked(shape=shape + 1, rate=rate), lambda x: x
+
     def _moments_on(self, scale: Any) -> tuple[Array, Array] | None:
         shape, rate = self._numbers
         return (special.digamma(shape) - np.log(rate), special.trigamma(shape)) if scale == "log" else None
@@ -188,6 +191,7 @@ class ChiSquared(Gamma, stored_as="ChiSquared"):
         return {"shape": 0.5 * df, "rate": ir.constant(0.5)}
 
     mean_expression = Gamma._mean
+    size_biased = Gamma.size_biased
 
 
 class Exponential(Positive, stored_as="Exponential"):
@@ -229,6 +233,9 @@ class Exponential(Positive, stored_as="Exponential"):
 
     def _var(self, rate: Array) -> Array:
         return rate**-2
+
+    def size_biased(self, rate: Expr) -> SizeBiased:
+        return Gamma.unchecked(shape=2, rate=rate), lambda x: x
 
     def _mode(self, rate: Array) -> float:
         return 0
@@ -357,6 +364,9 @@ class LogNormal(Positive, stored_as="LogNormal"):
     def _var(self, mu: Array, sigma: Array) -> Array:
         return np.expm1(sigma**2) * np.exp(2 * mu + sigma**2)
 
+    def size_biased(self, mu: Expr, sigma: Expr) -> SizeBiased:
+        return LogNormal.unchecked(mu=mu + sigma**2, sigma=sigma), lambda x: x
+
     def _mode(self, mu: Array, sigma: Array) -> Array:
         return np.exp(mu - sigma**2)
 
@@ -397,6 +407,9 @@ class Weibull(Positive, stored_as="Weibull"):
     def _var(self, shape: Array, scale: Array) -> Array:
         excess = special.lgamma(1 + 2 / shape) - 2 * special.lgamma(1 + 1 / shape)
         return self._mean(shape, scale) ** 2 * np.expm1(excess)
+
+    def size_biased(self, shape: Expr, scale: Expr) -> SizeBiased:
+        return Gamma.unchecked(shape=1 + 1 / shape, rate=1), lambda x: (ir.maximum(x, 0) / scale) ** shape
 
     def _mode(self, shape: Array, scale: Array) -> Array:
         return scale * np.maximum(1 - 1 / shape, 0) ** (1 / shape)

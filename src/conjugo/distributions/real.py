@@ -55,6 +55,9 @@ class Symmetric(Univariate):
             np.minimum(below, above), *shapes
         )
 
+    def location_term(self) -> Expr:
+        return list(self.terms.values())[-2]
+
     def _mean(self, *numbers: Any, **kwargs: Any) -> Any:
         return numbers[-2]
 
@@ -141,6 +144,12 @@ class Normal(Symmetric, stored_as="Normal"):
 
         loc, scale = self._numbers
         return loc + scale * np.sign(log_above - log_below) * ndtri_exp(np.minimum(log_below, log_above))
+
+    def truncated_mean(self, truncated: Univariate) -> Expr:
+        mean, sd = self.terms.values()
+        limits = zip((1, -1), truncated.terms.values(), strict=True)
+        ends = [(sign, end) for sign, end in limits if end.literal != -sign * math.inf]
+        return mean + sd**2 * ir.add_all(sign * ir.exp(truncated.log_density(end)) for sign, end in ends)
 
     def _var(self, loc: Array, scale: Array) -> Array:
         return scale**2

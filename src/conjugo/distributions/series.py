@@ -47,7 +47,7 @@ class Series(AnyLength, MarkovField):
     """
 
     along: ClassVar = {"elements": -1, "steps": -1, "mean": -1}
-    continues = True
+    continues = is_series = True
     domains: ClassVar = {"sd": POSITIVE} | dict.fromkeys(("coefficients", *along), REAL_VECTOR)
 
     @property

@@ -215,5 +215,17 @@ class AsymmetricLaplace(Univariate, stored_as="AsymmetricLaplace"):
 class QuantileLoss(AsymmetricLaplace, stored_as="QuantileLoss"):
     """As a working likelihood. Only its quantile describes the rows, so that is what is expected."""
 
+    reports_r2 = False
+
     def mean_expression(self, loc: Any, scale: Any, p: Any) -> Any:
         return loc
+
+    def truncated_mean(self, truncated: Univariate) -> Expr:
+        """The quantile of the same order. Each of its tails is a weighted mean of those at the limits."""
+        (loc, scale, p), (low, high) = self.terms.values(), truncated.terms.values()
+        below, above = (
+            ir.logaddexp(ir.log1p(-p) + tail(low), ir.log(p) + tail(high))
+            for tail in (self.log_cdf, self.log_survival)
+        )
+        left, right = (below - ir.log(p)) / (1 - p), (ir.log1p(-p) - above) / p
+        return loc + scale * ir.where(left < 0, left, right)

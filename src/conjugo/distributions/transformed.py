@@ -12,7 +12,6 @@ import numpy as np
 from numpy.random import Generator
 
 from conjugo import ir
-from conjugo.distributions import regions
 from conjugo.distributions.algebra import LOG_TWO
 from conjugo.distributions.supports import Interval, plain
 from conjugo.distributions.univariate import Univariate, Wrapper
@@ -265,9 +264,6 @@ class Transformed(Wrapper, stored_as="Transformed"):
             return super()._moment(centre, power)
         mean, variance = moments
         return mean - centre if power == 1 else variance + (mean - centre) ** 2
-
-    def _mode(self) -> Array:
-        return self._each(regions.highest_point)
 
     def _draw(self, generator: Generator, size: Shape) -> Array:
         x, (low, high) = self._base.draw(generator, size or (1,)), self._resolved

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.random import Generator
 
 from conjugo import ir
-from conjugo.distributions import regions
 from conjugo.distributions.algebra import LOG_TWO
 from conjugo.distributions.conditions import unproved
 from conjugo.distributions.domains import EXTENDED, check_order, first_failure, position
@@ -142,6 +141,23 @@ class Truncated(Wrapper, stored_as="Truncated"):
     def _log_survival(self, x: Expr, low: Expr, high: Expr) -> Expr:
         return log_between(self._base, x, self._cuts[1]) - self._log_mass()
 
+    def closed_mean(self) -> Expr | None:
+        base, (low, high) = self._base, self.terms.values()
+        if low.literal == -math.inf and high.literal == math.inf:
+            return None if base.heavy_tailed else base.closed_mean()
+        if base.truncated_mean is not None:
+            return ir.as_expr(base.truncated_mean(self))
+        if (whole := base.closed_mean()) is None:
+            return None
+        lacks_zero = base.support.integer and base.support.bounds().low == 0 and low.literal == 1
+        if lacks_zero and high.literal == math.inf:
+            return whole / ir.exp(base.log_survival(0))
+        if base.size_biased is None:
+            return None
+        biased, mapped = base.size_biased(*base.terms.values())
+        kept = log_between(biased, *(None if cut is None else mapped(cut) for cut in self._cuts))
+        return whole * ir.exp(kept - self._log_mass())
+
     def _tail(self, x: Array, upper: bool) -> Array:
         low, high = self._cuts
         x = np.clip(x, -math.inf if low is None else low.value, self._numbers[1])
@@ -193,9 +209,7 @@ class Truncated(Wrapper, stored_as="Truncated"):
         return super()._moment(centre, power)
 
     def _mode(self, low: Array, high: Array) -> Array:
-        return (
-            np.clip(self._base.mode(), *self._ends) if self._unimodal else self._each(regions.highest_point)
-        )
+        return np.clip(self._base.mode(), *self._ends) if self._unimodal else super()._mode()
 
     def _draw(self, generator: Generator, size: Shape, low: Array, high: Array) -> Array:
         draws = self._base.draw(generator, size or (1,))

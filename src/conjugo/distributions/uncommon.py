@@ -166,9 +166,6 @@ class Hypergeometric(Discrete, stored_as="Hypergeometric"):
     def _log_density(self, x: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
         return log_choose(a, x) + log_choose(b, n - x) - log_choose(a + b, n)
 
-    def _log_tail(self, x: Expr, upper: bool) -> Expr:
-        raise self._no_cdf()
-
     def _draw(self, generator: Generator, size: Shape, n: Array, a: Array, b: Array) -> Array:
         successes, failures, taken = (one.astype(np.int64) for one in (a, b, n))
         return generator.hypergeometric(successes, failures, taken, size).astype(np.float64)

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 _LOG_SMALLEST = -650  # of a probability that can be handed to a quantile function
 _TIE = 1e-14  # so that the quantile at cdf(k) is k despite rounding
 
+SizeBiased = tuple["Univariate", Callable[[Expr], Expr]]
+
 
 class Univariate(Distribution):
     """A distribution of one number. A family gives `_log_cdf`, `_log_survival` or both."""
@@ -60,6 +62,8 @@ class Univariate(Distribution):
     # Tails
 
     def _log_cdf(self, x: Any, *terms: Any, **kwargs: Any) -> Expr:
+        if type(self)._log_survival is Univariate._log_survival:
+            raise self._no_cdf()
         return ir.log1mexp(self._log_survival(x, *terms))
 
     def _log_survival(self, x: Any, *terms: Any, **kwargs: Any) -> Expr:
@@ -264,6 +268,13 @@ class Univariate(Distribution):
         mean = self._mean(*numbers)
         return np.where(np.isfinite(mean), self._mixed_moment(mean, 2), np.abs(mean))
 
+    def _mode(self, *numbers: Any, **kwargs: Any) -> Any:
+        return self._each(regions.highest_point)
+
+    def _draw(self, generator: Any, size: Any, *numbers: Any, **kwargs: Any) -> Any:
+        below = generator.random(size)
+        return self._quantile(below, 1 - below, *numbers)
+
 
 class Discrete(Univariate):
     """A distribution on whole numbers."""
@@ -276,6 +287,8 @@ class Discrete(Univariate):
 
     def _bracket(self, log_below: Array, log_above: Array) -> tuple[Array, Array]:
         """Cantelli's inequality, which holds for any distribution."""
+        if type(self)._mean is Univariate._mean or type(self)._var is Univariate._var:
+            return self._ends  # those moments are themselves summed between quantiles
         (low, high), mean, sd = self._ends, self.mean(), self.sd()
         odds = np.exp(0.5 * (log_below - log_above))
         return np.fmax(low, np.floor(mean - sd / odds) - 1), np.fmin(high, np.ceil(mean + sd * odds) + 1)
@@ -285,6 +298,7 @@ class Wrapper(Univariate):
     """A distribution that is made from another, its argument `_wrapped`."""
 
     _wrapped = "dist"
+    reports_r2 = False
 
     @property
     def _base(self) -> Univariate:

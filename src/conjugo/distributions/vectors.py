@@ -262,6 +262,9 @@ class Elliptical(Vector):
                 f"{matrix.shape}. The matrix needs a row and a column for each element of the {name}."
             )
 
+    def location_term(self) -> Expr:
+        return list(self.terms.values())[-2]
+
     def _mode(self, *numbers: Array) -> Array:
         return numbers[-2]
 

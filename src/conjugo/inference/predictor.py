@@ -12,7 +12,6 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Categorical, Distribution, Truncated
-from conjugo.distributions.means import location_of, mean_of
 from conjugo.distributions.real import Symmetric
 from conjugo.inference.imputation import has_missing_parts
 from conjugo.inference.predicted import category_mean, chance_table, family_mean, on_values
@@ -36,7 +35,7 @@ Ask = Callable[[Plan], Distribution | None]
 
 def _mean_at_every_draw(distribution: Symmetric) -> Expr | None:
     """The centre of a family that has a mean at one draw, unless its tails vary from draw to draw."""
-    return None if ir.variables_in(list(distribution.terms.values())[:-2]) else location_of(distribution)
+    return None if ir.variables_in(list(distribution.terms.values())[:-2]) else distribution.location_term()
 
 
 def _chance(distribution: Distribution, code: int) -> Expr:
@@ -232,7 +231,7 @@ class Predictor(ABC):
         if distribution.mean_expression is not None:
             mean = distribution.mean_expression(*distribution.terms.values())
             return self._of_rows(term, name, ir.as_expr(mean), labels)
-        if isinstance(distribution, Truncated) and (closed := mean_of(distribution)) is not None:
+        if isinstance(distribution, Truncated) and (closed := distribution.closed_mean()) is not None:
             return self._of_rows(term, name, closed, labels)
         # A family that has no mean says so at once.
         family_mean(term, self._values(distribution.variables, range(1), {}), 1)

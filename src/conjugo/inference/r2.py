@@ -3,7 +3,6 @@
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions.means import mean_of
 from conjugo.distributions.univariate import Wrapper
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.inference.draws import Draws, with_draws
@@ -51,7 +50,7 @@ def _closed_mean(term: Observation, categories: Categories | None) -> Expr | Non
         return None
     distribution = term.distribution
     is_heavy = any(part.heavy_tailed for part in distributions_within(distribution))
-    return None if is_heavy and not distribution.mean_expression else mean_of(distribution)
+    return None if is_heavy and not distribution.mean_expression else distribution.closed_mean()
 
 
 def _all_sums(term: Observation, categories: Categories | None, draws: Draws) -> Array:

@@ -8,8 +8,6 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from conjugo import ir
-from conjugo.distributions.hidden_markov import HiddenMarkov
-from conjugo.distributions.series import Series
 from conjugo.errors import ConjugoError
 from conjugo.inference.checks.patterns import is_regular
 from conjugo.inference.columns import Column, held_columns
@@ -46,14 +44,12 @@ def _time_axes(model: Structure, alignment: Alignment) -> set[int | None]:
     links = (link for node in nodes for link in alignment.links(node, every))
     found: set[int | None] = {axis for axis, use in links if use is AxisUse.SEQUENCE}
     for term in model.terms:
-        if isinstance(term, Parameter | Observation) and isinstance(term.distribution, Series | HiddenMarkov):
+        if isinstance(term, Parameter | Observation) and term.distribution.is_series:
             found.add(alignment.of(term.symbol if isinstance(term, Parameter) else term.value)[-1])
     return found
 
 
-def _rows_have_times(
-    model: Structure, alignment: Alignment, term: Observation, axes: set[int | None]
-) -> bool:
+def _rows_have_times(alignment: Alignment, term: Observation, axes: set[int | None]) -> bool:
     """Whether each row reads a time of its own, through a group."""
     indices = (expr for expr in ir.leaves(term.distribution.inputs).values() if expr.op == "data")
     return any(
@@ -77,8 +73,7 @@ def series_names(model: Structure) -> list[str]:
     responses = [
         term.name
         for term in model.observations
-        if runs_in_time(term.value)
-        or (term.value.ndim == 1 and _rows_have_times(model, alignment, term, axes))
+        if runs_in_time(term.value) or (term.value.ndim == 1 and _rows_have_times(alignment, term, axes))
     ]
     return responses + [name for name in model.reported if runs_in_time(model.quantity(name))]
 

@@ -6,10 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 from conjugo import ir
-from conjugo.distributions import VonMises
-from conjugo.distributions.hazards import Cox
-from conjugo.distributions.skewed import QuantileLoss
-from conjugo.distributions.univariate import Wrapper
 from conjugo.errors import ConjugoError
 from conjugo.inference.columns import reads
 from conjugo.inference.questions import asking
@@ -54,15 +50,13 @@ def add_overviews(section: Section, posterior: Posterior, encoder: Encoder) -> N
 
 
 def _has_hazard_ratios(term: Observation) -> bool:
-    return any(isinstance(part, Cox) for part in distributions_within(term.distribution))
+    return any(part.has_hazard_ratios for part in distributions_within(term.distribution))
 
 
 def explained(posterior: Posterior, encoder: Encoder) -> Iterator[Block]:
     for term in posterior.model.responses[:_MOST_RESPONSES]:
-        if studies_of(posterior.model, term) or isinstance(
-            term.distribution, Wrapper | Cox | QuantileLoss | VonMises
-        ):
-            continue  # R² would mean little, or take a quadrature for each row and draw
+        if studies_of(posterior.model, term) or not term.distribution.reports_r2:
+            continue
         with suppress(ConjugoError):
             if (share := r2(posterior, encoder, term.name)).mean():
                 low, high = share.interval()

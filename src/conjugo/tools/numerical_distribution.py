@@ -105,7 +105,3 @@ class NumericalDistribution(Univariate):
     def _mode(self) -> float:
         places = maximise_range(lambda _, at: self._logpdf(self.line.back(at)), self.line, 1)
         return float(self.line.back(places)[0])
-
-    def _draw(self, generator: np.random.Generator, size: tuple[int, ...]) -> Array:
-        below = generator.random(size)
-        return self._quantile(below, 1 - below)

@@ -7,9 +7,7 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Distribution
-from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.distributions.recorded import upper_ends
-from conjugo.distributions.series import Series
 from conjugo.errors import ConjugoError
 from conjugo.inference.draws import generator, with_draws
 from conjugo.inference.rowwise import at_rows
@@ -180,8 +178,7 @@ def _share(value: float) -> Callable[[Array], Array]:
 
 def _measures(found: Replicates) -> dict[str, Callable[[Array], Array]]:
     distribution = found.term.distribution
-    is_series = isinstance(distribution, HiddenMarkov | Series)
-    series = {"lag-1 autocorrelation": _autocorrelation} if is_series else {}
+    series = {"lag-1 autocorrelation": _autocorrelation} if distribution.is_series else {}
     if len(found.observed) == 1 and not found.categories:
         return {"value": lambda values: values[:, 0]}
     if found.is_binary:

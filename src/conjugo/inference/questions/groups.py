@@ -8,7 +8,6 @@ from typing import Any
 
 from conjugo import ir
 from conjugo.distributions import Distribution, LogNormal, MultivariateNormal, Normal
-from conjugo.distributions.means import location_of, mean_of
 from conjugo.errors import ConjugoError, listed
 from conjugo.inference.questions.integration import deviation
 from conjugo.inference.questions.predictors import has_column, with_values
@@ -37,11 +36,14 @@ def ancestors(model: Structure, outputs: Iterable[Expr]) -> list[Parameter]:
 
 
 def _is_standard(prior: Distribution) -> bool:
-    return location_of(prior) is not None and [term.literal for term in prior.terms.values()][-2:] == [0, 1]
+    return prior.location_term() is not None and [term.literal for term in prior.terms.values()][-2:] == [
+        0,
+        1,
+    ]
 
 
 def _centre(parameter: Parameter, prior: Distribution) -> Expr:
-    if (mean := mean_of(prior)) is None:
+    if (mean := prior.closed_mean()) is None:
         raise ConjugoError(
             f"The mean of {parameter.name}'s prior, {parameter.distribution!r}, has no closed form. Leave "
             "groups= out, and predict for a label that the fit has not met."

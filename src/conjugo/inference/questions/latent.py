@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions.means import location_of
 from conjugo.inference.questions.groups import ancestors
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Structure
@@ -40,7 +39,7 @@ def _shifted(
         for expr in parameter.inputs:
             (now,) = ir.replace([expr], moved)
             read = _data_in([now]).keys() & set(names)
-            if read and expr is not location_of(parameter.distribution):
+            if read and expr is not parameter.distribution.location_term():
                 blocked |= dict.fromkeys(read, parameter.name)
             elif read:
                 data = [one for name, one in _data_in([expr]).items() if name in names]

@@ -11,7 +11,6 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.distributions import Categorical, Distribution, Mixture, Truncated
-from conjugo.distributions.means import mean_of
 from conjugo.errors import ConjugoError
 from conjugo.inference.questions.integration import Quadrature
 from conjugo.ir import Array, Expr
@@ -97,7 +96,7 @@ def trial_columns(encoder: Encoder, term: Observation) -> list[str]:
 def chance_of(distribution: Distribution, code: int) -> Expr:
     if isinstance(distribution, Categorical):
         return distribution.terms["p"][..., code]
-    if distribution.support.bounds().high == code == 1 and (mean := mean_of(distribution)) is not None:
+    if distribution.support.bounds().high == code == 1 and (mean := distribution.closed_mean()) is not None:
         return mean
     return ir.exp(distribution.log_probability(code))
 
@@ -125,7 +124,7 @@ def expected(model: Structure, term: Observation, categories: Categories | None)
     distribution = _one_trial(term.distribution) if has_trials else term.distribution
     low, high, _ = distribution.support.bounds()
     title, is_chance = f"the {'chance' if has_trials else 'mean'} of {term.name}", low >= 0 and high <= 1
-    if (mean := mean_of(distribution)) is None:
+    if (mean := distribution.closed_mean()) is None:
         _over_rows(term, [])
         return Outcome(title, distribution.inputs, None, is_chance, distribution)
     if len(term.shape) != 2:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions.means import mean_of
 from conjugo.errors import ConjugoError
 from conjugo.inference.prediction import predict
 from conjugo.inference.questions.averages import evaluator
@@ -60,7 +59,7 @@ def _expected(given: Conditional, categories: Categories | None, plain: Callable
     if not deviations(term.distribution.inputs):
         return plain()
     if categories is None:
-        mean = mean_of(term.distribution)
+        mean = term.distribution.closed_mean()
     elif categories.has_mean:
         pairs = enumerate(categories.array.tolist())
         mean = ir.add_all(value * chance_of(term.distribution, code) for code, value in pairs if value)
