@@ -47,10 +47,7 @@ def _call(run: Interpreter, node: Call) -> Value:
         raise unknown_name("function", node.name, [*FUNCTIONS, *_MEASURES])
     if not node.arguments:
         raise ConjugoError("It is given no arguments.")
-    if counts is not None and len(node.arguments) not in counts:
-        expected = " or ".join(map(str, counts))
-        raise ConjugoError(f"It is given {len(node.arguments)} arguments, but takes {expected}.")
-    values = [run.evaluate(argument) for argument in node.arguments]
+    values = [run.evaluate(one) for one in (node.counted(*counts) if counts else node.arguments)]
     result = function(*values)
     if node.name == "sort" and isinstance(values[0].data, Expr):
         assert isinstance(run, Evaluator)

@@ -17,6 +17,7 @@ from conjugo.programs import limits, moves
 from conjugo.programs.types import REAL
 from conjugo.programs.values import Value, apply_together, elementwise, size_text
 from conjugo.stan import numerical
+from conjugo.stan.scalars import normal_quantile
 
 _MOST_COMPONENTS = 100
 _ZERO_MEAN = "It is supported only as (adj, weights, num, tau, zero_mean = 1). Use that, with an intercept."
@@ -287,8 +288,6 @@ def _log_density(family: Family, distribution: Distribution, x: Expr) -> Expr:
 
 def _quantile(family: Family, distribution: Distribution, chance: Expr) -> Expr:
     if isinstance(distribution, cj.Normal):
-        from conjugo.stan.scalars import normal_quantile
-
         return distribution.terms["loc"] + distribution.terms["scale"] * normal_quantile(chance)
     limits.check_size((100, chance.size, math.prod(distribution.batch_shape)))  # it may be searched for
     if distribution.variables or chance.variables:

@@ -21,14 +21,11 @@ Function = Callable[..., Value]
 
 _VECTOR = of_rank(1)
 _KEEPING_ZEROS = ("concatenate", "where", "multiply", "masked_multiply", "divide")
+_ANGULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+_SAME_NAMES = ("abs", "exp", "log", "log1p", "lgamma", "sqrt", "logit", "step", "trunc", "floor", *_ANGULAR)
 _AS_IN_STAN = {
-    **{name: name for name in ("abs", "exp", "log", "sqrt", "logit", "step", "trunc")},
-    **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    **{
-        start + name: "a" + name
-        for start in ("a", "arc")
-        for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
-    },
+    **{name: name for name in _SAME_NAMES},
+    **{start + name: "a" + name for start in ("a", "arc") for name in _ANGULAR},
     "ilogit": "inv_logit",
     "expit": "inv_logit",
     "icloglog": "inv_cloglog",
@@ -37,7 +34,6 @@ _AS_IN_STAN = {
     "probit": "inv_Phi",
     "loggam": "lgamma",
     "ceiling": "ceil",
-    **{name: name for name in ("lgamma", "log1p", "floor")},
 }
 
 

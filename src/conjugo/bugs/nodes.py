@@ -87,11 +87,8 @@ class Links:
 
     def in_cycles(self) -> np.ndarray:
         """The nodes that depend on themselves. The record then starts again."""
-        pairs = self._shared + [
-            (
-                np.where(nodes.given[offsets], -1, nodes.owners[offsets]),
-                readers,
-            )  # as in WinBUGS, data end a path
+        pairs = self._shared + [  # as in WinBUGS, data end a path
+            (np.where(nodes.given[offsets], -1, nodes.owners[offsets]), readers)
             for nodes, offsets, readers in self._reads
         ]
         self._reads, self._shared = [], []

@@ -13,7 +13,7 @@ from lark.visitors import Transformer_NonRecursive
 from conjugo.errors import ConjugoError
 from conjugo.files import PathArgument
 from conjugo.programs import limits, tree
-from conjugo.programs.parsing import TokenError, check_depth, new_parser, parse, read_text
+from conjugo.programs.parsing import TokenError, check_depth, check_length, new_parser, parse, read_text
 from conjugo.programs.tree import Block, Call, Expression, Index, Name, Number, Place, ProgramError, Range
 
 _INVERSE_LINKS = {"log": "exp", "logit": "ilogit", "probit": "phi", "cloglog": "icloglog"}
@@ -215,9 +215,7 @@ def _text_of(program: PathArgument) -> tuple[str, str]:
 def parse_program(program: PathArgument, *, as_winbugs: bool = False) -> Program:
     text, file = _text_of(program)
     start = Place(file, 1, 1)
-    if len(text) > limits.MOST_CHARACTERS:
-        problem = f"The program has more than {limits.MOST_CHARACTERS:,} characters, which is the limit."
-        raise ProgramError(start, "at the start", problem)
+    check_length(len(text), file)
     builder = _Builder(file, as_winbugs)
     variables, data, model = parse(_parser(), text, builder, partial(Place, file))
     declared: dict[str, Name | Index] = {}

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from conjugo.cli.listing import Json, Level, Out, column, deliver
+from conjugo.cli.listing import Level, Out, column, deliver
+from conjugo.cli.output import Json
 from conjugo.cli.reading import TableOptions, reads_table
 from conjugo.cli.spreadsheet import check_destination
 

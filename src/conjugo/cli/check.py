@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from conjugo.cli import output
+from conjugo.cli.output import Json
 from conjugo.cli.reading import TableOptions, reads_table
-from conjugo.cli.show import Json, SavedFit
+from conjugo.cli.show import SavedFit
 from conjugo.errors import ConjugoError
 from conjugo.files import check_outputs
 

@@ -7,7 +7,7 @@ import typer
 
 from conjugo.cli import output
 from conjugo.cli.check import DEFAULT_FOLDS, Folds, HeldOut, Picture, check_picture, save_picture
-from conjugo.cli.show import Json
+from conjugo.cli.output import Json
 from conjugo.errors import ConjugoError
 
 if TYPE_CHECKING:

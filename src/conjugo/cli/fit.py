@@ -9,6 +9,7 @@ import typer
 
 from conjugo.cli import output, programs
 from conjugo.cli.levels import Fixed, Hyper, Method, checked_method, fit_level, held_values
+from conjugo.cli.output import Json
 from conjugo.cli.posterior import Explain, Report, finish
 from conjugo.cli.questions import check_predictors
 from conjugo.cli.reading import TableOptions, reads_table
@@ -87,7 +88,7 @@ def fit(
         typer.Option(metavar="COLUMN", help="One fit for each label; --out then writes CSV. Repeatable."),
     ] = None,
     scheduler: Scheduler = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: Json = False,
     *,
     reading: TableOptions,
 ) -> None:
@@ -141,8 +142,7 @@ def fit(
             model = _from_file(Path(source), formula, reading)
         else:
             model = _regression(str(formula), open_data(source, reading), settings)
-        for note in model.encoder.notes:
-            output.note(f"Note: {note}")
+        output.notes(model.encoder.notes)
         if method != "full":
             fit_level(
                 model,
@@ -212,7 +212,6 @@ def _from_file(path: Path, data: str | None, reading: TableOptions) -> "Model":
             f"build the model in {path.name} from the columns of dask.dataframe.read_parquet({data!r})."
         )
     table = None if data is None else read_table(data, **reading)
-    for note in () if table is None else table.notes:
-        output.note(f"Note: {note}")
+    output.notes(() if table is None else table.notes)
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         return load_model(path, table)

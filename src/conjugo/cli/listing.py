@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
 Level = Annotated[float, typer.Option(metavar="P", help="The probability inside each interval.")]
 Out = Annotated[str | None, typer.Option(metavar="FILE.csv", help="Also write the whole table here.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
 def column(meaning: str, *names: str) -> typer.models.OptionInfo:
@@ -22,8 +21,7 @@ def column(meaning: str, *names: str) -> typer.models.OptionInfo:
 
 
 def deliver(result: "Rates | Experiment", as_json: bool, out: str | None, **more: object) -> None:
-    for note in result.notes:
-        output.note(f"Note: {note}")
+    output.notes(result.notes)
     try:
         if as_json:
             output.show_json(result.to_dict() | more)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from conjugo.cli import output
+from conjugo.cli.output import Json
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.graphs import Graph, Node
 
@@ -34,7 +35,7 @@ def network(
     draw: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw to a .svg, .dot or .mmd file.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Query a discrete Bayesian network exactly. With no question, list its variables."""
     from conjugo.network import Network

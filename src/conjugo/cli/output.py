@@ -5,13 +5,20 @@ import math
 import os
 import re
 import sys
-from collections.abc import Mapping
-from typing import Any, TextIO
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
+
+import typer
 
 from conjugo.errors import ConjugoError
 from conjugo.graphs.nodes import printable
 
+if TYPE_CHECKING:
+    from conjugo.api import Fit
+
 BAD_INPUT, FAILED_DIAGNOSTICS, INTERRUPTED = 2, 3, 130
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
 def _write(stream: TextIO | None, text: str) -> None:
@@ -38,6 +45,17 @@ def show(*lines: str) -> None:
 
 def note(line: str) -> None:
     _write(sys.stderr, printable(line))
+
+
+def notes(lines: Iterable[str]) -> None:
+    for line in lines:
+        note(f"Note: {line}")
+
+
+def exit_if_failed(fit: "Fit", results: str = "results", *, interruptible: bool = False) -> None:
+    if not fit.diagnostics.ok:
+        note(f"Warning: the diagnostics failed, so do not rely on these {results}.")
+        raise typer.Exit(INTERRUPTED if interruptible and not fit.complete else FAILED_DIAGNOSTICS)
 
 
 def _finite(value: Any) -> Any:

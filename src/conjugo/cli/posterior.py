@@ -101,6 +101,4 @@ def finish(
                 show_explanation(fit)
     finally:
         write_files(fit, out, report)
-    if not fit.diagnostics.ok:
-        output.note("Warning: the diagnostics failed, so do not rely on these results.")
-        raise typer.Exit(output.FAILED_DIAGNOSTICS if fit.complete else output.INTERRUPTED)
+    output.exit_if_failed(fit, interruptible=True)

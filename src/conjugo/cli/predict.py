@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 
 from conjugo.cli import output
+from conjugo.cli.output import Json
 from conjugo.cli.questions import Groups, Times
 from conjugo.cli.reading import TableOptions, reads_table
-from conjugo.cli.show import Json, SavedFit
+from conjugo.cli.show import SavedFit
 from conjugo.cli.spreadsheet import check_destination, write_csv
 from conjugo.errors import ConjugoError
 
@@ -64,8 +65,7 @@ def predict(
         prediction = fit.predict(table, fit.options.seed if seed is None else seed, groups=groups)
     rows = list(_predicted_rows(prediction, expected, len(table), time or [], as_json))
     notes = [*table.notes, *prediction.notes]
-    for note in notes:
-        output.note(f"Note: {note}")
+    output.notes(notes)
     try:
         if as_json:
             figures = {row.name: row.figures for row in rows}
@@ -75,9 +75,7 @@ def predict(
     finally:
         if out is not None:
             _write(out, table, rows)
-    if not fit.diagnostics.ok:
-        output.note("Warning: the fit's diagnostics failed, so do not rely on these predictions.")
-        raise typer.Exit(output.FAILED_DIAGNOSTICS)
+    output.exit_if_failed(fit, "predictions")
 
 
 def _predicted_rows(

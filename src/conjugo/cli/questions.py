@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from conjugo.cli import output
+from conjugo.cli.check import Picture, check_picture
+from conjugo.cli.output import Json
 from conjugo.cli.reading import TableOptions, reads_table
-from conjugo.cli.show import Json, SavedFit
+from conjugo.cli.show import SavedFit
 from conjugo.cli.spreadsheet import check_destination, write_csv
 from conjugo.errors import ConjugoError
 from conjugo.files import check_outputs
@@ -14,8 +16,6 @@ from conjugo.files import check_outputs
 if TYPE_CHECKING:
     from conjugo.api import Fit, Model
     from conjugo.results.answers import Answer
-
-_IMAGES = (".png", ".svg", ".pdf")
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -39,7 +39,6 @@ Times = Annotated[
 Response = Annotated[str | None, _option("NAME", "Which response, if there are several.")]
 Pairs = Annotated[bool, typer.Option("--pairs", help="Compare each entry with each later one.")]
 Out = Annotated[str | None, _option("FILE.csv", "Write the table here.")]
-Picture = Annotated[str | None, _option("FILE", "Draw it, as PNG, SVG or PDF.")]
 
 
 def _held_values(fit: "Fit", texts: list[str]) -> dict[str, Any]:
@@ -73,13 +72,11 @@ def _opened(
     check_outputs({"--out": out, "--plot": plot}, sources)
     if out is not None:
         check_destination(out, path)
-    if plot is not None and not plot.lower().endswith(_IMAGES):
-        raise ConjugoError(f"--plot writes a picture, so end its name with one of {', '.join(_IMAGES)}.")
+    check_picture(plot, [])
     if reading and over is None:
         raise ConjugoError("The options for reading a table go with --over.")
     fit, table = load(path), None if over is None else read_table(over, **reading)
-    for note in () if table is None else table.notes:
-        output.note(f"Note: {note}")
+    output.notes(() if table is None else table.notes)
     return fit, table
 
 
@@ -122,9 +119,7 @@ def _finish(fit: "Fit", answer: "Answer", as_json: bool, out: str | None, plot: 
             output.show(*answer.lines())
     finally:
         _write(answer, out, plot)
-    if not fit.diagnostics.ok:
-        output.note("Warning: the fit's diagnostics failed, so do not rely on these results.")
-        raise typer.Exit(output.FAILED_DIAGNOSTICS)
+    output.exit_if_failed(fit)
 
 
 def _one_or_all(times: list[float] | None) -> Any:

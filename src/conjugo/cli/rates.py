@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from conjugo.cli import output
-from conjugo.cli.listing import Json, Level, Out, column, deliver
+from conjugo.cli.listing import Level, Out, column, deliver
+from conjugo.cli.output import Json
 from conjugo.cli.reading import TableOptions, reads_table
 from conjugo.cli.segments import Scheduler, open_data, scheduled
 from conjugo.cli.spreadsheet import check_destination
@@ -52,6 +53,4 @@ def rates(
         totals = total_any_rows(open_data(source, reading), events, trials, exposure, by)
     result = shrink(totals, threshold=threshold, level=level, priors=priors, seed=seed)
     deliver(result, as_json, out, diagnostics=result.fit.diagnostics.as_json())
-    if not result.fit.diagnostics.ok:
-        output.note("Warning: the diagnostics failed, so do not rely on these results.")
-        raise typer.Exit(output.FAILED_DIAGNOSTICS if result.fit.complete else output.INTERRUPTED)
+    output.exit_if_failed(result.fit, interruptible=True)

@@ -124,8 +124,7 @@ def fit_segments(
     if out is not None:
         check_destination(out, source)
     data = open_data(source, reading)
-    for note in getattr(data, "notes", ()):
-        output.note(f"Note: {note}")
+    output.notes(getattr(data, "notes", ()))
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         build = model if isinstance(model, str) else partial(_model_in_file, model.resolve())
         fits = fit_each(build, data, by, **options)

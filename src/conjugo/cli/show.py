@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 
 from conjugo.cli import output
+from conjugo.cli.output import Json
 from conjugo.cli.posterior import Explain, Report, finish
 from conjugo.cli.spreadsheet import check_not_table
 from conjugo.files import check_outputs
 
 SavedFit = Annotated[str, typer.Argument(metavar="FIT", help="A file from conjugo fit --out or fit.save.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
 def show(path: SavedFit, report: Report = None, explain: Explain = False, as_json: Json = False) -> None:
@@ -20,6 +20,5 @@ def show(path: SavedFit, report: Report = None, explain: Explain = False, as_jso
     check_outputs({"--report": report}, [path])
     check_not_table("--report", report, "a web page", ".html")
     fit = load(path)
-    for note in fit.encoder.notes:
-        output.note(f"Note: {note}")
+    output.notes(fit.encoder.notes)
     finish(fit, as_json, report, explain=explain)

@@ -38,7 +38,7 @@ def _picked(select: Callable[[Form], Arrays], rows: Form, positions: passes.Shar
     return taken(select(rows), positions.value)
 
 
-def _stacked(*parts: Arrays) -> Arrays:
+def stacked(*parts: Arrays) -> Arrays:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
@@ -64,5 +64,5 @@ class RowsInPartitions(AllRows[Form]):
             for task, own, start in zip(self._tasks, pieces, starts, strict=False)
         ]
         picking = passes.each(partial(self._apply, partial(_picked, select)), arguments)
-        found: list[Arrays] = passes.merged(picking, partial(_merged, _stacked))
+        found: list[Arrays] = passes.merged(picking, partial(_merged, stacked))
         return found[0]

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
 from conjugo import ir
 from conjugo.errors import ConjugoError
+from conjugo.inference.updating import check_rows, rebuilt
 from conjugo.ir import Array, Expr
-from conjugo.model import Factor, Observation, Structure, checks
+from conjugo.model import Structure, checks
 from conjugo.model.alignment import Alignment, AxisUse, expressions
 from conjugo.model.growth import Rebuilder
 from conjugo.model.partitioned import absent_inputs
@@ -78,15 +78,11 @@ def rebuilder(structure: Structure, inputs: Mapping[str, Expr]) -> Rebuilder:
 def with_inputs(structure: Structure, inputs: Mapping[str, Expr]) -> Structure:
     """The model with other rows for these inputs. Its parameters are the same objects."""
     change = rebuilder(structure, inputs)
-
-    def rebuilt(term: Any) -> Any:
-        return term if all(change(expr) is expr for expr in term.inputs) else term.map(change)
-
     return replace(
         structure,
         inputs={**structure.inputs, **inputs},
-        observations=tuple(map(rebuilt, structure.observations)),
-        factors=tuple(map(rebuilt, structure.factors)),
+        observations=tuple(rebuilt(change, term) for term in structure.observations),
+        factors=tuple(rebuilt(change, term) for term in structure.factors),
     )
 
 
@@ -103,11 +99,7 @@ def partition_model(structure: Structure, values: Mapping[str, Array]) -> Struct
     kept = row_terms(structure)
     others = set(structure.terms) - {*kept, *structure.parameters.values()}
     part = with_inputs(replace(structure.without(others), derived={}), as_inputs(structure, values))
-    for term in part.terms:
-        if isinstance(term, Observation):
-            checks.check_inputs(term.name, term.distribution.inputs, part)
-            term.distribution.map(lambda expr, _: expr)
-            checks.check_observation(term)
-        elif isinstance(term, Factor):
-            checks.check_inputs(term.name, term.inputs, part)
+    check_rows(part)
+    for factor in part.factors:
+        checks.check_inputs(factor.name, factor.inputs, part)
     return part

@@ -8,6 +8,7 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.cluster import passes
+from conjugo.cluster.all_rows import stacked
 from conjugo.cluster.binding import partition_model, row_terms
 from conjugo.cluster.formula_summaries import describing_rows
 from conjugo.cluster.partitions import Partition, frame_tasks, simplified
@@ -121,7 +122,7 @@ def _merge_scatters(*parts: list[Scatter]) -> list[Scatter]:
 
 def _few_rows(structure: Structure, *parts: dict[str, Array]) -> dict[str, Array]:
     """Of all these rows, those that describe each input."""
-    values = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    values = stacked(*parts)
     chosen = [np.empty(0, int)]
     for name, own in values.items():
         if structure.inputs[name].attr.dimension is not None:

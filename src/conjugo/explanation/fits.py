@@ -129,7 +129,7 @@ def _section(step: Step, integrals: Integrals) -> Section:
             case QuadratureStep():
                 return _by_quadrature(step, integrals.plan, integrals.context)
             case SummedChains():
-                return summed_chains(step, integrals.plan, integrals.context)
+                return summed_chains(step, integrals.context)
             case SummedOut():
                 return summed_out(step, integrals.plan, integrals.context)
     return _in_words(step, integrals.plan)

@@ -79,7 +79,7 @@ def summed_out(step: SummedOut, plan: Plan, context: Context) -> Section:
     return Section(f"{name}: summed out", items)
 
 
-def summed_chains(step: SummedChains, plan: Plan, context: Context) -> Section:
+def summed_chains(step: SummedChains, context: Context) -> Section:
     work = Workings(context)
     j, k, now = work.name("j"), work.name("k"), work.name("t")
     forward = work.name("alpha").text

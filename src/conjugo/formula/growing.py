@@ -25,6 +25,7 @@ from conjugo.inference.updating import Addition, prepare_addition
 from conjugo.ir import Array, Expr
 from conjugo.model import Parameter, Structure
 from conjugo.model.partitioned import require_rows
+from conjugo.programs.ordering import postorder
 from conjugo.tables import Table
 
 _AS_FIRST_CODED = ", as coded before a cell was filled"
@@ -124,18 +125,8 @@ def _with_shifted_priors(fixed: Fixed, model: Structure, shifts: dict[str, Expr]
 
 
 def _parents_first(parameters: dict[str, Parameter]) -> dict[str, Parameter]:
-    parents = {name: {n for expr in one.inputs for n in expr.variables} for name, one in parameters.items()}
-    ordered: dict[str, Parameter] = {}
-
-    def add(name: str) -> None:
-        if name not in ordered:
-            for parent in sorted(parents[name] - {name}):
-                add(parent)
-            ordered[name] = parameters[name]
-
-    for name in parameters:
-        add(name)
-    return ordered
+    parents = {name: sorted(ir.variables_in(one.inputs)) for name, one in parameters.items()}
+    return {name: parameters[name] for name in postorder(parameters, parents.__getitem__)}
 
 
 def _report(encoder: FormulaEncoder, fixed: Fixed, defaults: dict[str, str], shifts: dict[str, Expr]) -> None:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from conjugo.distributions import Distribution
+from conjugo import ir
+from conjugo.distributions import Categorical, Distribution
 from conjugo.distributions.finite import Finite
 from conjugo.distributions.recorded import entry_of, recorded
 from conjugo.errors import ConjugoError
@@ -44,6 +45,14 @@ def numeric_mean(term: Observation, numeric: Distribution) -> Array:
 def category_mean(term: Observation, numbers: Array, values: dict[str, Array], count: int) -> Array:
     numeric = term.distribution.at_draws(values, count, term.shape)
     return np.asarray(sum(number * numeric.pdf(code) for code, number in enumerate(numbers)))
+
+
+def chance_of(distribution: Distribution, code: int) -> ir.Expr:
+    if isinstance(distribution, Categorical):
+        return distribution.terms["p"][..., code]
+    if distribution.support.bounds().high == code == 1 and (mean := distribution.closed_mean()) is not None:
+        return mean
+    return ir.exp(distribution.log_probability(code))
 
 
 def chance_table(distribution: Distribution, count: int) -> Array:

@@ -11,10 +11,10 @@ from uuid import uuid4
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions import Categorical, Distribution, Truncated
+from conjugo.distributions import Distribution, Truncated
 from conjugo.distributions.real import Symmetric
 from conjugo.inference.imputation import has_missing_parts
-from conjugo.inference.predicted import category_mean, chance_table, family_mean, on_values
+from conjugo.inference.predicted import category_mean, chance_of, chance_table, family_mean, on_values
 from conjugo.inference.predicted_rows import ExpressionBlocks, MeanBlocks, ResponseBlocks, RowBlocks, is_long
 from conjugo.inference.simulation import draw
 from conjugo.ir import Array, Expr
@@ -36,12 +36,6 @@ Ask = Callable[[Plan], Distribution | None]
 def _mean_at_every_draw(distribution: Symmetric) -> Expr | None:
     """The centre of a family that has a mean at one draw, unless its tails vary from draw to draw."""
     return None if ir.variables_in(list(distribution.terms.values())[:-2]) else distribution.location_term()
-
-
-def _chance(distribution: Distribution, code: int) -> Expr:
-    if isinstance(distribution, Categorical):
-        return distribution.terms["p"][..., code]
-    return ir.exp(distribution.log_probability(code))
 
 
 class Predictor(ABC):
@@ -169,7 +163,9 @@ class Predictor(ABC):
         if exact is not None:
             return np.broadcast_to(chance_table(exact, count), (*term.shape, count)).copy()
         if self._goes_by_rows(term):
-            chances = (self._of_rows(term, "", _chance(distribution, code), (None,)) for code in range(count))
+            chances = (
+                self._of_rows(term, "", chance_of(distribution, code), (None,)) for code in range(count)
+            )
             return np.stack([chance.mean() for chance in chances], axis=-1)
         total = np.zeros((*term.shape, count))
         for values, rows in self._blocks(distribution.variables):
@@ -180,7 +176,7 @@ class Predictor(ABC):
 
     def probability(self, term: Observation, labels: Labels, categories: Categories, code: int) -> Marginal:
         name = f"P({term.name}={categories.labels[code]})"
-        marginal = self._of_rows(term, name, _chance(term.distribution, code), labels)
+        marginal = self._of_rows(term, name, chance_of(term.distribution, code), labels)
         marginal.bounds = ir.Bounds(0, 1)
         return marginal
 

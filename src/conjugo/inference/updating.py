@@ -1,5 +1,6 @@
 """A posterior given more rows."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import singledispatch
 from typing import Any, NamedTuple
@@ -8,7 +9,8 @@ from conjugo.errors import ConjugoError
 from conjugo.inference.fitting import fit_plan
 from conjugo.inference.options import Options
 from conjugo.inference.sequential import with_one_row
-from conjugo.model import Observation, Structure, checks
+from conjugo.ir import Expr
+from conjugo.model import Structure, checks
 from conjugo.model.alignment import expressions
 from conjugo.model.encoding import Encoder
 from conjugo.model.growth import Growth
@@ -63,10 +65,6 @@ def _new_terms(growth: Growth) -> list[Term]:
 def _all_rows(growth: Growth) -> Structure:
     structure, whole = growth.rows.structure, growth.whole
     used = set(growth.rows.needed(growth.axes))
-
-    def rebuilt(term: Any) -> Any:
-        return term if all(whole(expr) is expr for expr in term.inputs) else term.map(whole)
-
     # An input that only a frozen statistic read has no new values, and no part in the model any more.
     inputs = {
         name: whole(expr)
@@ -79,21 +77,26 @@ def _all_rows(growth: Growth) -> Structure:
         inputs=inputs,
         input_dims={name: dims for name, dims in structure.input_dims.items() if name in inputs},
         parameters={
-            name: rebuilt(term) if whole(term.symbol) is term.symbol else growth.parameter(name)
+            name: rebuilt(whole, term) if whole(term.symbol) is term.symbol else growth.parameter(name)
             for name, term in structure.parameters.items()
         },
-        observations=tuple(map(rebuilt, structure.observations)),
-        factors=tuple(map(rebuilt, structure.factors)),
+        observations=tuple(rebuilt(whole, term) for term in structure.observations),
+        factors=tuple(rebuilt(whole, term) for term in structure.factors),
         derived={name: whole(expr) for name, expr in structure.derived.items()},
     )
 
 
-def _check_all_rows(structure: Structure) -> None:
-    for term in structure.terms:
-        if isinstance(term, Observation):
-            checks.check_inputs(term.name, term.distribution.inputs, structure)
-            term.distribution.map(lambda expr, _: expr)
-            checks.check_observation(term)
+def rebuilt(change: Callable[[Expr], Expr], term: Any) -> Any:
+    """The same object, if none of its inputs changes."""
+    return term if all(change(expr) is expr for expr in term.inputs) else term.map(change)
+
+
+def check_rows(structure: Structure) -> None:
+    """As each observation was checked when it was declared."""
+    for term in structure.observations:
+        checks.check_inputs(term.name, term.distribution.inputs, structure)
+        term.distribution.map(lambda expr, _: expr)
+        checks.check_observation(term)
 
 
 def _is_summarised(plan: Plan) -> bool:
@@ -104,7 +107,7 @@ def _extended(plan: Plan, growth: Growth) -> tuple[Structure, Structure | None]:
     """The model with all rows and, where the old ones have a summary that still holds, a compact twin."""
     if not growth.separable:
         whole = as_fitted(without_gaps(_all_rows(growth)))
-        _check_all_rows(whole)
+        check_rows(whole)
         return whole, None
     terms, whole = _new_terms(growth), as_fitted(without_gaps(_all_rows(growth)))
     if not _is_summarised(plan):

@@ -13,6 +13,7 @@ from conjugo.distributions.points import listed_values
 from conjugo.distributions.supports import Union
 from conjugo.errors import ConjugoError
 from conjugo.inference.draws import NUMBERS, generator, thinned
+from conjugo.inference.questions.groups import ancestors
 from conjugo.inference.simulation import draw_parameters
 from conjugo.model import Structure
 from conjugo.plots.layout import BLUE, GREY, ORANGE, SMALL, Plot, drawable, percent
@@ -30,10 +31,7 @@ _NEARBY = 4  # the view widens to hold a prior, but by no more than this factor
 def prior_of(posterior: Posterior, name: str) -> Marginal | str:
     """The marginal prior as declared, averaged over any hyperparameters; or a remark that there is none."""
     model, expr = posterior.model, posterior.model.quantity(name)
-    needed = set(expr.variables)
-    for parameter in reversed(list(model.parameters.values())):
-        needed |= parameter.distribution.variables if parameter.name in needed else set()
-    above = {key: parameter for key, parameter in model.parameters.items() if key in needed}
+    above = {parameter.name: parameter for parameter in ancestors(model, [expr])}
     if not all(parameter.distribution.proper for parameter in above.values()):
         return "improper prior" if has_model(model) else ""
     size = max(1, expr.size, sum(parameter.symbol.size for parameter in above.values()))

@@ -63,9 +63,8 @@ def _without_effects(posterior: Posterior, term: Observation, dimensions: set[st
         for name, parameter in model.parameters.items()
         if dimensions.intersection(parameter.dims)
     }
-    names = {
-        one.name for one in ancestors(model, term.distribution.inputs)
-    }  # a new row may draw a latent value
+    # A new row may draw a latent value.
+    names = {one.name for one in ancestors(model, term.distribution.inputs)}
     values = posterior.values(names - zeros.keys()) | zeros
     return Posterior(Plan(model, model, model), replace(posterior.sample, values=values))
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from conjugo.errors import ConjugoError, unknown_name
 from conjugo.inference.draws import thinned as thinned
+from conjugo.inference.questions.predictors import chosen_response
 from conjugo.model import Observation, Structure
 from conjugo.results import Marginal, Posterior
 
@@ -54,9 +55,6 @@ def elements(posterior: Posterior, names: Iterable[str], most: int) -> tuple[lis
 
 def response(model: Structure, name: str | None) -> Observation:
     """The one that is named, or else the last."""
-    responses = {term.name: term for term in model.responses}
-    if not responses:
-        raise ConjugoError("The model has no response. Declare one with m.observe.")
-    if name is not None and name not in responses:
-        raise unknown_name("response", name, responses)
-    return (model.outcomes or model.responses)[-1] if name is None else responses[name]
+    if name is None and model.responses:
+        return (model.outcomes or model.responses)[-1]
+    return chosen_response(model, name)

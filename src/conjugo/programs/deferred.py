@@ -23,9 +23,8 @@ if TYPE_CHECKING:
     from conjugo.programs.history import History
 
 Data = Any  # numbers, an `Expr` that has variables, or a `Deferred`
-Link = tuple[
-    "Deferred", np.ndarray, np.ndarray
-]  # a source, with lanes of the reader and those that they read
+# A source, with lanes of the reader and those that they read.
+Link = tuple["Deferred", np.ndarray, np.ndarray]
 
 clock = itertools.count(1)  # orders events as the interpreter meets them
 

@@ -25,6 +25,12 @@ def read_text(path: PathArgument, most_bytes: int) -> str:
     return content.decode(encoding, "replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def check_length(characters: int, file: str) -> None:
+    if characters > limits.MOST_CHARACTERS:
+        problem = f"The program has more than {limits.MOST_CHARACTERS:,} characters, which is the limit."
+        raise ProgramError(Place(file, 1, 1), "at the start", problem)
+
+
 def new_parser(grammar: Path, **options: Any) -> Any:
     import lark
 

@@ -18,7 +18,7 @@ from conjugo.distributions.conditions import proved
 from conjugo.distributions.zero_sum import SumToZeroNormal
 from conjugo.errors import ConjugoError, listed
 from conjugo.ir import Expr
-from conjugo.model import Factor, Observation, Parameter, Structure, checks
+from conjugo.model import Factor, Observation, Parameter, Structure, alignment, checks
 from conjugo.model.structure import Outline
 from conjugo.programs import moves
 from conjugo.programs.densities import Density, Part, compact
@@ -47,18 +47,6 @@ def flat_between(low: Expr | None, high: Expr | None) -> Distribution:
     ):
         return families.Uniform(low, high)
     return Truncated(families.Flat(), low, high)
-
-
-def _arguments(distribution: Distribution) -> list[tuple[Expr, int]]:
-    """Each with its event axes, in the order in which `map` meets them."""
-    found: list[tuple[Expr, int]] = []
-
-    def note(argument: Expr, event_ndim: int) -> Expr:
-        found.append((argument, event_ndim))
-        return argument
-
-    distribution.map(note, check=False)
-    return found
 
 
 def _outline(value: Any) -> Hashable:
@@ -101,7 +89,7 @@ def _joined(claims: Sequence[Claim], shape: ir.Shape) -> Distribution | None:
     if shape != batch + event or not np.array_equal(rows[order].reshape(-1), np.arange(math.prod(shape))):
         return None
     counts = [part.node.size for part, _ in claims]
-    columns = zip(*(_arguments(_density(part).distribution) for part, _ in claims), strict=True)
+    columns = zip(*(alignment.arguments(_density(part).distribution) for part, _ in claims), strict=True)
 
     def arranged(_: Expr, event_ndim: int) -> Expr:
         pieces = [argument for argument, _ in next(columns)]

@@ -58,6 +58,13 @@ class Call(Expression):
     name: str
     arguments: tuple[Expression, ...]
 
+    def counted(self, *counts: int) -> tuple[Expression, ...]:
+        """The arguments, whose number must be one of these."""
+        if len(self.arguments) not in counts:
+            expected = " or ".join(map(str, counts))
+            raise ConjugoError(f"It is given {len(self.arguments)} arguments, but takes {expected}.")
+        return self.arguments
+
 
 @dataclass(frozen=True)
 class Chain(Expression):

@@ -24,10 +24,8 @@ from conjugo.results.marginal import Marginal
 from conjugo.results.restoring import draw_in_blocks
 
 POINT_ESTIMATE = "This posterior rests on a point estimate, so it may understate the uncertainty."
-_MOST_JUDGED, _JUDGED = (
-    3e7,
-    2000,
-)  # among more numbers, a variable is judged on so many evenly spread elements
+# Among more numbers, a variable is judged on so many evenly spread elements.
+_MOST_JUDGED, _JUDGED = 3e7, 2000
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from conjugo import distributions as families
 from conjugo import ir
 from conjugo.distributions import Distribution
 from conjugo.distributions.conditions import TOLERANCE, is_covariance, proved, throughout
+from conjugo.distributions.domains import first_failure
 from conjugo.distributions.finite import Anywhere
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
@@ -242,22 +243,18 @@ def element_name(name: str, position: tuple[int, ...]) -> str:
     return f"{name}[{', '.join(str(at + 1) for at in position)}]" if position else name
 
 
-def _first_failure(valid: np.ndarray) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(np.argmin(valid), valid.shape)))
-
-
 def check_numbers(name: str, numbers: np.ndarray, kind: str, low: Expr | None, high: Expr | None) -> None:
     for limit, word, holds in ((low, "least", np.greater_equal), (high, "most", np.less_equal)):
         valid = np.asarray(limit is None or holds(numbers, limit.value))
         if limit is not None and not valid.all():
-            at = _first_failure(valid)
+            at = first_failure(valid)
             bound = np.broadcast_to(limit.value, numbers.shape)[at]
             raise ConjugoError(
                 f"{element_name(name, at)} is {numbers[at]:.15g}, but must be at {word} {bound:.15g}."
             )
     test = KINDS[kind].test
     if test is not None and numbers.size and not (valid := test(ir.constant(numbers)).value != 0).all():
-        at = _first_failure(valid)
+        at = first_failure(valid)
         found = ir.describe_numbers(numbers[at])
         raise ConjugoError(f"{element_name(name, at)} is {found}, but must be {KINDS[kind].description}.")
 

@@ -20,79 +20,24 @@ Form = Callable[[Interpreter, Call], Value]
 
 _OPERATORS = "+ - * / % \\ %/% .* ./ ^ .^ < <= > >= == !="
 _MEASURES = ("size", "rows", "cols", "num_elements", "dims")
-_ALWAYS_WHOLE = {
-    *[
-        "<",
-        "<=",
-        ">",
-        ">=",
-        "==",
-        "!=",
-        "!",
-        "%",
-        "%/%",
-        "int_step",
-        "is_nan",
-        "is_inf",
-        "to_int",
-        "choose",
-        "rank",
-    ],
-    *_MEASURES,
-}
-_ALWAYS_WHOLE |= {"is true", "sort_indices_asc", "sort_indices_desc", "csr_extract_u", "csr_extract_v"}
+_WHOLE_OPERATORS = "< <= > >= == != ! % %/%"
+_WHOLE_FUNCTIONS = ("int_step", "is_nan", "is_inf", "to_int", "choose", "is true", "hmm_latent_rng")
+_POSITIONS = ("rank", "sort_indices_asc", "sort_indices_desc", "csr_extract_u", "csr_extract_v")
+_ALWAYS_WHOLE = {*_WHOLE_OPERATORS.split(), *_WHOLE_FUNCTIONS, *_POSITIONS, *_MEASURES}
 _ALWAYS_WHOLE |= {f"{start}_int_array" for start in ("zeros", "ones", "linspaced", "one_hot")}
 _ALWAYS_WHOLE |= {f"{name}_rng" for name, family in FAMILIES.items() if family.signature[0] in "ic"}
-_ALWAYS_WHOLE.add("hmm_latent_rng")
-_KEEPING_WHOLE = {
-    *[
-        "+",
-        "-",
-        "*",
-        "/",
-        ".*",
-        "./",
-        "negative",
-        "abs",
-        "min",
-        "max",
-        "sum",
-        "prod",
-        "{...}",
-        "head",
-        "tail",
-        "segment",
-        "rep_array",
-        "append_array",
-        "reverse",
-    ],
-    *["to_array_1d", "cumulative_sum", "sort_asc", "sort_desc", "rising_factorial", "falling_factorial"],
-}
+_ARITHMETIC = "+ - * / .* ./ negative abs min max sum prod cumulative_sum rising_factorial falling_factorial"
+_REARRANGING = "{...} head tail segment rep_array append_array reverse to_array_1d sort_asc sort_desc"
+_KEEPING_WHOLE = {*_ARITHMETIC.split(), *_REARRANGING.split()}
 _UNSUPPORTED = (
-    *("dae", "integrate_1d_", "wiener", "lkj_cov"),
-    *("bessel", "modified_bessel", "log_modified_bessel", "owens_t", "lambert_w", "svd"),
-    *(
-        "fft",
-        "inv_fft",
-        "laplace_",
-        "target",
-        "get_lp",
-        "hypergeometric_",
-        "complex",
-    ),
-    *("to_complex", "eigendecompose", "eigenvalues", "eigenvectors", "qr", "csr_extract"),
+    *("dae", "integrate_1d_", "wiener", "lkj_cov", "laplace_", "target", "get_lp", "complex", "to_complex"),
+    *("bessel", "modified_bessel", "log_modified_bessel", "owens_t", "lambert_w", "hypergeometric_"),
+    *("svd", "fft", "inv_fft", "eigendecompose", "eigenvalues", "eigenvectors", "qr", "csr_extract"),
 )
 
 
-def _arguments(node: Call, *counts: int) -> tuple[Expression, ...]:
-    if len(node.arguments) not in counts:
-        expected = " or ".join(map(str, counts))
-        raise ConjugoError(f"It is given {len(node.arguments)} arguments, but takes {expected}.")
-    return node.arguments
-
-
 def _measure(run: Interpreter, node: Call) -> Value:
-    kind, sizes = run.extent(*_arguments(node, 1))
+    kind, sizes = run.extent(*node.counted(1))
     if node.name == "dims":
         if kind.element in ("vector", "row_vector"):  # as a matrix of one column or one row
             sizes.insert(len(sizes) - (kind.element == "row_vector"), number(1, INT))
@@ -109,7 +54,7 @@ def _measure(run: Interpreter, node: Call) -> Value:
 
 def _part(count: int, indices: Callable[..., list[Expression]], run: Interpreter, node: Call) -> Value:
     """A function that is a way of indexing, so that it reads no more than it returns."""
-    base, *given = _arguments(node, count)
+    base, *given = node.counted(count)
     return run.evaluate(tree.Index(node.place, base, tuple(indices(*given))))
 
 
@@ -126,14 +71,14 @@ def _is_true(value: Value) -> Value:
 
 
 def _log_sum_exp(run: Interpreter, node: Call) -> Value:
-    values = [run.evaluate(argument) for argument in _arguments(node, 1, 2)]
+    values = [run.evaluate(argument) for argument in node.counted(1, 2)]
     if len(values) == 1:
         return arrays.log_sum_exp(partial(log_sum_exp, run.densities), *values)
     return scalars.each(partial(log_sum_exp, run.densities), *values)
 
 
 def _log_mix(run: Interpreter, node: Call) -> Value:
-    values = [run.evaluate(argument) for argument in _arguments(node, 2, 3)]
+    values = [run.evaluate(argument) for argument in node.counted(2, 3)]
     if len(values) == 3:
         return scalars.each(
             lambda weight, a, b: log_sum_exp(run.densities, ir.log(weight) + a, ir.log1p(-weight) + b),
@@ -154,7 +99,7 @@ def _log_mix(run: Interpreter, node: Call) -> Value:
 def _wiener(run: Interpreter, node: Call) -> Value:
     if len(node.arguments) > 5:
         raise ConjugoError("The forms with variation between trials are not supported.")
-    values = [run.evaluate(argument) for argument in _arguments(node, 5)]
+    values = [run.evaluate(argument) for argument in node.counted(5)]
     if max(value.type.rank for value in values) > 1:
         raise ConjugoError("Each argument must be a real, or a vector or an array of them.")
 

@@ -9,6 +9,7 @@ import numpy as np
 from conjugo import distributions as families
 from conjugo import ir
 from conjugo.api import Model
+from conjugo.distributions.domains import first_failure
 from conjugo.errors import ConjugoError, check_count, unknown_name
 from conjugo.files import PathArgument
 from conjugo.ir import Expr
@@ -237,6 +238,6 @@ def _numbers(data: ProgramData, variable: Variable) -> np.ndarray:
         )
     whole = (numbers % 1 == 0) & (np.abs(numbers) <= 2**31) if variable.type.integer else np.True_
     if not whole.all():
-        at = tuple(map(int, np.unravel_index(np.argmin(whole), shape)))
+        at = first_failure(whole)
         raise ConjugoError(f"{constraints.element_name(name, at)} is {numbers[at]:.15g}, but must be an int.")
     return numbers

@@ -7,7 +7,7 @@ from pathlib import Path
 from conjugo.errors import ConjugoError
 from conjugo.files import PathArgument, as_path
 from conjugo.programs import limits
-from conjugo.programs.parsing import read_text
+from conjugo.programs.parsing import check_length, read_text
 from conjugo.programs.tree import Place, ProgramError
 
 _DEEPEST_INCLUDE = 10
@@ -43,9 +43,7 @@ class Source:
 
     def _add(self, text: str, name: str, open_files: tuple[Path, ...]) -> None:
         self._size += len(text)
-        if self._size > limits.MOST_CHARACTERS:
-            problem = f"The program has more than {limits.MOST_CHARACTERS:,} characters, which is the limit."
-            raise ProgramError(Place(name, 1, 1), "at the start", problem)
+        check_length(self._size, name)
         directives: dict[int, tuple[int, str]] = {}
         line, counted = 1, 0
 

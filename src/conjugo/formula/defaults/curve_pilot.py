@@ -253,7 +253,7 @@ def _settled(
     raise _needs_prior(lacking, f"The curve fits as well with {both}")
 
 
-def _scales(problem: _Problem, unknowns: list[_Unknown], best: Array) -> list[Scale]:
+def _scales(problem: _Problem, best: Array) -> list[Scale]:
     """A spread is the change that moves the curve by the response's, after the others have made up for it."""
     slopes = problem.slopes(best[None])[0] * problem.roots[:, None] / problem.spread
     design = slopes * problem.carriers / math.sqrt(len(slopes))
@@ -299,4 +299,4 @@ def locate_curve(
     best = _settled(
         problem, unknowns, points, lambda point: _misfit_with_terms(problem, unknowns, inputs, point)
     )
-    return dict(zip(curve.predictors, _scales(problem, unknowns, best), strict=True))
+    return dict(zip(curve.predictors, _scales(problem, best), strict=True))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from conjugo.inference.draws import evenly_spaced
 from conjugo.ir import Array
 
 _COLOURS = ("#8c8c8c", "#e69f00", "#56b4e9", "#009e73", "#1f2d5c")
@@ -12,7 +13,7 @@ _MOST_LINES, _MOST_INTERVALS = 300, 10
 
 
 def _spaced(order: np.ndarray, most: int) -> np.ndarray:
-    return order[np.unique(np.linspace(0, len(order) - 1, most).round().astype(int))]
+    return order[np.unique(evenly_spaced(len(order), most))]
 
 
 def _paths(axes: Any, estimates: Array, ticks: list[str]) -> None:

@@ -5,9 +5,7 @@ from collections.abc import Callable
 
 from conjugo.ir import Array
 
-Step = Callable[
-    [Array], tuple[float, Array, float]
-]  # the log density, Newton's step, and twice its promised gain
+Step = Callable[[Array], tuple[float, Array, float]]  # the log density, the step, and twice its promised gain
 
 _MOST_EVALUATIONS = 150
 _NEAR = 1e-4  # a promised gain below this may be lost in the density's rounding

@@ -36,10 +36,8 @@ def ancestors(model: Structure, outputs: Iterable[Expr]) -> list[Parameter]:
 
 
 def _is_standard(prior: Distribution) -> bool:
-    return prior.location_term() is not None and [term.literal for term in prior.terms.values()][-2:] == [
-        0,
-        1,
-    ]
+    literals = [term.literal for term in prior.terms.values()]
+    return prior.location_term() is not None and literals[-2:] == [0, 1]
 
 
 def _centre(parameter: Parameter, prior: Distribution) -> Expr:

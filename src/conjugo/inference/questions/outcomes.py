@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions import Categorical, Distribution, Mixture, Truncated
+from conjugo.distributions import Distribution, Mixture, Truncated
 from conjugo.errors import ConjugoError
+from conjugo.inference.predicted import chance_of
 from conjugo.inference.questions.integration import Quadrature
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Structure
@@ -91,14 +92,6 @@ def trial_columns(encoder: Encoder, term: Observation) -> list[str]:
     return [
         name for name in encoder.predictors if is_in(name, trials.attr.name) and not is_in(name, right_sides)
     ]
-
-
-def chance_of(distribution: Distribution, code: int) -> Expr:
-    if isinstance(distribution, Categorical):
-        return distribution.terms["p"][..., code]
-    if distribution.support.bounds().high == code == 1 and (mean := distribution.closed_mean()) is not None:
-        return mean
-    return ir.exp(distribution.log_probability(code))
 
 
 def _over_rows(term: Observation, expressions: list[Expr]) -> tuple[Expr, ...]:

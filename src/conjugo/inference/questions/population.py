@@ -54,9 +54,8 @@ class Population:
         self.outcome, self.count, self._dimensions = outcome, term.shape[0], model.dimensions
         self._encoder, self._blocked = encoder if sources else None, blocked or {}
         own = outcome.expressions if outcome.distribution is None else ()
-        ties = [
-            _first_column(expr) + _first_column(term.value) for expr in own
-        ]  # of their rows to the response's
+        # These tie the outcome's rows to the response's.
+        ties = [_first_column(expr) + _first_column(term.value) for expr in own]
         self._alignment = alignment = Alignment(alone(model, term, [*outcome.expressions, *ties]))
         axis = alignment.rows(term)
         self._axis = -1 if axis is None else axis
@@ -66,9 +65,7 @@ class Population:
         self._leaves = [expr for expr in nodes if not expr.args and self._axis in alignment.of(expr)]
         sources = sources or self._own_columns()
         self.sources = replace(sources, labels={name: list(own) for name, own in sources.labels.items()})
-        self.kept_groups: set[str] = (
-            set()
-        )  # in which a changed row would have had a label that was never fitted
+        self.kept_groups: set[str] = set()  # where a changed row would have had a label never fitted
 
     def _is_column(self, expr: Expr) -> bool:
         is_first = self._alignment.of(expr)[0] == self._axis and expr.shape[0] == self.count

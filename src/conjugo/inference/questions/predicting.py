@@ -9,11 +9,12 @@ import numpy as np
 
 from conjugo import ir
 from conjugo.errors import ConjugoError
+from conjugo.inference.predicted import chance_of
 from conjugo.inference.prediction import predict
 from conjugo.inference.questions.averages import evaluator
 from conjugo.inference.questions.groups import Groups
 from conjugo.inference.questions.integration import deviations, prepared
-from conjugo.inference.questions.outcomes import Outcome, chance_of
+from conjugo.inference.questions.outcomes import Outcome
 from conjugo.inference.questions.population import Population
 from conjugo.inference.questions.predictors import as_rows
 from conjugo.inference.serial import for_forecasts, for_questions
