@@ -1,6 +1,7 @@
 import io
 import sys
 import threading
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -32,7 +33,9 @@ class Screen(io.StringIO):
 def watch(monkeypatch):
     def start(where):
         monkeypatch.setattr(progress, "QUIET_SECONDS", 0.0)
-        monkeypatch.setattr(progress, "_in_notebook", lambda: where == "notebook")
+        monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+        if where == "notebook":
+            monkeypatch.setitem(sys.modules, "ipykernel", ModuleType("ipykernel"))
         monkeypatch.setenv("TERM", "xterm")
         monkeypatch.setattr(sys, "stderr", screen := Screen(where == "terminal"))
         return screen

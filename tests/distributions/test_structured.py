@@ -10,7 +10,7 @@ from scipy import sparse, stats
 
 import conjugo as cj
 from conjugo import ir, kernels
-from conjugo.distributions import ZeroSum, areas
+from conjugo.distributions import ZeroSum
 from conjugo.distributions.stationarity import Stationary
 from conjugo.model.sites import approximations
 from support.checks import assert_moments
@@ -196,8 +196,20 @@ def test_a_sampler_does_not_run_into_the_edge_of_stationarity(shape):
     assert_moments(fit["phi"], weights @ draws / weights.sum(), mean_error=0.005)
 
 
-def test_a_large_car_and_sums_of_sparse_matrices_have_the_same_density(monkeypatch):
-    monkeypatch.setattr(areas, "_MOST_EIGENVALUES", 2)
+def test_a_car_too_large_for_eigenvalues_has_its_density():
+    size = 1200
+    ring = np.roll(np.eye(size), 1, 0) + np.roll(np.eye(size), -1, 0)
+    x = np.random.default_rng(1).normal(size=size)
+    m = cj.Model()
+    m.param("x", cj.CAR(sparse.csr_array(ring), m.param("rho", cj.Flat()), 0.5))
+    eigenvalues = 4 * (2 - 1.2 * np.cos(2 * np.pi * np.arange(size) / size))  # of a circulant precision
+    square = 4 * (2 * x @ x - 0.6 * x @ ring @ x)
+    expected = (np.log(eigenvalues / (2 * np.pi)).sum() - square) / 2
+    assert log_joint(m, x=x, rho=0.6) == pytest.approx(expected, rel=1e-12)
+    assert log_joint(m, x=x, rho=1.2) == -np.inf
+
+
+def test_a_car_and_sums_of_sparse_matrices_have_the_same_density():
     links, degrees = sparse.csr_array(W), sparse.csr_matrix(D)
     priors = [
         lambda tau, rho: cj.CAR(W, rho, tau**-0.5),

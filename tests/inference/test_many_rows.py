@@ -122,13 +122,11 @@ def test_held_out_rows_scored_from_few_draws_agree_with_all_the_draws(monkeypatc
     np.testing.assert_allclose(quick.pointwise, plain.pointwise, atol=0.05)
 
 
-@pytest.mark.parametrize(("name", "idle"), [("x", {"g"}), ("won", set())])
-def test_an_effect_is_the_same_without_reading_the_groups_again(rows, monkeypatch, name, idle):
+def test_an_effect_is_right_without_reading_the_groups_again(rows):
     fit = cj.regress("y ~ x * won + (1 + x || g) + (1 | g:won)", rows).fit(50, 1, seed=1, repair=False)
-    assert fit.encoder.idle_columns([name]) == idle
-    quick = fit.effect(name).draws
-    monkeypatch.setattr("conjugo.inference.questions.population._FEW_ROWS", ROWS * 10)
-    np.testing.assert_allclose(fit.effect(name).draws, quick, atol=1e-12)
+    assert fit.encoder.idle_columns(["x"]) == {"g"} and not fit.encoder.idle_columns(["won"])
+    low, high = (fit.predict(rows | {"x": np.full(ROWS, x)}).expected("y").draws for x in (0.0, 1.0))
+    np.testing.assert_allclose(fit.effect("x").draws, (high - low).mean(-1), atol=1e-9)
 
 
 def test_a_block_reads_only_its_own_groups():

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import conjugo as cj
-from conjugo.inference.questions import averages
 
 
 def by_hand(fit, rows, response, weights=None, **changes):
@@ -243,29 +242,27 @@ def test_a_multinomial_is_by_category(table):
 
 
 @pytest.mark.parametrize("family", ["normal", "bernoulli", "poisson"])
-def test_sampling_rows_adds_less_than_the_monte_carlo_error(family, monkeypatch):
+def test_sampling_rows_adds_less_than_the_monte_carlo_error(family):
     random, count = np.random.default_rng(2), 20_000
     rows = {"x": random.normal(size=count), "f": random.choice(list("abc"), count, p=[0.6, 0.399, 0.001])}
     rows["y"] = 1 * (random.random(count) < special.expit(rows["x"] - 1))
     fit = cj.regress("y ~ x + f", rows, family).fit(100, 2, seed=1, repair=False)
-
-    def answers():
-        ratio = [] if family == "normal" else [fit.effect("x", scale="ratio")]
-        return [fit.effect("x"), fit.effect("f"), fit.means("f").pairs(), *ratio]
-
-    evaluated, evaluate = [], averages.Summation._evaluated
-
-    def counting(self, totals):
-        evaluated.extend(len(total.rows) for total in totals)
-        return evaluate(self, totals)
-
-    monkeypatch.setattr(averages.Summation, "_evaluated", counting)
-    quick, sampled = answers(), sum(evaluated)
-    monkeypatch.setattr(averages, "_FEW_ROWS", count)
-    for found, slow in zip(quick, answers(), strict=True):
-        error = np.sqrt(np.square(found.draws - slow.draws).mean((0, 1)))
-        assert (error < slow.sd() / np.sqrt(200)).all()  # five times what is aimed for
-    assert sampled < (sum(evaluated) - sampled) * 0.6
+    inverse = {"normal": lambda eta: eta, "bernoulli": special.expit, "poisson": np.exp}[family]
+    slope, levels = fit["x"].draws[..., None], [0, *(fit[f"f[{f}]"].draws[..., None] for f in "bc")]
+    base = fit["Intercept"].draws[..., None] + slope * rows["x"]
+    own = base + sum(level * (rows["f"] == f) for f, level in zip("abc", levels, strict=True))
+    change = (inverse(own + 1e-5 * slope) - inverse(own - 1e-5 * slope)).mean(-1) / 2e-5
+    a, b, c = (inverse(base + level).mean(-1) for level in levels)
+    pairs = [
+        (fit.effect("x"), change),
+        (fit.effect("f"), np.stack([b - a, c - a], -1)),
+        (fit.means("f").pairs(), np.stack([a - b, a - c, b - c], -1)),
+    ]
+    if family != "normal":
+        pairs.append((fit.effect("x", scale="ratio"), np.exp(change / inverse(own).mean(-1))))
+    errors = [np.sqrt(np.square(one.draws - exact).mean((0, 1))) / one.sd() for one, exact in pairs]
+    assert all((error < 1 / np.sqrt(200)).all() for error in errors)  # five times what is aimed for
+    assert (errors[0] > 1e-5) == (family != "normal")  # rows were sampled, unless the mean is linear
 
 
 def test_rows_that_are_alike_are_merged():

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from conjugo.errors import ConjugoError
-from conjugo.tables import delimited, read_table
+from conjugo.tables import read_table
 
 CLEAN = "région,dose µg,ok,code\nMálaga,1.5,yes,007\nÎle de Ré,,no,012\nMálaga,-20.25,yes,120\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -237,13 +237,11 @@ def test_reference_files_read_as_pandas_reads_them(shared):
             np.testing.assert_allclose(table.numbers(name), frame[name], rtol=1e-12)
 
 
-def test_a_plain_separator_is_the_one_that_clevercsv_finds(monkeypatch):
-    generator = np.random.default_rng(5)
+def test_the_separator_is_found_among_cells_that_hold_other_marks(tmp_path):
+    generator, path = np.random.default_rng(5), tmp_path / "data.csv"
     cells = ["1", "2.5", "-3e4", "", "Big Stone", '"a, b"', '"x;y"', "O'Neil", "2020-01-02 10:30", "é", '"q"']
-    samples = []
     for separator in generator.choice(list(",;|\t"), 200):
         rows = generator.choice(cells, (generator.integers(1, 8), generator.integers(2, 5)))
-        samples.append([separator.join(row) for row in [list("abcd")[: rows.shape[1]], *rows]])
-    quick = [(delimited._plain_separator(sample), False) for sample in samples]
-    monkeypatch.setattr(delimited, "_plain_separator", lambda sample: None)
-    assert quick == [delimited._dialect(sample, None, "data.csv") for sample in samples]
+        names = tuple("abcd"[: rows.shape[1]])
+        path.write_text("\n".join(map(separator.join, [names, *rows, ["1"] * len(names)])), "utf-8")
+        assert read_table(path).columns == names, rows
