@@ -61,6 +61,7 @@ def by_hand(frame):
         ("visits ~ region + offset(log(hours)) + (1 | g)", "poisson"),
     ],
 )
+@pytest.mark.usefixtures("in_process")
 def test_a_formula_has_the_same_priors_and_likelihood(frame, cut, formula, family):
     spread, whole = cj.regress(formula, cut(frame), family), cj.regress(formula, frame, family)
     compact = spread.plan().compact
@@ -100,6 +101,7 @@ def normal_model(frame, mean):
 
 
 @pytest.mark.parametrize("name", MEANS)
+@pytest.mark.usefixtures("in_process")
 def test_only_common_slopes_reduce_by_group_means(frame, cut, name):
     from conjugo.cluster.columns import reduces_to_scatter
 
@@ -110,6 +112,7 @@ def test_only_common_slopes_reduce_by_group_means(frame, cut, name):
         assert_same_density(model.plan().compact, normal_model(frame, mean).structure)
 
 
+@pytest.mark.usefixtures("in_process")
 def test_group_means_leave_missing_values_to_the_general_way(frame, cut):
     mean, holed = MEANS["matrix, no group"][1], frame.assign(y=frame.y.mask(frame.row % 700 == 1))
     assert_same_density(normal_model(cut(holed), mean).plan().compact, normal_model(holed, mean).structure)
@@ -119,6 +122,7 @@ def test_group_means_leave_missing_values_to_the_general_way(frame, cut):
         normal_model(cut(frame.assign(y=frame.y.mask(frame.row == 1510, np.inf))), mean).plan()
 
 
+@pytest.mark.usefixtures("in_process")
 def test_columns_may_be_attributes_computed_or_used_twice(frame, cut):
     def build(data, second):
         model = cj.Model()
@@ -186,6 +190,7 @@ def test_bad_rows_are_named_with_their_partition(frame, cut, folder):
         cj.regress("y ~ x", folder[0])
 
 
+@pytest.mark.usefixtures("in_process")
 def test_what_needs_all_the_rows_at_once_is_refused(frame, cut):
     def plan(mean):
         model, spread = cj.Model(), cut(frame)
