@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions import Categorical, Distribution, Mixture, Truncated
-from conjugo.distributions.means import mean_of
+from conjugo.distributions import Distribution, Mixture, Truncated
 from conjugo.errors import ConjugoError
+from conjugo.inference.predicted import chance_of
 from conjugo.inference.questions.integration import Quadrature
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Structure
@@ -94,14 +94,6 @@ def trial_columns(encoder: Encoder, term: Observation) -> list[str]:
     ]
 
 
-def chance_of(distribution: Distribution, code: int) -> Expr:
-    if isinstance(distribution, Categorical):
-        return distribution.terms["p"][..., code]
-    if distribution.support.bounds().high == code == 1 and (mean := mean_of(distribution)) is not None:
-        return mean
-    return ir.exp(distribution.log_probability(code))
-
-
 def _over_rows(term: Observation, expressions: list[Expr]) -> tuple[Expr, ...]:
     if len(term.shape) != 1:
         raise ConjugoError(f"{term.name} has shape {term.shape}, and this needs one value in each row.")
@@ -125,7 +117,7 @@ def expected(model: Structure, term: Observation, categories: Categories | None)
     distribution = _one_trial(term.distribution) if has_trials else term.distribution
     low, high, _ = distribution.support.bounds()
     title, is_chance = f"the {'chance' if has_trials else 'mean'} of {term.name}", low >= 0 and high <= 1
-    if (mean := mean_of(distribution)) is None:
+    if (mean := distribution.closed_mean()) is None:
         _over_rows(term, [])
         return Outcome(title, distribution.inputs, None, is_chance, distribution)
     if len(term.shape) != 2:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from conjugo import ir
-from conjugo.distributions.means import mean_of
 from conjugo.errors import ConjugoError
+from conjugo.inference.predicted import chance_of
 from conjugo.inference.prediction import predict
 from conjugo.inference.questions.averages import evaluator
 from conjugo.inference.questions.groups import Groups
 from conjugo.inference.questions.integration import deviations, prepared
-from conjugo.inference.questions.outcomes import Outcome, chance_of
+from conjugo.inference.questions.outcomes import Outcome
 from conjugo.inference.questions.population import Population
 from conjugo.inference.questions.predictors import as_rows
 from conjugo.inference.serial import for_forecasts, for_questions
@@ -60,7 +60,7 @@ def _expected(given: Conditional, categories: Categories | None, plain: Callable
     if not deviations(term.distribution.inputs):
         return plain()
     if categories is None:
-        mean = mean_of(term.distribution)
+        mean = term.distribution.closed_mean()
     elif categories.has_mean:
         pairs = enumerate(categories.array.tolist())
         mean = ir.add_all(value * chance_of(term.distribution, code) for code, value in pairs if value)
