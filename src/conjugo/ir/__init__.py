@@ -79,6 +79,7 @@ from conjugo.ir.expr import (
     is_absent,
     is_fixed,
     node,
+    remembered,
     variable,
     walk,
 )

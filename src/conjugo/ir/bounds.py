@@ -1,12 +1,12 @@
 """What can be proved of every element of an expression, by interval arithmetic."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from conjugo.ir.expr import Expr, is_absent, is_fixed, walk
+from conjugo.ir.expr import Expr, is_absent, is_fixed, remembered, walk
 
 
 class Bounds(NamedTuple):
@@ -49,22 +49,31 @@ def _of_fixed(expr: Expr) -> Bounds:
     return hull([values.min(), values.max()], whole)
 
 
-def bounds(expr: Expr, given: Mapping[Expr, Bounds] | None = None) -> Bounds:
-    """A closed interval that holds every element that is not NaN, and whether all are whole numbers.
+def _is_leaf(expr: Expr) -> bool:
+    return is_fixed(expr) or expr.op == "scan"
 
-    The nodes in `given` are taken to have those bounds.
-    """
-    known = dict(given or {})
+
+def _of_node(expr: Expr, of_argument: Callable[[Expr], Bounds]) -> Bounds:
+    if expr.op == "scan":
+        return Bounds()
+    if expr.op == "variable":
+        return Bounds(expr.attr.low, expr.attr.high, expr.attr.integer)
     with np.errstate(all="ignore"):
-        for current in walk([expr], stop=lambda part: is_fixed(part) or part in known or part.op == "scan"):
-            if current in known:
-                continue
-            if current.op == "scan":
-                known[current] = Bounds()
-            elif is_fixed(current):
-                known[current] = _of_fixed(current)
-            elif current.op == "variable":
-                known[current] = Bounds(current.attr.low, current.attr.high, current.attr.integer)
-            else:
-                known[current] = current.operation.bounds(current, *(known[arg] for arg in current.args))
+        if is_fixed(expr):
+            return _of_fixed(expr)
+        return expr.operation.bounds(expr, *map(of_argument, expr.args))
+
+
+@remembered(stop=_is_leaf)
+def bounds(expr: Expr) -> Bounds:
+    """A closed interval that holds every element that is not NaN, and whether all are whole numbers."""
+    return _of_node(expr, bounds)
+
+
+def bounds_given(expr: Expr, given: Mapping[Expr, Bounds]) -> Bounds:
+    """The same, where some nodes are taken to have the `given` bounds."""
+    known = dict(given)
+    for part in walk([expr], stop=lambda part: part in given or _is_leaf(part)):
+        if part not in given:
+            known[part] = _of_node(part, known.__getitem__)
     return known[expr]

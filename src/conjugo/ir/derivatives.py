@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from conjugo.ir import arrays, loops
 from conjugo.ir.elementwise import Elementwise, masked_multiply
-from conjugo.ir.expr import Expr, constant, walk
+from conjugo.ir.expr import Expr, constant, is_fixed, remembered, walk
 from conjugo.ir.recurrence import loop_variable, scan_output
 from conjugo.ir.rewriting import replace
 
@@ -112,5 +112,8 @@ def gradient(output: Expr, inputs: Sequence[Expr]) -> list[Expr]:
     return pull_back([(output.sum(), constant(1))], inputs)
 
 
-def is_twice_differentiable(output: Expr) -> bool:
-    return all(expr.operation.twice_differentiable(expr) for expr in walk([output]) if expr.variables)
+@remembered(stop=is_fixed)
+def is_twice_differentiable(expr: Expr) -> bool:
+    if is_fixed(expr):
+        return True
+    return expr.operation.twice_differentiable(expr) and all(map(is_twice_differentiable, expr.args))

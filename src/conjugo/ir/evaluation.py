@@ -113,8 +113,16 @@ def fold(expr: Expr) -> Expr:
     return constant(expr.value) if is_fixed(expr) and expr.op != "constant" else expr
 
 
-def operations(outputs: Iterable[Expr], *, once: bool = False) -> int:
-    """About how much arithmetic an evaluation takes. With `once`, that on data alone counts too."""
-    nodes = walk(outputs, stop=None if once else is_fixed)
-    computed = (expr for expr in nodes if expr.args and (once or expr.variables))
+def operations(outputs: Iterable[Expr], *, once: bool = False, counted: set[Expr] | None = None) -> int:
+    """About how much arithmetic an evaluation takes. With `once`, that on data alone counts too.
+
+    The nodes in `counted` are left out, and the others are added to it.
+    """
+    seen = set() if counted is None else counted
+
+    def is_free(expr: Expr) -> bool:
+        return expr in seen or not (expr.args and (once or expr.variables))
+
+    computed = [expr for expr in walk(outputs, stop=is_free) if not is_free(expr)]
+    seen.update(computed)
     return sum(expr.size * expr.operation.cost(expr) for expr in computed)

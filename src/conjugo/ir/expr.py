@@ -8,7 +8,8 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -22,7 +23,10 @@ if TYPE_CHECKING:
 Array = NDArray[np.float64]
 Shape = tuple[int, ...]
 
+Fact = TypeVar("Fact")
+
 OPERATIONS: dict[str, Operation] = {}
+LONGEST_CHAIN = 32  # of terms that are summed one after another
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,30 @@ def _operator(name: str, *, flip: bool = False) -> Callable[[Expr, Any], Expr]:
     return apply
 
 
+def _sum_operator(name: str) -> Callable[[Expr, Any], Expr]:
+    """A long sum that grows term by term is kept shallow, by merging its last terms as in a binary counter.
+
+    Every node lists its variables, so one chain would take quadratic memory, and linear time to reach a term.
+    """
+    plain = _operator(name)
+
+    def apply(total: Expr, term: Any) -> Expr:
+        op = name
+        while len(total.variables) > LONGEST_CHAIN and total.op in ("add", "subtract"):
+            first, last = total.args
+            count = len(term.variables) if isinstance(term, Expr) else 0
+            if not (count and len(last.variables) <= count < len(total.variables)):
+                break
+            op, total, term = (
+                total.op,
+                first,
+                _library().apply("add" if op == total.op else "subtract", last, term),
+            )
+        return plain(total, term) if op == name else _library().apply(op, total, term)
+
+    return apply
+
+
 def _method(name: str) -> Callable[..., Expr]:
     return lambda *inputs, **options: _library().call_for_numpy(name, inputs, options)
 
@@ -105,12 +133,13 @@ class Expr:
     Since `==` builds an expression, compare nodes with `is`. They are safe in sets and as dictionary keys.
     """
 
-    __slots__ = ("__weakref__", "args", "attr", "op", "shape", "token", "variables")
+    __slots__ = ("__weakref__", "args", "attr", "facts", "op", "shape", "token", "variables")
     __pandas_priority__ = 5000  # so that `series * expr` comes here
 
     def __init__(self, op: str, args: tuple[Expr, ...], attr: Any, shape: Shape) -> None:
         self.op, self.args, self.attr, self.shape = op, args, attr, shape
         self.variables: frozenset[str] = frozenset([attr.name]) if op == "variable" else _variables_of(args)
+        self.facts: dict[Callable[[Expr], Any], Any] = {}  # see `remembered`
 
     @property
     def operation(self) -> Operation:
@@ -135,8 +164,8 @@ class Expr:
         result: Array = self.attr.values if isinstance(self.attr, Stored) else _library().evaluate([self])[0]
         return result
 
-    __add__, __radd__ = _operator("add"), _operator("add", flip=True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", flip=True)
+    __add__, __radd__ = _sum_operator("add"), _operator("add", flip=True)
+    __sub__, __rsub__ = _sum_operator("subtract"), _operator("subtract", flip=True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", flip=True)
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", flip=True)
     __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", flip=True)
@@ -305,11 +334,6 @@ def absent(name: str, shape: Shape, dimension: str | None = None, source: Any = 
     return Expr("data", (), Absent(name, dimension, source), shape)
 
 
-def is_absent(*outputs: Expr) -> bool:
-    """Whether any of these depends on an input whose values are elsewhere."""
-    return any(isinstance(expr.attr, Absent) for expr in walk(outputs))
-
-
 def variable(
     name: str | None, shape: Shape = (), low: float = -math.inf, high: float = math.inf, integer: bool = False
 ) -> Expr:
@@ -368,6 +392,40 @@ def walk(outputs: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) ->
             if not (stop and stop(current)):
                 stack.extend((arg, False) for arg in reversed(current.args))
     return order
+
+
+def remembered(
+    stop: Callable[[Expr], bool] | None = None,
+) -> Callable[[Callable[[Expr], Fact]], Callable[[Expr], Fact]]:
+    """For a function of a node that calls itself on the arguments, except where `stop` holds.
+
+    Each node keeps its result, so an expression that extends another costs only its new nodes. Arguments go
+    first, so the recursion is never deep.
+    """
+
+    def decorate(rule: Callable[[Expr], Fact]) -> Callable[[Expr], Fact]:
+        @wraps(rule)
+        def recall(expr: Expr) -> Fact:
+            if rule not in expr.facts:
+                for part in walk([expr], lambda part: rule in part.facts or bool(stop and stop(part))):
+                    if rule not in part.facts:
+                        part.facts[rule] = rule(part)
+            fact: Fact = expr.facts[rule]
+            return fact
+
+        return recall
+
+    return decorate
+
+
+@remembered()
+def _is_absent(expr: Expr) -> bool:
+    return isinstance(expr.attr, Absent) or any(map(_is_absent, expr.args))
+
+
+def is_absent(*outputs: Expr) -> bool:
+    """Whether any of these depends on an input whose values are elsewhere."""
+    return any(map(_is_absent, outputs))
 
 
 def is_fixed(expr: Expr) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from conjugo.errors import ConjugoError
 from conjugo.ir import arrays, flat, indexing
-from conjugo.ir.bounds import Bounds, bounds, union
+from conjugo.ir.bounds import Bounds, bounds, bounds_given, union
 from conjugo.ir.expr import Expr, node, walk
 from conjugo.ir.operation import Lowering, Operation, by_driver
 from conjugo.ir.recurrence import Recurrence, is_open, loop_variable, scan_output
@@ -90,7 +90,7 @@ def _carry_bounds(
     known, rounds = {carry: bounds(first) for carry, first in carries.items()}, 0
     while True:
         grown = {
-            carry: union(known[carry], bounds(after, others | known))
+            carry: union(known[carry], bounds_given(after, others | known))
             for carry, after in zip(carries, following, strict=True)
         }
         if all(grown[carry] == known[carry] for carry in known):

@@ -10,13 +10,12 @@ import numpy as np
 from conjugo.ir import elementwise, flat
 from conjugo.ir.arrays import broadcast_like, broadcast_to, checked_axis, expand_dims, reshape
 from conjugo.ir.bounds import as_first, sum_of
-from conjugo.ir.expr import Array, Expr, Shape, as_expr, constant, node
+from conjugo.ir.expr import LONGEST_CHAIN, Array, Expr, Shape, as_expr, constant, node
 from conjugo.ir.operation import Linear, Lowering, Operation
 
 Axes = int | Sequence[int] | None
 
 _SHORT_AXIS = 8  # up to this length, reducing an axis is unrolled
-_LONGEST_CHAIN = 32
 
 
 def _checked_axes(value: Expr, axes: Axes) -> Shape:
@@ -169,8 +168,8 @@ CUMSUM = Operation(
 def add_all(terms: Iterable[Expr]) -> Expr:
     """The sum, as a shallow tree. Each node lists its variables, so one long chain takes quadratic memory."""
     parts = list(terms)
-    while len(parts) > _LONGEST_CHAIN:
-        parts = [add_all(parts[at : at + _LONGEST_CHAIN]) for at in range(0, len(parts), _LONGEST_CHAIN)]
+    while len(parts) > LONGEST_CHAIN:
+        parts = [add_all(parts[at : at + LONGEST_CHAIN]) for at in range(0, len(parts), LONGEST_CHAIN)]
     return reduce(elementwise.add, parts, constant(0))
 
 

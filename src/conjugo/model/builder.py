@@ -239,7 +239,8 @@ class ModelBuilder(Editor):
             self._add_parameter(name, found, axes, lengths, ordered)
             if "steps" in found.arguments:
                 self.structure = without_gaps(self.structure)
-        return self.structure.quantity(name)
+        draft = self._draft
+        return draft.derived[name] if name in draft.derived else draft.parameters[name].symbol
 
     def _layout(
         self, name: str, prior: Distribution, dims: DimsArgument, shape: Any
@@ -262,11 +263,11 @@ class ModelBuilder(Editor):
     @contextmanager
     def _whole_or_nothing(self) -> Iterator[None]:
         """A declaration that fails leaves none of its hidden parts behind."""
-        before = self.structure
+        before = self._draft.checkpoint()
         try:
             yield
         except ConjugoError:
-            self.structure = before
+            self.structure = before()
             raise
 
     def _declared(

@@ -31,8 +31,10 @@ def check_distribution(name: str, distribution: object) -> None:
 
 def check_inputs(name: str, expressions: Iterable[Expr], structure: Declarations) -> None:
     """Every variable belongs to this model, no number is missing, and groups index their own dimension."""
-    expressions = list(expressions)
-    for expr in ir.walk(expressions):
+    expressions, checked = list(expressions), structure.checked
+    for expr in ir.walk(expressions, stop=checked.__contains__):
+        if expr in checked:
+            continue
         if expr.op in ("variable", "data"):
             ir.check_not_leaked(expr)
             parameter = structure.parameters.get(expr.attr.name)
@@ -50,8 +52,7 @@ def check_inputs(name: str, expressions: Iterable[Expr], structure: Declarations
             )
         if expr.op == "take":
             _check_group_length(expr, structure)
-    for expr in expressions:
-        structure.dims_of(expr)
+    checked.update(structure.new_dims(expressions))
 
 
 def _check_group_length(expr: Expr, structure: Declarations) -> None:

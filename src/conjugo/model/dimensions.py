@@ -1,7 +1,7 @@
 """Named axes: which ones an expression has, and what its elements are called."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from conjugo import ir
 from conjugo.errors import ConjugoError
@@ -30,7 +30,8 @@ def _check_group_index(expr: Expr, source: Dims) -> None:
             )
 
 
-def _of_operation(expr: Expr, parts: list[Dims]) -> Dims:
+def operation_dims(expr: Expr, parts: list[Dims]) -> Dims:
+    """The named axes of a node, given those of its arguments."""
     first, attr = parts[0], expr.attr
     match expr.op:
         case "take":
@@ -63,17 +64,6 @@ def _of_operation(expr: Expr, parts: list[Dims]) -> Dims:
         case _ if expr.operation.core_ndim == 0:
             return broadcast_dims(list(zip(expr.args, parts, strict=True)), expr.shape)
     return (None,) * expr.ndim
-
-
-def infer_dims(expr: Expr, declared: Mapping[str, Dims]) -> Dims:
-    """The named axes of an expression, given those of variables and inputs."""
-    known: dict[Expr, Dims] = {}
-    for current in ir.walk([expr]):
-        if current.args:
-            known[current] = _of_operation(current, [known[arg] for arg in current.args])
-        else:
-            known[current] = declared.get(current.attr.name, (None,) * current.ndim)
-    return known[expr]
 
 
 def element_names(name: str, shape: ir.Shape, labels: Sequence[Sequence[Label] | None]) -> list[str]:

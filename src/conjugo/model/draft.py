@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -35,6 +35,7 @@ class Draft(Declarations):
         self._places: dict[Term, list[Place]] = defaultdict(list)  # a term may be there twice
         self._readers: dict[str, set[Place]] = defaultdict(set)
         self._names = Counter[str]()
+        self._checked: dict[Expr, Dims] = {}
         self._arrivals = itertools.count()
         self.add(*structure.terms)
         self._structure: Structure | None = structure
@@ -55,6 +56,22 @@ class Draft(Declarations):
             )
         return self._structure
 
+    @property
+    def checked(self) -> dict[Expr, Dims]:
+        return self._checked
+
+    def checkpoint(self) -> Callable[[], Structure]:
+        """A function that gives the model as it stands now, provided that it has only been added to."""
+        parts: list[dict[Any, Any]] = [self.dimensions, self.inputs, self.derived, self._terms]
+        starts = [(part, len(part)) for part in parts]
+
+        def restore() -> Structure:
+            dimensions, inputs, derived, terms = (dict(list(part.items())[:count]) for part, count in starts)
+            dims = {name: self.input_dims[name] for name in inputs}
+            return Structure(dimensions, inputs, dims, derived=derived).adding(*terms.values())
+
+        return restore
+
     def defines(self, name: str) -> bool:
         """Whether a term or a derived quantity has this name."""
         return name in self.derived or self._names[name] > 0
@@ -68,6 +85,8 @@ class Draft(Declarations):
         return [self._terms[place] for place in sorted(places)]
 
     def set_labels(self, dimension: str, labels: tuple[Label, ...]) -> None:
+        if self.dimensions.get(dimension, labels) != labels:
+            self._checked.clear()
         self.dimensions[dimension], self._structure = labels, None
 
     def add_input(self, expr: Expr, dims: Dims) -> None:
@@ -102,6 +121,7 @@ class Draft(Declarations):
         for place in places:
             del self._terms[place]
             self._names[term.name] -= 1
+            self._checked.clear()
             self._structure = None
             for name in variables_of(term):
                 self._readers[name].remove(place)

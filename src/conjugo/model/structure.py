@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from conjugo import ir
 from conjugo.distributions import Distribution, Ordered, Support
 from conjugo.errors import unknown_name
 from conjugo.ir import Expr
-from conjugo.model.dimensions import Dims, element_names, infer_dims
+from conjugo.model.dimensions import Dims, element_names, operation_dims
 from conjugo.model.likelihood import log_likelihood
 from conjugo.model.responses import TRUE, responses_in
 from conjugo.tables import Label
@@ -168,6 +168,18 @@ def variables_of(*terms: Term) -> frozenset[str]:
     return ir.variables_in(expr for term in terms for expr in term.inputs)
 
 
+def linked_sets(sets: Iterable[Collection[str]]) -> dict[str, str]:
+    """For each name, one that stands for all those linked to it through shared sets (union by size)."""
+    leaders, members = dict[str, str](), dict[str, list[str]]()
+    for names in sets:
+        found = {leaders.setdefault(name, name) for name in names}
+        largest = max(found, key=lambda leader: len(members.setdefault(leader, [leader])), default="")
+        for leader in found - {largest}:
+            leaders |= dict.fromkeys(members[leader], largest)
+            members[largest] += members.pop(leader)
+    return leaders
+
+
 def total(terms: Iterable[Term]) -> Expr:
     return ir.add_all(term.pointwise.sum() for term in terms)
 
@@ -189,10 +201,27 @@ class Declarations:
         terms = [self.parameters[name], *self.children(name)]
         return variables_of(*terms).union(term.name for term in terms if isinstance(term, Parameter)) - {name}
 
+    @property
+    def checked(self) -> dict[Expr, Dims]:
+        """The nodes that have passed a declaration's checks, with their axes. Only a draft keeps them."""
+        return {}
+
+    def new_dims(self, expressions: Iterable[Expr]) -> dict[Expr, Dims]:
+        """The named axes of these expressions and of their nodes, down to those that are `checked`."""
+        found, checked = dict[Expr, Dims](), self.checked
+        for expr in ir.walk(expressions, stop=checked.__contains__):
+            if expr in checked:
+                found[expr] = checked[expr]
+            elif expr.args:
+                found[expr] = operation_dims(expr, [found[arg] for arg in expr.args])
+            elif expr.variables and expr.attr.name in self.parameters:
+                found[expr] = self.parameters[expr.attr.name].dims
+            else:
+                found[expr] = self.input_dims.get(expr.attr.name, (None,) * expr.ndim)
+        return found
+
     def dims_of(self, expr: Expr) -> Dims:
-        own = {name: self.parameters[name].dims for name in expr.variables if name in self.parameters}
-        inputs = {name: self.input_dims[name] for name in ir.leaves([expr]) if name in self.input_dims}
-        return infer_dims(expr, inputs | own)
+        return self.new_dims([expr])[expr]
 
     def labels(self, dims: Dims) -> tuple[tuple[Label, ...] | None, ...]:
         return tuple(None if name is None else self.dimensions[name] for name in dims)
