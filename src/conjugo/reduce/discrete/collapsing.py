@@ -13,8 +13,16 @@ from conjugo.model import Factor, Parameter, Structure
 from conjugo.model.draft import Draft
 from conjugo.numerics import cost
 from conjugo.numerics.dependence import Blocks, split_sum
-from conjugo.reduce.discrete.elimination import DeclinedError, bare, blocks_in, eliminate
-from conjugo.reduce.discrete.rules import check_affordable, elimination_order, exchange, surroundings
+from conjugo.reduce.discrete.elimination import (
+    Budget,
+    DeclinedError,
+    bare,
+    blocks_in,
+    eliminate,
+    exchange,
+    surroundings,
+)
+from conjugo.reduce.discrete.rules import elimination_order
 
 _MOST_NODES = 1000  # in a sum, which is compiled again for each variable that it involves
 
@@ -44,7 +52,7 @@ def collapse(density: Expr, blocks: Sequence[Blocks], few: Sequence[str]) -> tup
     if not waiting:
         return list(blocks), []
     model, summed = Draft(_model_of(density, [one.symbol for one in blocks])), {}
-    budget = cost.joint_draw_budget(ir.operations([density]))
+    budget = Budget(cost.joint_draw_budget(ir.operations([density])))
     for name in elimination_order(model, waiting):
         part = surroundings(model, name)
         own = blocks_in(part, name)[0]
@@ -52,7 +60,7 @@ def collapse(density: Expr, blocks: Sequence[Blocks], few: Sequence[str]) -> tup
             continue
         with suppress(DeclinedError):
             done = eliminate(part, name)
-            check_affordable(part, done, budget, once=False)
+            budget.check(part, done)
             if _nodes(done.marginal) <= _MOST_NODES:
                 exchange(model, part, done.structure)
                 summed[name] = done.blocks

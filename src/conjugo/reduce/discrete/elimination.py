@@ -13,6 +13,7 @@ from conjugo.distributions.conditions import guarded
 from conjugo.distributions.finite import Anywhere
 from conjugo.ir import Array, Expr
 from conjugo.model import Factor, Parameter, Structure
+from conjugo.model.draft import Draft
 from conjugo.model.structure import Term
 from conjugo.numerics.dependence import Blocks, split_sum
 from conjugo.reduce.discrete.vectorising import NotVectorisedError, over_states
@@ -22,6 +23,7 @@ _LARGEST_ARRAY = 2**24
 _WIDEST_TABLE = 32  # states that are allowed however many rows there are
 _FEW_STATES = 8  # up to here, a copy of the expression for each state keeps one pass over the rows
 _MANY_ROWS = 32
+_MANY_BLOCKS = 16
 _MOST_NODES = 4000  # in such copies together, since each takes time to compile
 
 
@@ -170,3 +172,50 @@ def eliminate(structure: Structure, name: str, *, tilted: bool = False) -> Elimi
     return Elimination(
         blocks, states, table, marginal, with_marginal(structure, [name], terms, marginal, rest), tilt
     )
+
+
+def _has_many_elements(parameter: Parameter) -> bool:
+    return is_whole(parameter) and parameter.symbol.size > _MANY_BLOCKS
+
+
+def surroundings(model: Draft, name: str) -> Structure:
+    """The terms that summing over a variable changes, and those that judging its cost reads."""
+    others = sorted(other for other in model.neighbours(name) if other in model.parameters)
+    names = [name, *(other for other in others if _has_many_elements(model.parameters[other]))]
+    terms = (term for one in names for term in [model.parameters[one], *model.children(one)])
+    return Structure().adding(*model.in_order(terms))
+
+
+def exchange(model: Draft, before: Structure, after: Structure) -> None:
+    """Make in a model the change that was made to a part of it."""
+    old, new = set(before.terms), set(after.terms)
+    replaced = {before.parameters[name] for name in after.parameters}
+    model.remove(old - new - replaced)
+    model.add(*(term for term in after.terms if term not in old))
+
+
+class Budget:
+    """The operations that any one sum may take, with the earlier sums that it reads."""
+
+    def __init__(self, limit: float, *, once: bool = False) -> None:
+        self._limit, self._once = limit, once
+        self._counted, self._total = set[Expr](), 0
+
+    def _allows(self, marginal: Expr) -> bool:
+        """The total of all the sums bounds each one, so a chain is not counted again at every link."""
+        self._total += ir.operations([marginal], once=self._once, counted=self._counted)
+        if self._total > self._limit:
+            self._counted.clear()
+            self._total = ir.operations([marginal], once=self._once, counted=self._counted)
+        return self._total <= self._limit
+
+    def check(self, before: Structure, done: Elimination) -> None:
+        if not self._allows(done.marginal):
+            raise DeclinedError(
+                f"summing over its {len(done.states):,} states would be slower than sampling it"
+            )
+        for other in sorted(done.marginal.variables & before.parameters.keys()):
+            if _has_many_elements(before.parameters[other]):
+                count = blocks_in(before, other)[0].count
+                if count > _MANY_BLOCKS and blocks_in(done.structure, other)[0].count * _MANY_BLOCKS < count:
+                    raise DeclinedError(f"summing over it would link the elements of {other}")

@@ -5,16 +5,18 @@ import math
 from collections.abc import Iterable, Iterator
 
 from conjugo import ir
-from conjugo.model import Parameter, Structure
+from conjugo.model import Structure
 from conjugo.model.draft import Draft
 from conjugo.numerics import cost
 from conjugo.reduce.discrete.chains import sum_chains
 from conjugo.reduce.discrete.elimination import (
+    Budget,
     DeclinedError,
     Elimination,
-    blocks_in,
     eliminate,
+    exchange,
     is_whole,
+    surroundings,
     value_count,
 )
 from conjugo.reduce.discrete.spikes import split_spikes
@@ -23,8 +25,6 @@ from conjugo.reduce.discrete.thresholds import bin_thresholds
 from conjugo.reduce.gaussian.rule import integrate_gaussian
 from conjugo.reduce.integration import integrate_rest
 from conjugo.reduce.plan import Reduction
-
-_MANY_BLOCKS = 16
 
 
 def elimination_order(model: Draft, names: Iterable[str]) -> Iterator[str]:
@@ -53,45 +53,15 @@ def elimination_order(model: Draft, names: Iterable[str]) -> Iterator[str]:
                 heapq.heappush(heap, current[other])
 
 
-def _has_many_elements(parameter: Parameter) -> bool:
-    return is_whole(parameter) and parameter.symbol.size > _MANY_BLOCKS
-
-
-def surroundings(model: Draft, name: str) -> Structure:
-    """The terms that summing over a variable changes, and those that judging its cost reads."""
-    others = sorted(other for other in model.neighbours(name) if other in model.parameters)
-    names = [name, *(other for other in others if _has_many_elements(model.parameters[other]))]
-    terms = (term for one in names for term in [model.parameters[one], *model.children(one)])
-    return Structure().adding(*model.in_order(terms))
-
-
-def exchange(model: Draft, before: Structure, after: Structure) -> None:
-    """Make in a model the change that was made to a part of it."""
-    old, new = set(before.terms), set(after.terms)
-    replaced = {before.parameters[name] for name in after.parameters}
-    model.remove(old - new - replaced)
-    model.add(*(term for term in after.terms if term not in old))
-
-
-def check_affordable(before: Structure, done: Elimination, budget: float, once: bool) -> None:
-    if ir.operations([done.marginal], once=once) > budget:
-        raise DeclinedError(f"summing over its {len(done.states):,} states would be slower than sampling it")
-    for other in sorted(done.marginal.variables & before.parameters.keys()):
-        if _has_many_elements(before.parameters[other]):
-            count = blocks_in(before, other)[0].count
-            if count > _MANY_BLOCKS and blocks_in(done.structure, other)[0].count * _MANY_BLOCKS < count:
-                raise DeclinedError(f"summing over it would link the elements of {other}")
-
-
 def _eliminate_all(
-    structure: Structure, names: Iterable[str], budget: float, once: bool = False
+    structure: Structure, names: Iterable[str], budget: Budget
 ) -> tuple[Structure, list[Elimination], dict[str, str]]:
     model, done, reasons = Draft(structure), [], {}
     for name in elimination_order(model, names):
         part = surroundings(model, name)
         try:
             elimination = eliminate(part, name)
-            check_affordable(part, elimination, budget, once)
+            budget.check(part, elimination)
         except DeclinedError as reason:
             reasons[name] = str(reason)
         else:
@@ -127,14 +97,14 @@ def sum_out(work: Reduction) -> None:
     if not names:
         return
     if len(names) == len(work.structure.parameters):
-        smaller, done, reasons = _eliminate_all(work.structure, names, cost.SINGLE_SUM, once=True)
+        smaller, done, reasons = _eliminate_all(work.structure, names, Budget(cost.SINGLE_SUM, once=True))
         if not reasons:
             _record(work, smaller, done)
             return
     sum_chains(work, names)
     names = [name for name in names if name in work.structure.parameters]
     budget = cost.sum_budget(ir.operations([work.structure.log_joint]), thorough=work.thorough)
-    smaller, done, reasons = _eliminate_all(work.structure, names, budget)
+    smaller, done, reasons = _eliminate_all(work.structure, names, Budget(budget))
     _record(work, smaller, done)
     for name, reason in reasons.items():
         work.decline(name, reason)

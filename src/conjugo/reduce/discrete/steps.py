@@ -15,6 +15,7 @@ from conjugo.distributions.finite import Averaged, Finite
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model import Factor, Structure
+from conjugo.model.draft import Draft
 from conjugo.model.evaluating import Evaluator
 from conjugo.numerics import cost
 from conjugo.reduce.discrete.elimination import (
@@ -23,6 +24,8 @@ from conjugo.reduce.discrete.elimination import (
     bare,
     block_states,
     eliminate,
+    exchange,
+    surroundings,
     value_count,
 )
 from conjugo.reduce.plan import USUAL_DRAWS, Plan, Step
@@ -55,23 +58,23 @@ def _element_marginals(done: Elimination, table: Array) -> Finite:
     return Finite(values, shares.transpose(2, 0, 1).reshape(*symbol.shape, -1))
 
 
-def _joint_model(steps: Sequence[SummedOut]) -> Structure:
+def _joint_model(steps: Sequence[SummedOut]) -> Draft:
     """The posterior of variables that depend only on each other, as a model."""
-    return Structure().adding(
-        *(bare(step.symbol) for step in steps),
-        *(Factor(step.names[0], step.log_density) for step in steps),
-    )
+    factors = (Factor(step.names[0], step.log_density) for step in steps)
+    return Draft(Structure().adding(*(bare(step.symbol) for step in steps), *factors))
 
 
 def most_probable(plan: Plan) -> dict[str, Array]:
     """The joint mode of what a plan with nothing to sample summed out, by max-product (Dawid 1992)."""
     steps = [step for step in plan.steps if isinstance(step, SummedOut)]
-    structure, done = _joint_model(steps), []
+    model, done = _joint_model(steps), []
     for step in steps:
-        last = eliminate(structure, step.names[0])
+        part = surroundings(model, step.names[0])
+        last = eliminate(part, step.names[0])
         done.append(last)
         sums = [factor for factor in last.structure.factors if factor.pointwise is last.marginal]
-        structure = last.structure.without(sums[-1:]).adding(Factor(step.names[0], ir.max(last.table, 0)))
+        peak = Factor(step.names[0], ir.max(last.table, 0))
+        exchange(model, part, last.structure.without(sums[-1:]).adding(peak))
     state: dict[str, Array] = {}
     for step, one in zip(reversed(steps), reversed(done), strict=True):
         (table,) = ir.evaluate([one.table], state)
@@ -84,13 +87,15 @@ def _exact_marginals(steps: Sequence[SummedOut]) -> dict[str, Finite]:
 
     A state's probability is the derivative of the log sum by its log weight (Darwiche 2003).
     """
-    structure = _joint_model(steps)
-    done = []
+    model, done = _joint_model(steps), []
     for step in steps:
-        done.append(eliminate(structure, step.names[0], tilted=True))
-        structure = done[-1].structure
+        part = surroundings(model, step.names[0])
+        done.append(eliminate(part, step.names[0], tilted=True))
+        exchange(model, part, done[-1].structure)
     tilts = [one.tilt for one in done if one.tilt is not None]
-    tables = ir.evaluate(ir.gradient(structure.log_joint, tilts), {tilt.attr.name: 0.0 for tilt in tilts})
+    tables = ir.evaluate(
+        ir.gradient(model.structure.log_joint, tilts), {tilt.attr.name: 0.0 for tilt in tilts}
+    )
     return {
         step.names[0]: _element_marginals(one, table)
         for step, one, table in zip(steps, done, tables, strict=True)
@@ -136,9 +141,11 @@ class SummedOut(Step):
 
     def _marginal_in(self, plan: Plan) -> Distribution | None:
         if plan not in _marginals:
-            steps = [step for step in plan.steps if isinstance(step, SummedOut)]
-            closed = [step for step in steps if self._lineage(step.given, plan) is not None]
-            _marginals[plan] = _exact_marginals(closed)
+            closed: dict[str, SummedOut] = {}
+            for step in reversed(plan.steps):
+                if isinstance(step, SummedOut) and step.given <= closed.keys():
+                    closed[step.names[0]] = step
+            _marginals[plan] = _exact_marginals([*reversed(closed.values())])
         return _marginals[plan].get(self.names[0])
 
     @staticmethod

@@ -4,13 +4,14 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from conjugo import ir
 from conjugo.distributions import Flat, MultivariateNormal, Normal
 from conjugo.distributions.processes import GaussianProcess
 from conjugo.ir import Expr
 from conjugo.model import Factor, Observation, Parameter, Structure
-from conjugo.model.structure import Term, variables_of
+from conjugo.model.structure import Term, linked_sets, variables_of
 from conjugo.reduce.gaussian.design import is_normal
 from conjugo.reduce.gaussian.linear import LONGEST_CUMSUM, linear_arguments, normalised
 from conjugo.reduce.gaussian.recasting import MOST_SDS
@@ -115,19 +116,13 @@ def find_blocks(work: Reduction) -> tuple[list[GaussianBlock], dict[str, str]]:
     """The blocks, and why each other normal variable is in none."""
     reasons: dict[str, str] = {}
     structure, names = work.structure, _candidates(work, reasons)
-    linked = {name: {name} for name in names}
-    for term in structure.terms:
-        own = {term.name} if isinstance(term, Parameter) else set()
-        used = sorted(names & (variables_of(term) | own), key=lambda name: -len(linked[name]))
-        for name in used[1:]:  # each smaller set joins the largest
-            if linked[name] is not linked[used[0]]:
-                linked[used[0]] |= linked[name]
-                linked |= dict.fromkeys(linked[name], linked[used[0]])
-    blocks: dict[int, GaussianBlock] = defaultdict(lambda: GaussianBlock([], []))
+    priors = (variables_of(one) | {name} for name, one in structure.parameters.items())
+    leaders = linked_sets(names & read for read in chain(priors, map(variables_of, structure.observations)))
+    blocks: dict[str, GaussianBlock] = defaultdict(lambda: GaussianBlock([], []))
     for name, parameter in structure.parameters.items():
         if name in names:
-            blocks[id(linked[name])].parameters.append(parameter)
+            blocks[leaders[name]].parameters.append(parameter)
     for observation in structure.observations:
         if members := names & variables_of(observation):
-            blocks[id(linked[members.pop()])].observations.append(observation)
+            blocks[leaders[members.pop()]].observations.append(observation)
     return list(blocks.values()), reasons

@@ -206,9 +206,8 @@ def select(
     """The most of the candidates that can be latent together. With `exact`, every term is quadratic."""
     while candidates:
         names = frozenset(one.name for one in candidates)
-        read = [
-            term for term in structure.terms if term in set(candidates) or is_active(names, term.pointwise)
-        ]
+        own = set(candidates)
+        read = [term for term in structure.terms if term in own or is_active(names, term.pointwise)]
         terms = Terms.of(read, candidates, known).in_states(
             [one.name for one in candidates if is_unbounded(one)]
         )

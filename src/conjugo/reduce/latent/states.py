@@ -187,7 +187,8 @@ def _scan_changes(
 
 def state_changes(roots: Sequence[Expr], symbols: Sequence[Expr]) -> list[Change]:
     """For the first recurrence that some of these variables drive."""
-    for node in ir.walk(roots, stop=ir.is_fixed):
+    recurrences = (node for node in ir.walk(roots, stop=ir.is_fixed) if node.op in ("cumsum", "scan"))
+    for node in recurrences:
         drivers = [symbol for symbol in symbols if symbol.size > 1 and symbol.variables <= node.variables]
         if drivers and node.op == "cumsum" and (change := _of_cumsum(node, drivers)):
             return [change]

@@ -1,5 +1,6 @@
 """The Fisher information of a model's parameters, by the chain rule from that of each row's family."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -10,6 +11,7 @@ from conjugo import ir
 from conjugo.errors import ConjugoError
 from conjugo.ir import Expr
 from conjugo.model import Observation
+from conjugo.model.structure import linked_sets
 from conjugo.reduce.objective.roles import positions
 
 MOST_COUPLED = 200  # elements in one dense information matrix
@@ -170,15 +172,11 @@ def information(observations: Sequence[Observation], symbols: Sequence[Expr]) ->
     """The diagonal blocks of the information matrix, outside which it is zero."""
     names = frozenset(symbol.attr.name for symbol in symbols)
     forms = forms_of(observations, names)
-    groups: list[frozenset[str]] = []
-    for form in forms:
-        linked = (form.first.variables | form.second.variables) & names
-        merged = linked.union(*(group for group in groups if group & linked))
-        groups = [*(group for group in groups if not group & linked), merged]
-    return [
-        _block(
-            [form for form in forms if form.first.variables & group],
-            [symbol for symbol in symbols if symbol.attr.name in group],
-        )
-        for group in groups
-    ]
+    read = [(form.first.variables | form.second.variables) & names for form in forms]
+    leaders = linked_sets(read)
+    blocks: dict[str, tuple[list[Form], list[Expr]]] = defaultdict(lambda: ([], []))
+    for form, own in zip(forms, read, strict=True):
+        blocks[leaders[min(own)]][0].append(form)
+    for symbol in (symbol for symbol in symbols if symbol.attr.name in leaders):
+        blocks[leaders[symbol.attr.name]][1].append(symbol)
+    return [_block(*parts) for parts in blocks.values()]

@@ -1,6 +1,7 @@
 """Replacing `Jeffreys()` and `Reference()` by the priors that they stand for."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,9 +10,10 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions import Dirichlet, Distribution, Flat, HalfFlat, Simplex, Support, Uniform
 from conjugo.distributions.objective import FlatRange, Jeffreys, ObjectivePrior, PowerLaw, Reference
-from conjugo.errors import ConjugoError
+from conjugo.errors import ConjugoError, listed
 from conjugo.ir import Expr
 from conjugo.model import Factor, Observation, Parameter, Structure
+from conjugo.model.draft import Draft
 from conjugo.reduce.objective.information import InformationBlock, data_as_constants, information
 from conjugo.reduce.objective.recognition import SCALES, Point, PriorProbe, at, is_separable, recognise
 from conjugo.reduce.objective.roles import role_support, unwrapped
@@ -143,15 +145,15 @@ def _derive(
     inputs = ir.walk(expr for observation in observations for expr in observation.distribution.inputs)
     kinked = frozenset().union(*(node.variables for node in inputs if node.op in _STEPS))
 
-    def part(names: frozenset[str]) -> Expr:
-        return sum((root for root in roots if root.variables & names), ir.constant(0))
-
+    reading = defaultdict(list)
+    for root in roots:
+        for name in root.variables:
+            reading[name].append(root)
     standard = {}
     for parameter in group:
         name = parameter.name
-        derived = (
-            None if name in kinked else recognise(part(frozenset([name])), name, informed[name], base, probe)
-        )
+        own = ir.add_all(reading[name])
+        derived = None if name in kinked else recognise(own, name, informed[name], base, probe)
         if not informed[name].all() and not (derived is not None and derived.proper):
             empty = int(informed[name].argmin())
             raise _refusal(
@@ -163,15 +165,16 @@ def _derive(
         if derived is not None:
             standard[name] = derived
     rest = frozenset(informed) - standard.keys()
-    if not is_separable(part(rest), rest, base, probe):
-        others = ", ".join(sorted(part(rest).variables - informed.keys()))
+    density = ir.add_all(root for root in roots if root.variables & rest)
+    if not is_separable(density, rest, base, probe):
+        others = ", ".join(sorted(density.variables - informed.keys()))
         raise _refusal(
             next(parameter for parameter in group if parameter.name in rest),
             f"the shape of its Fisher information changes with {others}",
             "Give cj.Jeffreys() to all of these, for one joint prior, or give each a prior by name.",
         )
-    fixed = {name: ir.constant(base[name]) for name in part(rest).variables - rest}
-    return standard, data_as_constants(*ir.substitute([part(rest)], fixed))[0]
+    fixed = {name: ir.constant(base[name]) for name in density.variables - rest}
+    return standard, data_as_constants(*ir.substitute([density], fixed))[0]
 
 
 def _check_censoring(
@@ -187,7 +190,7 @@ def _check_censoring(
 def _rule(
     parameter: Parameter, group: Sequence[Parameter], derived: Distribution | None, support: Support
 ) -> str:
-    partners = ", ".join(other.name for other in group if other is not parameter)
+    partners = listed((other.name for other in group if other is not parameter), 8)
     title = f"{parameter.distribution.family} prior" + (f", joint with {partners}" if partners else "")
     if isinstance(derived, PowerLaw):
         return f"{title}: {derived!r}, proportional to {parameter.name}^{derived.exponent:g}"
@@ -219,8 +222,9 @@ def resolve_priors(work: Reduction) -> None:
     supports |= {parameter.name: role_support(parameter, children[parameter]) for parameter in wanted}
     probe = PriorProbe((parameter.symbol for parameter in structure.parameters.values()), supports)
     joint = [parameter for parameter in wanted if isinstance(parameter.distribution, Jeffreys)]
-    symbols, rules = {}, {}
-    for group in filter(None, [joint, *([parameter] for parameter in wanted if parameter not in joint)]):
+    alone = [[parameter] for parameter in wanted if not isinstance(parameter.distribution, Jeffreys)]
+    draft, symbols, rules = Draft(structure), {}, {}
+    for group in filter(None, [joint, *alone]):
         observations = list(dict.fromkeys(child for parameter in group for child in children[parameter]))
         standard, density = _derive(group, observations, probe)
         for parameter in group:
@@ -228,10 +232,10 @@ def resolve_priors(work: Reduction) -> None:
             _check_censoring(parameter, children[parameter], derived)
             prior = _flat_on(supports[name], parameter.shape) if derived is None else derived
             symbols[name] = ir.variable(name, parameter.shape, *prior.support.bounds())
-            structure = structure.adding(replace(parameter, symbol=symbols[name], distribution=prior))
+            draft.add(replace(parameter, symbol=symbols[name], distribution=prior))
             rules[name] = _rule(parameter, group, derived, supports[name])
         if density.variables:
             label = f"{group[0].distribution.family} prior of {', '.join(sorted(density.variables))}"
             guarded = ir.where(density < math.inf, density, -math.inf)  # NaN where the matrix is singular
-            structure = structure.adding(PriorFactor(label, guarded, normalised=False))
-    work.apply(structure.substitute(symbols), (), rules)
+            draft.add(PriorFactor(label, guarded, normalised=False))
+    work.apply(draft.structure.substitute(symbols), (), rules)
