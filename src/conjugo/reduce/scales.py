@@ -23,17 +23,6 @@ def at_one(exprs: list[Expr], symbol: Expr) -> list[Expr]:
     return ir.replace(exprs, {symbol: ir.constant(np.ones(symbol.shape))})
 
 
-def split_power(scale: Expr) -> tuple[Expr, Expr] | None:
-    """As (a power of one positive unknown, data), if every element is such a product, however written."""
-    if len(scale.variables) != 1:
-        return None
-    (name,) = scale.variables
-    symbol = ir.leaves([scale])[name]
-    if not is_positive_scalar(symbol) or not (power := degree(scale, name)):
-        return None
-    return symbol.reshape(()) ** power, at_one([scale], symbol)[0]
-
-
 def split_product(expr: Expr) -> tuple[Expr, Expr]:
     """An expression as a factor of data alone, times the rest."""
     if ir.is_fixed(expr):
@@ -53,15 +42,41 @@ def split_product(expr: Expr) -> tuple[Expr, Expr]:
     return _ONE, expr
 
 
-def split_scale(scale: Expr) -> tuple[Expr, Expr] | None:
-    """A scale as (one scalar of the unknowns, positive data), if it is such a product."""
-    if scale.operation.broadcasts:
-        return split_scale(scale.args[0])
-    data, rest = split_product(scale)
-    if rest.size > 1 and (split := split_scale(rest) if rest.operation.broadcasts else split_power(rest)):
-        data, rest = data * split[1], split[0]
-    if rest.size == 1 and (data.value > 0).all():
+def _split_power(expr: Expr) -> tuple[Expr, Expr] | None:
+    if len(expr.variables) != 1:
+        return None
+    (name,) = expr.variables
+    symbol = ir.leaves([expr])[name]
+    if not is_positive_scalar(symbol) or not (power := degree(expr, name)):
+        return None
+    return symbol.reshape(()) ** power, at_one([expr], symbol)[0]
+
+
+def _split_cholesky(factor: Expr) -> tuple[Expr, Expr] | None:
+    """cholesky(s * K) = sqrt(s) * cholesky(K), so that a known matrix is factorised once."""
+    split = split_scalar(factor.args[0]) if factor.op == "cholesky" else None
+    if split is None or ir.bounds(split[0]).low < 0:
+        return None
+    return ir.sqrt(split[0]), ir.cholesky(ir.broadcast_to(split[1], factor.shape))
+
+
+def split_scalar(expr: Expr) -> tuple[Expr, Expr] | None:
+    """As (one scalar of the unknowns, data that broadcast to its shape), if it is such a product."""
+    if expr.operation.broadcasts:
+        return split_scalar(expr.args[0])
+    data, rest = split_product(expr)
+    if rest.size == 1:
         return rest.reshape(()), data
+    split = split_scalar(rest) if rest.operation.broadcasts else _split_power(rest) or _split_cholesky(rest)
+    return None if split is None else (split[0], data * split[1])
+
+
+def split_scale(scale: Expr) -> tuple[Expr, Expr] | None:
+    """The same, where the data must be positive."""
+    while scale.operation.broadcasts:
+        scale = scale.args[0]
+    if (split := split_scalar(scale)) and (split[1].value > 0).all():
+        return split
     return (scale.reshape(()), _ONE) if scale.size == 1 and scale.variables else None
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from conjugo import ir
 from conjugo.distributions.vectors import log_diagonal
 from conjugo.ir import Array, Expr
-from conjugo.reduce.scales import split_power, split_product
+from conjugo.reduce.scales import split_scalar
 
 Component = tuple[Expr, Array]  # a scalar, and the known matrix that it multiplies
 
@@ -22,14 +22,8 @@ _WORST_CONDITION = 1e8
 
 
 def as_component(matrix: Expr) -> Component | None:
-    if matrix.op == "cholesky" and (inner := as_component(matrix.args[0])) and ir.bounds(inner[0]).low >= 0:
-        return ir.sqrt(inner[0]), ir.cholesky(ir.constant(inner[1])).value
-    data, rest = split_product(matrix)
-    if rest.size > 1:
-        if (split := split_power(matrix)) is None:
-            return None
-        rest, data = split
-    return rest.reshape(()), np.broadcast_to(data.value, matrix.shape)
+    split = split_scalar(matrix)
+    return None if split is None else (split[0], np.broadcast_to(split[1].value, matrix.shape))
 
 
 def components_of(covariance: Expr) -> list[Component] | None:

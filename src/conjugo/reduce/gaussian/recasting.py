@@ -10,11 +10,11 @@ from conjugo import ir
 from conjugo.distributions import MultivariateNormal, Normal
 from conjugo.ir import Array, Expr
 from conjugo.model import Factor, Observation
-from conjugo.reduce.gaussian.covariances import Rotated, components_of
+from conjugo.reduce.gaussian.covariances import Rotated, as_component, components_of
 from conjugo.reduce.gaussian.design import is_normal, scale_of
 from conjugo.reduce.gaussian.linear import ONE
 from conjugo.reduce.plan import Reduction
-from conjugo.reduce.scales import exponent_of, split_power, split_scale
+from conjugo.reduce.scales import exponent_of, split_scale
 
 MOST_SDS = 24
 Pieces = list[Observation | Factor]
@@ -115,11 +115,13 @@ def _split(observation: Observation) -> Pieces | None:
 
 
 def _whitened(observation: Observation) -> Pieces | None:
-    """Independent rows, where the covariance is a known matrix times at most one unknown."""
+    """Independent rows, where the covariance is a known matrix times a scalar."""
     _, factor = observation.distribution.terms.values()
-    if factor.ndim != 2 or (split := _split_factor(factor)) is None:
+    if factor.ndim != 2 or (split := as_component(factor)) is None:
         return None
     scalar, known = split
+    if ir.bounds(scalar).low < 0 or not (np.diag(known) > 0).all():
+        return None
     inverse = ir.solve_triangular(known, np.eye(len(known))).value
     return _rotated(observation, Rotated(inverse, scalar, -math.fsum(np.log(np.diag(known)))))
 
@@ -166,13 +168,6 @@ def decorrelate(work: Reduction) -> None:
         suits = type(term.distribution) is MultivariateNormal and not ir.is_absent(*term.inputs)
         if suits and (pieces := _decorrelated(term)):
             work.exchange([term], pieces, [], {term.name: rule})
-
-
-def _split_factor(factor: Expr) -> tuple[Expr, Array] | None:
-    if ir.is_fixed(factor):
-        return ONE, factor.value
-    split = split_power(factor)
-    return (split[0], split[1].value) if split and (np.diag(split[1].value) > 0).all() else None
 
 
 def recast(observation: Observation) -> Pieces | None:
