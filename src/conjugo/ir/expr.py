@@ -102,11 +102,8 @@ def _sum_operator(name: str) -> Callable[[Expr, Any], Expr]:
             count = len(term.variables) if isinstance(term, Expr) else 0
             if not (count and len(last.variables) <= count < len(total.variables)):
                 break
-            op, total, term = (
-                total.op,
-                first,
-                _library().apply("add" if op == total.op else "subtract", last, term),
-            )
+            term = _library().apply("add" if op == total.op else "subtract", last, term)
+            op, total = total.op, first
         return plain(total, term) if op == name else _library().apply(op, total, term)
 
     return apply

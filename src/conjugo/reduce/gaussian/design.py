@@ -172,6 +172,10 @@ class Placement:
         nothing = np.empty(0, dtype=np.int64)
         return cls.of(size, nothing, nothing, 0)
 
+    def fits(self, rows: NormalRows) -> bool:
+        """Whether the matrix of these rows fits in memory."""
+        return len(rows.y) * (self.slots + self.columns) <= MOST_ENTRIES
+
     def with_columns(self, effects: np.ndarray) -> "Placement":
         """With a dense column for each of these effects, where -1 gives a column of zeros."""
         column = self.column.copy()
@@ -190,9 +194,9 @@ class Reduced:
 
 def _matrices(rows: NormalRows, effects: Effects, layout: Placement) -> tuple[Array, Array, np.ndarray]:
     """The weighted columns of the grouped and the dense effects, and the group of each row."""
-    count = len(rows.y)
-    if count * (layout.slots + layout.columns) > MOST_ENTRIES:
+    if not layout.fits(rows):
         raise TooLarge
+    count = len(rows.y)
     matrix, group = np.zeros((layout.slots + layout.columns + 2, count)), np.zeros(count, dtype=np.int64)
     place = np.where(
         layout.slot >= 0, layout.slot, np.where(layout.column >= 0, layout.slots + layout.column, -1)

@@ -1,15 +1,19 @@
 """The rule that integrates out linear-Gaussian blocks."""
 
 import math
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cached_property, partial
 from itertools import chain
+from operator import itemgetter
+from typing import NamedTuple
 
 from conjugo import ir
 from conjugo.distributions import Normal
 from conjugo.distributions.algebra import HALF_LOG_TWO_PI
 from conjugo.model import Factor, Observation, Parameter
 from conjugo.model.draft import Draft
-from conjugo.model.structure import variables_of
+from conjugo.model.structure import Term, variables_of
 from conjugo.numerics import cost
 from conjugo.reduce.discrete.vectorising import NotVectorisedError
 from conjugo.reduce.gaussian.design import rows_of, scale_of
@@ -22,12 +26,13 @@ from conjugo.reduce.gaussian.steps import CommonScale, Solution
 from conjugo.reduce.gaussian.system import MOST_GROUPED_SDS, System
 from conjugo.reduce.gaussian.wide import UnsuitableError, WideStep, has_local_scales, is_wide
 from conjugo.reduce.latent.rule import apply_marginal, marginalised
-from conjugo.reduce.plan import Reduction
+from conjugo.reduce.plan import Reduction, Step
 from conjugo.reduce.scales import at_one, degree, is_positive_scalar
 
 LARGEST_DENSE = 4000
 _LONGEST_INVERTED = 40  # a longer covariance may be nearly singular, and the dense form never inverts it
 _CHEAP = 30_000  # operations in a gradient, at which looking for a quicker way would not pay
+_ANALYSIS = 100 * cost.PYTHON_STEP  # finding one variable's part in a sparse precision
 
 
 class Declined(Exception):
@@ -69,28 +74,6 @@ def _system(
     return System(latents, sets)
 
 
-def _check_cost(system: System, repeated: bool, left: int) -> None:
-    if system.scaled_flat:
-        raise Declined(
-            "a variable with a flat prior is multiplied by another unknown; a Normal prior would allow it"
-        )
-    if system.layout.columns > LARGEST_DENSE:
-        raise TooLarge
-    slots, sds = system.layout.slots, len(system.by_scale)
-    if slots * sds > 12 or (repeated and slots and sds > MOST_GROUPED_SDS):
-        raise Declined(f"its groups meet {sds} unknown sds, so sampling it is quicker than integrating it")
-    if repeated and not _pays(system, left, system.operations):
-        raise _too_many_linked(system.layout.columns)
-
-
-def _pays(system: System, left: int, operations: float) -> bool:
-    terms = [(len(rows.y) * term.width, term) for rows in system.effects.sets for term in rows.terms]
-    dense = sum(entries for entries, term in terms if term.columns.shape[1] <= 1)
-    gathered = sum(entries for entries, term in terms if term.columns.shape[1] > 1)
-    dense += ir.operations(one.pointwise for one in system.latents.parameters)
-    return cost.factorising_pays(operations, dense, gathered, left)
-
-
 def _check_cost_of_scalars(block: GaussianBlock) -> None:
     """Scalars form no groups, so their cost is known without the design, which for a chain is quadratic."""
     size = len(block.parameters)
@@ -125,102 +108,169 @@ def _marginal_terms(name: str, system: System, common: CommonScale | None) -> li
     return [constant, Observation(name, Normal(0, common.unit), value, (), ir.constant(freedom))]
 
 
-def _rule(parameter: Parameter, block: GaussianBlock) -> str:
-    responses = list(dict.fromkeys(observation.name for observation in block.observations))
-    if not responses:
-        return "normal, and no data depend on it"
-    prior = "normal" if parameter.distribution.proper else "flat"
-    return f"linear-Gaussian: a {prior} prior, and linear in the mean of {', '.join(responses[:4])}"
+def _rules(block: GaussianBlock) -> dict[str, str]:
+    responses = ", ".join(list(dict.fromkeys(one.name for one in block.observations))[:4])
+
+    def rule(parameter: Parameter) -> str:
+        if not responses:
+            return "normal, and no data depend on it"
+        prior = "normal" if parameter.distribution.proper else "flat"
+        return f"linear-Gaussian: a {prior} prior, and linear in the mean of {responses}"
+
+    return {one.name: rule(one) for one in block.parameters}
 
 
-def _by_sparse_factor(work: Reduction, block: GaussianBlock, operations: float) -> bool:
-    """Whether the block was integrated out that way, as it is if a gradient then takes fewer operations."""
-    if any(math.prod(one.distribution.event_shape) > _LONGEST_INVERTED for one in block.parameters):
-        return False
-    others = work.draft.parameters.keys() - {one.name for one in block.parameters}
-    solved = marginalised(work, others)
-    if (
-        solved is None
-        or len(solved.system.parameters) < len(block.parameters)
-        or 3 * solved.operations > operations
-    ):
-        return False
-    apply_marginal(work, solved)
-    return True
+class _Form(NamedTuple):
+    """A way to integrate a block out, with the operations in a gradient of what it leaves."""
+
+    operations: float
+    apply: Callable[[], None]
 
 
-def _means(block: GaussianBlock, latents: Latents) -> list[ir.Expr]:
-    means = [next(iter(one.distribution.terms.values())) for one in block.observations]
-    return ir.substitute(means, latents.values)
+class _Forms:
+    """Of one block: dense algebra, a sparse factor of the precision, and the covariance of the rows."""
 
+    def __init__(self, work: Reduction, block: GaussianBlock) -> None:
+        self.work, self.block, self.latents = work, block, Latents(block.parameters)
+        means = [next(iter(one.distribution.terms.values())) for one in block.observations]
+        self.means = ir.substitute(means, self.latents.values)
 
-def _wide_step(block: GaussianBlock, latents: Latents) -> WideStep | None:
-    if is_wide(block):
-        with suppress(NotVectorisedError, UnsuitableError):
-            return WideStep(block, latents, *_means(block, latents))
-    return None
+    def candidates(self) -> list[tuple[float, Callable[[], _Form | None]]]:
+        """A lower bound on the operations of each form that is worth a look, and what builds that form."""
+        if has_local_scales(self.block) and self._wide_step:
+            return [(0, lambda: _Form(0, self._apply_wide))]
+        cheap = _CHEAP if self._has_unknowns else max(cost.MOMENT, _ANALYSIS * len(self.block.parameters))
+        if (dense := self._dense()) and dense.operations <= cheap:
+            return [(0, self._dense)]
+        rows = sum(one.value.size for one in self.block.observations)
+        return [
+            (0, self._dense),
+            ((self._system.clique if self._system else 0) ** 3 / 6, self._sparse),
+            # It gives no closed forms, so it is the last resort for a block that is solved only once.
+            (rows**2 if self._has_unknowns else math.inf, self._row_covariance),
+        ]
 
+    @cached_property
+    def _common(self) -> CommonScale | None:
+        return _common_scale(self.block, self.latents, self.means, self.work.draft)
 
-def _apply_wide(work: Reduction, step: WideStep) -> None:
-    block = step.block
-    marginal = Factor(block.observations[0].name, step.log_marginal)
-    rules = {one.name: _rule(one, block) for one in block.parameters}
-    work.exchange([*block.parameters, *block.observations], [marginal], [step], rules)
+    @cached_property
+    def _system(self) -> System | None:
+        with suppress(TooLarge):
+            return _system(self.block, self.latents, self.means, self._common)
+        return None
+
+    @cached_property
+    def _has_unknowns(self) -> bool:
+        """Whether the system is known to change with other variables."""
+        if self._system is None:
+            return False
+        read = ir.variables_in([*self._system.effects.starts, *self._system.by_scale])
+        return not read <= self.latents.names
+
+    @cached_property
+    def _fitting_system(self) -> System | None:
+        """The system, unless its dense part is too large."""
+        system = self._system
+        if system is None or system.layout.columns > LARGEST_DENSE:
+            return None
+        return system if all(map(system.layout.fits, system.effects.sets)) else None
+
+    @cached_property
+    def _wide_step(self) -> WideStep | None:
+        if is_wide(self.block):
+            with suppress(NotVectorisedError, UnsuitableError):
+                return WideStep(self.block, self.latents, *self.means)
+        return None
+
+    def _dense(self) -> _Form | None:
+        if (system := self._fitting_system) is None:
+            return None
+        # Where a curve multiplies a coefficient, each row is an effect of its own, and squares can cancel.
+        cancels = self._has_unknowns and len(system.scaled_effects) > 2 * len(system.scaled) + 2
+        return _Form(math.inf if cancels else system.operations, partial(self._apply_dense, system))
+
+    def _sparse(self) -> _Form | None:
+        parameters = self.block.parameters
+        if any(math.prod(one.distribution.event_shape) > _LONGEST_INVERTED for one in parameters):
+            return None
+        solved = marginalised(self.work, self.work.draft.parameters.keys() - self.latents.values.keys())
+        if solved is None or len(solved.system.parameters) < len(parameters):
+            return None
+        return _Form(3 * solved.operations, partial(apply_marginal, self.work, solved))
+
+    def _row_covariance(self) -> _Form | None:
+        if self._wide_step is None:
+            return None
+        operations, system = 3 * ir.operations([self._wide_step.log_marginal]), self._fitting_system
+        if system and 2 * operations >= system.operations:
+            return None
+
+        def apply() -> None:
+            if system:
+                self._check_pays(system, operations)
+            self._apply_wide()
+
+        return _Form(operations, apply)
+
+    def _check_pays(self, system: System, operations: float) -> None:
+        """That integrating at this work a gradient is quicker than sampling."""
+        if self.work.thorough or not self._has_unknowns:
+            return
+        terms = [(len(rows.y) * term.width, term) for rows in system.effects.sets for term in rows.terms]
+        dense = sum(entries for entries, term in terms if term.columns.shape[1] <= 1)
+        gathered = sum(entries for entries, term in terms if term.columns.shape[1] > 1)
+        dense += ir.operations(one.pointwise for one in self.block.parameters)
+        read = variables_of(*self.block.parameters, *self.block.observations)
+        left = sum(self.work.draft.parameters[name].symbol.size for name in read) - self.latents.size
+        if not cost.factorising_pays(operations, dense, gathered, left):
+            raise _too_many_linked(system.layout.columns)
+
+    def _apply_dense(self, system: System) -> None:
+        if system.scaled_flat:
+            raise Declined(
+                "a variable with a flat prior is multiplied by another unknown; a Normal prior would allow it"
+            )
+        slots, sds = system.layout.slots, len(system.by_scale)
+        repeated = self._has_unknowns and not self.work.thorough
+        if slots * sds > 12 or (repeated and slots and sds > MOST_GROUPED_SDS):
+            raise Declined(
+                f"its groups meet {sds} unknown sds, so sampling it is quicker than integrating it"
+            )
+        self._check_pays(system, system.operations)
+        system.solve()
+        name = (self.block.observations or self.block.parameters)[0].name
+        marginal = _marginal_terms(name, system, self._common)
+        self._exchange(marginal, Solution(system, self._common, self.block.observations, marginal).steps())
+
+    def _apply_wide(self) -> None:
+        assert self._wide_step is not None
+        self._exchange(
+            [Factor(self.block.observations[0].name, self._wide_step.log_marginal)], [self._wide_step]
+        )
+
+    def _exchange(self, marginal: Iterable[Term], steps: Iterable[Step]) -> None:
+        block = self.block
+        self.work.exchange([*block.parameters, *block.observations], marginal, steps, _rules(block))
 
 
 def _integrate(work: Reduction, block: GaussianBlock) -> None:
+    """By the cheapest form. One is not built if its lower bound is above the best so far."""
     if not work.thorough:
         _check_cost_of_scalars(block)
-    latents = Latents(block.parameters)
-    means = _means(block, latents)
+    forms, best = _Forms(work, block), None
     if not (work.keep or work.thorough):  # a point estimate or a conditional needs no proper posterior
-        check_group_scales(block, latents, means, work.draft)
-    if has_local_scales(block) and (wide := _wide_step(block, latents)):
-        _apply_wide(work, wide)
-        return
-    common = _common_scale(block, latents, means, work.draft)
-    system = _system(block, latents, means, common)
-    unknowns = any(expr.variables - latents.names for expr in (*system.effects.starts, *system.by_scale))
-    # Where a curve multiplies a coefficient, each row is an effect of its own, and the squares can cancel.
-    operations = (
-        math.inf
-        if unknowns and len(system.scaled_effects) > 2 * len(system.scaled) + 2
-        else system.operations
-    )
-    costly = operations > (_CHEAP if unknowns else cost.MOMENT)
-    # A row links all its effects, which bounds the work of a sparse factor from below.
-    clique = max((term.width for rows in system.effects.sets for term in rows.terms), default=0)
-
-    def by_sparse_factor(most: float) -> bool:
-        return costly and clique**3 / 6 < most and _by_sparse_factor(work, block, most)
-
-    # The rows' covariance is not formed where a sparse factor takes fewer operations than it has entries.
-    if is_wide(block) and by_sparse_factor(min(operations, system.count**2)):
-        return
-    wide = _wide_step(block, latents) if costly and unknowns else None
-    by_rows = 3 * ir.operations([wide.log_marginal]) if wide else math.inf
-    if by_sparse_factor(min(operations, by_rows)):
-        return
-    left = (
-        sum(
-            work.draft.parameters[name].symbol.size
-            for name in variables_of(*block.parameters, *block.observations)
+        with suppress(TooLarge):
+            check_group_scales(block, forms.latents, forms.means, work.draft)
+    for least, build in sorted(forms.candidates(), key=itemgetter(0)):
+        form = build() if best is None or least < best.operations else None
+        if form and (best is None or form.operations < best.operations):
+            best = form
+    if best is None:
+        raise Declined(
+            f"more than {LARGEST_DENSE:,} effects are linked, or their matrix would not fit in memory"
         )
-        - latents.size
-    )
-    if wide and 2 * by_rows < system.operations and _pays(system, left, by_rows):
-        _apply_wide(work, wide)
-        return
-    _check_cost(system, unknowns and not work.thorough, left)
-    system.solve()
-    name = (block.observations or block.parameters)[0].name
-    marginal = _marginal_terms(name, system, common)
-    work.exchange(
-        [*block.parameters, *block.observations],
-        marginal,
-        Solution(system, common, block.observations, marginal).steps(),
-        {p.name: _rule(p, block) for p in block.parameters},
-    )
+    best.apply()
 
 
 def integrate_gaussian(work: Reduction) -> None:
@@ -228,16 +278,6 @@ def integrate_gaussian(work: Reduction) -> None:
     for block in blocks:
         try:
             _integrate(work, block)
-        except TooLarge:
-            if _by_sparse_factor(work, block, math.inf):
-                continue
-            if is_wide(block) and (wide := _wide_step(block, Latents(block.parameters))):
-                _apply_wide(work, wide)
-                continue
-            reason = (
-                f"more than {LARGEST_DENSE:,} effects are linked, or their matrix would not fit in memory"
-            )
-            reasons |= {parameter.name: reason for parameter in block.parameters}
         except Declined as declined:
             reasons |= {parameter.name: str(declined) for parameter in block.parameters}
     for name, reason in reasons.items():

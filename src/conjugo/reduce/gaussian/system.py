@@ -78,6 +78,11 @@ class System:
         return unknown == [True] and not self.layout.slots and not self.scaled.size
 
     @property
+    def clique(self) -> int:
+        """The most elements of one variable that a row reads, and so links to each other."""
+        return max((term.width for rows in self.effects.sets for term in rows.terms), default=0)
+
+    @property
     def operations(self) -> float:
         """Roughly, the floating-point operations in one gradient of the marginal likelihood."""
         size, groups = self.dense_size + 1, self.layout.groups
