@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from conjugo.codegen import Program
 
 WORTH_COMPILING = 3e7  # operations, which take NumPy about as long as compiling does
+_PER_NODE = 250_000  # the same for each node of a large graph
 
 
 class Evaluator:
@@ -21,8 +22,10 @@ class Evaluator:
 
     def __init__(self, outputs: Sequence[Expr], calls: float) -> None:
         self.outputs, self._calls = list(outputs), calls
-        self._inputs = [expr for expr in ir.walk(outputs, stop=ir.is_fixed) if expr.op == "variable"]
-        self.is_native = bool(self._inputs) and calls * ir.operations(outputs) >= WORTH_COMPILING
+        nodes = ir.walk(outputs, stop=ir.is_fixed)
+        self._inputs = [expr for expr in nodes if expr.op == "variable"]
+        compiling = max(WORTH_COMPILING, _PER_NODE * len(nodes))
+        self.is_native = bool(self._inputs) and calls * ir.operations(outputs) >= compiling
 
     @cached_property
     def _program(self) -> "Program":
