@@ -58,6 +58,33 @@ def count_chain(m, count):
     normal_chain(m, count, lambda level: cj.Poisson(log_rate=level))
 
 
+def discrete_chain(m, count):
+    state, gap = 0, m.param("gap", cj.Gamma(3, rate=1))
+    for at in range(count):
+        state = m.param(f"p{at}", cj.Bernoulli(0.2 + 0.6 * state))
+        m.observe(f"y{at}", cj.Normal(gap * state, 1), at % 4)
+
+
+def running_totals(m, count):
+    total = 0
+    for at in range(count):
+        share = m.param(f"p{at}", cj.Beta(1, 1))
+        m.observe(f"y{at}", cj.Binomial(10, share), at % 10)
+        total = m.derive(f"total{at}", total + share)
+
+
+def long_sum(m, count, prior=cj.Laplace):
+    random, mean = np.random.default_rng(0), 0
+    for at in range(count):
+        mean += m.param(f"p{at}", prior(0, 1)) * m.data(f"x{at}", random.normal(size=20))
+    m.observe("y", cj.Normal(mean, m.param("sd", cj.HalfNormal(1))), random.normal(size=20))
+
+
+def random_walks(m, count):
+    for at in range(count):
+        m.observe(f"y{at}", cj.Normal(m.param(f"p{at}", cj.RandomWalk(sd=1), shape=3), 1), [at % 5, 1, 2])
+
+
 def calls(declare, count):
     """How often each function is called to declare a model, plan it, list the plan and make its graph."""
     with cProfile.Profile() as profile:
@@ -75,6 +102,10 @@ def calls(declare, count):
         (poisson_groups, 50),
         (count_chain, 50),
         (switches, 50),
+        (discrete_chain, 40),
+        (running_totals, 50),
+        (random_walks, 50),
+        (long_sum, 100),
         (hierarchy, 120),
         (normal_chain, 120),
     ],
@@ -91,6 +122,28 @@ def test_the_log_density_does_not_list_every_variable_at_every_term():
     conjugate_pairs(m := cj.Model(), 600)
     listed = sum(len(expr.variables) for expr in ir.walk([m.structure.log_joint]))
     assert listed < 600**2 / 4  # one chain of 1,200 sums would list about 600**2
+
+
+def test_a_sum_that_grows_term_by_term_stays_shallow_and_keeps_its_signs():
+    random, total, expected, values = np.random.default_rng(0), ir.constant(0), 0, {}
+    for at in range(600):
+        symbol, values[f"x{at}"], shift = ir.variable(f"x{at}"), random.normal(), at % 7 == 0
+        if random.random() < 0.5:
+            total, expected = total + symbol - shift, expected + values[f"x{at}"] - shift
+        else:
+            total, expected = total - symbol + shift, expected - values[f"x{at}"] + shift
+    assert ir.evaluate([total], values)[0] == pytest.approx(expected, abs=1e-10)
+    assert sum(len(expr.variables) for expr in ir.walk([total])) < 30 * 600  # one chain would list 600**2 / 2
+
+
+def test_a_sum_of_more_coefficients_than_python_can_recurse_is_planned():
+    long_sum(m := cj.Model(), 600, cj.Normal)
+    assert "sd" in make_plan(m.structure).sampled
+
+
+def test_a_long_chain_of_small_tables_is_not_compiled_for_each_link():
+    discrete_chain(m := cj.Model(), 130)
+    assert not make_plan(m.structure).steps[-1]._chances.is_native
 
 
 def test_a_draft_changes_as_a_structure_does():
@@ -111,6 +164,17 @@ def test_a_draft_changes_as_a_structure_does():
         assert draft.structure.terms == structure.terms
         for name in m.structure.parameters:
             assert draft.children(name) == structure.children(name)
+
+
+def test_a_checkpoint_leaves_out_what_was_added_after_it():
+    poisson_groups(m := cj.Model(), 2)
+    before, restore = m.structure, m._draft.checkpoint()
+    group = m.group("group", ["a", "b"])
+    m.observe("more", cj.Normal(m.param("effect", cj.Normal(0, 1), dims="group")[group], 1), [1, 2])
+    m.derive("twice", 2 * before.parameters["shape"].symbol)
+    assert restore().terms == before.terms
+    for part in ("dimensions", "inputs", "input_dims", "derived"):
+        assert list(getattr(restore(), part)) == list(getattr(before, part))
 
 
 def test_later_declarations_leave_copies_and_earlier_structures_alone():

@@ -112,7 +112,7 @@ from conjugo.ir.numpy_protocol import call_for_numpy
 from conjugo.ir.operation import Linear, Operation
 from conjugo.ir.recurrence import Recurrence, check_not_leaked
 from conjugo.ir.reductions import add_all, cumsum, logsumexp, max, mean, min, softmax, sum
-from conjugo.ir.rewriting import hoisted, leaves, rebuild, replace, substitute, variables_in
+from conjugo.ir.rewriting import hoisted, leaves, rebuild, replace, substitute, transform, variables_in
 from conjugo.ir.sparse_cholesky import SparseCholesky, holds_sparse_factor
 from conjugo.ir.sparse_matrix import SparseMatrix, is_sparse
 from conjugo.ir.sparse_products import RowProducts, symmetric_product

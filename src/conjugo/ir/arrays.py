@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from conjugo.errors import ConjugoError
 from conjugo.ir import flat
 from conjugo.ir.bounds import as_first, union
 from conjugo.ir.evaluation import common_batch, with_rank
-from conjugo.ir.expr import Expr, Shape, as_expr, broadcast_shapes, node
+from conjugo.ir.expr import Expr, Shape, as_expr, broadcast_shapes, node, remembered
 from conjugo.ir.operation import Linear, Lowering, Operation, Signed
 
 
@@ -167,10 +168,13 @@ def concatenate(values: Sequence[Any], axis: int = 0) -> Expr:
     return parts[0] if len(parts) == 1 else node("concatenate", parts, axis, shape)
 
 
+@remembered(stop=lambda _: True)
+def _starts(joined: Expr) -> list[int]:
+    return [0, *accumulate(part.shape[joined.attr] for part in joined.args)]
+
+
 def _part_of_adjoint(result: Expr, position: int, adjoint: Expr) -> Expr:
-    axis = result.attr
-    start = sum(part.shape[axis] for part in result.args[:position])
-    return adjoint[(slice(None),) * axis + (slice(start, start + result.args[position].shape[axis]),)]
+    return adjoint[(slice(None),) * result.attr + (slice(*_starts(result)[position : position + 2]),)]
 
 
 def _lower_concatenate(lowering: Lowering, expr: Expr) -> Expr:

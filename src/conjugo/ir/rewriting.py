@@ -1,10 +1,10 @@
 """Rebuilding a graph with some of its nodes replaced, shapes and checks included."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from conjugo.ir.bounds import bounds
-from conjugo.ir.expr import Expr, as_expr, variable, walk
+from conjugo.ir.expr import Expr, as_expr, is_fixed, variable, walk
 
 
 def rebuild(expr: Expr, args: Sequence[Expr]) -> Expr:
@@ -20,6 +20,14 @@ def replace(outputs: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[
     for expr in walk(outputs, stop=replacements.__contains__):
         if expr not in built:
             built[expr] = rebuild(expr, [built[arg] for arg in expr.args])
+    return [built[output] for output in outputs]
+
+
+def transform(outputs: Sequence[Expr], rule: Callable[[Expr, list[Expr]], Expr]) -> list[Expr]:
+    """The outputs, where each node that has variables becomes `rule` of it and its new arguments."""
+    built: dict[Expr, Expr] = {}
+    for expr in walk(outputs, stop=is_fixed):
+        built[expr] = expr if is_fixed(expr) else rule(expr, [built[arg] for arg in expr.args])
     return [built[output] for output in outputs]
 
 

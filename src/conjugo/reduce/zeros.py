@@ -11,20 +11,16 @@ def _is_zero(expr: Expr) -> bool:
     return expr.value.flat[0] == 0 and not expr.value.any()
 
 
-def _without_zero_products(outputs: list[Expr]) -> list[Expr]:
-    built: dict[Expr, Expr] = {}
-    for expr in ir.walk(outputs, stop=ir.is_fixed):
-        args = [built.get(arg, arg) for arg in expr.args] if expr.variables else []
-        if expr.op in ("multiply", "matmul") and any(map(_is_zero, args)):
-            built[expr] = ir.zeros(expr.shape)
-        elif args:
-            built[expr] = ir.rebuild(expr, args)
-    return [built.get(output, output) for output in outputs]
+def _without_zero_product(expr: Expr, args: list[Expr]) -> Expr:
+    vanishes = expr.op in ("multiply", "matmul") and any(map(_is_zero, args))
+    return ir.zeros(expr.shape) if vanishes else ir.rebuild(expr, args)
 
 
 def drop_zero_products(work: Reduction) -> None:
     """What is left may be linear, or may leave a parameter out of the likelihood."""
-    for term in work.structure.observations:
-        new = dict(zip(term.inputs, _without_zero_products(list(term.inputs)), strict=True))
-        if any(value is not old for old, value in new.items()):
+    observations = work.structure.observations
+    old = [expr for term in observations for expr in term.inputs]
+    new = dict(zip(old, ir.transform(old, _without_zero_product), strict=True))
+    for term in observations:
+        if any(new[expr] is not expr for expr in term.inputs):
             work.exchange([term], [term.map(new.__getitem__)], [], {})

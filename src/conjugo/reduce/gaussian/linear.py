@@ -232,15 +232,13 @@ def _gathered_last(expr: Expr) -> Expr:
 
 def normalised(expr: Expr) -> Expr:
     """The same values, with no variable that only lends its shape, and with rows gathered last."""
-    built: dict[Expr, Expr] = {}
-    for node in ir.walk([expr], stop=ir.is_fixed):
-        if ir.is_fixed(node):
-            built[node] = node
-        elif node.op == "broadcast_like":
-            built[node] = ir.broadcast_to(built[node.args[0]], node.shape)
-        else:
-            built[node] = _gathered_last(ir.rebuild(node, [built[arg] for arg in node.args]))
-    return built[expr]
+
+    def rule(node: Expr, args: list[Expr]) -> Expr:
+        if node.op == "broadcast_like":
+            return ir.broadcast_to(args[0], node.shape)
+        return _gathered_last(ir.rebuild(node, args))
+
+    return ir.transform([expr], rule)[0]
 
 
 def _has_form(expr: Expr, positions: Sequence[int]) -> bool:

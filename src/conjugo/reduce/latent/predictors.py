@@ -23,16 +23,15 @@ def is_active(names: Names, expr: Expr) -> bool:
 
 def unguarded(density: Expr) -> tuple[Expr, list[Expr]]:
     """The density where it is finite, and the conditions for that."""
-    built, conditions = dict[Expr, Expr](), []
-    for node in ir.walk([density], stop=ir.is_fixed):
-        if ir.is_fixed(node):
-            built[node] = node
-        elif node.op == "where" and node.args[2].literal == -np.inf and node.args[0].variables:
-            built[node] = ir.broadcast_to(built[node.args[1]], node.shape)
+    conditions = []
+
+    def rule(node: Expr, args: list[Expr]) -> Expr:
+        if node.op == "where" and node.args[2].literal == -np.inf and node.args[0].variables:
             conditions.append(node.args[0])
-        else:
-            built[node] = ir.rebuild(node, [built[arg] for arg in node.args])
-    return normalised(built[density]), conditions
+            return ir.broadcast_to(args[1], node.shape)
+        return ir.rebuild(node, args)
+
+    return normalised(ir.transform([density], rule)[0]), conditions
 
 
 def limited_by(conditions: Sequence[Expr]) -> Names:
