@@ -18,13 +18,12 @@ from conjugo.formula.defaults.latent import latent_rows
 from conjugo.formula.defaults.measures import Measures
 from conjugo.formula.predictor import Predictor
 from conjugo.ir import Array, special
-from conjugo.numerics.optimiser import Ascent
 
 # The sum, over all parts of the table, of a function of one part's numeric inputs.
 Total = Callable[[Callable[[dict[str, Array]], Array]], Array]
 
 _BLOCK_ROWS = 4096  # so that a block stays in the cache
-_MOST_STEPS = 60
+_MOST_PASSES = 60
 _TOLERANCE = 1e-6  # of the log likelihood. A looser one stops at the plateau that a far-out row makes.
 _LOGISTIC_SD = math.pi / math.sqrt(3)
 _LEAST_SCALE = 1e-3  # in sds of the recorded values: the prior that keeps an exact fit finite
@@ -84,23 +83,18 @@ def newton_path(
 ) -> list[tuple[float, Array]]:
     """The rising values of a concave function, with their points. Separated rows have no last one."""
     path: list[tuple[float, Array]] = []
-    information = np.empty(0)  # at the last of them
-
-    def function(point: Array) -> tuple[float, Array]:
-        nonlocal information
-        value, gradient, found = evaluate(point)
-        if not path or value > path[-1][0]:
-            path.append((value, point))
-            information = found
-        return value, gradient
-
-    ascent = Ascent(function, np.zeros(len(start), bool))
-    point = ascent.at(start)
-    for _ in range(_MOST_STEPS):
-        step = np.linalg.solve(information + np.diag(1e-10 * np.diag(information) + 1e-30), point.gradient)
-        if not step @ point.gradient >= _TOLERANCE * (1 + abs(point.value)) or not ascent.search(point, step):
+    point, step = start, np.zeros_like(start)
+    for _ in range(_MOST_PASSES):
+        value, gradient, information = evaluate(point + step)
+        if path and not value >= path[-1][0]:
+            step = step / 4
+            continue
+        point = point + step
+        path.append((value, point))
+        ridge = np.diag(1e-10 * np.diag(information) + 1e-30)
+        step = np.asarray(np.linalg.solve(information + ridge, gradient))
+        if step @ gradient < _TOLERANCE * (1 + abs(value)):
             break
-        point = ascent.best or point
     return path
 
 
