@@ -321,3 +321,12 @@ def test_near_misses_are_sampled_and_say_why(build, reason):
     r = Rows(0)
     plan = build(r, r.normal("a")).plan()
     assert "a" in plan.sampled and reason in plan.explain("a")
+
+
+def test_a_vector_of_amplitudes_on_a_curve_with_known_noise():
+    times, group = np.linspace(0, 5, 12), np.arange(12) % 3
+    m = cj.Model()
+    decay = cj.exp(-m.param("rate", cj.LogNormal(0, 1)) * times)
+    m.observe("y", cj.Normal(m.param("a", cj.Normal(0, 3), shape=3)[group] * decay, 0.1), np.exp(-times))
+    assert m.plan().integrated == ["a"]
+    assert_identity(m.plan())

@@ -141,6 +141,14 @@ def test_a_sum_of_more_coefficients_than_python_can_recurse_is_planned():
     assert "sd" in make_plan(m.structure).sampled
 
 
+def test_a_chain_of_more_steps_than_python_can_recurse_is_restored():
+    m, state = cj.Model(), 0
+    for at in range(1100):
+        state = m.param(f"p{at}", cj.Poisson(1 + state / 2))
+    draws = m.fit(seed=1, draws=250)["p1099"].draws
+    assert abs(draws.mean() - 2) < 5 * np.sqrt(8 / 3 / draws.size)  # the stationary mean and variance
+
+
 def test_a_long_chain_of_small_tables_is_not_compiled_for_each_link():
     discrete_chain(m := cj.Model(), 130)
     assert not make_plan(m.structure).steps[-1]._chances.is_native

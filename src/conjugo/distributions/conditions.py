@@ -23,9 +23,10 @@ def throughout(condition: Expr, axes: int) -> Expr:
     return ir.equal(ir.sum(1 - condition, tuple(range(-axes, 0))), 0) if axes else condition
 
 
+@ir.remembered(stop=ir.is_fixed)
 def may_be_infinite(expr: Expr) -> bool:
     """Whether an infinity was written into the expression, as in a limit that is absent for some rows."""
-    return any(ir.is_fixed(part) and np.isinf(part.value).any() for part in ir.walk([expr], ir.is_fixed))
+    return bool(np.isinf(expr.value).any()) if ir.is_fixed(expr) else any(map(may_be_infinite, expr.args))
 
 
 def proved(condition: Expr) -> bool:

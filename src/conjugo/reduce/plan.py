@@ -183,8 +183,9 @@ class Plan:
     latent: LatentRoute | None = None
 
     @cached_property
-    def _step_of(self) -> dict[str, Step]:
-        return {name: step for step in self.steps for name in step.names}
+    def step_numbers(self) -> dict[str, int]:
+        """For each variable that was removed, the position of the step that restores it."""
+        return {name: at for at, step in enumerate(self.steps) for name in step.names}
 
     @cached_property
     def _first_removal(self) -> dict[str, int]:
@@ -196,7 +197,7 @@ class Plan:
         return self.steps[min(positions)] if positions else None
 
     def step_of(self, name: str) -> Step | None:
-        return self._step_of.get(name)
+        return self.steps[self.step_numbers[name]] if name in self.step_numbers else None
 
     @cached_property
     def _status(self) -> dict[str, str]:

@@ -84,16 +84,28 @@ class Posterior:
 
     def values(self, names: Iterable[str]) -> dict[str, Array]:
         """Joint draws of variables, shaped (chain * draw, ...)."""
-        names = list(names)
-        for name in names:
-            if name not in self._values and (step := self.plan.step_of(name)):
-                # A stream for each step, so that the draws do not depend on the order of asking.
-                stream = np.random.SeedSequence([self.sample.entropy, 1, self.plan.steps.index(step)])
-                size = sum(
-                    self.model.parameters[n].symbol.size for n in step.names if n in self.model.parameters
-                )
-                self._values |= draw_in_blocks(step, self.values(step.given), self.sample.count, size, stream)
+        names, numbers = list(names), self.plan.step_numbers
+        waiting = names[::-1]  # a stack, as a chain of steps can be thousands long
+        while waiting:
+            if (name := waiting[-1]) in self._values or name not in numbers:
+                waiting.pop()
+            elif missing := [
+                one
+                for one in self.plan.steps[numbers[name]].given
+                if one in numbers and one not in self._values
+            ]:
+                waiting += missing
+            else:
+                self._restore(numbers[waiting.pop()])
         return {name: self._values[name] for name in names}
+
+    def _restore(self, number: int) -> None:
+        """Each step has its own stream, so that the draws do not depend on the order of asking."""
+        step, known = self.plan.steps[number], self.model.parameters
+        stream = np.random.SeedSequence([self.sample.entropy, 1, number])
+        size = sum(known[name].symbol.size for name in step.names if name in known)
+        given = {name: self._values[name] for name in step.given}
+        self._values |= draw_in_blocks(step, given, self.sample.count, size, stream)
 
     def evaluate(self, expr: Expr) -> Array:
         """Draws of an expression, shaped (chain, draw, ...)."""

@@ -77,7 +77,7 @@ class Latents:
         """
         found: set[float | None] = set()
         for term in Linearisation(self.names).form(expr):
-            power = degree(term.multiplier * term.leaf, name)
+            power = degree(term.multiplier.sum() * term.leaf, name)
             if term.leaf in self.spans and term.leaf not in self.flat:
                 found.add(power)
             elif power != 0 or (term.leaf not in self.spans and term.leaf.variables & self.names):
