@@ -7,7 +7,8 @@ import pytest
 from scipy import special, stats
 
 import conjugo as cj
-from conjugo.inference.survey.exploring import explore
+from conjugo import ir
+from conjugo.inference.survey.exploring import explore, suited_to_curves
 from conjugo.inference.survey.rivals import unreached
 from conjugo.numerics.modes import Mode
 from conjugo.reduce.geometry import geometry_of
@@ -151,6 +152,19 @@ def test_a_prior_too_wide_to_scan_is_not_ok():
     m.observe("y", cj.Normal(m.param("a", cj.Normal(0, 1)) * cj.sin(angle), 1), y)
     assert findings(m.fit(seed=1))[Kind.UNFINISHED_SEARCH] == ("frequency",)
     assert not m.mle().ok
+
+
+def test_the_density_of_a_window_takes_work_in_proportion_to_the_rows():
+    def work(rows):
+        x, m = np.linspace(0, 100, rows), cj.Model()
+        start, effect = m.param("start", cj.Uniform(0, 90)), m.param("effect", cj.Normal(0, 1))
+        mean = m.param("baseline", cj.Normal(0, 5)) + cj.where((x > start) & (x < start + 8), effect, 0)
+        m.observe("y", cj.Normal(mean, m.param("sd", cj.HalfNormal(1))), np.sin(x))
+        plan = suited_to_curves(m.plan(), geometry_of(m.structure))
+        assert "start" in plan.reduced.parameters
+        return ir.operations([plan.reduced.log_joint])
+
+    assert work(600) < 2.2 * work(300) < 2.2 * 50 * 300
 
 
 def test_many_light_modes_that_no_draw_reached_count_together():

@@ -114,7 +114,7 @@ def _estimate(
 
 def _affordable_draws(posterior: Posterior, target: EvidenceDensity) -> int:
     """How many draws a chain can make afresh in a few seconds."""
-    steps = float(np.mean(posterior.sample.stats.get("n_steps", 15)))
+    steps = float(np.mean(posterior.sample.stats.get("n_steps", 15))) * posterior.sample.spacing
     affordable = cost.fresh_draws(target.operations, target.dimension, steps)
     return int(min(affordable, _MOST_NUMBERS / target.dimension, 40_000) / 4)
 

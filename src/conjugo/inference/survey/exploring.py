@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -223,21 +223,27 @@ def has_few_unknowns(model: Structure) -> bool:
     return sum(one.size for one in symbols) <= FEW_DIMENSIONS and not any(one.attr.integer for one in symbols)
 
 
+def _keeping(plan: Plan, names: Iterable[str]) -> Plan:
+    """Group effects stay free to move, or they would make a funnel."""
+    kept = [name for name in names if not plan.model.parameters[name].distribution.variables]
+    if not kept:
+        return plan
+    other = make_plan(plan.model, keep=kept, compact=plan.compact)
+    return make_plan(plan.model, keep=kept, compact=plan.compact, latent=False) if other.latent else other
+
+
 def suited_to_curves(plan: Plan, geometry: Geometry) -> Plan:
     """The plan, made again if it would hinder the search of a curve's parameters.
 
     They cannot be scanned in other coordinates, nor while effects follow them. And integrating out a curve's
     amplitude can take a matrix with a row and a column for each row of the data, at every evaluation.
     """
-    model, kept = plan.model, set[str]()
-    if geometry.curves and has_few_unknowns(model):
-        costs = [ir.operations([one.log_joint]) for one in (plan.reduced, plan.compact)]
-        kept = set() if cost.integrating_pays(*costs) else set(model.parameters)
     if not all(step.removes for step in plan.steps):
-        kept |= geometry.curve_parameters
-    # Group effects stay free to move, or they would make a funnel.
-    top_level = [name for name in kept if not model.parameters[name].distribution.variables]
-    return make_plan(model, keep=top_level, compact=plan.compact, latent=False) if top_level else plan
+        plan = _keeping(plan, geometry.curve_parameters)
+    if geometry.curves and has_few_unknowns(plan.model):
+        costs = [ir.operations([one.log_joint]) for one in (plan.reduced, plan.compact)]
+        plan = plan if cost.integrating_pays(*costs) else _keeping(plan, plan.model.parameters)
+    return plan
 
 
 def _merged(search: Search, others: list[Mode]) -> Search:
