@@ -137,6 +137,10 @@ def by_bridge(
     unprobed = sample.approximate or (
         sample.method == "gibbs" and target.smooth and not target.geometry.regular
     )
+    trusted = posterior.diagnostics.ok and not unprobed
+    if trusted and plan.sampled == posterior.plan.sampled and not has_draws_of(posterior, plan):
+        plan = posterior.plan  # a repair found that other coordinates sample better
+        target = EvidenceDensity(plan, target.geometry, generator)
     if unprobed or not has_draws_of(posterior, plan) or (smaller and not posterior.diagnostics.ok):
         posterior = fresh(plan, generator)
     (found, sound), more = _estimate(posterior, target, generator), _affordable_draws(posterior, target)
