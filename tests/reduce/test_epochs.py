@@ -127,6 +127,42 @@ def test_a_range_just_short_of_a_turn_serves_only_a_near_origin():
     assert geometry_of(near.structure).epochs.moves and not geometry_of(far.structure).epochs.moves
 
 
+def written_twice(m, times, period):
+    sin, cos = cj.sin(2 * np.pi * times / period), cj.cos(times * (2 * np.pi / period))
+    m.observe("y", cj.Normal(m.param("a", NORMAL) * sin + m.param("b", NORMAL) * cos, 1), Y)
+    return 1
+
+
+def two_instruments(m, times, period):
+    a, b = m.param("a", NORMAL), m.param("b", NORMAL)
+    for name, rows in {"early": slice(30), "late": slice(30, None)}.items():
+        angle = 2 * np.pi * times[rows] / period
+        m.observe(name, cj.Normal(a * cj.sin(angle) + b * cj.cos(angle), 1), Y[rows])
+    return 1
+
+
+def two_bands(m, times, period):
+    sin, cos = (wave(2 * np.pi * times / period) for wave in (cj.sin, cj.cos))
+    for band in "rg":
+        m.observe(
+            band, cj.Normal(m.param(f"a{band}", NORMAL) * sin + m.param(f"b{band}", NORMAL) * cos, 1), Y
+        )
+    return 2
+
+
+@pytest.mark.parametrize("observe", [written_twice, two_instruments, two_bands])
+def test_a_pair_is_moved_however_its_angles_are_shared(observe):
+    """Each function gives how many times it used the rows."""
+    near, far = cj.Model(), cj.Model()
+    for m, origin in ((near, 0), (far, JULIAN)):
+        copies = observe(m, origin + DAYS, m.param("period", cj.Uniform(3, 60)))
+    (space, *_, near_density), (*_, far_density) = densities(near), densities(far)
+    for position in np.random.default_rng(4).normal(size=(4, space.dimension)):
+        assert far_density(position) == pytest.approx(near_density(position), abs=1e-5)
+    estimate = far.mle()
+    assert estimate.ok and estimate.objective == pytest.approx(copies * truth()[2], abs=1e-3)
+
+
 def truth():
     """Periods, the log mass round each, the greatest likelihood, and the conditional means of a and b."""
     edges = 1 / np.linspace(1 / 3, 1 / 60, 20_001)

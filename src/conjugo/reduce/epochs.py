@@ -6,9 +6,11 @@ epoch to the mean time straightens both. The change of coordinates is exact for 
 only where the priors favour no phase: any others would put a ripple on the density at each turn.
 """
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -56,16 +58,27 @@ class _Phase:
 
 @dataclass(frozen=True, eq=False)
 class _Pair:
-    """The `elements` of two parameters that multiply the sine and the cosine of an `angle`.
+    """The `elements` of two parameters that multiply the sines and the cosines among some `waves`.
 
-    `shift` is the angle of each two at the mean time, and `signs` is -1 where one of them is subtracted.
+    `middle` is the angle at the mean time, and `columns` says which element of it each two follow. `signs` is
+    -1 where one of them is subtracted.
     """
 
     names: tuple[str, ...]
     elements: Array
     signs: Array
-    shift: Expr
-    angle: Expr
+    columns: Array
+    middle: Expr
+    waves: tuple[Expr, ...]
+
+    @property
+    def key(self) -> Hashable:
+        """Equal where the same amplitudes serve other rows."""
+        return self.names, self.middle.shape, np.vstack([self.elements, self.signs, self.columns]).tobytes()
+
+    @property
+    def shift(self) -> Expr:
+        return self.middle.reshape(-1)[self.columns]
 
     def rotated(self, values: Mapping[str, Expr], by: Expr) -> dict[str, Expr]:
         a, b = (values[name].reshape(-1)[at] for name, at in zip(self.names, self.elements, strict=True))
@@ -80,12 +93,12 @@ class _Pair:
     def moved(self, free: Mapping[str, Expr], sign: int) -> tuple[dict[str, Expr], Expr]:
         return self.rotated(free, sign * self.shift), ir.constant(0)
 
-    def waves_at(self, angle: Expr) -> dict[Expr, Expr]:
-        return {wave(self.angle): wave(angle) for wave in (ir.sin, ir.cos)}
+    def advanced(self, by: Expr) -> dict[Expr, Expr]:
+        return {wave: ir.rebuild(wave, [wave.args[0] + by]) for wave in self.waves}
 
     @property
     def replacements(self) -> dict[Expr, Expr]:
-        return self.waves_at(self.angle - _at_mean_row(self.angle))
+        return self.advanced(-self.middle)
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,21 +205,31 @@ def _phases(model: Structure, waves: list[Expr], point: Point) -> Iterator[_Phas
                 yield _Phase(parameter, shift)
 
 
-def _multipliers(nodes: list[Expr], angle: Expr) -> list[Expr] | None:
-    """What multiplies an angle's sine and its cosine, in the first node that has both and a coefficient."""
-    symbols = {wave(angle): ir.variable(None, angle.shape) for wave in (ir.sin, ir.cos)}
-    below = {wave: {wave} for wave in symbols}
+def _sines_and_cosines(waves: list[Expr], point: Point) -> Iterator[tuple[Expr, Expr]]:
+    """Those of equal angles, longest first. An angle that is written twice is seldom one node."""
+    waves = sorted(waves, key=lambda wave: -wave.size)
+    angles = dict(zip(waves, ir.evaluate([wave.args[0] for wave in waves], point), strict=True))
+    for sin, cos in itertools.product(*([wave for wave in waves if wave.op == op] for op in ("sin", "cos"))):
+        alike = (sin.shape, sin.variables) == (cos.shape, cos.variables)
+        if alike and np.allclose(angles[sin], angles[cos], rtol=1e-12):
+            yield sin, cos
+
+
+def _multipliers(nodes: list[Expr], waves: tuple[Expr, Expr]) -> Iterator[list[Expr]]:
+    """What multiplies a sine and its cosine, in each smallest node that has both and a coefficient."""
+    symbols = {wave: ir.variable(None, wave.shape) for wave in waves}
+    below = {wave: {wave} for wave in waves}
     for node in nodes:
-        waves = below.setdefault(node, set().union(*(below.get(arg, ()) for arg in node.args)))
-        if len(waves) == 2 and node.variables > angle.variables:
-            return ir.gradient(ir.replace([node], symbols)[0], list(symbols.values()))
-    return None
+        found = below.setdefault(node, set().union(*(below.get(arg, ()) for arg in node.args)))
+        if len(found) == 2 and node.variables > waves[0].variables:
+            found.clear()
+            yield ir.gradient(ir.replace([node], symbols)[0], list(symbols.values()))
 
 
-def _pair(model: Structure, nodes: list[Expr], angle: Expr) -> _Pair | None:
+def _pair(model: Structure, waves: tuple[Expr, Expr], multipliers: list[Expr]) -> _Pair | None:
     """With each element of the parameters at its own number, a multiplier shows which it is."""
-    middle, multipliers = _at_mean_row(angle), _multipliers(nodes, angle)
-    if middle is None or multipliers is None:
+    (angle,) = waves[0].args
+    if (middle := _at_mean_row(angle)) is None:
         return None
     names = sorted(ir.variables_in(multipliers))
     if not 0 < len(names) <= 2 or not model.parameters.keys() - angle.variables >= set(names):
@@ -223,28 +246,45 @@ def _pair(model: Structure, nodes: list[Expr], angle: Expr) -> _Pair | None:
     if len(np.unique(found)) < found.size or np.ptp(owners, axis=1).any():
         return None
     own = tuple(names[at] for at in owners[:, 0])
-    return _Pair(own, found - starts[owners], signs, middle.reshape(-1)[columns], angle)
+    return _Pair(own, found - starts[owners], signs, columns, middle, waves)
 
 
-def _is_free_to_rotate(model: Structure, pair: _Pair, point: Point) -> bool:
-    """Whether turning the angle and the pair together, by a radian, changes neither priors nor rows."""
-    own = [model.parameters[name] for name in pair.names]
+def _are_free_to_rotate(model: Structure, pairs: list[_Pair], point: Point) -> bool:
+    """Whether turning the pairs together with their waves, by a radian, changes neither priors nor rows."""
+    own = {name: model.parameters[name] for pair in pairs for name in pair.names}
     if any(
-        one.ordered or one.distribution.discrete or np.isfinite(one.support.bounds()[:2]).any() for one in own
+        one.ordered or one.distribution.discrete or np.isfinite(one.support.bounds()[:2]).any()
+        for one in own.values()
     ):
         return False
-    terms = [term for term in model.terms if not term.pointwise.variables.isdisjoint(pair.names)]
-    rows = total(term for term in terms if pair.angle.variables <= variables_of(term))
-    priors = total(term for term in terms if not pair.angle.variables <= variables_of(term))
-    (ahead,) = ir.replace([rows], pair.waves_at(pair.angle + 1))
-    turned_rows, turned_priors = ir.substitute(
-        [ahead, priors], pair.rotated({one.name: one.symbol for one in own}, ir.constant(1))
-    )
+    radian, turned = ir.constant(1), {name: one.symbol for name, one in own.items()}
+    for pair in pairs:
+        turned |= pair.rotated(turned, radian)
+    terms = [term for term in model.terms if not term.pointwise.variables.isdisjoint(own)]
+    rows = total(term for term in terms if pairs[0].middle.variables <= variables_of(term))
+    priors = total(term for term in terms if not pairs[0].middle.variables <= variables_of(term))
+    (ahead,) = ir.replace([rows], pairs[0].advanced(radian))
+    turned_rows, turned_priors = ir.substitute([ahead, priors], turned)
     both, alone = ir.evaluate([turned_rows - rows, ahead - rows], point)
-    far = {**point, **{name: 1e8 * point[name] for name in pair.names}}  # near zero, any wide prior is round
+    far = {**point, **{name: 1e8 * point[name] for name in own}}  # near zero, any wide prior is round
     return bool(abs(both) < 1e-3 * abs(alone)) and all(
         math.isclose(*ir.evaluate([priors, turned_priors], at), abs_tol=1e-9) for at in (point, far)
     )
+
+
+def _pairs(model: Structure, waves: list[Expr], point: Point) -> Iterator[_Pair]:
+    """Pairs that share an angle move together. One that serves several angles follows the longest."""
+    nodes = ir.walk([model.log_joint], stop=ir.is_fixed)
+    uses = defaultdict[frozenset[Hashable], list[list[_Pair]]](list)
+    for both in _sines_and_cosines(waves, point):
+        candidates = (_pair(model, both, multipliers) for multipliers in _multipliers(nodes, both))
+        if found := {pair.key: pair for pair in candidates if pair}:
+            uses[frozenset(found)].append(list(found.values()))
+    for at_each_angle in uses.values():
+        served = tuple(wave for pairs in at_each_angle for wave in pairs[0].waves)
+        pairs = [replace(pair, waves=served) for pair in at_each_angle[0]]
+        if _are_free_to_rotate(model, pairs, point):
+            yield from pairs
 
 
 def _any_point(model: Structure) -> Point:
@@ -266,10 +306,4 @@ def find_epochs(model: Structure, waves: list[Expr]) -> Epochs:
         point = _any_point(model)
     except ConjugoError:  # a prior has a point mass
         return AS_WRITTEN
-    moves: list[_Phase | _Pair] = [*_phases(model, waves, point)]
-    nodes = ir.walk([model.log_joint], stop=ir.is_fixed)
-    cosines = {wave.args[0] for wave in waves if wave.op == "cos"}
-    for angle in (wave.args[0] for wave in waves if wave.op == "sin" and wave.args[0] in cosines):
-        if (pair := _pair(model, nodes, angle)) and _is_free_to_rotate(model, pair, point):
-            moves.append(pair)
-    return Epochs(moves)
+    return Epochs([*_phases(model, waves, point), *_pairs(model, waves, point)])
