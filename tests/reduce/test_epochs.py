@@ -200,3 +200,17 @@ def test_draws_are_reported_at_time_zero():
     expected = special.softmax(logs) @ (means[:, 0] * np.sin(near) + means[:, 1] * np.cos(near))
     error = convergence(fitted[..., None]).mcse_mean[0]
     assert abs(fitted.mean() - expected) < 5 * error < abs(expected) / 2
+
+
+@pytest.mark.parametrize("offset", [-0.03, 0.03, 3])
+def test_the_normal_approximation_of_a_phase_goes_round_its_circle(offset):
+    """The rows fit exactly, with the phase at the mean time near the end of its range or far from it."""
+    m, centred = cj.Model(), DAYS - DAYS.mean()
+    period, angle = m.param("period", cj.Uniform(3, 60)), 2 * np.pi * centred / 11.3 + offset
+    curve = m.derive("curve", 2 * cj.sin(2 * np.pi * (YEARS + DAYS) / period + m.param("phase", TURN)))
+    m.observe("y", cj.Normal(curve, 1), 2 * np.sin(angle))
+    design = np.cos(angle)[:, None] * np.column_stack([centred, np.ones(len(DAYS))])
+    leverages = np.diag(design @ np.linalg.pinv(design))
+    row = np.argmax(leverages * (np.abs(centred) < 30))
+    draws = m.mle().posterior["curve"].draws[..., row]
+    assert draws.std() == pytest.approx(np.sqrt(leverages[row]), rel=0.06)

@@ -45,6 +45,7 @@ class Space:
         self.dimension = sum(symbol.size for symbol in self.free)
         self.plain: Space | None = None  # see `changed`
         self.replacements: Mapping[Expr, Expr] = {}
+        self.phases: Collection[str] = ()
 
     def changed(
         self,
@@ -52,12 +53,14 @@ class Space:
         new: Mapping[str, Expr],
         log_jacobian: Expr,
         replacements: Mapping[Expr, Expr],
+        phases: Collection[str],
     ) -> Self:
         """The space with other coordinates for some parameters.
 
         `old` gives their present coordinates from the new ones. `new` gives the new ones from the present
         ones and the values of other parameters. Both are written in the same free variables.
         `replacements` rewrite a curve for the values that this, the `plain` space, gives the new coordinates.
+        Those of `phases` are logits of the share of a turn.
         """
         free = {one.name: symbol.attr.name for one, symbol in zip(self.parameters, self.free, strict=True)}
         space, inverses = copy(self), dict(zip(free.values(), self._inverses, strict=True))
@@ -66,8 +69,17 @@ class Space:
         )
         space.values, space.log_jacobian = dict(zip(free, values, strict=True)), before + log_jacobian
         inverses |= {free[name]: ir.substitute([one], inverses)[0] for name, one in new.items()}
-        space._inverses, space.plain, space.replacements = list(inverses.values()), self, replacements
+        space._inverses = list(inverses.values())
+        space.plain, space.replacements, space.phases = self, replacements, phases
         return space
+
+    def stepped(self, position: Array, steps: Array) -> Array:
+        """A position after each row of steps. A phase goes round its circle, which has no ends."""
+        positions, own = position + steps, self.of(self.phases)
+        share = 1 / (1 + np.exp(-position[own]))
+        shares = (share + share * (1 - share) * steps[:, own]) % 1
+        positions[:, own] = np.log(shares / (1 - shares))
+        return positions
 
     @cached_property
     def owners(self) -> np.ndarray:

@@ -133,6 +133,7 @@ class Epochs:
             {name: backward[name] for name in touched},
             space.express(log_jacobian)[0],
             {old: new for move in moves for old, new in move.replacements.items()},
+            [move.parameter.name for move in moves if isinstance(move, _Phase)],
         )
 
 

@@ -151,7 +151,9 @@ class DeltaMethod:
     def draw(self, count: int, generator: np.random.Generator) -> dict[str, Array]:
         """From the normal approximation in the free coordinates."""
         steps = self.maximum.spread.draw(count, generator)[0]
-        positions = self.maximum.position + (self.gauge.apply(steps) if self.gauge else steps)
+        positions = self.space.stepped(
+            self.maximum.position, self.gauge.apply(steps) if self.gauge else steps
+        )
         given = {name: np.broadcast_to(one, (count, *one.shape)) for name, one in self._given.items()}
         return given | self.space.constrain(positions, given)
 
