@@ -10,6 +10,7 @@ import conjugo as cj
 from conjugo.inference.survey.exploring import explore
 from conjugo.inference.survey.rivals import unreached
 from conjugo.numerics.modes import Mode
+from conjugo.reduce import make_plan
 from conjugo.reduce.geometry import geometry_of
 from conjugo.results.findings import Kind
 from support.checks import assert_chances, assert_healthy, findings
@@ -303,6 +304,44 @@ def test_factors_and_loadings_change_sign_together():
     fit = m.fit(seed=1)
     assert_healthy(fit)
     assert_chances(fit["total"], [0], [special.expit(-2 * 0.1 * np.abs(fit["total"].draws) / 4).mean()])
+
+
+def with_random_phases(m, t, group, period):
+    mean, sd = m.param("mean", cj.Normal(0, 2)), m.param("sd", cj.HalfNormal(0.5))
+    return 2 * np.pi * t / period + m.param("phase", cj.Normal(mean, sd), shape=group.max() + 1)[group]
+
+
+def with_random_periods(m, t, group, period):
+    sd = m.param("sd", cj.HalfNormal(0.0005))
+    return 2 * np.pi * t / m.param("own", cj.Normal(period, sd), shape=group.max() + 1)[group]
+
+
+@pytest.mark.parametrize("angle", [with_random_phases, with_random_periods])
+def test_a_period_is_searched_through_group_effects_on_its_curve(angle):
+    """The true period beats any other by some 60 in log likelihood."""
+    generator, group = np.random.default_rng(3), np.arange(120) % 6
+    t = generator.uniform(-1500, 1500, 120)
+    m = cj.Model()
+    wave = cj.sin(angle(m, t, group, m.param("period", cj.Uniform(3, 30))))
+    y = generator.normal(1.5 * np.sin(2 * np.pi * t / 7.7))
+    m.observe("y", cj.Normal(m.param("amplitude", cj.HalfNormal(2)) * wave, 1), y)
+    fit = m.fit(seed=1)
+    assert_healthy(fit)
+    assert abs(fit["period"].mean() - 7.7) < 5 * fit["period"].sd() < 0.02
+
+
+def test_a_chain_starts_at_a_high_mode_that_laplace_underrates():
+    """The true period beats any other by some 100 in log likelihood, but its 300 effects overfit."""
+    generator, group = np.random.default_rng(2), np.arange(1200) % 300
+    t = generator.uniform(-300, 300, 1200)
+    m = cj.Model()
+    period, sd = m.param("period", cj.Uniform(3, 30)), m.param("sd", cj.HalfNormal(0.003))
+    wave = cj.sin(2 * np.pi * t / m.param("own", cj.Normal(period, sd), shape=300)[group])
+    y = generator.poisson(np.exp(1 + 0.3 * np.sin(2 * np.pi * t / 3.43)))
+    m.observe("y", cj.Poisson(log_rate=1 + 0.3 * wave), y)
+    survey = explore(make_plan(m.structure), 1)
+    periods = survey.target.space.constrain(survey.chain_starts(4))["period"]
+    assert np.abs(periods - 3.43).min() < 0.01
 
 
 def test_a_period_is_searched_beside_many_group_effects():

@@ -94,11 +94,13 @@ def make_plan(
     sparse: bool = False,
     latent: bool = True,
     cells: int = 0,
+    partly_centre: bool = True,
 ) -> Plan:
     """The plan for a model. `compact` stands in for it, if its rows have been summarised already.
 
     `sparse` is for a method that uses the sparsity of what is left, whose coordinates then stay as written.
     Without `latent`, no sparse factor is used. With `cells`, quadrature may be; the caller checks its error.
+    Without `partly_centre`, group effects are non-centred whatever the data say of them.
     """
     if has_absent_rows(compact or structure) and (compact or not row_source(structure).reduces(structure)):
         return _left_on_workers(structure)
@@ -122,7 +124,7 @@ def make_plan(
         integrate_groups(work, cells)
     if reduce and not sparse and work.latent is None:
         merge_sums(work)
-        non_centre(work)
+        non_centre(work, partly=partly_centre)
     for name in model.parameters if not reduce else ():
         work.decline(name, "rewrites are off")
     return Plan(model, compact, work.structure, tuple(work.steps), work.rules, work.reasons, work.latent)

@@ -7,7 +7,7 @@ height a score test for the curve. The highest peaks are then climbed.
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -24,6 +24,7 @@ from conjugo.numerics.dependence import single_tags, span_of
 from conjugo.numerics.importance import log_sum
 from conjugo.numerics.modes import NEGLIGIBLE, Climber, Mode
 from conjugo.numerics.scans import UNRESOLVED, Cover, cover, peaks
+from conjugo.reduce.centring.effects import find_effects
 from conjugo.reduce.geometry import Geometry
 
 Values = dict[str, Array]
@@ -162,6 +163,27 @@ def _with_whole_numbers_fixed(curves: Sequence[Expr]) -> Sequence[Expr]:
     return ir.replace(curves, fixed) if fixed else curves
 
 
+def _with_others_centred(
+    model: Structure, curves: Sequence[Expr], known: Set[str], generator: np.random.Generator
+) -> Sequence[Expr]:
+    """Continuous unknowns that are not `known` take the centres of their priors, which may be unknowns."""
+    if ir.variables_in(curves) <= known:
+        return curves
+    effects, drawn = {one.name: one for one in find_effects(model) if one.location is not None}, Values()
+    for name, parameter in reversed(list(model.parameters.items())):
+        symbol = parameter.symbol
+        if name in known or symbol.attr.integer or name not in ir.variables_in(curves):
+            continue
+        if name in effects:
+            centre = effects[name].value(ir.zeros(effects[name].shape))
+        else:
+            _prior_draws(model, name, drawn, generator)
+            draws = drawn.get(name, np.clip([1.0], symbol.attr.low, symbol.attr.high))
+            centre = ir.constant(np.broadcast_to(np.median(draws, 0), symbol.shape))
+        curves = ir.substitute(curves, {name: centre})
+    return curves
+
+
 class _Peak(NamedTuple):
     """A local maximum along a line, at `position`, where the knots are `gap` apart in each coordinate."""
 
@@ -194,9 +216,11 @@ class CurveSearch:
         self.work, self.unresolved, self.axes = 0.0, set[str](), list[_Axis]()
         self._peaks: dict[_Axis, list[_Peak]] = {}  # from the last wide scan
         known = space.values.keys() & model.parameters.keys()
+        fixed = _with_whole_numbers_fixed(shapes)
+        self._direct = ir.variables_in(one for one in fixed if one.variables <= known)
         curves = [
             curve
-            for curve in _with_whole_numbers_fixed(shapes)
+            for curve in _with_whole_numbers_fixed(_with_others_centred(model, shapes, known, generator))
             if curve.variables and curve.variables <= known and not ir.is_absent(curve)
         ]
         self._read = frozenset().union(*(curve.variables for curve in curves))
@@ -220,12 +244,15 @@ class CurveSearch:
             self.reach[space.of({name})] = np.ptp(knots) / 4 if unbounded else 1.0
 
     def _axes(self, symbol: Expr, mismatch: _Mismatch, draws: Array | None) -> Iterator[_Axis]:
-        """Of a long vector, such as a rate for each group, only if its first element has a narrow peak."""
+        """Of a long vector, such as a rate for each group, only if its first element has a narrow peak.
+
+        The same holds for a parameter whose curves all read unknowns that the space lacks.
+        """
         name, data = symbol.attr.name, _data_met(mismatch.curves, symbol.attr.name)
         for element, masks in enumerate(_masks(mismatch.curves, symbol)):
             own = None if draws is None else draws.reshape(_PRIOR_DRAWS, -1)[:, element]
             axis = _Axis(name, element, mismatch, masks, *_first_knots(symbol, own, data))
-            if not element and symbol.size > _FEW_ELEMENTS:
+            if not element and (symbol.size > _FEW_ELEMENTS or name not in self._direct):
                 origin = self.space.constrain(np.zeros((1, self.space.dimension)))
                 if self._cover(axis, origin).lengths.sum() < _FIRST_KNOTS / 2:
                     return
@@ -391,3 +418,15 @@ class CurveSearch:
             (start,) = self._positions(base, swapped)
             if climber.height(start) > -np.inf:
                 yield climber.ascend(start, self.held, _ROUGH).position
+
+
+def narrow_locations(model: Structure, geometry: Geometry) -> set[str]:
+    """The parameters that centre a curve's group effects, such as a mean period, and need a scan."""
+    read, parameters = geometry.curve_parameters, model.parameters.values()
+    effects = [one for one in find_effects(model) if one.name in read] if read else []
+    if ir.variables_in(one.location for one in effects if one.location is not None) <= read:
+        return set()
+    space = Space(one for one in parameters if not (one.distribution.variables or one.distribution.has_atoms))
+    with np.errstate(all="ignore"):
+        search = CurveSearch(model, space, geometry, np.random.default_rng(0), cost.MOMENT)
+    return {axis.name for axis in search.axes} - read

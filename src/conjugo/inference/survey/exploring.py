@@ -13,6 +13,7 @@ from conjugo.codegen import Program, compile_density
 from conjugo.codegen.program import Instance
 from conjugo.errors import listed
 from conjugo.inference.discrete import Unknowns
+from conjugo.inference.survey.curves import narrow_locations
 from conjugo.inference.survey.rivals import Lines
 from conjugo.inference.survey.search import DISTANT_TIMES, FEW_DIMENSIONS, MOST_CLIMBED, Search, find_modes
 from conjugo.inference.survey.starts import Starts
@@ -204,9 +205,12 @@ class Survey:
     def chain_starts(self, count: int) -> Array:
         """At the modes, unless so little was searched that R-hat needs scattered starts to show others."""
         climbed = self.target.space.dimension <= MOST_CLIMBED or self.geometry.curves
-        if self.modes and (len(self.search.modes) > 1 if self.geometry.regular else climbed):
-            return spread_over(self.modes, count)
-        return self.starts.typical(count, self.target.density)
+        if not (self.modes and (len(self.search.modes) > 1 if self.geometry.regular else climbed)):
+            return self.starts.typical(count, self.target.density)
+        starts = spread_over(self.modes, count)
+        if self.geometry.curves and self.search.disputed:
+            starts[1:2] = self.search.disputed.position
+        return starts
 
 
 def uncovered_mass(survey: Survey) -> Finding:
@@ -228,16 +232,20 @@ def suited_to_curves(plan: Plan, geometry: Geometry) -> Plan:
 
     They cannot be scanned in other coordinates, nor while effects follow them. And integrating out a curve's
     amplitude can take a matrix with a row and a column for each row of the data, at every evaluation.
+    A scan of the mean of some effects must carry them along, so those are wholly non-centred.
     """
     model, kept = plan.model, set[str]()
     if geometry.curves and has_few_unknowns(model):
         costs = [ir.operations([one.log_joint]) for one in (plan.reduced, plan.compact)]
         kept = set() if cost.integrating_pays(*costs) else set(model.parameters)
-    if not all(step.removes for step in plan.steps):
-        kept |= geometry.curve_parameters
+    locations = narrow_locations(model, geometry)
+    if locations or not all(step.removes for step in plan.steps):
+        kept |= geometry.curve_parameters | locations
     # Group effects stay free to move, or they would make a funnel.
     top_level = [name for name in kept if not model.parameters[name].distribution.variables]
-    return make_plan(model, keep=top_level, compact=plan.compact, latent=False) if top_level else plan
+    if not top_level:
+        return plan
+    return make_plan(model, keep=top_level, compact=plan.compact, latent=False, partly_centre=not locations)
 
 
 def _merged(search: Search, others: list[Mode]) -> Search:

@@ -53,10 +53,21 @@ class Search:
         modes = of_weight(self.modes)
         return [one for one in heavy if all(mode.distance(one.position) > _OUTSIDE for mode in modes)]
 
+    @cached_property
+    def disputed(self) -> Mode | None:
+        """The highest mode, if Laplace's method gives it no weight in so many dimensions that it may err.
+
+        Where group effects overfit at a joint mode, its log mass can be underrated by hundreds.
+        """
+        highest = max(self.modes, key=lambda mode: mode.height, default=None)
+        many = highest is not None and len(highest.position) > FEW_DIMENSIONS
+        return highest if many and highest not in of_weight(self.modes) else None
+
     @property
     def reliable(self) -> list[Mode]:
         """The modes, if Laplace's method says something of their mass, as it does in few dimensions."""
-        return [mode for mode in self.modes if self.narrow or len(mode.position) <= FEW_DIMENSIONS]
+        alike = self.narrow and not self.disputed
+        return [mode for mode in self.modes if alike or len(mode.position) <= FEW_DIMENSIONS]
 
     @property
     def regions(self) -> list[Mode]:

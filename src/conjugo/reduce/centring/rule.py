@@ -118,9 +118,9 @@ def outnumbers_rows(structure: Structure, size: int) -> bool:
     return size > sum(one.counts.sum() for one in structure.observations) > 0
 
 
-def _words(strength: Strength | None, informed: bool) -> str:
+def _words(strength: Strength | None, informed: bool, reason: str) -> str:
     if strength is None:
-        return "non-centred, as the scales are local" if informed else "non-centred, as no data bear on it"
+        return f"non-centred, as {reason if informed else 'no data bear on it'}"
     share = strength.shares.mean()
     word = "non-centred" if share < 0.2 else "partly centred" if share < 0.8 else "centred"
     return f"{word}, following its scale: the data give about {share:.0%} of its precision"
@@ -137,6 +137,7 @@ def _rewrite(
     effects: Sequence[GroupEffects],
     shared: Sequence[Parameter],
     coordinates: EffectCoordinates,
+    reason: str,
 ) -> None:
     values, log_jacobian = {}, coordinates.log_jacobian
     for parameter in shared:
@@ -156,18 +157,18 @@ def _rewrite(
     new = [Parameter(symbol, Flat(), (None,) * symbol.ndim) for symbol in coordinates.free.values()]
     structure = work.structure.without(work.structure.parameters[name] for name in values)
     read = variables_of(*structure.observations)
-    rules = {one.name: _words(coordinates.strengths.get(one), one.name in read) for one in effects}
+    rules = {one.name: _words(coordinates.strengths.get(one), one.name in read, reason) for one in effects}
     rules |= dict.fromkeys(coordinates.shifted, "moved with the effects that it trades off against")
     step = Substitution(values, ir.substitute([log_jacobian], values)[0])
     work.apply(structure.adding(*new, *factors).substitute(values), [step], rules)
 
 
-def non_centre(work: Reduction) -> None:
+def non_centre(work: Reduction, *, partly: bool = True) -> None:
     """Sample group effects in coordinates that have no funnel, however much or little the data say."""
     structure, keep = work.structure, work.keep
     densities = (term.pointwise for term in structure.terms)
     keep |= ir.variables_in(one for one in densities if not ir.is_twice_differentiable(one))
-    read, plain = variables_of(*structure.observations), False
+    read, plain = variables_of(*structure.observations), not partly
     while True:
         effects, shared = _movable(structure, keep)
         if not effects:
@@ -198,6 +199,7 @@ def non_centre(work: Reduction) -> None:
         if all(_fine_as_written(one, coordinates.strengths.get(one)) for one in effects):
             work.apply(structure, [], {one.name: "left centred, as the data pin it down" for one in effects})
         else:
-            _rewrite(work, effects, shared, coordinates)
+            reason = "the scales are local" if partly else "the mean of a curve's effects is scanned"
+            _rewrite(work, effects, shared, coordinates, reason)
             stretch_scales(work, coordinates.strengths)
         return
