@@ -46,10 +46,10 @@ def _mode(plan: Plan, seed: int) -> tuple[Objective, Maximum]:
     if not mode.has_normal_fit or mode.sharp.any():
         odd = (mode.ray != 0) | mode.spread.flat.any(0) | mode.sharp
         names = [name for name in plan.model.parameters if odd[space.of([name])].any()] or plan.sampled
+        cause = "on a thin ridge" if plan.model.surely_proper else "with an improper posterior"
         raise ConjugoError(
             f"There is no normal approximation: the density has no smooth peak in {listed(names)} whose "
-            "curvature could be measured. That is usual in a hierarchy, or with an improper posterior. Use "
-            'sampler="auto".'
+            f'curvature could be measured. That is usual in a hierarchy, or {cause}. Use sampler="auto".'
         )
     return objective, mode
 

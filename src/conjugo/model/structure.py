@@ -264,6 +264,11 @@ class Structure(_Part, Declarations):
         return {name: parameter.symbol for name, parameter in self.parameters.items()} | dict(self.derived)
 
     @property
+    def surely_proper(self) -> bool:
+        """Whether every prior is proper and no term was added, so that the posterior is proper too."""
+        return not self.factors and all(one.distribution.proper for one in self.parameters.values())
+
+    @property
     def reported(self) -> list[str]:
         """The quantities that summaries show: all but those whose names start with an underscore."""
         return [name for name in self.quantities if not name.startswith("_")]

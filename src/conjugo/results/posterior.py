@@ -167,9 +167,6 @@ class Posterior:
         draws = np.concatenate(columns, axis=2, dtype=float)
         measures = convergence(draws)
         disagree = (measures.rhat > APART).any()
-        proper = not self.model.factors and all(
-            one.distribution.proper for one in self.model.parameters.values()
-        )
         return diagnose(
             names,
             draws,
@@ -179,6 +176,6 @@ class Posterior:
             complete=sample.complete,
             discrete=np.array(discrete),
             extra=findings,
-            context=Context(sample.refined, sample.spacing, proper),
+            context=Context(sample.refined, sample.spacing, self.model.surely_proper),
             relabelled=label_switching({m.name: m.draws for m in marginals}) if disagree else (),
         )

@@ -51,7 +51,7 @@ def improper_ray(
 ) -> tuple[Finding, ...]:
     """A problem if the log density stops falling along some ray from the draws."""
     improper = [name for name, parameter in model.parameters.items() if not parameter.distribution.proper]
-    if not (improper or model.factors) or not np.abs(positions[-1]).max() < 1e12:
+    if model.surely_proper or not np.abs(positions[-1]).max() < 1e12:
         return ()
     owners, chosen = space.owners, space.smallest_first[:_MOST_AXES]
     draws = positions[:: 1 + len(positions) // 200]
