@@ -214,3 +214,24 @@ def test_the_normal_approximation_of_a_phase_goes_round_its_circle(offset):
     row = np.argmax(leverages * (np.abs(centred) < 30))
     draws = m.mle().posterior["curve"].draws[..., row]
     assert draws.std() == pytest.approx(np.sqrt(leverages[row]), rel=0.06)
+
+
+def test_a_period_is_maximised_with_the_phase_integrated_out():
+    m, y = cj.Model(), Y + np.sin(2 * np.pi * DAYS / 11.3 + 1)
+    period = m.param("period", cj.Uniform(10, 13))
+    m.observe("y", cj.Normal(phase(m, 2 * np.pi * (JULIAN + DAYS) / period, period), 1), y)
+
+    def marginal(period):
+        covariance = np.eye(len(y)) + np.cos(2 * np.pi * np.subtract.outer(DAYS, DAYS) / period)
+        return stats.multivariate_normal(cov=covariance).logpdf(y)
+
+    periods = np.linspace(11.1, 11.5, 81)
+    logs, estimate = list(map(marginal, periods)), m.empirical_bayes(hyper=["period"])
+    assert estimate.ok and estimate["period"] == pytest.approx(periods[np.argmax(logs)], abs=0.005)
+    assert estimate.objective == pytest.approx(max(logs), abs=0.1)
+
+
+def test_the_normal_approximation_as_written_blames_no_proper_prior():
+    with pytest.raises(cj.ConjugoError, match="no smooth peak") as raised:
+        model(pair, JULIAN).fit(sampler="laplace", seed=1)
+    assert "improper" not in str(raised.value)

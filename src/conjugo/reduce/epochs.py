@@ -9,7 +9,7 @@ only where the priors favour no phase: any others would put a ripple on the dens
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -105,20 +105,24 @@ class _Pair:
 class Epochs:
     moves: Sequence[_Phase | _Pair] = ()
 
-    def _within(self, space: Space) -> list[_Phase | _Pair]:
+    def _within(self, space: Space, given: Collection[str]) -> list[_Phase | _Pair]:
         """The moves whose parameters a space holds. None may change the shift of another, or a range."""
-        known = space.values.keys() - space.standardised.keys()
-        moves = [move for move in self.moves if move.shift.variables.union(move.names) <= known]
+        own = space.values.keys() - space.standardised.keys()
+        known = own.union(given)
+        moves = [move for move in self.moves if move.shift.variables <= known and own >= set(move.names)]
         read = ir.variables_in(move.shift for move in moves).union(
             *(one.support.unconstrain(one.symbol).variables - {one.name} for one in space.parameters)
         )
         return [move for move in moves if read.isdisjoint(move.names)]
 
-    def centred(self, space: AnySpace) -> AnySpace:
-        """The space in coordinates at the mean time, as far as it holds the parameters concerned."""
+    def centred(self, space: AnySpace, given: Collection[str] = ()) -> AnySpace:
+        """The space in coordinates at the mean time, as far as it holds the parameters concerned.
+
+        A period may instead be `given`, and the coordinates then depend on it.
+        """
         if not self.moves:
             return space
-        moves, plain = self._within(space), dict(zip(space.values, space.free, strict=True))
+        moves, plain = self._within(space, given), dict(zip(space.values, space.free, strict=True))
         forward, backward, log_jacobian = dict(plain), dict(plain), ir.constant(0)
         for move in moves:
             moved, slopes = move.moved(forward, 1)
@@ -126,13 +130,13 @@ class Epochs:
         for move in reversed(moves):
             backward |= move.moved(backward, -1)[0]
         touched = [name for move in moves for name in move.names]
-        # A pair that the plan took away has left no trace of the epoch either.
-        moves += [one for one in self.moves if isinstance(one, _Pair) and plain.keys().isdisjoint(one.names)]
+        # What was integrated out has left no trace of the epoch either.
+        gone = [move for move in self.moves if plain.keys().isdisjoint(move.names)]
         return space.changed(
             {name: space.express(forward[name])[0] for name in touched},
             {name: backward[name] for name in touched},
             space.express(log_jacobian)[0],
-            {old: new for move in moves for old, new in move.replacements.items()},
+            {old: new for move in moves + gone for old, new in move.replacements.items()},
             [move.parameter.name for move in moves if isinstance(move, _Phase)],
         )
 

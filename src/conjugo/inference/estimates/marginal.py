@@ -30,6 +30,7 @@ from conjugo.native import one_blas_thread
 from conjugo.numerics.optimiser import Function
 from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole
+from conjugo.reduce.epochs import Epochs
 from conjugo.reduce.geometry import geometry_of, is_mixture
 from conjugo.reduce.latent.rule import nested_system
 from conjugo.reduce.plan import Substitution
@@ -103,10 +104,10 @@ def _check_method(method: str, nodes: int | None) -> None:
             )
 
 
-def _nested(reduced: Structure, space: Coordinates) -> tuple[Nested, Function | None]:
+def _nested(reduced: Structure, space: Coordinates, epochs: Epochs) -> tuple[Nested, Function | None]:
     """The integral, and a quicker form of its Laplace approximation if the first is one for quadrature."""
     if (system := nested_system(reduced, space.values)) is None:
-        return NestedLaplace(reduced, space), None
+        return NestedLaplace(reduced, space, epochs), None
     sparse = SparseLaplace(reduced, space, system)
     return (sparse, None) if system.largest_group > MOST_EFFECTS else (NestedLaplace(reduced, space), sparse)
 
@@ -121,9 +122,8 @@ def _maximised(
     seed: int,
 ) -> tuple[DeltaMethod, Nested | None, Approximation | None]:
     """The maximum, the integral that the plan left to do, and how that was approximated."""
-    space = geometry_of(plan.model).epochs.centred(
-        Coordinates(plan.reduced.parameters[name] for name in names)
-    )
+    epochs = geometry_of(plan.model).epochs
+    space = epochs.centred(Coordinates(plan.reduced.parameters[name] for name in names))
 
     def objective(function: Function | None) -> Objective:
         found = Objective(space, None if function else space.density(plan.reduced.terms), function)
@@ -141,7 +141,7 @@ def _maximised(
 
     if plan.reduced.parameters.keys() <= set(names):
         return DeltaMethod(space, search(None)), None, None
-    nested, quick = _nested(plan.reduced, space)
+    nested, quick = _nested(plan.reduced, space, epochs)
     if nested.exact:
         return DeltaMethod(space, search(quick or nested)), nested, None
     with np.errstate(all="ignore"):

@@ -23,6 +23,7 @@ from conjugo.ir import Array, Expr
 from conjugo.model import Structure
 from conjugo.numerics.hessian import LARGEST_BORDER, Curvature, with_gradient
 from conjugo.numerics.optimiser import Arrow, ascend
+from conjugo.reduce.epochs import AS_WRITTEN, Epochs
 from conjugo.reduce.gaussian.selection import find_blocks
 from conjugo.reduce.plan import Reduction
 
@@ -39,10 +40,11 @@ class NestedLaplace:
     With more `nodes` than one, which needs independent groups, the integral is by quadrature.
     """
 
-    def __init__(self, reduced: Structure, outer: Coordinates) -> None:
-        self._arguments, self.nodes = (reduced, outer), 1
+    def __init__(self, reduced: Structure, outer: Coordinates, epochs: Epochs = AS_WRITTEN) -> None:
+        self._arguments, self.nodes = (reduced, outer, epochs), 1
         latents = [one for name, one in reduced.parameters.items() if name not in outer.values]
-        self.space, self.outer = Coordinates(latents, [one.name for one in latents]), outer
+        self.space = epochs.centred(Coordinates(latents, [one.name for one in latents]), outer.values)
+        self.outer = outer
         (density,) = outer.express(self.space.density(reduced.terms, jacobian=True))
         self.names = listed(as_reported(reduced, [one.name for one in latents]))
         if any(node.variables - {free.attr.name for free in outer.free} for node in kinks(density)):
