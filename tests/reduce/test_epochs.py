@@ -9,6 +9,7 @@ from conjugo import ir
 from conjugo.model import Space
 from conjugo.reduce.geometry import geometry_of
 from conjugo.results.convergence import convergence
+from conjugo.results.findings import Kind
 from support.checks import assert_chances, assert_healthy
 
 DAYS = np.sort(np.random.default_rng(1).uniform(0, 200, 80))
@@ -127,6 +128,49 @@ def test_a_range_just_short_of_a_turn_serves_only_a_near_origin():
     assert geometry_of(near.structure).epochs.moves and not geometry_of(far.structure).epochs.moves
 
 
+def written_twice(m, times, period):
+    sin, cos = cj.sin(2 * np.pi * times / period), cj.cos(times * (2 * np.pi / period))
+    m.observe("y", cj.Normal(m.param("a", NORMAL) * sin + m.param("b", NORMAL) * cos, 1), Y)
+    return 1
+
+
+def two_instruments(m, times, period):
+    a, b = m.param("a", NORMAL), m.param("b", NORMAL)
+    for name, rows in {"early": slice(30), "late": slice(30, None)}.items():
+        angle = 2 * np.pi * times[rows] / period
+        m.observe(name, cj.Normal(a * cj.sin(angle) + b * cj.cos(angle), 1), Y[rows])
+    return 1
+
+
+def two_bands(m, times, period):
+    sin, cos = (wave(2 * np.pi * times / period) for wave in (cj.sin, cj.cos))
+    for band in "rg":
+        m.observe(
+            band, cj.Normal(m.param(f"a{band}", NORMAL) * sin + m.param(f"b{band}", NORMAL) * cos, 1), Y
+        )
+    return 2
+
+
+@pytest.mark.parametrize("observe", [written_twice, two_instruments, two_bands])
+def test_a_pair_is_moved_however_its_angles_are_shared(observe):
+    """Each function gives how many times it used the rows."""
+    near, far = cj.Model(), cj.Model()
+    for m, origin in ((near, 0), (far, JULIAN)):
+        copies = observe(m, origin + DAYS, m.param("period", cj.Uniform(3, 60)))
+    (space, *_, near_density), (*_, far_density) = densities(near), densities(far)
+    for position in np.random.default_rng(4).normal(size=(4, space.dimension)):
+        assert far_density(position) == pytest.approx(near_density(position), abs=1e-5)
+    estimate = far.mle()
+    assert estimate.ok and estimate.objective == pytest.approx(copies * truth()[2], abs=1e-3)
+
+
+def test_a_helix_that_stays_is_not_ok_and_says_what_to_do():
+    box = cj.Uniform(-5, 5)
+    diagnostics = model(pair, 10 * YEARS, a=box, b=box).fit(seed=1, repair=False).diagnostics
+    (finding,) = (one for one in diagnostics.findings if one.kind is Kind.UNCOVERED_MASS)
+    assert finding.variables == ("period",) and "subtract their middle" in finding.text
+
+
 def truth():
     """Periods, the log mass round each, the greatest likelihood, and the conditional means of a and b."""
     edges = 1 / np.linspace(1 / 3, 1 / 60, 20_001)
@@ -164,3 +208,38 @@ def test_draws_are_reported_at_time_zero():
     expected = special.softmax(logs) @ (means[:, 0] * np.sin(near) + means[:, 1] * np.cos(near))
     error = convergence(fitted[..., None]).mcse_mean[0]
     assert abs(fitted.mean() - expected) < 5 * error < abs(expected) / 2
+
+
+@pytest.mark.parametrize("offset", [-0.03, 0.03, 3])
+def test_the_normal_approximation_of_a_phase_goes_round_its_circle(offset):
+    """The rows fit exactly, with the phase at the mean time near the end of its range or far from it."""
+    m, centred = cj.Model(), DAYS - DAYS.mean()
+    period, angle = m.param("period", cj.Uniform(3, 60)), 2 * np.pi * centred / 11.3 + offset
+    curve = m.derive("curve", 2 * cj.sin(2 * np.pi * (YEARS + DAYS) / period + m.param("phase", TURN)))
+    m.observe("y", cj.Normal(curve, 1), 2 * np.sin(angle))
+    design = np.cos(angle)[:, None] * np.column_stack([centred, np.ones(len(DAYS))])
+    leverages = np.diag(design @ np.linalg.pinv(design))
+    row = np.argmax(leverages * (np.abs(centred) < 30))
+    draws = m.mle().posterior["curve"].draws[..., row]
+    assert draws.std() == pytest.approx(np.sqrt(leverages[row]), rel=0.06)
+
+
+def test_a_period_is_maximised_with_the_phase_integrated_out():
+    m, y = cj.Model(), Y + np.sin(2 * np.pi * DAYS / 11.3 + 1)
+    period = m.param("period", cj.Uniform(10, 13))
+    m.observe("y", cj.Normal(phase(m, 2 * np.pi * (JULIAN + DAYS) / period, period), 1), y)
+
+    def marginal(period):
+        covariance = np.eye(len(y)) + np.cos(2 * np.pi * np.subtract.outer(DAYS, DAYS) / period)
+        return stats.multivariate_normal(cov=covariance).logpdf(y)
+
+    periods = np.linspace(11.1, 11.5, 81)
+    logs, estimate = list(map(marginal, periods)), m.empirical_bayes(hyper=["period"])
+    assert estimate.ok and estimate["period"] == pytest.approx(periods[np.argmax(logs)], abs=0.005)
+    assert estimate.objective == pytest.approx(max(logs), abs=0.1)
+
+
+def test_the_normal_approximation_as_written_blames_no_proper_prior():
+    with pytest.raises(cj.ConjugoError, match="no smooth peak") as raised:
+        model(pair, JULIAN).fit(sampler="laplace", seed=1)
+    assert "improper" not in str(raised.value)

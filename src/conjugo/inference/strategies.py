@@ -18,13 +18,13 @@ from conjugo.inference.row_blocks import chain_target
 from conjugo.inference.runs import engine_settings, sample_of
 from conjugo.inference.start_errors import failed_start, impossible_data
 from conjugo.inference.survey.discrete_starts import InfeasibleError, discrete_starts
-from conjugo.inference.survey.exploring import FEW_MODES, Survey, explore, uncovered_mass
+from conjugo.inference.survey.exploring import FEW_MODES, Survey, explore
 from conjugo.inference.survey.impropriety import improper_ray
 from conjugo.inference.survey.local_scales import local_swaps
 from conjugo.inference.survey.reflections import reflection_jumps
 from conjugo.inference.survey.rivals import rival_jumps, unreached, unvisited_mode
 from conjugo.inference.survey.rounding import lost_digits
-from conjugo.inference.survey.search import unfinished_search
+from conjugo.inference.survey.search import uncovered_mass, unfinished_search
 from conjugo.inference.survey.tied_counts import tied_counts
 from conjugo.ir import Array
 from conjugo.numerics import cost
@@ -80,9 +80,9 @@ def _sample(survey: Survey, options: Options, run: Run, known: Jumps | None = No
     if known is not None and not findings:
         findings = _unvisited(survey, run.positions, known)
     if run.uncovered:
-        findings += (uncovered_mass(survey),)
+        findings += (uncovered_mass(survey.geometry),)
     if survey.search.unfinished:
-        findings += (unfinished_search(survey.search, model),)
+        findings += (unfinished_search(survey.search, survey.geometry),)
     return replace(sample_of(run, values, options), notes=tuple(notes), findings=findings)
 
 
@@ -337,7 +337,7 @@ def _by_sweeps(survey: Survey, options: Options) -> Strategy:
         last = survey.given(run.held[0, -1]).search  # the first state was a guess
         missed = unreached(lambda points: instance.many(points)[0], last.reliable, rows)
         findings += unvisited_mode(space, missed, plan.model.parameters)
-        findings += (unfinished_search(last, plan.model),) if last.unfinished else ()
+        findings += (unfinished_search(last, survey.geometry),) if last.unfinished else ()
         return replace(found, findings=findings)
 
     def work(run: Run) -> float:

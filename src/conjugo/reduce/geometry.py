@@ -43,9 +43,13 @@ class Geometry:
     discontinuous: frozenset[str]  # the parameters at which a curve jumps
     narrow_parameters: frozenset[str]  # or oscillates, whose modes no climb from afar is likely to find
 
+    @property
+    def waves(self) -> list[Expr]:
+        return [one for one in self.curves if one.op in _OSCILLATING]
+
     @cached_property
     def epochs(self) -> Epochs:
-        return find_epochs(self.model, [one for one in self.curves if one.op in _OSCILLATING])
+        return find_epochs(self.model, self.waves)
 
     @property
     def curve_parameters(self) -> frozenset[str]:

@@ -128,7 +128,7 @@ def _integrate(posterior: Posterior, method: str, generator: np.random.Generator
         found = by_quadrature(target, draws)
     if not target.search.unfinished:
         return found
-    problem = unfinished_search(target.search, plan.model).text
+    problem = unfinished_search(target.search, geometry).text
     return replace(found, error=math.inf, problems=[*found.problems, problem])
 
 

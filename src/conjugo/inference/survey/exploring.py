@@ -4,17 +4,17 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from conjugo import ir
 from conjugo.codegen import Program, compile_density
 from conjugo.codegen.program import Instance
-from conjugo.errors import listed
 from conjugo.inference.discrete import Unknowns
+from conjugo.inference.survey.curves import narrow_locations
 from conjugo.inference.survey.rivals import Lines
-from conjugo.inference.survey.search import DISTANT_TIMES, FEW_DIMENSIONS, MOST_CLIMBED, Search, find_modes
+from conjugo.inference.survey.search import FEW_DIMENSIONS, MOST_CLIMBED, Search, find_modes
 from conjugo.inference.survey.starts import Starts
 from conjugo.inference.survey.symmetry import (
     Slots,
@@ -35,7 +35,6 @@ from conjugo.reduce.epochs import AS_WRITTEN, Epochs
 from conjugo.reduce.geometry import Geometry, geometry_of
 from conjugo.reduce.implied_bounds import with_implied_bounds
 from conjugo.reduce.noise import NoiseStep
-from conjugo.results.findings import Finding, Kind
 
 FEW_MODES = 32  # more arise as combinations, which jumps along each coordinate cover
 _NUDGE = 1e-5
@@ -204,17 +203,12 @@ class Survey:
     def chain_starts(self, count: int) -> Array:
         """At the modes, unless so little was searched that R-hat needs scattered starts to show others."""
         climbed = self.target.space.dimension <= MOST_CLIMBED or self.geometry.curves
-        if self.modes and (len(self.search.modes) > 1 if self.geometry.regular else climbed):
-            return spread_over(self.modes, count)
-        return self.starts.typical(count, self.target.density)
-
-
-def uncovered_mass(survey: Survey) -> Finding:
-    names = tuple(sorted(survey.geometry.curve_parameters & survey.target.plan.model.parameters.keys()))
-    text = "Part of the posterior is too thin or too scattered for the sampler to give it its right share."
-    if names:
-        text += f" Narrow the priors of {listed(names)}. {DISTANT_TIMES}"
-    return Finding(Kind.UNCOVERED_MASS, text, names)
+        if not (self.modes and (len(self.search.modes) > 1 if self.geometry.regular else climbed)):
+            return self.starts.typical(count, self.target.density)
+        starts = spread_over(self.modes, count)
+        if self.geometry.curves and self.search.disputed:
+            starts[1:2] = self.search.disputed.position
+        return starts
 
 
 def has_few_unknowns(model: Structure) -> bool:
@@ -223,13 +217,14 @@ def has_few_unknowns(model: Structure) -> bool:
     return sum(one.size for one in symbols) <= FEW_DIMENSIONS and not any(one.attr.integer for one in symbols)
 
 
-def _keeping(plan: Plan, names: Iterable[str]) -> Plan:
+def _keeping(plan: Plan, names: Iterable[str], *, partly_centre: bool) -> Plan:
     """Group effects stay free to move, or they would make a funnel."""
     kept = [name for name in names if not plan.model.parameters[name].distribution.variables]
     if not kept:
         return plan
-    other = make_plan(plan.model, keep=kept, compact=plan.compact)
-    return make_plan(plan.model, keep=kept, compact=plan.compact, latent=False) if other.latent else other
+    replan = partial(make_plan, plan.model, keep=kept, compact=plan.compact, partly_centre=partly_centre)
+    other = replan()
+    return replan(latent=False) if other.latent else other
 
 
 def suited_to_curves(plan: Plan, geometry: Geometry) -> Plan:
@@ -237,12 +232,15 @@ def suited_to_curves(plan: Plan, geometry: Geometry) -> Plan:
 
     They cannot be scanned in other coordinates, nor while effects follow them. And integrating out a curve's
     amplitude can take a matrix with a row and a column for each row of the data, at every evaluation.
+    A scan of the mean of some effects must carry them along, so those are wholly non-centred.
     """
-    if not all(step.removes for step in plan.steps):
-        plan = _keeping(plan, geometry.curve_parameters)
+    locations = narrow_locations(plan.model, geometry)
+    if locations or not all(step.removes for step in plan.steps):
+        plan = _keeping(plan, geometry.curve_parameters | locations, partly_centre=not locations)
     if geometry.curves and has_few_unknowns(plan.model):
         costs = [ir.operations([one.log_joint]) for one in (plan.reduced, plan.compact)]
-        plan = plan if cost.integrating_pays(*costs) else _keeping(plan, plan.model.parameters)
+        if not cost.integrating_pays(*costs):
+            plan = _keeping(plan, plan.model.parameters, partly_centre=not locations)
     return plan
 
 

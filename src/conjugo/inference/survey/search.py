@@ -8,11 +8,12 @@ from functools import cached_property, partial
 import numpy as np
 
 from conjugo.distributions import Simplex
+from conjugo.errors import listed
 from conjugo.inference.survey.curves import MOST_PEAKS, CurveSearch
 from conjugo.inference.survey.rivals import neighbours
 from conjugo.inference.survey.starts import Starts
 from conjugo.ir import Array
-from conjugo.model import Space, Structure
+from conjugo.model import Space
 from conjugo.numerics import cost
 from conjugo.numerics.density import Density
 from conjugo.numerics.modes import NEGLIGIBLE, Climber, Mode, of_weight
@@ -21,7 +22,6 @@ from conjugo.results.findings import Finding, Kind
 
 Renumberings = Callable[[Array], Iterable[Array]]  # points that may be modes if the one given is
 
-DISTANT_TIMES = "If the times of a cycle are far from zero, subtract their middle."
 MOST_CLIMBED = 100  # dimensions in which climbs from scattered starts are worth their cost
 FEW_DIMENSIONS = 20  # in more, a joint mode says too little of the mass for the search to insist on it
 _BATCH = 8  # starts in a round
@@ -53,10 +53,21 @@ class Search:
         modes = of_weight(self.modes)
         return [one for one in heavy if all(mode.distance(one.position) > _OUTSIDE for mode in modes)]
 
+    @cached_property
+    def disputed(self) -> Mode | None:
+        """The highest mode, if Laplace's method gives it no weight in so many dimensions that it may err.
+
+        Where group effects overfit at a joint mode, its log mass can be underrated by hundreds.
+        """
+        highest = max(self.modes, key=lambda mode: mode.height, default=None)
+        many = highest is not None and len(highest.position) > FEW_DIMENSIONS
+        return highest if many and highest not in of_weight(self.modes) else None
+
     @property
     def reliable(self) -> list[Mode]:
         """The modes, if Laplace's method says something of their mass, as it does in few dimensions."""
-        return [mode for mode in self.modes if self.narrow or len(mode.position) <= FEW_DIMENSIONS]
+        alike = self.narrow and not self.disputed
+        return [mode for mode in self.modes if alike or len(mode.position) <= FEW_DIMENSIONS]
 
     @property
     def regions(self) -> list[Mode]:
@@ -66,11 +77,27 @@ class Search:
         )
 
 
-def unfinished_search(search: Search, model: Structure) -> Finding:
-    names = [name for name in search.unfinished if name in model.parameters]
+def _advice(geometry: Geometry) -> str:
+    narrow = "Narrow the priors to the values that are plausible."
+    if geometry.waves and not geometry.epochs.moves:
+        return f"{narrow} If the times of a cycle are far from zero, subtract their middle."
+    return narrow
+
+
+def uncovered_mass(geometry: Geometry) -> Finding:
+    names = tuple(sorted(geometry.curve_parameters))
+    text = (
+        f"Part of the posterior{f' of {listed(names)}' if names else ''} is too thin or too scattered for the "
+        f"sampler to give it its right share. {_advice(geometry)}"
+    )
+    return Finding(Kind.UNCOVERED_MASS, text, names)
+
+
+def unfinished_search(search: Search, geometry: Geometry) -> Finding:
+    names = [name for name in search.unfinished if name in geometry.model.parameters]
     text = (
         f"The search for modes in {', '.join(names[:5]) or 'the group effects'} ended unfinished, so one may "
-        f"have been missed. Narrow the priors to the values that are plausible. {DISTANT_TIMES}"
+        f"have been missed. {_advice(geometry)}"
     )
     return Finding(Kind.UNFINISHED_SEARCH, text, tuple(names))
 
