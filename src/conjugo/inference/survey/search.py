@@ -87,8 +87,8 @@ def _advice(geometry: Geometry) -> str:
 def uncovered_mass(geometry: Geometry) -> Finding:
     names = tuple(sorted(geometry.curve_parameters))
     text = (
-        f"Part of the posterior{f' of {listed(names)}' if names else ''} is too thin or too scattered for the "
-        f"sampler to give it its right share. {_advice(geometry)}"
+        f"Part of the posterior{f' of {listed(names)}' if names else ''} is too thin or too scattered for "
+        f"the sampler to give it its right share. {_advice(geometry)}"
     )
     return Finding(Kind.UNCOVERED_MASS, text, names)
 
