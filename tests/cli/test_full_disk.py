@@ -22,6 +22,7 @@ BIF = "variable a { type discrete [ 2 ] { u, v }; }\nprobability ( a ) { table 0
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)  # the limit would truncate a .pyc file for good
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # and the workers that compile kernels inherit it
     Path("d.csv").write_text("x,y\n" + "".join(f"{i},{i * 7 % 5}\n" for i in range(20)))
     Path("n.bif").write_text(BIF)
 

@@ -237,8 +237,8 @@ class _Repair:
             remedies = {
                 remedy for finding in latest.posterior.diagnostics.findings for remedy in finding.remedies
             }
-        if latest.is_merely_short and latest.effective_draws >= ESS_LIMIT:  # a little more is the surer cure
-            remedies.discard(Remedy.OTHER_SAMPLER)
+        if remedies and latest.is_merely_short and latest.effective_draws >= ESS_LIMIT:
+            remedies.discard(Remedy.OTHER_SAMPLER)  # a little more is the surer cure
         # A higher standard holds for a second attempt, which had a second chance to pass by luck, and for
         # chains that update their unknowns in turn, which move slowly.
         swept = latest.run.held is not None and options.draws >= 100
