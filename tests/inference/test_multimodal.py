@@ -41,6 +41,14 @@ def test_the_higher_side_of_a_row_is_found_for_a_break_point():
     assert verdict.outcome == "right", verdict
 
 
+def test_the_search_ends_on_a_level_ridge():
+    """With the break before the second row, the slopes are not identified."""
+    one = case(10100)
+    estimate = one.model.mle()
+    assert estimate.objective == pytest.approx(one.truth.maximum, abs=0.01) and estimate.unidentified
+    assert not any("unfinished" in problem for problem in estimate.problems)
+
+
 @pytest.mark.parametrize(
     "seed", [2185, 3088, 3008], ids=["calendar years", "a rival on a helix", "many peaks"]
 )

@@ -28,6 +28,7 @@ _BATCH = 8  # starts in a round
 _NEW_SHARE = 0.05  # of the weight; a round that finds less is the last
 _RIVAL = 5.0  # how far a mode may lie below the best and still have its neighbours searched
 _OUTSIDE = 4.0  # standard deviations
+_LEVEL = 1e-3  # in log density
 _SECTIONS, _CLIMBED_SECTIONS = 48, 6
 _NEARBY = (-2, -1, -0.5, 0.5, 1, 2)  # standard deviations
 _SAME_SHARE, _LEAST_SHARE = 0.01, 1e-9  # of an element of a simplex
@@ -206,7 +207,11 @@ class _Rounds:
             pending = any(
                 map(self._is_rival, self._swapped.intersection(self.climber.modes) - self._expanded)
             )
-            if best.visits > 1 and not pending and (exhausted or (steady and self.work > thorough)):
+            # Climbs end at different points of a level ridge, and yet agree on its height.
+            confirmed = (
+                sum(one.visits for one in self.climber.modes if abs(one.height - best.height) < _LEVEL) > 1
+            )
+            if confirmed and not pending and (exhausted or (steady and self.work > thorough)):
                 return True
             if self.work > most:
                 break
@@ -239,11 +244,9 @@ def _off_the_edge(space: Space, mode: Mode) -> Mode:
     return replace(mode, position=np.where(own, space.unconstrain(values, 1)[0], mode.position))
 
 
-def _coincide(space: Space, mode: Mode, position: Array) -> bool:
+def _coincide(space: Space, names: list[str], mode: Mode, position: Array) -> bool:
     """A simplex's edge is infinitely far out in its coordinates, so there its values are compared."""
-    names = _simplexes(space)
-    others = ~space.of(names)
-    if not names or (np.abs(position - mode.position) > mode.scale)[others].any():
+    if not names or (np.abs(position - mode.position) > mode.scale)[~space.of(names)].any():
         return False
     values = space.constrain(np.array([mode.position, position]))
     return all(np.ptp(values[name], axis=0).max() < _SAME_SHARE for name in names)
@@ -266,7 +269,8 @@ def find_modes(
 
     size, most = density.dimension, cost.search_budgets(density.work)[1]
     curves = CurveSearch(starts.model, starts.space, geometry, starts.generator, most)
-    climber = Climber(density, starts.generator, curves.reach, canonical, partial(_coincide, starts.space))
+    coincide = partial(_coincide, starts.space, _simplexes(starts.space))
+    climber = Climber(density, starts.generator, curves.reach, canonical, coincide)
     central, finished, sections = climber.climb(starts.centre), True, []
     _close_fits(climber, starts)
     if not geometry.regular and (size <= MOST_CLIMBED or curves.axes):
