@@ -194,3 +194,18 @@ def test_a_term_that_is_not_quadratic_is_never_integrated(term):
     m = local_level("added terms", np.zeros(40))
     m.add_logp("extra", -term(m.structure.parameters["x"].symbol).sum())
     assert "x" in m.plan().sampled
+
+
+@pytest.mark.parametrize(
+    ("terms", "is_latent"),
+    [
+        ("(1|a) + (1|b) + (1|c)", True),
+        ("(1|a) + (1|b) + (1|c) + (1|d)", False),
+        ("(1|a) + (1|b) + (1|c) + rw(t)", True),
+    ],
+)
+def test_few_group_effects_with_many_sds_are_left_to_nuts(terms, is_latent):
+    random = np.random.default_rng(0)
+    rows = {name: random.integers(10, size=300).astype(str) for name in "abcd"}
+    rows |= {"t": np.arange(300) % 30, "y": random.poisson(2, 300)}
+    assert (cj.regress(f"y ~ {terms}", rows, family="poisson").plan().latent is not None) == is_latent

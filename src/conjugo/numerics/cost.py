@@ -111,6 +111,11 @@ def crossed_factor_pays(multiplications: float, gradient: float) -> bool:
     return multiplications <= max(3e5, 10 * gradient)
 
 
+def nuts_pays_for_groups(effects: int, spreads: int) -> bool:
+    """NUTS mixes well over a few hundred effects, while joint proposals of many sds stick in the tails."""
+    return effects <= 2 * WIDE_REGRESSION and spreads > 3
+
+
 def latent_warmup(hyperparameters: int, work: float | None = None) -> float:
     """How many times the shortest warm-up to take. More dimensions need more draws to fit a proposal."""
     wanted = max(1.0, hyperparameters / 3)

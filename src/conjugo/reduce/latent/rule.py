@@ -240,6 +240,17 @@ def nested_system(reduced: Structure, keep: Collection[str]) -> LatentSystem | N
     return None
 
 
+def _are_group_effects(system: LatentSystem) -> bool:
+    """Whether their priors link only a few at a time, unlike those of a series, a map or a process."""
+    priors = [one.distribution for one in system.parameters]
+    return (
+        all(value.op == "variable" for value in system.values.values())
+        and not any(isinstance(part.term, Factor) for part in system.terms.parts)
+        and not any(isinstance(one, MarkovField | OnMap) for one in priors)
+        and all(math.prod(one.event_shape) <= FEW_LATENTS for one in priors)
+    )
+
+
 def latent_route(work: Reduction) -> LatentRoute | None:
     """For a model whose latent unknowns are many and whose hyperparameters are few."""
     structure = work.structure
@@ -260,7 +271,9 @@ def latent_route(work: Reduction) -> LatentRoute | None:
         or (system.size <= FEW_LATENTS and not any(map(_is_long, system.parameters)))
     ):
         return None
-    if not _has_one_mode(structure, system):
+    spreads = _count([one for one in others if one.symbol.attr.low > -math.inf])  # and no cut points
+    by_nuts = cost.nuts_pays_for_groups(system.size, spreads) and _are_group_effects(system)
+    if (by_nuts and not work.thorough) or not _has_one_mode(structure, system):
         return None
     gradient = _gradient_work(system)
     route = LatentRoute(system, crossed_blocks(system, gradient))
