@@ -390,3 +390,68 @@ def test_a_jump_found_for_one_component_serves_them_all(as_vector):
     assert sorted(jumps) == list(lines)
     for line in lines:
         np.testing.assert_allclose(jumps[line], 2.5 * axes[[line]])
+
+
+LONG = np.arange(200.0)
+
+
+def peak_at(centre, t=LONG):
+    return cj.exp(-0.5 * ((t - centre) / 2) ** 2)
+
+
+def highest_mode(m, name):
+    survey = explore(make_plan(m.structure), 1)
+    return survey.target.space.constrain(survey.modes[0].position[None])[name].item()
+
+
+@pytest.mark.parametrize("added", [False, True])
+def test_a_peak_in_the_prior_of_latent_effects_is_searched(added):
+    """The peak raises some eight counts from 7 to as much as 55."""
+    m = cj.Model()
+    prior = cj.Normal(2 * peak_at(m.param("centre", cj.Uniform(0, 200))), 0.2)
+    effects = m.param("effects", cj.Flat() if added else prior, shape=200)
+    if added:
+        m.add_logp("prior", prior.log_probability(effects))
+    y = np.random.default_rng(1).poisson(np.exp(2 + 2 * peak_at(163).value))
+    m.observe("y", cj.Poisson(log_rate=2 + effects), y)
+    assert make_plan(m.structure).latent is None
+    assert abs(highest_mode(m, "centre") - 163) < 1
+
+
+def test_a_decay_in_a_prior_keeps_the_latent_sampler():
+    m = cj.Model()
+    sds = cj.sqrt(0.1 + cj.exp(-LONG / m.param("length", cj.LogNormal(3, 1))))
+    m.observe("y", cj.Poisson(log_rate=m.param("effects", cj.Normal(0, sds), shape=200)), LONG % 5)
+    assert make_plan(m.structure).latent is not None
+
+
+@pytest.mark.parametrize("observed", [False, True])
+def test_a_peak_is_searched_along_a_predictor_with_measurement_error(observed):
+    """The peak is 12 noise sds high."""
+    m = cj.Model()
+    true = m.param("true", cj.Normal(100, 100) if observed else cj.Normal(LONG, 0.1), shape=200)
+    if observed:
+        m.observe("measured", cj.Normal(true, 0.1), LONG)
+    mean = m.param("height", cj.Normal(0, 3)) * peak_at(m.param("centre", cj.Uniform(0, 200)), true)
+    m.observe("y", cj.Normal(mean, 0.4), np.random.default_rng(5).normal(5 * peak_at(163).value, 0.4))
+    assert abs(m.map()["centre"] - 163) < 1
+
+
+def test_the_period_of_a_turning_direction_is_searched():
+    y = np.angle(np.exp(1j * np.random.default_rng(5).normal(2 * np.pi * LONG / 3.37, 0.5)))
+    m = cj.Model()
+    m.observe("y", cj.VonMises(2 * np.pi * LONG / m.param("period", cj.Uniform(3, 100)), 4), y)
+    frequencies = np.linspace(1 / 100, 1 / 3, 20_000)
+    best = frequencies[np.cos(y - 2 * np.pi * np.outer(frequencies, LONG)).sum(1).argmax()]
+    estimate = m.mle()
+    assert estimate.ok and abs(1 / estimate["period"] - best) < 2e-5
+
+
+def test_the_start_of_a_short_period_of_high_hazard_is_searched():
+    """Some 80 events fall in the three days from 163, where others have about three."""
+    y = cj.PiecewiseExponential([0.005, 0.2, 0.005], [0, 163, 166]).sample(400, seed=1)
+    m = cj.Model()
+    start, rates = m.param("start", cj.Uniform(0, 200)), m.param("rates", cj.LogNormal(-4, 2), shape=3)
+    family = cj.PiecewiseExponential(rates, cj.stack([0, start, start + 3]))
+    m.observe("y", family, np.minimum(y, 220), censored=(y > 220).astype(int))
+    assert abs(m.map()["start"] - 163) < 0.5

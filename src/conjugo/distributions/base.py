@@ -199,8 +199,8 @@ class Distribution:
         """Tests of the parameters that restrict their priors, as stationarity does."""
         return []
 
-    def curves(self) -> list[Expr]:
-        """Nonlinear functions of data and unknowns inside the density, which may give it several modes."""
+    def curves(self, x: Expr) -> list[Expr]:
+        """Nonlinear functions of data and unknowns in the density at `x`, which may give several modes."""
         return []
 
     @property

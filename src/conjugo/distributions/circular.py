@@ -87,6 +87,10 @@ class VonMises(Univariate, stored_as="VonMises"):
     def _log_density(self, x: Expr, loc: Expr, kappa: Expr) -> Expr:
         return _log_density_at(x - loc, kappa)
 
+    def curves(self, x: Expr) -> list[Expr]:
+        low, high, _ = ir.bounds(loc := self.terms["loc"])
+        return [ir.sin(loc)] if high - low > _TURN else []
+
     def _log_cdf(self, x: Expr, loc: Expr, kappa: Expr) -> Expr:
         return _log_arc(-math.pi - loc, x - loc, kappa)
 

@@ -1,5 +1,6 @@
 """Times to an event whose hazard is constant within each of several periods."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
@@ -9,7 +10,7 @@ from numpy.random import Generator
 
 from conjugo import ir
 from conjugo.distributions.algebra import log, pad, pick
-from conjugo.distributions.conditions import throughout
+from conjugo.distributions.conditions import columns, throughout
 from conjugo.distributions.domains import COUNT, POSITIVE, POSITIVE_VECTOR, REAL, Domain
 from conjugo.distributions.links import log_failure
 from conjugo.distributions.positive import hazard
@@ -90,6 +91,13 @@ class PiecewiseExponential(Univariate, stored_as="PiecewiseExponential"):
     def _log_density(self, x: Expr, *terms: Expr) -> Expr:
         rates, starts, log_ratio, *_ = terms
         return self._at(log(rates), self._period(starts, x)) + log_ratio - self._cumulative_hazard(x, *terms)
+
+    def curves(self, x: Expr) -> list[Expr]:
+        """Whether x lies in each period that has an unknown end."""
+        if not (starts := self.terms["starts"]).variables:
+            return []
+        later = columns(starts)[1:]
+        return [x > later[-1], *((x > low) * (x <= high) for low, high in itertools.pairwise(later))]
 
     def _log_survival(self, x: Expr, *terms: Expr) -> Expr:
         return -self._cumulative_hazard(x, *terms)

@@ -106,10 +106,12 @@ class GaussianProcess(Structured, MultivariateNormal, stored_as="GaussianProcess
         factor = self.terms["chol"]
         return super()._conditions() + ([throughout(ir.diagonal(factor) > 0, 1)] if factor.variables else [])
 
-    def curves(self) -> list[Expr]:
-        x, parts = self.arguments["x"], self._kernel(self.arguments["settings"]).walk()
+    def curves(self, x: Expr) -> list[Expr]:
+        points, parts = self.arguments["x"], self._kernel(self.arguments["settings"]).walk()
         cycles = [part for part in parts if isinstance(part, Periodic) and part.settings[1].variables]
-        gaps = [(gap.reshape(-1), part.settings[1]) for part in cycles for gap in part.gaps(x, x[:1])]
+        gaps = [
+            (gap.reshape(-1), part.settings[1]) for part in cycles for gap in part.gaps(points, points[:1])
+        ]
         return [ir.sin(2 * math.pi * gap / period[..., None]) for gap, period in gaps]
 
     # Basis functions

@@ -19,7 +19,7 @@ from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.distributions.horseshoe import has_local_scales
 from conjugo.ir import Expr
 from conjugo.ir.operation import Linear
-from conjugo.model import Factor, Observation, Parameter, Structure
+from conjugo.model import Observation, Parameter, Structure
 from conjugo.model.serial import as_single_rows, serial_responses
 from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.reduce.epochs import Epochs, find_epochs
@@ -29,6 +29,7 @@ _Argument = tuple[Expr, bool]  # of a distribution or an added term, and whether
 _OSCILLATING = ("sin", "cos")
 _LOSSES = ("square", "absolute", "power")
 _RESHAPING = ("reshape", "expand_dims", "broadcast_to", "broadcast_like")
+_FEWEST_MEASURED = 10  # a shorter vector with a centre for each element holds coefficients
 _FEWEST_ROWS = 3  # of a curve that is written one row at a time
 
 
@@ -295,16 +296,63 @@ def _is_local(curve: Expr, model: Structure) -> bool:
     return any(model.parameters[name].shape == curve.shape for name in names if name in model.parameters)
 
 
+def has_position(curve: Expr) -> bool:
+    """Whether unknowns set where a curve peaks, turns or jumps, and not only how fast it decays."""
+
+    def places(node: Expr) -> bool:
+        if _jumps(node) or node.op in _OSCILLATING:
+            return True
+        shifts = node.op in ("add", "subtract") and node.args[0].variables != node.args[1].variables
+        low, high, _ = ir.bounds(node)
+        return (shifts or (node.op == "log" and _is_product(node.args[0]))) and low < 0 < high
+
+    nodes = ir.walk([curve], stop=ir.is_fixed)
+    return curve.op != "log" and any(places(one) for one in nodes if one.variables and one.size > 1)
+
+
+def _measurements(model: Structure) -> dict[str, Expr]:
+    """For each vector of true values, the data that measure it: its prior's centre, or a response."""
+    pairs = [(one.distribution, one.value) for one in all_observations(model)]
+    pairs += [(one.distribution, one.symbol) for one in model.parameters.values()]
+    found = {}
+    for distribution, value in pairs:
+        centre = distribution.terms.get("loc", value)
+        true, data = (value, centre) if value.variables else (centre, value)
+        alike = true.op == "variable" and true.shape == data.shape and true.size >= _FEWEST_MEASURED
+        if alike and ir.is_fixed(data) and not (true.attr.integer or ir.is_absent(data)):
+            seen = data.value[np.isfinite(data.value)]
+            if seen.size and np.ptp(seen):
+                filled = np.where(np.isfinite(data.value), data.value, seen.mean())
+                found[true.attr.name] = ir.constant(filled)
+    return found
+
+
+def _measured_curves(
+    model: Structure, arguments: list[_Argument], known: frozenset[str]
+) -> tuple[list[Expr], dict[Expr, Expr]]:
+    """Curves along a predictor that is measured with error, with the measurements in its place."""
+    if not (measured := _measurements(model)):
+        return [], {}
+    exprs = ir.substitute([one for one, _ in arguments], measured)
+    arguments = [(expr, real) for expr, (_, real) in zip(exprs, arguments, strict=True)]
+    found, shapes = _curves(arguments, _reached([one for one, real in arguments if real]), 2)
+    shapes = {node: one for node, one in shapes.items() if one.variables - known and has_position(one)}
+    reached = _reached(list(shapes))
+    return [node for node in found if node in reached], shapes
+
+
 def geometry_of(model: Structure) -> Geometry:
     if serial_responses(model):  # the earlier residuals in a row's mean make no curve
         return replace(geometry_of(as_single_rows(model)), regular=False)
     outlines = [factor.outline for factor in model.factors if factor.outline]
     densities = [pair for outline in outlines for pair in outline.densities]
-    whole = [term.distribution for term in model.terms if not isinstance(term, Factor)]
-    whole += [distribution for distribution, _ in densities]
-    parts = [part for distribution in whole for part in distributions_within(distribution)]
+    whole = [(one.distribution, one.symbol) for one in model.parameters.values()]
+    whole += [*((one.distribution, one.value) for one in model.observations), *densities]
+    parts = [part for distribution, _ in whole for part in distributions_within(distribution)]
     arguments = [argument for part in parts for argument in _arguments(part)]
-    arguments += [(curve, True) for part in parts for curve in part.curves()]
+    arguments += [
+        (curve, True) for one, x in whole for part in distributions_within(one) for curve in part.curves(x)
+    ]
     arguments += [(value, True) for _, value in densities if value.variables]
     means = _reached([one for one, real in arguments if real])
     others = [(one, False) for outline in outlines for one in outline.others]
@@ -314,6 +362,9 @@ def geometry_of(model: Structure) -> Geometry:
     found, shapes = _curves(arguments, means, 2)
     singles, stacked = _single_rows(arguments, means)
     found += singles
+    if not all(map(_is_regular, nodes)):
+        more, theirs = _measured_curves(model, arguments, ir.variables_in(found))
+        found, shapes = found + more, shapes | theirs
     trajectories = [node for node in nodes if node in means and _is_trajectory(node, model)]
     trajectories += [node for node in nodes if node.op == "ode"]
     unusual = others or any(map(_splits_conflicts, _without_hurdles(parts, model)))

@@ -17,7 +17,13 @@ from conjugo.ir import Expr
 from conjugo.model import Factor, Observation, Parameter, Structure
 from conjugo.numerics import cost
 from conjugo.reduce.gaussian.linear import TooLarge
-from conjugo.reduce.geometry import distributions_within, geometry_of, has_rival_components, is_signed_product
+from conjugo.reduce.geometry import (
+    distributions_within,
+    geometry_of,
+    has_position,
+    has_rival_components,
+    is_signed_product,
+)
 from conjugo.reduce.latent.precision import Precision
 from conjugo.reduce.latent.predictors import is_active
 from conjugo.reduce.latent.selection import is_boxed, is_unbounded, select, zero_sum_sets
@@ -217,9 +223,12 @@ def _has_one_mode(structure: Structure, system: LatentSystem) -> bool:
     unknown = any(isinstance(part.term, Factor) for part in system.approximated)
     if unknown or any(map(_may_split, parts)) or _has_signed_loading(structure, system):
         return False
-    # A smooth curve in a prior, or under a Cholesky factor, is a covariance function.
+    # A decay in a prior, in an added term or under a Cholesky factor is a covariance function.
     rows = geometry_of(Structure(observations=structure.observations).rewritten(_without_factors))
-    return not (rows.curves or geometry_of(replace(structure, factors=())).narrow_parameters)
+    if rows.curves or geometry_of(replace(structure, factors=())).narrow_parameters:
+        return False
+    curves = geometry_of(structure).curves
+    return not any(has_position(one) for one in curves if one.variables.isdisjoint(system.values))
 
 
 def nested_system(reduced: Structure, keep: Collection[str]) -> LatentSystem | None:
