@@ -455,3 +455,20 @@ def test_the_start_of_a_short_period_of_high_hazard_is_searched():
     family = cj.PiecewiseExponential(rates, cj.stack([0, start, start + 3]))
     m.observe("y", family, np.minimum(y, 220), censored=(y > 220).astype(int))
     assert abs(m.map()["start"] - 163) < 0.5
+
+
+@pytest.mark.parametrize("as_spike", [False, True])
+def test_a_cycle_that_can_be_switched_off_is_searched(as_spike):
+    """The true period beats any other by some 50 in log likelihood, with an amplitude far under its prior."""
+    generator = np.random.default_rng(0)
+    period, m = generator.uniform(3.1, 6), cj.Model()
+    wave = cj.sin(2 * np.pi * LONG / m.param("period", cj.Uniform(3, 100)))
+    if as_spike:
+        amplitude = m.param("amplitude", cj.Mixture([0.5, 0.5], [cj.PointMass(0), cj.HalfNormal(3)]))
+    else:
+        amplitude = m.param("on", cj.Bernoulli(0.5)) * m.param("amplitude", cj.HalfNormal(3))
+    y = generator.poisson(np.exp(2 + 0.4 * np.sin(2 * np.pi * LONG / period)))
+    m.observe("y", cj.Poisson(log_rate=m.param("level", cj.Normal(0, 3)) + amplitude * wave), y)
+    fit = m.fit(seed=1)
+    assert_healthy(fit)
+    assert abs(fit["period"].mean() - period) < 5 * fit["period"].sd() < 0.02

@@ -12,6 +12,7 @@ from conjugo.errors import listed
 from conjugo.inference.survey.curves import MOST_PEAKS, CurveSearch
 from conjugo.inference.survey.rivals import neighbours
 from conjugo.inference.survey.starts import Starts
+from conjugo.inference.survey.switches import switched_starts
 from conjugo.ir import Array
 from conjugo.model import Space
 from conjugo.numerics import cost
@@ -269,6 +270,8 @@ def find_modes(
     climber = Climber(density, starts.generator, curves.reach, canonical, partial(_coincide, starts.space))
     central, finished, sections = climber.climb(starts.centre), True, []
     _close_fits(climber, starts)
+    for start in switched_starts(starts, geometry) if curves.axes else ():
+        climber.climb(start)
     if not geometry.regular and (size <= MOST_CLIMBED or curves.axes):
         wanted = np.clip(size, _BATCH, 3 * _BATCH) if geometry.mixture else _BATCH
         batch = int(min(wanted, cost.affordable_climbs(density.work))) if size <= MOST_CLIMBED else 1
