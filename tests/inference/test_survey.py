@@ -472,3 +472,16 @@ def test_a_cycle_that_can_be_switched_off_is_searched(as_spike):
     fit = m.fit(seed=1)
     assert_healthy(fit)
     assert abs(fit["period"].mean() - period) < 5 * fit["period"].sd() < 0.02
+
+
+@pytest.mark.parametrize("seed", [3, 4, 5])
+def test_a_narrow_component_finds_a_small_cluster(seed):
+    """The cluster has 40 rows where any other stretch as short has about 5."""
+    generator, m = np.random.default_rng(seed), cj.Model()
+    centre = generator.uniform(60, 140)
+    line = cj.Normal(m.param("centre", cj.Uniform(0, 200)), 0.03)
+    background = cj.Normal(m.param("mean", cj.Normal(100, 50)), m.param("sd", cj.HalfNormal(50)))
+    y = np.r_[generator.normal(100, 30, 3000), generator.normal(centre, 0.03, 40)]
+    m.observe("y", cj.Mixture([0.98, 0.02], [background, line]), y)
+    estimate = m.map()
+    assert estimate.ok and abs(estimate["centre"] - centre) < 0.03

@@ -18,6 +18,7 @@ from conjugo.model import Space
 from conjugo.numerics import cost
 from conjugo.numerics.density import Density
 from conjugo.numerics.modes import NEGLIGIBLE, Climber, Mode, of_weight
+from conjugo.numerics.scans import peaks
 from conjugo.reduce.geometry import Geometry
 from conjugo.results.findings import Finding, Kind
 
@@ -32,6 +33,7 @@ _OUTSIDE = 4.0  # standard deviations
 _SECTIONS, _CLIMBED_SECTIONS = 48, 6
 _NEARBY = (-2, -1, -0.5, 0.5, 1, 2)  # standard deviations
 _SAME_SHARE, _LEAST_SHARE = 0.01, 1e-9  # of an element of a simplex
+_ROW_KNOTS, _MOVED_PEAKS = 400, 3  # so a cluster of a 400th of the rows has a knot
 _QUIETER = 6.0  # in the logarithm of a scale
 _NOISE_STEPS = np.linspace(-2 * _QUIETER, 2 * _QUIETER, 25)
 
@@ -132,6 +134,17 @@ def _improve_elements(climber: Climber, space: Space) -> None:
         if not steps.any():
             return
         climber.climb(best.position + steps)
+
+
+def _move_components(climber: Climber, starts: Starts, best: Mode) -> None:
+    """A narrow component has a mode at each cluster of rows, and few starts fall on a small cluster."""
+    count = int(min(_ROW_KNOTS, _ROW_KNOTS / _BATCH * cost.affordable_climbs(climber.density.work)))
+    for line in filter(len, starts.along_rows(best.position, count)):
+        heights = np.nan_to_num(climber.density.values(line), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+        own = np.abs(line - best.position).sum(1).argmin()
+        for at in peaks(heights)[:_MOVED_PEAKS]:
+            if abs(at - own) > 1 and heights[at] > best.height - NEGLIGIBLE:
+                climber.climb(line[at])
 
 
 class _Rounds:
@@ -276,6 +289,8 @@ def find_modes(
         wanted = np.clip(size, _BATCH, 3 * _BATCH) if geometry.mixture else _BATCH
         batch = int(min(wanted, cost.affordable_climbs(density.work))) if size <= MOST_CLIMBED else 1
         finished = _Rounds(climber, starts, curves, score, renumberings).run(batch)
+    if geometry.mixture and climber.modes and size <= MOST_CLIMBED:
+        _move_components(climber, starts, max(climber.modes, key=score))
     if climber.modes and finished and not by_height:
         curves.climb_lesser_peaks(climber)
     if curves.axes and climber.modes and size <= FEW_DIMENSIONS:

@@ -16,7 +16,8 @@ from conjugo.numerics.density import Density
 from conjugo.reduce.geometry import all_observations, distributions_within, is_mixture
 
 _MOST_ROWS = 2000  # of the data, when spreading guesses over it
-_MOST_NOISES = 2
+_MOST_NOISES, _MOST_COMPONENTS = 2, 4
+_LOCATIONS = ("loc", "mean", "rate")
 _FAR_BELOW, _MOST_SHRINKINGS = 100.0, 20
 
 
@@ -59,7 +60,7 @@ def _guess(role: str, symbol: Expr, rows: Array, generator: np.random.Generator 
     """A typical value; with a generator, scattered and narrower, as for the components of a mixture."""
     low, high, rows = rows.min(), rows.max(), rows[:: 1 + len(rows) // _MOST_ROWS]
     width, share = rows.std(0) + (rows.std(0) == 0), 1 if generator is None else generator.uniform(0.1, 0.6)
-    if role in ("loc", "mean", "rate") and symbol.shape[symbol.ndim - rows.ndim + 1 :] == rows.shape[1:]:
+    if role in _LOCATIONS and symbol.shape[symbol.ndim - rows.ndim + 1 :] == rows.shape[1:]:
         if generator is None:
             return np.asarray(rows.mean(0))
         picked = _spread_rows(rows, symbol.size // rows[0].size, generator)
@@ -121,6 +122,25 @@ class Starts:
         with np.errstate(all="ignore"):
             moved = self.space.unconstrain(values, 1)[0]
         return np.where(np.isfinite(moved) & self.space.of(guessed), moved, position)
+
+    def along_rows(self, position: Array, count: int) -> Iterator[Array]:
+        """Lines of points, on each of which one location of a component takes `count` of the rows' values."""
+        values = self.space.constrain(position[None])
+        places = {one: rows for role, one, rows in self._roles if role in _LOCATIONS and rows.ndim == 1}
+        for symbol, rows in places.items():
+            name = symbol.attr.name
+            knots = np.unique(np.quantile(rows, (np.arange(count) + 0.5) / count, method="nearest"))
+            for element in range(symbol.size if symbol.size <= _MOST_COMPONENTS else 0):
+                line = {
+                    key: np.broadcast_to(one, (len(knots), *one.shape[1:])) for key, one in values.items()
+                }
+                line[name] = line[name].copy()
+                line[name].reshape(len(knots), -1)[:, element] = knots
+                with np.errstate(all="ignore"):
+                    points = np.where(
+                        self.space.of({name}), self.space.unconstrain(line, len(knots)), position
+                    )
+                yield points[np.isfinite(points).all(1)]
 
     def scattered(self) -> Iterator[Array]:
         """Points without end: on the data, near the priors' centre, and far out in the priors."""
