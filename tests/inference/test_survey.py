@@ -485,3 +485,13 @@ def test_a_narrow_component_finds_a_small_cluster(seed):
     m.observe("y", cj.Mixture([0.98, 0.02], [background, line]), y)
     estimate = m.map()
     assert estimate.ok and abs(estimate["centre"] - centre) < 0.03
+
+
+def test_a_period_is_searched_beside_a_centred_random_walk():
+    """The true period beats any other by some 40 in log likelihood. Every free climb ends in the funnel."""
+    generator, t, m = np.random.default_rng(5), LONG[:60], cj.Model()
+    level = m.param("level", cj.RandomWalk(m.param("drift", cj.HalfNormal(0.3))), shape=60)
+    wave = cj.sin(2 * np.pi * t / m.param("period", cj.Uniform(3, 100)))
+    y = generator.poisson(np.exp(2 + generator.normal(0, 0.03, 60).cumsum() + np.sin(2 * np.pi * t / 3.37)))
+    m.observe("y", cj.Poisson(log_rate=level + m.param("amplitude", cj.Normal(0, 3)) * wave), y)
+    assert abs(highest_mode(m, "period") - 3.37) < 0.02

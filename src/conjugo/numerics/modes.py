@@ -9,6 +9,7 @@ from conjugo.numerics import cost
 from conjugo.numerics.density import LARGEST_DENSE, Climb, Density
 from conjugo.numerics.normal import NormalFit, Restriction, fit_normal
 
+_PIN_WIDTH = 0.5  # the sd that stands for a pinned coordinate
 NEGLIGIBLE = 12.0  # in log mass. It allows for Laplace's method being out by a factor of 100.
 _SAME_HEIGHT = 0.01
 _VALLEY = 0.5  # a dip in the log density that parts two modes
@@ -55,6 +56,7 @@ class Climber:
     The gradient says nothing of jumps, so coordinates with a positive `reach` are moved by a random search
     of up to that length. `canonical` maps a point to one of all that a symmetry makes equivalent.
     `coincide` says whether a point is at a mode, however far apart their coordinates are.
+    Every climb keeps the coordinates at `pins` that are not NaN there.
     """
 
     def __init__(
@@ -64,7 +66,10 @@ class Climber:
         reach: np.ndarray | None = None,
         canonical: Callable[[np.ndarray], np.ndarray] = lambda position: position,
         coincide: Callable[[Mode, np.ndarray], bool] = lambda mode, position: False,
+        pins: np.ndarray | None = None,
     ) -> None:
+        self._pins = np.full(density.dimension, np.nan) if pins is None else pins
+        self._pinned = ~np.isnan(self._pins)
         self._coincide = coincide
         self.density, self.generator, self._canonical = density, generator, canonical
         self._reach = np.zeros(density.dimension) if reach is None else reach
@@ -87,6 +92,7 @@ class Climber:
     def ascend(self, start: np.ndarray, held: np.ndarray, tolerance: float = 1e-9) -> Climb:
         """A climb in the coordinates that are not `held`."""
         self._calls += 1
+        start, held = np.where(self._pinned, self._pins, start), held | self._pinned
         return self.density.climb(start, self._random, scale=1.0 - held, iterations=300, tolerance=tolerance)
 
     def climb(self, start: np.ndarray) -> Mode | None:
@@ -112,7 +118,7 @@ class Climber:
             scale = np.where(jumping, widths, end.scale)
             if gain < 0.01:
                 break
-        return end.position, scale, end.spike or not self._is_rounded(end)
+        return end.position, np.where(self._pinned, _PIN_WIDTH, scale), end.spike or not self._is_rounded(end)
 
     def _is_rounded(self, end: Climb) -> bool:
         """Whether a climb's end is level, and neither a spike nor a peak of rounding error."""
@@ -160,7 +166,9 @@ class Climber:
         if known and height < known.height + 1e-6:
             known.visits += 1
             return known
-        found = Mode(position, height, scale, self._normal_fit(position, scale, self._reach > 0))
+        found = Mode(
+            position, height, scale, self._normal_fit(position, scale, (self._reach > 0) | self._pinned)
+        )
         if known is None:
             self.modes.append(found)
         else:

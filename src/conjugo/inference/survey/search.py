@@ -19,7 +19,7 @@ from conjugo.numerics import cost
 from conjugo.numerics.density import Density
 from conjugo.numerics.modes import NEGLIGIBLE, Climber, Mode, of_weight
 from conjugo.numerics.scans import peaks
-from conjugo.reduce.geometry import Geometry
+from conjugo.reduce.geometry import Geometry, has_position
 from conjugo.results.findings import Finding, Kind
 
 Renumberings = Callable[[Array], Iterable[Array]]  # points that may be modes if the one given is
@@ -34,6 +34,7 @@ _SECTIONS, _CLIMBED_SECTIONS = 48, 6
 _NEARBY = (-2, -1, -0.5, 0.5, 1, 2)  # standard deviations
 _SAME_SHARE, _LEAST_SHARE = 0.01, 1e-9  # of an element of a simplex
 _ROW_KNOTS, _MOVED_PEAKS = 400, 3  # so a cluster of a 400th of the rows has a knot
+_PINS, _MOST_SCALES = (0.0, 1.5, 3.0, 4.5), 10  # the former in the logarithm of a scale, from its centre
 _QUIETER = 6.0  # in the logarithm of a scale
 _NOISE_STEPS = np.linspace(-2 * _QUIETER, 2 * _QUIETER, 25)
 
@@ -263,24 +264,24 @@ def _coincide(space: Space, mode: Mode, position: Array) -> bool:
     return all(np.ptp(values[name], axis=0).max() < _SAME_SHARE for name in names)
 
 
-@np.errstate(all="ignore")
-def find_modes(
+def _search(
     density: Density,
     starts: Starts,
     geometry: Geometry,
+    pins: Array | None,
     *,
-    by_height: bool = False,
-    canonical: Callable[[Array], Array] = lambda position: position,
-    renumberings: Renumberings = lambda _: (),
+    by_height: bool,
+    canonical: Callable[[Array], Array],
+    renumberings: Renumberings,
 ) -> Search:
-    """The modes of a density on the space of `starts`, ranked by their mass or else `by_height`."""
-
     def score(mode: Mode) -> float:
         return mode.height if by_height else mode.log_mass
 
     size, most = density.dimension, cost.search_budgets(density.work)[1]
     curves = CurveSearch(starts.model, starts.space, geometry, starts.generator, most)
-    climber = Climber(density, starts.generator, curves.reach, canonical, partial(_coincide, starts.space))
+    climber = Climber(
+        density, starts.generator, curves.reach, canonical, partial(_coincide, starts.space), pins
+    )
     central, finished, sections = climber.climb(starts.centre), True, []
     _close_fits(climber, starts)
     for start in switched_starts(starts, geometry) if curves.axes else ():
@@ -312,3 +313,51 @@ def find_modes(
         sections,
         bool(geometry.narrow_parameters),
     )
+
+
+def _collapses(search: Search, starts: Starts, geometry: Geometry) -> Array:
+    """For each scale, the direction in which a climb took it into a funnel, or else 0."""
+    symbols = [one.symbol for one in starts.space.parameters if one.name not in geometry.curve_parameters]
+    scales = {one.attr.name for one in symbols if one.attr.low == 0 and one.size <= _MOST_SCALES}
+    moves = (np.array(search.spikes) - starts.centre) * starts.space.of(scales)
+    furthest = moves[np.abs(moves).argmax(0), np.arange(moves.shape[1])]
+    return np.asarray(np.sign(furthest) * (np.abs(furthest) > _PINS[-1]))
+
+
+@np.errstate(all="ignore")
+def find_modes(
+    density: Density,
+    starts: Starts,
+    geometry: Geometry,
+    *,
+    by_height: bool = False,
+    canonical: Callable[[Array], Array] = lambda position: position,
+    renumberings: Renumberings = lambda _: (),
+) -> Search:
+    """The modes of a density on the space of `starts`, ranked by their mass or else `by_height`."""
+
+    search = partial(
+        _search,
+        density,
+        starts,
+        geometry,
+        by_height=by_height,
+        canonical=canonical,
+        renumberings=renumberings,
+    )
+    found = search(None)
+    few = density.dimension <= FEW_DIMENSIONS
+    if (
+        by_height
+        or few
+        or not found.spikes
+        or found.unfinished
+        or not any(map(has_position, geometry.curves))
+    ):
+        return found
+    # Centred effects have no joint mode at a curve that fits well. Given their scale they have one.
+    sides = _collapses(found, starts, geometry)
+    pins = [np.where(sides, starts.centre + depth * sides, np.nan) for depth in _PINS if sides.any()]
+    if searches := [one for one in (found, *map(search, pins)) if one.modes]:
+        return max(searches, key=lambda one: one.modes[0].log_mass)
+    return replace(found, unfinished=tuple(sorted(geometry.curve_parameters)))
