@@ -495,3 +495,21 @@ def test_a_period_is_searched_beside_a_centred_random_walk():
     y = generator.poisson(np.exp(2 + generator.normal(0, 0.03, 60).cumsum() + np.sin(2 * np.pi * t / 3.37)))
     m.observe("y", cj.Poisson(log_rate=level + m.param("amplitude", cj.Normal(0, 3)) * wave), y)
     assert abs(highest_mode(m, "period") - 3.37) < 0.02
+
+
+def cycle_with_its_period_integrated(amplitude):
+    wave = np.sin(2 * np.pi * LONG / 3.37)
+    y, m = np.random.default_rng(5).normal(amplitude * wave, 0.5), cj.Model()
+    mean = m.param("a", cj.Normal(0, 3)) * cj.sin(2 * np.pi * LONG / m.param("period", cj.Uniform(3, 100)))
+    m.observe("y", cj.Normal(mean, m.param("sd", cj.HalfNormal(2))), y)
+    return m.empirical_bayes(hyper=["a", "sd"], starts=1), wave @ y / (wave @ wave)
+
+
+def test_a_period_that_is_integrated_out_is_searched():
+    estimate, least_squares = cycle_with_its_period_integrated(1)
+    assert estimate.ok and abs(estimate["a"] - least_squares) < estimate.se["a"]
+    assert abs(estimate["period"] - 3.37) < 5 * estimate.se["period"] < 0.01
+
+
+def test_an_integral_over_one_of_many_periods_is_not_ok():
+    assert not cycle_with_its_period_integrated(0)[0].ok

@@ -91,6 +91,7 @@ class Approximation:
         quick: Function | None = None,
     ) -> None:
         self.nested, self._search, self._climb, self._seed = nested, search, climb, seed
+        self.other_problems: list[str] = []
         self._adapts = method != "laplace" and nodes is None
         independent = isinstance(nested, NestedLaplace) and nested.groups.independent
         self._spans_modes = independent and self._grouped.groups.axes == 1
@@ -287,5 +288,5 @@ class Approximation:
                 f"{self.error.shift:.2g} standard errors. The rows say too little about each group."
             )
         else:
-            return []
+            return self.other_problems
         return [f'{fault} Use method="auto" or fit().' if improvable else f"{fault} Use fit()."]

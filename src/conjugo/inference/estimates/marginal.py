@@ -14,6 +14,7 @@ from conjugo.inference.estimates.delta_method import DeltaMethod
 from conjugo.inference.estimates.estimate import Estimate, Level, highest
 from conjugo.inference.estimates.group_quadrature import MOST_EFFECTS, MOST_HERMITE_NODES
 from conjugo.inference.estimates.hierarchy import default_hyper
+from conjugo.inference.estimates.inner_modes import InnerModes
 from conjugo.inference.estimates.irregularities import as_reported
 from conjugo.inference.estimates.joint import prepared, require_likelihood, summing_plan
 from conjugo.inference.estimates.nested import NestedLaplace
@@ -145,7 +146,9 @@ def _maximised(
     if nested.exact:
         return DeltaMethod(space, search(quick or nested)), nested, None
     with np.errstate(all="ignore"):
+        inner = InnerModes(whole, nested, seed) if isinstance(nested, NestedLaplace) else None
         approximation = Approximation(nested, method, nodes, search, climb, seed, quick)
+        approximation.other_problems = inner.problems(approximation.maximum.position) if inner else []
     # One of several modes does not describe an effect, which is then read from its posterior.
     return (
         DeltaMethod(space, approximation.maximum),

@@ -79,6 +79,11 @@ class NestedLaplace:
     def groups(self) -> GroupQuadrature:
         return GroupQuadrature(self.curvature)
 
+    def start_at(self, latents: Array, position: Array) -> None:
+        """Follow the inner mode that is next to `latents` at this position."""
+        self._start = latents
+        self(position)
+
     def use_nodes(self, nodes: int) -> None:
         self.nodes, self._best = nodes, -math.inf
 
