@@ -12,12 +12,14 @@ from conjugo.errors import listed
 from conjugo.inference.survey.curves import MOST_PEAKS, CurveSearch
 from conjugo.inference.survey.rivals import neighbours
 from conjugo.inference.survey.starts import Starts
+from conjugo.inference.survey.switches import switched_starts
 from conjugo.ir import Array
 from conjugo.model import Space
 from conjugo.numerics import cost
 from conjugo.numerics.density import Density
 from conjugo.numerics.modes import NEGLIGIBLE, Climber, Mode, of_weight
-from conjugo.reduce.geometry import Geometry
+from conjugo.numerics.scans import peaks
+from conjugo.reduce.geometry import Geometry, has_position
 from conjugo.results.findings import Finding, Kind
 
 Renumberings = Callable[[Array], Iterable[Array]]  # points that may be modes if the one given is
@@ -32,6 +34,8 @@ _LEVEL = 1e-3  # in log density
 _SECTIONS, _CLIMBED_SECTIONS = 48, 6
 _NEARBY = (-2, -1, -0.5, 0.5, 1, 2)  # standard deviations
 _SAME_SHARE, _LEAST_SHARE = 0.01, 1e-9  # of an element of a simplex
+_ROW_KNOTS, _MOVED_PEAKS = 400, 3  # so a cluster of a 400th of the rows has a knot
+_PINS, _MOST_SCALES = (0.0, 1.5, 3.0, 4.5), 10  # the former in the logarithm of a scale, from its centre
 _QUIETER = 6.0  # in the logarithm of a scale
 _NOISE_STEPS = np.linspace(-2 * _QUIETER, 2 * _QUIETER, 25)
 
@@ -132,6 +136,17 @@ def _improve_elements(climber: Climber, space: Space) -> None:
         if not steps.any():
             return
         climber.climb(best.position + steps)
+
+
+def _move_components(climber: Climber, starts: Starts, best: Mode) -> None:
+    """A narrow component has a mode at each cluster of rows, and few starts fall on a small cluster."""
+    count = int(min(_ROW_KNOTS, _ROW_KNOTS / _BATCH * cost.affordable_climbs(climber.density.work)))
+    for line in filter(len, starts.along_rows(best.position, count)):
+        heights = np.nan_to_num(climber.density.values(line), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+        own = np.abs(line - best.position).sum(1).argmin()
+        for at in peaks(heights)[:_MOVED_PEAKS]:
+            if abs(at - own) > 1 and heights[at] > best.height - NEGLIGIBLE:
+                climber.climb(line[at])
 
 
 class _Rounds:
@@ -252,31 +267,33 @@ def _coincide(space: Space, names: list[str], mode: Mode, position: Array) -> bo
     return all(np.ptp(values[name], axis=0).max() < _SAME_SHARE for name in names)
 
 
-@np.errstate(all="ignore")
-def find_modes(
+def _search(
     density: Density,
     starts: Starts,
     geometry: Geometry,
+    pins: Array | None,
     *,
-    by_height: bool = False,
-    canonical: Callable[[Array], Array] = lambda position: position,
-    renumberings: Renumberings = lambda _: (),
+    by_height: bool,
+    canonical: Callable[[Array], Array],
+    renumberings: Renumberings,
 ) -> Search:
-    """The modes of a density on the space of `starts`, ranked by their mass or else `by_height`."""
-
     def score(mode: Mode) -> float:
         return mode.height if by_height else mode.log_mass
 
     size, most = density.dimension, cost.search_budgets(density.work)[1]
     curves = CurveSearch(starts.model, starts.space, geometry, starts.generator, most)
     coincide = partial(_coincide, starts.space, _simplexes(starts.space))
-    climber = Climber(density, starts.generator, curves.reach, canonical, coincide)
+    climber = Climber(density, starts.generator, curves.reach, canonical, coincide, pins)
     central, finished, sections = climber.climb(starts.centre), True, []
     _close_fits(climber, starts)
+    for start in switched_starts(starts, geometry) if curves.axes else ():
+        climber.climb(start)
     if not geometry.regular and (size <= MOST_CLIMBED or curves.axes):
         wanted = np.clip(size, _BATCH, 3 * _BATCH) if geometry.mixture else _BATCH
         batch = int(min(wanted, cost.affordable_climbs(density.work))) if size <= MOST_CLIMBED else 1
         finished = _Rounds(climber, starts, curves, score, renumberings).run(batch)
+    if geometry.mixture and climber.modes and size <= MOST_CLIMBED:
+        _move_components(climber, starts, max(climber.modes, key=score))
     if climber.modes and finished and not by_height:
         curves.climb_lesser_peaks(climber)
     if curves.axes and climber.modes and size <= FEW_DIMENSIONS:
@@ -298,3 +315,45 @@ def find_modes(
         sections,
         bool(geometry.narrow_parameters),
     )
+
+
+def _collapses(search: Search, starts: Starts, geometry: Geometry) -> Array:
+    """For each scale, the direction in which a climb took it into a funnel, or else 0."""
+    symbols = [one.symbol for one in starts.space.parameters if one.name not in geometry.curve_parameters]
+    scales = {one.attr.name for one in symbols if one.attr.low == 0 and one.size <= _MOST_SCALES}
+    moves = (np.array(search.spikes) - starts.centre) * starts.space.of(scales)
+    furthest = moves[np.abs(moves).argmax(0), np.arange(moves.shape[1])]
+    return np.asarray(np.sign(furthest) * (np.abs(furthest) > _PINS[-1]))
+
+
+@np.errstate(all="ignore")
+def find_modes(
+    density: Density,
+    starts: Starts,
+    geometry: Geometry,
+    *,
+    by_height: bool = False,
+    canonical: Callable[[Array], Array] = lambda position: position,
+    renumberings: Renumberings = lambda _: (),
+) -> Search:
+    """The modes of a density on the space of `starts`, ranked by their mass or else `by_height`."""
+    search = partial(
+        _search,
+        density,
+        starts,
+        geometry,
+        by_height=by_height,
+        canonical=canonical,
+        renumberings=renumberings,
+    )
+    found = search(None)
+    if by_height or density.dimension <= FEW_DIMENSIONS or found.unfinished:
+        return found
+    if not (found.spikes and any(map(has_position, geometry.curves))):
+        return found
+    # Centred effects have no joint mode at a curve that fits well. Given their scale they have one.
+    sides = _collapses(found, starts, geometry)
+    pins = [np.where(sides, starts.centre + depth * sides, np.nan) for depth in _PINS if sides.any()]
+    if searches := [one for one in (found, *map(search, pins)) if one.modes]:
+        return max(searches, key=lambda one: one.modes[0].log_mass)
+    return replace(found, unfinished=tuple(sorted(geometry.curve_parameters)))
