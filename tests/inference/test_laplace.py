@@ -80,3 +80,32 @@ def test_no_peak_is_an_error():
     m.observe("y", cj.Bernoulli(logit=m.param("b", cj.Flat())), [1, 1, 1])
     with pytest.raises(cj.ConjugoError, match="no smooth peak in b"):
         approximate(m)
+
+
+@pytest.mark.parametrize(("share", "ok"), [(0.3, False), (1e-6, True)])
+def test_a_second_mode_of_weight_is_reported(share, ok):
+    m = cj.Model()
+    x = m.param("x", cj.Normal(0, 30), shape=2)
+    first, second = (-0.5 * ((x - centre) ** 2).sum() for centre in (np.array([9, 9]), np.array([-20, 5])))
+    m.add_logp("modes", cj.logaddexp(first, second + np.log(share)))
+    diagnostics = m.fit(sampler="laplace", seed=1).diagnostics
+    assert diagnostics.ok == ok and ("covers one mode" in str(diagnostics)) != ok
+
+
+def test_a_kink_under_proper_priors_is_not_called_improper():
+    m = cj.Model()
+    angle = m.param("a", cj.Normal(0, 1)) * m.param("b", cj.Laplace(0, 1e-3))
+    m.observe("y", cj.Poisson(log_rate=angle), [1, 2, 0])
+    with pytest.raises(cj.ConjugoError, match="no smooth peak") as raised:
+        m.fit(sampler="laplace", seed=1)
+    assert "improper" not in str(raised.value)
+
+
+def test_effects_that_a_default_fit_leaves_to_nuts_are_approximated_as_latents():
+    random = np.random.default_rng(1)
+    rows = {name: random.integers(20, size=900) for name in "abcd"}
+    rows["y"] = random.poisson(np.exp(1 + sum(random.normal(0, 0.4, 20)[group] for group in rows.values())))
+    m = cj.regress("y ~ (1|a) + (1|b) + (1|c) + (1|d)", rows, family="poisson")
+    fit, exact = m.fit(sampler="laplace", seed=1), m.fit(seed=1)
+    assert m.plan().latent is None and fit.plan.latent is not None
+    assert fit["sd(Intercept|a)"].mean() == pytest.approx(exact["sd(Intercept|a)"].mean(), rel=0.1)

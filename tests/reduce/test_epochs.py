@@ -239,7 +239,10 @@ def test_a_period_is_maximised_with_the_phase_integrated_out():
     assert estimate.objective == pytest.approx(max(logs), abs=0.1)
 
 
-def test_the_normal_approximation_as_written_blames_no_proper_prior():
-    with pytest.raises(cj.ConjugoError, match="no smooth peak") as raised:
-        model(pair, JULIAN).fit(sampler="laplace", seed=1)
-    assert "improper" not in str(raised.value)
+@pytest.mark.parametrize("signal", [pair, phase])
+def test_the_normal_approximation_is_made_at_the_mean_time(signal):
+    periods, logs, *_ = truth()
+    near = np.abs(periods - 11.3) < 0.5
+    sd = np.sqrt(np.cov(periods[near], aweights=special.softmax(logs[near]), ddof=0))
+    found = model(signal, JULIAN).fit(sampler="laplace", seed=1)["period"]
+    assert 0.6 * sd < found.sd() < 1.2 * sd  # the curvature at a weak peak makes it look narrower

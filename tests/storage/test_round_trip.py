@@ -146,7 +146,7 @@ def test_draws_too_many_to_store_are_made_again(same_rules, tmp_path, monkeypatc
     assert not np.array_equal(loaded["alpha"].draws, fit["alpha"].draws)
 
 
-@pytest.mark.parametrize(("rules", "other"), [("ELIMINATIONS", ()), ("non_centre", lambda work: None)])
+@pytest.mark.parametrize(("rules", "other"), [("ELIMINATIONS", ()), ("non_centre", lambda work, **_: None)])
 @pytest.mark.parametrize("case", [saved_fits.groups, saved_fits.formula, saved_fits.slopes, saved_fits.pair])
 def test_a_file_does_not_depend_on_the_planner(case, rules, other, tmp_path, monkeypatch):
     fit, new = made(case)

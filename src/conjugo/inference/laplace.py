@@ -17,9 +17,10 @@ from conjugo.model.partitioned import has_absent_rows
 from conjugo.numerics.importance import PARETO_LIMIT, normalised, pareto_k
 from conjugo.numerics.optimiser import Optimum
 from conjugo.numerics.scans import OFFSETS
-from conjugo.reduce import Plan
+from conjugo.reduce import Plan, make_plan
 from conjugo.reduce.discrete.elimination import is_whole
 from conjugo.reduce.discrete.positions import as_written
+from conjugo.reduce.geometry import geometry_of, is_mixture
 from conjugo.reduce.latent.rule import latent_route
 from conjugo.reduce.plan import Reduction
 from conjugo.results import Sample
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 _LEAST_CHECKED = 4000  # draws
 _MOST_SCANNED = 50  # axes
 _MOST_SHIFT, _MOST_STRETCH = 0.5, 1.5  # of a coordinate's mean, in sds, and of its sd
+_APART, _MOST_ELSEWHERE = 4.0, 0.05  # in sds, and as a share of the mass
 
 
 def _mode(plan: Plan, seed: int) -> tuple[Objective, Maximum]:
@@ -40,7 +42,7 @@ def _mode(plan: Plan, seed: int) -> tuple[Objective, Maximum]:
         raise ConjugoError(
             f'{as_written(whole[0])} is discrete, so it has no normal approximation. Use sampler="auto".'
         )
-    space = Coordinates(reduced.parameters.values())
+    space = geometry_of(plan.model).epochs.centred(Coordinates(reduced.parameters.values()))
     objective = joint_objective(reduced, space, jacobian=True)
     mode = find_maximum(plan.model, objective, seed=seed)
     if not mode.has_normal_fit or mode.sharp.any():
@@ -52,6 +54,14 @@ def _mode(plan: Plan, seed: int) -> tuple[Objective, Maximum]:
             f'curvature could be measured. That is usual in a hierarchy, or {cause}. Use sampler="auto".'
         )
     return objective, mode
+
+
+def laplace_plan(plan: Plan) -> Plan:
+    """Effects that a plan left to NUTS, in new coordinates, are better approximated as latents."""
+    if plan.latent is not None or all(step.removes for step in plan.steps):
+        return plan
+    other = make_plan(plan.model, compact=plan.compact, thorough=True)
+    return plan if other.latent is None else other
 
 
 def _nested_normal(plan: Plan) -> "NestedNormal | None":
@@ -71,7 +81,7 @@ def laplace_log_evidence(plan: Plan) -> float:
 
     It is the evidence only if every term is normalised, which the caller must check.
     """
-    if nested := _nested_normal(plan):
+    if nested := _nested_normal(laplace_plan(plan)):
         return nested.log_evidence
     _, optimum = _mode(plan, seed=0)
     return optimum.value + optimum.spread.log_volume + len(optimum.position) * HALF_LOG_TWO_PI
@@ -107,6 +117,19 @@ def _misfits_an_axis(objective: Objective, optimum: Optimum) -> bool:
     return False
 
 
+def _has_other_modes(plan: Plan, optimum: Maximum) -> bool:
+    """No draw from the approximation would show them. A mixture's renumberings, of equal height, are one."""
+    modes = optimum.modes
+    if optimum.unfinished or not modes:
+        return bool(optimum.unfinished)
+    renumbered = [
+        is_mixture(plan.model) and math.isclose(one.height, optimum.value, abs_tol=1e-3) for one in modes
+    ]
+    apart = [(np.abs(one.position - optimum.position) > _APART * optimum.spread.sd).any() for one in modes]
+    masses = normalised(np.array([one.log_mass for one in modes]))
+    return bool(masses[np.array(apart) & ~np.array(renumbered)].sum() > _MOST_ELSEWHERE)
+
+
 def laplace_sample(plan: Plan, options: Options) -> Sample:
     """Independent draws from the approximation, which is reported as a problem if it is poor."""
     count, nested = options.chains * options.draws, _nested_normal(plan)
@@ -126,6 +149,8 @@ def laplace_sample(plan: Plan, options: Options) -> Sample:
         problems.append("reweighting its draws by the true density moves them a long way")
     elif nested is None and _misfits_an_axis(objective, optimum):
         problems.append("along one of its axes the true density has a very different mean or sd")
+    if nested is None and _has_other_modes(plan, optimum):
+        problems.append("it covers one mode, and others may hold much of the mass")
     size = f"Pareto k is {shape:.2f}" if shape > -math.inf else "it is exact, so Pareto k is not needed"
     return Sample(
         options.chains,

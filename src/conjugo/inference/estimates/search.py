@@ -24,6 +24,7 @@ from conjugo.model.partitioned import backend, has_absent_rows
 from conjugo.numerics import cost
 from conjugo.numerics.density import Density
 from conjugo.numerics.hessian import Curvature, with_gradient
+from conjugo.numerics.modes import Mode
 from conjugo.numerics.optimiser import Function, Hessian, Optimum, Spread, maximise
 from conjugo.numerics.targets import PythonTarget
 from conjugo.reduce.geometry import Geometry, geometry_of, has_components
@@ -48,6 +49,7 @@ class Maximum(Optimum):
     collapsed: list[str] = field(default_factory=list)  # scales that took other climbs to an unbounded spike
     singular: list[str] = field(default_factory=list)  # the parameters of a covariance that collapsed here
     unfinished: tuple[str, ...] = ()  # the parameters in which the search may have missed a higher maximum
+    modes: list[Mode] = field(default_factory=list)  # all that a search for them found
 
     @classmethod
     def of(cls, optimum: Optimum, **more: Any) -> "Maximum":
@@ -324,10 +326,11 @@ def find_maximum(
     )
     maxima, finished = _from_starts(starts, objective, plain, insist=count is None and plain > 1)
     heights, unfinished = list(map(_height, maxima)), () if finished else tuple(space.values)
+    modes = list[Mode]()
     if density is not None:
         search = find_modes(density, starts, geometry, by_height=True)
         maxima = _polished(search, objective, maxima, space.of(geometry.curve_parameters))
-        unfinished = search.unfinished
+        unfinished, modes = search.unfinished, search.modes
         if not geometry.regular:
             heights += [found.height for found in search.modes for _ in range(found.visits)]
             heights += [math.inf] * len(search.spikes)
@@ -337,5 +340,5 @@ def find_maximum(
     if count is None and not joint and (higher := _highest_side(model, objective, best)) is not best:
         best = higher
         heights.append(_height(best))
-    best = replace(best, collapsed=_collapsed(space, maxima))
+    best = replace(best, collapsed=_collapsed(space, maxima), modes=modes)
     return replace(best, notes=_notes(heights, best), unfinished=unfinished if best.value < math.inf else ())
