@@ -111,7 +111,7 @@ class DiscreteRows:
         found[:, 0] = start
         curvature = np.empty(design.shape[:2] + design.shape[1:2])
         active = np.arange(len(design))
-        for _ in range(40):
+        for _ in range(2000):  # nearly separated rows can have a maximum in the thousands
             part = design[active]
             mean = weight = np.exp(np.minimum((found[active, None] @ part)[:, 0], 300))
             if self.binary:

@@ -11,6 +11,7 @@ import conjugo as cj
 from conjugo.inference.laplace import laplace_log_evidence, laplace_sample
 from conjugo.inference.options import Options
 from conjugo.results.findings import Kind
+from support.checks import findings
 
 
 def approximate(m):
@@ -107,5 +108,5 @@ def test_effects_that_a_default_fit_leaves_to_nuts_are_approximated_as_latents()
     rows["y"] = random.poisson(np.exp(1 + sum(random.normal(0, 0.4, 20)[group] for group in rows.values())))
     m = cj.regress("y ~ (1|a) + (1|b) + (1|c) + (1|d)", rows, family="poisson")
     fit, exact = m.fit(sampler="laplace", seed=1), m.fit(seed=1)
-    assert m.plan().latent is None and fit.plan.latent is not None
+    assert m.plan().latent is None and Kind.APPROXIMATION not in findings(fit)
     assert fit["sd(Intercept|a)"].mean() == pytest.approx(exact["sd(Intercept|a)"].mean(), rel=0.1)

@@ -88,13 +88,12 @@ def _exact(plan: Plan, options: Options) -> Posterior:
 def _by_own_moves(plan: Plan, options: Options) -> Posterior:
     """Gibbs sampling, the normal approximation and a user's proposals, which are not repaired."""
     from conjugo.inference.gibbs import gibbs_plan, gibbs_sample
-    from conjugo.inference.laplace import laplace_plan, laplace_sample
+    from conjugo.inference.laplace import laplace_sample
     from conjugo.inference.proposals import proposal_sample
 
     if options.sampler == "gibbs":
         plan = gibbs_plan(plan, summarise=options.reduce)
         return Posterior(plan, gibbs_sample(plan, options))
-    if options.sampler == "laplace":
-        plan = laplace_plan(plan)
-        return Posterior(plan, laplace_sample(plan, options))
-    return Posterior(plan, proposal_sample(plan, options))
+    return Posterior(
+        plan, (laplace_sample if options.sampler == "laplace" else proposal_sample)(plan, options)
+    )

@@ -56,20 +56,14 @@ def _mode(plan: Plan, seed: int) -> tuple[Objective, Maximum]:
     return objective, mode
 
 
-def laplace_plan(plan: Plan) -> Plan:
-    """Effects that a plan left to NUTS, in new coordinates, are better approximated as latents."""
-    if plan.latent is not None or all(step.removes for step in plan.steps):
-        return plan
-    other = make_plan(plan.model, compact=plan.compact, thorough=True)
-    return plan if other.latent is None else other
-
-
 def _nested_normal(plan: Plan) -> "NestedNormal | None":
     """A hierarchy has no joint mode, so its latents are approximated given its hyperparameters."""
     from conjugo.inference.latent.approximation import NestedNormal
     from conjugo.inference.latent.sampling import Start
 
-    route = None if has_absent_rows(plan.reduced) else plan.latent or latent_route(Reduction(plan.reduced))
+    if has_absent_rows(plan.reduced):
+        return None
+    route = plan.latent or latent_route(Reduction(plan.reduced, thorough=True))
     if route is None or route.split or len(route.system.values) == len(plan.reduced.parameters):
         return None
     start = Start.of(replace(plan, latent=route), 0)
@@ -81,7 +75,10 @@ def laplace_log_evidence(plan: Plan) -> float:
 
     It is the evidence only if every term is normalised, which the caller must check.
     """
-    if nested := _nested_normal(laplace_plan(plan)):
+    moved = any(not step.removes for step in plan.steps)  # for NUTS, which hides the latents
+    if nested := _nested_normal(
+        make_plan(plan.model, compact=plan.compact, thorough=True) if moved else plan
+    ):
         return nested.log_evidence
     _, optimum = _mode(plan, seed=0)
     return optimum.value + optimum.spread.log_volume + len(optimum.position) * HALF_LOG_TWO_PI
