@@ -6,14 +6,14 @@ LOWEST = $(VENV)/lowest
 # Some tests of every layer, for `make quick`.
 QUICK = native tables graphs ir codegen numerics model engines results network \
 	distributions/test_battery.py distributions/test_interface.py \
-	reduce/test_conjugate.py reduce/test_gaussian.py reduce/test_discrete.py \
+	reduce/test_conjugate.py reduce/test_gaussian.py \
 	reduce/test_centring.py reduce/test_rows.py \
 	storage/test_format.py storage/test_round_trip.py \
-	inference/test_fitting.py inference/test_repair.py inference/test_gibbs.py \
+	inference/test_fitting.py inference/test_repair.py \
 	inference/test_estimates.py inference/test_evidence.py inference/test_prediction.py \
 	inference/test_updating.py \
 	plots/test_effects.py report/test_displays.py report/test_report_option.py \
-	formula/test_design.py formula/test_densities.py formula/test_posteriors.py \
+	formula/test_design.py formula/test_densities.py \
 	tools/test_ab.py tools/test_samplers.py cluster/test_parts.py \
 	cli/test_fit_command.py cli/test_everyday_commands.py
 
