@@ -37,10 +37,7 @@ class _Population:
     ) -> None:
         self._density, self.generator = density, np.random.default_rng(seed)
         self.evaluations, self.spacing, self.rounds = 0, 1, 0
-        self._visited, self._proposed = (
-            list[np.ndarray](),
-            list[np.ndarray](),
-        )  # of each sweep since exploring
+        self._visited, self._proposed = list[np.ndarray](), list[np.ndarray]()  # one entry for each sweep
         self._first = mixture = StudentMixture.over(modes)
         self._swept, self.uncovered = 0, False
         positions = np.array([mode.position for mode in modes])

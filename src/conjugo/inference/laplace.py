@@ -119,9 +119,8 @@ def _has_other_modes(plan: Plan, optimum: Maximum) -> bool:
     modes = optimum.modes
     if optimum.unfinished or not modes:
         return bool(optimum.unfinished)
-    renumbered = [
-        is_mixture(plan.model) and math.isclose(one.height, optimum.value, abs_tol=1e-3) for one in modes
-    ]
+    mixture = is_mixture(plan.model)
+    renumbered = [mixture and math.isclose(one.height, optimum.value, abs_tol=1e-3) for one in modes]
     apart = [(np.abs(one.position - optimum.position) > _APART * optimum.spread.sd).any() for one in modes]
     masses = normalised(np.array([one.log_mass for one in modes]))
     return bool(masses[np.array(apart) & ~np.array(renumbered)].sum() > _MOST_ELSEWHERE)

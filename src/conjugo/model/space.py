@@ -26,6 +26,17 @@ def first_draw(draws: Mapping[str, Array]) -> dict[str, Array]:
     return {name: rows[0, ...] for name, rows in draws.items()}
 
 
+def with_element(
+    draw: Mapping[str, Array], name: str, element: int, numbers: Array | float
+) -> dict[str, Array]:
+    """Copies of one draw, with one element of a variable at each of the `numbers`."""
+    numbers = np.atleast_1d(numbers)
+    rows = {key: np.broadcast_to(one, (len(numbers), *one.shape[1:])) for key, one in draw.items()}
+    rows[name] = rows[name].copy()
+    rows[name].reshape(len(numbers), -1)[:, element] = numbers
+    return rows
+
+
 class Space:
     """Continuous parameters as functions of free real variables, which are flattened into one vector."""
 
@@ -124,3 +135,8 @@ class Space:
         """Rows of coordinates from draws of the parameters."""
         parts = ir.evaluate_draws(self._inverses, draws, count)
         return np.hstack([np.empty((count, 0)), *(part.reshape(count, -1) for part in parts)])
+
+    def with_values(self, position: Array, draw: Mapping[str, Array]) -> Array:
+        """A position with the parameters that one `draw` has at those values, where they are in range."""
+        (moved,) = self.unconstrain({**self.constrain(position[None]), **draw}, 1)
+        return np.where(np.isfinite(moved), moved, position)

@@ -23,9 +23,7 @@ _APART = 5.0  # standard deviations
 
 def _position(space: Space, values: dict[str, Array]) -> Array:
     """Coordinates for those of the `values` that the space has, and zero for its other parameters."""
-    usual = space.constrain(np.zeros((1, space.dimension)))
-    (position,) = space.unconstrain({name: values.get(name, usual[name]) for name in usual}, 1)
-    return np.where(np.isfinite(position), position, 0)
+    return space.with_values(np.zeros(space.dimension), values)
 
 
 class InnerModes:
@@ -48,7 +46,7 @@ class InnerModes:
 
     def _is_at(self, mode: Mode, values: dict[str, Array]) -> bool:
         own = self._space.of(set(self.names) - set(self._space.phases))
-        sd = mode.scale if mode.normal is None else np.linalg.norm(mode.normal.root, axis=1)
+        sd = mode.scale if mode.normal is None else mode.normal.sd
         position = _position(self._space, self._space.constrain(mode.position[None]) | values)
         return bool((np.abs(position - mode.position) < _APART * sd)[own].all())
 

@@ -19,6 +19,7 @@ from conjugo.codegen import Program
 from conjugo.errors import ConjugoError
 from conjugo.ir import Array, Expr
 from conjugo.model import Space, Structure
+from conjugo.model.space import with_element
 from conjugo.numerics import cost
 from conjugo.numerics.dependence import single_tags, span_of
 from conjugo.numerics.importance import log_sum
@@ -119,11 +120,7 @@ class _Axis:
 
     def set(self, values: Values, numbers: Array | float) -> Values:
         """Rows of `values` with this element at each of the `numbers`."""
-        numbers = np.atleast_1d(numbers)
-        rows = {name: np.broadcast_to(one, (len(numbers), *one.shape[1:])) for name, one in values.items()}
-        rows[self.name] = rows[self.name].copy()
-        rows[self.name].reshape(len(numbers), -1)[:, self.element] = numbers
-        return rows
+        return with_element(values, self.name, self.element, numbers)
 
     def quantile(self, levels: Array) -> Array:
         """Of the prior, with the levels drawn out towards its tails as the arcsine distribution's are."""

@@ -12,6 +12,7 @@ from conjugo.distributions.hidden_markov import HiddenMarkov
 from conjugo.inference.survey.typical import typical_points
 from conjugo.ir import Array, Expr
 from conjugo.model import Observation, Space, Structure
+from conjugo.model.space import with_element
 from conjugo.numerics.density import Density
 from conjugo.reduce.geometry import all_observations, distributions_within, is_mixture
 
@@ -131,11 +132,7 @@ class Starts:
             name = symbol.attr.name
             knots = np.unique(np.quantile(rows, (np.arange(count) + 0.5) / count, method="nearest"))
             for element in range(symbol.size if symbol.size <= _MOST_COMPONENTS else 0):
-                line = {
-                    key: np.broadcast_to(one, (len(knots), *one.shape[1:])) for key, one in values.items()
-                }
-                line[name] = line[name].copy()
-                line[name].reshape(len(knots), -1)[:, element] = knots
+                line = with_element(values, name, element, knots)
                 with np.errstate(all="ignore"):
                     points = np.where(
                         self.space.of({name}), self.space.unconstrain(line, len(knots)), position

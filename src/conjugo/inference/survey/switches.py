@@ -54,7 +54,6 @@ def switched_starts(starts: Starts, geometry: Geometry) -> Iterator[Array]:
     program = compile_density(unknowns.log_density, space.free, unknowns.symbols)
     centre = Starts(model, space, generator).centre
     curves = CurveSearch(starts.model, space, geometry, generator, cost.search_budgets(program.work)[1])
-    usual = starts.space.constrain(starts.centre[None])
     for value in range(count):
         state = [np.full(one.size, min(one.attr.low + value, one.attr.high)) for one in unknowns.symbols]
         density = Density(
@@ -63,6 +62,4 @@ def switched_starts(starts: Starts, geometry: Geometry) -> Iterator[Array]:
         climber = Climber(density, generator, curves.reach)
         curves.scan(climber, centre, widely=True)
         for mode in sorted(climber.modes, key=lambda mode: -mode.height)[:_KEPT]:
-            found = space.constrain(mode.position[None])
-            (start,) = starts.space.unconstrain({name: found.get(name, usual[name]) for name in usual}, 1)
-            yield np.where(np.isfinite(start), start, starts.centre)
+            yield starts.space.with_values(starts.centre, space.constrain(mode.position[None]))
